@@ -1,0 +1,61 @@
+"""Take what a formula needs from the caller's variables, once."""
+
+from __future__ import annotations
+
+import inspect
+import types
+from collections.abc import Mapping
+from typing import Any
+
+import cloudpickle
+
+from ..errors import ConformalError
+
+
+def caller_namespace() -> dict[str, Any]:
+    """The variables of the nearest caller outside this package."""
+    package = __name__.partition(".")[0]
+    frame = inspect.currentframe()
+    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] == package:
+        frame = frame.f_back
+    return {**frame.f_globals, **frame.f_locals} if frame else {}
+
+
+def freeze(name: str, namespace: Mapping[str, Any]) -> Any:
+    """Copy a variable, so that later changes to it, or to the globals it reads, do not show."""
+    value = namespace[name]
+    if isinstance(value, types.ModuleType):
+        return value
+    stateful = is_stateful(value)
+    if stateful:
+        value = inspect.unwrap(value)  # formulaic's wrapper cannot be pickled
+    if inspect.isfunction(value) and (stateful or value.__module__ == namespace.get("__name__")):
+        # cloudpickle copies a function, with its globals, only if it cannot be imported.
+        twin = types.FunctionType(
+            value.__code__, value.__globals__, None, value.__defaults__, value.__closure__
+        )
+        twin.__kwdefaults__ = value.__kwdefaults__
+        vars(twin).update(vars(value), __is_stateful_transform__=stateful)
+        value = twin
+    try:
+        return cloudpickle.loads(cloudpickle.dumps(value))
+    except Exception as error:
+        raise ConformalError(
+            f"The formula uses {name!r}, which cannot be copied for later predictions ({error}). "
+            "Compute the term as a column of the frame instead."
+        ) from error
+
+
+def is_stateful(function: Any) -> bool:
+    """Whether a function was made with formulaic's `stateful_transform`."""
+    return getattr(function, "__is_stateful_transform__", False) is True
+
+
+class Portable:
+    """Lets plain pickle carry compiled code, lambdas and a notebook's functions."""
+
+    def __getstate__(self) -> bytes:
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))

@@ -1,0 +1,256 @@
+"""The one step from a user's column to a clean array, for fitting and prediction alike.
+
+Whatever its dtype, a column becomes float64 (NaN where missing) or a `pd.Categorical` of plain
+Python values. Nothing after this step sees the frame's dtypes or its index.
+"""
+
+from __future__ import annotations
+
+import datetime as dt
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import ConformalError, listing
+from .text import disguise
+
+Clean = Any  # a float64 array or a pd.Categorical
+_TYPES: dict[str, Any] = {
+    "logical": (bool, np.bool_),
+    "duration": (dt.timedelta, np.timedelta64),
+    "number": (Real, Decimal),
+    "date": (dt.date, np.datetime64, pd.Period),
+}
+_DTYPES = {"b": "logical", "m": "duration", "M": "date", **dict.fromkeys("iuf", "number")}
+
+
+def kind_of_value(value: Any) -> str:
+    return next((kind for kind, types in _TYPES.items() if isinstance(value, types)), "text")
+
+
+def kind_of(series: pd.Series) -> str:
+    """What a column holds: logical, number, date, duration or text. "empty" if nothing shows."""
+    if series.dtype.kind in _DTYPES:
+        return _DTYPES[series.dtype.kind]
+    if isinstance(series.dtype, pd.StringDtype):
+        return "text" if series.notna().any() else "empty"
+    values = _distinct(series)[1]
+    kinds = {kind_of_value(value) for value in {type(v): v for v in values}.values()}
+    if kinds == {"logical", "number"}:
+        return "number"
+    return "empty" if not kinds else kinds.pop() if len(kinds) == 1 else "text"
+
+
+def _distinct(series: pd.Series) -> tuple[np.ndarray, list[Any]]:
+    """Codes (-1 where missing), and the values that they stand for."""
+    try:
+        if series.dtype.kind == "c":
+            raise TypeError("complex")
+        codes, values = pd.factorize(series)
+    except (TypeError, NotImplementedError) as error:
+        raise ConformalError(
+            f"Column {series.name!r} holds values such as {listing(series.dropna()[:1])}. "
+            "A formula needs one real number, date or category in each cell."
+        ) from error
+    if values.dtype.kind == "f" and values.dtype.itemsize == 4:
+        return codes, [float(str(np.float32(value))) for value in values]  # 0.1 stays 0.1
+    return codes, values.tolist()
+
+
+def plain(value: Any) -> Hashable:
+    """One value, in a form that does not depend on how it was stored."""
+    if type(value) is str:
+        return value
+    kind = kind_of_value(value)
+    if kind == "date":
+        stamp = value.start_time if isinstance(value, pd.Period) else pd.Timestamp(value)
+        return stamp.tz_convert(None) if stamp.tz else stamp
+    if kind == "duration":
+        return pd.Timedelta(value)
+    if kind == "number":
+        return int(value) if float(value).is_integer() else float(value)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def categorical(codes: np.ndarray, levels: Sequence[Hashable]) -> pd.Categorical:
+    index = pd.Index(list(levels), dtype=object, tupleize_cols=False)
+    return pd.Categorical.from_codes(codes, index, validate=False)
+
+
+def renumber(codes: np.ndarray, numbers: Sequence[int] | np.ndarray) -> np.ndarray:
+    """Replace code i by numbers[i], leaving -1 for missing."""
+    return np.append(np.asarray(numbers, dtype=np.intp), -1)[codes]
+
+
+def categories(series: pd.Series) -> pd.Categorical:
+    """The values that occur, sorted or in their dtype's order."""
+    codes, values = _distinct(series)
+    found = [plain(value) for value in values]
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        present = set(found)
+        levels = [level for level in map(plain, series.cat.categories) if level in present]
+    else:
+        try:
+            levels = sorted(found)  # type: ignore[type-var]
+        except TypeError:
+            levels = sorted(found, key=str)
+    position = {level: i for i, level in enumerate(dict.fromkeys(levels))}
+    return categorical(renumber(codes, [position[value] for value in found]), list(position))
+
+
+def find(values: Sequence[Any], levels: Sequence[Hashable]) -> list[int]:
+    """Each value's position among the levels, or -1. As in R, 4 and "4" are the same level."""
+    exact = {level: i for i, level in enumerate(levels)}
+    if all(value in exact for value in values):
+        return [exact[value] for value in values]
+    spelt = {spelling(level): i for i, level in enumerate(levels)}
+    return [exact.get(value, spelt.get(spelling(value), -1)) for value in values]
+
+
+def spelling(value: Any) -> str:
+    """A value as R's `as.character` gives it."""
+    value = plain(value)
+    if isinstance(value, pd.Timestamp):
+        return str(value).removesuffix(" 00:00:00")
+    return str(value).upper() if isinstance(value, bool) else str(value)
+
+
+def conform(values: pd.Categorical, levels: Sequence[Hashable]) -> pd.Categorical:
+    """Recode to known levels. Other values are kept, as further levels."""
+    found = values.categories.tolist()
+    merged, positions = list(levels), find(found, levels)
+    for i, value in enumerate(found):
+        if positions[i] < 0:
+            positions[i] = len(merged)
+            merged.append(value)
+    return categorical(renumber(values.codes, positions), merged)
+
+
+def days(value: Any) -> float:
+    """A date as days since 1970, or a duration as days."""
+    value = plain(value)
+    stored = np.datetime64(0, "s") if isinstance(value, pd.Timestamp) else np.timedelta64(0, "s")
+    return float(_days(value.to_numpy() - stored))
+
+
+def _days(span: Any) -> Any:
+    # Whole days first, so that rounding is the same for every storage unit.
+    day = np.timedelta64(1, "D")
+    with np.errstate(invalid="ignore"):
+        whole, rest = np.divmod(span, day)
+        return whole + rest / day
+
+
+def numbers(series: pd.Series) -> np.ndarray:
+    """A column as float64, NaN where missing. It may share memory with the column."""
+    if series.dtype.kind in "biuf":
+        if isinstance(series.dtype, np.dtype):
+            return np.asarray(series.to_numpy(), dtype=np.float64)
+        return series.to_numpy(dtype=np.float64, na_value=np.nan)
+    if series.dtype.kind in "mM" and not isinstance(series.dtype, pd.ArrowDtype):
+        if series.dtype.kind == "m":
+            return _days(series.to_numpy())
+        naive = series.dt.tz_convert(None) if series.dt.tz else series
+        return _days(naive.to_numpy() - np.datetime64(0, "s"))
+    kind = kind_of(series)
+    if kind == "text":
+        text = categories(series)
+        found = text.categories.tolist()
+        raise ConformalError(
+            disguise(series.name, found, text.codes)
+            or f"Column {series.name!r} holds text ({listing(found, 3)}) where numbers are needed."
+        )
+    codes, values = _distinct(series)
+    convert = days if kind in ("date", "duration") else float
+    return np.array([*map(convert, values), np.nan])[codes]
+
+
+def labels(series: pd.Series) -> np.ndarray:
+    """A column as plain values that compare equal however they were stored; None if missing."""
+    codes, values = _distinct(series)
+    return np.fromiter([*map(plain, values), None], dtype=object)[codes]
+
+
+def is_missing(values: Clean) -> np.ndarray:
+    return values.codes < 0 if isinstance(values, pd.Categorical) else np.isnan(values)
+
+
+@dataclass(frozen=True)
+class Column:
+    """What a column was in training, so that it is read the same way ever after."""
+
+    label: Hashable
+    kind: str  # number, logical, date, duration, text, or category (the user said so)
+    levels: tuple[Hashable, ...] = ()
+    zone: dt.tzinfo | None = None
+
+    @classmethod
+    def learn(cls, label: Hashable, series: pd.Series, as_factor: bool) -> tuple[Column, Clean]:
+        declared = as_factor or isinstance(series.dtype, pd.CategoricalDtype)
+        kind = "category" if declared else kind_of(series)
+        if kind in ("text", "category"):
+            values = categories(series)
+            return cls(label, kind, tuple(values.categories)), values
+        zone = _zone(series) if kind == "date" else None
+        return cls(label, "number" if kind == "empty" else kind, zone=zone), numbers(series)
+
+    @property
+    def is_categorical(self) -> bool:
+        return self.kind in ("text", "category")
+
+    def read(self, series: pd.Series) -> Clean:
+        """Cast new values to the training kind."""
+        if self.is_categorical:
+            return conform(categories(series), self.levels)
+        kind = kind_of(series)
+        if (self.kind, kind) == ("date", "text"):
+            try:
+                series = pd.to_datetime(series.astype(object), format="ISO8601")
+                kind = "date"
+            except (ValueError, TypeError):
+                pass  # `numbers` words the error
+        if self.zone and kind == "date" and not _zone(series):
+            raise ConformalError(
+                f"Column {self.label!r} had a time zone in training and has none in the new rows. "
+                f"Give it one with pd.to_datetime(...).dt.tz_localize({str(self.zone)!r})."
+            )
+        values = numbers(series)
+        if np.isnan(values).all():
+            return values
+        if kind != self.kind and {kind, self.kind} != {"number", "logical"}:
+            raise ConformalError(
+                f"Column {self.label!r} held {self.kind}s in training and holds {kind}s in the new "
+                f"rows ({listing(series.dropna()[:3])}). Convert it to match."
+            )
+        if self.kind == "logical" and len(other := values[(values != 0) & (abs(values - 1) > 0)]):
+            raise ConformalError(
+                f"Column {self.label!r} held True and False in training, and the new rows have "
+                f"{listing(np.unique(other))}."
+            )
+        return values
+
+    def series(self, values: Clean) -> pd.Series:
+        """Clean values (or their stored form) as a formula's code sees them."""
+        if self.is_categorical and not isinstance(values, pd.Categorical):
+            values = conform(categories(pd.Series(values, dtype=object)), self.levels)
+        if self.kind == "logical":
+            gaps = np.isnan(values)
+            values = pd.arrays.BooleanArray(values == 1, gaps) if gaps.any() else values == 1
+        # A copy, since a user's function may write to its argument.
+        return pd.Series(values, name=self.label, copy=True)
+
+    def calendar(self, days: pd.Series) -> pd.Series:
+        """Days as dates or durations again, for `.dt`."""
+        span = pd.to_timedelta((days * 86_400_000).round(), unit="ms")
+        if self.kind == "duration":
+            return span
+        return (pd.Timestamp(0, tz="UTC") + span).dt.tz_convert(self.zone)
+
+
+def _zone(series: pd.Series) -> dt.tzinfo | None:
+    return getattr(series.dropna().iloc[0], "tzinfo", None) if series.notna().any() else dt.UTC

@@ -1,0 +1,244 @@
+"""One expression of a formula, compiled once and evaluated on any rows."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import operator
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import ConformalError
+from . import bases, categories, operators
+from .capture import Portable, is_stateful
+from .columns import Clean, Column
+from .functions import SUMMARIES, offset
+from .names import Scope, missing
+from .syntax import Source, across_rows
+
+States = dict[int, dict[str, Any]]  # what each stateful call has learned
+_TIGHT = {
+    ":": operators.seq,
+    "%in%": operators.is_in,
+    "%%": operator.mod,
+    "%/%": operator.floordiv,
+    "%*%": operator.matmul,
+    "@": operator.matmul,
+}
+_COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt"}
+_COMPARISONS[ast.GtE] = "ge"
+_FACTORS = (categories.factor, categories.C, categories.relevel, categories.interaction)
+_SPLINES = (bases.bs, bases.ns, bases.cr, bases.cc)
+_MISSING_METHODS = ("isna", "notna", "isnull", "notnull", "fillna")
+
+
+def among(function: Any, functions: Any) -> bool:
+    return any(function is other for other in functions)
+
+
+class Expression(Portable):
+    """A column, or code that computes values from columns."""
+
+    def __init__(self, text: str, label: Hashable = None) -> None:
+        """A bare column. `parse` makes the others."""
+        self.text = text
+        self.columns: dict[str, Hashable] = {"_column0": label}
+        self.tree: ast.expr = ast.Name("_column0")
+        self.objects: dict[str, Any] = {}
+        self.vectors: list[str] = []  # the caller's variables that hold several values
+        self.as_factor: set[Hashable] = set()  # columns used only as categories
+        self.optional: set[Hashable] = set()  # columns whose missing values it deals with
+        self.inner: dict[int, set[int]] = {}  # each stateful call, and those inside it
+        self.kept: States = defaultdict(dict)
+        self.code: Any = None
+
+    @classmethod
+    def parse(cls, text: str, scope: Scope) -> Expression:
+        source = Source(text, scope)
+        if not source.columns:
+            raise _not_in_frame(text, list(source.variables.values()), scope)
+        self = cls(text)
+        self.columns, self.objects = source.columns, source.objects
+        if isinstance(source.tree, ast.Name):
+            return cls(str(self.columns["_column0"]), self.columns["_column0"])
+        self.vectors = [
+            name
+            for alias, name in source.variables.items()
+            if isinstance(self.objects[alias], list | tuple | range)
+            or getattr(self.objects[alias], "ndim", 0)
+        ]
+        self._note_uses(source.tree)
+        try:
+            self.tree = _Rewriter(self, source).visit(source.tree)
+            self.code = compiled(self.tree)
+        except (SyntaxError, RecursionError) as error:
+            raise ConformalError(f"Cannot read {text} in the formula: {error}.") from error
+        return self
+
+    @property
+    def labels(self) -> list[Hashable]:
+        return list(self.columns.values())
+
+    @property
+    def is_column(self) -> bool:
+        return self.code is None
+
+    @property
+    def is_offset(self) -> bool:
+        return self.function(self.tree) is offset
+
+    def function(self, node: ast.AST) -> Any:
+        """The function that a node calls, if it is a call by name."""
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
+            return self.objects.get(node.func.id)
+        return None
+
+    def uses(self, node: ast.AST) -> Iterator[ast.Name]:
+        """Every mention of a column within a node."""
+        return (n for n in ast.walk(node) if isinstance(n, ast.Name) and n.id in self.columns)
+
+    def _note_uses(self, tree: ast.expr) -> None:
+        as_factor: list[ast.expr] = []
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Call) and among(self.function(node), _FACTORS):
+                as_factor += node.args
+            tests = isinstance(node, ast.Attribute) and node.attr in _MISSING_METHODS
+            if tests or among(self.function(node), (pd.isna, pd.notna, np.isnan)):
+                self.optional |= {self.columns[name.id] for name in self.uses(node)}
+        otherwise = {self.columns[name.id] for name in self.uses(tree) if name not in as_factor}
+        self.as_factor = set(self.labels) - otherwise
+
+    def evaluate(
+        self, columns: Mapping[Hashable, Column], data: Mapping[Hashable, Clean], states: States
+    ) -> Any:
+        """Run the code. Stateful calls learn if their entry in `states` is empty."""
+        names = {alias: columns[k].series(data[k]) for alias, k in self.columns.items()}
+        if self.is_column:
+            return names["_column0"]
+        names.update(self.objects, _states=states, _kept=self.kept, _columns=columns)
+        try:
+            with np.errstate(all="ignore"):
+                return eval(self.code, names)
+        except ConformalError as error:
+            raise ConformalError(f"In {self.text}: {error}") from error
+        except Exception as error:
+            raise ConformalError(
+                f"Cannot evaluate {self.text}: {str(error).rstrip('.')}."
+            ) from error
+
+
+def compiled(node: ast.expr) -> Any:
+    return compile(ast.fix_missing_locations(ast.Expression(node)), "<formula>", "eval")
+
+
+def _not_in_frame(text: str, variables: list[str], scope: Scope) -> ConformalError:
+    if not variables and not text.isidentifier():
+        return ConformalError(f"{text} uses no column of the frame, so it cannot be a term.")
+    absent = missing(scope.frame, variables[-1] if variables else text, "The formula")
+    if not variables:
+        return absent
+    return ConformalError(
+        f"{absent} Your variable of that name is not used as a term, since row-wise values come "
+        "from the frame: add it with df.assign(...)."
+    )
+
+
+def _calendar(column: Column, values: pd.Series) -> pd.Series:
+    return column.calendar(values) if column.kind in ("date", "duration") else values
+
+
+class _Rewriter(ast.NodeTransformer):
+    """Give operators R's meaning, and hand each stateful call its state."""
+
+    def __init__(self, expression: Expression, source: Source) -> None:
+        self.expression, self.source = expression, source
+        self.in_knots = False
+
+    def name(self, value: Any) -> ast.expr:
+        alias = f"_object{len(self.expression.objects)}"
+        self.expression.objects[alias] = value
+        return ast.Name(alias, ast.Load())
+
+    def call(self, function: Any, *arguments: ast.expr) -> ast.Call:
+        return ast.Call(self.name(function), list(arguments), [])
+
+    def number(self, node: ast.expr) -> ast.expr:
+        return self.call(operators.number, node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
+        symbol = self.source.symbols.get(node)
+        left, right = self.visit(node.left), self.visit(node.right)
+        if symbol != "%in%":
+            left, right = self.number(left), self.number(right)
+        if symbol or isinstance(node.op, ast.Pow):
+            return self.call(_TIGHT[symbol] if symbol else operators.power, left, right)
+        return ast.BinOp(left, node.op, right)
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        operand = self.visit(node.operand)
+        if isinstance(node.op, ast.Not | ast.Invert):
+            return self.call(operators.negate, operand)
+        return ast.UnaryOp(node.op, self.number(operand))
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        join = operators.both if isinstance(node.op, ast.And) else operators.either
+        return reduce(lambda a, b: self.call(join, a, b), map(self.visit, node.values))
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        self.generic_visit(node)
+        if any(type(op) not in _COMPARISONS for op in node.ops):
+            return node
+        sides = [node.left, *node.comparators]
+        tests = [
+            self.call(operators.compare, ast.Constant(_COMPARISONS[type(op)]), *sides[i : i + 2])
+            for i, op in enumerate(node.ops)
+        ]
+        return reduce(lambda a, b: self.call(operators.both, a, b), tests)
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        self.generic_visit(node)
+        if node.attr == "dt" and getattr(node.value, "id", None) in self.expression.columns:
+            label = self.expression.columns[node.value.id]  # type: ignore[attr-defined]
+            column = ast.Subscript(ast.Name("_columns", ast.Load()), self.name(label), ast.Load())
+            node.value = self.call(_calendar, column, node.value)
+        return node
+
+    def visit_Call(self, node: ast.Call) -> ast.expr:
+        expression = self.expression
+        function, earlier = expression.function(node), set(expression.inner)
+        on_columns = any(expression.uses(node))
+        if among(function, SUMMARIES.values()) and on_columns and not self.in_knots:
+            raise across_rows(expression.text)
+        if function is offset and node is not self.source.tree:
+            raise ConformalError(f"In {expression.text}, offset() must be a term of its own.")
+        node.func, node.args = self.visit(node.func), [self.visit(a) for a in node.args]
+        for keyword in node.keywords:
+            learned = among(function, _SPLINES) and keyword.arg != "x"
+            if learned and any(expression.uses(keyword.value)):
+                self.in_knots = True
+                value = self.visit(keyword.value)
+                self.in_knots = False
+                keyword.value = self.with_state(self.call(bases.remember, value), set())
+            else:
+                keyword.value = self.visit(keyword.value)
+        if isinstance(function, np.ufunc) and {"d->d", "dd->d"} & set(function.types):
+            node.args = [self.number(argument) for argument in node.args]
+        return self.with_state(node, set(expression.inner) - earlier)
+
+    def with_state(self, node: ast.Call, inner: set[int]) -> ast.Call:
+        function, key = self.expression.function(node), len(self.expression.inner)
+        ours = str(getattr(function, "__module__", "")).startswith(__package__)
+        if not (ours or is_stateful(function)):
+            return node
+        parameters = inspect.signature(function).parameters
+        for parameter, store in ("_state", "_states"), ("_kept", "_kept"):
+            if parameter in parameters:
+                self.expression.inner[key] = inner
+                state = ast.Subscript(ast.Name(store, ast.Load()), ast.Constant(key), ast.Load())
+                node.keywords.append(ast.keyword(parameter, state))
+        return node

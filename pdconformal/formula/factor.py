@@ -1,0 +1,184 @@
+"""An expression's values as columns of numbers or as codes of levels, checked."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..errors import ConformalError, listing
+from . import bases
+from .columns import Clean, Column, categories, find, kind_of, numbers, renumber
+from .expression import Expression, States, among
+from .syntax import across_rows
+from .text import disguise
+
+Data = Mapping[Hashable, Clean]
+Values = Any  # a list of float64 columns, or a pd.Categorical
+
+
+def new_states() -> States:
+    return defaultdict(dict)
+
+
+def take(data: Data, rows: Any) -> dict[Hashable, Clean]:
+    return {label: values[rows] for label, values in data.items()}
+
+
+@dataclass(eq=False)
+class Factor:
+    """One expression of the formula, and what training showed it to be."""
+
+    expression: Expression
+    columns: Mapping[Hashable, Column]
+    learns: bool = False
+    width: int = 0  # of a numeric factor
+    levels: tuple[Hashable, ...] | None = None  # of a categorical one
+    trained: tuple[Hashable, ...] = ()  # the levels that some trainable row had
+
+    @property
+    def name(self) -> str:
+        return self.expression.text
+
+    def evaluate(self, data: Data, states: States) -> Values:
+        expression = self.expression
+        first = expression.labels[0]
+        if expression.is_column and self.columns[first].kind != "logical":
+            return data[first] if self.columns[first].is_categorical else [data[first]]
+        try:
+            result = expression.evaluate(self.columns, data, states)
+        except ConformalError as error:
+            raise self._likely_cause(data) or error from error.__cause__
+        return self._tidy(result, len(data[first]))
+
+    def _tidy(self, result: Any, n: int) -> Values:
+        result = getattr(result, "__wrapped__", result)  # formulaic's FactorValues
+        try:
+            if isinstance(result, dict):
+                result = np.column_stack(list(result.values()))
+            if not isinstance(result, pd.Series | pd.Categorical):
+                result = np.atleast_1d(result)
+            if len(result) == n and result.ndim == 2:
+                return list(result.astype(np.float64, copy=False).T)
+            series = pd.Series(result, name=self.name)
+        except (ValueError, TypeError) as error:
+            raise ConformalError(f"{self.name} does not give numbers or categories.") from error
+        if len(series) != n:
+            raise self.not_row_wise()
+        if isinstance(series.dtype, pd.CategoricalDtype):
+            return series.array
+        return categories(series) if kind_of(series) in ("text", "logical") else [numbers(series)]
+
+    def _likely_cause(self, data: Data) -> ConformalError | None:
+        """Code that fails on text was probably meant for numbers."""
+        for label in self.expression.labels:
+            values = data[label]
+            is_text = self.columns[label].kind == "text" and isinstance(values, pd.Categorical)
+            if is_text and (cause := disguise(label, values.categories.tolist(), values.codes)):
+                return ConformalError(f"Cannot evaluate {self.name}. {cause}")
+        return None
+
+    def not_row_wise(self) -> ConformalError:
+        if not self.expression.vectors:
+            return across_rows(self.name)
+        return ConformalError(
+            f"{self.name} lines up your variable {listing(self.expression.vectors)} with the rows, "
+            "but row-wise values come from the frame. Add it as a column with df.assign(...)."
+        )
+
+    def check_row_wise(self, data: Data, values: Values, states: States) -> None:
+        """Rebuild a few rows alone. The extremes show a mean, a rank or a cap at a quantile."""
+        if self.expression.is_column:
+            return
+        data = {label: data[label] for label in self.expression.labels}
+        is_categorical = isinstance(values, pd.Categorical)
+        spread = [*([values] if is_categorical else values[:1]), *data.values()]
+        spread = [getattr(column, "codes", column) for column in spread]
+        rows = {len(spread[0]) - 1, *(int(f(c)) for c in spread for f in (np.argmin, np.argmax))}
+        for row in rows:
+            try:
+                alone = self.evaluate(take(data, [row]), states)
+            except ConformalError as error:
+                raise self.not_row_wise() from error
+            if is_categorical:
+                same = isinstance(alone, pd.Categorical) and str(alone[0]) == str(values[row])
+            else:
+                same = isinstance(alone, list) and len(alone) == len(values)
+                same = same and all(
+                    np.isclose(one[0], all_[row], 1e-9, 1e-12 * abs(all_[:999]).max(), True)
+                    for one, all_ in zip(alone, values, strict=True)
+                )
+            if not same:
+                raise self.not_row_wise()
+
+    def check_finite(self, values: Values, index: pd.Index) -> None:
+        """Refuse values such as log(0). `index` has the rows' labels."""
+        if (bad := undefined(values)) is None:
+            return
+        rows = f"{bad.sum():,} row{'s' * int(bad.sum() > 1)} (index {listing(index[bad][:5])})"
+        if isinstance(values, pd.Categorical):
+            raise ConformalError(
+                f"{self.name} gives no level in {rows}. Make its breaks or levels cover every "
+                "value (cut leaves out its lowest break unless include.lowest=TRUE), or drop those "
+                "rows."
+            )
+        fix = "Drop those rows, or change the term (log1p(x) allows zeros)."
+        if self.expression.is_column:
+            fix = (
+                "Drop those rows, or mark them missing with df.replace([np.inf, -np.inf], np.nan)."
+            )
+        raise ConformalError(f"{self.name} is infinite or undefined in {rows}. {fix}")
+
+    def encode(self, values: Values) -> list[np.ndarray]:
+        """Columns of numbers, or one column of positions in `levels` (-1 for any other value)."""
+        is_categorical = isinstance(values, pd.Categorical)
+        if self.levels is not None:
+            if not is_categorical:
+                values = categories(pd.Series(values[0]))
+            return [renumber(values.codes, find(values.categories.tolist(), self.levels))]
+        if is_categorical and kind_of(pd.Series(values)) != "text":
+            return [numbers(pd.Series(values))]
+        if is_categorical or len(values) != self.width:
+            raise ConformalError(
+                f"{self.name} gave {self.width} numeric column(s) in training, and gives something "
+                "else for other rows. Compute it as a column of the frame first."
+            )
+        return values
+
+    def no_rows(self) -> list[np.ndarray]:
+        """What `encode` would give, without running a user's code on empty columns."""
+        return [np.empty(0)] * self.width if self.levels is None else [np.empty(0, dtype=np.intp)]
+
+    def check_levels(self, values: Values) -> None:
+        """Refuse a level that training never had."""
+        if self.levels is None:
+            return
+        values = values if isinstance(values, pd.Categorical) else categories(pd.Series(values[0]))
+        found = values.categories[np.flatnonzero(np.bincount(values.codes))].tolist()
+        if new := [v for v, at in zip(found, find(found, self.trained), strict=True) if at < 0]:
+            raise ConformalError(
+                f"{self.name} has the level {listing(new)} in the new rows, which no training row "
+                f"had. The known levels are {listing(self.trained, 15)}. Drop or recode those rows."
+            )
+
+    def is_rescaling(self, states: States) -> bool:
+        """Whether relearning only shifts the factor's columns and mixes them linearly."""
+        expression = self.expression
+        rescalings = (bases.scale, bases.center, bases.standardize, bases.poly)
+        outermost = len(expression.inner) - 1
+        learned = {key for key, state in states.items() if state}
+        return among(expression.function(expression.tree), rescalings) and learned == {outermost}
+
+
+def undefined(values: Values) -> np.ndarray | None:
+    """The rows that have no finite value or no level, if there are any."""
+    if isinstance(values, pd.Categorical):
+        bad = values.codes < 0
+        return bad if bad.any() else None
+    if all(np.isfinite(column).all() for column in values):
+        return None
+    return ~np.isfinite(values).all(axis=0)

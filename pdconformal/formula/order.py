@@ -1,0 +1,89 @@
+"""State made of order statistics, and which rows change it in the same way.
+
+Leaving out or adding one row moves a quantile to one of a few places, so refits that learn the
+same knots can share their work.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Quantiles:
+    """A request for quantiles of the values of `x` that lie within `limits`."""
+
+    x: np.ndarray
+    probabilities: np.ndarray
+    limits: tuple[float, float]
+
+    def inside(self, x: np.ndarray) -> np.ndarray:
+        return (self.limits[0] <= x) & (x <= self.limits[1])
+
+    def positions(self, n: int) -> np.ndarray:
+        """The order statistics that the quantiles of n values are made of."""
+        at = (n - 1) * self.probabilities
+        return np.unique(np.r_[np.floor(at), np.ceil(at)]).astype(int) if n > 0 else np.arange(0)
+
+    def values(self) -> np.ndarray:
+        """R's default quantiles (type 7)."""
+        ordered = np.sort(self.x[self.inside(self.x)])
+        if not len(ordered):
+            return np.full(len(self.probabilities), np.nan)
+        at = (len(ordered) - 1) * self.probabilities
+        below, above = ordered[np.floor(at).astype(int)], ordered[np.ceil(at).astype(int)]
+        return below + (at % 1) * (above - below)
+
+    def without(self) -> list[np.ndarray]:
+        """Keys that agree for two rows only if leaving out either gives the same quantiles."""
+        inside = self.inside(self.x)
+        ordered = np.sort(self.x[inside])
+        j = self.positions(len(ordered) - 1)
+        # The j-th value stays if the row left out is above it, and else the next takes its place.
+        steps = ordered[j][ordered[j] < ordered[j + 1]]
+        return [inside, np.searchsorted(steps, self.x) * inside]
+
+    def adding(self, new: np.ndarray) -> list[np.ndarray]:
+        """Keys that agree for two new values only if adding either gives the same quantiles."""
+        inside = self.inside(new)
+        ordered = np.r_[-np.inf, np.sort(self.x[self.inside(self.x)]), np.inf]
+        # The j-th value becomes the new one, held between its neighbours.
+        moved = [np.clip(new, *ordered[j : j + 2]) for j in self.positions(len(ordered) - 1)]
+        return [inside, *(np.where(inside, values, 0) for values in moved)]
+
+
+class Recorder(dict[str, Any]):
+    """A transform's state that also notes which quantiles it was asked for."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.asked: dict[str, Quantiles] = {}
+
+
+def learn_quantiles(
+    state: dict[str, Any],
+    key: str,
+    x: np.ndarray,
+    probabilities: Sequence[float] | np.ndarray,
+    limits: tuple[float, float] = (-np.inf, np.inf),
+) -> np.ndarray:
+    """Quantiles of the first `x` seen with this state."""
+    request = Quantiles(x, np.asarray(probabilities, dtype=float), limits)
+    if isinstance(state, Recorder):
+        state.asked[key] = request
+    if key not in state:
+        state[key] = request.values()
+    return state[key]
+
+
+def group(keys: Sequence[np.ndarray], n: int) -> np.ndarray:
+    """Number the distinct combinations of keys, from 0."""
+    labels = np.zeros(n, dtype=np.intp)
+    for key in keys:
+        distinct, codes = np.unique(key, return_inverse=True)
+        labels = np.unique(labels * len(distinct) + codes, return_inverse=True)[1]
+    return labels

@@ -1,0 +1,115 @@
+"""The left-hand side, and the way back from its scale to the column's own units."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import ConformalError
+from . import functions, operators
+from .expression import Expression, among, compiled
+
+Step = tuple[str, float]  # "add", "times", "log1p", "log" or "sqrt", and its constant
+
+
+@dataclass(frozen=True)
+class Response:
+    """What is predicted. Bounds are in the units of `label`: a column, or a derived one."""
+
+    label: Hashable
+    derived: bool
+    columns: tuple[Hashable, ...]
+    steps: tuple[Step, ...] = ()  # from the column to the model's scale
+
+    @classmethod
+    def of(cls, expression: Expression) -> Response:
+        tree, labels = expression.tree, tuple(expression.labels)
+        if isinstance(tree, ast.BinOp) and all(any(expression.uses(s)) for s in _operands(tree)):
+            raise ConformalError(
+                f"The left-hand side {expression.text} has several terms, and there can be one "
+                f"response. To predict the result of that arithmetic, write I({expression.text})."
+            )
+        steps = _steps(expression, tree)
+        if steps is None or (steps and all(name in ("add", "times") for name, _ in steps)):
+            return cls(expression.text, True, labels)
+        return cls(labels[0], False, labels, tuple(steps))
+
+    def apply(self, values: Any) -> np.ndarray:
+        """From own units to the model's scale."""
+        values = np.asarray(values, dtype=np.float64)
+        with np.errstate(all="ignore"):
+            for name, constant in self.steps:
+                if name in ("add", "times"):
+                    values = values + constant if name == "add" else values * constant
+                else:
+                    values = getattr(np, name)(values)
+        return values
+
+    def undo(self, values: Any) -> np.ndarray:
+        """From the model's scale to own units. It is increasing, so bounds stay bounds."""
+        values = np.asarray(values, dtype=np.float64)
+        with np.errstate(all="ignore"):
+            for name, constant in reversed(self.steps):
+                if name in ("add", "times"):
+                    values = values - constant if name == "add" else values / constant
+                elif name == "sqrt":
+                    values = np.maximum(values, 0) ** 2
+                else:
+                    values = np.exp(values) if name == "log" else np.expm1(values)
+        return values
+
+
+def _operands(node: ast.BinOp | ast.Call) -> list[ast.expr]:
+    if isinstance(node, ast.BinOp):
+        return [node.left, node.right]
+    return [*node.args, *(k.value for k in sorted(node.keywords, key=lambda k: k.arg != "x"))]
+
+
+def _steps(expression: Expression, node: ast.expr) -> list[Step] | None:
+    """The increasing steps that lead from one column to `node`, or None if it is anything else."""
+    if isinstance(node, ast.Name):
+        return []
+    if not isinstance(node, ast.BinOp | ast.Call):
+        return None
+    operation = type(node.op) if isinstance(node, ast.BinOp) else expression.function(node)
+    operands = _operands(node)
+    if among(operation, (ast.Add, ast.Mult)) and not any(expression.uses(operands[0])):
+        operands.reverse()
+    if not operands or not any(expression.uses(operands[0])):
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            constants = [float(eval(compiled(n), dict(expression.objects))) for n in operands[1:]]
+    except Exception:  # not a constant
+        return None
+    inner, last = _steps(expression, operands[0]), _step(operation, *constants[:1])
+    return None if inner is None or last is None or len(constants) > 1 else inner + last
+
+
+def _step(operation: Any, constant: float | None = None) -> list[Step] | None:
+    if constant is None:
+        log: Step = ("log", 0)
+        unary: list[tuple[Any, list[Step]]] = [
+            (functions.identity, []),
+            (operators.number, []),
+            (functions.log, [log]),
+            (np.log, [log]),
+            (np.log2, [log, ("times", 1 / np.log(2))]),
+            (np.log10, [log, ("times", 1 / np.log(10))]),
+            (np.log1p, [("log1p", 0)]),
+            (np.sqrt, [("sqrt", 0)]),
+        ]
+        return next((steps for function, steps in unary if function is operation), None)
+    if among(operation, (ast.Add, ast.Sub)):
+        return [("add", constant if operation is ast.Add else -constant)]
+    if among(operation, (ast.Mult, ast.Div)) and constant > 0:
+        return [("times", constant if operation is ast.Mult else 1 / constant)]
+    if operation is functions.log and constant > 1:
+        return [("log", 0), ("times", 1 / np.log(constant))]
+    if among(operation, (operators.power, np.power, pow)) and constant == 0.5:
+        return [("sqrt", 0)]
+    return None

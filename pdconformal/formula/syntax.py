@@ -1,0 +1,205 @@
+"""Turn one expression, such as `log(Sepal.Length)^2`, into a Python syntax tree.
+
+Python's parser does the work. Beforehand each name is swapped for a safe one, so a column's
+label is never read as code, and R's operators are respelled.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import keyword
+import re
+import warnings
+from collections.abc import Hashable
+from typing import Any
+
+from ..errors import ConformalError, suggestion
+from .functions import ACROSS_ROWS, DEFAULTS, FUNCTIONS, INSTEAD, LITERALS, MODULES
+from .names import Scope, missing
+
+_LETTER = r"(?:[A-Za-z_]|[^\x00-\x7f\s])"
+_STRING = r""""(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
+TOKEN = re.compile(
+    rf"""(?P<quoted>`[^`]*`)
+    |(?P<q>Q\(\s*(?:{_STRING})\s*\))
+    |(?P<string>r?(?:{_STRING}))
+    |(?P<name>(?:[A-Za-z]+::)?\.?{_LETTER}(?:{_LETTER}|[0-9.])*)
+    |(?P<number>(?:[0-9][0-9_]*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?L?)
+    |(?P<space>(?:\s|\#.*)+)
+    |(?P<operator>%(?:in|/|\*|)%|&&|\|\||[=!<>]=|.)""",
+    re.VERBOSE,
+)
+_RESPELLED = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not"}
+# Python has no operators that bind as these do. They are parsed as `@` and then regrouped.
+TIGHT = {":": 2, "%in%": 1, "%%": 1, "%/%": 1, "%*%": 1, "@": 0}
+_PRODUCTS = (ast.Mult, ast.Div, ast.Mod, ast.FloorDiv, ast.MatMult)
+_KEYWORDS = {"from": "from_", "length": "length_out", "len": "length_out", "deg": "degree"}
+_SWITCHES = "raw intercept center scale right include.lowest labels ordered drop na.rm".split()
+
+
+def across_rows(text: str) -> ConformalError:
+    return ConformalError(
+        f"{text} depends on the other rows, so a row's interval would change with the rows "
+        "predicted alongside it. Use center(x) or scale(x), which remember what they learned in "
+        "training, or a fixed number, or compute it as a column of the frame first."
+    )
+
+
+class Source:
+    """An expression's tree, with the columns and the objects that its safe names stand for."""
+
+    def __init__(self, text: str, scope: Scope) -> None:
+        self.text = text
+        self.columns: dict[str, Hashable] = {}
+        self.objects: dict[str, Any] = {}
+        self.variables: dict[str, str] = {}  # the objects that are the caller's, by their names
+        self._scope = scope
+        self.symbols: dict[ast.expr, str | None] = {}  # which of `TIGHT` each `@` stands for
+        self._tight: dict[int, str] = {}
+        self._rotated: set[ast.expr] = set()
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                self.tree = ast.parse(self._respell(), mode="eval").body
+        except (SyntaxError, RecursionError, MemoryError, UnicodeError) as error:
+            raise ConformalError(
+                f"Cannot read {text} in the formula. Check its brackets, commas and quotes."
+            ) from error
+        self._regroup()
+
+    def _regroup(self) -> None:
+        """Python reads `a * b %% c` from the left, and R reads `a * (b %% c)`."""
+        nodes = [node for node in ast.walk(self.tree) if isinstance(node, ast.BinOp)]
+        products = [node for node in nodes if isinstance(node.op, _PRODUCTS)]
+        # A left operand that starts later than its parent is in brackets.
+        chained = {n for n in products if n.left in products and n.left.col_offset == n.col_offset}
+        for node in products:
+            if isinstance(node.op, ast.MatMult):
+                at = max(at for at in self._tight if at < node.right.col_offset)
+                self.symbols[node] = self._tight[at]
+        for node in reversed(products):  # innermost first
+            while node in chained and self._rank(node.left) < self._rank(node):
+                # Rotate (a * b) %% c. The two nodes swap roles, so the parent's link holds.
+                inner: Any = node.left
+                a, b, c = inner.left, inner.right, node.right
+                node.op, inner.op = inner.op, node.op
+                self.symbols[node], self.symbols[inner] = (
+                    self.symbols.get(inner),
+                    self.symbols[node],
+                )
+                node.left, node.right, inner.left, inner.right = a, inner, b, c
+                # If b came of an earlier rotation, it is not in brackets either.
+                chained = chained - {inner} | ({inner} if b in self._rotated else set())
+                self._rotated.add(inner)
+                node = inner
+
+    def _rank(self, node: ast.expr) -> int:
+        return TIGHT[self.symbols.get(node) or "@"]
+
+    def _respell(self) -> str:
+        tokens = [(m.lastgroup, m[0]) for m in TOKEN.finditer(self.text) if m.lastgroup != "space"]
+        words = ["", "", *(word for _, word in tokens), ""]
+        code, brackets = "(", ["("]
+        local: set[str] = set()  # the variables of lambdas and comprehensions
+        binding = False
+        for i, (kind, word) in enumerate(tokens):
+            earlier, before, _, after = words[i : i + 4]
+            if kind in ("quoted", "q"):
+                name = word[1:-1] if kind == "quoted" else ast.literal_eval(word[1:])
+                word = self._column(name)
+            elif kind == "string":
+                word = ascii(ast.literal_eval(word))
+            elif kind == "number":
+                word = word.removesuffix("L")
+            elif kind == "name":
+                if after == "=":
+                    word = _KEYWORDS.get(word, word.replace(".", "_"))
+                elif word in ("T", "F") and before == "=" and earlier in _SWITCHES:
+                    word = str(word == "T")
+                elif word in ("lambda", "for", "in") and not self._is_value(word):
+                    binding = word != "in"
+                elif binding:
+                    local.add(word)
+                elif word[0] == "." and before.endswith((")", "]", "`", "'", '"')):
+                    pass  # an attribute
+                elif word.partition(".")[0] not in local:
+                    word = self._name(word.rpartition("::")[2], called=after == "(")
+            elif word in "([{":
+                brackets.append(word)
+            elif word in ")]}":
+                brackets = brackets[:-1] or ["("]
+            elif word == ":" and (binding or brackets[-1] != "("):
+                binding = False
+            elif word in TIGHT:
+                self._tight[len(code)], word = word, "@"
+            elif word == "$":
+                raise ConformalError(
+                    f"Write {after} for {before}${after}: the columns come from the frame."
+                )
+            code += _RESPELLED.get(word, word) + " "
+        return code + ")"
+
+    def _is_value(self, name: str) -> bool:
+        return self._scope.has(name) or name in self._scope.namespace
+
+    def _column(self, name: str) -> str:
+        label = self._scope.label(name)
+        alias = next((a for a, known in self.columns.items() if known == label), None)
+        alias = alias or f"_column{len(self.columns)}"
+        self.columns[alias] = label
+        return alias
+
+    def _object(self, value: Any, attributes: list[str], variable: str | None = None) -> str:
+        for attribute in attributes:
+            if not hasattr(value, attribute):
+                raise ConformalError(
+                    f"In {self.text}, there is no {attribute!r}. {suggestion(attribute, dir(value))}"
+                )
+            value = getattr(value, attribute)
+        alias = f"_object{len(self.objects)}"
+        self.objects[alias] = value
+        if variable:
+            self.variables[alias] = variable
+        return alias
+
+    def _name(self, name: str, called: bool) -> str:
+        """Safe code for a name. A call looks among functions first, a value among columns."""
+        scope = self._scope
+        root, *attributes = parts = name.split(".")
+        if called and name in FUNCTIONS:
+            return self._object(FUNCTIONS[name], [])
+        if not called and scope.has(name):
+            return self._column(name)
+        if name in LITERALS:
+            return self._object(LITERALS[name], [])
+        if keyword.iskeyword(name):
+            return name
+        if attributes and root in MODULES:
+            return self._object(MODULES[root], attributes)
+        for stop in range(len(parts) - 1, 0, -1):
+            # `x.abs()` is a method of x, but `x.typo` is more likely a misspelt column.
+            if scope.has(head := ".".join(parts[:stop])) and parts[stop] in SERIES_ATTRIBUTES:
+                return ".".join([self._column(head), *parts[stop:]])
+        if root in scope.namespace and not (name in FUNCTIONS and name[0].isupper() and name[1:]):
+            value = scope.namespace[root]
+            if hasattr(value, attributes[0]) if attributes else callable(value) or not called:
+                return self._object(scope.capture(root), attributes, root)
+        if root in DEFAULTS and (not attributes or hasattr(DEFAULTS[root], attributes[0])):
+            return self._object(DEFAULTS[root], attributes)
+        if name in FUNCTIONS and name != self.text:
+            if not called and name not in CONTRASTS:
+                raise missing(scope.frame, name, "The formula")
+            return self._object(FUNCTIONS[name], [])
+        if name in (vars(builtins) if called else ("int", "float", "str", "bool", "object")):
+            return self._object(getattr(builtins, name), [])
+        if not called:
+            raise missing(scope.frame, name, "The formula")
+        if name in ACROSS_ROWS:
+            raise across_rows(self.text)
+        fix = INSTEAD.get(name) or f"Define or import it first. {suggestion(name, FUNCTIONS)}"
+        raise ConformalError(f"In {self.text}, {name}() is not a known function. {fix}")
+
+
+SERIES_ATTRIBUTES = frozenset(dir(DEFAULTS["pd"].Series))
+CONTRASTS = ("Treatment", "Sum", "Helmert", "Diff", "Poly")

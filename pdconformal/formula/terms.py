@@ -1,0 +1,256 @@
+"""Split a formula into its response and its terms, with formulaic's parser.
+
+formulaic sees each expression as a placeholder (`f0 + f1:f2`), and does the algebra of terms.
+"""
+
+from __future__ import annotations
+
+import ast
+import copy
+import math
+import re
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
+from formulaic.parser.algos import tokenize
+from formulaic.parser.types import Factor, Operator, OrderedSet, Term, Token
+
+from ..errors import ConformalError
+from .expression import Expression
+from .limits import MAX_COLUMNS, check_size
+from .names import Scope
+from .syntax import TOKEN
+from .text import quoted
+
+_OPERATORS = re.compile(r"in|\*\*|[-+*/:^]|[-+*/:^]*[-+]")
+
+
+@dataclass
+class Terms:
+    """A parsed formula. Terms refer to `factors` by their keys, and come lowest order first."""
+
+    response: Expression
+    factors: dict[str, Expression]
+    terms: list[Term]
+    by_dot: set[Hashable]  # the columns that only `.` brought in
+
+
+def parse(formula: str, scope: Scope, reserved: Collection[Hashable]) -> Terms:
+    if not isinstance(formula, str):
+        raise ConformalError(
+            f'The formula must be text such as "y ~ x", not a {type(formula).__name__}.'
+        )
+    masked = _mask(formula)
+    try:
+        if masked.count("(") != masked.count(")") or re.search("[`'\"]", masked):
+            raise ConformalError(f"A bracket or a quote is not closed in {formula!r}.")
+        tildes = [m.start() for m in re.finditer("~", masked) if _depth(masked[: m.start()]) == 0]
+        if (
+            len(tildes) != 1
+            or not masked[: tildes[0]].strip()
+            or not masked[tildes[0] + 1 :].strip()
+        ):
+            raise ConformalError(
+                f'A formula is "response ~ predictors", with one ~, and {formula!r} is not. For '
+                'example "y ~ x1 + x2", or "y ~ ." for all other columns.'
+            )
+        response = _expression(formula[: tildes[0]], scope)
+        right = slice(tildes[0] + 1, None)
+        return _Parser(formula[right], masked[right], scope, response, reserved).parse()
+    except ConformalError as error:
+        raise _needs_backticks(formula, scope) or error from error.__cause__
+
+
+def _mask(formula: str) -> str:
+    """Blank out what formulaic's tokenizer would misread, keeping every position."""
+    masked = ""
+    for match in TOKEN.finditer(formula):
+        word = match[0]
+        if match.lastgroup in ("quoted", "string", "name", "q"):
+            word = "_" * len(word)
+        elif match.lastgroup == "space":
+            is_call = masked.endswith("_") and formula.startswith("(", match.end())
+            word = ("_" if is_call else " ") * len(word)
+        masked += word
+    return masked
+
+
+def _depth(text: str) -> int:
+    return sum(map(text.count, "([{")) - sum(map(text.count, ")]}"))
+
+
+def _expression(text: str, scope: Scope) -> Expression:
+    text = text.strip()
+    if re.fullmatch(r"[\w.]*[^\W\d][\w.]*", text) and scope.has(text):
+        return Expression(str(scope.label(text)), scope.label(text))
+    if text[0] in "'\"" and scope.has(text[1:-1]):
+        raise ConformalError(f"Quote a column's name with backticks: `{text[1:-1]}`, not {text}.")
+    return Expression.parse(f"I({text[1:-1]})" if text[0] + text[-1] == "{}" else text, scope)
+
+
+def _needs_backticks(formula: str, scope: Scope) -> ConformalError | None:
+    """Whatever went wrong, a column's odd name standing unquoted is the likely cause."""
+    unquoted = "".join(
+        " " if m.lastgroup in ("quoted", "string", "q") else m[0] for m in TOKEN.finditer(formula)
+    )
+    for name in sorted(scope.labels, key=len, reverse=True):
+        odd = quoted(name) != name and name == name.strip() and re.search(r"[^\W\d]", name)
+        if odd and re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", unquoted):
+            return ConformalError(f"The column {name!r} needs backticks in a formula: `{name}`.")
+    return None
+
+
+class _Parser(DefaultOperatorResolver):
+    """The right-hand side: formulaic's operators, guarded against silence and explosion."""
+
+    def __init__(
+        self,
+        text: str,
+        masked: str,
+        scope: Scope,
+        response: Expression,
+        reserved: Collection[Hashable],
+    ) -> None:
+        super().__init__()
+        self.text, self.masked, self.scope, self.response = text, masked, scope, response
+        self.left_out = {*response.labels, *reserved}
+        self.factors: dict[str, Expression] = {}
+        self.keys: dict[Hashable, str] = {}
+        self.intercept = True
+
+    def key(self, expression: Expression) -> str:
+        """The placeholder for an expression, the same however it is spaced or quoted."""
+        words = [m[0] for m in TOKEN.finditer(expression.text) if m.lastgroup != "space"]
+        same = (*expression.labels, None if expression.is_column else "".join(words))
+        key = self.keys.setdefault(same, f"f{len(self.keys)}")
+        self.factors.setdefault(key, expression)
+        return key
+
+    def parse(self) -> Terms:
+        try:
+            words = self.words()
+            named = {label for factor in self.factors.values() for label in factor.labels}
+            found = DefaultFormulaParser(operator_resolver=self).get_terms(" ".join(words)).root
+        except ConformalError:
+            raise
+        except (FormulaicError, ValueError, TypeError, AttributeError, StopIteration) as error:
+            raise ConformalError(
+                f"Cannot read the terms {self.text.strip()!r}. Join them with + - * : or /, and "
+                "put arithmetic inside I(), as in I(x / 2)."
+            ) from error
+        terms = [term for term in found if term.degree or self.intercept]
+        terms.sort(key=lambda term: term.degree)
+        used = {factor.expr for term in terms for factor in term.factors}
+        factors = {key: factor for key, factor in self.factors.items() if key in used}
+        labels = {label for factor in factors.values() for label in factor.labels}
+        if labels >= set(self.response.labels):
+            raise ConformalError(
+                f"The response {self.response.text} is on both sides of the formula, so it would "
+                "predict itself. Remove it from the right-hand side."
+            )
+        return Terms(self.response, factors, terms, labels - named)
+
+    def words(self) -> list[str]:
+        """formulaic's tokens, with placeholders for the expressions."""
+        tokens = list(tokenize(self.masked))
+        words = ["+", *(token.token for token in tokens), "+"]
+        for i, token in enumerate(tokens, start=1):
+            start, stop = token.source_start or 0, (token.source_end or 0) + 1
+            before, word, after = words[i - 1 : i + 2]
+            if token.kind in (Token.Kind.NAME, Token.Kind.PYTHON):
+                text = self.text[start : stop + (self.masked[start] == "{")]
+                words[i] = self.key(_expression(text, self.scope))
+            elif token.kind is Token.Kind.VALUE and word != ".":
+                self.check_number(before, word, after)
+            elif token.kind is Token.Kind.OPERATOR:
+                self.check_operator(word, self.text[start:])
+                words[i] = "%in%" if word == "in" else word
+        return words[1:-1]
+
+    def check_number(self, before: str, word: str, after: str) -> None:
+        if before in ("^", "**") or ":" in (before, after):
+            return
+        if word in ("0", "1") and before[-1] in "+-(" and after[0] in "+-)":
+            self.intercept = (word == "1") != before.endswith("-")  # inside brackets too, as in R
+        elif self.scope.has(word):
+            raise ConformalError(f"The column {word} needs backticks in a formula: `{word}`.")
+        else:
+            raise ConformalError(
+                f"The number {word} cannot be a term in {self.text.strip()!r}. Put arithmetic "
+                "inside I(), as in I(2 * x) or I(1 / x)."
+            )
+
+    def check_operator(self, word: str, rest: str) -> None:
+        if "|" in word:
+            raise ConformalError(
+                f"The | in {self.text.strip()!r} is not supported: there are no random effects or "
+                'multi-part formulas. Use factor(g) for an effect per group, by="g" to '
+                "calibrate within groups, or I(a | b) for a logical or."
+            )
+        if word == "$":
+            raise ConformalError("Write x for df$x: the columns come from the frame.")
+        if not _OPERATORS.fullmatch(word):
+            raise ConformalError(
+                f"Cannot read the terms from {rest.strip()!r} on. Join them with + - * : or /, "
+                "and put arithmetic and comparisons inside I(), as in I(x > 3)."
+            )
+
+    @property
+    def operators(self) -> list[Operator]:
+        operators = [copy.copy(operator) for operator in super().operators]
+        for operator in operators:
+            if operator.symbol in ("^", "**"):
+                operator._to_terms = self.power
+            elif operator.symbol in ("*", ":"):
+                operator._to_terms = partial(self.product, operator._to_terms)
+            elif operator.symbol == ".":
+                operator._to_terms = self.dot
+        return operators
+
+    def dot(self) -> OrderedSet[Term]:
+        labels = [label for label in self.scope.frame.columns if label not in self.left_out]
+        check_size("The formula", len(labels))
+        keys = [self.key(Expression(str(label), label)) for label in labels]
+        return OrderedSet(Term([Factor(key)]) for key in keys)
+
+    def product(self, multiply: Callable[..., Any], a: Any, b: Any) -> OrderedSet[Term]:
+        if len(a) == 1 and a == b:
+            self.refuse_power(a, "2")
+        if len(a) * len(b) > 20 * MAX_COLUMNS:  # too many even to list and count
+            check_size("The formula", len(a) * len(b) // 2)
+        terms = multiply(a, b)
+        check_size("The formula", len(terms))
+        return terms
+
+    def power(self, base: Any, exponent: Any) -> OrderedSet[Term]:
+        text = "".join(map(str, exponent))
+        if len(base) == 1:
+            self.refuse_power(base, self.factors[text].text if text in self.factors else text)
+        order = ast.literal_eval(text)
+        if not isinstance(order, int) or order < 1:
+            raise ValueError("not a positive whole number")
+        order = min(order, len(base))
+        if all(term.degree == 1 for term in base):
+            check_size("The formula", sum(math.comb(len(base), k + 1) for k in range(order)))
+        terms = base
+        for _ in range(order - 1):
+            terms = OrderedSet(a * b for a in terms for b in base)
+            check_size("The formula", len(terms))
+        return terms
+
+    def refuse_power(self, base: Any, exponent: str) -> None:
+        [term] = base
+        if all(factor.token is not None and factor.expr in self.factors for factor in term.factors):
+            name = " * ".join(
+                quoted(e.text) if e.is_column else e.text
+                for e in (self.factors[factor.expr] for factor in term.factors)
+            )
+            name = f"({name})" if term.degree > 1 else name
+            raise ConformalError(
+                f"In a formula, ^ and * cross terms, and {name} crossed with itself is just "
+                f"{name}. For a power, write I({name}^{exponent})."
+            )
