@@ -66,8 +66,8 @@ def poly(
     x: Any, *more: Any, degree: Any = 1, raw: bool = False, _state: State, _kept: State
 ) -> np.ndarray:
     """Polynomials in one or more variables, orthonormal over the training rows unless `raw`."""
-    if len(more) == 2 and np.ndim(more[0]) == 0 and isinstance(more[1], bool):
-        more, raw = more[:1], more[1]
+    if more and isinstance(more[-1], bool):  # formulaic's poly(x, 2, True)
+        more, raw = more[:-1], more[-1]
     if more and np.ndim(more[-1]) == 0:
         more, degree = more[:-1], more[-1]
     degree = _whole("degree", degree, 1)
@@ -133,12 +133,8 @@ def _knots(
         limits = (-np.inf if given[0] is None else low, np.inf if given[1] is None else high)
         steps = int(df) - others + 1
         inner = learn_quantiles(state, "knots", x, np.arange(1, steps) * (1 / steps), limits)
-        # Like R, move quantiles that fall on a boundary an eighth of the way to the next knot.
-        if (inner > low).any():
-            inner = np.where(inner == low, low + (inner[inner > low][0] - low) / 8, inner)
-        if (inner < high).any():
-            inner = np.where(inner == high, high - (high - inner[inner < high][-1]) / 8, inner)
     check_size("The spline", len(inner) + others, len(x))
+    # A knot on or beyond a boundary adds nothing to the span.
     return inner[(low < inner) & (inner < high)], low, high, len(inner) + others
 
 

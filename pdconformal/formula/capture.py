@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import os
 import types
 from collections.abc import Mapping
 from typing import Any
@@ -14,9 +15,9 @@ from ..errors import ConformalError
 
 def caller_namespace() -> dict[str, Any]:
     """The variables of the nearest caller outside this package."""
-    package = __name__.partition(".")[0]
+    package = os.path.dirname(os.path.dirname(__file__)) + os.sep
     frame = inspect.currentframe()
-    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] == package:
+    while frame and frame.f_code.co_filename.startswith(package):
         frame = frame.f_back
     return {**frame.f_globals, **frame.f_locals} if frame else {}
 

@@ -28,7 +28,8 @@ def _values(values: Any) -> list[Any]:
 def _as_factor(x: Any, kept: State) -> pd.Categorical:
     x = pd.Series(x)
     values = x.array if isinstance(x.dtype, pd.CategoricalDtype) else categories(x)
-    return conform(values, kept.setdefault("levels", values.categories.tolist()))
+    kept.setdefault("levels", values.categories.tolist())
+    return conform(values, kept["levels"])
 
 
 def _labelled(codes: np.ndarray, count: int, labels: Any) -> pd.Series:
@@ -60,13 +61,14 @@ def factor(
 def C(
     data: Any,
     contrasts: Any = None,
+    how_many: int | None = None,
     *,
     levels: Any = None,
     base: int | None = None,
     spans_intercept: bool = True,
     _kept: State,
 ) -> pd.Series:
-    _kept.update(contrasts=contrasts, spans_intercept=spans_intercept)
+    _kept.update(contrasts=contrasts, how_many=how_many, spans_intercept=spans_intercept)
     values = factor(data, levels, _kept=_kept)
     return values if base is None else relevel(values, base, _kept={})
 
@@ -91,7 +93,7 @@ def interaction(*factors: Any, drop: bool = True, sep: str = ".") -> pd.Series:
     ]
     if len(set(names)) < len(names):
         raise ValueError(f"two combinations have the same name; choose another sep than {sep!r}")
-    codes = np.where((cells < 0).any(axis=0)[codes.ravel()], -1, codes.ravel())
+    codes = np.where(cells.min(axis=0)[codes.ravel()] < 0, -1, codes.ravel())
     return pd.Series(categorical(codes, names))
 
 

@@ -236,7 +236,9 @@ class Column:
 
     def series(self, values: Clean) -> pd.Series:
         """Clean values (or their stored form) as a formula's code sees them."""
-        if self.is_categorical and not isinstance(values, pd.Categorical):
+        if self.kind == "text":
+            return pd.Series(np.array(values, dtype=object), name=self.label, dtype=object)
+        if self.kind == "category" and not isinstance(values, pd.Categorical):
             values = conform(categories(pd.Series(values, dtype=object)), self.levels)
         if self.kind == "logical":
             gaps = np.isnan(values)

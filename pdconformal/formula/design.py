@@ -13,14 +13,14 @@ import numpy as np
 import pandas as pd
 
 from ..errors import ConformalError
-from . import order, text
+from . import order
 from .capture import Portable
-from .columns import Clean, Column, is_missing, kind_of, numbers
+from .columns import Clean, Column, is_missing
 from .expression import States
-from .factor import Data, Factor, Values, new_states, take, undefined
+from .factor import Data, Factor, new_states, selection, take, undefined
 from .matrix import Basis, Encoded, Learner, Raw
 from .names import Scope, column
-from .response import Response
+from .response import LeftSide
 from .terms import parse
 
 
@@ -44,11 +44,6 @@ def _quietly() -> Iterator[None]:
         yield
 
 
-def _rows(mask: np.ndarray) -> Any:
-    """An index that makes no copy when it selects everything."""
-    return slice(None) if mask.all() else mask
-
-
 class Design(Portable):
     """A formula, with what it has learned from a training frame.
 
@@ -70,29 +65,30 @@ class Design(Portable):
             parsed = parse(formula, scope, reserved)
             self.formula = formula
             self.captured = scope.captured
-            self.response = Response.of(parsed.response)
+            self._left = LeftSide(parsed.response, frame)
+            self.response = self._left.response
             self._columns: dict[Hashable, Column] = {}
             self._factors = {k: Factor(e, self._columns) for k, e in parsed.factors.items()}
             data = self._learn_columns(frame)
-            self._left = Factor(parsed.response, self._learn_response_columns(frame), width=1)
 
             usable = self._usable(data, len(frame))
             if keep is not None:
                 usable &= np.asarray(keep, dtype=bool)
-            y, observed = self._response(frame, usable, training=True)
+            y, observed = self._left.read(frame, usable, check=True)
             trainable = ~np.isnan(y)
             if not trainable.any():
                 raise self._nothing_to_train_on(frame)
-            data, index = take(data, _rows(usable)), frame.index[_rows(usable)]
-            self._check_text(data, parsed.by_dot)
+            data, index = take(data, selection(usable)), frame.index[selection(usable)]
 
             self._states: dict[str, States] = {}
             encoded = {key: self._train(key, data, trainable, index) for key in self._factors}
+            for factor in self._factors.values():
+                factor.check_text(data, parsed.by_dot)
             self.learner = Learner(parsed.terms, self._factors)
             self.layout = self.learner.layout
             self.table = self._table(usable, data, encoded, y, observed)
         for factor in self._factors.values():
-            text.warn_of_variants(factor.name, factor.levels or ())
+            factor.warn_of_levels()
 
     @property
     def predictors(self) -> dict[Hashable, str]:
@@ -126,11 +122,13 @@ class Design(Portable):
             usable = self._usable(data, len(frame), self._states)
             y = observed = None
             if all(label in frame.columns for label in self.response.columns):
-                y, observed = self._response(frame, usable, training=False)
-            data, index = take(data, _rows(usable)), frame.index[_rows(usable)]
+                y, observed = self._left.read(frame, usable)
+            data, index = take(data, selection(usable)), frame.index[selection(usable)]
             encoded = {key: factor.no_rows() for key, factor in self._factors.items()}
             for key, factor in self._factors.items() if len(index) else ():
                 values = factor.evaluate(data, self._states[key])
+                if factor.expression.opaque:  # x.fillna(x.mean()) shows only where x has gaps
+                    factor.check_row_wise(data, values, self._states[key])
                 factor.check_finite(values, index)
                 factor.check_levels(values)
                 encoded[key] = factor.encode(values)
@@ -191,24 +189,6 @@ class Design(Portable):
             self._columns[label], data[label] = Column.learn(label, series, only)
         return data
 
-    def _learn_response_columns(self, frame: pd.DataFrame) -> dict[Hashable, Column]:
-        columns = {}
-        for label in self.response.columns:
-            series = column(frame, label, "The formula")
-            columns[label], values = Column.learn(label, series, False)
-            if not self.response.derived and columns[label].is_categorical:
-                if kind_of(series) == "text":
-                    levels = columns[label].levels
-                    cause = text.disguise(label, levels, values.codes)
-                    raise ConformalError(
-                        f"Prediction intervals need a numeric response. {cause}"
-                        if cause
-                        else f"Prediction intervals need a numeric response, and {label!r} holds "
-                        f"text or categories ({text.listing(levels, 3)})."
-                    )
-                columns[label] = Column(label, kind_of(series))
-        return columns
-
     def _usable(self, data: Data, n: int, states: dict[str, States] | None = None) -> np.ndarray:
         """The rows that have every predictor, or a term that fills the gap, such as is.na(x)."""
         usable = np.ones(n, dtype=bool)
@@ -223,40 +203,6 @@ class Design(Portable):
                 usable[usable] = True if bad is None else ~(bad & gaps)
         return usable
 
-    def _response(
-        self, frame: pd.DataFrame, usable: np.ndarray, training: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The usable rows' response on the model's scale, and every row's in the bounds' units."""
-        left = self._left
-        data = {k: c.read(column(frame, k, "The formula")) for k, c in left.columns.items()}
-        present = ~np.any([is_missing(values) for values in data.values()], axis=0)
-        y = np.full(len(frame), np.nan)
-        if present.any():
-            rows, states = take(data, _rows(present)), new_states()
-            values = left.evaluate(rows, states)
-            if any(states.values()):
-                raise ConformalError(
-                    f"The response {left.name} learns from the data, so its scale would change "
-                    "with every refit. Use the column itself, or fixed numbers as in I((y - 5) / 2)."
-                )
-            if training:
-                left.check_row_wise(rows, values, states)
-            y[_rows(present)] = self._one_column(values)
-            checked = _rows(present & usable)
-            left.check_finite([y[checked]], frame.index[checked])
-        observed = y if self.response.derived else data[self.response.label]
-        return y[_rows(usable)], np.array(observed)
-
-    def _one_column(self, values: Values) -> np.ndarray:
-        if isinstance(values, list) and len(values) == 1:
-            return values[0]
-        if isinstance(values, pd.Categorical) and kind_of(pd.Series(values)) == "logical":
-            return numbers(pd.Series(values))
-        gives = f"{len(values)} columns" if isinstance(values, list) else "categories"
-        raise ConformalError(
-            f"Prediction intervals need one numeric response, and {self._left.name} gives {gives}."
-        )
-
     def _nothing_to_train_on(self, frame: pd.DataFrame) -> ConformalError:
         if not len(frame):
             return ConformalError("The frame has no rows to train on.")
@@ -268,21 +214,6 @@ class Design(Portable):
             + (f": {counts}. Fill those columns in, or leave them out." if worst else ".")
         )
 
-    def _check_text(self, data: Data, by_dot: set[Hashable]) -> None:
-        """Refuse a bare column that would get one coefficient for each number, date or id."""
-        for expression in (factor.expression for factor in self._factors.values()):
-            label = expression.labels[0]
-            if not (expression.is_column and self._columns[label].is_categorical):
-                continue
-            levels, codes = self._columns[label].levels, data[label].codes
-            if self._columns[label].kind == "text" and (
-                cause := text.disguise(label, levels, codes)
-            ):
-                raise ConformalError(
-                    f"{cause} If they are categories, write factor({text.quoted(label)})."
-                )
-            text.check_identifier(label, levels, codes, label in by_dot)
-
     def _train(
         self, key: str, data: Data, trainable: np.ndarray, index: pd.Index
     ) -> list[np.ndarray]:
@@ -293,6 +224,7 @@ class Design(Portable):
         if factor.learns and not trainable.all():
             states = new_states()
             factor.evaluate(take(data, trainable), states)
+            factor.expression.kept.clear()  # so that bins are named for the breaks now learned
             values = factor.evaluate(data, states)
         self._states[key] = states
         factor.check_row_wise(data, values, states)

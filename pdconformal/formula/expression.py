@@ -41,6 +41,10 @@ def among(function: Any, functions: Any) -> bool:
     return any(function is other for other in functions)
 
 
+def is_ours(function: Any) -> bool:
+    return str(getattr(function, "__module__", "")).startswith(__package__)
+
+
 class Expression(Portable):
     """A column, or code that computes values from columns."""
 
@@ -50,9 +54,10 @@ class Expression(Portable):
         self.columns: dict[str, Hashable] = {"_column0": label}
         self.tree: ast.expr = ast.Name("_column0")
         self.objects: dict[str, Any] = {}
-        self.vectors: list[str] = []  # the caller's variables that hold several values
+        self.vectors: list[str] = []  # the caller's variables that hold a value per row
         self.as_factor: set[Hashable] = set()  # columns used only as categories
         self.optional: set[Hashable] = set()  # columns whose missing values it deals with
+        self.opaque = False  # whether it runs code that is not known to work row by row
         self.inner: dict[int, set[int]] = {}  # each stateful call, and those inside it
         self.kept: States = defaultdict(dict)
         self.code: Any = None
@@ -67,10 +72,7 @@ class Expression(Portable):
         if isinstance(source.tree, ast.Name):
             return cls(str(self.columns["_column0"]), self.columns["_column0"])
         self.vectors = [
-            name
-            for alias, name in source.variables.items()
-            if isinstance(self.objects[alias], list | tuple | range)
-            or getattr(self.objects[alias], "ndim", 0)
+            name for alias, name in source.variables.items() if _per_row(self.objects[alias], scope)
         ]
         self._note_uses(source.tree)
         try:
@@ -107,6 +109,9 @@ class Expression(Portable):
         for node in ast.walk(tree):
             if isinstance(node, ast.Call) and among(self.function(node), _FACTORS):
                 as_factor += node.args
+            if isinstance(node, ast.Call):
+                function = self.function(node)
+                self.opaque |= not (is_ours(function) or isinstance(function, np.ufunc))
             tests = isinstance(node, ast.Attribute) and node.attr in _MISSING_METHODS
             if tests or among(self.function(node), (pd.isna, pd.notna, np.isnan)):
                 self.optional |= {self.columns[name.id] for name in self.uses(node)}
@@ -136,15 +141,26 @@ def compiled(node: ast.expr) -> Any:
     return compile(ast.fix_missing_locations(ast.Expression(node)), "<formula>", "eval")
 
 
+def _per_row(value: Any, scope: Scope) -> bool:
+    if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim):
+        return len(value) == len(scope.frame)
+    return isinstance(value, pd.Series | pd.DataFrame)
+
+
 def _not_in_frame(text: str, variables: list[str], scope: Scope) -> ConformalError:
-    if not variables and not text.isidentifier():
-        return ConformalError(f"{text} uses no column of the frame, so it cannot be a term.")
-    absent = missing(scope.frame, variables[-1] if variables else text, "The formula")
-    if not variables:
-        return absent
+    data = [name for name in variables if not callable(scope.captured[name])]
+    if not data and text.isidentifier():
+        return missing(scope.frame, text, "The formula")
+    if not data:
+        hint = " To compare, write == and not =." * ("=" in text)
+        return ConformalError(f"{text} uses no column of the frame, so it is not a term.{hint}")
+    if isinstance(scope.captured[data[0]], pd.DataFrame):
+        return ConformalError(
+            f"In place of {text}, name the column alone: it comes from the frame."
+        )
     return ConformalError(
-        f"{absent} Your variable of that name is not used as a term, since row-wise values come "
-        "from the frame: add it with df.assign(...)."
+        f"{missing(scope.frame, data[0], 'The formula')} Your variable of that name cannot stand "
+        "in, since row-wise values come from the frame: add it with df.assign(...)."
     )
 
 
@@ -218,6 +234,10 @@ class _Rewriter(ast.NodeTransformer):
             raise ConformalError(f"In {expression.text}, offset() must be a term of its own.")
         node.func, node.args = self.visit(node.func), [self.visit(a) for a in node.args]
         for keyword in node.keywords:
+            if is_ours(function) and keyword.arg:  # R accepts the start of a name: deg=2
+                known = inspect.signature(function).parameters
+                starts = [name for name in known if name.startswith(keyword.arg)]
+                keyword.arg = starts[0] if len(starts) == 1 else keyword.arg
             learned = among(function, _SPLINES) and keyword.arg != "x"
             if learned and any(expression.uses(keyword.value)):
                 self.in_knots = True
@@ -232,8 +252,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def with_state(self, node: ast.Call, inner: set[int]) -> ast.Call:
         function, key = self.expression.function(node), len(self.expression.inner)
-        ours = str(getattr(function, "__module__", "")).startswith(__package__)
-        if not (ours or is_stateful(function)):
+        if not (is_ours(function) or is_stateful(function)):
             return node
         parameters = inspect.signature(function).parameters
         for parameter, store in ("_state", "_states"), ("_kept", "_kept"):

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ..errors import ConformalError, listing
+from ..errors import ConformalError, listing, warn
 from . import bases
 from .columns import Clean, Column, categories, find, kind_of, numbers, renumber
 from .expression import Expression, States, among
 from .syntax import across_rows
-from .text import disguise
+from .text import check_identifier, disguise, quoted, warn_of_variants
 
 Data = Mapping[Hashable, Clean]
 Values = Any  # a list of float64 columns, or a pd.Categorical
@@ -27,6 +27,11 @@ def new_states() -> States:
 
 def take(data: Data, rows: Any) -> dict[Hashable, Clean]:
     return {label: values[rows] for label, values in data.items()}
+
+
+def selection(mask: np.ndarray) -> Any:
+    """An index that makes no copy when it selects everything."""
+    return slice(None) if mask.all() else mask
 
 
 @dataclass(eq=False)
@@ -74,7 +79,9 @@ class Factor:
         return categories(series) if kind_of(series) in ("text", "logical") else [numbers(series)]
 
     def _likely_cause(self, data: Data) -> ConformalError | None:
-        """Code that fails on text was probably meant for numbers."""
+        """Code that fails was probably given text for numbers, or a vector of another length."""
+        if self.expression.vectors:
+            return self.not_row_wise()
         for label in self.expression.labels:
             values = data[label]
             is_text = self.columns[label].kind == "text" and isinstance(values, pd.Categorical)
@@ -120,9 +127,9 @@ class Factor:
         if (bad := undefined(values)) is None:
             return
         rows = f"{bad.sum():,} row{'s' * int(bad.sum() > 1)} (index {listing(index[bad][:5])})"
-        if isinstance(values, pd.Categorical):
+        if isinstance(values, pd.Categorical) and "cut" in self.name:
             raise ConformalError(
-                f"{self.name} gives no level in {rows}. Make its breaks or levels cover every "
+                f"{self.name} gives no level in {rows}. Make its breaks cover every "
                 "value (cut leaves out its lowest break unless include.lowest=TRUE), or drop those "
                 "rows."
             )
@@ -163,6 +170,31 @@ class Factor:
             raise ConformalError(
                 f"{self.name} has the level {listing(new)} in the new rows, which no training row "
                 f"had. The known levels are {listing(self.trained, 15)}. Drop or recode those rows."
+            )
+
+    def check_text(self, data: Data, by_dot: Collection[Hashable]) -> None:
+        """Refuse a column that would get one coefficient for each number, date or id."""
+        for label in self.expression.labels if self.levels else ():
+            column, values = self.columns[label], data[label]
+            if not column.is_categorical or label in self.expression.as_factor:
+                continue
+            # A column that is only tested, as in I(code == "01"), can hold anything.
+            if not self.expression.is_column and not set(self.trained) & set(column.levels):
+                continue
+            if column.kind == "text" and (cause := disguise(label, column.levels, values.codes)):
+                raise ConformalError(
+                    f"{cause} If they are categories, write factor({quoted(label)})."
+                )
+            if self.expression.is_column:
+                check_identifier(label, column.levels, values.codes, label in by_dot)
+
+    def warn_of_levels(self) -> None:
+        warn_of_variants(self.name, self.levels or ())
+        is_test = not (self.expression.is_column or self.expression.as_factor)
+        if is_test and self.levels and self.levels in [(False,), (True,)]:
+            warn(
+                f"{self.name} is {self.levels[0]} in every row, so it has no effect. Check the "
+                "spelling of the values in it."
             )
 
     def is_rescaling(self, states: States) -> bool:

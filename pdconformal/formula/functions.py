@@ -36,7 +36,7 @@ def c(*values: Any) -> np.ndarray:
 
 def ifelse(test: Any, yes: Any, no: Any) -> Any:
     test = floats(test)
-    branches = [pd.Series(v, index=range(test.size)) for v in (yes, no)]
+    branches = [pd.Series(getattr(v, "array", v), index=range(test.size)) for v in (yes, no)]
     numeric = all(branch.dtype.kind in "iuf" for branch in branches)
     yes, no = (floats(v) if numeric else v.to_numpy(dtype=object) for v in branches)
     return pd.Series(np.where(np.isnan(test), np.nan, np.where(test != 0, yes, no)))
@@ -52,6 +52,14 @@ def as_date(x: Any, format: str = "ISO8601") -> Any:
 
 def as_integer(x: Any, *, _kept: categories.State) -> Any:
     return np.trunc(categories.as_numeric(x, _kept=_kept))
+
+
+def _round(x: Any, digits: float = 0) -> Any:
+    """To the nearer neighbour as stored, like R: 0.15 is a little less than that, so 0.1."""
+    x, unit = floats(x), 10.0**digits
+    down, up = np.floor(x * unit) / unit, np.ceil(x * unit) / unit
+    odd = np.floor(x * unit) % 2 == 1
+    return np.where((up - x < x - down) | ((up - x == x - down) & odd), up, down)[()]
 
 
 def _range(*values: Any, na_rm: bool = False) -> Any:
@@ -77,16 +85,18 @@ _SAME_IN_NUMPY = "sqrt exp expm1 exp2 log2 log10 log1p abs sign floor trunc"
 _TRIGONOMETRY = ["sin", "cos", "tan", "sinh", "cosh", "tanh"]
 _SPECIAL = {"qlogis": "logit", "plogis": "expit", "qnorm": "ndtri", "pnorm": "ndtr"}
 
+CONTRASTS = {name: TRANSFORMS[name] for name in ["Treatment", "Sum", "Helmert", "Diff", "Poly"]}
 # These win over the caller's variables.
 FUNCTIONS: dict[str, Any] = {
     **{name: getattr(np, name) for name in _SAME_IN_NUMPY.split() + _TRIGONOMETRY},
     **{f"a{name}": getattr(np, f"arc{name}") for name in _TRIGONOMETRY},
-    **{name: TRANSFORMS[name] for name in ["Treatment", "Sum", "Helmert", "Diff", "Poly"]},
+    **CONTRASTS,
     **{name: getattr(bases, name) for name in ["bs", "ns", "cr", "cc", "poly"]},
     **{name: getattr(bases, name) for name in ["scale", "center", "standardize"]},
     **{name: getattr(categories, name) for name in ["C", "relevel", "interaction", "cut"]},
     **dict.fromkeys(["factor", "as.factor", "ordered", "as.ordered"], categories.factor),
-    **dict.fromkeys(["as.numeric", "as.double"], categories.as_numeric),
+    "droplevels": categories.factor,
+    **dict.fromkeys(["as.numeric", "as.double", "unclass"], categories.as_numeric),
     "as.integer": as_integer,
     "as.character": categories.as_character,
     "as.logical": logical,
@@ -101,7 +111,7 @@ FUNCTIONS: dict[str, Any] = {
     "exp10": lambda x: 10.0 ** number(x),
     "ceiling": np.ceil,
     "atan2": np.arctan2,
-    "round": lambda x, digits=0: np.round(number(x), int(digits)),
+    "round": _round,
     "ifelse": ifelse,
     "pmin": lambda *values: reduce(np.minimum, map(number, values)),
     "pmax": lambda *values: reduce(np.maximum, map(number, values)),
@@ -109,7 +119,7 @@ FUNCTIONS: dict[str, Any] = {
     "cbind": lambda *columns: np.column_stack([floats(column) for column in columns]),
     "seq": seq,
 }
-MODULES: dict[str, Any] = {"np": np, "contr": TRANSFORMS["contr"]}
+MODULES: dict[str, Any] = {"np": np, "pd": pd, "contr": TRANSFORMS["contr"]}
 LITERALS: dict[str, Any] = {
     **{"TRUE": True, "FALSE": False, "NULL": None, "NA": np.nan, "Inf": np.inf},
     **{"True": True, "False": False, "None": None},
@@ -132,7 +142,7 @@ SUMMARIES: dict[str, Any] = {
 DEFAULTS: dict[str, Any] = {
     **SUMMARIES,
     **{name: _special(scipy_name) for name, scipy_name in _SPECIAL.items()},
-    **{"T": True, "F": False, "pi": np.pi, "pd": pd, "numpy": np},
+    **{"T": True, "F": False, "pi": np.pi},
     "logit": _special("logit"),
     "rep": lambda x, times=1, each=1: np.tile(np.repeat(x, int(each)), int(times)),
 }

@@ -65,8 +65,10 @@ def _part(name: str, factor: Factor, reduced: bool) -> tuple[Part, list[str]]:
         contrasts = contrasts if isinstance(contrasts, Contrasts) else CustomContrasts(contrasts)
         coding = np.asarray(contrasts._get_coding_matrix(levels), dtype=np.float64)
         fields = contrasts.get_coding_column_names(levels)
-        if coding.shape != (len(levels), len(fields)):
-            raise ValueError(f"they need one row for each of the {len(levels)} levels")
+        if coding.shape != (len(levels), len(fields)) or not np.isfinite(coding).all():
+            raise ValueError(f"they need one row of numbers for each of the {len(levels)} levels")
+        first = slice(_option(factor, "how_many", None))
+        coding, fields = coding[:, first], fields[first]
     except Exception as error:
         raise ConformalError(
             f"Cannot use the contrasts in {name}: {str(error).rstrip('.')}. Write, for example, "
@@ -99,7 +101,8 @@ class Learner(Portable):
         made: dict[tuple[str, bool], tuple[Part, list[str]]] = {}
         self.keys: list[list[str]] = []  # the factors of each term of the layout
         self.scales: list[float] = []
-        names, layout = [], []
+        names: list[str] = []
+        layout = []
         for term in _Materializer(pd.DataFrame()).scoped_terms(terms, factors):
             wanted = [(scoped.factor.expr, scoped.reduced) for scoped in term.factors]
             for key, reduced in set(wanted) - set(made):
@@ -142,13 +145,9 @@ class Learner(Portable):
         runs = zip(self.layout.runs(), self.keys, self.scales, strict=True)
         for (parts, run), keys, scale in runs:
             blocks = [_columns(part, encoded[key]) for part, key in zip(parts, keys, strict=True)]
-            if len(blocks) > 1:
-                blocks = [itertools.product(*blocks[::-1])]
-            for out, columns in zip(X.T[run], blocks[0] if blocks else [1], strict=True):
-                first, *others = columns if len(parts) > 1 else [columns]
-                out[:] = first
-                for other in others + [scale] * (scale != 1):
-                    out *= other
+            _multiply(blocks or [[1.0]], X.T[run])
+            if scale != 1:
+                X[:, run] *= scale
         offsets = [encoded[key][0] for key in self.offsets]
         return X, np.sum(offsets, axis=0) if offsets else None
 
@@ -173,6 +172,18 @@ class Learner(Portable):
         for key, state in states.items():
             self.factors[key].evaluate(self.inputs(key, raw), state)
         return Basis(self, states)
+
+
+def _multiply(blocks: list[Any], out: np.ndarray) -> None:
+    """Write every product of one column from each block, the first block varying fastest."""
+    done = 0
+    for done, column in enumerate(blocks[0], start=1):
+        out[done - 1] = column
+    for block in blocks[1:]:
+        columns = list(block)
+        for j in reversed(range(len(columns))):  # backwards, as the first run is the source
+            np.multiply(out[:done], columns[j], out=out[j * done : (j + 1) * done])
+        done *= len(columns)
 
 
 def _columns(part: Part, values: list[np.ndarray]) -> Any:

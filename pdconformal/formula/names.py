@@ -92,17 +92,24 @@ def _cause(frame: pd.DataFrame, name: str) -> str | None:
                 f"It is part of the label {header[:60]!r}, so the file was read with the wrong "
                 f"separator: use pd.read_csv(..., {options})."
             )
-    # With a one-cell title on top, pandas takes all but the last field for an index.
+    # A header read as data turns every column to text. With a one-cell title on top, pandas
+    # also takes all but the last field for an index.
+    unnamed = any(header.startswith("Unnamed: 1") for header in headers)
+    titled = unnamed or not any(dtype.kind in "biufmM" for dtype in frame.dtypes)
     for position, row in enumerate(frame.head(10).itertuples(name=None)):
         cells = [*(row[0] if isinstance(row[0], tuple) else row[:1]), *row[1:]]
         for cell in (cell for cell in cells if isinstance(cell, str)):
             options = _separator(cell, name, spaces=False)
-            if options or _bare(cell) == name:
+            if titled and (options or _bare(cell) == name):
                 return (
                     f"It appears in row {position} of the data, so the file has lines above its "
                     f"header: use pd.read_csv(..., header={position + 1}"
                     f"{', ' + options if options else ''})."
                 )
+            if cell == name:
+                return f"If you mean the value, put it in quotes: {name!r}."
+    if re.search("[“”‘’−–∼˜]", name):
+        return "Pasted text can hold typographic quotes and dashes: type plain ones in their place."
     return None
 
 

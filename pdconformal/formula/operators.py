@@ -15,11 +15,7 @@ from .limits import MAX_CELLS
 def number(x: Any) -> Any:
     """An operand of arithmetic: TRUE + TRUE is 2, and small integers do not overflow."""
     if isinstance(x, pd.Series):
-        if x.dtype == np.float64:
-            return x
-        if kind_of(x) == "text":
-            return x.astype(object)
-        return pd.Series(numbers(x), index=x.index)
+        return x if x.dtype == np.float64 else pd.Series(numbers(x), index=x.index)
     if isinstance(x, np.ndarray | np.generic) and x.dtype.kind in "biuf":
         return x.astype(np.float64)
     return days(x) if kind_of_value(x) in ("date", "duration") and x is not pd.NaT else x
@@ -79,11 +75,16 @@ def compare(name: str, a: Any, b: Any) -> Any:
         mirror = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
         return compare(mirror.get(name, name), b, a)
     unknown = np.asarray(pd.isna(a)) | np.asarray(pd.isna(b))
-    if isinstance(a, pd.Series) and isinstance(a.dtype, pd.CategoricalDtype) and np.isscalar(b):
-        [position] = find([b], a.cat.categories.tolist())
-        if name in ("eq", "ne") or (position >= 0 and kind_of(a) == "text"):
-            return _truth(getattr(operator, name)(a.cat.codes, position), unknown)
-    a, b = number(a), number(b)
+    if isinstance(a, pd.Series) and a.dtype.kind not in "biuf" and np.isscalar(b):
+        is_factor = isinstance(a.dtype, pd.CategoricalDtype)
+        levels = a.array if is_factor else categories(a)
+        [position] = find([b], levels.categories.tolist())
+        if name in ("eq", "ne") or (is_factor and position >= 0 and isinstance(b, str)):
+            return _truth(getattr(operator, name)(levels.codes, position), unknown)
+    a, b = (
+        x.astype(object) if isinstance(x, pd.Series) and kind_of(x) == "text" else number(x)
+        for x in (a, b)
+    )
     if isinstance(b, str) and getattr(a, "dtype", None) == np.float64:
         b = _unquote(b)
     return _truth(getattr(operator, name)(a, b), unknown)

@@ -8,10 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from ..errors import ConformalError
+from ..errors import ConformalError, listing
 from . import functions, operators
+from .columns import Column, is_missing, kind_of, numbers
 from .expression import Expression, among, compiled
+from .factor import Factor, Values, new_states, selection, take
+from .names import column
+from .text import disguise
 
 Step = tuple[str, float]  # "add", "times", "log1p", "log" or "sqrt", and its constant
 
@@ -61,6 +66,62 @@ class Response:
                 else:
                     values = np.exp(values) if name == "log" else np.expm1(values)
         return values
+
+
+class LeftSide:
+    """Reads the response from a frame."""
+
+    def __init__(self, expression: Expression, frame: pd.DataFrame) -> None:
+        self.response = Response.of(expression)
+        columns = {}
+        for label in expression.labels:
+            series = column(frame, label, "The formula")
+            columns[label], values = Column.learn(label, series, as_factor=False)
+            if not columns[label].is_categorical:
+                continue
+            if (kind := kind_of(series)) != "text":
+                columns[label] = Column(label, "number" if kind == "empty" else kind)
+            elif not self.response.derived:  # I(answer == "yes") is a number
+                levels = columns[label].levels
+                cause = disguise(label, levels, values.codes) or (
+                    f"Column {label!r} holds text or categories ({listing(levels, 3)})."
+                )
+                raise ConformalError(f"Prediction intervals need a numeric response. {cause}")
+        self.factor = Factor(expression, columns)
+
+    def read(
+        self, frame: pd.DataFrame, usable: np.ndarray, check: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The usable rows' response on the model's scale, and every row's in the bounds' units."""
+        factor = self.factor
+        data = {k: c.read(column(frame, k, "The formula")) for k, c in factor.columns.items()}
+        present = ~np.any([is_missing(values) for values in data.values()], axis=0)
+        y = np.full(len(frame), np.nan)
+        if present.any():
+            rows, states = take(data, selection(present)), new_states()
+            values = factor.evaluate(rows, states)
+            if any(states.values()):
+                raise ConformalError(
+                    f"The response {factor.name} learns from the data, so its scale would change "
+                    "with every refit. Use the column itself, or fixed numbers: I((y - 5) / 2)."
+                )
+            if check:
+                factor.check_row_wise(rows, values, states)
+            y[selection(present)] = self._one_column(values)
+            checked = selection(present & usable)
+            factor.check_finite([y[checked]], frame.index[checked])
+        observed = y if self.response.derived else data[self.response.label]
+        return y[selection(usable)], np.array(observed)
+
+    def _one_column(self, values: Values) -> np.ndarray:
+        if isinstance(values, list) and len(values) == 1:
+            return values[0]
+        if isinstance(values, pd.Categorical) and kind_of(pd.Series(values)) == "logical":
+            return numbers(pd.Series(values))
+        gives = f"{len(values)} columns" if isinstance(values, list) else "categories"
+        raise ConformalError(
+            f"Prediction intervals need one numeric response, and {self.factor.name} gives {gives}."
+        )
 
 
 def _operands(node: ast.BinOp | ast.Call) -> list[ast.expr]:

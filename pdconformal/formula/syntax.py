@@ -14,8 +14,10 @@ import warnings
 from collections.abc import Hashable
 from typing import Any
 
+import pandas as pd
+
 from ..errors import ConformalError, suggestion
-from .functions import ACROSS_ROWS, DEFAULTS, FUNCTIONS, INSTEAD, LITERALS, MODULES
+from .functions import ACROSS_ROWS, CONTRASTS, DEFAULTS, FUNCTIONS, INSTEAD, LITERALS, MODULES
 from .names import Scope, missing
 
 _LETTER = r"(?:[A-Za-z_]|[^\x00-\x7f\s])"
@@ -27,15 +29,16 @@ TOKEN = re.compile(
     |(?P<name>(?:[A-Za-z]+::)?\.?{_LETTER}(?:{_LETTER}|[0-9.])*)
     |(?P<number>(?:[0-9][0-9_]*\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?L?)
     |(?P<space>(?:\s|\#.*)+)
-    |(?P<operator>%(?:in|/|\*|)%|&&|\|\||[=!<>]=|.)""",
+    |(?P<operator>%(?:in|/|\*|)%|&&|\|\||\*\*|//|[=!<>]=|.)""",
     re.VERBOSE,
 )
 _RESPELLED = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not"}
 # Python has no operators that bind as these do. They are parsed as `@` and then regrouped.
 TIGHT = {":": 2, "%in%": 1, "%%": 1, "%/%": 1, "%*%": 1, "@": 0}
 _PRODUCTS = (ast.Mult, ast.Div, ast.Mod, ast.FloorDiv, ast.MatMult)
-_KEYWORDS = {"from": "from_", "length": "length_out", "len": "length_out", "deg": "degree"}
-_SWITCHES = "raw intercept center scale right include.lowest labels ordered drop na.rm".split()
+# After these, T and F are logical even if a column or a variable has that name.
+_SWITCHES = ("raw", "intercept", "center", "scale", "right", "include.lowest", "labels", "ordered")
+_METHODS = frozenset(dir(pd.Series))
 
 
 def across_rows(text: str) -> ConformalError:
@@ -44,6 +47,12 @@ def across_rows(text: str) -> ConformalError:
         "predicted alongside it. Use center(x) or scale(x), which remember what they learned in "
         "training, or a fixed number, or compute it as a column of the frame first."
     )
+
+
+def _bound_names(words: list[str]) -> set[str]:
+    """The variables of lambdas and comprehensions."""
+    found = re.findall(r"(?:^| )(?:lambda|for) (\w+(?: , \w+)*) (?::|in) ", " ".join(words))
+    return {name for names in found for name in names.split(" , ")}
 
 
 class Source:
@@ -101,8 +110,8 @@ class Source:
         tokens = [(m.lastgroup, m[0]) for m in TOKEN.finditer(self.text) if m.lastgroup != "space"]
         words = ["", "", *(word for _, word in tokens), ""]
         code, brackets = "(", ["("]
-        local: set[str] = set()  # the variables of lambdas and comprehensions
-        binding = False
+        local = _bound_names(words)
+        in_lambda = False
         for i, (kind, word) in enumerate(tokens):
             earlier, before, _, after = words[i : i + 4]
             if kind in ("quoted", "q"):
@@ -114,13 +123,11 @@ class Source:
                 word = word.removesuffix("L")
             elif kind == "name":
                 if after == "=":
-                    word = _KEYWORDS.get(word, word.replace(".", "_"))
+                    word = word.replace(".", "_") + "_" * keyword.iskeyword(word)
                 elif word in ("T", "F") and before == "=" and earlier in _SWITCHES:
                     word = str(word == "T")
-                elif word in ("lambda", "for", "in") and not self._is_value(word):
-                    binding = word != "in"
-                elif binding:
-                    local.add(word)
+                elif word in ("lambda", "for") and after in local:
+                    in_lambda = word == "lambda"
                 elif word[0] == "." and before.endswith((")", "]", "`", "'", '"')):
                     pass  # an attribute
                 elif word.partition(".")[0] not in local:
@@ -129,8 +136,8 @@ class Source:
                 brackets.append(word)
             elif word in ")]}":
                 brackets = brackets[:-1] or ["("]
-            elif word == ":" and (binding or brackets[-1] != "("):
-                binding = False
+            elif word == ":" and (in_lambda or brackets[-1] != "("):
+                in_lambda = False
             elif word in TIGHT:
                 self._tight[len(code)], word = word, "@"
             elif word == "$":
@@ -139,9 +146,6 @@ class Source:
                 )
             code += _RESPELLED.get(word, word) + " "
         return code + ")"
-
-    def _is_value(self, name: str) -> bool:
-        return self._scope.has(name) or name in self._scope.namespace
 
     def _column(self, name: str) -> str:
         label = self._scope.label(name)
@@ -153,9 +157,8 @@ class Source:
     def _object(self, value: Any, attributes: list[str], variable: str | None = None) -> str:
         for attribute in attributes:
             if not hasattr(value, attribute):
-                raise ConformalError(
-                    f"In {self.text}, there is no {attribute!r}. {suggestion(attribute, dir(value))}"
-                )
+                nearest = suggestion(attribute, dir(value))
+                raise ConformalError(f"In {self.text}, there is no {attribute!r}. {nearest}")
             value = getattr(value, attribute)
         alias = f"_object{len(self.objects)}"
         self.objects[alias] = value
@@ -179,27 +182,24 @@ class Source:
             return self._object(MODULES[root], attributes)
         for stop in range(len(parts) - 1, 0, -1):
             # `x.abs()` is a method of x, but `x.typo` is more likely a misspelt column.
-            if scope.has(head := ".".join(parts[:stop])) and parts[stop] in SERIES_ATTRIBUTES:
+            if scope.has(head := ".".join(parts[:stop])) and parts[stop] in _METHODS:
                 return ".".join([self._column(head), *parts[stop:]])
-        if root in scope.namespace and not (name in FUNCTIONS and name[0].isupper() and name[1:]):
+        is_contrast = name in CONTRASTS or name in ("treatment", "sum", "helmert", "poly", "SAS")
+        if is_contrast and not called and self.text.startswith("C("):
+            return self._object(CONTRASTS.get(name) or getattr(MODULES["contr"], name), [])
+        if root in scope.namespace:
             value = scope.namespace[root]
             if hasattr(value, attributes[0]) if attributes else callable(value) or not called:
                 return self._object(scope.capture(root), attributes, root)
-        if root in DEFAULTS and (not attributes or hasattr(DEFAULTS[root], attributes[0])):
-            return self._object(DEFAULTS[root], attributes)
-        if name in FUNCTIONS and name != self.text:
-            if not called and name not in CONTRASTS:
-                raise missing(scope.frame, name, "The formula")
-            return self._object(FUNCTIONS[name], [])
+        if name in DEFAULTS and called == callable(DEFAULTS[name]):
+            return self._object(DEFAULTS[name], [])
         if name in (vars(builtins) if called else ("int", "float", "str", "bool", "object")):
             return self._object(getattr(builtins, name), [])
         if not called:
             raise missing(scope.frame, name, "The formula")
         if name in ACROSS_ROWS:
             raise across_rows(self.text)
-        fix = INSTEAD.get(name) or f"Define or import it first. {suggestion(name, FUNCTIONS)}"
+        fix = INSTEAD.get(name) or "Define or import it first."
+        if name not in INSTEAD and (nearest := suggestion(name, FUNCTIONS)).endswith("?"):
+            fix += f" {nearest}"
         raise ConformalError(f"In {self.text}, {name}() is not a known function. {fix}")
-
-
-SERIES_ATTRIBUTES = frozenset(dir(DEFAULTS["pd"].Series))
-CONTRASTS = ("Treatment", "Sum", "Helmert", "Diff", "Poly")

@@ -76,7 +76,9 @@ def _mask(formula: str) -> str:
             is_call = masked.endswith("_") and formula.startswith("(", match.end())
             word = ("_" if is_call else " ") * len(word)
         masked += word
-    return masked
+    # A chain of methods, f(x).g(y), is one token.
+    chain = re.compile(r"\)_+\(")
+    return chain.sub(lambda m: "_" * len(m[0]) if formula[m.start() + 1] == "." else m[0], masked)
 
 
 def _depth(text: str) -> int:
@@ -158,6 +160,9 @@ class _Parser(DefaultOperatorResolver):
         """formulaic's tokens, with placeholders for the expressions."""
         tokens = list(tokenize(self.masked))
         words = ["+", *(token.token for token in tokens), "+"]
+        for token in tokens:
+            if token.kind is Token.Kind.OPERATOR:
+                self.check_operator(token.token, self.text[token.source_start :])
         for i, token in enumerate(tokens, start=1):
             start, stop = token.source_start or 0, (token.source_end or 0) + 1
             before, word, after = words[i - 1 : i + 2]
@@ -166,9 +171,8 @@ class _Parser(DefaultOperatorResolver):
                 words[i] = self.key(_expression(text, self.scope))
             elif token.kind is Token.Kind.VALUE and word != ".":
                 self.check_number(before, word, after)
-            elif token.kind is Token.Kind.OPERATOR:
-                self.check_operator(word, self.text[start:])
-                words[i] = "%in%" if word == "in" else word
+            elif word == "in":
+                words[i] = "%in%"
         return words[1:-1]
 
     def check_number(self, before: str, word: str, after: str) -> None:

@@ -81,8 +81,8 @@ def check_identifier(
         fix = f'Leave it out with ". - {name}"' if by_dot else "Leave it out"
         raise ConformalError(
             f"Column {label!r} has {distinct:,} different values in {rows:,} rows "
-            f"({listing(levels[:3])}, ...), like an id, and each would get a coefficient. {fix}, or "
-            f"insist with factor({name})."
+            f"({listing(levels[:3])}, ...), like an id, and each would get a coefficient. {fix}, "
+            f"or insist with factor({name})."
         )
 
 
