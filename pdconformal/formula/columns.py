@@ -57,7 +57,7 @@ def _distinct(series: pd.Series) -> tuple[np.ndarray, list[Any]]:
             f"Column {series.name!r} holds values such as {listing(series.dropna()[:1])}. "
             "A formula needs one real number, date or category in each cell."
         ) from error
-    if values.dtype.kind == "f" and values.dtype.itemsize == 4:
+    if values.dtype.kind == "f" and values.to_numpy().dtype == np.float32:
         return codes, [float(str(np.float32(value))) for value in values]  # 0.1 stays 0.1
     return codes, values.tolist()
 
