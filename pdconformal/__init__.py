@@ -1,0 +1,58 @@
+"""Conformal prediction intervals from R-style formulas. Importing it adds ``df.conformal``.
+
+Examples
+--------
+>>> import pdconformal as pc
+>>> penguins = pc.datasets.load("penguins")
+>>> r = penguins.conformal.jackknife_plus("body_mass_g ~ flipper_length_mm + species", alpha=0.1)
+>>> list(r.columns[-5:])
+['pred', 'lower', 'upper', 'width', 'covered']
+"""
+
+from . import datasets
+from .accessor import ConformalAccessor
+from .errors import ConformalError, ConformalWarning
+from .fit import Fit
+from .frame import IntervalFrame
+from .methods import (
+    Aggregated,
+    Classical,
+    CrossConformal,
+    CVPlus,
+    Full,
+    JaB,
+    Jackknife,
+    JackknifeMinmax,
+    JackknifePlus,
+    Naive,
+    Nested,
+    Split,
+)
+from .models.spec import Statsmodels
+from .scores import Quantile, Scaled
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Aggregated",
+    "CVPlus",
+    "Classical",
+    "ConformalAccessor",
+    "ConformalError",
+    "ConformalWarning",
+    "CrossConformal",
+    "Fit",
+    "Full",
+    "IntervalFrame",
+    "JaB",
+    "Jackknife",
+    "JackknifeMinmax",
+    "JackknifePlus",
+    "Naive",
+    "Nested",
+    "Quantile",
+    "Scaled",
+    "Split",
+    "Statsmodels",
+    "datasets",
+]

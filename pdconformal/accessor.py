@@ -1,0 +1,346 @@
+"""The front door: `df.conformal`."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import fields
+from typing import Any, TypeVar
+
+import pandas as pd
+
+from .fit import Fit
+from .frame import IntervalFrame
+from .methods import CVPlus, Full, JaB, JackknifePlus, Split
+from .methods.base import Method
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_NEW_DATA = """new_data : DataFrame or dict, optional
+    The rows to predict. The default is the frame's own rows, each held out."""
+
+_OPTIONS = """alpha : float or list of float, default 0.1
+    The miscoverage: 0.1 asks for 90% intervals. A list gives long form.
+model : optional
+    A scikit-learn regressor or Pipeline, a statsmodels class, or a `Statsmodels`. It is
+    copied, never changed. The default is least squares.
+score : {"absolute", "signed", "scaled", "quantile"}, Scaled or Quantile
+    "scaled" and "quantile" let the width follow the spread of the data.
+side : {"both", "upper", "lower"}
+    "upper" and "lower" give a one-sided bound.
+by : column name or list of names, optional
+    Fit one model, and calibrate it within each group.
+shift : column name or function of a frame, optional
+    The likelihood ratio of new rows to training rows, under covariate shift.
+sample_weight : column name, optional
+    Weights for fitting the model.
+clip : (low, high), optional
+    Limits of the response; either may be None. The default is the model's support.
+random_state : int or None, default 0
+    Seeds every split, fold and resample, and each unseeded estimator.
+n_jobs : int, optional
+    Workers for the refits, as in joblib. The numbers do not depend on it.
+progress : bool, optional
+    Force the progress bar on or off. By default it appears after two seconds."""
+
+
+def _documented(function: F) -> F:
+    """Write the shared options into a docstring, so that Shift-Tab shows them all."""
+    text = inspect.cleandoc(function.__doc__ or "")
+    function.__doc__ = text.replace("{new_data}", _NEW_DATA).replace("{options}", _OPTIONS)
+    return function
+
+
+@pd.api.extensions.register_dataframe_accessor("conformal")
+class ConformalAccessor:
+    """Conformal prediction intervals for a frame, as ``df.conformal``.
+
+    Examples
+    --------
+    >>> import pdconformal as pc
+    >>> penguins = pc.datasets.load("penguins")
+    >>> penguins.conformal.jackknife_plus("body_mass_g ~ flipper_length_mm + species").shape
+    (344, 13)
+    """
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self._frame = frame
+
+    @_documented
+    def fit(
+        self,
+        formula: str,
+        *,
+        method: Method | str = "auto",
+        alpha: float | Sequence[float] = 0.1,
+        model: Any = None,
+        score: Any = "absolute",
+        side: str = "both",
+        by: Hashable | list[Hashable] | None = None,
+        shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
+        sample_weight: Hashable | None = None,
+        clip: tuple[float | None, float | None] | None = None,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> Fit:
+        """Fit once, then predict any rows at any alpha.
+
+        Parameters
+        ----------
+        formula : str
+            As in R: ``"y ~ x1 + log(x2) + g"``.
+        method : method or str, default "auto"
+            Settings such as ``pc.CVPlus(folds=5)``, or a name such as ``"cv_plus"``. "auto"
+            chooses from the model and the number of rows, and says why.
+        {options}
+
+        Returns
+        -------
+        Fit
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> fit = pc.datasets.load("penguins").conformal.fit("body_mass_g ~ flipper_length_mm")
+        >>> fit.method
+        Full(grid=50)
+        """
+        return Fit(self._frame, **_without(locals(), "self"))
+
+    @_documented
+    def split(
+        self,
+        formula: str,
+        *,
+        calibration: Any = 0.5,
+        prefit: bool = False,
+        delta: float | None = None,
+        alpha: float | Sequence[float] = 0.1,
+        new_data: pd.DataFrame | dict[Any, Any] | None = None,
+        model: Any = None,
+        score: Any = "absolute",
+        side: str = "both",
+        by: Hashable | list[Hashable] | None = None,
+        shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
+        sample_weight: Hashable | None = None,
+        clip: tuple[float | None, float | None] | None = None,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> IntervalFrame:
+        """Split conformal intervals: one fit, and coverage of at least 1 - alpha.
+
+        Parameters
+        ----------
+        formula : str
+            As in R: ``"y ~ x1 + log(x2) + g"``.
+        calibration : float or boolean mask, default 0.5
+            The share of rows that calibrate, or True for each row that does.
+        prefit : bool, default False
+            The model was fitted to other rows, so every row calibrates.
+        delta : float, optional
+            With probability 1 - delta, cover at least 1 - alpha given the data.
+        {new_data}
+        {options}
+
+        Returns
+        -------
+        IntervalFrame
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> penguins = pc.datasets.load("penguins")
+        >>> r = penguins.conformal.split("body_mass_g ~ flipper_length_mm")
+        >>> round(r.summary()["guarantee"].item(), 2)
+        0.9
+        """
+        return self._run(Split(calibration, prefit, delta), locals())
+
+    @_documented
+    def full(
+        self,
+        formula: str,
+        *,
+        grid: Any = 50,
+        alpha: float | Sequence[float] = 0.1,
+        new_data: pd.DataFrame | dict[Any, Any] | None = None,
+        model: Any = None,
+        score: Any = "absolute",
+        side: str = "both",
+        by: Hashable | list[Hashable] | None = None,
+        shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
+        sample_weight: Hashable | None = None,
+        clip: tuple[float | None, float | None] | None = None,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> IntervalFrame:
+        """Full conformal intervals: no splitting, and exact for least squares and ridge.
+
+        Parameters
+        ----------
+        formula : str
+            As in R: ``"y ~ x1 + log(x2) + g"``.
+        grid : int or array, default 50
+            The responses at which a model with no closed form is refitted, for each row.
+        {new_data}
+        {options}
+
+        Returns
+        -------
+        IntervalFrame
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> penguins = pc.datasets.load("penguins")
+        >>> r = penguins.conformal.full("body_mass_g ~ flipper_length_mm")
+        >>> round(r.summary()["guarantee"].item(), 2)
+        0.9
+        """
+        return self._run(Full(grid), locals())
+
+    @_documented
+    def jackknife_plus(
+        self,
+        formula: str,
+        *,
+        alpha: float | Sequence[float] = 0.1,
+        new_data: pd.DataFrame | dict[Any, Any] | None = None,
+        model: Any = None,
+        score: Any = "absolute",
+        side: str = "both",
+        by: Hashable | list[Hashable] | None = None,
+        shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
+        sample_weight: Hashable | None = None,
+        clip: tuple[float | None, float | None] | None = None,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> IntervalFrame:
+        """Jackknife+ intervals: at least 1 - 2 alpha coverage, and usually about 1 - alpha.
+
+        Parameters
+        ----------
+        formula : str
+            As in R: ``"y ~ x1 + log(x2) + g"``.
+        {new_data}
+        {options}
+
+        Returns
+        -------
+        IntervalFrame
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> penguins = pc.datasets.load("penguins")
+        >>> r = penguins.conformal.jackknife_plus("body_mass_g ~ flipper_length_mm")
+        >>> round(r.summary()["guarantee"].item(), 2)
+        0.8
+        """
+        return self._run(JackknifePlus(), locals())
+
+    @_documented
+    def cv_plus(
+        self,
+        formula: str,
+        *,
+        folds: Any = 10,
+        alpha: float | Sequence[float] = 0.1,
+        new_data: pd.DataFrame | dict[Any, Any] | None = None,
+        model: Any = None,
+        score: Any = "absolute",
+        side: str = "both",
+        by: Hashable | list[Hashable] | None = None,
+        shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
+        sample_weight: Hashable | None = None,
+        clip: tuple[float | None, float | None] | None = None,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> IntervalFrame:
+        """CV+ intervals: jackknife+ with a fit for each fold instead of each row.
+
+        Parameters
+        ----------
+        formula : str
+            As in R: ``"y ~ x1 + log(x2) + g"``.
+        folds : int, labels, column name or scikit-learn splitter, default 10
+            A count deals the rows at random.
+        {new_data}
+        {options}
+
+        Returns
+        -------
+        IntervalFrame
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> penguins = pc.datasets.load("penguins")
+        >>> r = penguins.conformal.cv_plus("body_mass_g ~ flipper_length_mm", folds=5)
+        >>> round(r.summary()["guarantee"].item(), 2)
+        0.78
+        """
+        return self._run(CVPlus(folds), locals())
+
+    @_documented
+    def jab(
+        self,
+        formula: str,
+        *,
+        resamples: Any = 200,
+        aggregate: str = "mean",
+        alpha: float | Sequence[float] = 0.1,
+        new_data: pd.DataFrame | dict[Any, Any] | None = None,
+        model: Any = None,
+        score: Any = "absolute",
+        side: str = "both",
+        by: Hashable | list[Hashable] | None = None,
+        shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
+        sample_weight: Hashable | None = None,
+        clip: tuple[float | None, float | None] | None = None,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> IntervalFrame:
+        """Jackknife+-after-bootstrap intervals. A forest is trained only once.
+
+        Parameters
+        ----------
+        formula : str
+            As in R: ``"y ~ x1 + log(x2) + g"``.
+        resamples : int or list of arrays of row positions, default 200
+            The expected number of resamples. A forest uses its ``n_estimators`` instead.
+        aggregate : {"mean", "median", "pooled"}, default "mean"
+            How to combine the fits that omit a row.
+        {new_data}
+        {options}
+
+        Returns
+        -------
+        IntervalFrame
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> penguins = pc.datasets.load("penguins")
+        >>> r = penguins.conformal.jab("body_mass_g ~ flipper_length_mm")
+        >>> round(r.summary()["guarantee"].item(), 2)
+        0.8
+        """
+        return self._run(JaB(resamples, aggregate), locals())
+
+    def _run(self, method: Method, arguments: dict[str, Any]) -> IntervalFrame:
+        """A named call is `fit` and then `predict`."""
+        new_data = arguments["new_data"]
+        options = _without(arguments, "self", "new_data", *(f.name for f in fields(method)))
+        fit = Fit(self._frame, method=method, own_rows_next=new_data is None, **options)
+        return fit.predict(new_data)
+
+
+def _without(arguments: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if name not in names}

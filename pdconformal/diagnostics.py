@@ -1,0 +1,85 @@
+"""Looking inside a fit: its scores, p-values, sets and stability."""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+
+from .engine import CHUNK, Engine
+from .errors import ConformalError, listing
+from .options import Alphas
+from .reading import Batch, Reader
+from .sets.base import Pieces, join_pieces
+from .sets.ranks import exact
+from .units import Units
+
+NU = (0.5, 0.25, 0.1, 0.05, 0.025, 0.01, 0.005, 0.001, 0.0)
+
+
+def scores(engine: Engine, reader: Reader) -> pd.DataFrame:
+    calibration = engine.calibration
+    with engine.problem.work.call():
+        values = np.fmin(calibration.scores(calibration.pool.tails[-1]), np.inf)
+    pool, rank = calibration.pool, np.empty(len(values), int)
+    for cols in pool.groups.values():
+        rank[cols[np.argsort(values[cols], kind="stable")]] = np.arange(1, len(cols) + 1)
+    order = np.argsort(pool.source, kind="stable")
+    groups = reader.own.frame[reader.groups.names if reader.groups else []]
+    groups = groups.rename(columns={"score": "score_input", "rank": "rank_input"})
+    return groups.iloc[reader.trained[pool.source[order]]].assign(
+        score=values[order], rank=rank[order]
+    )
+
+
+def p_values(engine: Engine, units: Units, batch: Batch) -> pd.Series:
+    if batch.observed is None:
+        raise ConformalError(
+            f"A p-value is for a given response, and new_data has no column "
+            f"{listing(units.response.columns)}. Add the values to test."
+        )
+    known = np.flatnonzero(~np.isnan(batch.rows.y))
+    rows, observed = batch.rows[known], batch.observed[batch.usable][known]
+    low, high = units.neighbourhood(rows.y, observed)
+    p = np.full(len(batch.rows), np.nan)
+    with engine.problem.work.call():
+        for at, found, _ in engine.chunks(rows):
+            p[known[at]] = found.p_values(low[at], high[at])
+    p[known[(observed < units.low) | (observed > units.high)]] = 0
+    return pd.Series(batch.spread(p), index=batch.frame.index, name="p_value")
+
+
+def sets(engine: Engine, units: Units, batch: Batch, alphas: Alphas) -> pd.DataFrame:
+    parts: dict[float, list[tuple[np.ndarray, Pieces]]] = {alpha: [] for alpha in alphas.values}
+    place = np.flatnonzero(batch.usable)
+    with engine.problem.work.call():
+        for at, found, _ in engine.chunks(batch.rows):
+            for alpha, collected in parts.items():
+                row, *ends = found.pieces(exact(alpha))
+                y = batch.rows.y[at[row]]
+                observed = None if batch.observed is None else batch.observed[place[at[row]]]
+                lower, upper = (units.bound(end, y, observed) for end in ends)
+                collected.append((place[at], Pieces(row, lower, upper)))
+    tables = []
+    for alpha, collected in parts.items():
+        row, lower, upper = join_pieces(collected)
+        table = pd.DataFrame({"lower": lower, "upper": upper}, index=row)
+        table = (
+            pd.DataFrame(index=np.arange(len(batch.frame))).join(table).sort_index(kind="stable")
+        )
+        if alphas.listed:
+            table.insert(0, "alpha", alpha)
+        tables.append(table.set_axis(batch.frame.index[table.index]))
+    return pd.concat(tables)
+
+
+def stability(engine: Engine, batch: Batch) -> pd.DataFrame:
+    count, problem = len(batch.rows), engine.problem
+    if not count:
+        raise ConformalError("Stability needs a complete row at which to compare the fits.")
+    most = int(np.clip(CHUNK // len(problem), 1, 1000))
+    chosen = np.sort(problem.rng("stability").permutation(count)[:most])
+    with problem.work.call():
+        strays = np.abs(engine.calibration.strays(batch.rows[chosen]))
+    epsilon = np.quantile(strays, 1 - np.array(NU), method="inverted_cdf")
+    relative = epsilon / (problem.rows.y.std() or np.nan)
+    return pd.DataFrame({"nu": NU, "epsilon": epsilon, "relative": relative})

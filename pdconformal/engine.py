@@ -1,0 +1,75 @@
+"""A method's fits, and the routing of each row to the calibration that is honest for it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from . import limits
+from .methods.base import Method
+from .methods.problem import Calibration, OwnRows, Problem
+from .rows import Array, Rows, blocks, members
+from .sets.base import Sets
+
+#: Numbers held at once for the rows being predicted.
+CHUNK = 2**23
+
+
+class Chunk(NamedTuple):
+    positions: Array
+    sets: Sets
+    calibration: Calibration
+
+
+class Engine:
+    def __init__(self, method: Method, problem: Problem, own_rows_next: bool) -> None:
+        self.method, self.problem = method, problem
+        limits.check_refits(method.refits(problem), len(problem), method.name)
+        if own_rows_next:
+            self._check_own(len(problem))
+        self.calibration = method.calibrate(problem)
+        self.fits_for_new = problem.work.n_fits
+        self.fits_for_own = 0
+        self._own: OwnRows | None = None
+
+    def own(self, asked: int) -> OwnRows:
+        """The calibrations of the training rows, made on first use."""
+        if self._own is None:
+            self._check_own(asked)
+            before = self.problem.work.n_fits
+            self._own = self.method.own(self.problem, self.calibration)
+            self.fits_for_own = self.problem.work.n_fits - before
+        return self._own
+
+    def _check_own(self, asked: int) -> None:
+        method, problem, name = self.method, self.problem, f"{self.method.name} on its own rows"
+        limits.check_refits(method.own_refits(problem), len(problem), name)
+        limits.check_pairs(method.own_pairs(problem) * asked, name)
+
+    def chunks(self, rows: Rows) -> Iterator[Chunk]:
+        """The sets of the rows, a bounded number at a time."""
+        known = rows.id >= 0
+        part, calibrations = np.zeros(len(rows), int), [self.calibration]
+        if known.any():
+            own = self.own(int(known.sum()))
+            part[known] = 1 + own.part[rows.id[known]]
+            calibrations += own.calibrations
+        routes = [(calibrations[k], positions) for k, positions in members(part)]
+        name, training = self.method.name, self.problem.rows
+        limits.check_refits(sum(c.refits * len(at) for c, at in routes), len(training), name)
+        limits.check_pairs(sum(c.pairs * len(at) for c, at in routes), name)
+        return self._chunks(rows, routes)
+
+    def _chunks(self, rows: Rows, routes: list[tuple[Calibration, Array]]) -> Iterator[Chunk]:
+        runs = [(c, at[run]) for c, at in routes for run in blocks(len(at), c.width, CHUNK)]
+        self.problem.work.expect(len(runs))
+        for calibration, positions in runs:
+            source, which = rows, positions
+            if calibration is not self.calibration:
+                source, which = self.problem.rows, rows.id[positions]
+            consecutive = (np.diff(which) == 1).all()  # a slice saves a copy
+            chosen = source[slice(which[0], which[-1] + 1) if consecutive else which]
+            yield Chunk(positions, calibration.at(chosen), calibration)
+            self.problem.work.advance()

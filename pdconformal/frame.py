@@ -1,0 +1,194 @@
+"""`IntervalFrame`: the input's rows with their intervals, and a record of how they were made."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from . import coverage
+from .errors import ConformalError
+from .formula import Response, numbers
+from .guarantee import Guarantee
+from .intervals import Intervals, Level
+from .reading import Batch
+
+if TYPE_CHECKING:
+    from .fit import Fit
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """The facts of the call behind a result."""
+
+    fit: Fit
+    guarantees: dict[float, Guarantee]  # by alpha
+    mean_widths: dict[float, float]
+    long: bool  # there is an `alpha` column
+    response: Hashable | None  # the result's column of responses, if it has one
+    renamed: dict[Hashable, str]  # input columns that made way for the result's
+    n_own: int  # training rows among those predicted
+    n_fits: int
+
+
+class IntervalFrame(pd.DataFrame):
+    """The input's rows, followed by `pred`, `lower`, `upper`, `width` and `covered`.
+
+    It is a real DataFrame. Frames derived from it are plain ones, since a guarantee does not
+    survive filtering or arithmetic. To keep a result, use ``to_csv`` or ``to_parquet``.
+
+    Examples
+    --------
+    >>> import pdconformal as pc
+    >>> r = pc.datasets.load("engel").conformal.jackknife_plus("foodexp ~ income")
+    >>> list(r.columns)
+    ['income', 'foodexp', 'pred', 'lower', 'upper', 'width', 'covered']
+    """
+
+    _metadata = ["_origin"]
+    _origin: Origin
+
+    @property
+    def _constructor(self) -> type[pd.DataFrame]:
+        return pd.DataFrame
+
+    @property
+    def fit(self) -> Fit:
+        """The `Fit` behind these intervals."""
+        return self._origin.fit
+
+    def predict(self, new_data: Any = None, alpha: Any = None) -> IntervalFrame:
+        """Predict other rows, or at another alpha, as `Fit.predict` does.
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> r = pc.datasets.load("engel").conformal.jackknife_plus("foodexp ~ income")
+        >>> len(r.predict({"income": [500, 1000]}, alpha=[0.05, 0.1]))
+        4
+        """
+        return self.fit.predict(new_data, alpha)
+
+    def summary(self) -> pd.DataFrame:
+        """What was done, and what is proven, with one row for each alpha.
+
+        Returns
+        -------
+        DataFrame
+            `method`, `model`, `formula`, `n`, `n_dropped`, `n_fits`, `alpha`, `target`,
+            `guarantee`, `mean_width` and `note`. `guarantee` is the proven lower bound on
+            coverage for this very call, or NaN; `note` says what it assumes, or why it is NaN.
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> r = pc.datasets.load("engel").conformal.jackknife_plus("foodexp ~ income")
+        >>> r.summary()[["method", "n", "target", "guarantee"]]
+                   method    n  target  guarantee
+        0  jackknife_plus  235     0.9        0.8
+        """
+        origin, fit = self._origin, self.fit
+        chosen = f" method='auto' chose {fit.method.name}: {fit.reason}." if fit.reason else ""
+        return pd.DataFrame(
+            {
+                "method": fit.method.name,
+                "model": fit.model,
+                "formula": fit.formula,
+                "n": fit.n,
+                "n_dropped": fit.n_dropped,
+                "n_fits": origin.n_fits,
+                "alpha": alpha,
+                "target": round(1 - alpha, 15),
+                "guarantee": guarantee.value,
+                "mean_width": origin.mean_widths[alpha],
+                "note": guarantee.words + chosen,
+            }
+            for alpha, guarantee in origin.guarantees.items()
+        )
+
+    def coverage(self, by: Any = None) -> pd.DataFrame:
+        """The share of responses that the intervals cover, overall or in each group.
+
+        On the frame's own rows the overall share is near the target by construction, so it
+        validates nothing. The breakdown by group is informative.
+
+        Parameters
+        ----------
+        by : column name, list of names, or one value per row, optional
+            A number or date with more than ten distinct values is cut at its quintiles.
+
+        Returns
+        -------
+        DataFrame
+            `alpha`, the groups, `n`, `coverage`, its 95% Clopper-Pearson limits `ci_lower` and
+            `ci_upper`, `mean_width` and `interval_score` (lower is better).
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> r = pc.datasets.load("engel").conformal.jackknife_plus("foodexp ~ income")
+        >>> bool(r.coverage(by="income")["coverage"].iloc[-1] < 0.7)
+        True
+        """
+        origin = self._origin
+        if origin.response is None:
+            raise ConformalError(
+                "Coverage needs the response, and these rows have none. Include it in new_data."
+            )
+        alpha = self["alpha"] if origin.long else np.full(len(self), *origin.guarantees)
+        return coverage.coverage(self, numbers(self[origin.response]), np.asarray(alpha), by)
+
+
+def interval_frame(
+    fit: Fit, batch: Batch, response: Response, found: Intervals, long: bool
+) -> IntervalFrame:
+    observed = batch.observed
+    derived = {response.label: observed} if response.derived and observed is not None else {}
+    columns = [_columns(found.pred, level, observed, long) for level in found.levels]
+    table, renamed = _make_way(batch.frame, [*derived, *columns[0], "covered"])
+    if len(columns) > 1:
+        table = table.iloc[np.tile(np.arange(len(table)), len(columns))]
+    added = pd.concat([pd.DataFrame(derived | c) for c in columns], ignore_index=True)
+    # Labels may repeat, so the two are joined by position.
+    result = IntervalFrame(pd.concat([table.reset_index(drop=True), added], axis=1))
+    result.index = table.index
+    label = response.label if derived else renamed.get(response.label, response.label)
+    result._origin = Origin(
+        fit,
+        {level.alpha: level.guarantee for level in found.levels},
+        {level.alpha: _mean(level.width, batch.usable) for level in found.levels},
+        long,
+        None if observed is None else label,
+        renamed,
+        found.n_own,
+        found.n_fits,
+    )
+    return result
+
+
+def _columns(pred: np.ndarray, level: Level, y: np.ndarray | None, long: bool) -> dict[Any, Any]:
+    columns: dict[Any, Any] = {"alpha": np.full(len(pred), level.alpha)} if long else {}
+    columns |= {"pred": pred, "lower": level.lower, "upper": level.upper, "width": level.width}
+    if y is not None:
+        inside = (level.lower <= y) & (y <= level.upper)
+        columns["covered"] = pd.arrays.BooleanArray(inside, np.isnan(y) | np.isnan(level.width))
+    return columns
+
+
+def _make_way(
+    frame: pd.DataFrame, names: list[Hashable]
+) -> tuple[pd.DataFrame, dict[Hashable, str]]:
+    renamed: dict[Hashable, str] = {}
+    for name in names:
+        if name in frame.columns:
+            renamed[name] = f"{name}_input"
+            while renamed[name] in frame.columns:
+                renamed[name] += "_input"
+    return (frame.rename(columns=renamed) if renamed else frame), renamed
+
+
+def _mean(width: np.ndarray, usable: np.ndarray) -> float:
+    return float(width.mean(where=usable)) if usable.any() else np.nan

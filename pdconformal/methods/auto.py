@@ -1,0 +1,32 @@
+"""The choice that `method="auto"` makes. It never looks at the clock or the responses."""
+
+from __future__ import annotations
+
+from ..models.base import Regressor
+from .base import Method
+from .cv_plus import CVPlus
+from .full import Full
+from .jab import JaB, bootstrapped
+from .jackknife_plus import JackknifePlus
+from .problem import Problem
+from .split import Split
+
+MANY_ROWS = 3000
+FEW_ROWS = 500
+
+
+def choose(problem: Problem, regressor: Regressor) -> tuple[Method, str]:
+    """A method, and the reason for it."""
+    n, shifted = len(problem), problem.rows.ratio is not None
+    if problem.least_squares and problem.rows.weight is None:
+        return Full(), "it is exact for this model, from one fit, and covers 1 - alpha"
+    if bootstrapped(problem) and not shifted:
+        return JaB(), "the ensemble's own bootstrap samples give it at no extra cost"
+    if n >= MANY_ROWS:
+        return Split(), f"with {n:,} rows, one fit to half of them loses little"
+    if n <= FEW_ROWS and regressor.linear:
+        return JackknifePlus(), f"it uses all {n:,} rows, and this model is quick to refit"
+    if shifted:
+        return Split(), "it needs one fit and keeps its guarantee under covariate shift"
+    folds = max(2, min(10, n))
+    return CVPlus(folds), f"it uses all {n:,} rows for the price of {folds + 1} fits"

@@ -1,0 +1,31 @@
+"""Cross-conformal: the y with 1 + #{i: |y - mu_-i(x)| <= R_i} > alpha (n + 1)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ..sets.votes import VotedEnds
+from .cv_plus import CVPlus
+
+
+@dataclass(frozen=True, repr=False)
+class CrossConformal(CVPlus):
+    """The fits of CV+, put to a vote (Vovk 2015). The set lies inside CV+, with its guarantee.
+
+    Parameters
+    ----------
+    folds : int, labels, column name or scikit-learn splitter, default 10
+        As for `CVPlus`.
+
+    Examples
+    --------
+    >>> import pdconformal as pc
+    >>> engel = pc.datasets.load("engel")
+    >>> fit = engel.conformal.fit("foodexp ~ income", method=pc.CrossConformal(folds=5))
+    >>> list(fit.sets({"income": 1000}).columns)
+    ['lower', 'upper']
+    """
+
+    name = "cross_conformal"
+    title = "cross-conformal"
+    ends = VotedEnds

@@ -1,0 +1,126 @@
+"""What a method is given, and what it gives back."""
+
+from __future__ import annotations
+
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ..errors import ConformalError
+from ..models.base import Basis, Regressor
+from ..models.least_squares import LeastSquares
+from ..rows import Array, Band, Learner, Model, Rows, Tail
+from ..sets.base import Sets
+from ..sets.ends import Pool
+from ..work import Work
+
+Raw = dict[str, Array]
+
+
+class Terms(NamedTuple):
+    """Terms that learn from data, and which rows teach them the same thing (None if unknown)."""
+
+    learn: Callable[[Raw], Basis]
+    same_without: Callable[[Raw], Array | None]
+    same_with: Callable[[Raw, Raw], Array | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """The training rows, and the algorithm to conformalize."""
+
+    rows: Rows
+    learner: Learner[Band]  # everything that learns: terms, model and score
+    point: Regressor | None  # the model, if the score needs no other
+    terms: Terms | None
+    tails: tuple[Tail, ...]
+    alpha: float
+    seed: tuple[int, ...]
+    work: Work
+    label: Callable[[int], str]  # of a training row, for messages
+    targets: Rows | None = None  # the only rows that will be predicted, if they are known
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def least_squares(self) -> LeastSquares | None:
+        """The model, if it has closed forms."""
+        return self.point if isinstance(self.point, LeastSquares) else None
+
+    def rng(self, purpose: str, number: int = 0) -> np.random.Generator:
+        return np.random.default_rng([*self.seed, zlib.crc32(purpose.encode()), number])
+
+    @cached_property
+    def order(self) -> Array | None:
+        """The rows in random order, which makes any algorithm treat them alike."""
+        return None if self.least_squares else self.rng("order").permutation(len(self))
+
+    def deal(self, count: int, purpose: str) -> Array:
+        """Deal the rows at random into parts whose sizes differ by at most one."""
+        return self.rng(purpose).permutation(len(self)) % count
+
+    def part(self, keep: Array, number: int, targets: Rows | None = None) -> Problem:
+        return replace(self, rows=self.rows[keep], seed=(*self.seed, number + 1), targets=targets)
+
+    def predict(self, models: Sequence[Model], rows: Rows) -> Band:
+        """Every model's band, with a row for each model and a column for each of `rows`."""
+        count = len(models)
+        bands = self.work.each(
+            lambda k: models[k](rows),
+            count,
+            lambda k: f"Predicting with fit {k + 1:,} of {count:,}",
+            parallel=False,
+        )
+        if not count:
+            return Band.around(np.empty((0, len(rows))))
+        return Band.combine(np.array, list(bands))
+
+    def band(self, model: Model, rows: Rows) -> Band:
+        return self.predict([model], rows).take(0)
+
+
+class Calibration(ABC):
+    """A method's fits and scores: all that it needs to predict rows, at any alpha."""
+
+    problem: Problem
+    pool: Pool
+    width = 1  # numbers held for each row while it is predicted
+    pairs = 0  # candidates formed for each row, where no shortcut avoids it
+    refits = 0  # for each row
+    fold_sizes: Array | None = None
+    assumes: str | None = None  # what its guarantee needs, beyond the usual
+    unbounded: str | None = None  # why bounds can be infinite though there are enough rows
+
+    @abstractmethod
+    def at(self, new: Rows) -> Sets: ...
+
+    def scores(self, tail: Tail) -> Array:
+        """The score behind each candidate in the pool."""
+        raise ConformalError(
+            "This method scores the training rows anew for each candidate response, so it has "
+            "no one list of scores. Use jackknife_plus, cv_plus or split."
+        )
+
+    def strays(self, new: Rows) -> Array:
+        """Held-out fits' predictions less the full fit's, with a row for each of `new`."""
+        raise ConformalError(
+            "Stability compares held-out fits with the fit to all rows, and this method does "
+            "not make both. Use jackknife_plus, cv_plus or jab."
+        )
+
+
+class OwnRows(NamedTuple):
+    """Training row i is predicted by `calibrations[part[i]]`, which does not use its response."""
+
+    part: Array
+    calibrations: Sequence[Calibration]
+
+    @classmethod
+    def all_by(cls, calibration: Calibration) -> OwnRows:
+        return cls(np.zeros(len(calibration.problem), int), [calibration])

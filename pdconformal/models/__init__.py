@@ -1,0 +1,48 @@
+"""Models as users hand them over, turned into regressors that the methods can refit."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..errors import ConformalError
+from ..layout import Layout
+from ..rows import Rows
+from .base import Regressor
+from .least_squares import LeastSquares
+from .spec import Statsmodels
+
+
+def regressor_for(model: Any, layout: Layout, rows: Rows, seed: int) -> Regressor:
+    """The regressor that `model=` stands for. Its library is imported only now."""
+    if model is None:
+        return LeastSquares(layout)
+    kind = model if isinstance(model, type) else type(model)
+    from_statsmodels = any(base.__module__.startswith("statsmodels.") for base in kind.__mro__)
+    if from_statsmodels and isinstance(model, type):
+        model = Statsmodels(model)
+    if isinstance(model, Statsmodels):
+        from . import stats
+
+        return stats.from_statsmodels(model, layout, rows)
+    if from_statsmodels:
+        name = type(getattr(model, "model", model)).__name__
+        if hasattr(model, "variance"):
+            right = f"model=pc.Statsmodels(sm.GLM, family=sm.families.{name}())"
+        else:
+            right = f"the class, model=sm.{name}, or pc.Statsmodels(sm.{name}, ...) with settings"
+        raise ConformalError(
+            f"This {kind.__name__} cannot be refitted to other rows. Pass {right}. A result "
+            "that was fitted to other rows works with split(..., prefit=True)."
+        )
+    if not (hasattr(model, "fit") and hasattr(model, "predict")):
+        raise ConformalError(
+            f"model={model!r:.60} has no fit and predict. Pass a scikit-learn regressor such as "
+            "Ridge(), a statsmodels class such as sm.RLM, or nothing for least squares."
+        )
+    if isinstance(model, type):
+        raise ConformalError(
+            f"model= needs an instance, not the class. Write model={model.__name__}()."
+        )
+    from . import scikit
+
+    return scikit.from_estimator(model, layout, rows, seed)

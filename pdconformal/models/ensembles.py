@@ -1,0 +1,73 @@
+"""Bootstrapped ensembles, whose members are already the resample fits that JaB needs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..rows import Array, Rows
+from .base import Predictor, Regressor, checked
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """A bare, unweighted forest or bagging estimator that samples rows with replacement."""
+
+    regressor: Any
+
+    @classmethod
+    def inside(cls, regressor: Regressor | None, rows: Rows) -> Ensemble | None:
+        estimator = getattr(regressor, "estimator", None)
+        if estimator is None or rows.weight is not None:
+            return None
+        from sklearn.ensemble import BaggingRegressor, ExtraTreesRegressor, RandomForestRegressor
+
+        bagged = isinstance(
+            estimator, RandomForestRegressor | ExtraTreesRegressor | BaggingRegressor
+        )
+        return cls(regressor) if bagged and estimator.bootstrap else None
+
+    @property
+    def size(self) -> int:
+        return int(self.regressor.estimator.n_estimators)
+
+    def draws(self, n: int) -> int:
+        """How many rows each member draws."""
+        share = self.regressor.estimator.max_samples
+        if share is None:
+            return n
+        return int(share) if isinstance(share, int | np.integer) else max(1, round(share * n))
+
+    def fit(self, rows: Rows, size: int) -> list[tuple[Predictor, Array]]:
+        """Fit one ensemble of this size, and give each member with the rows that it drew."""
+        from sklearn.base import clone
+        from sklearn.pipeline import make_pipeline
+
+        estimator = clone(self.regressor.estimator).set_params(
+            n_estimators=size, max_samples=self.draws(len(rows)), oob_score=False
+        )
+        base = estimator.get_params(deep=False).get("estimator")
+        if base is not None and not type(base).__module__.startswith("sklearn.tree"):
+            # Bagging would hand it every row, the omitted ones with weight zero, and some
+            # models look at those. A Pipeline takes no weights, so it gets the resample alone.
+            estimator.set_params(estimator=make_pipeline(base))
+        self.regressor.fit_estimator(estimator, rows)
+        first = self.regressor.features.first
+        columns = getattr(estimator, "estimators_features_", [None] * size)
+        return [
+            (_Member(member, slice(first, None) if chosen is None else first + chosen), drawn)
+            for member, chosen, drawn in zip(
+                estimator.estimators_, columns, estimator.estimators_samples_, strict=True
+            )
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class _Member:
+    estimator: Any
+    columns: Array | slice
+
+    def __call__(self, rows: Rows) -> Array:
+        return rows.plus_offset(checked(self.estimator.predict(rows.X[:, self.columns]), rows))

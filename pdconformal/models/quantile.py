@@ -1,0 +1,68 @@
+"""Linear quantile regression, the default model of the quantile score."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..layout import Layout
+from ..rows import Array, Rows
+from .base import LinearModel, Regressor
+from .factorisation import Factorisation
+
+
+@dataclass(frozen=True, eq=False)
+class LinearQuantile(Regressor):
+    layout: Layout
+    level: float
+    name: str = "linear quantile regression"
+    linear = True
+
+    def fit(self, rows: Rows) -> LinearModel:
+        factors = Factorisation(rows.X, rows.weight, self.layout)
+        w, target = factors.relative(rows.weight, len(rows)), rows.target
+        middle = float(np.median(target)) if self.layout.intercept else 0.0
+        Z = factors.whiten(rows.X) * w[:, None]
+        fit = minimise_pinball(Z, (target - middle) * w, self.level)
+        return LinearModel(factors.centre, middle, factors.T @ fit)
+
+
+def minimise_pinball(Z: Array, y: Array, level: float) -> Array:
+    """The b that minimises the pinball loss of y - Zb, by a primal-dual interior-point method.
+
+    The dual problem is to maximise y'a subject to Z'a = (1 - level) Z'1 and 0 <= a <= 1
+    (Portnoy and Koenker 1997). The residuals are `over - under`, with both parts positive.
+    """
+    b = np.linalg.lstsq(Z, y, rcond=None)[0]
+    residual = y - Z @ b
+    spread = np.abs(residual).mean()
+    if spread <= 1e-13 * np.abs(y).max():
+        return b
+    a, rest = np.full(len(y), 1 - level), np.full(len(y), level)  # rest = 1 - a
+    over, under = np.maximum(residual, 0) + spread, np.maximum(-residual, 0) + spread
+    for _ in range(100):
+        gap = a @ under + rest @ over
+        if gap < 1e-10 * spread * len(y):
+            break
+        q = 1 / (under / a + over / rest)
+        normal = (Z.T * q) @ Z
+        normal[np.diag_indices_from(normal)] *= 1 + 1e-13
+        pull_under = pull_over = np.zeros(len(y))
+        for _ in range(2):  # Mehrotra's predictor, then his corrector
+            target = over - under + pull_under - pull_over
+            db = np.linalg.solve(normal, (q * target) @ Z)
+            da = q * (target - Z @ db)
+            d_under = pull_under - under * (1 + da / a)
+            d_over = pull_over - over * (1 - da / rest)
+            worst = (
+                max((-da / a).max(), (da / rest).max()),
+                max((-d_under / under).max(), (-d_over / over).max()),
+            )
+            s, t = (0.9995 / max(value, 0.9995) for value in worst)
+            left = (a + s * da) @ (under + t * d_under) + (rest - s * da) @ (over + t * d_over)
+            aim = gap * (left / gap) ** 3 / (2 * len(y))
+            pull_under, pull_over = (aim - da * d_under) / a, (aim + da * d_over) / rest
+        a, rest, b = a + s * da, rest - s * da, b + t * db
+        under, over = under + t * d_under, over + t * d_over
+    return b

@@ -1,0 +1,107 @@
+"""`Statsmodels`: a statsmodels class with its settings, checked before anything is fitted."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+from ..errors import ConformalError, suggestion
+
+_ROW_WISE = {
+    "offset": "add offset(column) to the formula",
+    "exposure": "add offset(log(column)) to the formula",
+    **dict.fromkeys(["weights", "var_weights", "freq_weights"], "use sample_weight='column'"),
+    **dict.fromkeys(["endog", "exog"], "the formula supplies it"),
+}
+# Options that statsmodels documents for `fit` but takes through **kwargs.
+_OPTIMISER = {"tol", "gtol", "xtol", "ftol", "pgtol", "maxfun", "avextol", "epsilon", "factr"}
+_UNLISTED = {
+    "GLM": {"atol", "rtol", "tol_criterion", "wls_method", "attach_wls", "optim_hessian"},
+    "LikelihoodModel": {"cov_type", "cov_kwds", "use_t"},
+}
+
+
+class Statsmodels:
+    """A statsmodels model class, with the settings to build and fit it.
+
+    Parameters
+    ----------
+    model : type
+        A class such as ``sm.GLM``, ``sm.RLM`` or ``sm.QuantReg``.
+    fit_kwargs : dict, optional
+        Passed to its ``fit``.
+    **kwargs
+        Passed to the class. A name that it does not know is an error.
+
+    Examples
+    --------
+    >>> import pdconformal as pc
+    >>> import statsmodels.api as sm
+    >>> model = pc.Statsmodels(sm.QuantReg, fit_kwargs={"q": 0.5})
+    >>> engel = pc.datasets.load("engel")
+    >>> engel.conformal.split("foodexp ~ income", model=model).summary()["model"].item()
+    'QuantReg'
+    """
+
+    def __init__(
+        self, model: type, *, fit_kwargs: Mapping[str, Any] | None = None, **kwargs: Any
+    ) -> None:
+        from statsmodels.base.model import Model
+        from statsmodels.discrete.discrete_model import BinaryModel
+
+        if not (isinstance(model, type) and issubclass(model, Model)):
+            raise ConformalError(
+                f"pc.Statsmodels needs a statsmodels class, not {type(model).__name__}. Write, "
+                "for example, pc.Statsmodels(sm.GLM, family=sm.families.Poisson())."
+            )
+        if issubclass(model, BinaryModel) or model.__name__ == "OrderedModel":
+            raise ConformalError(
+                f"{model.__name__} is a classifier, and intervals need a regression model such "
+                "as model=sm.OLS."
+            )
+        self.model, self.kwargs, self.fit_kwargs = model, kwargs, dict(fit_kwargs or {})
+        built, fitted = keywords(model, "__init__"), keywords(model, "fit")
+        if any(c.__name__ in ("GLM", "DiscreteModel") for c in model.__mro__):
+            fitted |= _OPTIMISER.union(*(_UNLISTED.get(c.__name__, ()) for c in model.__mro__))
+        for key, value in kwargs.items():
+            if key in _ROW_WISE:
+                raise ConformalError(f"{key}= would not follow the rows: {_ROW_WISE[key]}.")
+            if key not in built:
+                fix = f"Put it in fit_kwargs={{{key!r}: ...}}." if key in fitted else None
+                raise ConformalError(
+                    f"{model.__name__} has no setting {key!r}. "
+                    f"{fix or suggestion(key, sorted(built - set(_ROW_WISE)))}"
+                )
+            if isinstance(value, type):
+                raise ConformalError(
+                    f"{key}= needs an instance, not the class. Write {key}={value.__name__}()."
+                )
+        for key in self.fit_kwargs.keys() - fitted:
+            raise ConformalError(
+                f"{model.__name__}.fit has no setting {key!r}. {suggestion(key, sorted(fitted))}"
+            )
+
+    def __repr__(self) -> str:
+        settings = {**self.kwargs, **({"fit_kwargs": self.fit_kwargs} if self.fit_kwargs else {})}
+        shown = [
+            f"{key}={type(value).__name__}()" if " at 0x" in repr(value) else f"{key}={value!r}"
+            for key, value in settings.items()
+        ]
+        return f"Statsmodels({', '.join([self.model.__name__, *shown])})"
+
+
+def keywords(model: type, method: str) -> set[str]:
+    """The named arguments of a method, following **kwargs up through the base classes."""
+    names: set[str] = set()
+    for base in model.__mro__[:-1]:
+        if method in vars(base):
+            parameters = inspect.signature(vars(base)[method]).parameters.values()
+            names |= {p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+            passes_on = any(p.kind is p.VAR_KEYWORD for p in parameters)
+            # These accept any keyword to `fit`, and ignore it.
+            if not passes_on or (
+                method == "fit" and base.__name__ in ("QuantReg", "RegressionModel")
+            ):
+                break
+    return names - {"self"}

@@ -1,0 +1,137 @@
+"""statsmodels' regression models."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from statsmodels.discrete import discrete_model as counts
+from statsmodels.genmod.generalized_linear_model import GLM
+from statsmodels.regression.linear_model import GLS, OLS, WLS, RegressionModel
+from statsmodels.regression.quantile_regression import QuantReg
+from statsmodels.robust.robust_linear_model import RLM
+
+from ..errors import ConformalError
+from ..layout import Layout
+from ..rows import Array, Rows
+from .base import LinearModel, Predictor, Regressor, checked
+from .factorisation import Factorisation
+from .least_squares import LeastSquares
+from .spec import Statsmodels, keywords
+
+_LOG_LINEAR = (
+    counts.Poisson,
+    counts.NegativeBinomial,
+    counts.NegativeBinomialP,
+    counts.GeneralizedPoisson,
+)
+
+
+def from_statsmodels(spec: Statsmodels, layout: Layout, rows: Rows) -> Regressor:
+    if spec.model in (OLS, WLS, GLS) and not spec.kwargs:
+        return LeastSquares(layout, name=spec.model.__name__)
+    return StatsmodelsRegressor(spec, layout, rows)
+
+
+def support(model: type, family: Any) -> tuple[float, float]:
+    """The range of responses that a model allows."""
+    kind = type(family).__name__
+    if kind == "Binomial":
+        return 0, 1
+    positive = kind in ("Poisson", "NegativeBinomial", "Gamma", "InverseGaussian") or (
+        kind == "Tweedie" and family.var_power >= 1
+    )
+    return (0 if positive or issubclass(model, counts.CountModel) else -np.inf), np.inf
+
+
+class StatsmodelsRegressor(Regressor):
+    linear = True
+
+    def __init__(self, spec: Statsmodels, layout: Layout, rows: Rows) -> None:
+        self.model, self.layout = spec.model, layout
+        self.kwargs, self.fit_kwargs = copy.deepcopy((spec.kwargs, spec.fit_kwargs))
+        family = self.kwargs.get("family")
+        self.name = (f"{type(family).__name__} " if family else "") + self.model.__name__
+        self.support = support(self.model, family)
+        if "disp" in keywords(self.model, "fit"):
+            self.fit_kwargs.setdefault("disp", False)
+        takes = keywords(self.model, "__init__")
+        self.takes_offset = "offset" in takes
+        self.weight_keyword = next((k for k in ("var_weights", "weights") if k in takes), None)
+        if issubclass(self.model, OLS | QuantReg):
+            self.weight_keyword = None  # they inherit the name, but not the meaning
+        weighable = self.weight_keyword or issubclass(self.model, QuantReg)
+        if rows.weight is not None and not weighable:
+            raise ConformalError(
+                f"{self.model.__name__} cannot be fitted with weights. Leave out sample_weight, "
+                "or use least squares, sm.GLM or sm.QuantReg."
+            )
+
+    def fit(self, rows: Rows) -> Predictor:
+        if rows.weight is not None:
+            rows = rows[rows.weight > 0]
+        # statsmodels drops the directions of a badly scaled design, or fails on an absent level.
+        factors = Factorisation(rows.X, None, self.layout)
+        plain = factors.condition * factors.size.max() < 1e8 * factors.size.min()
+        centre = np.zeros(rows.X.shape[1]) if plain else factors.centre
+        T = None if plain else factors.T * np.sqrt(len(rows))
+        X = rows.X if T is None else (rows.X - centre) @ T
+        y, settings = rows.target, dict(self.kwargs)
+        if self.takes_offset and rows.offset is not None:
+            y, settings["offset"] = rows.y, rows.offset
+        if rows.weight is not None and self.weight_keyword:
+            settings[self.weight_keyword] = rows.weight
+        elif rows.weight is not None:  # the pinball loss is linear in each row's size
+            X, y = X * rows.weight[:, None], y * rows.weight
+        model = self.model(y, X, **settings)
+        result = model.fit(**self.fit_kwargs)
+        link = _inverse_link(model)
+        if link is None:
+            return _Result(result, centre, T, self.takes_offset)
+        # The coefficients are all that prediction needs; the result holds a copy of the data.
+        coefficients = np.array(result.params[: X.shape[1]])
+        return _Linked(
+            LinearModel(centre, 0, coefficients if T is None else T @ coefficients), link
+        )
+
+    def at_quantile(self, level: float) -> Regressor | None:
+        if not issubclass(self.model, QuantReg):
+            return None
+        other = copy.copy(self)
+        other.fit_kwargs = {**self.fit_kwargs, "q": level}
+        return other
+
+
+def _inverse_link(model: Any) -> Callable[[Array], Array] | None:
+    predict = type(model).predict
+    if predict is GLM.predict:
+        return model.family.link.inverse
+    if predict in (RegressionModel.predict, RLM.predict):
+        return np.asarray
+    return np.exp if type(model) in _LOG_LINEAR else None
+
+
+@dataclass(frozen=True, eq=False)
+class _Linked:
+    linear: LinearModel
+    inverse: Callable[[Array], Array]
+
+    def __call__(self, rows: Rows) -> Array:
+        return checked(self.inverse(self.linear(rows)), rows)
+
+
+@dataclass(frozen=True, eq=False)
+class _Result:
+    result: Any
+    centre: Array
+    T: Array | None
+    takes_offset: bool
+
+    def __call__(self, rows: Rows) -> Array:
+        X = rows.X if self.T is None else (rows.X - self.centre) @ self.T
+        if self.takes_offset and rows.offset is not None:
+            return checked(self.result.predict(X, offset=rows.offset), rows)
+        return rows.plus_offset(checked(self.result.predict(X), rows))

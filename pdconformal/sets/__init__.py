@@ -1,0 +1,1 @@
+"""From candidate intervals to prediction sets. Nothing here knows about models or methods."""

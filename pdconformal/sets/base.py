@@ -1,0 +1,94 @@
+"""What every method hands back for some new rows: their prediction sets, at any alpha."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from ..rows import Array
+
+
+class Shortfall(NamedTuple):
+    """Too few calibration rows for alpha."""
+
+    group: int | None
+    have: int
+    need: int
+
+
+class Pieces(NamedTuple):
+    """The intervals that make up some sets, in rising order within each row."""
+
+    row: Array
+    lower: Array
+    upper: Array
+
+
+class Sets(ABC):
+    """The prediction sets of some new rows."""
+
+    pred: Array
+
+    @abstractmethod
+    def bounds(self, alpha: Fraction) -> tuple[Array, Array]:
+        """The hull of each set. An empty set has lower > upper."""
+
+    @abstractmethod
+    def p_values(self, low: Array, high: Array) -> Array:
+        """The alpha from which each set no longer meets [low, high], a response's rounding."""
+
+    def pieces(self, alpha: Fraction) -> Pieces:
+        lower, upper = self.bounds(alpha)
+        row = np.flatnonzero(lower <= upper)
+        return Pieces(row, lower[row], upper[row])
+
+    def shortfalls(self, alpha: Fraction) -> set[Shortfall]:
+        return set()
+
+
+class Stacked(Sets):
+    """Sets that were computed in parts, each for some of the rows."""
+
+    def __init__(self, parts: Sequence[tuple[Array, Sets]]) -> None:
+        self.parts = parts
+        self.pred = self._gather(lambda _, sets: sets.pred)
+
+    def _gather(self, function: Callable[[Array, Sets], Array]) -> Array:
+        values = np.concatenate([function(rows, sets) for rows, sets in self.parts], axis=-1)
+        return values[..., np.argsort(np.concatenate([rows for rows, _ in self.parts]))]
+
+    def bounds(self, alpha: Fraction) -> tuple[Array, Array]:
+        lower, upper = self._gather(lambda _, sets: np.array(sets.bounds(alpha)))
+        return lower, upper
+
+    def p_values(self, low: Array, high: Array) -> Array:
+        return self._gather(lambda rows, sets: sets.p_values(low[rows], high[rows]))
+
+    def pieces(self, alpha: Fraction) -> Pieces:
+        return join_pieces([(rows, sets.pieces(alpha)) for rows, sets in self.parts])
+
+    def shortfalls(self, alpha: Fraction) -> set[Shortfall]:
+        return set().union(*(sets.shortfalls(alpha) for _, sets in self.parts))
+
+
+def join_pieces(parts: Sequence[tuple[Array, Pieces]]) -> Pieces:
+    """Put together the pieces of several lists of rows, merging those that touch."""
+    row = np.concatenate([np.zeros(0, int), *(rows[pieces.row] for rows, pieces in parts)])
+    lower = np.concatenate([[], *(pieces.lower for _, pieces in parts)])
+    upper = np.concatenate([[], *(pieces.upper for _, pieces in parts)])
+    order = np.lexsort((upper, lower, row))
+    row, lower, upper = row[order], lower[order], upper[order]
+    first = np.ones(len(row), bool)
+    first[1:] = (row[1:] != row[:-1]) | (lower[1:] > upper[:-1])
+    return Pieces(row[first], lower[first], upper[np.roll(first, -1)])
+
+
+def hull(pieces: Pieces, count: int) -> tuple[Array, Array]:
+    lower, upper = np.full(count, np.inf), np.full(count, -np.inf)
+    np.minimum.at(lower, pieces.row, pieces.lower)
+    np.maximum.at(upper, pieces.row, pieces.upper)
+    return lower, upper

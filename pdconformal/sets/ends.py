@@ -1,0 +1,179 @@
+"""Intervals whose ends are order statistics of candidate ends: [Q-{L_i}, Q+{U_i}].
+
+Groups, covariate shift, one-sided bounds and own rows are all handled here, once. A subclass
+says what the candidates are, and may know a faster way to the same order statistic.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from ..rows import Array, Rows, Tail, blocks, members
+from . import ranks
+from .base import Sets, Shortfall
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """The calibration rows. Candidate c comes from row `source[c]` of `rows`."""
+
+    rows: Rows
+    source: Array
+    tails: tuple[Tail, ...]
+    delta: float | None = None
+    own: bool = False  # the rows to be predicted are themselves in the pool
+
+    @classmethod
+    def of_all(cls, rows: Rows, tails: tuple[Tail, ...], own: bool = False) -> Pool:
+        return cls(rows, np.arange(len(rows)), tails, own=own)
+
+    @cached_property
+    def groups(self) -> dict[int | None, Array]:
+        """The candidates of each group."""
+        if self.rows.group is None:
+            return {None: np.arange(len(self.source))}
+        return dict(members(self.rows.group[self.source]))
+
+    @property
+    def smallest_group(self) -> int:
+        return min(map(len, self.groups.values()), default=0) - self.own
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """Some new rows, and the candidates among which they are ranked."""
+
+    group: int | None
+    rows: Array
+    cols: Array
+    mass: Array | None  # of each candidate; None if all count alike
+    new_mass: Array  # of each new row, which sits at infinity
+    own: Array | None  # each row's place in `cols`; its own candidate is that infinity
+
+    def __getitem__(self, which: Array | slice) -> Ranking:
+        own = None if self.own is None else self.own[which]
+        return replace(self, rows=self.rows[which], new_mass=self.new_mass[which], own=own)
+
+    @property
+    def n(self) -> int:
+        return len(self.cols) - (self.own is not None)
+
+    @property
+    def total(self) -> Array:
+        """The mass of the candidates and the new row together."""
+        held = len(self.cols) if self.mass is None else self.mass.sum()
+        return held + self.new_mass * (self.own is None)
+
+    def weigh(self, chosen: Array) -> Array:
+        """The mass of the candidates chosen by each row of a mask."""
+        return chosen.sum(axis=-1) if self.mass is None else chosen @ self.mass
+
+
+class Ends(Sets):
+    """Candidates are for the upper end of `tail.sign * y`, so one routine finds both ends."""
+
+    def __init__(self, pool: Pool, new: Rows, pred: Array) -> None:
+        self.pool, self.new, self.pred = pool, new, pred
+
+    @abstractmethod
+    def candidates(self, tail: Tail, rows: Array, cols: Array) -> Array:
+        """A new matrix with a row for each of `rows` and a column for each of `cols`."""
+
+    def to_end(self, tail: Tail, rows: Array, candidate: Array) -> Array:
+        """A rising map from the candidates' own scale to `tail.sign * y`."""
+        return candidate
+
+    def from_end(self, tail: Tail, rows: Array, end: Array) -> Array:
+        return end
+
+    def bounds(self, alpha: Fraction) -> tuple[Array, Array]:
+        ends = {sign: np.full(len(self.new), np.inf) for sign in (-1, 1)}
+        for ranking in self.rankings:
+            for tail in self.pool.tails:
+                need = self.need(ranking, alpha * tail.share)
+                finite = need <= ranking.total - ranking.new_mass
+                chosen = ranking if finite.all() else ranking[finite]
+                if len(chosen.rows):
+                    with np.errstate(invalid="ignore", divide="ignore"):
+                        quantile = self.quantile(tail, chosen, need[finite])
+                        end = self.to_end(tail, chosen.rows, quantile)
+                    # inf - inf and 0 * inf arise where every response ties, and so conforms.
+                    ends[tail.sign][chosen.rows] = np.where(np.isnan(end), np.inf, end)
+        return -ends[-1], ends[1]
+
+    def p_values(self, low: Array, high: Array) -> Array:
+        p = np.ones(len(self.new))
+        for ranking in self.rankings:
+            rows = ranking.rows
+            for tail in self.pool.tails:
+                with np.errstate(invalid="ignore", divide="ignore"):
+                    level = self.from_end(tail, rows, low[rows] if tail.sign > 0 else -high[rows])
+                    short = self.mass_below(tail, ranking, np.fmax(level, -np.inf))
+                p[rows] = np.minimum(p[rows], self.p_value(ranking, short) / float(tail.share))
+        return p
+
+    def shortfalls(self, alpha: Fraction) -> set[Shortfall]:
+        need = ranks.rows_needed(alpha * self.pool.tails[0].share, self.pool.delta)
+        return {Shortfall(r.group, r.n, need) for r in self.rankings if r.n < need}
+
+    @cached_property
+    def rankings(self) -> list[Ranking]:
+        new, pool = self.new, self.pool
+        groups = [(None, np.arange(len(new)))] if new.group is None else members(new.group)
+        found = []
+        for group, rows in groups:
+            cols = pool.groups.get(group, np.zeros(0, int))
+            own = None
+            if pool.own:
+                place = np.empty(len(pool.rows), np.intp)
+                place[pool.source[cols]] = np.arange(len(cols))
+                own = place[new.id[rows]]
+            found.append(Ranking(group, rows, cols, *self.masses(rows, cols), own))
+        return found
+
+    def masses(self, rows: Array, cols: Array) -> tuple[Array | None, Array]:
+        if self.new.ratio is None or self.pool.rows.ratio is None:
+            return None, np.ones(len(rows))
+        return self.pool.rows.ratio[self.pool.source[cols]], self.new.ratio[rows]
+
+    def need(self, ranking: Ranking, alpha: Fraction) -> Array:
+        """The mass that must lie at or below Q+. With equal masses it is the rank k."""
+        if ranking.mass is None:
+            return np.full(len(ranking.rows), float(ranks.rank(alpha, ranking.n, self.pool.delta)))
+        # The allowance lets equal weights give the unweighted rank despite rounding.
+        need = float(1 - alpha) * (1 - 1e-12) * ranking.total
+        return np.where(need > 0, need, np.inf)
+
+    def p_value(self, ranking: Ranking, against: Array) -> Array:
+        """The p-value of a response that candidates of this mass leave out."""
+        if ranking.mass is None:
+            return ranks.p_value(ranking.n - against, ranking.n, self.pool.delta)
+        total = ranking.total
+        return np.round(1 - against / np.where(total > 0, total, 1), 13)
+
+    def matrix(self, tail: Tail, ranking: Ranking) -> Array:
+        """The ranking's candidates, with each row's own at infinity."""
+        values = self.candidates(tail, ranking.rows, ranking.cols)
+        if ranking.own is not None:
+            inside = np.flatnonzero(ranking.own >= 0)
+            values[inside, ranking.own[inside]] = np.inf
+        return values
+
+    def quantile(self, tail: Tail, ranking: Ranking, need: Array) -> Array:
+        """Q+ of each row's candidates, by the plain definition."""
+        runs = blocks(len(ranking.rows), len(ranking.cols))
+        return np.concatenate(
+            [ranks.select(self.matrix(tail, ranking[run]), need[run], ranking.mass) for run in runs]
+        )
+
+    def mass_below(self, tail: Tail, ranking: Ranking, level: Array) -> Array:
+        """The mass of each row's candidates that lie strictly below its level."""
+        runs = blocks(len(ranking.rows), len(ranking.cols))
+        return np.concatenate(
+            [ranking.weigh(self.matrix(tail, ranking[run]) < level[run, None]) for run in runs]
+        )

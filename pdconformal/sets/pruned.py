@@ -1,0 +1,103 @@
+"""Order statistics of n candidates for m rows, without the n-by-m matrix.
+
+Each candidate is known to lie in a bracket that is narrow for a new row of small `reach`. The
+k-th smallest bottom and the k-th smallest top of the brackets enclose the answer, so a
+candidate whose bracket lies wholly outside them is only counted, never computed.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import replace
+
+import numpy as np
+
+from ..rows import Array, Tail, blocks, members
+from . import ranks
+from .ends import Ends, Ranking
+
+#: With fewer pairs than this, computing them all is quicker than pruning.
+SMALL = 2**16
+
+
+class PrunedEnds(Ends):
+    """Ends whose candidates are measured from the prediction, and come with brackets."""
+
+    reach: Array  # one per new row
+
+    @abstractmethod
+    def bracket(self, tail: Tail, reach: float, cols: Array) -> tuple[Array, Array]:
+        """Limits on the candidates of any row whose reach is at most this."""
+
+    def to_end(self, tail: Tail, rows: Array, candidate: Array) -> Array:
+        return tail.sign * self.pred[rows] + candidate
+
+    def from_end(self, tail: Tail, rows: Array, end: Array) -> Array:
+        return end - tail.sign * self.pred[rows]
+
+    def quantile(self, tail: Tail, ranking: Ranking, need: Array) -> Array:
+        if len(ranking.rows) * len(ranking.cols) < SMALL or len(ranking.rows) < 8:
+            return super().quantile(tail, ranking, need)
+        result = np.empty(len(need))
+        window = _Window(ranking)
+        # A row's own candidate is at infinity, which can push the answer up by its mass.
+        least, most = need.min(), (need + ranking.new_mass * (ranking.own is not None)).max()
+        # Brackets shrink with the reach, so each class of rows starts from the last one's window.
+        for _, which in members(-_classes(self.reach[ranking.rows])):
+            reach = self.reach[ranking.rows[which]].max()
+            if np.isfinite(reach):
+                bottom, top = self.bracket(tail, reach, window.cols)
+                floor = ranks.select(bottom[None], np.array([least - window.below]), window.mass)
+                ceiling = ranks.select(top[None], np.array([most - window.below]), window.mass)
+                window.narrow(top < floor, bottom > ceiling)
+            inside, below = window.view(ranking[which])
+            result[which] = super().quantile(tail, inside, need[which] - below)
+        return result
+
+    def mass_below(self, tail: Tail, ranking: Ranking, level: Array) -> Array:
+        if len(ranking.rows) * len(ranking.cols) < SMALL:
+            return super().mass_below(tail, ranking, level)
+        result = np.empty(len(level))
+        for _, similar in members(_classes(self.reach[ranking.rows]) // 4):
+            reach = self.reach[ranking.rows[similar]].max()
+            if not np.isfinite(reach):
+                result[similar] = super().mass_below(tail, ranking[similar], level[similar])
+                continue
+            bottom, top = self.bracket(tail, reach, ranking.cols)
+            similar = similar[np.argsort(level[similar])]
+            for run in blocks(len(similar), 1, cells=1000):
+                which, window = similar[run], _Window(ranking)
+                window.narrow(top < level[which[0]], bottom > level[which[-1]])
+                inside, below = window.view(ranking[which])
+                result[which] = below + super().mass_below(tail, inside, level[which])
+        return result
+
+
+def _classes(reach: Array) -> Array:
+    """Number the reaches so that those in one class are within a factor of sqrt(2)."""
+    return np.ceil(2 * np.log2(np.clip(reach, 1e-100, 1e100))).astype(np.int16)
+
+
+class _Window:
+    """The candidates that are still in doubt, and the mass known to lie below them."""
+
+    def __init__(self, ranking: Ranking) -> None:
+        self.places = np.arange(len(ranking.cols))
+        self.cols, self.mass, self.below = ranking.cols, ranking.mass, 0.0
+        self.is_below = np.zeros(len(ranking.cols), bool)
+
+    def narrow(self, below: Array, above: Array) -> None:
+        self.is_below[self.places[below]] = True
+        self.below += below.sum() if self.mass is None else self.mass[below].sum()
+        keep = np.flatnonzero(~(below | above))
+        self.places, self.cols = self.places[keep], self.cols[keep]
+        self.mass = None if self.mass is None else self.mass[keep]
+
+    def view(self, ranking: Ranking) -> tuple[Ranking, Array | float]:
+        """The ranking within the window, and the mass below the window for each of its rows."""
+        inside = replace(ranking, cols=self.cols, mass=self.mass)
+        if ranking.own is None:
+            return inside, self.below
+        place = np.searchsorted(self.places, ranking.own)
+        own = np.where(np.append(self.places, -1)[place] == ranking.own, place, -1)
+        return replace(inside, own=own), self.below - self.is_below[ranking.own] * ranking.new_mass
