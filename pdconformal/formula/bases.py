@@ -39,14 +39,15 @@ def remember(value: Any, *, _state: State) -> Any:
 
 def scale(x: Any, center: Any = True, scale: Any = True, ddof: int = 1, *, _state: State) -> Any:
     x = floats(x)
+    finite = np.isfinite(x)  # the other rows are reported later, and should not spoil these
     if center is True:
         if "center" not in _state:
-            _state["center"] = x.mean(axis=0)
+            _state["center"] = x.sum(axis=0, where=finite) / finite.sum(axis=0)
         center = _state["center"]
     x = x - center
     if scale is True:
         if "scale" not in _state:
-            spread = np.sqrt((x**2).sum(axis=0) / max(len(x) - ddof, 1))
+            spread = np.sqrt((x**2).sum(axis=0, where=finite) / max(len(x) - ddof, 1))
             _state["scale"] = np.where(spread > 1e-14 * np.abs(center), spread, 1)
         scale = _state["scale"]
     return x if scale is False else x / scale
@@ -95,6 +96,8 @@ def poly(
 
 def _orthonormal(x: np.ndarray, degree: int, state: State, key: str) -> list[np.ndarray]:
     """The three-term recurrence: p[k+1] = ((x - a[k]) p[k] - b[k] p[k-1]) / b[k+1]."""
+    if key not in state and 0 < np.isfinite(x).sum() < len(x):
+        _orthonormal(x[np.isfinite(x)], degree, state, key)
     learning = key not in state
     if learning:
         state[key] = x.mean(), np.zeros(degree), np.r_[np.sqrt(len(x)), np.zeros(degree)]
@@ -108,7 +111,7 @@ def _orthonormal(x: np.ndarray, degree: int, state: State, key: str) -> list[np.
         following = (x - a[k]) * p[-1] - b[k] * p[-2]
         if learning and k < supported:
             b[k + 1] = np.linalg.norm(following)
-        p.append(following / b[k + 1] if b[k + 1] else np.zeros_like(x))
+        p.append(following / b[k + 1] if b[k + 1] else 0 * x)
     return p[1:]
 
 
@@ -173,7 +176,7 @@ def bs(
     if extrapolation not in beyond:
         raise ValueError(f"extrapolation must be one of {', '.join(beyond)}")
     if not low < high:
-        return np.zeros((len(x), width))
+        return np.outer(x, np.zeros(width))
     at = np.clip(x, low, high) if extrapolation == "clip" else x
     basis = _b_splines(inner, low, high, degree)(at)[:, first:]
     if beyond[extrapolation] is not None:
@@ -194,7 +197,7 @@ def ns(
     x, first = _vector(x), 0 if intercept else 1
     inner, low, high, width = _knots(x, df, 2 - first, knots, Boundary_knots, _state)
     if not low < high:
-        return np.zeros((len(x), width))
+        return np.outer(x, np.zeros(width))
     splines, at = _b_splines(inner, low, high, 3), np.clip(x, low, high)
     basis, beyond = splines(at), x != at
     basis[beyond] += (x - at)[beyond, None] * splines(at[beyond], nu=1)

@@ -120,6 +120,7 @@ def cut(
             low, high = low - margin, high + margin
         shown = low + np.arange(int(edges[0]) + 1) * ((high - low) / int(edges[0]))
         edges = np.r_[-np.inf, shown[1:-1], np.inf]  # any new value has a bin
+        x = np.where(np.isfinite(x), x, np.nan)
         shown[[0, -1]] = low - margin, high + margin
     elif (np.diff(edges) == 0).any():
         raise ValueError(f"its breaks are not all different: {listing(edges)}")

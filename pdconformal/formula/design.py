@@ -81,6 +81,7 @@ class Design(Portable):
             data, index = take(data, selection(usable)), frame.index[selection(usable)]
 
             self._states: dict[str, States] = {}
+            self.untrained = np.zeros(len(index), bool)  # usable rows with an untrained level
             encoded = {key: self._train(key, data, trainable, index) for key in self._factors}
             for factor in self._factors.values():
                 factor.check_text(data, parsed.by_dot)
@@ -133,6 +134,11 @@ class Design(Portable):
                 factor.check_levels(values)
                 encoded[key] = factor.encode(values)
             return self._table(usable, data, encoded, y, observed)
+
+    def responses(self, frame: pd.DataFrame, usable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Only the `y` and the `observed` of other rows, whatever levels they have."""
+        with _quietly():
+            return self._left.read(frame, usable)
 
     def learn(self, raw: Raw) -> Basis:
         """Learn everything but the levels again, from these rows."""
@@ -232,6 +238,8 @@ class Design(Portable):
         if isinstance(values, pd.Categorical):
             found = values.categories
             factor.trained = tuple(found[np.flatnonzero(np.bincount(values.codes[trainable]))])
+            if not trainable.all():
+                self.untrained |= ~np.isin(values.codes, values.codes[trainable])
             # When bins move in a refit, one that is empty now may not be.
             factor.levels = tuple(found if factor.learns else found[np.unique(values.codes)])
         else:

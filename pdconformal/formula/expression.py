@@ -42,7 +42,7 @@ def among(function: Any, functions: Any) -> bool:
 
 
 def is_ours(function: Any) -> bool:
-    return str(getattr(function, "__module__", "")).startswith(__package__)
+    return str(getattr(function, "__module__", "")).startswith(__name__.rpartition(".")[0])
 
 
 class Expression(Portable):

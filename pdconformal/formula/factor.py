@@ -127,7 +127,7 @@ class Factor:
         if (bad := undefined(values)) is None:
             return
         rows = f"{bad.sum():,} row{'s' * int(bad.sum() > 1)} (index {listing(index[bad][:5])})"
-        if isinstance(values, pd.Categorical) and "cut" in self.name:
+        if isinstance(values, pd.Categorical) and "cut(" in self.name.replace(" ", ""):
             raise ConformalError(
                 f"{self.name} gives no level in {rows}. Make its breaks cover every "
                 "value (cut leaves out its lowest break unless include.lowest=TRUE), or drop those "
@@ -182,9 +182,9 @@ class Factor:
             if not self.expression.is_column and not set(self.trained) & set(column.levels):
                 continue
             if column.kind == "text" and (cause := disguise(label, column.levels, values.codes)):
-                raise ConformalError(
-                    f"{cause} If they are categories, write factor({quoted(label)})."
-                )
+                name = quoted(label)
+                drop = f', and to leave it out, ". - {name}"' if label in by_dot else ""
+                raise ConformalError(f"{cause} If they are categories, write factor({name}){drop}.")
             if self.expression.is_column:
                 check_identifier(label, column.levels, values.codes, label in by_dot)
 

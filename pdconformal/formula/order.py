@@ -15,14 +15,14 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Quantiles:
-    """A request for quantiles of the values of `x` that lie within `limits`."""
+    """A request for quantiles of the finite values of `x` that lie within `limits`."""
 
     x: np.ndarray
     probabilities: np.ndarray
     limits: tuple[float, float]
 
     def inside(self, x: np.ndarray) -> np.ndarray:
-        return (self.limits[0] <= x) & (x <= self.limits[1])
+        return np.isfinite(x) & (self.limits[0] <= x) & (x <= self.limits[1])
 
     def positions(self, n: int) -> np.ndarray:
         """The order statistics that the quantiles of n values are made of."""

@@ -12,7 +12,7 @@ import keyword
 import re
 import warnings
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, TypeGuard
 
 import pandas as pd
 
@@ -55,7 +55,11 @@ def _bound_names(words: list[str]) -> set[str]:
     return {name for names in found for name in names.split(" , ")}
 
 
-class Source:
+def _is_product(node: ast.expr) -> TypeGuard[ast.BinOp]:
+    return isinstance(node, ast.BinOp) and isinstance(node.op, _PRODUCTS)
+
+
+class Source(ast.NodeTransformer):
     """An expression's tree, with the columns and the objects that its safe names stand for."""
 
     def __init__(self, text: str, scope: Scope) -> None:
@@ -64,47 +68,36 @@ class Source:
         self.objects: dict[str, Any] = {}
         self.variables: dict[str, str] = {}  # the objects that are the caller's, by their names
         self._scope = scope
-        self.symbols: dict[ast.expr, str | None] = {}  # which of `TIGHT` each `@` stands for
+        self.symbols: dict[ast.expr, str] = {}  # which of `TIGHT` each `@` stands for
         self._tight: dict[int, str] = {}
-        self._rotated: set[ast.expr] = set()
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                self.tree = ast.parse(self._respell(), mode="eval").body
+                self.tree = self.visit(ast.parse(self._respell(), mode="eval").body)
         except (SyntaxError, RecursionError, MemoryError, UnicodeError) as error:
             raise ConformalError(
                 f"Cannot read {text} in the formula. Check its brackets, commas and quotes."
             ) from error
-        self._regroup()
 
-    def _regroup(self) -> None:
-        """Python reads `a * b %% c` from the left, and R reads `a * (b %% c)`."""
-        nodes = [node for node in ast.walk(self.tree) if isinstance(node, ast.BinOp)]
-        products = [node for node in nodes if isinstance(node.op, _PRODUCTS)]
-        # A left operand that starts later than its parent is in brackets.
-        chained = {n for n in products if n.left in products and n.left.col_offset == n.col_offset}
-        for node in products:
-            if isinstance(node.op, ast.MatMult):
-                at = max(at for at in self._tight if at < node.right.col_offset)
-                self.symbols[node] = self._tight[at]
-        for node in reversed(products):  # innermost first
-            while node in chained and self._rank(node.left) < self._rank(node):
-                # Rotate (a * b) %% c. The two nodes swap roles, so the parent's link holds.
-                inner: Any = node.left
-                a, b, c = inner.left, inner.right, node.right
-                node.op, inner.op = inner.op, node.op
-                self.symbols[node], self.symbols[inner] = (
-                    self.symbols.get(inner),
-                    self.symbols[node],
-                )
-                node.left, node.right, inner.left, inner.right = a, inner, b, c
-                # If b came of an earlier rotation, it is not in brackets either.
-                chained = chained - {inner} | ({inner} if b in self._rotated else set())
-                self._rotated.add(inner)
-                node = inner
-
-    def _rank(self, node: ast.expr) -> int:
-        return TIGHT[self.symbols.get(node) or "@"]
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        """Regroup a run of products: Python reads `a * b %% c` from the left, and R does not."""
+        if not _is_product(node):
+            return self.generic_visit(node)
+        run = [node]
+        # A left operand that starts later than its parent is in brackets, and ends the run.
+        while _is_product(left := run[0].left) and left.col_offset == node.col_offset:
+            run.insert(0, left)
+        for link in run:
+            if isinstance(link.op, ast.MatMult):
+                at = max(at for at in self._tight if at < link.right.col_offset)
+                self.symbols[link] = self._tight[at]
+        operands = [self.visit(run[0].left), *(self.visit(link.right) for link in run)]
+        while run:
+            tightest = max(run, key=lambda link: TIGHT[self.symbols.get(link, "@")])
+            i = run.index(tightest)
+            tightest.left, tightest.right = operands[i : i + 2]
+            operands[i : i + 2] = [run.pop(i)]
+        return operands[0]
 
     def _respell(self) -> str:
         tokens = [(m.lastgroup, m[0]) for m in TOKEN.finditer(self.text) if m.lastgroup != "space"]

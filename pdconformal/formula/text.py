@@ -13,6 +13,7 @@ from ..errors import ConformalError, listing, warn
 _DIGITS = r"(\d[\d,.'’\s]*|[.,]\d+)([eE][-+]?\d+)?"
 _NUMBER = re.compile(rf"[-+−(<>']?\s*[$€£¥]?\s*[-+−]?{_DIGITS}\s*[-%$€£¥)]?")
 _WITH_UNIT = re.compile(rf"[-+−]?{_DIGITS}\s*[^\d\s]{{1,6}}|[A-Z]{{3}} {_DIGITS}")
+_PLAIN = re.compile(r"[-+.0-9eE]*[0-9.]")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d{4}[-/](0[1-9]|1[0-2])"
@@ -46,6 +47,7 @@ def disguise(label: Hashable, levels: Sequence[Hashable], codes: np.ndarray) -> 
         mostly = counts[like].sum() >= 0.7 * counts[~blank].sum() and len(alike) > many
         if not alike or not (mostly or (like | blank).all()):
             continue
+        alike.sort(key=lambda level: bool(_PLAIN.fullmatch(str(level))))  # the odd ones first
         found = f"Column {label!r} holds {kind} as text ({listing(alike, 3)})"
         if any(str(stray).strip() == str(label) for stray in strays):
             return f"{found}, and its own header is repeated among the rows. Drop those rows."
@@ -58,13 +60,17 @@ def disguise(label: Hashable, levels: Sequence[Hashable], codes: np.ndarray) -> 
 
 
 def _conversion(source: str, values: list[str], coerce: str) -> str:
+    if any(re.search(r"[−(]|-$", value) for value in values):
+        return "Rewrite its negative numbers with a plain - in front, then use pd.to_numeric."
+    if any(re.search(r"\.\d{3},", value) for value in values):
+        return 'Read the file with decimal="," and thousands=".".'
     commas = [value for value in values if "," in value]
     if any(not re.search(r",\d{3}(?!\d)", value) for value in commas):
         return (
             'They have decimal commas: read the file with decimal=",", or convert with '
             f'pd.to_numeric({source}.str.replace(",", "."){coerce}).'
         )
-    if any(re.search(r"[^-+.\deE]", value) for value in values):
+    if not all(map(_PLAIN.fullmatch, values)):
         source += r'.str.replace(r"[^-.\d]", "", regex=True)'
     doubt = ' If the commas are decimal marks, read the file with decimal=",".' if commas else ""
     return f"Convert it with pd.to_numeric({source}{coerce}).{doubt}"

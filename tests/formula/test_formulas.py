@@ -158,6 +158,12 @@ def test_a_term_may_not_depend_on_other_rows(formula):
     assert "Use center(x)" in message(design, formula)
 
 
+@pytest.mark.parametrize("inner", ["log(w)", "1 / w", "sqrt(w - 0.01)"])
+@pytest.mark.parametrize("outer", ["scale({})", "poly({}, 2)", "ns({}, 3)", "bs({})", "cut({}, 3)"])
+def test_undefined_values_are_not_lost_in_a_transform(outer, inner):
+    assert "in 27 rows (index 0, 1, 3, 6, 8)" in message(design, "y ~ " + outer.format(inner))
+
+
 def test_dependence_that_only_new_rows_reveal():
     found = design("y ~ x.fillna(x.mean())")
     assert "other rows" in message(found.read, NEW.assign(x=[1, 2, np.nan, 4, 5, 6]))
