@@ -1,0 +1,161 @@
+"""HTML and numbers in words.
+
+Styles are inline and name no text colour, so they suit dark themes and untrusted notebooks.
+Functions that take text escape it; `block` and `paragraph` take HTML.
+"""
+
+from __future__ import annotations
+
+import base64
+import html
+import math
+import textwrap
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .spec import Spec, page_size, plain, png
+
+HIGHLIGHT = "background-color:rgba(230,159,0,0.28);font-weight:bold"
+GAP = "…"
+
+
+def escape(text: object) -> str:
+    return html.escape(str(text))
+
+
+def block(*parts: str) -> str:
+    """A whole display. The classes stop MathJax from reading a user's `$` as mathematics."""
+    return f'<div class="pdconformal tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+
+def paragraph(inner: str, style: str = "") -> str:
+    return f'<div style="margin:0 0 4px 0;max-width:760px;line-height:1.4;{style}">{inner}</div>'
+
+
+def heading(text: str, formula: str | None = None) -> str:
+    after = "" if formula is None else f" &nbsp;{code(formula)}"
+    return paragraph(f'<b style="font-size:115%">{escape(text)}</b>{after}')
+
+
+def sentence(text: str) -> str:
+    return paragraph(escape(text)) if text else ""
+
+
+def note(text: str) -> str:
+    return paragraph(escape(text), "opacity:0.75;font-size:92%") if text else ""
+
+
+def callout(inner: str, good: bool = True) -> str:
+    edge = "#2b8cbe" if good else "#e69f00"
+    return paragraph(inner, f"border-left:3px solid {edge};padding:1px 0 1px 8px;margin:6px 0")
+
+
+def code(text: str) -> str:
+    return f'<code style="white-space:pre-wrap">{escape(text)}</code>'
+
+
+def image(spec: Spec, description: str) -> str:
+    """A chart as a PNG, which needs no script and survives every export."""
+    picture = png(plain(spec))
+    return (
+        f'<div><img src="data:image/png;base64,{base64.b64encode(picture).decode()}" '
+        f'alt="{escape(description)}" width="{page_size(picture)["width"]}" '
+        'style="max-width:100%;height:auto;margin:4px 0;border-radius:4px"></div>'
+    )
+
+
+def table(
+    frame: pd.DataFrame,
+    *,
+    index: bool = True,
+    marked: Collection[tuple[int, int]] = (),
+    gaps: Collection[int] = (),
+    digits: int = 4,
+) -> str:
+    """Every row of a small frame. `marked` cells stand out, and `gaps` rows follow an ellipsis."""
+    head = [" ".join(str(n) for n in frame.index.names if n is not None)] * index
+    head += [label(name) for name in frame.columns]
+    columns = [cells(values, digits) for _, values in frame.items()]
+    pad, lines = "padding:3px 8px;white-space:nowrap", []
+    for i, name in enumerate(frame.index):
+        if i in gaps:
+            lines.append(f'<td style="padding:0 8px">{GAP}</td>' * len(head))
+        line = f'<th style="{pad}">{escape(label(name))}</th>' * index
+        for j, texts in enumerate(columns):
+            line += f'<td style="{pad};{HIGHLIGHT * ((i, j) in marked)}">{escape(texts[i])}</td>'
+        lines.append(line)
+    top = "".join(f'<th style="{pad}">{escape(name)}</th>' for name in head)
+    return (
+        '<div style="overflow-x:auto"><table class="dataframe" style="margin:4px 0;'
+        f'text-align:right"><thead><tr>{top}</tr></thead>'
+        f"<tbody>{''.join(f'<tr>{line}</tr>' for line in lines)}</tbody></table></div>"
+    )
+
+
+def label(value: object, most: int = 50) -> str:
+    """Any value as short text."""
+    if isinstance(value, tuple):
+        value = ", ".join(label(part) for part in value)
+    elif isinstance(value, pd.Timestamp) and value == value.normalize():
+        value = value.date()
+    elif isinstance(value, pd.Interval) and isinstance(value.left, float | np.floating):
+        left, right = cells(pd.Series([value.left, value.right]))
+        value = f"{'[' if value.closed_left else '('}{left}, {right}{')]'[value.closed_right]}"
+    text = str(value)
+    return text if len(text) <= most else text[: most - 1] + GAP
+
+
+def cells(values: pd.Series, digits: int = 4) -> list[str]:
+    """A column as text. Numbers share their decimals, so that they line up."""
+    if values.dtype.kind != "f":
+        return [label(value) for value in values.tolist()]
+    floats = values.to_numpy(dtype=float, na_value=np.nan)
+    finite = floats[np.isfinite(floats)]
+    sizes = np.abs(finite[finite != 0])
+    size = float(np.median(sizes)) if len(sizes) else 1.0
+    if not 1e-5 < size < 1e15:
+        return [number(value, digits) for value in floats]
+    # Values that differ only far down, such as 1000000.25, need those places.
+    spread = float(np.ptp(finite)) if len(finite) else 0.0
+    size = min(size, 100 * spread) if spread > 1e-12 * size else size
+    places = max(0, digits - 1 - math.floor(math.log10(size)))
+    while places and np.allclose(finite.round(places - 1), finite, rtol=1e-14, atol=0):
+        places -= 1
+    return [
+        f"{value:.{places}f}" if abs(value) < 1e15 else number(value, digits)
+        for value in floats.tolist()
+    ]
+
+
+def number(value: float, digits: int = 4) -> str:
+    """A number to some significant digits, but never with its units rounded away."""
+    if not math.isfinite(value):
+        return "NaN" if math.isnan(value) else "∞" if value > 0 else "-∞"
+    return f"{value:.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value + 0:.{digits}g}"
+
+
+def percent(share: float) -> str:
+    """A target such as 97.5%, in full."""
+    return f"{100 * share:.10g}%"
+
+
+def count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}{'s' * (n != 1)}"
+
+
+def series(items: Iterable[Any]) -> str:
+    *first, last = map(str, items)
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
+def wrapped(lines: Iterable[str]) -> str:
+    """Sentences for a terminal."""
+    fill = textwrap.TextWrapper(100, break_long_words=False, break_on_hyphens=False).fill
+    return "\n".join(fill(line) for line in lines if line)

@@ -1,0 +1,133 @@
+"""Charts as Vega-Lite dictionaries, which can be drawn without the seconds that Altair takes.
+
+A layer's data is a DataFrame with fixed column names. The user's names go only in titles, since
+Vega-Lite would read `Sepal.Length` as a path.
+"""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from . import theme
+
+Spec = dict[str, Any]
+
+#: Pixels in a picture for each pixel on the page, so that it is sharp on a projector.
+SCALE = 2
+
+
+def layer(data: pd.DataFrame, mark: str, style: Spec | None = None, **encoding: Any) -> Spec:
+    """One kind of mark. Channels that are None are left out."""
+    channels = {name: channel for name, channel in encoding.items() if channel is not None}
+    # Vega-Lite's own description would paste the titles, unescaped, into an expression.
+    channels["description"] = {"value": mark}
+    return {"data": data, "mark": {"type": mark, **(style or {})}, "encoding": channels}
+
+
+def layered(
+    layers: list[Spec],
+    title: str | None = None,
+    notes: Iterable[str] = (),
+    width: int = theme.WIDTH,
+    height: int = theme.HEIGHT,
+) -> Spec:
+    spec: Spec = {"layer": layers, "width": width, "height": height}
+    lines = textwrap.wrap(" ".join(notes), width // 5)
+    if title:
+        spec["title"] = {"text": title, **({"subtitle": lines} if lines else {})}
+    return spec
+
+
+def quantity(field: str, title: object = None, **more: Any) -> Spec:
+    return {"field": field, "type": "quantitative", "title": _title(title), **more}
+
+
+def category(field: str, title: object = None, **more: Any) -> Spec:
+    return {"field": field, "type": "nominal", "title": _title(title), **more}
+
+
+def _title(title: object) -> str | None:
+    return None if title is None else " ".join(str(title).splitlines())
+
+
+def colours(field: str, title: object, levels: list[str], **more: Any) -> Spec:
+    scale = {"domain": levels, "range": list(theme.PALETTE[: len(levels)])}
+    return category(field, title, scale=scale, **more)
+
+
+def tooltip(**titles: object) -> list[Spec]:
+    """A tooltip of fields that hold text, each under its title."""
+    taken = {"title", "image"}  # which Vega's tooltip would show as a heading and fetch as a URL
+    lines = []
+    for field, title in titles.items():
+        # These two would end the string in the expression that Vega-Lite builds.
+        text = str(_title(title)).replace("\\", "\N{SET MINUS}").replace('"', "\N{DOUBLE PRIME}")
+        while text in taken:
+            text += "\N{NO-BREAK SPACE}"
+        taken.add(text)
+        lines.append(category(field, text))
+    return lines
+
+
+def span(*values: Any, margin: float = 0.05) -> list[float]:
+    """An axis that holds every finite value."""
+    finite = np.concatenate([np.ravel(np.asarray(v, dtype=float)) for v in values])
+    finite = finite[np.isfinite(finite)]
+    low, high = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)
+    room = margin * (high - low) or 0.1 * abs(high) or 1.0
+    return [low - room, high + room]
+
+
+def fixed(domain: list[float]) -> Spec:
+    return {"domain": domain, "nice": False, "zero": False}
+
+
+def ticks(domain: list[float], **more: Any) -> Spec:
+    """An axis whose labels stay short for very large and very small numbers."""
+    size = max(map(abs, domain))
+    extreme = not 1e-4 < size < 1e10 and domain[1] - domain[0] > 0.01 * size
+    return {"tickCount": 7, **({"format": ".3~g"} if extreme else {}), **more}
+
+
+def evenly(count: int, most: int) -> np.ndarray:
+    """At most `most` of `count` positions, with the first and the last."""
+    return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))
+
+
+def records(data: pd.DataFrame) -> list[dict[str, Any]]:
+    """Rows as JSON can hold them."""
+    columns = []
+    for _, values in data.items():
+        bad = ~np.isfinite(values) if values.dtype.kind == "f" else values.isna()
+        columns.append(np.where(bad, None, values.to_numpy(dtype=object)).tolist())  # type: ignore[call-overload]
+    names = list(data.columns)
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def plain(spec: Spec) -> Spec:
+    """The chart as JSON, with the theme, and with its data under `datasets`."""
+    names: dict[int, str] = {}
+    datasets, layers = {}, []
+    for one in spec["layer"]:
+        if (key := id(one["data"])) not in names:
+            names[key] = f"table_{len(names)}"
+            datasets[names[key]] = records(one["data"])
+        layers.append({**one, "data": {"name": names[key]}})
+    return {**spec, "layer": layers, "datasets": datasets, "config": theme.CONFIG}
+
+
+def png(json: Spec, scale: float = SCALE) -> bytes:
+    import vl_convert
+
+    return vl_convert.vegalite_to_png(json, scale=scale)
+
+
+def page_size(picture: bytes) -> dict[str, int]:
+    """The size at which to show a PNG, from its header."""
+    width, height = (int.from_bytes(picture[at : at + 4]) // SCALE for at in (16, 20))
+    return {"width": width, "height": height}
