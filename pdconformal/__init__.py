@@ -30,6 +30,7 @@ from .methods import (
 )
 from .models.spec import Statsmodels
 from .scores import Quantile, Scaled
+from .studies import Study, simulate
 
 __version__ = "0.1.0"
 
@@ -54,5 +55,7 @@ __all__ = [
     "Scaled",
     "Split",
     "Statsmodels",
+    "Study",
     "datasets",
+    "simulate",
 ]

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
+from . import studies
 from .fit import Fit
 from .frame import IntervalFrame
 from .methods import CVPlus, Full, JaB, JackknifePlus, Split
@@ -18,6 +19,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _NEW_DATA = """new_data : DataFrame or dict, optional
     The rows to predict. The default is the frame's own rows, each held out."""
+
+_SPLITS = """repeats : int, optional
+    The number of random splits: 20 by default, or 1 with `test`.
+test : DataFrame, optional
+    Train on the whole frame and test on these rows, in place of splitting.
+test_size : float or int, default 0.25
+    The share, or the number, of complete rows that each split tests on."""
 
 _OPTIONS = """alpha : float or list of float, default 0.1
     The miscoverage: 0.1 asks for 90% intervals. A list gives long form.
@@ -46,7 +54,7 @@ progress : bool, optional
 
 def _documented(function: F) -> F:
     """Write the shared options into a docstring, so that Shift-Tab shows them all."""
-    text = inspect.cleandoc(function.__doc__ or "")
+    text = inspect.cleandoc(function.__doc__ or "").replace("{splits}", _SPLITS)
     function.__doc__ = text.replace("{new_data}", _NEW_DATA).replace("{options}", _OPTIONS)
     return function
 
@@ -333,6 +341,105 @@ class ConformalAccessor:
         0.8
         """
         return self._run(JaB(resamples, aggregate), locals())
+
+    @_documented
+    def compare(
+        self,
+        formula: str,
+        *,
+        methods: Any = None,
+        models: Any = None,
+        scores: Any = None,
+        repeats: int | None = None,
+        test: pd.DataFrame | None = None,
+        test_size: float | int | None = None,
+        alpha: float | Sequence[float] = 0.1,
+        model: Any = None,
+        score: Any = "absolute",
+        side: str = "both",
+        by: Hashable | list[Hashable] | None = None,
+        shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
+        sample_weight: Hashable | None = None,
+        clip: tuple[float | None, float | None] | None = None,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> studies.Study:
+        """Coverage, width and cost of several methods, on the same test splits of this frame.
+
+        Parameters
+        ----------
+        formula : str
+            As in R: ``"y ~ x1 + log(x2) + g"``.
+        methods : list or dict, optional
+            Names such as ``"split"``, or settings such as ``pc.CVPlus(folds=5)``. A dict gives
+            them your own labels. The default is the five main methods for least squares, and
+            split and CV+ for other models and adaptive scores.
+        models, scores : list or dict, optional
+            Several models or scores, each run with every method.
+        {splits}
+        {options}
+
+        Returns
+        -------
+        Study
+            A DataFrame with one row for each repeat, method and alpha, and with ``.summary()``
+            and ``.plot()``.
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> study = pc.datasets.load("engel").conformal.compare("foodexp ~ income", repeats=3)
+        >>> study.summary()["method"].tolist()
+        ['split', 'full', 'jackknife_plus', 'cv_plus', 'jab']
+        """
+        return studies.compare(self._frame, **_without(locals(), "self"))
+
+    @_documented
+    def choose_folds(
+        self,
+        formula: str,
+        *,
+        folds: Sequence[int | str] | None = None,
+        repeats: int | None = None,
+        test: pd.DataFrame | None = None,
+        test_size: float | int | None = None,
+        alpha: float | Sequence[float] = 0.1,
+        model: Any = None,
+        score: Any = "absolute",
+        side: str = "both",
+        by: Hashable | list[Hashable] | None = None,
+        shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
+        sample_weight: Hashable | None = None,
+        clip: tuple[float | None, float | None] | None = None,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> studies.Study:
+        """Width, coverage, guarantee and cost of CV+ against its number of folds.
+
+        Parameters
+        ----------
+        formula : str
+            As in R: ``"y ~ x1 + log(x2) + g"``.
+        folds : list of int, default [2, 5, 10, 20]
+            The numbers of folds to try. ``"n"`` is one for each row, which is jackknife+.
+        {splits}
+        {options}
+
+        Returns
+        -------
+        Study
+            As from `compare`, with a `folds` column.
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> study = pc.datasets.load("engel").conformal.choose_folds("foodexp ~ income", repeats=3)
+        >>> study.summary()["n_fits"].tolist()
+        [3.0, 6.0, 11.0, 21.0]
+        """
+        return studies.choose_folds(self._frame, **_without(locals(), "self"))
 
     def _run(self, method: Method, arguments: dict[str, Any]) -> IntervalFrame:
         """A named call is `fit` and then `predict`."""

@@ -1,0 +1,16 @@
+"""Method studies: one trial, repeated on splits of a frame or on simulated data.
+
+The files, from the front door down:
+
+    comparison, simulation     where the rows of each repeat come from
+    study, summary             the result
+    runner                     the repeats: seeds, workers, limits, warnings
+    trial, samples             one candidate on one training set and one test set
+    setup, candidates          the formula and options; the methods, models and scores
+"""
+
+from .comparison import choose_folds, compare
+from .simulation import simulate
+from .study import Study
+
+__all__ = ["Study", "choose_folds", "compare", "simulate"]

@@ -1,0 +1,136 @@
+"""What a study compares: every combination of its methods, models and scores, each labelled."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any
+
+from ..errors import ConformalError
+from ..methods import method_for
+from ..methods.base import Method
+from ..models.spec import Statsmodels
+from ..scores import Score, score_for
+
+#: With least squares all five main methods are quick. Other models get the two that refit least.
+QUICK = ("split", "full", "jackknife_plus", "cv_plus", "jab")
+FEW_FITS = ("split", "cv_plus")
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    method: Method | None  # None is "auto"
+    model: Any
+    score: Score
+    labels: dict[str, Any]  # its columns in the result
+    title: str  # the labels that tell it from the others, for messages
+
+    @property
+    def layers(self) -> tuple[Method, ...]:
+        return self.method.layers if self.method else ()
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The arguments of `Reader` that depend on the candidate."""
+        folds = (layer.setting("folds") for layer in self.layers)
+        reserved: list[Hashable] = [name for name in folds if isinstance(name, str)]
+        return {"spread_formula": getattr(self.score, "formula", None), "reserved": reserved}
+
+
+def candidates(methods: Any, model: Any, models: Any, score: Any, scores: Any) -> list[Candidate]:
+    if models is not None and model is not None:
+        raise ConformalError("Give model= or models=, not both. Put every model in models=[...].")
+    if scores is not None and not (isinstance(score, str) and score == "absolute"):
+        raise ConformalError("Give score= or scores=, not both. Put every score in scores=[...].")
+    fitters = _labelled(model if models is None else models, "models", lambda m: m, _model_name)
+    scorers = _labelled(score if scores is None else scores, "scores", score_for, _name)
+    if methods is None:
+        plain = all(m is None for m in fitters.values())
+        plain &= all(s.name in ("absolute", "signed") for s in scorers.values())
+        methods = QUICK if plain else FEW_FITS
+    choices = {
+        "method": _labelled(methods, "methods", method_for, _name),
+        "model": fitters,
+        "score": scorers,
+    }
+    found = []
+    for names in itertools.product(*choices.values()):
+        labels = dict(zip(choices, names, strict=True))
+        shown = [v for k, v in labels.items() if k == "method" or len(choices[k]) > 1]
+        method, fitter, scorer = (choices[k][v] for k, v in labels.items())
+        found.append(Candidate(method, fitter, scorer, labels, ", ".join(shown)))
+    return found
+
+
+def _labelled(
+    given: Any, option: str, resolve: Callable[[Any], Any], name: Callable[[Any], str]
+) -> dict[str, Any]:
+    """Label each item by its name, adding the settings that tell namesakes apart."""
+    if isinstance(given, set | frozenset):
+        raise ConformalError(f"{option}= is a set, which has no order. Use a list.")
+    if isinstance(given, Mapping):
+        items, labels = [resolve(v) for v in given.values()], [str(k) for k in given]
+    else:
+        # Not just anything iterable: a Pipeline and a forest are.
+        listed = isinstance(given, Sequence) and not isinstance(given, str)
+        items = [resolve(v) for v in (given if listed or hasattr(given, "tolist") else [given])]
+        labels = [_label(v, name(v), [w for w in items if name(w) == name(v)]) for v in items]
+    if not items:
+        raise ConformalError(f"{option}= is empty. Give at least one, or leave it out.")
+    seen: Counter[str] = Counter()
+    result = {}
+    for label, item in zip(labels, items, strict=True):
+        seen[label] += 1
+        result[label if seen[label] == 1 else f"{label} #{seen[label]}"] = item
+    return result
+
+
+def _label(item: Any, name: str, namesakes: list[Any]) -> str:
+    if len(namesakes) == 1:
+        return name
+    others = [_settings(other) for other in namesakes]
+    differing = [
+        f"{key}={value}"
+        for key, value in _settings(item).items()
+        if any(other.get(key) != value for other in others)
+    ]
+    return f"{name}({', '.join(differing)})" if differing else name
+
+
+def _settings(item: Any) -> dict[str, str]:
+    if isinstance(item, Statsmodels):
+        values = item.kwargs | item.fit_kwargs
+    elif isinstance(item, type):
+        values = {}
+    elif is_dataclass(item):
+        values = {f.name: getattr(item, f.name) for f in fields(item)}
+    elif hasattr(item, "get_params"):  # a Pipeline's steps show through their own settings
+        values = {k: v for k, v in item.get_params().items() if not hasattr(v, "fit")}
+        values.pop("steps", None)
+    else:
+        values = {}
+    return {key: _brief(value) for key, value in values.items()}
+
+
+def _brief(value: Any) -> str:
+    text = repr(value.item() if getattr(value, "ndim", None) == 0 else value)
+    if len(text) > 40 or re.search(r"\n| at 0x", text):
+        return getattr(value, "__name__", None) or type(value).__name__
+    return text
+
+
+def _name(item: Method | Score | None) -> str:
+    return "auto" if item is None else item.name
+
+
+def _model_name(model: Any) -> str:
+    if model is None:
+        return "least squares"
+    if isinstance(model, Statsmodels):
+        return model.model.__name__
+    if isinstance(steps := getattr(model, "steps", None), list) and steps:
+        return f"{_model_name(steps[-1][1])} in a Pipeline"
+    return (model if isinstance(model, type) else type(model)).__name__

@@ -1,0 +1,156 @@
+"""Studies of the user's own frame: repeated outer splits, or one test frame."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .. import options
+from ..errors import ConformalError
+from ..formula import caller_namespace, column
+from ..methods import CVPlus
+from ..rows import Array
+from ..sets.ranks import exact
+from ..work import Work
+from .candidates import Candidate, candidates
+from .runner import Repeat, check_size, count, run
+from .samples import Apart, Sample, Together
+from .setup import Setup
+from .study import Study, study
+from .summary import About
+
+REPEATS = 20
+FOLDS = (2, 5, 10, 20)
+
+
+def compare(
+    frame: pd.DataFrame,
+    formula: str,
+    *,
+    methods: Any,
+    model: Any,
+    models: Any,
+    score: Any,
+    scores: Any,
+    **others: Any,
+) -> Study:
+    chosen = candidates(methods, model, models, score, scores)
+    return _Comparison(frame, formula, chosen, **others).run("compare")
+
+
+def choose_folds(
+    frame: pd.DataFrame, formula: str, *, folds: Any, model: Any, score: Any, **others: Any
+) -> Study:
+    # The number of training rows, which bounds K, is known only once the frame has been read.
+    comparison = _Comparison(
+        frame, formula, candidates("cv_plus", model, None, score, None), **others
+    )
+    counts = _fold_counts(folds, comparison.n_train)
+    methods = {f"cv_plus(folds={K})": CVPlus(K) for K in counts}
+    chosen = [
+        replace(c, labels=c.labels | {"folds": c.layers[0].setting("folds")})
+        for c in candidates(methods, model, None, score, None)
+    ]
+    comparison.setup = replace(comparison.setup, candidates=chosen)
+    return comparison.run("choose_folds")
+
+
+def _fold_counts(folds: Any, n: int) -> list[int]:
+    if folds is None:
+        return [K for K in FOLDS if n >= K] or [2]
+    given = list(folds) if np.iterable(folds) and not isinstance(folds, str) else [folds]
+    if not given:
+        raise ConformalError("folds= is empty. Use, for example, folds=[2, 5, 10, 20].")
+    counts = {n if isinstance(K, str) and K == "n" else count("folds", K, 2) for K in given}
+    if max(counts) > n:
+        raise ConformalError(
+            f"folds={max(counts):,} is more than the {n:,} complete training rows. Use fewer "
+            "folds, or 'n' for one fold for each row."
+        )
+    return sorted(counts)
+
+
+class _Comparison:
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        formula: str,
+        chosen: list[Candidate],
+        *,
+        repeats: int | None,
+        test: Any,
+        test_size: Any,
+        random_state: Any,
+        n_jobs: int | None,
+        progress: bool | None,
+        **shared: Any,
+    ) -> None:
+        default = REPEATS if test is None else 1
+        self.repeats = default if repeats is None else count("repeats", repeats)
+        self.seed, self.work = options.seed(random_state), Work(n_jobs, progress)
+        setup = Setup(formula, chosen, shared, caller_namespace())
+        setup.check_options()
+        self.setup, complete = setup.checked(frame)
+        self.n_rows, self.n_train = len(frame), len(complete)
+        if test is None:
+            n_test = _test_rows(test_size, len(complete))
+            self.n_train -= n_test
+            self.draw = partial(_split, frame, complete, n_test)
+            self.varies = "splits only"
+        else:
+            test = _test_frame(test, test_size, self.setup)
+            self.n_rows += len(test)
+            self.draw = partial(_given, Apart(frame, test))
+            self.varies = "seeds only" if self.repeats > 1 else "test rows only"
+
+    def run(self, kind: str) -> Study:
+        check_size(self.setup, self.repeats, [self.n_rows])
+        table = run(self.setup, self.draw, self.seed, self.repeats, self.work)
+        return study(table, About(kind, self.setup.formula, self.varies))
+
+
+def _split(frame: pd.DataFrame, complete: Array, n_test: int, repeat: Repeat) -> Sample:
+    return Together(frame, np.sort(repeat.rng().permutation(complete)[:n_test]))
+
+
+def _given(sample: Sample, repeat: Repeat) -> Sample:
+    return sample
+
+
+def _test_rows(size: Any, n: int) -> int:
+    size = 0.25 if size is None else size
+    if isinstance(size, float | np.floating) and 0 < size < 1:
+        size = math.ceil(exact(float(size)) * n)
+    elif not isinstance(size, int | np.integer) or isinstance(size, bool) or size < 1:
+        raise ConformalError(
+            f"test_size={size!r} must be a share between 0 and 1, such as 0.25, or a number of "
+            "rows."
+        )
+    if n - size < 2:
+        raise ConformalError(
+            f"Testing on {size:,} of the {n:,} complete rows leaves too few to train on. Use more "
+            "rows, or a smaller test_size."
+        )
+    return int(size)
+
+
+def _test_frame(test: Any, test_size: Any, setup: Setup) -> pd.DataFrame:
+    if test_size is not None:
+        raise ConformalError("With test= nothing is split off, so leave out test_size=.")
+    if not isinstance(test, pd.DataFrame | dict):
+        raise ConformalError(
+            f"test= must be a DataFrame of test rows, not {type(test).__name__}. To test on a "
+            "share of this frame, use test_size=0.25."
+        )
+    test = options.frame(test)
+    if not len(test):
+        raise ConformalError("test= has no rows. Give some, or leave it out to split this frame.")
+    for name in setup.hidden:
+        if column(test, name, "Scoring test=").isna().all():
+            raise ConformalError(f"test= has no value of {name!r}, so nothing can be scored.")
+    return test

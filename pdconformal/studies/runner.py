@@ -1,0 +1,155 @@
+"""The engine of every study: seeded repeats, on workers if asked, with warnings gathered."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..errors import ConformalError, ConformalWarning, listing, warn
+from ..methods.base import is_count
+from ..work import Work
+from .samples import Sample
+from .setup import Setup
+from .trial import trial
+
+MAX_REPEATS = 100_000  # over all sample sizes
+MAX_RESULT_ROWS = 2_000_000
+MAX_ROWS = 10_000_000  # in one simulated frame
+MAX_ROWS_READ = 10_000_000_000  # rows, times repeats, times candidates
+MAX_FITS = 20_000_000
+
+
+class Repeat(NamedTuple):
+    """One data set or split. Its seeds depend only on the study's seed, its number and its n."""
+
+    seed: int
+    number: int
+    n: int | None = None  # only simulations choose it
+
+    def __str__(self) -> str:
+        return f"repeat {self.number}" + (f" (n={self.n})" if self.n else "")
+
+    def rng(self, stream: int = 0) -> np.random.Generator:
+        return np.random.default_rng([self.seed, self.number, self.n or 0, stream])
+
+    @property
+    def fit_seed(self) -> int:
+        return int(self.rng(1).integers(2**31 - 1))
+
+
+def count(name: str, value: Any, least: int = 1) -> int:
+    if not is_count(value) or value < least:
+        raise ConformalError(f"{name}={value!r} must be a whole number, {least} or more.")
+    return int(value)
+
+
+def check_size(setup: Setup, repeats: int, rows: Sequence[int]) -> None:
+    """Refuse a study that could not finish. `rows` has the size of each kind of repeat."""
+    trials = repeats * len(setup.candidates)
+    results = trials * len(rows) * len(setup.options["alpha"])
+    _refuse("run {} repeats", repeats * len(rows), MAX_REPEATS)
+    _refuse("give {} rows of results", results, MAX_RESULT_ROWS)
+    _refuse("read {} rows of data", trials * sum(rows), MAX_ROWS_READ)
+
+
+def _refuse(what: str, asked: int, limit: int) -> None:
+    if asked > limit:
+        raise ConformalError(
+            f"This study would {what.format(f'{asked:,}')}, and the limit is {limit:,}. Use "
+            "fewer repeats, rows or methods; 1,000 repeats give coverage to about 0.001."
+        )
+
+
+class _Outcome(NamedTuple):
+    rows: list[dict[str, Any]]
+    warnings: list[tuple[str, str]]  # the candidate's title, and the text
+    n_fits: int
+
+
+@dataclass(frozen=True, eq=False)
+class _Job:
+    """All that a worker needs. Every candidate gets the same sample and the same seed."""
+
+    setup: Setup
+    draw: Callable[[Repeat], Sample]
+    seed: int
+    sizes: Sequence[int | None]
+
+    def repeat(self, k: int) -> Repeat:
+        # Sizes take turns, so that a fault at any size shows early and the bar keeps good time.
+        return Repeat(self.seed, k // len(self.sizes), self.sizes[k % len(self.sizes)])
+
+    def __call__(self, k: int) -> _Outcome:
+        repeat = self.repeat(k)
+        rows, notes, n_fits, seed = [], [], 0, repeat.fit_seed
+        with warnings.catch_warnings(record=True) as caught:
+            sample = self.draw(repeat)
+            notes += [("make_data", _text(w)) for w in caught]
+            for candidate in self.setup.candidates:
+                caught.clear()
+                try:
+                    found = trial(self.setup, sample, candidate, seed)
+                except ConformalError as error:
+                    cause = error.__cause__
+                    raise ConformalError(f"With {candidate.title}: {error}") from cause
+                size = {"n": repeat.n} if repeat.n else {}
+                rows += [{"repeat": repeat.number, **row, **size} for row in found]
+                notes += [(candidate.title, _text(w)) for w in caught]
+                n_fits += found[0]["n_fits"]
+        return _Outcome(rows, notes, n_fits)
+
+
+def _text(caught: warnings.WarningMessage) -> str:
+    kind = "" if caught.category is ConformalWarning else f"{caught.category.__name__}: "
+    return kind + " ".join(str(caught.message).split())
+
+
+def run(
+    setup: Setup,
+    draw: Callable[[Repeat], Sample],
+    seed: int,
+    repeats: int,
+    work: Work,
+    sizes: Sequence[int | None] = (None,),
+) -> pd.DataFrame:
+    """A row for each size, repeat, candidate and alpha, in that order."""
+    total = repeats * len(sizes)
+    # The workers go to the repeats or, if there is only one, to its refits.
+    setup = replace(setup, options=setup.options | {"n_jobs": work.n_jobs if total == 1 else 1})
+    job = _Job(setup, draw, seed, sizes)
+    outcomes: list[_Outcome] = []
+    each = work.each(job, total, lambda k: f"The study's {job.repeat(k)}", parallel=True)
+    try:
+        with work.call(), closing(each):
+            for outcome in each:
+                outcomes.append(outcome)
+                if len(outcomes) == len(sizes):
+                    _refuse("make {} fits", repeats * sum(o.n_fits for o in outcomes), MAX_FITS)
+    except ConformalError as error:
+        cause = error.__cause__  # the user's own exception, if there is one, not our wrapping
+        raise error from cause.__cause__ if isinstance(cause, ConformalError) else cause
+    _warn(outcomes)
+    by_size = (outcomes[start :: len(sizes)] for start in range(len(sizes)))
+    return pd.DataFrame([row for part in by_size for outcome in part for row in outcome.rows])
+
+
+def _warn(outcomes: list[_Outcome]) -> None:
+    """Each kind of warning once, with who gave it and in how many repeats."""
+    kinds: dict[str, list[tuple[int, str, str]]] = defaultdict(list)
+    for k, outcome in enumerate(outcomes):
+        for title, text in outcome.warnings:
+            kinds[re.sub(r"[-+.,\de]*\d( fits?)?", "#", text)[:50]].append((k, title, text))
+    for found in kinds.values():
+        repeats, titles, texts = zip(*found, strict=True)
+        warn(
+            f"In {len(set(repeats)):,} of {len(outcomes):,} repeats, from "
+            f"{listing(dict.fromkeys(titles))}: {texts[0]}"
+        )

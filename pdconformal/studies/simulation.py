@@ -1,0 +1,180 @@
+"""`pc.simulate`: a study on fresh data in every repeat."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .. import options
+from ..errors import ConformalError
+from ..formula import caller_namespace
+from ..work import Work
+from .candidates import candidates
+from .runner import MAX_ROWS, Repeat, check_size, count, run
+from .samples import Apart, Sample
+from .setup import Setup
+from .study import Study, study
+from .summary import About
+
+MakeData = Callable[[int, np.random.Generator], pd.DataFrame]
+
+
+def simulate(
+    make_data: MakeData,
+    formula: str,
+    *,
+    n: int | Sequence[int] = 100,
+    methods: Any = None,
+    repeats: int = 200,
+    n_test: int = 200,
+    alpha: float | Sequence[float] = 0.1,
+    model: Any = None,
+    models: Any = None,
+    score: Any = "absolute",
+    scores: Any = None,
+    side: str = "both",
+    by: Hashable | list[Hashable] | None = None,
+    shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
+    sample_weight: Hashable | None = None,
+    clip: tuple[float | None, float | None] | None = None,
+    random_state: int | None = 0,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> Study:
+    """Measure coverage, width and cost on data that you generate.
+
+    Each repeat calls ``make_data(n + n_test, rng)`` once. Every method trains on the first `n`
+    rows and is tested on the rest.
+
+    Parameters
+    ----------
+    make_data : function of (rows, rng)
+        Returns a DataFrame with that many rows. It must draw only from `rng`, a NumPy
+        ``Generator``, or the study cannot be repeated.
+    formula : str
+        As in R: ``"y ~ x1 + log(x2) + g"``.
+    n : int or list of int, default 100
+        The numbers of training rows.
+    methods : list or dict, optional
+        Names such as ``"split"``, or settings such as ``pc.CVPlus(folds=5)``. A dict gives them
+        your own labels. The default is the five main methods for least squares, and split and
+        CV+ for other models and adaptive scores.
+    repeats : int, default 200
+        Data sets for each `n`.
+    n_test : int, default 200
+        Test rows in each repeat.
+    models, scores : list or dict, optional
+        Several models or scores, each run with every method.
+    alpha, model, score, side, by, shift, sample_weight, clip
+        As for ``df.conformal.fit``.
+    random_state : int or None, default 0
+        Seeds the data and the methods. More repeats or sizes leave the others' numbers alone.
+    n_jobs : int, optional
+        Workers for the repeats, as in joblib. The numbers do not depend on it.
+    progress : bool, optional
+        Force the progress bar on or off. By default it appears after two seconds.
+
+    Returns
+    -------
+    Study
+        A DataFrame with one row for each `n`, repeat, method and alpha, and with ``.summary()``
+        and ``.plot()``.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> import pdconformal as pc
+    >>> def line(rows, rng):
+    ...     x = rng.normal(size=rows)
+    ...     return pd.DataFrame({"x": x, "y": 2 * x + rng.normal(size=rows)})
+    >>> study = pc.simulate(line, "y ~ x", n=[20, 100], methods=["split", "full"], repeats=30)
+    >>> study.summary()[["n", "method", "repeats", "guarantee"]]
+         n method  repeats  guarantee
+    0   20  split       30        0.9
+    1   20   full       30        0.9
+    2  100  split       30        0.9
+    3  100   full       30        0.9
+    """
+    if not callable(make_data):
+        raise ConformalError(
+            f"make_data must be a function make_data(rows, rng), not {type(make_data).__name__}. "
+            "To study a frame that you have, use df.conformal.compare(formula)."
+        )
+    repeats, n_test = count("repeats", repeats), count("n_test", n_test)
+    sizes, seed, work = _sizes(n, n_test), options.seed(random_state), Work(n_jobs, progress)
+    shared = {"alpha": alpha, "side": side, "by": by, "shift": shift, "clip": clip}
+    shared["sample_weight"] = sample_weight
+    chosen = candidates(methods, model, models, score, scores)
+    setup = Setup(formula, chosen, shared, caller_namespace())
+    setup.check_options()
+    check_size(setup, repeats, [size + n_test for size in sizes])
+
+    first = Repeat(seed, 0, sizes[0])
+    try:
+        frame = _generate(make_data, first, n_test)
+    except ConformalError as error:
+        raise ConformalError(f"The study's {first} failed. {error}") from error.__cause__
+    try:
+        setup, _ = setup.checked(frame)
+    except ConformalError as error:
+        raise ConformalError(f"{error} (On the data of {first}.)") from error.__cause__
+    draw = _Draw(make_data, n_test, first, frame)
+    return study(
+        run(setup, draw, seed, repeats, work, sizes), About("simulate", formula, "data sets")
+    )
+
+
+def _sizes(n: Any, n_test: int) -> list[int]:
+    given = n if np.iterable(n) and not isinstance(n, str) else [n]
+    if not isinstance(given, Sequence):
+        given = list(given)
+    if not 0 < len(given) <= 1000:
+        raise ConformalError(
+            f"n= has {len(given):,} sizes. Give from 1 to 1,000, as in n=[20, 100]."
+        )
+    sizes = list(dict.fromkeys(count("n", size, 2) for size in given))
+    if max(sizes) + n_test > MAX_ROWS:
+        raise ConformalError(
+            f"n + n_test is {max(sizes) + n_test:,} rows, and the limit is {MAX_ROWS:,}. Use fewer."
+        )
+    return sizes
+
+
+@dataclass(frozen=True, eq=False)
+class _Draw:
+    make_data: MakeData
+    n_test: int
+    first: Repeat
+    frame: pd.DataFrame  # of the first repeat, which was drawn early to check the formula
+
+    def __call__(self, repeat: Repeat) -> Sample:
+        frame = self.frame
+        if repeat != self.first:
+            frame = _generate(self.make_data, repeat, self.n_test)
+        return Apart(frame.iloc[: repeat.n], frame.iloc[repeat.n :])
+
+
+def _generate(make_data: MakeData, repeat: Repeat, n_test: int) -> pd.DataFrame:
+    rows = (repeat.n or 0) + n_test
+    call = f"make_data({rows}, rng)"
+    try:
+        frame = make_data(rows, repeat.rng())
+    except Exception as error:
+        raise ConformalError(f"{call} raised {type(error).__name__}: {error}") from error
+    if not isinstance(frame, pd.DataFrame):
+        what = "None" if frame is None else f"a {type(frame).__name__}"
+        raise ConformalError(
+            f"{call} returned {what}. It must return one DataFrame, with the response and the "
+            "predictors as columns."
+        )
+    if len(frame) != rows:
+        raise ConformalError(
+            f"{call} returned {len(frame):,} rows. It must return as many as it is asked for: "
+            f"{repeat.n:,} to train on and {n_test:,} to test on."
+        )
+    # Labels that repeat could make a test row pass for an equal training row.
+    return frame if frame.index.is_unique else frame.reset_index(drop=True)

@@ -1,0 +1,102 @@
+"""Means over the repeats, their standard errors, and what a reader must know about them."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+MEASURES = ("coverage", "mean_width", "interval_score", "mean_bound")
+COUNTS = ("n_test", "n_missing", "n_unseen", "n_infinite", "n_empty")
+
+#: By what varies between repeats, which is also what the standard errors measure.
+_ERRORS = {
+    "data sets": "Standard errors are over the simulated data sets.",
+    "splits only": (
+        "Standard errors are over splits of this one data set. They do not cover sampling of the "
+        "data: another sample could differ by much more."
+    ),
+    "seeds only": (
+        "Standard errors are over the methods' own random draws, on the same training and test "
+        "rows. They do not cover sampling of the data."
+    ),
+    "test rows only": (
+        "There is one repeat, so only coverage has a standard error, over the test rows. It does "
+        "not cover sampling of the training data."
+    ),
+}
+
+
+class About(NamedTuple):
+    kind: str  # compare, choose_folds or simulate
+    formula: str
+    varies: str  # a key of _ERRORS
+
+
+def summarise(table: pd.DataFrame, about: About) -> pd.DataFrame:
+    keys = ["n"] * (about.kind == "simulate") + ["method"] + ["folds"] * ("folds" in table)
+    keys += [name for name in ("model", "score") if table[name].nunique() > 1] + ["alpha"]
+    return pd.DataFrame(
+        {"n": rows["n"].min(), **dict(zip(keys, key, strict=True)), **_means(rows, about.varies)}
+        for key, rows in table.groupby(keys, sort=False)
+    )
+
+
+def _means(rows: pd.DataFrame, varies: str) -> dict[str, Any]:
+    scored = rows[rows["n_test"] > 0]
+    found: dict[str, Any] = {"repeats": len(scored)}
+    for name in (name for name in MEASURES if name in rows):
+        values = scored[name].to_numpy(dtype=float)
+        # One infinite interval makes the mean infinite, and then it has no standard error.
+        spread = len(values) > 1 and np.isfinite(values).all()
+        found[name] = values.mean() if len(values) else np.nan
+        found[f"{name}_se"] = values.std(ddof=1) / np.sqrt(len(values)) if spread else np.nan
+    if varies == "test rows only" and len(scored):
+        share = found["coverage"]
+        found["coverage_se"] = np.sqrt(share * (1 - share) / scored["n_test"].sum())
+    found["median_width"] = np.median(scored["median_width"]) if len(scored) else np.nan
+    found["guarantee"] = rows["guarantee"].min(skipna=False)
+    found |= {name: rows[name].mean() for name in ("n_fits", "seconds", "n_dropped")}
+    return found | {name: int(rows[name].sum()) for name in COUNTS} | {"se_over": varies}
+
+
+def notes(table: pd.DataFrame, about: About) -> list[str]:
+    """Sentences for the display: what the errors mean, and every row that was out of the way."""
+    said = [_ERRORS[about.varies]]
+    repeat = ["n", "repeat"] if about.kind == "simulate" else ["repeat"]
+    # Candidates share their rows, so these are counted once in each repeat.
+    each = table.groupby(repeat)[["n_dropped", "n_missing", "n_unseen", "n_test"]].max()
+
+    def often(name: str) -> str:
+        hit = int((each[name] > 0).sum())
+        return f", in {hit:,} of {len(each):,} repeats" * (len(each) > 1)
+
+    if dropped := each["n_dropped"].max():
+        some = "up to " * (each["n_dropped"].min() < dropped)
+        said.append(f"Not trained on, for missing values: {some}{_rows(dropped)} in each repeat.")
+    if missing := each["n_missing"].sum():
+        said.append(
+            f"Not scored, for missing values: {_rows(missing, 'test ')}{often('n_missing')}."
+        )
+    if idle := int((each["n_test"] == 0).sum()):
+        said.append(f"{idle:,} of {len(each):,} repeats had no row to score, so no mean uses them.")
+    if unseen := each["n_unseen"].sum():
+        said.append(
+            "Scored like the rest, though training lacked their level or group: "
+            f"{_rows(unseen, 'test ')}{often('n_unseen')}."
+        )
+    for name, words in (
+        ("n_infinite", "are infinite. They count as covering, and make their mean width infinite"),
+        ("n_empty", "are empty. They count as misses of width 0"),
+    ):
+        if total := table[name].sum():
+            who = ", ".join(table.loc[table[name] > 0, "method"].unique())
+            said.append(f"{total:,} of {table['n_test'].sum():,} intervals ({who}) {words}.")
+    if "mean_bound" in table:
+        said.append("The bounds are one-sided, so compare their means, not their widths.")
+    return said
+
+
+def _rows(count: int, kind: str = "") -> str:
+    return f"{count:,} {kind}row{'s' * int(count != 1)}"
