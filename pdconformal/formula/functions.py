@@ -11,7 +11,7 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
 from . import bases, categories
-from .columns import days, plain
+from .columns import plain
 from .operators import floats, logical, number, seq
 
 
@@ -37,17 +37,17 @@ def c(*values: Any) -> np.ndarray:
 def ifelse(test: Any, yes: Any, no: Any) -> Any:
     test = floats(test)
     branches = [pd.Series(getattr(v, "array", v), index=range(test.size)) for v in (yes, no)]
-    numeric = all(branch.dtype.kind in "iuf" for branch in branches)
+    kinds = {branch.dtype.kind for branch in branches}
+    numeric = kinds <= set("biuf") and kinds != {"b"}
     yes, no = (floats(v) if numeric else v.to_numpy(dtype=object) for v in branches)
     return pd.Series(np.where(np.isnan(test), np.nan, np.where(test != 0, yes, no)))
 
 
 def as_date(x: Any, format: str = "ISO8601") -> Any:
-    if not isinstance(x, pd.Series):
-        return days(pd.to_datetime(x, format=format))
-    if x.dtype.kind == "f":
-        return np.floor(x)
-    return number(pd.to_datetime(x.astype(object), format=format))
+    values = pd.Series(x)
+    if values.dtype.kind != "f":
+        values = pd.to_datetime(values.astype(object), format=format)
+    return np.floor(floats(values)).reshape(np.shape(x))[()]
 
 
 def as_integer(x: Any, *, _kept: categories.State) -> Any:

@@ -111,7 +111,7 @@ class Learner(Portable):
             if width := math.prod(part.width for part in parts):  # 0 for a lone level
                 check_size("The formula", len(names) + width)
                 combinations = itertools.product(*(made[pair][1] for pair in reversed(wanted)))
-                names += [":".join(reversed(c)) or "Intercept" for c in combinations]
+                names += [":".join(reversed(c)) if c else "Intercept" for c in combinations]
                 layout.append(parts)
                 self.keys.append([key for key, _ in wanted])
                 self.scales.append(term.scale)

@@ -178,7 +178,7 @@ class Source(ast.NodeTransformer):
             if scope.has(head := ".".join(parts[:stop])) and parts[stop] in _METHODS:
                 return ".".join([self._column(head), *parts[stop:]])
         is_contrast = name in CONTRASTS or name in ("treatment", "sum", "helmert", "poly", "SAS")
-        if is_contrast and not called and self.text.startswith("C("):
+        if is_contrast and not called and re.search(r"\bC\s*\(", self.text):
             return self._object(CONTRASTS.get(name) or getattr(MODULES["contr"], name), [])
         if root in scope.namespace:
             value = scope.namespace[root]

@@ -106,6 +106,12 @@ def _needs_backticks(formula: str, scope: Scope) -> ConformalError | None:
     return None
 
 
+def _one_written_term(terms: Any) -> bool:
+    """Whether it is a single term that was typed, and not what `.` happens to stand for."""
+    factors = [factor for term in terms for factor in term.factors]
+    return len(terms) == 1 and all(f.token and f.token.kind is Token.Kind.NAME for f in factors)
+
+
 class _Parser(DefaultOperatorResolver):
     """The right-hand side: formulaic's operators, guarded against silence and explosion."""
 
@@ -222,7 +228,7 @@ class _Parser(DefaultOperatorResolver):
         return OrderedSet(Term([Factor(key)]) for key in keys)
 
     def product(self, multiply: Callable[..., Any], a: Any, b: Any) -> OrderedSet[Term]:
-        if len(a) == 1 and a == b:
+        if _one_written_term(a) and _one_written_term(b) and a == b:
             self.refuse_power(a, "2")
         if len(a) * len(b) > 20 * MAX_COLUMNS:  # too many even to list and count
             check_size("The formula", len(a) * len(b) // 2)
@@ -232,7 +238,7 @@ class _Parser(DefaultOperatorResolver):
 
     def power(self, base: Any, exponent: Any) -> OrderedSet[Term]:
         text = "".join(map(str, exponent))
-        if len(base) == 1:
+        if _one_written_term(base):
             self.refuse_power(base, self.factors[text].text if text in self.factors else text)
         order = ast.literal_eval(text)
         if not isinstance(order, int) or order < 1:
@@ -248,13 +254,10 @@ class _Parser(DefaultOperatorResolver):
 
     def refuse_power(self, base: Any, exponent: str) -> None:
         [term] = base
-        if all(factor.token is not None and factor.expr in self.factors for factor in term.factors):
-            name = " * ".join(
-                quoted(e.text) if e.is_column else e.text
-                for e in (self.factors[factor.expr] for factor in term.factors)
-            )
-            name = f"({name})" if term.degree > 1 else name
-            raise ConformalError(
-                f"In a formula, ^ and * cross terms, and {name} crossed with itself is just "
-                f"{name}. For a power, write I({name}^{exponent})."
-            )
+        factors = [self.factors[factor.expr] for factor in term.factors]
+        name = " * ".join(quoted(e.text) if e.is_column else e.text for e in factors)
+        name = f"({name})" if len(factors) > 1 else name
+        raise ConformalError(
+            f"In a formula, ^ and * cross terms, and {name} crossed with itself is just {name}. "
+            f"For a power, write I({name}^{exponent})."
+        )

@@ -11,7 +11,7 @@ import numpy as np
 from ..errors import ConformalError, listing, warn
 
 _DIGITS = r"(\d[\d,.'’\s]*|[.,]\d+)([eE][-+]?\d+)?"
-_NUMBER = re.compile(rf"[-+−(<>']?\s*[$€£¥]?\s*[-+−]?{_DIGITS}\s*[-%$€£¥)]?")
+_NUMBER = re.compile(rf"[-+−(']?\s*[$€£¥]?\s*[-+−]?{_DIGITS}\s*[-%$€£¥)]?")
 _WITH_UNIT = re.compile(rf"[-+−]?{_DIGITS}\s*[^\d\s]{{1,6}}|[A-Z]{{3}} {_DIGITS}")
 _PLAIN = re.compile(r"[-+.0-9eE]*[0-9.]")
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
@@ -20,7 +20,7 @@ _DATE = re.compile(
     rf"|\d\d?[- ]{_MONTH}[- ,]+\d{{2,4}}|{_MONTH} (\d\d?,? )?\d{{4}})([ T]\d\d?:\d\d.*)?",
     re.IGNORECASE,
 )
-_BLANK = re.compile(r"\W*|#.*|n\.?/?a\.?|n\.?d\.?|nan|null|none|missing|unknown", re.IGNORECASE)
+_BLANK = re.compile(r"\W*|#.*|n\.?/?a\.?|n\.?d\.?|nan|null|missing|unknown", re.IGNORECASE)
 _FEW = 10  # so many distinct values are plausible as categories, whatever they look like
 _SAMPLE = 2_000  # distinct values looked at
 
@@ -38,8 +38,10 @@ def disguise(label: Hashable, levels: Sequence[Hashable], codes: np.ndarray) -> 
     blank, dates = _matching(_BLANK, levels), _matching(_DATE, levels)
     numbers = _matching(_NUMBER, levels) & ~dates
     many = min(_FEW, counts.sum() / 2)
-    if len(levels) > _FEW:
-        numbers |= _matching(_WITH_UNIT, levels) & ~dates
+    with_unit = _matching(_WITH_UNIT, levels) & ~dates & ~numbers
+    units = {re.sub(r"[-+−\d\s.,]", "", str(levels[i])) for i in np.flatnonzero(with_unit)}
+    if len(levels) > _FEW and len(units) == 1:
+        numbers |= with_unit
     source = f"df[{label!r}]"
     for kind, like in ("dates", dates), ("numbers", numbers):
         alike = [level for level, yes in zip(levels, like, strict=True) if yes]

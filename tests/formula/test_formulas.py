@@ -222,6 +222,11 @@ def test_dot_leaves_out_the_response_and_reserved_columns():
     assert list(found.predictors) == ["z", "w"]
 
 
+@pytest.mark.parametrize("terms", [".^2", "x * ."])
+def test_dot_may_stand_for_one_column(terms):
+    assert design(f"y ~ {terms}", TRAIN[["y", "x"]]).layout.names == ("Intercept", "x")
+
+
 def test_layout():
     found = design("y ~ poly(x, 2):g + factor(k) + day + flag")
     assert found.predictors == {
