@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -115,10 +116,7 @@ class Factor:
                 same = isinstance(alone, pd.Categorical) and str(alone[0]) == str(values[row])
             else:
                 same = isinstance(alone, list) and len(alone) == len(values)
-                same = same and all(
-                    np.isclose(one[0], all_[row], 1e-9, 1e-12 * abs(all_[:999]).max(), True)
-                    for one, all_ in zip(alone, values, strict=True)
-                )
+                same = same and all(map(partial(_agrees, row), alone, values))
             if not same:
                 raise self.not_row_wise()
 
@@ -204,6 +202,13 @@ class Factor:
         outermost = len(expression.inner) - 1
         learned = {key for key, state in states.items() if state}
         return among(expression.function(expression.tree), rescalings) and learned == {outermost}
+
+
+def _agrees(row: int, alone: np.ndarray, column: np.ndarray) -> bool:
+    """Whether a value built alone is the column's, but for rounding."""
+    sample = column[:1000]
+    size = np.abs(sample[np.isfinite(sample)]).max(initial=0)
+    return bool(np.isclose(alone[0], column[row], 1e-9, 1e-12 * size, equal_nan=True))
 
 
 def undefined(values: Values) -> np.ndarray | None:

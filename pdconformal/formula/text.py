@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -39,13 +40,13 @@ def disguise(label: Hashable, levels: Sequence[Hashable], codes: np.ndarray) -> 
     numbers = _matching(_NUMBER, levels) & ~dates
     many = min(_FEW, counts.sum() / 2)
     with_unit = _matching(_WITH_UNIT, levels) & ~dates & ~numbers
-    units = {re.sub(r"[-+−\d\s.,]", "", str(levels[i])) for i in np.flatnonzero(with_unit)}
+    units = {re.sub(r"[-+−\d\s.,]", "", str(level)) for level in compress(levels, with_unit)}
     if len(levels) > _FEW and len(units) == 1:
         numbers |= with_unit
     source = f"df[{label!r}]"
     for kind, like in ("dates", dates), ("numbers", numbers):
-        alike = [level for level, yes in zip(levels, like, strict=True) if yes]
-        strays = [level for level, yes in zip(levels, like, strict=True) if not yes]
+        alike = list(compress(levels, like))
+        strays = list(compress(levels, ~like))
         mostly = counts[like].sum() >= 0.7 * counts[~blank].sum() and len(alike) > many
         if not alike or not (mostly or (like | blank).all()):
             continue
