@@ -21,7 +21,7 @@ from .candidates import Candidate, candidates
 from .runner import Repeat, check_size, count, run
 from .samples import Apart, Sample, Together
 from .setup import Setup
-from .study import Study, study
+from .study import Study
 from .summary import About
 
 REPEATS = 20
@@ -111,7 +111,7 @@ class _Comparison:
     def run(self, kind: str) -> Study:
         check_size(self.setup, self.repeats, [self.n_rows])
         table = run(self.setup, self.draw, self.seed, self.repeats, self.work)
-        return study(table, About(kind, self.setup.formula, self.varies))
+        return Study.of(table, about=About(kind, self.setup.formula, self.varies))
 
 
 def _split(frame: pd.DataFrame, complete: Array, n_test: int, repeat: Repeat) -> Sample:

@@ -17,7 +17,7 @@ from .candidates import candidates
 from .runner import MAX_ROWS, Repeat, check_size, count, run
 from .samples import Apart, Sample
 from .setup import Setup
-from .study import Study, study
+from .study import Study
 from .summary import About
 
 MakeData = Callable[[int, np.random.Generator], pd.DataFrame]
@@ -123,9 +123,8 @@ def simulate(
     except ConformalError as error:
         raise ConformalError(f"{error} (On the data of {first}.)") from error.__cause__
     draw = _Draw(make_data, n_test, first, frame)
-    return study(
-        run(setup, draw, seed, repeats, work, sizes), About("simulate", formula, "data sets")
-    )
+    table = run(setup, draw, seed, repeats, work, sizes)
+    return Study.of(table, about=About("simulate", formula, "data sets"))
 
 
 def _sizes(n: Any, n_test: int) -> list[int]:

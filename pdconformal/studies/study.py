@@ -2,15 +2,31 @@
 
 from __future__ import annotations
 
+import textwrap
+from typing import Any
+
 import pandas as pd
 
-from .summary import About, summarise
+from ..display import markup, studies
+from ..display.table import Table
+from .summary import heading, notes, summarise
 
 
-class Study(pd.DataFrame):
+class Summary(Table):
+    """The means of a study, with the sentences that go with them."""
+
+    def _caption(self) -> list[str]:
+        return self._facts["caption"]
+
+    def _chart(self) -> Any:
+        return studies.chart(self, None, _title(self._caption()))
+
+
+class Study(Table):
     """One row for each repeat, method and alpha (and `n`, model and score).
 
-    It is a real DataFrame, and frames derived from it are plain ones. Its columns are:
+    It shows as its summary, and ``.plot()`` gives that picture as an Altair chart. It is a real
+    DataFrame, and frames derived from it, such as ``.head()``, are plain ones. Its columns are:
 
     - `repeat`, `n`, `method`, `model`, `score`, `alpha`: which trial the row is.
     - `coverage`, `mean_width`, `median_width`, `interval_score`: over the test rows. With a
@@ -29,13 +45,6 @@ class Study(pd.DataFrame):
     >>> len(study)
     10
     """
-
-    _metadata = ["_about"]
-    _about: About
-
-    @property
-    def _constructor(self) -> type[pd.DataFrame]:
-        return pd.DataFrame
 
     def summary(self) -> pd.DataFrame:
         """Means over the repeats, with their standard errors.
@@ -60,10 +69,35 @@ class Study(pd.DataFrame):
         0  split       20        0.9  splits only
         1   full       20        0.9  splits only
         """
-        return summarise(self, self._about)
+        return Summary.of(summarise(self, self._facts["about"]), caption=self._caption())
+
+    def _caption(self) -> list[str]:
+        about = self._facts["about"]
+        return [heading(self, about), *notes(self, about)]
+
+    def _chart(self) -> Any:
+        return studies.chart(self.summary(), self, _title(self._caption()))
+
+    def _body(self) -> str:
+        summary = self.summary()
+        table = markup.table(studies.digest(summary), index=False)
+        return table + studies.pictures(summary, self) + markup.note(self._footer())
+
+    def _footer(self) -> str:
+        return (
+            f"Means ± standard errors of this frame's {markup.count(len(self), 'row')}. "
+            ".head() shows the rows, and .summary() the means as numbers."
+        )
+
+    def __repr__(self) -> str:
+        if not self._intact:
+            return super().__repr__()
+        title, *said = self._caption()
+        table = studies.digest(self.summary()).to_string(index=False, max_rows=60)
+        return f"{markup.wrapped([title])}\n{table}\n{markup.wrapped([self._footer(), *said])}"
 
 
-def study(table: pd.DataFrame, about: About) -> Study:
-    result = Study(table)
-    result._about = about
-    return result
+def _title(caption: list[str]) -> dict[str, Any]:
+    title, *said = caption
+    lines = [line for sentence in said for line in textwrap.wrap(sentence, 135)]
+    return {"text": textwrap.shorten(title, 110), "subtitle": lines, "offset": 12}

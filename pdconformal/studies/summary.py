@@ -61,6 +61,20 @@ def _means(rows: pd.DataFrame, varies: str) -> dict[str, Any]:
     return found | {name: int(rows[name].sum()) for name in COUNTS} | {"se_over": varies}
 
 
+def heading(table: pd.DataFrame, about: About) -> str:
+    repeats = table["repeat"].nunique()
+    data = {"data sets": "simulated data set", "splits only": "split"}.get(about.varies, "run")
+    text = f"{about.formula}: {repeats:,} {data}{'s' * (repeats != 1)}"
+    if table["n"].nunique() == 1:
+        text += f", {_rows(table['n'].iloc[0], 'training ')}"
+    if table["alpha"].nunique() == 1:
+        text += f", target {100 * (1 - table['alpha'].iloc[0]):.10g}%"
+    for name, usual in (("model", "least squares"), ("score", "absolute")):
+        if len(values := table[name].unique()) == 1 and values[0] != usual:
+            text += f", {values[0]}" + " score" * (name == "score")
+    return text
+
+
 def notes(table: pd.DataFrame, about: About) -> list[str]:
     """Sentences for the display: what the errors mean, and every row that was out of the way."""
     said = [_ERRORS[about.varies]]
@@ -73,8 +87,9 @@ def notes(table: pd.DataFrame, about: About) -> list[str]:
         return f", in {hit:,} of {len(each):,} repeats" * (len(each) > 1)
 
     if dropped := each["n_dropped"].max():
-        some = "up to " * (each["n_dropped"].min() < dropped)
-        said.append(f"Not trained on, for missing values: {some}{_rows(dropped)} in each repeat.")
+        some = "up to " * bool(each["n_dropped"].min() < dropped)
+        every = " in each repeat" * (len(each) > 1)
+        said.append(f"Not trained on, for missing values: {some}{_rows(dropped)}{every}.")
     if missing := each["n_missing"].sum():
         said.append(
             f"Not scored, for missing values: {_rows(missing, 'test ')}{often('n_missing')}."
