@@ -5,15 +5,19 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import fields
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
 
 from . import studies
 from .fit import Fit
+from .formula import caller_namespace
 from .frame import IntervalFrame
 from .methods import CVPlus, Full, JaB, JackknifePlus, Split
 from .methods.base import Method
+
+if TYPE_CHECKING:
+    from .display.explorer import Explorer
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -440,6 +444,53 @@ class ConformalAccessor:
         [3.0, 6.0, 11.0, 21.0]
         """
         return studies.choose_folds(self._frame, **_without(locals(), "self"))
+
+    def explore(
+        self,
+        formula: str,
+        *,
+        method: Method | str = "jackknife_plus",
+        alpha: float = 0.1,
+        model: Any = None,
+        score: Any = "absolute",
+        test_size: float = 0.25,
+        side: str = "both",
+        by: Hashable | list[Hashable] | None = None,
+        shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
+        sample_weight: Hashable | None = None,
+        clip: tuple[float | None, float | None] | None = None,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+    ) -> Explorer:
+        """Live controls for alpha, the method, the model, the score and the formula.
+
+        Parameters
+        ----------
+        formula, method, alpha, model, score
+            Where the controls start. Your own model or score joins the menu.
+        test_size : float, default 0.25
+            The share of rows on which a second fit, made without them, is tested.
+        side, by, shift, sample_weight, clip, random_state, n_jobs
+            As for `fit`. They apply to every view.
+
+        Returns
+        -------
+        Explorer
+            An ipywidgets widget. `.result` is the frame on view, and `.code` reproduces it.
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> engel = pc.datasets.load("engel")
+        >>> explorer = engel.conformal.explore("foodexp ~ income")
+        >>> explorer.alpha.value = 0.2
+        >>> print(explorer.code)
+        engel.conformal.jackknife_plus("foodexp ~ income", alpha=0.2)
+        """
+        arguments = _without(locals(), "self")
+        from .exploring import explore  # ipywidgets is slow to import
+
+        return explore(self._frame, namespace=caller_namespace(), **arguments)
 
     def _run(self, method: Method, arguments: dict[str, Any]) -> IntervalFrame:
         """A named call is `fit` and then `predict`."""

@@ -2,21 +2,38 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 
+from .display.checks import Scores, Stability
 from .engine import CHUNK, Engine
 from .errors import ConformalError, listing
 from .options import Alphas
 from .reading import Batch, Reader
+from .rows import Tail
+from .sets import ranks
 from .sets.base import Pieces, join_pieces
 from .sets.ranks import exact
 from .units import Units
 
 NU = (0.5, 0.25, 0.1, 0.05, 0.025, 0.01, 0.005, 0.001, 0.0)
 
+WIDENS = "The score at the rank that alpha chooses sets the width for new rows."
+CANDIDATES = (
+    "This method takes its rank among candidate ends, so the score at that rank only suggests the "
+    "width."
+)
+SCORE_NOTES = {
+    **dict.fromkeys(["split", "nested", "naive", "jackknife", "jackknife_minmax"], WIDENS),
+    "full": "Full conformal scores the rows anew for each response; these are the jackknife's.",
+    "classical": "The classical interval uses their standard deviation, and no rank.",
+    "aggregated": "Each resample ranks its own scores, so no one rank is chosen.",
+}
 
-def scores(engine: Engine, reader: Reader) -> pd.DataFrame:
+
+def scores(engine: Engine, reader: Reader, alphas: Alphas, kind: str) -> pd.DataFrame:
     calibration = engine.calibration
     with engine.problem.work.call():
         values = np.fmin(calibration.scores(calibration.pool.tails[-1]), np.inf)
@@ -26,9 +43,35 @@ def scores(engine: Engine, reader: Reader) -> pd.DataFrame:
     order = np.argsort(pool.source, kind="stable")
     groups = reader.own.frame[reader.groups.names if reader.groups else []]
     groups = groups.rename(columns={"score": "score_input", "rank": "rank_input"})
-    return groups.iloc[reader.trained[pool.source[order]]].assign(
-        score=values[order], rank=rank[order]
+    table = groups.iloc[reader.trained[pool.source[order]]]
+    method, shifted = engine.method.name, pool.rows.ratio is not None
+    note = SCORE_NOTES.get(method, CANDIDATES)
+    if shifted:
+        note = "Under covariate shift the rank depends on each new row's weight."
+    unranked = shifted or method in ("classical", "aggregated")
+    if not unranked:
+        note += f" Here alpha = {listing(alphas.values)}."
+    axis = "Distance outside the inner interval" if method == "nested" else f"{kind.title()} score"
+    return Scores.of(
+        table.assign(score=values[order], rank=rank[order]),
+        by=list(groups.columns),
+        title="In-sample scores" if method in ("naive", "classical") else "Held-out scores",
+        axis=axis,
+        note=note,
+        ranks=partial(_chosen_ranks, () if unranked else alphas.values, pool.tails, pool.delta),
     )
+
+
+def _chosen_ranks(
+    alphas: tuple[float, ...], tails: tuple[Tail, ...], delta: float | None, n: int
+) -> list[tuple[str, int]]:
+    """The ranks that each alpha picks among n scores, each with its name."""
+    found = []
+    for alpha in alphas:
+        k = ranks.rank(exact(alpha) * tails[-1].share, n, delta)
+        lead = f"alpha = {alpha:g}: rank" if len(alphas) > 1 else "rank"
+        found += [(lead, n + 1 - k)] * (tails[-1].share < 1) + [(lead, k)]
+    return found
 
 
 def p_values(engine: Engine, units: Units, batch: Batch) -> pd.Series:
@@ -72,7 +115,7 @@ def sets(engine: Engine, units: Units, batch: Batch, alphas: Alphas) -> pd.DataF
     return pd.concat(tables)
 
 
-def stability(engine: Engine, batch: Batch) -> pd.DataFrame:
+def stability(engine: Engine, batch: Batch, scale: str) -> pd.DataFrame:
     count, problem = len(batch.rows), engine.problem
     if not count:
         raise ConformalError("Stability needs a complete row at which to compare the fits.")
@@ -82,4 +125,5 @@ def stability(engine: Engine, batch: Batch) -> pd.DataFrame:
         strays = np.abs(engine.calibration.strays(batch.rows[chosen]))
     epsilon = np.quantile(strays, 1 - np.array(NU), method="inverted_cdf")
     relative = epsilon / (problem.rows.y.std() or np.nan)
-    return pd.DataFrame({"nu": NU, "epsilon": epsilon, "relative": relative})
+    table = pd.DataFrame({"nu": NU, "epsilon": epsilon, "relative": relative})
+    return Stability.of(table, scale=scale)

@@ -8,7 +8,7 @@ from typing import Any
 import cloudpickle
 import pandas as pd
 
-from . import assembly, diagnostics, options
+from . import assembly, diagnostics, facts, options
 from .engine import Engine
 from .formula import caller_namespace
 from .frame import IntervalFrame, interval_frame
@@ -98,7 +98,10 @@ class Fit:
         problem = assembly.pose(
             reader, rows, regressor, scorer, side=side, alpha=first, seed=seed, work=work
         )
-        self.method, self.reason = (given, None) if given else auto.choose(problem, regressor)
+        self.reason: str | None = None
+        if given is None:
+            given, self.reason = auto.choose(problem, regressor)
+        self.method = given
         self.formula, self.model, self.score, self.side = formula, regressor.name, scorer.name, side
         self.n, self.n_dropped = len(rows), len(frame) - len(rows)
         self._units = Units(
@@ -140,7 +143,8 @@ class Fit:
         Returns
         -------
         DataFrame
-            `score` and `rank`, after any `by` columns, under the frame's index.
+            `score` and `rank`, after any `by` columns, under the frame's index. Its `.plot()`
+            charts them, with the rank that alpha chooses.
 
         Examples
         --------
@@ -149,7 +153,7 @@ class Fit:
         >>> int(fit.scores()["rank"].max())
         235
         """
-        return diagnostics.scores(self._engine, self._reader)
+        return diagnostics.scores(self._engine, self._reader, self._alphas, self.score)
 
     def p_values(self, new_data: Any = None) -> pd.Series:
         """The conformal p-value of each row's response.
@@ -214,7 +218,7 @@ class Fit:
         -------
         DataFrame
             `nu`; `epsilon`, on the scale of the formula's left-hand side; and `relative`, which
-            is epsilon over the standard deviation of that left-hand side.
+            is epsilon over the standard deviation of that left-hand side. It has a `.plot()`.
 
         Examples
         --------
@@ -224,7 +228,7 @@ class Fit:
         True
         """
         batch = self._reader.own if new_data is None else self._batch(new_data)
-        return diagnostics.stability(self._engine, batch)
+        return diagnostics.stability(self._engine, batch, facts.scale_name(self))
 
     def _levels(self, alpha: Any) -> options.Alphas:
         return self._alphas if alpha is None else options.alphas(alpha)
@@ -240,13 +244,10 @@ class Fit:
         return interval_frame(self, batch, self._units.response, found, alphas.listed)
 
     def __repr__(self) -> str:
-        lines = [
-            f"<Fit: {self.method.title}, {self.model}, {self.formula}",
-            f" {self.n:,} rows used, {self.n_dropped:,} dropped; {self.score} score",
-        ]
-        if self.reason:
-            lines.append(f" method='auto' chose {self.method.name}: {self.reason}")
-        return "\n".join(lines) + ">"
+        return facts.of_fit(self).text()
+
+    def _repr_html_(self) -> str:
+        return facts.of_fit(self).html()
 
     # Through cloudpickle, so that a fit with a lambda or a notebook's class can be pickled.
     def __getstate__(self) -> bytes:

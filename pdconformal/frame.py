@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from . import coverage
+from . import coverage, explaining, facts
+from .display import markup, report
+from .display.checks import Coverage, Summary
+from .display.explanation import Explanation
+from .display.intervals import Drawing
+from .display.spec import Spec
+from .display.table import Plotter, fingerprint
 from .errors import ConformalError
 from .formula import Response, numbers
 from .guarantee import Guarantee
@@ -32,6 +38,39 @@ class Origin:
     renamed: dict[Hashable, str]  # input columns that made way for the result's
     n_own: int  # training rows among those predicted
     n_fits: int
+    own: bool  # the rows are the training frame itself
+    seal: int | None  # of the bounds and responses, to notice edits
+    order: int | None  # of the rows, to notice sorting
+
+
+class IntervalPlotter(Plotter):
+    def __call__(self, x: Hashable | None = None, color: Any = None, **kwargs: Any) -> Any:
+        """Chart the intervals. ``r.plot.scatter(...)`` and pandas' other kinds work as usual.
+
+        One numeric predictor gives a band, split by any categorical ones. More give a bar for
+        each row, in order of prediction. Several alphas are nested, and misses are crosses.
+
+        Parameters
+        ----------
+        x : column name, optional
+            What to put along the horizontal axis.
+        color : column name, optional
+            What to colour by. A number with many values is cut at its quintiles.
+
+        Returns
+        -------
+        altair.LayerChart
+            It draws without the internet, and can be restyled and saved like any other.
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> r = pc.datasets.load("engel").conformal.jackknife_plus("foodexp ~ income")
+        >>> r.plot().properties(title="Engel's law").title
+        "Engel's law"
+        """
+        given = {name: value for name, value in (("x", x), ("color", color)) if value is not None}
+        return super().__call__(**given, **kwargs)
 
 
 class IntervalFrame(pd.DataFrame):
@@ -59,6 +98,11 @@ class IntervalFrame(pd.DataFrame):
     def fit(self) -> Fit:
         """The `Fit` behind these intervals."""
         return self._origin.fit
+
+    @property
+    def plot(self) -> IntervalPlotter:
+        """``r.plot(x=None, color=None)`` is an Altair chart; ``r.plot.scatter`` is pandas'."""
+        return IntervalPlotter(self)
 
     def predict(self, new_data: Any = None, alpha: Any = None) -> IntervalFrame:
         """Predict other rows, or at another alpha, as `Fit.predict` does.
@@ -92,7 +136,8 @@ class IntervalFrame(pd.DataFrame):
         """
         origin, fit = self._origin, self.fit
         chosen = f" method='auto' chose {fit.method.name}: {fit.reason}." if fit.reason else ""
-        return pd.DataFrame(
+        edited = "" if self._intact else " This describes the result before it was edited."
+        table = pd.DataFrame(
             {
                 "method": fit.method.name,
                 "model": fit.model,
@@ -104,10 +149,11 @@ class IntervalFrame(pd.DataFrame):
                 "target": round(1 - alpha, 15),
                 "guarantee": guarantee.value,
                 "mean_width": origin.mean_widths[alpha],
-                "note": guarantee.words + chosen,
+                "note": guarantee.words + chosen + edited,
             }
             for alpha, guarantee in origin.guarantees.items()
         )
+        return Summary.of(table)
 
     def coverage(self, by: Any = None) -> pd.DataFrame:
         """The share of responses that the intervals cover, overall or in each group.
@@ -124,7 +170,8 @@ class IntervalFrame(pd.DataFrame):
         -------
         DataFrame
             `alpha`, the groups, `n`, `coverage`, its 95% Clopper-Pearson limits `ci_lower` and
-            `ci_upper`, `mean_width` and `interval_score` (lower is better).
+            `ci_upper`, `mean_width` and `interval_score` (lower is better). Its `.plot()` charts
+            them against the target.
 
         Examples
         --------
@@ -138,8 +185,68 @@ class IntervalFrame(pd.DataFrame):
             raise ConformalError(
                 "Coverage needs the response, and these rows have none. Include it in new_data."
             )
-        alpha = self["alpha"] if origin.long else np.full(len(self), *origin.guarantees)
-        return coverage.coverage(self, numbers(self[origin.response]), np.asarray(alpha), by)
+        alpha = self["alpha"] if origin.long else np.repeat([*origin.guarantees], len(self))
+        table = coverage.coverage(self, numbers(self[origin.response]), np.asarray(alpha), by)
+        groups = [name for name in table.columns if name not in coverage.COLUMNS]
+        return Coverage.of(table, by=groups, own=origin.n_own > 0)
+
+    def explain(
+        self, label: Hashable, alpha: float | None = None, *, occurrence: int = 0
+    ) -> Explanation:
+        """Show how one row's interval came about, with the numbers to check it by hand.
+
+        Parameters
+        ----------
+        label : index label
+        alpha : float, optional
+            Which of the result's alphas. The default is the first.
+        occurrence : int, default 0
+            Which of the rows that share this label, counting from 0.
+
+        Returns
+        -------
+        Explanation
+            In a notebook: the steps, a picture and a table.
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> r = pc.datasets.load("engel").conformal.split("foodexp ~ income")
+        >>> r.explain(0).steps[1].startswith("The rank is k = ")
+        True
+        """
+        return explaining.explain(self, self._origin, self._intact, label, alpha, occurrence)
+
+    @property
+    def _intact(self) -> bool:
+        """Whether it still has the rows and bounds that its guarantee is about, in any order."""
+        origin = getattr(self, "_origin", None)
+        if origin is None:
+            return False
+        return fingerprint(self, facts.sealed_columns(origin.response, origin.long)) == origin.seal
+
+    def _chart(self, x: Hashable | None = None, color: Hashable | None = None) -> Spec:
+        origin = self._origin
+        title = "Edited intervals"
+        if self._intact:
+            title = f"{facts.title(origin)} by {facts.method_words(origin.fit)}"
+        return Drawing(self, facts.roles(self, origin), x, color).chart(title)
+
+    def _repr_html_(self) -> str | None:
+        if not (hasattr(self, "_origin") and pd.get_option("display.notebook_repr_html")):
+            return pd.DataFrame(self)._repr_html_()
+        if not self._intact:
+            return markup.block(markup.note(report.EDITED), pd.DataFrame(self)._repr_html_())
+        roles = facts.roles(self, self._origin)
+        return report.result_html(self, roles, facts.of_result(self, self._origin))
+
+    def __repr__(self) -> str:
+        if not hasattr(self, "_origin"):
+            return repr(pd.DataFrame(self))
+        if not self._intact:
+            return f"{markup.wrapped([report.EDITED])}\n\n{pd.DataFrame(self)!r}"
+        roles = facts.roles(self, self._origin)
+        return report.result_text(self, roles, facts.of_result(self, self._origin))
 
 
 def interval_frame(
@@ -156,15 +263,19 @@ def interval_frame(
     result = IntervalFrame(pd.concat([table.reset_index(drop=True), added], axis=1))
     result.index = table.index
     label = response.label if derived else renamed.get(response.label, response.label)
+    label, own = None if observed is None else label, batch is fit._reader.own
     result._origin = Origin(
         fit,
         {level.alpha: level.guarantee for level in found.levels},
         {level.alpha: _mean(level.width, batch.usable) for level in found.levels},
         long,
-        None if observed is None else label,
+        label,
         renamed,
         found.n_own,
         found.n_fits,
+        own,
+        fingerprint(result, facts.sealed_columns(label, long)),
+        facts.order(result) if own else None,
     )
     return result
 

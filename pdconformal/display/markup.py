@@ -102,7 +102,7 @@ def label(value: object, most: int = 50) -> str:
     elif isinstance(value, pd.Timestamp) and value == value.normalize():
         value = value.date()
     elif isinstance(value, pd.Interval) and isinstance(value.left, float | np.floating):
-        left, right = cells(pd.Series([value.left, value.right]))
+        left, right = f"{value.left:.12g}", f"{value.right:.12g}"
         value = f"{'[' if value.closed_left else '('}{left}, {right}{')]'[value.closed_right]}"
     text = str(value)
     return text if len(text) <= most else text[: most - 1] + GAP

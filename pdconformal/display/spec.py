@@ -7,7 +7,7 @@ Vega-Lite would read `Sepal.Length` as a path.
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -74,20 +74,20 @@ def tooltip(**titles: object) -> list[Spec]:
     return lines
 
 
-def span(*values: Any, margin: float = 0.05) -> list[float]:
+def span(*values: Any, margin: float = 0.05) -> tuple[float, float]:
     """An axis that holds every finite value."""
     finite = np.concatenate([np.ravel(np.asarray(v, dtype=float)) for v in values])
     finite = finite[np.isfinite(finite)]
     low, high = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)
     room = margin * (high - low) or 0.1 * abs(high) or 1.0
-    return [low - room, high + room]
+    return low - room, high + room
 
 
-def fixed(domain: list[float]) -> Spec:
-    return {"domain": domain, "nice": False, "zero": False}
+def fixed(domain: Sequence[float]) -> Spec:
+    return {"domain": list(domain), "nice": False, "zero": False}
 
 
-def ticks(domain: list[float], **more: Any) -> Spec:
+def ticks(domain: Sequence[float], **more: Any) -> Spec:
     """An axis whose labels stay short for very large and very small numbers."""
     size = max(map(abs, domain))
     extreme = not 1e-4 < size < 1e10 and domain[1] - domain[0] > 0.01 * size

@@ -1,0 +1,223 @@
+"""The chart of a result: a band over one predictor, or else a bar for each row."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Hashable, Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from . import markup, spec, theme
+from .marks import Array, Roles, arrange, sample
+from .spec import Spec, category, layer, quantity
+
+SALTIRE = "M-1,-.6L-.6,-1L0,-.4L.6,-1L1,-.6L.4,0L1,.6L.6,1L0,.4L-.6,1L-1,.6L-.4,0Z"
+MISS_SHAPES = (SALTIRE, "triangle-up", "diamond", "square", "triangle-down", "cross")
+
+#: A band with no more points than this is mostly interpolation, so its rows get bars as well.
+SPARSE = 12
+
+
+class Drawing:
+    """The layers of a result's chart, and the notes that a reader needs with them.
+
+    Every bound that is drawn is one in the table, so a miss always lies outside its own band.
+    `reach` is a range that the vertical axis must include.
+    """
+
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        roles: Roles,
+        x: Hashable | None = None,
+        color: Hashable | None = None,
+        most: int = 2000,
+        reach: Sequence[float] = (),
+    ) -> None:
+        self.roles = roles
+        self.drawn = drawn = sample(frame, roles, most, x)
+        self.places = arrange(drawn, roles, x, color)
+        self.domain = spec.span(drawn.y, drawn.pred, drawn.lower, drawn.upper, reach, margin=0.04)
+        self.levels = [markup.percent(1 - alpha) for alpha in drawn.alphas]
+        self.empty = np.isnan(drawn.lower)
+        self.n = len(drawn.pred)
+        self.halved = False
+        self.strand = self.places.band
+        if self.strand is not None and drawn.half.any() and self._widths(drawn.half).min() > 3:
+            self.halved, self.strand = True, 2 * self.strand + drawn.half
+
+    def chart(self, title: str | None = None, **size: int) -> Spec:
+        return spec.layered([*self._intervals(), *self._points()], title, self.notes, **size)
+
+    @property
+    def notes(self) -> list[str]:
+        drawn, notes = self.drawn, []
+        if self.n < drawn.total:
+            notes.append(f"Thinned for drawing: a random {self.n:,} of {drawn.total:,} rows.")
+        if not self.n:
+            notes.append("No row has an interval.")
+        if np.isinf(drawn.lower).any() or np.isinf(drawn.upper).any():
+            notes.append("Intervals that reach the edge are unbounded.")
+        if self.halved:
+            notes.append("The bands come in pairs: each part is predicted by a fit to the other.")
+        return notes
+
+    def _widths(self, half: Array | int = 0) -> Array:
+        """For each row, the number of distinct positions on its band."""
+        strand = 2 * np.asarray(self.places.band) + half
+        return pd.Series(self.places.x).groupby(strand).transform("nunique").to_numpy()
+
+    def _x(self) -> Spec:
+        places = self.places
+        if places.kind == "date":
+            # UTC shows the clock times in the table, wherever the browser is.
+            scale = {"type": "utc", "domain": [*spec.span(places.x, margin=0.02)]}
+            if len(np.unique(places.x)) == 1:
+                scale["domain"] = [float(places.x[0]) + day * 86_400_000 for day in (-1, 1)]
+            return quantity("x", places.title, scale=scale) | {"type": "temporal"}
+        if places.kind == "numeric":
+            domain = spec.span(places.x, margin=0.02)
+            return quantity("x", places.title, scale=spec.fixed(domain), axis=spec.ticks(domain))
+        count = self.n if places.ticks is None else len(places.ticks)
+        axis: Spec = {"grid": False, "tickCount": 7}
+        if places.ticks is not None:
+            axis |= {
+                "values": list(range(1, count + 1)),
+                "tickCount": count + 1,
+                "labelExpr": f"{json.dumps(places.ticks)}[datum.value - 1]",
+                "labelAngle": -45 * (count * max(map(len, places.ticks), default=0) > 70),
+                "labelFlush": False,
+                "labelOverlap": False,
+            }
+        room = max(0.5, count / 100)
+        return quantity("x", places.title, scale=spec.fixed([1 - room, count + room]), axis=axis)
+
+    def _y(self, field: str) -> Spec:
+        scale, axis = spec.fixed(self.domain), spec.ticks(self.domain, tickCount=6)
+        return quantity(field, self.roles.name, scale=scale, axis=axis)
+
+    def _colour(self, wanted: bool = True) -> Spec | None:
+        colour = self.places.colour
+        if colour is None or not wanted:
+            return None
+        legend = {"symbolOpacity": 1, "symbolType": "circle", "symbolSize": 70}
+        legend["symbolStrokeWidth"] = 0
+        return spec.colours(
+            "group", self.places.colour_title, list(colour.categories), legend=legend
+        )
+
+    def _base(self) -> dict[str, Any]:
+        colour = self.places.colour
+        group = {} if colour is None else {"group": np.asarray(colour, dtype=object)}
+        return {"x": self.places.x, "pred": self.drawn.pred, **group}
+
+    def _intervals(self) -> list[Spec]:
+        drawn, places, count = self.drawn, self.places, len(self.levels)
+        base = self._base() | ({} if self.strand is None else {"band": self.strand})
+        ends = pd.DataFrame({name: np.tile(values, count) for name, values in base.items()})
+        ends["lower"] = np.clip(drawn.lower, *self.domain).ravel()
+        ends["upper"] = np.clip(drawn.upper, *self.domain).ravel()
+        if count > 1:
+            ends["level"] = np.repeat(self.levels, self.n)
+        colour = self._colour(places.bands_coloured)
+        plain = theme.BLUE if places.colour is None else theme.GREY
+        shared = {"x": self._x(), "y": self._y("lower"), "y2": {"field": "upper"}, "color": colour}
+        centre = pd.DataFrame(base)
+        line = {"x": self._x(), "y": self._y("pred")}
+        layers, barred = [], np.ones(self.n, bool)
+        if self.strand is not None:
+            widths = self._widths()
+            barred = widths <= SPARSE
+            opacity = 0.11 if self.halved else 0.2
+            shade = self._shade(opacity * 0.6, opacity * 1.7)
+            detail = category("band")
+            style = {"color": plain, "opacity": opacity}
+            layers.append(layer(ends, "area", style, **shared, detail=detail, opacity=shade))
+            style = {"color": plain, "strokeWidth": 1.5, "strokeJoin": "round"}
+            layers.append(layer(centre, "line", style, **line, color=colour, detail=detail))
+        if barred.any() or not self.n:
+            # Bars that overlap add up, so many of them are thin and faint.
+            width = float(np.clip(380 / max(1, barred.sum()), 1, 7 if self.strand is None else 2))
+            style = {"color": plain, "strokeWidth": width, "opacity": 0.4 if self.n < 600 else 0.2}
+            bars = ends[np.tile(barred, count)]
+            shade = self._shade(0.25, 0.5) if self.strand is None else None
+            layers.append(layer(bars, "rule", style, **shared, opacity=shade))
+        if self.strand is None and places.kind == "rank" and self.n > 60:
+            layers.append(layer(centre, "line", {"color": theme.INK, "strokeWidth": 1}, **line))
+        elif self.strand is None and self.n and not np.isnan(drawn.y).all():
+            dash = {"shape": "stroke", "color": theme.INK, "strokeWidth": 1.2}
+            dash["size"] = float(np.clip(3000 / self.n, 6, 120))
+            layers.append(layer(centre, "point", dash, **line))
+        return layers
+
+    def _shade(self, least: float, most: float) -> Spec | None:
+        if len(self.levels) < 2:
+            return None
+        shades = np.linspace(least, most, len(self.levels)).tolist()
+        legend = {"symbolType": "square", "symbolSize": 200, "symbolStrokeWidth": 0}
+        legend["symbolFillColor"] = theme.BLUE if self.places.colour is None else theme.INK
+        scale = {"domain": self.levels, "range": shades}
+        return category("level", "Interval", scale=scale, legend=legend)
+
+    def _points(self) -> list[Spec]:
+        """Each response or, for a row that has none, its prediction."""
+        drawn, unknown = self.drawn, np.isnan(self.drawn.y)
+        missed = ~((drawn.lower <= drawn.y) & (drawn.y <= drawn.upper)) & ~unknown
+        several = len(self.levels) > 1
+        outside = [f"outside {level}" for level in self.levels] if several else ["missed"]
+        status = np.array(outside, dtype=object)[missed.argmax(axis=0)]
+        status[~missed.any(axis=0)] = "covered"
+        status[unknown], status[self.empty.all(axis=0)] = "prediction", "empty set"
+        shapes = {"covered": "circle"} | dict(zip(outside, cycle(MISS_SHAPES)))
+        shapes = {} if unknown.all() else shapes
+        rare = {"prediction": "diamond", "empty set": "square"}
+        shapes |= {name: shape for name, shape in rare.items() if (status == name).any()}
+        quiet, grouped = ["covered", "prediction", *outside[1:]], self.places.colour is not None
+        fills = [theme.BLUE if name in quiet else theme.RED for name in shapes]
+        legend: Spec = {"symbolOpacity": 1, "symbolSize": 60, "symbolStrokeWidth": 0}
+        legend |= {"symbolFillColor": theme.GREY} if grouped else {}
+        shown = {"legend": legend if len(shapes) > 1 else None}
+        shape = category(
+            "status", scale={"domain": [*shapes], "range": [*shapes.values()]}, **shown
+        )
+        fill = category("status", scale={"domain": [*shapes], "range": fills}, **shown)
+
+        texts, titles = self._tooltips()
+        points = pd.DataFrame(self._base() | texts)
+        points["y"], points["status"] = np.where(unknown, drawn.pred, drawn.y), status
+        shared = {"x": self._x(), "y": self._y("y"), "shape": shape}
+        tips = spec.tooltip(**titles)
+        size = float(np.clip(6000 / max(1, self.n), 9, 50))
+        dots = {"filled": True, "size": size, "opacity": 0.75, "color": theme.BLUE}
+        marks: Spec = {"filled": True, "size": max(24, min(2.6 * size, 80)), "opacity": 1}
+        calm, paint = np.isin(status, quiet), {"fill": fill}
+        if grouped:  # a miss keeps its group's colour, since it may lie inside another's band
+            marks |= {"stroke": theme.INK, "strokeWidth": 0.9, "size": 1.35 * marks["size"]}
+            paint = {"color": self._colour()}
+        return [
+            layer(points[calm], "point", dots, **shared, color=self._colour(), tooltip=tips),
+            layer(points[~calm], "point", marks, **shared, **paint, tooltip=tips),
+        ]
+
+    def _tooltips(self) -> tuple[dict[str, Any], dict[str, str]]:
+        drawn, places = self.drawn, self.places
+        texts: dict[str, Any] = {"row": [markup.label(name) for name in drawn.rows.index]}
+        titles = {"row": "Row"}
+        if places.x_text is not None:
+            texts["at"], titles["at"] = places.x_text, places.title
+        if places.colour is not None:
+            titles["group"] = places.colour_title
+        values = np.vstack([drawn.y, drawn.pred, drawn.lower, drawn.upper])
+        cells = np.array(markup.cells(pd.Series(values.ravel())), dtype=object)
+        y, pred, *ends = cells.reshape(values.shape)
+        if not np.isnan(drawn.y).all():
+            texts["observed"], titles["observed"] = y, self.roles.name
+        texts["predicted"], titles["predicted"] = pred, "Prediction"
+        for k, level in enumerate(self.levels):
+            interval = ends[k] + " to " + ends[k + len(self.levels)]
+            texts[f"interval_{k}"] = np.where(self.empty[k], "empty", interval)
+            titles[f"interval_{k}"] = f"{level} interval" if len(self.levels) > 1 else "Interval"
+        return texts, titles
