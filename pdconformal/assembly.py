@@ -14,6 +14,7 @@ from .models.base import Regressor, Relearning
 from .models.factorisation import Factorisation
 from .models.least_squares import LeastSquares
 from .models.prefit import Prefit
+from .models.spread import LogLinearSpread
 from .reading import Reader
 from .rows import Array, Learner, Rows
 from .scores import Context, PointLearner, Score
@@ -25,7 +26,7 @@ def check_combination(method: Method, score: Score, *, by: Any, shift: Any) -> N
     asked = {score.name: f"score={score.name!r}"}
     asked |= {name: f"{name}=" for name, v in (("by", by), ("shift", shift)) if v is not None}
     for layer in method.layers:
-        for option in asked.keys() & layer.refuses.keys():
+        for option in (option for option in asked if option in layer.refuses):
             raise ConformalError(
                 f"{layer.name} cannot be used with {asked[option]}: {layer.refuses[option]}. "
                 "Use split, jackknife_plus, cv_plus or jab."
@@ -39,7 +40,7 @@ def check_combination(method: Method, score: Score, *, by: Any, shift: Any) -> N
 
 def prefit(model: Any, reader: Reader, score: Score) -> Regressor:
     design = reader.design
-    regressor = Prefit(model, design.layout, design.predictors)
+    regressor = Prefit(model, design.layout, design.predictors, reader.training)
     for conflict, fix in (
         (reader.weights is not None, "use sample_weight. Leave it out"),
         (
@@ -78,7 +79,9 @@ def pose(
     def build_spread(model: Any) -> Learner[Array]:
         spread = reader.spread or design
         bare = rows.spread or Rows(rows.X, rows.y, rows.id)
-        sigma = regressor_for(model, spread.layout, bare, seed)
+        sigma: Regressor = LogLinearSpread(spread.layout)
+        if model is not None:
+            sigma = regressor_for(model, spread.layout, bare, seed)
         return Relearning(sigma, spread.learner) if reader.spread and spread.learns else sigma
 
     learner = score.learner(Context(regressor, alpha, side, build, build_spread))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
 import inspect
 import os
@@ -40,9 +41,9 @@ class ConformalWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Issue a `ConformalWarning` that points at the user's line."""
-    package = os.path.dirname(__file__) + os.sep
+    ours = (os.path.dirname(__file__) + os.sep, contextlib.__file__)
     frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_code.co_filename.startswith(package):
+    while frame is not None and frame.f_code.co_filename.startswith(ours):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, ConformalWarning, stacklevel=level)
 

@@ -71,7 +71,8 @@ def intervals(
         proven = guarantee(
             engine.method, calibrations, alpha, own=n_own > 0, excluded=units.excluded
         )
-        levels.append(Level(alpha, *map(batch.spread, (lower, upper, width)), proven))
+        lower, upper, width = map(batch.spread, (lower, upper, width))
+        levels.append(Level(alpha, lower, upper, width, proven))
     n_fits = engine.fits_for_new + engine.fits_for_own * (n_own > 0) + work.n_fits - before
     return Intervals(batch.spread(units.response.undo(pred)), levels, n_own, n_fits)
 

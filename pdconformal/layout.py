@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property
 
 import numpy as np
 
@@ -77,7 +77,9 @@ def _effect(term: tuple[Part, ...], varying: tuple[str, ...]) -> np.ndarray:
         else:
             mean = part.coding.mean(axis=0, keepdims=True)
             factors.append(part.coding - mean if part.name in varying else mean)
-    effect = reduce(np.kron, reversed(factors), np.ones((1, 1)))
+    effect: np.ndarray = np.ones((1, 1))
+    for factor in factors:
+        effect = np.kron(factor, effect)
     # Terms may list the same parts in different orders, so order the rows by name.
     shape = [len(factor) for factor in reversed(factors)]
     order = np.argsort([part.name for part in reversed(term)]).tolist()

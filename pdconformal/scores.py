@@ -11,12 +11,11 @@ import numpy as np
 
 from .errors import ConformalError, suggestion
 from .models.base import Predictor, Regressor
+from .models.spread import FLOOR
 from .rows import Array, Band, Learner, Model, Rows, Tail
 
 SIDES = ("both", "upper", "lower")
 
-#: The scale is at least this share of the mean absolute residual.
-SCALE_FLOOR = 0.25
 INNER_FOLDS = 5
 
 
@@ -69,7 +68,8 @@ class Scaled(Score):
     Parameters
     ----------
     model : regressor, optional
-        The model of the absolute residuals. The default is linear.
+        The model of the absolute residuals. The default is log-linear in the terms, and
+        shrinks to a constant where the spread looks even.
     formula : str, optional
         Its terms, such as ``"~ income"``. The default is the terms of the main formula.
 
@@ -190,7 +190,7 @@ class _ScaledLearner:
         if size.mean() <= 1e-12 * np.abs(rows.y).mean():  # a perfect fit says nothing of spread
             return _ScaledModel(mu, None, 1.0)
         sigma = self.spread.fit(replace(_spread_rows(rows), y=size))
-        return _ScaledModel(mu, sigma, SCALE_FLOOR * float(size.mean()))
+        return _ScaledModel(mu, sigma, FLOOR * float(size.mean()))
 
     def _held_out(self, rows: Rows, mu: Predictor) -> Array:
         # Dealt by first appearance, so that a resample's copies of a row share a fold.

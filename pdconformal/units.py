@@ -20,7 +20,7 @@ class Units:
         clip: tuple[float, float] | None,
     ) -> None:
         self.response = response
-        self.low, self.high = clip or response.undo(np.array(support, dtype=float))
+        self.low, self.high = map(float, clip or response.undo(np.array(support, dtype=float)))
         self.excluded = int(((observed < self.low) | (observed > self.high)).sum())
         ordered = np.sort(y)
         middle = ordered[-1 - len(y) // 10] - ordered[len(y) // 10]

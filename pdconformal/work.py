@@ -83,7 +83,7 @@ class Work:
         self, job: Callable[[int], T], count: int, name: Callable[[int], str], keep: bool = True
     ) -> list[T]:
         """Run `count` fits, on workers if there are any. `keep`: the results will be held."""
-        results = []
+        results: list[T] = []
         with closing(self.each(job, count, name, parallel=True)) as outcomes:
             for result in outcomes:
                 if keep and not results and count > 20:

@@ -10,6 +10,7 @@ import numpy as np
 from ..errors import ConformalError
 from ..rows import Array
 from ..sets.base import Shortfall
+from ..sets.ranks import rows_needed
 from ..sets.votes import VotedEnds
 from .base import Method, check_count, is_count
 from .held_out import HeldOut
@@ -65,7 +66,7 @@ class _MeanPValue(VotedEnds):
     def shortfalls(self, alpha: Fraction) -> set[Shortfall]:
         level = alpha * self.pool.tails[0].share
         return {
-            Shortfall(r.group, int(r.total[0] / r.new_mass[0] - 1), int(np.ceil(1 / level)) - 1)
+            Shortfall(r.group, int(r.total[0] / r.new_mass[0] - 1), rows_needed(level))
             for r in self.rankings
             if self.need(r, level)[0] > r.total[0] - r.new_mass[0]
         }

@@ -76,7 +76,7 @@ class _Normal(Calibration):
         self.problem, self.pool = problem, Pool.of_all(problem.rows, problem.tails)
         self.fit = fit = solve(problem)
         self.width = fit.factors.rank
-        self.freedom = np.count_nonzero(fit.w) - fit.factors.rank
+        self.freedom = int(np.count_nonzero(fit.w)) - fit.factors.rank
         self.variance = fit.w @ fit.e**2 / max(1, self.freedom)
 
     def scores(self, tail: Tail) -> Array:

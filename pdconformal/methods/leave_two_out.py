@@ -28,7 +28,7 @@ class LeaveTwoOut(Calibration):
         self.slack = np.maximum(1 - fit.h, MIN_SLACK)
         self.unit = float(np.abs(fit.e).mean()) or 1.0
         # Where the formula would divide by almost zero, one row of the pair is really left out.
-        delicate = [i for i in np.flatnonzero(fit.h > 0.45) if self._is_delicate(i)]
+        delicate = [i for i in np.flatnonzero(fit.h > 0.45).tolist() if self._is_delicate(i)]
         self.refit_of = np.full(len(problem), -1)
         self.refit_of[delicate] = np.arange(len(delicate))
         # Without delicate row d and row j: the residuals of j, and of d.

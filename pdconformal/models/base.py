@@ -39,7 +39,7 @@ class LinearModel:
 
     def __call__(self, rows: Rows) -> Array:
         values = np.empty(len(rows))
-        for run in blocks(*rows.X.shape, cells=2**18):
+        for run in blocks(len(rows), len(self.centre)):
             values[run] = (rows.X[run] - self.centre) @ self.coefficients
         return rows.plus_offset(values + self.level)
 

@@ -6,8 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from ..errors import ConformalError
 from ..layout import Layout
-from ..rows import Array, blocks
+from ..rows import BLOCK, Array, blocks
 
 #: A direction this small, relative to the columns' sizes, is rounding error.
 RANK_TOLERANCE = 2e-13
@@ -23,11 +24,13 @@ class Factorisation:
 
     def __init__(self, X: Array, weight: Array | None, layout: Layout, penalty: float = 0) -> None:
         n, p = X.shape
+        if not n:
+            raise ConformalError("No rows are left to fit it to. Use more rows.")
         self.layout = layout
         self.weight = None
         if weight is not None:
             if not weight.any():
-                raise ValueError("Every row that it was given has weight zero.")
+                raise ConformalError("All of its rows have weight zero. Give more rows a weight.")
             self.weight, self.unit = weight / weight.mean(), float(weight.mean())
             penalty /= self.unit
         self.centre, ridge = np.zeros(p), np.full(p, float(penalty))
@@ -38,7 +41,7 @@ class Factorisation:
         length = np.sqrt(np.diag(gram))
         self.size = np.hypot(length, np.sqrt(n) * self.centre)
         self.null = np.zeros((p, 0))  # orthonormal, for columns divided by their size
-        self.condition = np.inf
+        self.condition, self.noise = np.inf, 1e-9  # how far a free direction may be off
         if (length > 1e-6 * self.size).all():
             values, vectors = np.linalg.eigh(gram / np.outer(length, length))
             if p and values[0] > 1e-10 * values[-1]:
@@ -56,7 +59,7 @@ class Factorisation:
 
     def whiten(self, X: Array) -> Array:
         Z = np.empty((len(X), self.rank))
-        for run in blocks(*X.shape, cells=2**18):
+        for run in blocks(len(X), X.shape[1], max(BLOCK, self.T.size)):
             np.matmul(X[run] - self.centre, self.T, out=Z[run])
         return Z
 
@@ -79,9 +82,11 @@ class Factorisation:
             if not remaining.size:
                 break
             change = effects @ (free @ remaining)
-            change[np.linalg.norm(change, axis=1) <= 1e-9 * sizes] = 0  # rounding, not freedom
+            change[np.linalg.norm(change, axis=1) <= self.noise * sizes] = (
+                0  # rounding, not freedom
+            )
             _, values, turn = np.linalg.svd(np.linalg.qr(change / sizes[:, None], mode="r"))
-            count = (values > 1e-9).sum()
+            count = (values > self.noise).sum()
             if count:
                 now = effects @ (coefficients + free @ step)
                 move = np.linalg.lstsq(change @ turn[:count].T, -now, rcond=1e-30)[0]
@@ -100,20 +105,21 @@ class Factorisation:
 
     def _gram(self, X: Array, T: Array | None) -> Array:
         gram = np.zeros((X.shape[1], X.shape[1]))
-        for run in blocks(*X.shape, cells=max(2**18, gram.size)):
+        for run in blocks(len(X), len(gram), max(BLOCK, gram.size)):
             A = self._weighted(X, run) if T is None else self._weighted(X, run) @ T
             gram += A.T @ A
         return gram
 
     def _by_svd(self, X: Array, ridge: Array) -> None:
         R = np.diag(np.sqrt(ridge))[ridge > 0]
-        for run in blocks(*X.shape, cells=max(2**18, 4 * len(ridge) ** 2)):
-            R = np.linalg.qr(np.vstack([R, self._weighted(X, run)]), mode="r")
+        for run in blocks(len(X), len(ridge), max(BLOCK, 4 * len(ridge) ** 2)):
+            R = np.asarray(np.linalg.qr(np.vstack([R, self._weighted(X, run)]), mode="r"))
         self.size = np.where(self.size > 0, self.size, 1)
         _, values, turn = np.linalg.svd(R / self.size)
         rank = (values > RANK_TOLERANCE * values.max(initial=0)).sum()
         self.T, self.null = turn[:rank].T / values[:rank] / self.size[:, None], turn[rank:].T
+        if rank:
+            self.noise = float(np.clip(1e-14 * values[0] / values[rank - 1], self.noise, 1e-4))
         if self.null.size:
-            involved = np.linalg.norm(self.null, axis=1, keepdims=True) > 1e-9
-            free = self.null * involved / self.size[:, None]
+            free = self.null / self.size[:, None]
             self.T += free @ self.least_effects(free, self.T)

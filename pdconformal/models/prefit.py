@@ -6,6 +6,7 @@ import copy
 from collections.abc import Collection, Hashable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ..errors import ConformalError, listing
@@ -15,77 +16,90 @@ from .base import Predictor, Regressor, checked
 
 
 class Prefit(Regressor):
-    """`columns` are the frame's own columns that the model reads; they travel in `Rows.raw`."""
+    """The model reads either `columns` of the frame, which travel in `Rows.raw`, or `terms`."""
 
-    def __init__(self, model: Any, layout: Layout, predictors: Collection[Hashable]) -> None:
-        self.is_result = hasattr(model, "params") and hasattr(model, "model")
-        if not self.is_result:
-            _check_fitted(model)
-        self.model, self.names = copy.deepcopy(model), layout.names
+    def __init__(
+        self, model: Any, layout: Layout, predictors: Collection[Hashable], rows: Rows
+    ) -> None:
+        self.layout, self.takes_offset = layout, False
         self.columns: list[Hashable] = []
-        self.wanted: list[str] | None = None
-        self.first = int(layout.intercept)
-        if self.is_result:
-            self._read_result(predictors)
-            count = len(model.model.exog_names)
-            if not self.columns and self.wanted is None and model.model.exog is not None:
-                count = model.model.exog.shape[1]
-                self.first = int(layout.intercept and count < len(layout.names))
+        self.terms: list[int] = []  # columns of the design matrix
+        self.named = False
+        if hasattr(model, "params") and hasattr(model, "model"):
+            self._read_result(model, predictors, rows)
         else:
-            self.name = type(model).__name__
-            names = list(getattr(model, "feature_names_in_", []))
-            if names and not names[0].startswith("Column_"):  # LightGBM's, for an array
-                self._choose(names, predictors)
-            count = getattr(model, "n_features_in_", len(layout.names) - self.first)
-        if not self.columns and self.wanted is None and count != len(self.names) - self.first:
+            self._read_estimator(model, predictors)
+        if self.takes_offset != (rows.offset is not None):
             raise ConformalError(
-                f"The fitted {self.name} takes {count} columns, and the formula gives "
-                f"{listing(self.names[self.first :])}. Write the terms that it was fitted to."
+                f"The {self.name} was fitted {'with' if self.takes_offset else 'without'} an "
+                "offset, and the formula must agree. Add or remove its offset() term."
             )
+        self.model = copy.deepcopy(model)
 
-    def _read_result(self, predictors: Collection[Hashable]) -> None:
+    def _read_estimator(self, model: Any, predictors: Collection[Hashable]) -> None:
+        _check_fitted(model)
+        self.name = type(model).__name__
+        names = list(getattr(model, "feature_names_in_", []))
+        if names and names[0] != "Column_0":  # LightGBM's name for a column of an array
+            self._by_name(names, predictors)
+        else:
+            self._by_position(getattr(model, "n_features_in_", None), None)
+
+    def _read_result(self, result: Any, predictors: Collection[Hashable], rows: Rows) -> None:
         from .stats import support
 
-        model = self.model.model
+        model = result.model
         self.name = type(model).__name__
         self.support = support(type(model), getattr(model, "family", None))
-        self.had_offset = any(getattr(model, k, None) is not None for k in ("offset", "exposure"))
+        self.takes_offset = any(getattr(model, k, None) is not None for k in ("offset", "exposure"))
+        if np.array_equal(model.endog, rows.y):
+            raise ConformalError(
+                f"The {self.name} was fitted to these very rows, so they cannot calibrate it. "
+                f"Pass other rows, or leave out prefit and use model=sm.{self.name}."
+            )
+        constant = model.data.const_idx
         if getattr(model, "formula", None) is not None:
             self.columns = list(predictors)
-        elif isinstance(self.model.params, pd.Series):
-            names = list(model.data.orig_exog.columns)
-            self._choose(["Intercept" if name == "const" else name for name in names], ())
+        elif isinstance(model.data.orig_exog, pd.DataFrame):
+            names = model.data.orig_exog.columns
+            self._by_name(["Intercept" if name == "const" else str(name) for name in names], ())
+        else:
+            self._by_position(len(model.data.xnames), constant if self.layout.intercept else None)
 
-    def _choose(self, names: list[str], predictors: Collection[Hashable]) -> None:
+    def _by_name(self, names: list[str], predictors: Collection[Hashable]) -> None:
         if set(names) <= set(predictors):
             self.columns = list(names)
-        elif set(names) <= set(self.names):
-            self.wanted = names
+        elif set(names) <= set(self.layout.names):
+            self.terms, self.named = [self.layout.names.index(name) for name in names], True
         else:
-            missing = [name for name in names if name not in {*predictors, *self.names}]
-            raise ConformalError(
-                f"The fitted {self.name} takes the columns {listing(missing or names)}, which the "
-                "formula does not give. Write the terms that it was fitted to."
-            )
+            missing = [name for name in names if name not in {*predictors, *self.layout.names}]
+            raise self._mismatch(f"the columns {listing(missing or names)}")
+
+    def _by_position(self, count: int | None, constant: int | None) -> None:
+        self.terms = list(range(int(self.layout.intercept), len(self.layout.names)))
+        if constant is not None:
+            self.terms.insert(int(constant), 0)
+        if count not in (None, len(self.terms)):
+            raise self._mismatch(f"{count} columns")
+
+    def _mismatch(self, wanted: str) -> ConformalError:
+        return ConformalError(
+            f"The fitted {self.name} takes {wanted}, and the formula gives "
+            f"{listing(self.layout.names[int(self.layout.intercept) :])}. Write the terms that it "
+            "was fitted to."
+        )
 
     def fit(self, rows: Rows) -> Predictor:
         return self.predict
 
     def predict(self, rows: Rows) -> Array:
-        inputs: Any = rows.X[:, self.first :].copy()
+        inputs: Any = rows.X[:, self.terms]
         if self.columns:
             inputs = pd.DataFrame({name: rows.raw[str(name)] for name in self.columns})
-        elif self.wanted is not None:
-            inputs = pd.DataFrame(rows.X, columns=self.names)[self.wanted]
-        if self.is_result and self.had_offset:
-            if rows.offset is None:
-                raise ConformalError(
-                    "It was fitted with an offset. Add offset(...) to the formula."
-                )
-            return checked(self.model.predict(inputs, offset=rows.offset), rows)
-        if rows.offset is not None:
-            raise ConformalError("It was fitted with no offset. Remove offset() from the formula.")
-        return checked(self.model.predict(inputs), rows)
+        elif self.named:
+            inputs = pd.DataFrame(inputs, columns=[self.layout.names[j] for j in self.terms])
+        offset = {"offset": rows.offset} if self.takes_offset else {}
+        return checked(self.model.predict(inputs, **offset), rows)
 
 
 def _check_fitted(model: Any) -> None:

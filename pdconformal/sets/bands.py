@@ -95,7 +95,7 @@ class FoldEnds(Ends):
         self, tail: Tail, lists: dict[int, SortedScores], rows: Array, need: Array
     ) -> Array:
         """Halve [low, high] around Q+, moving each limit on to the nearest candidate."""
-        band = self.bands.take(np.ix_(list(lists), rows))
+        band = self.bands.take(np.ix_(np.array([*lists]), rows))
         edge, scale = band.edge(tail), band.scale
         ordered = list(lists.values())
         # Q+ lies between the least and the greatest of the lists' own quantiles.

@@ -1,0 +1,212 @@
+"""Speed and memory against a peer in the same run: python -m tests.benchmarks.speed [WORD ...]
+
+Each side of each row runs in a fresh process, so that its peak memory is its own. A time is the
+best of several whole calls, after one on a few rows has loaded the libraries. Words select rows.
+"""
+
+import os
+import resource
+import subprocess
+import sys
+import time
+import warnings
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+import pdconformal as pc
+
+
+def data(n, m, p=10, kind="normal"):
+    rng = np.random.default_rng(0)
+    X = rng.lognormal(size=(n + m, p)) if kind == "skewed" else rng.normal(size=(n + m, p))
+    frame = pd.DataFrame(X).add_prefix("x")
+    terms = list(frame.columns)
+    frame["y"] = X.sum(axis=1) + rng.normal(size=n + m)
+    frame["g"] = rng.integers(4, size=n + m)
+    if kind == "counts":
+        frame["y"] = rng.poisson(np.exp(X.sum(axis=1) / 5))
+    if kind == "skewed":
+        shares = 1 / np.arange(1, 51)
+        frame["f"] = pd.Categorical(rng.choice(50, n + m, p=shares / shares.sum()))
+        terms.append("f")
+    if kind == "spline":
+        terms[0] = "bs(x0, df=5)"
+    return frame.iloc[:n], frame.iloc[n:].drop(columns="y"), "y ~ " + " + ".join(terms)
+
+
+def matrices(train, test, formula):
+    import formulaic
+
+    right = formula.partition("~")[2]
+    X = formulaic.model_matrix(right, pd.concat([train, test])).to_numpy()[:, 1:].copy()
+    return X[: len(train)], train["y"].to_numpy(), X[len(train) :]
+
+
+def model_for(name):
+    import statsmodels.api as sm
+    from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
+
+    return {
+        "glm": pc.Statsmodels(sm.GLM, family=sm.families.Poisson()),
+        "boosting": GradientBoostingRegressor(n_estimators=30),
+        "slow": GradientBoostingRegressor(n_estimators=200),
+        "forest": RandomForestRegressor(200),
+    }[name]
+
+
+def ours(method, model=None, own=False, **options):
+    def prepare(train, test, formula):
+        call = getattr(train.conformal, method)
+        chosen, new = model and model_for(model), None if own else test
+        return lambda: call(formula, new_data=new, model=chosen, progress=False, **options)
+
+    return prepare
+
+
+def mapie(folds=None):
+    def prepare(train, test, formula):
+        from mapie import regression
+        from sklearn.linear_model import LinearRegression
+
+        X, y, new = matrices(train, test, formula)
+
+        def run():
+            if folds is None:
+                peer = regression.JackknifeAfterBootstrapRegressor(
+                    LinearRegression(), resampling=200
+                )
+            else:
+                peer = regression.CrossConformalRegressor(LinearRegression(), cv=folds)
+            return peer.fit_conformalize(X, y).predict_interval(new)
+
+        return run
+
+    return prepare
+
+
+def classical(train, test, formula):
+    import statsmodels.formula.api as smf
+
+    return lambda: smf.ols(formula, train).fit().get_prediction(test).conf_int(obs=True, alpha=0.1)
+
+
+def bare(model, folds):
+    """The same fits and predictions on ready arrays, and nothing else."""
+
+    def prepare(train, test, formula):
+        import statsmodels.api as sm
+        from sklearn.base import clone
+
+        (X, y, new), estimator = matrices(train, test, formula), model_for(model)
+        if model == "glm":
+            X, new = sm.add_constant(X), sm.add_constant(new)
+        count = len(y) if folds is None else folds
+        fold = np.random.default_rng(0).permutation(len(y)) % max(count, 1)
+
+        def run():
+            for k in range(-1, count):
+                if model == "glm":
+                    fit = sm.GLM(y[fold != k], X[fold != k], family=sm.families.Poisson()).fit()
+                else:
+                    fit = clone(estimator).fit(X[fold != k], y[fold != k])
+                fit.predict(new)
+                if k >= 0:
+                    fit.predict(X[fold == k])
+
+        return run
+
+    return prepare
+
+
+def penguins(n, m):
+    frame = pc.datasets.load("penguins")
+    return frame, frame.dropna(subset="body_mass_g"), "body_mass_g ~ flipper_length_mm + species"
+
+
+K, M = 1000, 1_000_000
+JACKKNIFE, FULL, CV, JAB = (ours(m) for m in ("jackknife_plus", "full", "cv_plus", "jab"))
+OWN = ours("jackknife_plus", own=True)
+spline, counts, skewed = (partial(data, kind=kind) for kind in ("spline", "counts", "skewed"))
+wide = partial(data, p=100)
+
+# Work, data, n, m, ours, the baseline's name, the baseline, and the least ratio that must hold.
+ROWS = [
+    ("Jackknife+", data, 2 * K, 2 * K, JACKKNIFE, "MAPIE", mapie(-1), 100),
+    ("CV+", data, 10 * K, 10 * K, CV, "MAPIE", mapie(10), 30),
+    ("JaB", data, 2 * K, 2 * K, JAB, "MAPIE", mapie(), 10),
+    ("Jackknife+, spline", spline, 2 * K, 2 * K, JACKKNIFE, "MAPIE", mapie(-1), 5),
+    ("Jackknife+, large", data, M, M, JACKKNIFE, "classical", classical, 1 / 2),
+    ("Full, large", data, M, M, FULL, "classical", classical, 1 / 2),
+    ("Jackknife+, own rows, large", data, M, M, OWN, "classical", classical, 1 / 3),
+    ("Penguins, own rows", penguins, 344, 344, OWN, "classical", classical, 1 / 5),
+    ("Jackknife+, GLM", counts, 500, 500, ours("jackknife_plus", "glm"), "bare loop", bare("glm", None), 1 / 1.1),
+    ("CV+, GLM", counts, 10 * K, 10 * K, ours("cv_plus", "glm"), "bare loop", bare("glm", 10), 1 / 1.1),
+    ("Jackknife+, boosting", data, 150, 500, ours("jackknife_plus", "boosting"), "bare loop", bare("boosting", None), 1 / 1.1),
+    ("CV+, boosting", data, 2 * K, 2 * K, ours("cv_plus", "boosting"), "bare loop", bare("boosting", 10), 1 / 1.1),
+    ("JaB, forest", data, 2 * K, 2 * K, ours("jab", "forest"), "one forest", bare("forest", 0), 1 / 2),
+    ("CV+, slow model, 2 workers", data, 2 * K, 2 * K, ours("cv_plus", "slow", folds=11, n_jobs=2), "1 worker", ours("cv_plus", "slow", folds=11), 1.5),
+    *(
+        (f"{name}, {words}", data, 100 * K, 100 * K, ours(method, **option), "plain call", ours(method), 1 / 2)
+        for name, method in (("Jackknife+", "jackknife_plus"), ("Full", "full"))
+        for words, option in (("by", {"by": "g"}), ("side", {"side": "upper"}), ("signed", {"score": "signed"}))
+    ),
+    *(
+        (f"{name}, {words}", make, n * size, m * size, call, "classical", classical, None)
+        for name, call, size in (("Jackknife+", JACKKNIFE, 2 * K), ("Full", FULL, 2 * K), ("CV+", CV, 10 * K), ("JaB", JAB, 2 * K))
+        for words, make, n, m in (("10 n", data, 10, 1), ("10 m", data, 1, 10), ("100 columns", wide, 1, 1), ("50 levels, skewed", skewed, 1, 1))
+    ),
+    *(
+        (f"{name}, 50 levels, skewed, large", skewed, 200 * K, 200 * K, call, "classical", classical, None)
+        for name, call in (("Jackknife+", JACKKNIFE), ("Full", FULL), ("Jackknife+, own rows", OWN))
+    ),
+]  # fmt: skip
+
+
+def measure(row, side):
+    """Seconds, and the peak megabytes of the process."""
+    _, make, n, m, *_ = ROWS[row]
+    prepare = ROWS[row][4 if side == "ours" else 6]
+    warnings.simplefilter("ignore")
+    if make is not skewed:  # a few rows would not have all of its levels
+        prepare(*make(60, 20))()
+    run, times = prepare(*make(n, m)), []
+    while len(times) < 2 or (sum(times) < 3 and len(times) < 30):
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return min(times), peak / (1024**2 if sys.platform == "darwin" else 1024)
+
+
+def in_a_fresh_process(row, side):
+    code = f"from tests.benchmarks.speed import measure; print(*measure({row}, {side!r}))"
+    threads = (
+        {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"} if "workers" in ROWS[row][0] else {}
+    )
+    output = subprocess.check_output([sys.executable, "-c", code], env=os.environ | threads)
+    return map(float, output.split()[-2:])
+
+
+def main(words):
+    print("| Work | n | m | Ours | Peak | Baseline | Its time | Its peak | Ratio | Target |")
+    print("|---|--:|--:|--:|--:|---|--:|--:|---|---|")
+    for row, (name, _, n, m, _, peer, _, least) in enumerate(ROWS):
+        if words and not any(word in name for word in words):
+            continue
+        (our_time, our_peak), (time_, peak) = (in_a_fresh_process(row, s) for s in ("ours", "peer"))
+        ratio, target = time_ / our_time, ""
+        if least is not None:
+            target = f"{words_for(least)}: {'met' if ratio >= least else 'MISSED'}"
+        cells = [name, f"{n:,}", f"{m:,}", f"{our_time:.3g} s", f"{our_peak:,.0f} MB", peer]
+        cells += [f"{time_:.3g} s", f"{peak:,.0f} MB", words_for(ratio), target]
+        print("| " + " | ".join(cells) + " |", flush=True)
+
+
+def words_for(ratio):
+    return f"{ratio:.3g}x faster" if ratio >= 1.5 else f"{1 / ratio:.3g}x its time"
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
