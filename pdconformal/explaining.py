@@ -53,12 +53,13 @@ def explain(
     row, batch = frame.iloc[[position]], _batch(frame, origin, position)
     roles, reader, units, rows = facts.roles(frame, origin), fit._reader, fit._units, batch.rows
     observed = np.nan if batch.observed is None else float(batch.observed[0])
-    named = [name for name in roles.predictors if name in row.columns]
+    given = batch.frame.rename(columns=origin.renamed)
+    named = [name for name in roles.predictors if name in given.columns]
     subject = Subject(
         label=markup.label(row.index[0]),
-        values={roles.title(k): markup.cells(row[k], 6)[0] for k in named},
-        method=fit.method.name,
-        how=f"{facts.method_words(fit)} with {fit.model}",
+        values={roles.title(k): markup.cells(given[k], 6)[0] for k in named},
+        method="pooled" if fit.method.setting("aggregate") == "pooled" else fit.method.name,
+        how=f"{fit.method.title} with {fit.model}",
         formula=fit.formula,
         score=fit.score,
         side=fit.side,

@@ -198,6 +198,5 @@ def sealed_columns(response: Hashable | None, long: bool) -> list[Hashable]:
 
 def order(frame: pd.DataFrame) -> int | None:
     """A checksum of the predictions that changes when the rows are put in another order."""
-    if "pred" not in frame.columns or frame["pred"].to_numpy().dtype != np.float64:
-        return None
-    return zlib.crc32(np.ascontiguousarray(frame["pred"]).data)
+    pred = np.ascontiguousarray(frame.get("pred"))
+    return zlib.crc32(pred.data) if pred.dtype == np.float64 else None

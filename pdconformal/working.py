@@ -115,7 +115,7 @@ def _curve(
     low, high = seen[np.isfinite(seen)].min(), seen[np.isfinite(seen)].max()
     room = 0.4 * (high - low) or 1.0
     # Each p-value costs a pass over the candidates.
-    cuts = np.linspace(low - room, high + room, int(np.clip(1e7 // max(n, 1), 25, 240)))
+    cuts = np.linspace(low - room, high + room, int(np.clip(1e7 // max(n, 1), 25, 160)))
     changes = [lower, upper, *([table["lower"], table["upper"]] if len(table) <= 150 else [])]
     cuts = np.unique(np.concatenate([cuts, *changes]))
     cuts = cuts[(cuts >= low - room) & (cuts <= high + room)]

@@ -26,12 +26,26 @@ def _texts(frame: pd.DataFrame, *names: str) -> dict[str, list[str]]:
 class Summary(Table):
     """What was done and what is proven, as `IntervalFrame.summary` returns it."""
 
-    def _body(self) -> str:
-        table = pd.DataFrame(self).drop(columns="note", errors="ignore")
+    def _parts(self) -> tuple[list[str], pd.DataFrame, list[str]]:
+        """The words that all rows share, the numbers, and the notes."""
+        table = pd.DataFrame(self)
+        shared = [k for k in ("method", "model", "formula") if k in self and self[k].nunique() == 1]
+        words = [f"{name}: {table[name].iloc[0]}" for name in shared]
         # Rounding to the nearest could show more than is proven.
-        table["guarantee"] = np.floor((table["guarantee"] * 10_000).round(6)) / 10_000
-        notes = self.get("note", [])
-        return markup.table(table) + "".join(map(markup.note, notes))
+        table = table.assign(guarantee=np.floor((table["guarantee"] * 10_000).round(6)) / 10_000)
+        notes = [str(note) for note in self.get("note", [])]
+        return words, table.drop(columns=[*shared, "note"], errors="ignore"), notes
+
+    def _body(self) -> str:
+        words, table, notes = self._parts()
+        head = markup.paragraph(" &nbsp;·&nbsp; ".join(map(markup.escape, words)))
+        return head + markup.table(table) + "".join(map(markup.note, notes))
+
+    def __repr__(self) -> str:
+        if not self._intact:
+            return super().__repr__()
+        words, table, notes = self._parts()
+        return "\n".join([*words, table.to_string(), markup.wrapped(notes)])
 
 
 class Coverage(Table):

@@ -16,6 +16,7 @@ from .steps import Curve, End, Ranked, Subject, curve_steps, last_steps, number,
 
 #: A longer table is cut down to the rows around those that set the bounds.
 MOST_ROWS = 25
+KEY = "Each line is one fit: 'fitted' is its value at the row left out, 'prediction' at this row."
 
 
 class Explanation:
@@ -105,6 +106,8 @@ class Explanation:
             tables = _ranked_html(row, work) if isinstance(work, Ranked) else _curve_html(row, work)
             beside = '<div style="display:inline-block;vertical-align:top;margin-right:24px">'
             parts += [f"{beside}{table}</div>" for table in tables]
+            if {"fitted", "prediction"} <= set(self.table) and len(tables) == 1:
+                parts.append(markup.note(KEY))
         return markup.block(*parts, markup.note(" ".join(self._closing())))
 
     def __repr__(self) -> str:

@@ -193,7 +193,8 @@ class Drawing:
         size = float(np.clip(6000 / max(1, self.n), 9, 50))
         dots = {"filled": True, "size": size, "opacity": 0.75, "color": theme.BLUE}
         marks: Spec = {"filled": True, "size": max(24, min(2.6 * size, 80)), "opacity": 1}
-        calm, paint = np.isin(status, quiet), {"fill": fill}
+        calm = np.isin(status, quiet)
+        paint: Spec = {"fill": fill}
         if grouped:  # a miss keeps its group's colour, since it may lie inside another's band
             marks |= {"stroke": theme.INK, "strokeWidth": 0.9, "size": 1.35 * marks["size"]}
             paint = {"color": self._colour()}

@@ -104,7 +104,9 @@ def records(data: pd.DataFrame) -> list[dict[str, Any]]:
     columns = []
     for _, values in data.items():
         bad = ~np.isfinite(values) if values.dtype.kind == "f" else values.isna()
-        columns.append(np.where(bad, None, values.to_numpy(dtype=object)).tolist())  # type: ignore[call-overload]
+        cells = values.to_numpy(dtype=object, copy=True)
+        cells[bad.to_numpy()] = None
+        columns.append(cells.tolist())
     names = list(data.columns)
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 

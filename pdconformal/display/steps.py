@@ -126,8 +126,7 @@ _SCORED_BY = {
 def _scored(row: Subject, n: int) -> str:
     rows = markup.count(n, "other row" if row.own else "row")
     rows += f" with {row.group}" if row.group else ""
-    method = "pooled" if row.method == "jab" and "(pooled" in row.how else row.method
-    text = _SCORED_BY.get(method, "Each of {rows} is scored by the model fitted without it")
+    text = _SCORED_BY.get(row.method, "Each of {rows} is scored by the model fitted without it")
     return text.format(rows=rows, scores=markup.count(n, "score"))
 
 

@@ -98,8 +98,8 @@ def fingerprint(frame: pd.DataFrame, names: Iterable[Hashable]) -> int | None:
             values = frame[name]
             if values.dtype != np.float64:
                 values = values.to_numpy(dtype=float, na_value=np.nan)
-            mixed ^= np.asarray(values).reshape(len(frame)).view(np.uint64)
-        except (KeyError, TypeError, ValueError):
+            mixed ^= np.asarray(values).view(np.uint64)
+        except (KeyError, AttributeError, TypeError, ValueError):  # gone, doubled, or now text
             return None
         mixed ^= mixed >> np.uint64(31)
         mixed *= np.uint64(0x9E3779B97F4A7C15)

@@ -1,0 +1,182 @@
+"""Charts: the right kind, the result's own numbers, and marks that Vega really draws."""
+
+import base64
+import math
+
+import altair as alt
+import numpy as np
+import pandas as pd
+import pytest
+
+import pdconformal as pc
+from pdconformal.display.chart import MIME
+from tests.display.common import data, layers, quietly, scene
+
+pytestmark = pytest.mark.filterwarnings("ignore:The inplace keyword")
+
+
+@pytest.mark.parametrize("new", [None, data(40, seed=1)], ids=["own", "new"])
+@pytest.mark.parametrize("method", ["split", "cv_plus", "full"])
+def test_a_band_is_the_results_own_bounds(method, new):
+    r = data().conformal.fit("y ~ x + g", method=method, alpha=0.2).predict(new)
+    fits = r.fit._engine.problem.work.n_fits
+    chart = r._chart()
+    assert r.fit._engine.problem.work.n_fits == fits
+    (band,) = layers(chart, "area")
+    np.testing.assert_array_equal(band[["x", "lower", "upper"]], r[["x", "lower", "upper"]])
+    assert list(band["group"]) == list(r["g"])
+    covered, missed = layers(chart, "point")
+    assert list(missed["y"]) == list(r["y"][~r["covered"]])
+    marks, texts = scene(chart)
+    assert len(marks["symbol"]) == len(r)
+    shapes = pd.Series([item["shape"] for item in marks["symbol"]])
+    assert (shapes != "circle").sum() == len(missed) > 0
+    assert {"x", "y", "g", "a", "b", "missed"} <= set(texts)
+
+
+def test_many_predictors_are_sorted_by_prediction():
+    r = data().conformal.jackknife_plus("y ~ x + z")
+    chart = r._chart()
+    assert not layers(chart, "area")
+    bars = layers(chart, "rule")[0].sort_values("x")
+    np.testing.assert_array_equal(bars["upper"], r.sort_values("pred")["upper"])
+    assert not layers(r._chart(x="x"), "area")  # the bounds depend on z too
+    assert layers(r.predict({"x": np.linspace(1, 5, 20), "z": 0})._chart(), "area")
+
+
+def test_groups_of_calibration_split_the_band():
+    r = data().conformal.jackknife_plus("y ~ x", by="g")
+    assert layers(r._chart(), "area")[0]["band"].nunique() == 2
+
+
+def test_several_alphas_are_nested_even_after_sorting():
+    r = data().conformal.full("y ~ x", alpha=[0.3, 0.05])
+    r.sort_values("width", inplace=True)
+    chart = r._chart()
+    upper = layers(chart, "area")[0].pivot(index="x", columns="level", values="upper")
+    np.testing.assert_array_equal(
+        upper, r.pivot(index="x", columns="alpha", values="upper").T[::-1].T
+    )
+    status = pd.concat(layers(chart, "point"))["status"].value_counts()
+    missed = (~r["covered"]).groupby(r["alpha"]).sum()
+    assert status["outside 95%"] == missed[0.05]
+    assert status["outside 70%"] == missed[0.3] - missed[0.05]
+
+
+def test_unbounded_ends_reach_the_edge():
+    chart = data().conformal.jackknife_plus("y ~ x", side="lower")._chart()
+    marks, texts = scene(chart)
+    assert all(item["y2"] == pytest.approx(0, abs=1e-6) for item in marks["area"])
+    assert any("unbounded" in text for text in texts)
+    assert len(scene(quietly(data(4).conformal.full, "y ~ x")._chart())[0]["area"]) == 4
+
+
+def test_empty_sets_are_marked():
+    score = pc.Quantile(levels=(0.01, 0.99))
+    fit = data(200).conformal.fit("y ~ x", method="split", score=score, alpha=0.5)
+    r = fit.predict({"x": np.linspace(0, 5, 30)})
+    empty = r["lower"].isna()
+    assert empty.any()
+    assert list(layers(r._chart(), "point")[1]["x"]) == list(r["x"][empty])
+    assert "empty set" in scene(r._chart())[1]
+    assert f"Empty sets (NaN bounds, width 0): {empty.sum()}" in " ".join(repr(r).split())
+    assert np.isnan(r.explain(empty.idxmax()).lower)
+
+
+@pytest.mark.parametrize("name", ["Sepal.Length", "a<b", "x[0]", 'say "hi" \\', "it's", "image"])
+def test_any_name_is_only_a_title(name):
+    df = data().rename(columns={"x": name, "y": f"{name} 2", "g": f"{name} 3"})
+    df[f"{name} 3"] = df[f"{name} 3"].map({"a": name, "b": "\"'\\"})
+    r = df.conformal.full(f"`{name} 2` ~ `{name}` + `{name} 3`")
+    for chart in (r._chart(), r._chart(x=f"{name} 3")):
+        marks, texts = scene(chart)
+        assert len(marks["symbol"]) == 60
+        assert {name, f"{name} 2", "\"'\\"} <= set(texts)
+        titles = [line["title"] for line in chart["layer"][-1]["encoding"]["tooltip"]]
+        assert "image" not in titles  # which the browser would fetch
+
+
+@pytest.mark.parametrize(
+    "store", [pd.Series, lambda d: d.tz_localize("Asia/Tokyo"), lambda d: d.date]
+)
+def test_dates_get_a_calendar_axis(store):
+    df = data().assign(day=store(pd.date_range("2020-01-01", periods=60, freq="30D")))
+    marks, texts = scene(df.conformal.jackknife_plus("y ~ day")._chart())
+    assert len({item["x"] for item in marks["area"]}) == 60
+    assert "2022" in texts
+
+
+def test_one_row_and_rows_of_nan():
+    fit = data().conformal.fit("y ~ x")
+    marks, _ = scene(fit.predict({"x": 2.0})._chart())
+    (bar,) = marks["rule"]
+    assert abs(bar["y"] - bar["y2"]) > 100
+    assert len(scene(fit.predict({"x": [1, np.nan, 3]})._chart())[0]["symbol"]) == 2
+    for nothing in (fit.predict({"x": [np.nan]}), fit.predict(data().head(0))):
+        assert "No row has an interval." in scene(nothing._chart())[1]
+        assert "<table" in nothing._repr_html_()
+
+
+def test_colours_are_few_and_unknown_columns_are_named():
+    r = data().assign(id=[f"k{k}" for k in range(60)]).conformal.full("y ~ x")
+    assert pd.concat(layers(r._chart(color="z"), "point"))["group"].nunique() == 5
+    assert "(other)" in scene(r._chart(color="id"))[1]
+    with pytest.raises(pc.ConformalError, match="'zz'"):
+        r.plot(x="zz")
+
+
+def test_it_is_an_altair_chart_that_needs_no_internet(tmp_path):
+    state = [registry.active for registry in (alt.renderers, alt.theme, alt.data_transformers)]
+    r = data(6000).conformal.split("y ~ x + g", alpha=[0.1, 0.2, 0.3])
+    assert "of 6,000 rows" in str(r.plot().to_dict()["title"])
+    r = r.predict(data(30, seed=1))
+    chart = r.plot()
+    assert isinstance(chart, alt.LayerChart)
+    styled = (chart | r.coverage("g").plot()).configure_axis(gridColor="pink")
+    bundle, _ = styled._repr_mimebundle_()
+    assert set(bundle) == {MIME, "image/png", "text/plain"}
+    assert bundle[MIME]["config"]["axis"]["gridColor"] == "pink"
+    assert base64.b64decode(bundle["image/png"]).startswith(b"\x89PNG")
+    chart.interactive().save(tmp_path / "chart.svg")
+    assert "<path" in (tmp_path / "chart.svg").read_text()
+    with alt.renderers.enable("json"):
+        assert "application/json" in r.fit.scores().plot()._repr_mimebundle_()[0]
+    assert state == [r.active for r in (alt.renderers, alt.theme, alt.data_transformers)]
+
+
+def test_pandas_own_plots_still_work():
+    matplotlib = pytest.importorskip("matplotlib")
+    matplotlib.use("Agg")
+    r = data().conformal.split("y ~ x")
+    assert r.plot.scatter(x="x", y="pred").get_ylabel() == "pred"
+    assert r.plot(x="x", y="upper").get_xlabel() == "x"
+    assert len(r.coverage("g").plot.bar(x="g", y="n").patches) == 2
+
+
+def test_coverage_is_drawn_against_the_target():
+    table = pc.datasets.load("engel").conformal.full("foodexp ~ income").coverage("income")
+    target, limits = layers(table._chart(), "rule")
+    assert list(target["target"]) == [0.9]
+    np.testing.assert_array_equal(limits[["ci_lower", "ci_upper"]], table[["ci_lower", "ci_upper"]])
+    assert len(layers(table._chart(), "point")[1]) == (table["ci_upper"] < 0.9).sum() > 0
+    assert len(scene(table._chart())[0]["symbol"]) == 5
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"by": "g"}, {"score": "signed"}, {"side": "lower"}, {"method": pc.Split(delta=0.2)}],
+)
+def test_the_marked_score_is_the_one_that_sets_the_bounds(options):
+    fit = data(120).conformal.fit("y ~ x", **{"method": "split", "alpha": 0.2, **options})
+    r = fit.predict({"x": 2.0, "g": ["a", "b"]})
+    reach = np.concatenate([r["upper"] - r["pred"], r["pred"] - r["lower"]])
+    marked = layers(fit.scores()._chart(), "rule")[0]["score"].abs()
+    np.testing.assert_allclose(np.sort(marked), np.unique(reach[reach < math.inf].round(9)))
+
+
+def test_scores_with_no_such_rank_and_stability():
+    fit = data(8).conformal.fit("y ~ x", method="jackknife_plus")
+    assert "no rank 9" in " ".join(scene(fit.scores()._chart())[1])
+    table = fit.stability()
+    assert list(layers(table._chart(), "point")[0]["epsilon"]) == list(table["epsilon"])
+    assert len(table.plot().to_dict()["layer"]) == 2
