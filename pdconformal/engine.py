@@ -14,7 +14,7 @@ from .rows import Array, Rows, blocks, members
 from .sets.base import Sets
 
 #: Numbers held at once for the rows being predicted.
-CHUNK = 2**23
+CHUNK = 3 * 2**22
 
 
 class Chunk(NamedTuple):

@@ -41,15 +41,16 @@ class Factorisation:
         length = np.sqrt(np.diag(gram))
         self.size = np.hypot(length, np.sqrt(n) * self.centre)
         self.null = np.zeros((p, 0))  # orthonormal, for columns divided by their size
-        self.condition, self.noise = np.inf, 1e-9  # how far a free direction may be off
+        self.noise = 1e-9  # how far a free direction may be off
+        condition = np.inf
         if (length > 1e-6 * self.size).all():
             values, vectors = np.linalg.eigh(gram / np.outer(length, length))
             if p and values[0] > 1e-10 * values[-1]:
-                self.condition = float(np.sqrt(values[-1] / values[0]))
+                condition = float(np.sqrt(values[-1] / values[0]))
                 self.T = vectors / np.sqrt(values) / length[:, None]
-        if self.condition == np.inf:
+        if condition == np.inf:
             self._by_svd(X, ridge)
-        elif self.condition > 30:  # X'X squares the error; a second pass removes it
+        elif condition > 30:  # X'X squares the error; a second pass removes it
             gram = self._gram(X, self.T) + (self.T.T * ridge) @ self.T
             self.T = self.T @ np.linalg.inv(np.linalg.cholesky(gram)).T
 

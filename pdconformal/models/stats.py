@@ -74,11 +74,12 @@ class StatsmodelsRegressor(Regressor):
         if rows.weight is not None:
             rows = rows[rows.weight > 0]
         # statsmodels drops the directions of a badly scaled design, or fails on an absent level.
-        factors = Factorisation(rows.X, None, self.layout)
-        plain = factors.condition * factors.size.max() < 1e8 * factors.size.min()
-        centre = np.zeros(rows.X.shape[1]) if plain else factors.centre
-        T = None if plain else factors.T * np.sqrt(len(rows))
-        X = rows.X if T is None else (rows.X - centre) @ T
+        X, centre, T = rows.X, np.zeros(rows.X.shape[1]), None
+        least, greatest = np.linalg.eigvalsh(X.T @ X)[[0, -1]]
+        if least <= 1e-12 * greatest:
+            factors = Factorisation(X, None, self.layout)
+            centre, T = factors.centre, factors.T * np.sqrt(len(rows))
+            X = (X - centre) @ T
         y, settings = rows.target, dict(self.kwargs)
         if self.takes_offset and rows.offset is not None:
             y, settings["offset"] = rows.y, rows.offset

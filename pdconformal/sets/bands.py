@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from ..rows import Array, Band, Rows, Tail, blocks, members
 from .ends import Ends, Pool, Ranking
+from .sorted_lists import ShiftedLists, SortedScores
 
 Scores = Callable[[Tail], Array]
 
@@ -54,9 +56,12 @@ class FoldEnds(Ends):
             return self.bands.take((0, ranking.rows)).end(self.score_at(tail, ranking, need), tail)
         if len(ranking.cols) < 32 * fits or len(need) < 8:
             return super().quantile(tail, ranking, need)
-        lists = self.lists(tail, ranking)
-        runs = blocks(len(need), fits, cells=2**17)
-        return np.concatenate([self._bisect(tail, lists, ranking.rows[r], need[r]) for r in runs])
+        lists, found = self.lists(tail, ranking), []
+        shifted = ShiftedLists(list(lists.values()))
+        for run in blocks(len(need), fits, cells=2**18):
+            band = self.bands.map(partial(_part, fits=list(lists), rows=ranking.rows[run]))
+            found.append(shifted.select(band.edge(tail), band.scale, need[run]))
+        return np.concatenate(found)
 
     def mass_below(self, tail: Tail, ranking: Ranking, level: Array) -> Array:
         one_sided = tail._replace(both=False)
@@ -91,50 +96,6 @@ class FoldEnds(Ends):
             below -= (self.scores(tail)[ranking.cols[ranking.own]] < levels[0]) * ranking.new_mass
         return below
 
-    def _bisect(
-        self, tail: Tail, lists: dict[int, SortedScores], rows: Array, need: Array
-    ) -> Array:
-        """Halve [low, high] around Q+, moving each limit on to the nearest candidate."""
-        band = self.bands.take(np.ix_(np.array([*lists]), rows))
-        edge, scale = band.edge(tail), band.scale
-        ordered = list(lists.values())
-        # Q+ lies between the least and the greatest of the lists' own quantiles.
-        share = need / sum(scores.mass[-1] for scores in ordered)
-        low = band.end(np.array([s.near(share * (1 - 1e-9)) for s in ordered]), tail).min(axis=0)
-        high = band.end(np.array([s.near(share * (1 + 1e-9)) for s in ordered]), tail).max(axis=0)
-        while len(open_ := np.flatnonzero(low < high)):
-            middle = low[open_] / 2 + high[open_] / 2
-            middle = np.where(middle < high[open_], middle, low[open_])
-            mass = np.zeros(len(open_))
-            before, after = np.full(len(open_), -np.inf), np.full(len(open_), np.inf)
-            for fit, scores in enumerate(ordered):
-                shift, stretch = edge[fit, open_], 1.0 if scale is None else scale[fit, open_]
-                count = np.searchsorted(scores.values, (middle - shift) / stretch, side="right")
-                mass += scores.mass[count]
-                np.maximum(before, shift + scores.padded[count] * stretch, out=before)
-                np.minimum(after, shift + scores.padded[count + 1] * stretch, out=after)
-            # Rounding must not move a limit back past the middle.
-            before, after = np.minimum(before, middle), np.fmax(after, np.nextafter(middle, np.inf))
-            enough, just = mass >= need[open_], mass == need[open_]
-            high[open_] = np.where(enough, before, high[open_])
-            low[open_] = np.where(just, before, np.where(enough, low[open_], after))
-        return high
 
-
-class SortedScores:
-    """Scores in rising order. `mass[c]` is the mass of the first c."""
-
-    def __init__(self, scores: Array, mass: Array | None) -> None:
-        if mass is None:
-            self.values, self.mass = np.sort(scores), np.arange(len(scores) + 1.0)
-        else:
-            order = np.argsort(scores)
-            self.values, self.mass = scores[order], np.append(0, np.cumsum(mass[order]))
-        self.padded = np.concatenate([[-np.inf], self.values, [np.inf]])
-
-    def at(self, need: Array) -> Array:
-        """The smallest score at which the cumulative mass reaches `need`."""
-        return self.padded[np.searchsorted(self.mass, need)]
-
-    def near(self, share: Array) -> Array:
-        return np.clip(self.at(share * self.mass[-1]), self.values[0], self.values[-1])
+def _part(values: Array, fits: list[int], rows: Array) -> Array:
+    return values.take(rows, axis=1).take(fits, axis=0)

@@ -49,7 +49,7 @@ def model_for(name):
     from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 
     return {
-        "glm": pc.Statsmodels(sm.GLM, family=sm.families.Poisson()),
+        "GLM": pc.Statsmodels(sm.GLM, family=sm.families.Poisson()),
         "boosting": GradientBoostingRegressor(n_estimators=30),
         "slow": GradientBoostingRegressor(n_estimators=200),
         "forest": RandomForestRegressor(200),
@@ -100,14 +100,14 @@ def bare(model, folds):
         from sklearn.base import clone
 
         (X, y, new), estimator = matrices(train, test, formula), model_for(model)
-        if model == "glm":
+        if model == "GLM":
             X, new = sm.add_constant(X), sm.add_constant(new)
         count = len(y) if folds is None else folds
         fold = np.random.default_rng(0).permutation(len(y)) % max(count, 1)
 
         def run():
             for k in range(-1, count):
-                if model == "glm":
+                if model == "GLM":
                     fit = sm.GLM(y[fold != k], X[fold != k], family=sm.families.Poisson()).fit()
                 else:
                     fit = clone(estimator).fit(X[fold != k], y[fold != k])
@@ -131,37 +131,47 @@ OWN = ours("jackknife_plus", own=True)
 spline, counts, skewed = (partial(data, kind=kind) for kind in ("spline", "counts", "skewed"))
 wide = partial(data, p=100)
 
-# Work, data, n, m, ours, the baseline's name, the baseline, and the least ratio that must hold.
-ROWS = [
-    ("Jackknife+", data, 2 * K, 2 * K, JACKKNIFE, "MAPIE", mapie(-1), 100),
-    ("CV+", data, 10 * K, 10 * K, CV, "MAPIE", mapie(10), 30),
-    ("JaB", data, 2 * K, 2 * K, JAB, "MAPIE", mapie(), 10),
-    ("Jackknife+, spline", spline, 2 * K, 2 * K, JACKKNIFE, "MAPIE", mapie(-1), 5),
-    ("Jackknife+, large", data, M, M, JACKKNIFE, "classical", classical, 1 / 2),
-    ("Full, large", data, M, M, FULL, "classical", classical, 1 / 2),
-    ("Jackknife+, own rows, large", data, M, M, OWN, "classical", classical, 1 / 3),
-    ("Penguins, own rows", penguins, 344, 344, OWN, "classical", classical, 1 / 5),
-    ("Jackknife+, GLM", counts, 500, 500, ours("jackknife_plus", "glm"), "bare loop", bare("glm", None), 1 / 1.1),
-    ("CV+, GLM", counts, 10 * K, 10 * K, ours("cv_plus", "glm"), "bare loop", bare("glm", 10), 1 / 1.1),
-    ("Jackknife+, boosting", data, 150, 500, ours("jackknife_plus", "boosting"), "bare loop", bare("boosting", None), 1 / 1.1),
-    ("CV+, boosting", data, 2 * K, 2 * K, ours("cv_plus", "boosting"), "bare loop", bare("boosting", 10), 1 / 1.1),
-    ("JaB, forest", data, 2 * K, 2 * K, ours("jab", "forest"), "one forest", bare("forest", 0), 1 / 2),
-    ("CV+, slow model, 2 workers", data, 2 * K, 2 * K, ours("cv_plus", "slow", folds=11, n_jobs=2), "1 worker", ours("cv_plus", "slow", folds=11), 1.5),
-    *(
-        (f"{name}, {words}", data, 100 * K, 100 * K, ours(method, **option), "plain call", ours(method), 1 / 2)
-        for name, method in (("Jackknife+", "jackknife_plus"), ("Full", "full"))
-        for words, option in (("by", {"by": "g"}), ("side", {"side": "upper"}), ("signed", {"score": "signed"}))
-    ),
-    *(
-        (f"{name}, {words}", make, n * size, m * size, call, "classical", classical, None)
-        for name, call, size in (("Jackknife+", JACKKNIFE, 2 * K), ("Full", FULL, 2 * K), ("CV+", CV, 10 * K), ("JaB", JAB, 2 * K))
-        for words, make, n, m in (("10 n", data, 10, 1), ("10 m", data, 1, 10), ("100 columns", wide, 1, 1), ("50 levels, skewed", skewed, 1, 1))
-    ),
-    *(
-        (f"{name}, 50 levels, skewed, large", skewed, 200 * K, 200 * K, call, "classical", classical, None)
-        for name, call in (("Jackknife+", JACKKNIFE), ("Full", FULL), ("Jackknife+, own rows", OWN))
-    ),
-]  # fmt: skip
+CLASSICAL = ("classical", classical)
+NAMES = {"jackknife_plus": "Jackknife+", "full": "Full", "cv_plus": "CV+", "jab": "JaB"}
+
+
+def rows():
+    """Work, data, n, m, our call, the baseline's name and call, and the least ratio allowed."""
+    yield "Jackknife+", data, 2 * K, 2 * K, JACKKNIFE, "MAPIE", mapie(-1), 100
+    yield "CV+", data, 10 * K, 10 * K, CV, "MAPIE", mapie(10), 30
+    yield "JaB", data, 2 * K, 2 * K, JAB, "MAPIE", mapie(), 10
+    yield "Jackknife+, spline", spline, 2 * K, 2 * K, JACKKNIFE, "MAPIE", mapie(-1), 5
+    yield "Jackknife+, large", data, M, M, JACKKNIFE, *CLASSICAL, 1 / 2
+    yield "Full, large", data, M, M, FULL, *CLASSICAL, 1 / 2
+    yield "Jackknife+, own rows, large", data, M, M, OWN, *CLASSICAL, 1 / 3
+    yield "Penguins, own rows", penguins, 344, 344, OWN, *CLASSICAL, 1 / 5
+    for method, model, make, n, folds in (
+        ("jackknife_plus", "GLM", counts, 500, None),
+        ("cv_plus", "GLM", counts, 2 * K, 10),
+        ("cv_plus", "GLM", counts, 10 * K, 10),
+        ("jackknife_plus", "boosting", data, 150, None),
+        ("cv_plus", "boosting", data, 2 * K, 10),
+    ):
+        loop = ("bare loop", bare(model, folds))
+        yield f"{NAMES[method]}, {model}", make, n, n, ours(method, model), *loop, 1 / 1.1
+    yield "JaB, forest", data, 2 * K, 2 * K, ours("jab", "forest"), "forest", bare("forest", 0), 0.5
+    one, two = (ours("cv_plus", "slow", folds=11, n_jobs=count) for count in (1, 2))
+    yield "CV+, slow model, 2 workers", data, 2 * K, 2 * K, two, "1 worker", one, 1.5
+    for method in ("jackknife_plus", "full"):
+        for option, value in {"by": "g", "side": "upper", "score": "signed"}.items():
+            calls = (ours(method, **{option: value}), "plain call", ours(method))
+            yield f"{NAMES[method]}, {option}={value}", data, 100 * K, 100 * K, *calls, 1 / 2
+    for method, name in NAMES.items():
+        n, calls = 10 * K if method == "cv_plus" else 2 * K, (ours(method), *CLASSICAL, None)
+        yield f"{name}, 10 n", data, 10 * n, n, *calls
+        yield f"{name}, 10 m", data, n, 10 * n, *calls
+        yield f"{name}, 100 columns", wide, n, n, *calls
+        yield f"{name}, 50 levels, skewed", skewed, n, n, *calls
+    for name, call in (("Jackknife+", JACKKNIFE), ("Full", FULL), ("Jackknife+, own rows", OWN)):
+        yield f"{name}, 50 levels, skewed", skewed, 200 * K, 200 * K, call, *CLASSICAL, None
+
+
+ROWS = list(rows())
 
 
 def measure(row, side):
@@ -205,7 +215,11 @@ def main(words):
 
 
 def words_for(ratio):
-    return f"{ratio:.3g}x faster" if ratio >= 1.5 else f"{1 / ratio:.3g}x its time"
+    return (
+        f"{ratio:,.{0 if ratio >= 10 else 2}f}x faster"
+        if ratio >= 1.5
+        else f"{1 / ratio:.2f}x its time"
+    )
 
 
 if __name__ == "__main__":
