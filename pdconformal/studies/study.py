@@ -19,7 +19,7 @@ class Summary(Table):
         return self._facts["caption"]
 
     def _chart(self) -> Any:
-        return studies.chart(self, None, _title(self._caption()))
+        return studies.chart(self, None, _title(self))
 
 
 class Study(Table):
@@ -69,19 +69,21 @@ class Study(Table):
         0  split       20        0.9  splits only
         1   full       20        0.9  splits only
         """
-        return Summary.of(summarise(self, self._facts["about"]), caption=self._caption())
+        about = self._facts["about"]
+        return Summary.of(summarise(self, about), about=about, caption=self._caption())
 
     def _caption(self) -> list[str]:
         about = self._facts["about"]
         return [heading(self, about), *notes(self, about)]
 
     def _chart(self) -> Any:
-        return studies.chart(self.summary(), self, _title(self._caption()))
+        return studies.chart(self.summary(), self, _title(self))
 
     def _body(self) -> str:
         summary = self.summary()
         table = markup.table(studies.digest(summary), index=False)
-        return table + studies.pictures(summary, self) + markup.note(self._footer())
+        formula = markup.paragraph(markup.code(self._facts["about"].formula))
+        return formula + table + studies.pictures(summary, self) + markup.note(self._footer())
 
     def _footer(self) -> str:
         return (
@@ -93,11 +95,13 @@ class Study(Table):
         if not self._intact:
             return super().__repr__()
         title, *said = self._caption()
+        title += f": {self._facts['about'].formula}"
         table = studies.digest(self.summary()).to_string(index=False, max_rows=60)
         return f"{markup.wrapped([title])}\n{table}\n{markup.wrapped([self._footer(), *said])}"
 
 
-def _title(caption: list[str]) -> dict[str, Any]:
-    title, *said = caption
+def _title(table: Table) -> dict[str, Any]:
+    title, *said = table._caption()
+    title += f": {table._facts['about'].formula}"
     lines = [line for sentence in said for line in textwrap.wrap(sentence, 135)]
     return {"text": textwrap.shorten(title, 110), "subtitle": lines, "offset": 12}

@@ -64,7 +64,7 @@ def _means(rows: pd.DataFrame, varies: str) -> dict[str, Any]:
 def heading(table: pd.DataFrame, about: About) -> str:
     repeats = table["repeat"].nunique()
     data = {"data sets": "simulated data set", "splits only": "split"}.get(about.varies, "run")
-    text = f"{about.formula}: {repeats:,} {data}{'s' * (repeats != 1)}"
+    text = f"{repeats:,} {data}{'s' * (repeats != 1)}"
     if table["n"].nunique() == 1:
         text += f", {_rows(table['n'].iloc[0], 'training ')}"
     if table["alpha"].nunique() == 1:

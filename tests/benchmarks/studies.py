@@ -1,8 +1,8 @@
 """`pc.simulate` against the same loop with MAPIE: python -m tests.benchmarks.studies
 
 Jackknife+ with least squares, on 100 training rows, 200 test rows and 10 predictors. Both sides
-make their own data, on one core. MAPIE is timed on fewer repeats and scaled, unless you give
-its number of repeats as an argument.
+make their own data, and the figures are processor time. MAPIE is timed on fewer repeats and
+scaled; an argument sets how many.
 """
 
 import sys
@@ -43,9 +43,9 @@ def with_pdconformal(make, repeats):
 
 
 def seconds(function):
-    started = time.perf_counter()
+    started = time.process_time()
     function()
-    return time.perf_counter() - started
+    return time.process_time() - started
 
 
 def main(mapie_repeats=50):
