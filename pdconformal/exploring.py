@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import time
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from . import facts, menus, options
 from .display import markup
 from .display.explorer import Choice, Explorer, Menus, Slow, View
 from .display.intervals import Drawing
+from .display.spec import Spec
 from .engine import Chunk, Engine
 from .errors import ConformalError, ConformalWarning
 from .fit import Fit
@@ -63,7 +64,7 @@ def explore(
     chosen = tuple((name, value) for name, (value, _) in settings[first.name].items())
     choice = Choice(formula, first.name, chosen, [*lab.models][0], scorer.name, levels.values[0])
     titles = {name: known.title for name, known in lab.methods.items()}
-    return Explorer(choice, Menus(titles, settings, [*lab.models], [*lab.scores]), lab.view)
+    return Explorer(choice, Menus(titles, settings, [*lab.models], [*lab.scores]), lab)
 
 
 class _Recalled(Engine):
@@ -105,7 +106,12 @@ class _Entry:
     own: _Prepared
     outer: _Prepared | str  # or why there is none
     warnings: list[str]
-    reach: list[float] = field(default_factory=list)
+    drawing: Drawing
+
+    def chart(self, found: Intervals) -> Spec:
+        (level,) = found.levels
+        self.drawing.move(level.alpha, level.lower, level.upper)
+        return self.drawing.chart(width=600, height=270)
 
 
 class Lab:
@@ -126,33 +132,37 @@ class Lab:
         self.tested = place < test_size * len(frame)
         self.cache: dict[Choice, _Entry] = {}
 
-    def view(self, choice: Choice, patient: bool) -> View:
+    def view(self, choice: Choice, patient: bool, draw: Callable[[Spec], None]) -> View:
         key, alpha = replace(choice, alpha=0.0), choice.alpha
         method = replace(self.methods[choice.method], **dict(choice.settings))
         given = {"model": self.models[choice.model](), "score": self.scores[choice.score]}
         entry = self.cache.pop(key, None) or self._prepare(choice, method, given, patient)
         self.cache = dict([*self.cache.items(), (key, entry)][-KEPT_FITS:])
+        with _caught() as caught:
+            found = entry.own.at(alpha)
+        draw(chart := entry.chart(found))
 
-        fit, notes = entry.own.fit, []
+        fit, notes = entry.own.fit, entry.drawing.notes
         fitted_at = fit._alphas.values[0]
         if fitted_at != alpha and (fit.score == "quantile" or isinstance(method, Nested)):
             notes.append(f"It was fitted for alpha={fitted_at:g}; the slider only recalibrates.")
         else:
             fit, fitted_at = _at(fit, alpha), alpha
-        with _caught() as caught:
-            found = entry.own.at(alpha)
         result = interval_frame(fit, entry.own.batch, fit._units.response, found, False)
-        origin = result._origin
-        drawing = Drawing(result, facts.roles(result, origin), most=1000, reach=entry.reach)
-        report = facts.of_result(result, origin)
+        report = facts.of_result(result, result._origin)
         return View(
             result,
-            drawing.chart(width=600, height=270),
-            replace(report, notes=[*report.notes, *drawing.notes, *notes]),
+            chart,
+            replace(report, notes=report.notes + notes),
             _outer_test(entry.outer, alpha),
             list(dict.fromkeys(entry.warnings + caught)),
             self._code(choice, method, given, fitted_at),
         )
+
+    def chart(self, choice: Choice) -> Spec:
+        entry = self.cache[replace(choice, alpha=0.0)]
+        with _caught():
+            return entry.chart(entry.own.at(choice.alpha))
 
     def _prepare(self, choice: Choice, method: Method, given: Any, patient: bool) -> _Entry:
         def fit(frame: pd.DataFrame, method: Method | str, own: bool = False) -> Fit:
@@ -161,7 +171,7 @@ class Lab:
             return Fit(frame, choice.formula, **settings)
 
         if not patient and choice.method != "split":
-            with _caught():
+            with _caught(), suppress(ConformalError):  # the real fit will say what is wrong
                 self._check_time(fit(self.frame, "split"), method)
         with _caught() as caught:
             own = _Prepared(fit(self.frame, method, own=True), None)
@@ -171,7 +181,7 @@ class Lab:
                 outer = _Prepared(fit(self.frame[~self.tested], method), self.frame[self.tested])
             except ConformalError as error:
                 outer = f"It could not be run. {error}"
-            return _Entry(own, outer, caught, _reach(own, choice.alpha))
+            return _Entry(own, outer, caught, _drawing(own, choice.alpha))
 
     def _check_time(self, probe: Fit, method: Method) -> None:
         """Time one fit, and ask before making thousands."""
@@ -218,15 +228,16 @@ def _at(fit: Fit, alpha: float) -> Fit:
     return twin
 
 
-def _reach(own: _Prepared, alpha: float) -> list[float]:
-    """A range for the chart that the slider's wider intervals fit in, so that it holds still."""
+def _drawing(own: _Prepared, alpha: float) -> Drawing:
+    """On an axis with room for the slider's wider intervals, so that it holds still."""
     reach: list[float] = []
-    for level in sorted({0.01, 0.02, 0.05, 0.1, alpha}):
-        (found,) = own.at(level).levels
-        ends = np.concatenate([found.lower, found.upper])
+    for level in (0.01, 0.02, 0.05, alpha):
+        found = own.at(level)
+        ends = np.concatenate([found.levels[0].lower, found.levels[0].upper])
         if len(finite := ends[np.isfinite(ends)]):
             reach += [finite.min(), finite.max()]
-    return reach
+    result = interval_frame(own.fit, own.batch, own.fit._units.response, found, False)
+    return Drawing(result, facts.roles(result, result._origin), most=1000, reach=reach)
 
 
 def _outer_test(outer: _Prepared | str, alpha: float) -> str:

@@ -58,12 +58,9 @@ class Source:
             settings = {field.name: getattr(value, field.name) for field in fields(value)}
         elif hasattr(value, "get_params"):
             settings = value.get_params(deep=False)
-        elif hasattr(value, "link") and hasattr(value, "variance"):  # a statsmodels family
-            names = inspect.signature(type(value)).parameters
+        elif type(value).__module__.startswith("statsmodels.") and not hasattr(value, "params"):
+            names = inspect.signature(type(value)).parameters  # a family, a link or a norm
             settings = {name: getattr(value, name) for name in names if hasattr(value, name)}
-        elif type(value).__module__.startswith("statsmodels."):  # a link, or a robust norm
-            names = inspect.signature(type(value)).parameters
-            settings = {name: vars(value)[name] for name in names if name in vars(value)}
         else:
             raise _nameless(value)
         defaults = inspect.signature(type(value)).parameters

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, Protocol
 
 import ipywidgets as widgets
+import numpy as np
 import pandas as pd
 
 from ..errors import ConformalError
@@ -15,6 +18,9 @@ from . import markup
 from .live import LiveChart
 from .report import Report
 from .spec import Spec, page_size, plain, png
+
+#: How long to spend on the charts of other alphas, after each new choice.
+AHEAD_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,14 @@ class Slow(Exception):
     """A choice that would take so long that the user is asked first."""
 
 
+class Viewer(Protocol):
+    def view(self, choice: Choice, patient: bool, draw: Callable[[Spec], None]) -> View:
+        """Call `draw` as early as possible. Raise `Slow` only if not told to be patient."""
+
+    def chart(self, choice: Choice) -> Spec:
+        """Only the chart, for a choice that has been viewed at some alpha."""
+
+
 class Explorer(widgets.VBox):
     """The widget that ``df.conformal.explore`` returns.
 
@@ -75,10 +89,10 @@ class Explorer(widgets.VBox):
     engel.conformal.cv_plus("foodexp ~ income", folds=10, alpha=0.1)
     """
 
-    def __init__(self, first: Choice, menus: Menus, view: Callable[[Choice, bool], View]) -> None:
-        """`view(choice, patient)` may raise `Slow` unless it is told to be patient."""
-        shown = view(first, True)
-        self._make_view = view
+    def __init__(self, first: Choice, menus: Menus, viewer: Viewer) -> None:
+        self.chart = LiveChart()
+        shown = viewer.view(first, True, self.chart.show)
+        self._viewer = viewer
         self.formula = widgets.Text(first.formula, continuous_update=False, **_look("formula", 720))
         step = 0.01 if round(first.alpha, 2) == first.alpha else 0.001
         self.alpha = widgets.FloatSlider(
@@ -98,7 +112,6 @@ class Explorer(widgets.VBox):
             method: {name: _menu(name, values, value, 177) for name, (value, values) in own.items()}
             for method, own in menus.settings.items()
         }
-        self.chart = LiveChart()
         self.status, self._above, self._below = widgets.HTML(), widgets.HTML(), widgets.HTML()
         self.proceed = widgets.Button(description="Run it anyway", layout={"display": "none"})
         wrap = {"flex_flow": "row wrap"}
@@ -110,6 +123,9 @@ class Explorer(widgets.VBox):
         self._arrange()
         self._show(first, shown)
 
+        self.chart.alpha = first.alpha
+        self._link = widgets.jsdlink((self.alpha, "value"), (self.chart, "alpha"))
+        self.chart.observe(lambda _: self._look_ahead(), "watched")
         self.alpha.observe(self._slide, "value")
         tuning = [control for own in self.settings.values() for control in own.values()]
         for control in (self.formula, self.method, self.model, self.score, *tuning):
@@ -131,7 +147,7 @@ class Explorer(widgets.VBox):
 
     def _slide(self, _: Any) -> None:
         """The slider acts on the last good view, whatever the other controls now say."""
-        self._try(replace(self._choice, alpha=round(self.alpha.value, 10)), patient=True)
+        self._try(replace(self._choice, alpha=round(self.alpha.value, 10)), True, fresh=False)
 
     def _choose(self, patient: bool) -> None:
         choice = Choice(
@@ -146,15 +162,30 @@ class Explorer(widgets.VBox):
         self.status.value = markup.block(markup.callout("<b>Fitting…</b>"))
         self.add_class("pdconformal-busy")
         try:
-            if self._try(choice, patient):
-                self.status.value = ""
+            shown = self._try(choice, patient, fresh=True)
         finally:
             self.remove_class("pdconformal-busy")
+        if shown:
+            self.status.value = ""
+            self._look_ahead()
 
-    def _try(self, choice: Choice, patient: bool) -> bool:
+    def _look_ahead(self) -> None:
+        if self.chart.watched:
+            self.chart.stock(self._neighbours())
+
+    def _neighbours(self) -> Iterator[tuple[float, Spec]]:
+        """The charts at the slider's other stops, the nearest first, while there is time."""
+        slider, deadline = self.alpha, time.monotonic() + AHEAD_SECONDS
+        stops = np.arange(slider.min, slider.max + 1e-9, slider.step).round(10).tolist()
+        for alpha in sorted(stops, key=lambda stop: abs(stop - self._choice.alpha))[:50]:
+            if time.monotonic() < deadline:
+                yield alpha, self._viewer.chart(replace(self._choice, alpha=alpha))
+
+    def _try(self, choice: Choice, patient: bool, fresh: bool) -> bool:
+        draw = partial(self.chart.show, fresh=fresh)
         # An exception that left a callback would go to the browser's log, where nobody looks.
         try:
-            self._show(choice, self._make_view(choice, patient))
+            self._show(choice, self._viewer.view(choice, patient, draw))
         except Slow as error:
             message, self.proceed.layout.display = str(error), None
         except KeyboardInterrupt:
@@ -171,7 +202,6 @@ class Explorer(widgets.VBox):
         return False
 
     def _show(self, choice: Choice, view: View) -> None:
-        self.chart.show(view.chart)
         self._choice, self._view, report = choice, view, view.report
         self._above.value = markup.block(markup.heading(report.title, report.formula))
         box = "background:rgba(128,128,128,0.13);padding:6px 8px;border-radius:4px;margin:6px 0"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from itertools import cycle
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from . import markup, spec, theme
-from .marks import Array, Roles, arrange, sample
+from .marks import Array, Roles, Sample, arrange, sample
 from .spec import Spec, category, layer, quantity
 
 SALTIRE = "M-1,-.6L-.6,-1L0,-.4L.6,-1L1,-.6L.4,0L1,.6L.6,1L0,.4L-.6,1L-1,.6L-.4,0Z"
@@ -37,17 +38,28 @@ class Drawing:
         most: int = 2000,
         reach: Sequence[float] = (),
     ) -> None:
-        self.roles = roles
-        self.drawn = drawn = sample(frame, roles, most, x)
+        self.roles, self.reach = roles, reach
+        drawn = sample(frame, roles, most, x)
         self.places = arrange(drawn, roles, x, color)
-        self.domain = spec.span(drawn.y, drawn.pred, drawn.lower, drawn.upper, reach, margin=0.04)
+        self.n, self.strand, self.halved = len(drawn.pred), self.places.band, False
+        self.barred = np.ones(self.n, bool)
+        if self.strand is not None:
+            self.barred = self._widths(0) <= SPARSE
+            if drawn.half.any() and self._widths(drawn.half).min() > 3:
+                self.halved, self.strand = True, 2 * self.strand + drawn.half
+        self._bound(drawn)
+        self._texts = self._fixed_texts()
+
+    def _bound(self, drawn: Sample) -> None:
+        self.drawn, self.empty = drawn, np.isnan(drawn.lower)
         self.levels = [markup.percent(1 - alpha) for alpha in drawn.alphas]
-        self.empty = np.isnan(drawn.lower)
-        self.n = len(drawn.pred)
-        self.halved = False
-        self.strand = self.places.band
-        if self.strand is not None and drawn.half.any() and self._widths(drawn.half).min() > 3:
-            self.halved, self.strand = True, 2 * self.strand + drawn.half
+        values = drawn.y, drawn.pred, drawn.lower, drawn.upper, self.reach
+        self.domain = spec.span(*values, margin=0.04)
+
+    def move(self, alpha: float, lower: Array, upper: Array) -> None:
+        """Take another alpha's bounds, for the same frame. It saves arranging the rows again."""
+        at = self.drawn.at
+        self._bound(replace(self.drawn, alphas=[alpha], lower=lower[at], upper=upper[at]))
 
     def chart(self, title: str | None = None, **size: int) -> Spec:
         return spec.layered([*self._intervals(), *self._points()], title, self.notes, **size)
@@ -65,7 +77,7 @@ class Drawing:
             notes.append("The bands come in pairs: each part is predicted by a fit to the other.")
         return notes
 
-    def _widths(self, half: Array | int = 0) -> Array:
+    def _widths(self, half: Array | int) -> Array:
         """For each row, the number of distinct positions on its band."""
         strand = 2 * np.asarray(self.places.band) + half
         return pd.Series(self.places.x).groupby(strand).transform("nunique").to_numpy()
@@ -117,20 +129,19 @@ class Drawing:
     def _intervals(self) -> list[Spec]:
         drawn, places, count = self.drawn, self.places, len(self.levels)
         base = self._base() | ({} if self.strand is None else {"band": self.strand})
-        ends = pd.DataFrame({name: np.tile(values, count) for name, values in base.items()})
-        ends["lower"] = np.clip(drawn.lower, *self.domain).ravel()
-        ends["upper"] = np.clip(drawn.upper, *self.domain).ravel()
-        if count > 1:
-            ends["level"] = np.repeat(self.levels, self.n)
+        tiled = {name: np.tile(values, count) for name, values in base.items()}
+        tiled["lower"] = np.clip(drawn.lower, *self.domain).ravel()
+        tiled["upper"] = np.clip(drawn.upper, *self.domain).ravel()
+        ends = pd.DataFrame(
+            tiled | ({"level": np.repeat(self.levels, self.n)} if count > 1 else {})
+        )
         colour = self._colour(places.bands_coloured)
         plain = theme.BLUE if places.colour is None else theme.GREY
         shared = {"x": self._x(), "y": self._y("lower"), "y2": {"field": "upper"}, "color": colour}
-        centre = pd.DataFrame(base)
+        centre = ends if count == 1 else pd.DataFrame(base)
         line = {"x": self._x(), "y": self._y("pred")}
-        layers, barred = [], np.ones(self.n, bool)
+        layers, barred = [], self.barred
         if self.strand is not None:
-            widths = self._widths()
-            barred = widths <= SPARSE
             opacity = 0.11 if self.halved else 0.2
             shade = self._shade(opacity * 0.6, opacity * 1.7)
             detail = category("band")
@@ -142,7 +153,7 @@ class Drawing:
             # Bars that overlap add up, so many of them are thin and faint.
             width = float(np.clip(380 / max(1, barred.sum()), 1, 7 if self.strand is None else 2))
             style = {"color": plain, "strokeWidth": width, "opacity": 0.4 if self.n < 600 else 0.2}
-            bars = ends[np.tile(barred, count)]
+            bars = ends if barred.all() else ends[np.tile(barred, count)]
             shade = self._shade(0.25, 0.5) if self.strand is None else None
             layers.append(layer(bars, "rule", style, **shared, opacity=shade))
         if self.strand is None and places.kind == "rank" and self.n > 60:
@@ -186,39 +197,45 @@ class Drawing:
         fill = category("status", scale={"domain": [*shapes], "range": fills}, **shown)
 
         texts, titles = self._tooltips()
-        points = pd.DataFrame(self._base() | texts)
-        points["y"], points["status"] = np.where(unknown, drawn.pred, drawn.y), status
+        y = np.where(unknown, drawn.pred, drawn.y)
+        points = pd.DataFrame(self._base() | {"y": y, "status": status} | texts)
         shared = {"x": self._x(), "y": self._y("y"), "shape": shape}
         tips = spec.tooltip(**titles)
         size = float(np.clip(6000 / max(1, self.n), 9, 50))
         dots = {"filled": True, "size": size, "opacity": 0.75, "color": theme.BLUE}
         marks: Spec = {"filled": True, "size": max(24, min(2.6 * size, 80)), "opacity": 1}
-        calm = np.isin(status, quiet)
+        calm = {"field": "status", "oneOf": quiet}
         paint: Spec = {"fill": fill}
         if grouped:  # a miss keeps its group's colour, since it may lie inside another's band
             marks |= {"stroke": theme.INK, "strokeWidth": 0.9, "size": 1.35 * marks["size"]}
             paint = {"color": self._colour()}
+        usual = layer(points, "point", dots, **shared, color=self._colour(), tooltip=tips)
+        misses = layer(points, "point", marks, **shared, **paint, tooltip=tips)
         return [
-            layer(points[calm], "point", dots, **shared, color=self._colour(), tooltip=tips),
-            layer(points[~calm], "point", marks, **shared, **paint, tooltip=tips),
+            usual | {"transform": [{"filter": calm}]},
+            misses | {"transform": [{"filter": {"not": calm}}]},
         ]
 
-    def _tooltips(self) -> tuple[dict[str, Any], dict[str, str]]:
+    def _fixed_texts(self) -> dict[str, tuple[str, Any]]:
+        """The lines of the tooltips that do not depend on alpha: each field's title and texts."""
         drawn, places = self.drawn, self.places
-        texts: dict[str, Any] = {"row": [markup.label(name) for name in drawn.rows.index]}
-        titles = {"row": "Row"}
+        lines = {"row": ("Row", [markup.label(name) for name in drawn.rows.index])}
         if places.x_text is not None:
-            texts["at"], titles["at"] = places.x_text, places.title
+            lines["at"] = places.title, places.x_text
         if places.colour is not None:
-            titles["group"] = places.colour_title
-        values = np.vstack([drawn.y, drawn.pred, drawn.lower, drawn.upper])
-        cells = np.array(markup.cells(pd.Series(values.ravel())), dtype=object)
-        y, pred, *ends = cells.reshape(values.shape)
+            lines["group"] = places.colour_title, list(places.colour)
         if not np.isnan(drawn.y).all():
-            texts["observed"], titles["observed"] = y, self.roles.name
-        texts["predicted"], titles["predicted"] = pred, "Prediction"
+            lines["observed"] = self.roles.name, markup.cells(pd.Series(drawn.y))
+        lines["predicted"] = "Prediction", markup.cells(pd.Series(drawn.pred))
+        return {field: (title, np.array(texts, object)) for field, (title, texts) in lines.items()}
+
+    def _tooltips(self) -> tuple[dict[str, Any], dict[str, str]]:
+        lines, ends = dict(self._texts), np.array([self.drawn.lower, self.drawn.upper])
+        lower, upper = np.array(markup.cells(pd.Series(ends.ravel())), object).reshape(ends.shape)
         for k, level in enumerate(self.levels):
-            interval = ends[k] + " to " + ends[k + len(self.levels)]
-            texts[f"interval_{k}"] = np.where(self.empty[k], "empty", interval)
-            titles[f"interval_{k}"] = f"{level} interval" if len(self.levels) > 1 else "Interval"
-        return texts, titles
+            title = f"{level} interval" if len(self.levels) > 1 else "Interval"
+            lines[f"interval_{k}"] = (
+                title,
+                np.where(self.empty[k], "empty", lower[k] + " to " + upper[k]),
+            )
+        return {k: texts for k, (_, texts) in lines.items()}, {k: t for k, (t, _) in lines.items()}

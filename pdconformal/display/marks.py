@@ -40,6 +40,7 @@ class Sample:
     """The rows to draw. `lower` and `upper` have a row for each alpha, the widest first."""
 
     rows: pd.DataFrame
+    at: Array  # their positions in the frame, shaped like `lower`
     alphas: list[float]
     pred: Array
     y: Array
@@ -68,7 +69,7 @@ def sample(frame: pd.DataFrame, roles: Roles, most: int, x: Hashable | None) -> 
     half = np.zeros(at.shape[1], int) if roles.halves is None else roles.halves[at[0]]
     rows = pd.DataFrame(frame).iloc[at[0]]
     return Sample(
-        rows, alphas, pred[at[0]], y[at[0]], read("lower")[at], read("upper")[at], half, total
+        rows, at, alphas, pred[at[0]], y[at[0]], read("lower")[at], read("upper")[at], half, total
     )
 
 
@@ -128,11 +129,15 @@ def arrange(drawn: Sample, roles: Roles, x: Hashable | None, color: Hashable | N
     else:
         names = factors if few else [k for k in factors if distinct[k] <= MOST_GROUPS][:1]
         colour = _combined(rows, names) if names else None
-    kind, place, text, ticks = _positions(drawn, x, kinds.get(x))
+    # With no number to follow, held-out predictions differ only by falling as y rises.
+    by_pred = bool(numeric) or not (whole and few)
+    order = np.argsort(drawn.pred if by_pred else combined.codes, kind="stable")
+    kind, place, text, ticks = _positions(drawn, x, kinds.get(x), order)
+    ranked = "Rows, in order of prediction" if by_pred else "Rows"
     banded = kind in ("numeric", "date") and whole and few and set(numeric) <= {x}
     return Arrangement(
         kind,
-        "Rows, in order of prediction" if x is None else roles.title(x),
+        ranked if x is None else roles.title(x),
         place,
         text,
         ticks,
@@ -144,9 +149,8 @@ def arrange(drawn: Sample, roles: Roles, x: Hashable | None, color: Hashable | N
 
 
 def _positions(
-    drawn: Sample, x: Hashable | None, declared: str | None
+    drawn: Sample, x: Hashable | None, declared: str | None, order: Array
 ) -> tuple[str, Array, list[str] | None, list[str] | None]:
-    order = np.argsort(drawn.pred, kind="stable")
     rank = np.argsort(order)
     if x is None:
         labels = drawn.rows.index[order]
@@ -164,7 +168,7 @@ def _positions(
             pass  # such as dates kept as text, which can still be drawn as categories
         else:
             return "date" if dated else "numeric", place, text, None
-    # Within a category the rows are spread out, in order of prediction.
+    # Within a category the rows are spread out.
     levels = groups(values, MOST_CATEGORIES)
     within = pd.Series(rank).groupby(levels.codes)
     share = (within.rank() - 0.5) / within.transform("size")
@@ -181,6 +185,8 @@ def _wall_clock(values: pd.Series) -> pd.Series:
 def groups(values: pd.Series, most: int) -> pd.Categorical:
     """At most `most` named groups: numbers are binned, and rare categories are put together."""
     if values.dtype.kind in "iufMm" and values.nunique() > most:
+        if isinstance(values.dtype, pd.ArrowDtype):  # which qcut cannot always read
+            values = pd.Series(values.to_numpy())
         values = pd.qcut(values.replace([np.inf, -np.inf], np.nan), 5, duplicates="drop")
     try:
         codes, found = pd.factorize(values, sort=True)

@@ -99,28 +99,33 @@ def evenly(count: int, most: int) -> np.ndarray:
     return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))
 
 
-def records(data: pd.DataFrame) -> list[dict[str, Any]]:
-    """Rows as JSON can hold them."""
-    columns = []
-    for _, values in data.items():
-        bad = ~np.isfinite(values) if values.dtype.kind == "f" else values.isna()
-        cells = values.to_numpy(dtype=object, copy=True)
-        cells[bad.to_numpy()] = None
-        columns.append(cells.tolist())
-    names = list(data.columns)
-    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+def columns(data: pd.DataFrame) -> dict[str, list[Any]]:
+    """Each column as JSON can hold it."""
+    cells = data.to_numpy(dtype=object, copy=True).T
+    cells[(cells != cells) | (cells == np.inf) | (cells == -np.inf)] = None
+    return dict(zip(data.columns, cells.tolist(), strict=True))
+
+
+def separate(spec: Spec) -> tuple[Spec, dict[str, pd.DataFrame]]:
+    """The chart with a name in place of each table, and those tables."""
+    names: dict[int, str] = {}
+    tables, layers = {}, []
+    for one in spec["layer"]:
+        name = names.setdefault(id(one["data"]), f"table_{len(names)}")
+        tables[name] = one["data"]
+        layers.append({**one, "data": {"name": name}})
+    return {**spec, "layer": layers}, tables
 
 
 def plain(spec: Spec) -> Spec:
-    """The chart as JSON, with the theme, and with its data under `datasets`."""
-    names: dict[int, str] = {}
-    datasets, layers = {}, []
-    for one in spec["layer"]:
-        if (key := id(one["data"])) not in names:
-            names[key] = f"table_{len(names)}"
-            datasets[names[key]] = records(one["data"])
-        layers.append({**one, "data": {"name": names[key]}})
-    return {**spec, "layer": layers, "datasets": datasets, "config": theme.CONFIG}
+    """The chart as JSON, with the theme."""
+    skeleton, tables = separate(spec)
+    datasets = {}
+    for name, table in tables.items():
+        found = columns(table)
+        rows = zip(*found.values(), strict=True)
+        datasets[name] = [dict(zip(found, row, strict=True)) for row in rows]
+    return {**skeleton, "datasets": datasets, "config": theme.CONFIG}
 
 
 def png(json: Spec, scale: float = SCALE) -> bytes:

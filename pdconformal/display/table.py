@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Hashable, Iterable
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from ..errors import ConformalError, listing
 from . import markup
-from .spec import Spec
 
 EDITED = "This table was edited after it was made, so what was said of it is no longer shown."
 
@@ -26,18 +27,25 @@ class Plotter(pd.plotting.PlotAccessor):
     """
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if kwargs.keys() & {"kind", "y", "ax"}:
+        own = getattr(self._parent, "_chart", None)
+        if own is None or kwargs.keys() & {"kind", "y", "ax"}:
             return super().__call__(*args, **kwargs)
+        if unknown := kwargs.keys() - inspect.signature(own).parameters.keys():
+            raise ConformalError(
+                f"plot has no option {listing(sorted(unknown))}. Restyle its chart as in Altair, "
+                "with .properties(title=..., width=...), or name one of pandas' kinds."
+            )
         from .chart import from_spec, offline
 
-        chart = self._parent._chart(*args, **kwargs)
+        chart = own(*args, **kwargs)
         return from_spec(chart) if isinstance(chart, dict) else offline(chart)
 
 
 class Table(pd.DataFrame):
     """A DataFrame with facts attached. Frames derived from it are plain ones.
 
-    Make one with `of`. A subclass may define `_chart`, `_caption` and `_body`.
+    Make one with `of`. A subclass may define `_caption`, `_body` and `_chart`, which gives a
+    result of `spec.layered` or any Altair chart.
     """
 
     _metadata = ["_facts", "_sealed"]
@@ -64,10 +72,6 @@ class Table(pd.DataFrame):
         """Whether its numbers are still those that the facts describe."""
         names, seal = getattr(self, "_sealed", ([], None))
         return seal is not None and fingerprint(self, names) == seal
-
-    def _chart(self) -> Spec | Any:
-        """A result of `spec.layered`, or any Altair chart."""
-        raise TypeError("This table has no chart of its own. Name a kind, as in .plot.bar().")
 
     def _caption(self) -> list[str]:
         """A heading, and then any notes, as plain text."""

@@ -26,25 +26,29 @@ for _ in range(2):
     print(time.perf_counter() - start)
 """
 
-# A chart that differs in more than its data is built again, so change something that is not seen.
+# Without the bounds that were sent ahead, each step has to ask the kernel.
+ASK = "explorer.chart.stock([])"
+
+# A chart that differs in more than its bounds is built again, so change something that is not seen.
 REDRAW = """
 show = explorer.chart.show
-explorer.chart.show = lambda chart: show(chart | {"usermeta": {"alpha": explorer.alpha.value}})
+explorer.chart.show = lambda chart, fresh: show(chart | {"usermeta": {"at": explorer.alpha.value}})
 """
 
-# From the key press to the first frame after the chart has changed.
+# From the key press to the first frame after the chart has changed, and after the words have.
 STEP = """async (output, key) => {
-    const chart = output.querySelector(".pdconformal-chart");
-    const changed = new Promise(done => new MutationObserver((_, observer) => {
-        observer.disconnect();
-        done();
-    }).observe(chart, { attributeFilter: ["data-drawn"] }));
     const start = performance.now();
+    const painted = (selector, options) => new Promise(done => new MutationObserver((_, self) => {
+        self.disconnect();
+        requestAnimationFrame(() => setTimeout(() => done(performance.now() - start)));
+    }).observe([...output.querySelectorAll(selector)].pop(), options));
+    const times = [
+        painted(".pdconformal-chart", { attributeFilter: ["data-drawn"] }),
+        painted(".widget-html-content", { childList: true }),
+    ];
     const press = new KeyboardEvent("keydown", { key, bubbles: true });
     output.querySelector(".noUi-handle").dispatchEvent(press);
-    await changed;
-    await new Promise(done => requestAnimationFrame(() => setTimeout(done)));
-    return performance.now() - start;
+    return Promise.all(times);
 }"""
 
 
@@ -68,19 +72,24 @@ def main():
         print(f"{n:>9,} rows: first display {first:.2f} s in a new process, then {second:.2f} s")
     if reason := lab.lacking():
         sys.exit(f"The slider cannot be timed: {reason}.")
-    cells = [DATA.format(n=500) + 'explorer = df.conformal.explore("y ~ x + g")\nexplorer', REDRAW]
-    with tempfile.TemporaryDirectory() as home, lab.notebook(Path(home), cells) as book:
-        output = book.run(0)
+    start = DATA.format(n=500) + 'explorer = df.conformal.explore("y ~ x + g")\nexplorer'
+    with (
+        tempfile.TemporaryDirectory() as home,
+        lab.notebook(Path(home), [start, ASK, REDRAW]) as book,
+    ):
+        output, medians = book.run(0), []
         output.locator(".pdconformal-chart[data-drawn]").wait_for()
-        found = {"slider step": step_times(output)}
-        book.run(1)
-        output.scroll_into_view_if_needed()
-        found["redrawing"] = step_times(output)
-    for name, times in found.items():
-        middle = statistics.median(times)
-        print(f"{name:>14}: median {middle:.0f} ms ({min(times):.0f} to {max(times):.0f})")
-    step, redraw = map(statistics.median, found.values())
-    print(f"A step for 500 rows is {redraw / step:.1f} times as fast as redrawing.")
+        for k, name in enumerate(["slider step", "through the kernel", "redrawing"]):
+            if k:
+                book.run(k)
+                output.scroll_into_view_if_needed()
+            chart, words = zip(*step_times(output), strict=True)
+            medians.append(statistics.median(chart))
+            print(
+                f"{name:>19}: chart {medians[-1]:.0f} ms ({min(chart):.0f} to {max(chart):.0f}), "
+                f"words {statistics.median(words):.0f} ms"
+            )
+    print(f"A step for 500 rows is {medians[-1] / medians[0]:.1f} times as fast as redrawing.")
 
 
 if __name__ == "__main__":

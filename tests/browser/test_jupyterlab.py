@@ -73,12 +73,16 @@ def drive_the_explorer(explorer, expect):
     points.last.hover(force=True)
     expect(explorer.page.locator("#vg-tooltip-element")).to_contain_text("$<b>mass</b>$")
 
+    crosses = explorer.locator(".mark-symbol.role-mark").last.locator("path")
+    missed = crosses.count()
     for alpha in ("0.11", "0.12"):
         before = band.get_attribute("d")
         explorer.locator(".noUi-handle").press("ArrowRight")
         expect(explorer).to_contain_text(f"alpha={alpha})")
         expect(band).not_to_have_attribute("d", before)
     expect(explorer).to_contain_text("at least 76% on average")
+    expect(crosses.nth(missed)).to_be_attached()  # narrower intervals miss more
+    expect(points).to_have_count(342)
     expect(explorer.locator("svg[data-first]")).to_have_count(1)  # it was not drawn again
 
     before = band.get_attribute("d")

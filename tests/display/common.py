@@ -45,7 +45,14 @@ def quietly(function, *args, **kwargs):
 
 def layers(chart, mark):
     """The data of each layer of one kind."""
-    return [layer["data"] for layer in chart["layer"] if layer["mark"]["type"] == mark]
+    found = []
+    for layer in (layer for layer in chart["layer"] if layer["mark"]["type"] == mark):
+        table = layer["data"]
+        for step in layer.get("transform", []):
+            test = step["filter"].get("not", step["filter"])
+            table = table[table[test["field"]].isin(test["oneOf"]) != ("not" in step["filter"])]
+        found.append(table)
+    return found
 
 
 def scene(chart):

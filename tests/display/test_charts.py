@@ -90,7 +90,7 @@ def test_any_name_is_only_a_title(name):
     r = df.conformal.full(f"`{name} 2` ~ `{name}` + `{name} 3`")
     for chart in (r._chart(), r._chart(x=f"{name} 3")):
         marks, texts = scene(chart)
-        assert len(marks["symbol"]) == 60
+        assert sum(item["shape"] != "stroke" for item in marks["symbol"]) == 60
         assert {name, f"{name} 2", "\"'\\"} <= set(texts)
         titles = [line["title"] for line in chart["layer"][-1]["encoding"]["tooltip"]]
         assert "image" not in titles  # which the browser would fetch
@@ -123,6 +123,15 @@ def test_colours_are_few_and_unknown_columns_are_named():
     assert "(other)" in scene(r._chart(color="id"))[1]
     with pytest.raises(pc.ConformalError, match="'zz'"):
         r.plot(x="zz")
+    with pytest.raises(pc.ConformalError, match="properties"):
+        r.plot(title="Mine")
+
+
+def test_rows_within_a_category_keep_their_order():
+    # Sorting held-out predictions would draw a falling trend that is not in the data.
+    points = data().conformal.jackknife_plus("y ~ g")._chart()["layer"][-1]["data"]
+    assert points["x"][::2].is_monotonic_increasing
+    assert list(points["x"].round()) == [1, 2] * 30
 
 
 def test_it_is_an_altair_chart_that_needs_no_internet(tmp_path):

@@ -12,6 +12,7 @@ from sklearn.linear_model import Ridge
 
 import pdconformal as pc
 from pdconformal import exploring
+from pdconformal.display import explorer as explorer_module
 from pdconformal.source import Source
 from tests.display.common import Page, data, quietly
 
@@ -25,7 +26,7 @@ def run(code, names):
 
 def reproduces(explorer, **names):
     assert not explorer.status.value
-    again = run(explorer.code, {"pc": pc, "Ridge": Ridge, **names})
+    again = run(explorer.code, globals() | names)
     pd.testing.assert_frame_equal(again, explorer.result, check_exact=True)
     pd.testing.assert_frame_equal(again.summary(), explorer.result.summary())
     assert again.summary()["note"].item() in Page(explorer._below.value).text
@@ -117,14 +118,27 @@ def test_the_slider_sends_only_data():
     for alpha in (0.01, 0.5):
         explorer.alpha.value = alpha
         assert explorer.chart.spec == spec
-        band = pd.DataFrame(json.loads(explorer.chart.tables["table_0"]))
+        band = json.loads(explorer.chart.patch)["table_0"]
+        assert set(band) == {"lower", "upper"}
         assert list(band["upper"]) == list(explorer.result["upper"])
+
+
+def test_what_is_sent_ahead_is_what_the_slider_gives(monkeypatch):
+    monkeypatch.setattr(explorer_module, "AHEAD_SECONDS", np.inf)
+    explorer = data().conformal.explore("y ~ x")
+    assert not explorer.chart.ahead
+    explorer.chart.watched = True
+    explorer.method.value = "full"
+    for alpha in (0.01, 0.07, 0.5):
+        ahead = explorer.chart.ahead[str(round(alpha * 1e9))]
+        explorer.alpha.value = alpha
+        assert explorer.chart.patch == ahead
 
 
 def test_the_outer_test_uses_rows_that_its_fit_never_saw():
     rows = data(200)
     explorer = rows.conformal.explore("y ~ x", method="cv_plus", alpha=0.2)
-    tested = explorer._make_view.__self__.tested
+    tested = explorer._viewer.tested
     r = rows[~tested].conformal.cv_plus("y ~ x", alpha=0.2, new_data=rows[tested])
     found = r.coverage().iloc[0]
     assert (
