@@ -14,12 +14,19 @@ from ..errors import ConformalError
 
 
 def caller_namespace() -> dict[str, Any]:
-    """The variables of the nearest caller outside this package."""
+    """The variables of the nearest caller outside this package, and of the functions around it."""
     package = os.path.dirname(os.path.dirname(__file__)) + os.sep
     frame = inspect.currentframe()
     while frame and frame.f_code.co_filename.startswith(package):
         frame = frame.f_back
-    return {**frame.f_globals, **frame.f_locals} if frame else {}
+    if frame is None:
+        return {}
+    module, names, code = frame.f_globals, dict(frame.f_locals), frame.f_code
+    # A lambda or a comprehension keeps only the outer names in its code, not those in a formula.
+    while frame := frame.f_back:
+        if any(constant is code for constant in frame.f_code.co_consts):
+            names, code = {**frame.f_locals, **names}, frame.f_code
+    return {**module, **names}
 
 
 def freeze(name: str, namespace: Mapping[str, Any]) -> Any:

@@ -73,6 +73,13 @@ def C(
     return values if base is None else relevel(values, base, _kept={})
 
 
+def coding(contrasts: Any, n: int, base: int | None = None) -> np.ndarray:
+    """The matrix that R's `contr.sum(n)` or `contr.treatment(n, base)` stands for."""
+    check_size("The contrasts", n)
+    chosen = contrasts() if base is None else contrasts(base=base)
+    return np.asarray(chosen._get_coding_matrix(list(range(1, n + 1))))
+
+
 def relevel(x: Any, ref: Any, *, _kept: State) -> pd.Series:
     values = _as_factor(x, _kept)
     levels = _kept["levels"]

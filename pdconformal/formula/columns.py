@@ -247,7 +247,9 @@ class Column:
         return pd.Series(values, name=self.label, copy=True)
 
     def calendar(self, days: pd.Series) -> pd.Series:
-        """Days as dates or durations again, for `.dt`."""
+        """Days as dates or durations again. Any other column stays as it is."""
+        if self.kind not in ("date", "duration"):
+            return days
         span = pd.to_timedelta((days * 86_400_000).round(), unit="ms")
         if self.kind == "duration":
             return span

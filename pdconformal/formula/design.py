@@ -18,10 +18,13 @@ from .capture import Portable
 from .columns import Clean, Column, is_missing
 from .expression import States
 from .factor import Data, Factor, new_states, selection, take, undefined
+from .limits import MAX_COLUMNS
 from .matrix import Basis, Encoded, Learner, Raw
 from .names import Scope, column
 from .response import LeftSide
 from .terms import parse
+
+_SAMPLE = 4 * MAX_COLUMNS
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +72,8 @@ class Design(Portable):
             self.response = self._left.response
             self._columns: dict[Hashable, Column] = {}
             self._factors = {k: Factor(e, self._columns) for k, e in parsed.factors.items()}
+            if len(frame) > 2 * _SAMPLE:
+                self._check_level_counts(frame, keep, parsed.by_dot)
             data = self._learn_columns(frame)
 
             usable = self._usable(data, len(frame))
@@ -183,6 +188,20 @@ class Design(Portable):
         terms = self.learner.terms
         absorbed = all(term - {key} in terms for term in terms if key in term)
         return absorbed and self._factors[key].is_rescaling(self._states[key])
+
+    def _check_level_counts(
+        self, frame: pd.DataFrame, keep: np.ndarray | None, by_dot: Collection[Hashable]
+    ) -> None:
+        """Sorting a million levels takes seconds, and the first rows can show it to be in vain."""
+        labels = {label for factor in self._factors.values() for label in factor.expression.labels}
+        head = {label: column(frame, label, "The formula").head(_SAMPLE) for label in labels}
+        usable = np.all([series.notna() for series in head.values()], axis=0)
+        if keep is not None:
+            usable &= np.asarray(keep, dtype=bool)[:_SAMPLE]
+        for factor in self._factors.values():
+            if factor.expression.is_column or factor.expression.is_plain_factor:
+                [label] = factor.expression.labels
+                factor.check_level_count(frame[label], head[label][usable], label in by_dot)
 
     def _learn_columns(self, frame: pd.DataFrame) -> dict[Hashable, Clean]:
         as_factor: dict[Hashable, bool] = {}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import operator
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from functools import reduce
@@ -12,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from formulaic.transforms.contrasts import ContrastsRegistry as contr
 
 from ..errors import ConformalError
 from . import bases, categories, operators
@@ -91,6 +93,17 @@ class Expression(Portable):
         return self.code is None
 
     @property
+    def is_plain_factor(self) -> bool:
+        """Whether it is factor(x) or C(x), which has a level for each value of a column."""
+        call = self.tree
+        return (
+            isinstance(call, ast.Call)
+            and among(self.function(call), (categories.factor, categories.C))
+            and [type(argument) for argument in call.args] == [ast.Name]
+            and all(keyword.arg == "_kept" for keyword in call.keywords)
+        )
+
+    @property
     def is_offset(self) -> bool:
         return self.function(self.tree) is offset
 
@@ -125,6 +138,7 @@ class Expression(Portable):
         names = {alias: columns[k].series(data[k]) for alias, k in self.columns.items()}
         if self.is_column:
             return names["_column0"]
+        names["_context"] = {label: names[alias] for alias, label in self.columns.items()}
         names.update(self.objects, _states=states, _kept=self.kept, _columns=columns)
         try:
             with np.errstate(all="ignore"):
@@ -132,9 +146,10 @@ class Expression(Portable):
         except ConformalError as error:
             raise ConformalError(f"In {self.text}: {error}") from error
         except Exception as error:
-            raise ConformalError(
-                f"Cannot evaluate {self.text}: {str(error).rstrip('.')}."
-            ) from error
+            cause = str(error).rstrip(".")
+            if re.search("truth value of a Series|not '?Series|convert the series", cause):
+                cause += ". Code gets whole columns: use ifelse(), or x.apply(f) for one at a time"
+            raise ConformalError(f"Cannot evaluate {self.text}: {cause}.") from error
 
 
 def compiled(node: ast.expr) -> Any:
@@ -164,8 +179,19 @@ def _not_in_frame(text: str, variables: list[str], scope: Scope) -> ConformalErr
     )
 
 
-def _calendar(column: Column, values: pd.Series) -> pd.Series:
-    return column.calendar(values) if column.kind in ("date", "duration") else values
+def _takes_days(function: Any) -> bool:
+    """Whether it works on numbers. A function of the user's or of pandas is given dates."""
+    package = str(getattr(function, "__module__", "")).partition(".")[0]
+    return is_ours(function) or isinstance(function, np.ufunc) or package in ("numpy", "builtins")
+
+
+def _counts_levels(call: ast.Call, function: Any) -> bool:
+    """Whether it is R's contr.sum(3). formulaic's contr.treatment(3) names the base level."""
+    if not call.args or type(getattr(call.args[0], "value", None)) is not int:
+        return False
+    if len(call.args) + len(call.keywords) > 1:
+        return function is contr.treatment
+    return among(function, (contr.sum, contr.helmert, contr.poly))
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -216,12 +242,32 @@ class _Rewriter(ast.NodeTransformer):
         ]
         return reduce(lambda a, b: self.call(operators.both, a, b), tests)
 
+    def dated(self, node: ast.expr) -> ast.expr:
+        """Visit a node for Python's own code, which expects a date column as dates, not days."""
+        if isinstance(node, ast.Name) and node.id in self.expression.columns:
+            label = self.name(self.expression.columns[node.id])
+            column = ast.Subscript(ast.Name("_columns", ast.Load()), label, ast.Load())
+            return self.call(Column.calendar, column, node)
+        return self.visit(node)
+
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        value = node.value
+        if node.attr == "dt" and isinstance(value, ast.BinOp):  # (end - start).dt.days
+            value.left, value.right = self.dated(value.left), self.dated(value.right)
+        else:
+            node.value = self.dated(value)
+        return node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        indices = node.slice.elts if isinstance(node.slice, ast.Tuple) else []
+        if len(indices) == 2 and getattr(indices[0], "value", None) is ...:
+            return self.call(operators.pick, self.visit(node.value), self.visit(indices[1]))
+        if not indices and is_ours(self.expression.function(node.value)):
+            raise ConformalError(
+                f"In {self.expression.text}, [ ] could count from 1, as in R, or from 0. Ask for "
+                "just the values you want, as in quantile(x, c(0.25, 0.5)); for a column, [, 1]."
+            )
         self.generic_visit(node)
-        if node.attr == "dt" and getattr(node.value, "id", None) in self.expression.columns:
-            label = self.expression.columns[node.value.id]  # type: ignore[attr-defined]
-            column = ast.Subscript(ast.Name("_columns", ast.Load()), self.name(label), ast.Load())
-            node.value = self.call(_calendar, column, node.value)
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
@@ -232,7 +278,10 @@ class _Rewriter(ast.NodeTransformer):
             raise across_rows(expression.text)
         if function is offset and node is not self.source.tree:
             raise ConformalError(f"In {expression.text}, offset() must be a term of its own.")
-        node.func, node.args = self.visit(node.func), [self.visit(a) for a in node.args]
+        if _counts_levels(node, function):
+            node.func, node.args = self.name(categories.coding), [node.func, *node.args]
+        visit = self.visit if _takes_days(function) else self.dated
+        node.func, node.args = self.visit(node.func), [visit(a) for a in node.args]
         for keyword in node.keywords:
             if is_ours(function) and keyword.arg:  # R accepts the start of a name: deg=2
                 known = inspect.signature(function).parameters
@@ -245,7 +294,7 @@ class _Rewriter(ast.NodeTransformer):
                 self.in_knots = False
                 keyword.value = self.with_state(self.call(bases.remember, value), set())
             else:
-                keyword.value = self.visit(keyword.value)
+                keyword.value = visit(keyword.value)
         if isinstance(function, np.ufunc) and {"d->d", "dd->d"} & set(function.types):
             node.args = [self.number(argument) for argument in node.args]
         return self.with_state(node, set(expression.inner) - earlier)
@@ -260,4 +309,6 @@ class _Rewriter(ast.NodeTransformer):
                 self.expression.inner[key] = inner
                 state = ast.Subscript(ast.Name(store, ast.Load()), ast.Constant(key), ast.Load())
                 node.keywords.append(ast.keyword(parameter, state))
+        if "_context" in parameters:
+            node.keywords.append(ast.keyword("_context", ast.Name("_context", ast.Load())))
         return node

@@ -13,10 +13,11 @@ import pandas as pd
 
 from ..errors import ConformalError, listing, warn
 from . import bases
-from .columns import Clean, Column, categories, find, kind_of, numbers, renumber
+from .columns import Clean, Column, categories, find, kind_of, kind_of_value, numbers, renumber
 from .expression import Expression, States, among
+from .limits import MAX_COLUMNS, check_size
 from .syntax import across_rows
-from .text import check_identifier, disguise, quoted, warn_of_variants
+from .text import check_disguise, check_identifier, disguise, warn_of_variants
 
 Data = Mapping[Hashable, Clean]
 Values = Any  # a list of float64 columns, or a pd.Categorical
@@ -77,7 +78,14 @@ class Factor:
             raise self.not_row_wise()
         if isinstance(series.dtype, pd.CategoricalDtype):
             return series.array
-        return categories(series) if kind_of(series) in ("text", "logical") else [numbers(series)]
+        if kind_of(series) not in ("text", "logical"):
+            return [numbers(series)]
+        values = categories(series)
+        if len(kinds := sorted(set(map(kind_of_value, values.categories)))) > 1:
+            raise ConformalError(
+                f"{self.name} gives a mix of {' and '.join(kinds)} values. Make them one kind."
+            )
+        return values
 
     def _likely_cause(self, data: Data) -> ConformalError | None:
         """Code that fails was probably given text for numbers, or a vector of another length."""
@@ -179,12 +187,23 @@ class Factor:
             # A column that is only tested, as in I(code == "01"), can hold anything.
             if not self.expression.is_column and not set(self.trained) & set(column.levels):
                 continue
-            if column.kind == "text" and (cause := disguise(label, column.levels, values.codes)):
-                name = quoted(label)
-                drop = f', and to leave it out, ". - {name}"' if label in by_dot else ""
-                raise ConformalError(f"{cause} If they are categories, write factor({name}){drop}.")
+            if column.kind == "text":
+                check_disguise(label, column.levels, values.codes, label in by_dot)
             if self.expression.is_column:
                 check_identifier(label, column.levels, values.codes, label in by_dot)
+
+    def check_level_count(self, series: pd.Series, sample: pd.Series, by_dot: bool) -> None:
+        """Refuse a column at once if a sample of its usable rows has too many levels."""
+        label, is_column = self.expression.labels[0], self.expression.is_column
+        column, values = Column.learn(label, sample, as_factor=not is_column)
+        if len(column.levels) <= MAX_COLUMNS:
+            return
+        if column.kind == "text":
+            check_disguise(label, column.levels, values.codes, by_dot)
+        codes = pd.factorize(series.dropna())[0]
+        if is_column:
+            check_identifier(label, column.levels, codes, by_dot)
+        check_size(f"The term {self.name}", codes.max() + 1)
 
     def warn_of_levels(self) -> None:
         warn_of_variants(self.name, self.levels or ())

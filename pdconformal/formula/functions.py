@@ -11,7 +11,7 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
 from . import bases, categories
-from .columns import plain
+from .columns import kind_of, plain
 from .operators import floats, logical, number, seq
 
 
@@ -34,12 +34,18 @@ def c(*values: Any) -> np.ndarray:
     return floats(items)
 
 
+def cbind(*columns: Any, **named: Any) -> np.ndarray:
+    return np.column_stack([floats(column) for column in (*columns, *named.values())])
+
+
 def ifelse(test: Any, yes: Any, no: Any) -> Any:
     test = floats(test)
     branches = [pd.Series(getattr(v, "array", v), index=range(test.size)) for v in (yes, no)]
-    kinds = {branch.dtype.kind for branch in branches}
-    numeric = kinds <= set("biuf") and kinds != {"b"}
-    yes, no = (floats(v) if numeric else v.to_numpy(dtype=object) for v in branches)
+    kinds = set(map(kind_of, branches))
+    if "text" in kinds:  # as in R, ifelse(k > 2, "3+", k) is all text
+        yes, no = map(categories.as_character, branches)
+    else:
+        yes, no = (v.astype(object) if kinds == {"logical"} else floats(v) for v in branches)
     return pd.Series(np.where(np.isnan(test), np.nan, np.where(test != 0, yes, no)))
 
 
@@ -105,9 +111,9 @@ FUNCTIONS: dict[str, Any] = {
     "hashed": categories.hashed,
     "cs": bases.cr,
     "polym": bases.poly,
-    "I": identity,
+    **dict.fromkeys(["I", "as.vector", "as.matrix"], identity),
     "offset": offset,
-    "log": log,
+    **dict.fromkeys(["log", "logb"], log),
     "exp10": lambda x: 10.0 ** number(x),
     "ceiling": np.ceil,
     "atan2": np.arctan2,
@@ -116,7 +122,7 @@ FUNCTIONS: dict[str, Any] = {
     "pmin": lambda *values: reduce(np.minimum, map(number, values)),
     "pmax": lambda *values: reduce(np.maximum, map(number, values)),
     "c": c,
-    "cbind": lambda *columns: np.column_stack([floats(column) for column in columns]),
+    "cbind": cbind,
     "seq": seq,
 }
 MODULES: dict[str, Any] = {"np": np, "pd": pd, "contr": TRANSFORMS["contr"]}
@@ -149,6 +155,9 @@ DEFAULTS: dict[str, Any] = {
 ACROSS_ROWS = {"lag", "lead", "diff", "rank", "order", "sort", "rev", "cumsum", "seq_along"}
 INSTEAD = {
     **dict.fromkeys(["s", "lo", "te", "rcs", "pspline"], "For a smooth curve, use ns(x, df=4)."),
+    **dict.fromkeys(["paste", "paste0"], "To combine categories, use interaction(a, b)."),
+    **dict.fromkeys(["months", "weekdays"], "Use day.dt.month_name() or day.dt.day_name()."),
+    "findInterval": "For bins, use cut(x, breaks).",
     "Error": "Error strata and random effects are not supported: use factor(g) as a term.",
     "Surv": "Censored responses are not supported.",
     "reorder": "The order of levels does not change the fit: use factor(x).",

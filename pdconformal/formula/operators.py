@@ -102,6 +102,18 @@ def _unquote(text: str) -> float:
             raise ValueError(f"it compares numbers with the text {text!r}") from None
 
 
+def pick(matrix: Any, columns: Any) -> np.ndarray:
+    """R's `matrix[, columns]`: they count from 1, and negative ones are left out."""
+    matrix, columns = floats(matrix).reshape(len(matrix), -1), floats(columns).ravel()
+    known = np.arange(matrix.shape[1]) + 1
+    if np.isin(-columns, known).all():
+        columns = np.setdiff1d(known, -columns)
+    if not len(columns) or not np.isin(columns, known).all():
+        raise ValueError(f"choose among the columns 1 to {len(known)}")
+    picked = matrix[:, columns.astype(int) - 1]
+    return picked[:, 0] if len(columns) == 1 else picked
+
+
 def seq(from_: float = 1, to: Any = None, by: Any = None, length_out: Any = None) -> np.ndarray:
     """R's `seq`, and with two arguments `from:to`."""
     if to is None and length_out is None:

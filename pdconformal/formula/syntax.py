@@ -125,6 +125,9 @@ class Source(ast.NodeTransformer):
                     pass  # an attribute
                 elif word.partition(".")[0] not in local:
                     word = self._name(word.rpartition("::")[2], called=after == "(")
+            elif word + after == "[,":  # R's m[, 1:2] is read as m[..., 1:2], with R's colon
+                brackets.append("(")
+                word = "[..."
             elif word in "([{":
                 brackets.append(word)
             elif word in ")]}":

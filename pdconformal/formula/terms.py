@@ -11,7 +11,8 @@ import math
 import re
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from operator import mul
 from typing import Any
 
 from formulaic.errors import FormulaicError
@@ -46,43 +47,42 @@ def parse(formula: str, scope: Scope, reserved: Collection[Hashable]) -> Terms:
         )
     masked = _mask(formula)
     try:
-        if masked.count("(") != masked.count(")") or re.search("[`'\"]", masked):
+        if masked.count("(") != masked.count(")") or re.search(r"[][{}`'\"]", masked):
             raise ConformalError(f"A bracket or a quote is not closed in {formula!r}.")
-        tildes = [m.start() for m in re.finditer("~", masked) if _depth(masked[: m.start()]) == 0]
-        if (
-            len(tildes) != 1
-            or not masked[: tildes[0]].strip()
-            or not masked[tildes[0] + 1 :].strip()
-        ):
+        left, _, right = masked.partition("~")
+        if not left.strip() or not right.strip() or "~" in right:
             raise ConformalError(
                 f'A formula is "response ~ predictors", with one ~, and {formula!r} is not. For '
                 'example "y ~ x1 + x2", or "y ~ ." for all other columns.'
             )
-        response = _expression(formula[: tildes[0]], scope)
-        right = slice(tildes[0] + 1, None)
-        return _Parser(formula[right], masked[right], scope, response, reserved).parse()
+        response = _expression(formula[: len(left)], scope)
+        return _Parser(formula[len(left) + 1 :], right, scope, response, reserved).parse()
     except ConformalError as error:
         raise _needs_backticks(formula, scope) or error from error.__cause__
 
 
 def _mask(formula: str) -> str:
-    """Blank out what formulaic's tokenizer would misread, keeping every position."""
-    masked = ""
+    """Blank out each expression with underscores, so that formulaic sees it as one name."""
+    masked, opened = "", []
     for match in TOKEN.finditer(formula):
         word = match[0]
         if match.lastgroup in ("quoted", "string", "name", "q"):
             word = "_" * len(word)
         elif match.lastgroup == "space":
-            is_call = masked.endswith("_") and formula.startswith("(", match.end())
-            word = ("_" if is_call else " ") * len(word)
+            word = " " * len(word)
         masked += word
-    # A chain of methods, f(x).g(y), is one token.
-    chain = re.compile(r"\)_+\(")
-    return chain.sub(lambda m: "_" * len(m[0]) if formula[m.start() + 1] == "." else m[0], masked)
-
-
-def _depth(text: str) -> int:
-    return sum(map(text.count, "([{")) - sum(map(text.count, ")]}"))
+        if word in ("(", "[", "{"):
+            opened.append(match.start())
+        elif word in (")", "]", "}") and opened:
+            start = opened.pop()
+            before = masked[:start].rstrip()
+            is_test = re.search("[<>!&]|==", masked[start:])
+            if before.endswith("_"):  # a call or an index
+                masked = before.ljust(match.end(), "_")
+            elif word != ")" or is_test or formula.startswith(".", match.end()):
+                # {x + 1}, (x > 3) or (x - z).abs(). Any other bracket groups terms.
+                masked = masked[:start].ljust(match.end(), "_")
+    return masked
 
 
 def _expression(text: str, scope: Scope) -> Expression:
@@ -110,6 +110,11 @@ def _one_written_term(terms: Any) -> bool:
     """Whether it is a single term that was typed, and not what `.` happens to stand for."""
     factors = [factor for term in terms for factor in term.factors]
     return len(terms) == 1 and all(f.token and f.token.kind is Token.Kind.NAME for f in factors)
+
+
+def _within(inner: Any, outer: Any) -> OrderedSet[Term]:
+    """R's `b %in% a` is `b:a` alone. formulaic's would add `a`."""
+    return OrderedSet(reduce(mul, outer, term) for term in inner)
 
 
 class _Parser(DefaultOperatorResolver):
@@ -173,8 +178,7 @@ class _Parser(DefaultOperatorResolver):
             start, stop = token.source_start or 0, (token.source_end or 0) + 1
             before, word, after = words[i - 1 : i + 2]
             if token.kind in (Token.Kind.NAME, Token.Kind.PYTHON):
-                text = self.text[start : stop + (self.masked[start] == "{")]
-                words[i] = self.key(_expression(text, self.scope))
+                words[i] = self.key(_expression(self.text[start:stop], self.scope))
             elif token.kind is Token.Kind.VALUE and word != ".":
                 self.check_number(before, word, after)
             elif word == "in":
@@ -219,6 +223,8 @@ class _Parser(DefaultOperatorResolver):
                 operator._to_terms = partial(self.product, operator._to_terms)
             elif operator.symbol == ".":
                 operator._to_terms = self.dot
+            elif operator.symbol == "in":
+                operator._to_terms, operator.precedence = _within, 250  # between * and :
         return operators
 
     def dot(self) -> OrderedSet[Term]:

@@ -47,7 +47,10 @@ def disguise(label: Hashable, levels: Sequence[Hashable], codes: np.ndarray) -> 
     for kind, like in ("dates", dates), ("numbers", numbers):
         alike = list(compress(levels, like))
         strays = list(compress(levels, ~like))
-        mostly = counts[like].sum() >= 0.7 * counts[~blank].sum() and len(alike) > many
+        # Most of the rows, or most of the values: a "<5" can fill half a column of measurements.
+        mostly = len(alike) > many and any(
+            weights[like].sum() >= 0.7 * weights[~blank].sum() for weights in (counts, counts > 0)
+        )
         if not alike or not (mostly or (like | blank).all()):
             continue
         alike.sort(key=lambda level: bool(_PLAIN.fullmatch(str(level))))  # the odd ones first
@@ -77,6 +80,16 @@ def _conversion(source: str, values: list[str], coerce: str) -> str:
         source += r'.str.replace(r"[^-.\d]", "", regex=True)'
     doubt = ' If the commas are decimal marks, read the file with decimal=",".' if commas else ""
     return f"Convert it with pd.to_numeric({source}{coerce}).{doubt}"
+
+
+def check_disguise(
+    label: Hashable, levels: Sequence[Hashable], codes: np.ndarray, by_dot: bool
+) -> None:
+    """Refuse text that would get one coefficient for each number or date."""
+    if cause := disguise(label, levels, codes):
+        name = quoted(label)
+        drop = f', and to leave it out, ". - {name}"' if by_dot else ""
+        raise ConformalError(f"{cause} If they are categories, write factor({name}){drop}.")
 
 
 def check_identifier(

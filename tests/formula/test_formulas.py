@@ -35,6 +35,14 @@ LAST_COLUMN = {
     "I((x > 2) & ~flag)": (x > 2) & ~TRAIN.flag,
     "I(2 < x < 5)": x.between(2, 5, inclusive="neither"),
     "day.dt.month": TRAIN.day.dt.month,
+    "day.dt.isocalendar().week": TRAIN.day.dt.isocalendar().week,
+    "pd.to_datetime(day).dt.month": TRAIN.day.dt.month,
+    "day.map(lambda t: t.day)": TRAIN.day.dt.day,
+    'I((day - pd.Timestamp("1970-01-01")).dt.days)': (TRAIN.day - pd.Timestamp(0)).dt.days,
+    "(x - z).abs()": abs(x - z),
+    "(x > 3).astype(int)": x > 3,
+    'g.str.split("-").str[0]': g == "c",
+    "poly(x, 3, raw=True)[:, 1]": x * x,
     "I(center(x) * center(x))": (x - x.mean()) ** 2,
     "standardize(x)": (x - x.mean()) / x.std(ddof=0),
     "z +\n  # a comment\n  log (x)\n": np.log(x),
@@ -52,6 +60,7 @@ def test_values(term):
     [
         "C(g, Treatment('b')) * x",
         "C(g, Sum) + C(h, contr.SAS) + C(k, Diff)",
+        "C(k, contr.treatment(3))",
         "C(g, levels=['c', 'a', 'b']):h",
         "g:h:x + 0",
         "cr(x, df=4) + cc(z, df=3, constraints='center')",
@@ -77,6 +86,12 @@ ERRORS = {
     "y ~ x > 3": "I(x > 3)",
     "y ~ x +": "Cannot read",
     "y ~ log(x": "not closed",
+    "y ~ poly(x, 2)[, 1": "not closed",
+    "y ~ poly(x, 2)[, 0]": "columns 1 to 2",
+    "y ~ bs(x, knots=quantile(x)[2:4])": "count from 1",
+    "y ~ C(g, contr.sum(4))": "each of the 3 levels",
+    "y ~ I(x if flag else 0)": "use ifelse()",
+    "y ~ day.where(flag, 0)": "a mix of date and number values",
     "y ~ 0": "y ~ 1",
     "y ~ . - gapy": "Did you mean 'gappy'?",
     "y ~ log(Sepal.Lenght)": "Did you mean 'Sepal.Length'?",
@@ -180,6 +195,27 @@ def test_limits_are_checked_before_building():
     assert "the limit is 5,000" in message(design, "x0 ~ " + "*".join(wide.columns[1:]), wide)
     long = with_x(np.arange(300_000) % 1000)
     assert "300,000,000 cells" in message(design, "y ~ factor(x)", long)
+
+
+@pytest.mark.parametrize(
+    ("term", "pattern", "expected"),
+    [
+        (".", "id{}", "50,000 different values in 50,000 rows"),
+        ("x", "{},5", "decimal commas"),
+        ("factor(x)", "id{}", "at least 50,000 columns"),
+    ],
+)
+def test_too_many_levels_are_refused_before_they_are_sorted(term, pattern, expected, monkeypatch):
+    monkeypatch.delattr(Design, "_learn_columns")
+    frame = with_x([pattern.format(i) for i in range(50_000)])
+    assert expected in message(design, f"y ~ {term}", frame)
+
+
+def test_levels_of_unusable_rows_do_not_count_against_the_limit():
+    frame = with_x(np.arange(50_000)).assign(z=lambda f: f.x.where(f.x < 3))
+    assert design("y ~ factor(x) + z", frame).table.X.shape == (3, 4)
+    assert Design("y ~ factor(x)", frame, {}, keep=frame.x < 3).table.X.shape == (3, 3)
+    assert Design("y ~ 1", frame, {}, keep=frame.x < 3).table.X.shape == (3, 1)
 
 
 @pytest.mark.parametrize(
@@ -322,6 +358,25 @@ FACTOR = 2
 def scaled(values):
     values *= FACTOR  # in place
     return values
+
+
+def test_a_lambda_or_comprehension_sees_the_variables_around_it():
+    knot, power = 4, 0  # noqa: F841
+
+    def fit(power):
+        return [
+            TRAIN.pipe(lambda f: Design("y ~ I((x - knot)^power)", f, caller_namespace()))
+            for _ in range(1)
+        ]
+
+    np.testing.assert_allclose(fit(2)[0].table.X[:, 1], (x - 4) ** 2)
+
+
+@pytest.mark.parametrize("zone", [None, "Asia/Tokyo"])
+def test_a_users_function_is_given_dates(zone):
+    frame = TRAIN.assign(day=TRAIN.day.dt.tz_localize(zone))
+    found = design("y ~ weekday(day)", frame, weekday=lambda dates: dates.dt.day_of_week)
+    np.testing.assert_array_equal(found.table.X[:, 1], TRAIN.day.dt.day_of_week)
 
 
 def test_a_function_from_the_callers_module_is_captured_too(monkeypatch):

@@ -201,6 +201,7 @@ def test_new_rows_that_cannot_be_read(term, trained, new, expected):
         (["1", "2", "?", "2"], "along with '?'"),
         ([1.5, 2.5, "oops", 3.5], 'errors="coerce"'),
         (["1", "2", "3"], "factor(x)"),
+        (["<5"] * 20 + [f"{i}.5" for i in range(5, 17)], "along with '<5'"),
         ([f"{i} kg" for i in range(12)] * 3, "numbers as text"),
         (["1.5", "2", "x", "3"], "header is repeated"),
         (["2020-01-02", "2020-01-03"], "pd.to_datetime"),

@@ -76,6 +76,15 @@ def test_small_and_tied_samples_keep_every_column(term, sample):
     assert X.shape == found.table.X.shape and np.isfinite(X).all()
 
 
+def test_a_stateful_transform_may_ask_for_its_context():
+    @stateful_transform
+    def above(values, _state, _context):
+        return values - _state.setdefault("least", _context["x"].min())
+
+    found = design("y ~ above(x)", above=above)
+    np.testing.assert_allclose(found.read(NEW).X[:, 1], NEW.x - TRAIN.x.min())
+
+
 def test_a_refit_that_is_undefined_names_the_term():
     found = design("y ~ log(center(x) + 5)")
     basis = found.learn(rows(found.table.raw, [np.argmax(TRAIN.x)]))

@@ -10,8 +10,8 @@ read <- function(file) {
 train <- read("train.csv")
 numbers <- function(v) paste0("[", paste(sprintf("%.12g", v), collapse = ", "), "]")
 lines <- sapply(readLines("formulas.txt"), function(text) {
-  # R cannot apply cut(x, 4) to other rows, so those formulas predict the training rows.
-  on <- if (grepl("cut\\(x, (breaks = )?[0-9]", text)) "train" else "new"
+  # R learns cut(x, 4) and poly(x, 3)[, 2] again from other rows, so they predict the training rows.
+  on <- if (grepl("cut\\(x, (breaks = )?[0-9]|\\[,", text)) "train" else "new"
   new <- read(sprintf("%s.csv", on))
   fit <- lm(as.formula(text), train)
   terms <- delete.response(terms(fit))
