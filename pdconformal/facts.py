@@ -198,5 +198,5 @@ def sealed_columns(response: Hashable | None, long: bool) -> list[Hashable]:
 
 def order(frame: pd.DataFrame) -> int | None:
     """A checksum of the predictions that changes when the rows are put in another order."""
-    pred = np.ascontiguousarray(frame.get("pred"))
+    pred = np.ascontiguousarray(frame["pred"].to_numpy() if "pred" in frame else None)
     return zlib.crc32(pred.data) if pred.dtype == np.float64 else None

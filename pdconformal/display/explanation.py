@@ -132,7 +132,7 @@ def _ranked_table(row: Subject, work: Ranked, ends: list[End]) -> pd.DataFrame:
     if work.one_list:
         return pd.DataFrame(columns, index=work.labels)
     for end in ends:
-        columns[f"{end.name} quantile" if row.score == "quantile" else "prediction"] = end.start
+        columns[end.origin(row)] = end.start
         if end.spread is not None:
             columns["spread"] = end.spread
     for end in ends:

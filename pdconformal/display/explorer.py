@@ -219,7 +219,8 @@ class Explorer(widgets.VBox):
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         """With a picture, for a saved notebook that has no kernel behind it."""
         view = self._view
-        title = {"text": view.report.title, "subtitle": view.tested}
+        lines = [view.report.how, *(claim.words for claim in view.report.claims), view.tested]
+        title = {"text": view.report.title, "subtitle": markup.wrapped(lines).splitlines()}
         picture = png(plain(view.chart) | {"title": title})
         bundle = super()._repr_mimebundle_(**kwargs)
         bundle |= {"image/png": base64.b64encode(picture).decode(), "text/plain": repr(self)}

@@ -99,6 +99,8 @@ def label(value: object, most: int = 50) -> str:
     """Any value as short text."""
     if isinstance(value, tuple):
         value = ", ".join(label(part) for part in value)
+    elif isinstance(value, float) and math.isnan(value):
+        value = "NaN"
     elif isinstance(value, pd.Timestamp) and value == value.normalize():
         value = value.date()
     elif isinstance(value, pd.Interval) and isinstance(value.left, float | np.floating):
@@ -125,7 +127,7 @@ def cells(values: pd.Series, digits: int = 4) -> list[str]:
     while places and np.allclose(finite.round(places - 1), finite, rtol=1e-14, atol=0):
         places -= 1
     return [
-        f"{value:.{places}f}" if abs(value) < 1e15 else number(value, digits)
+        f"{value:z.{places}f}" if abs(value) < 1e15 else number(value, digits)
         for value in floats.tolist()
     ]
 
@@ -134,7 +136,7 @@ def number(value: float, digits: int = 4) -> str:
     """A number to some significant digits, but never with its units rounded away."""
     if not math.isfinite(value):
         return "NaN" if math.isnan(value) else "∞" if value > 0 else "-∞"
-    return f"{value:.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value + 0:.{digits}g}"
+    return f"{value:.0f}" if 10 ** (digits - 1) <= abs(value) < 1e15 else f"{value:z.{digits}g}"
 
 
 def percent(share: float) -> str:

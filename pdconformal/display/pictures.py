@@ -112,7 +112,10 @@ def _stack(row: Subject, work: Ranked) -> Spec:
     bar = {"color": theme.BLUE, "strokeWidth": 2.5 if few else 1.2, "opacity": 0.6}
     dot = {"filled": True, "color": theme.BLUE, "size": 30 if few else 6, "opacity": 1}
     tips = spec.tooltip(row="Row", text="Candidate")
-    layers = [layer(data, "rule", bar, x=x["lower"], x2={"field": "upper"}, y=y, tooltip=tips)]
+    joined = data[data["lower"] <= data["upper"]] if work.symmetric else data
+    if len(joined) < len(data):
+        notes.append("Ends that have crossed are not joined.")
+    layers = [layer(joined, "rule", bar, x=x["lower"], x2={"field": "upper"}, y=y, tooltip=tips)]
     for end in work.ends:
         layers.append(layer(data, "point", dot, x=x[end.name], y=y))
         if end.chosen is not None and np.isfinite(end.bound):

@@ -58,6 +58,11 @@ class End:
     def name(self) -> str:
         return "upper" if self.sign > 0 else "lower"
 
+    def origin(self, row: Subject) -> str:
+        """What `start` is."""
+        quantile = f"{'high' if self.sign > 0 else 'low'} quantile"
+        return quantile if row.score == "quantile" else "prediction"
+
     @property
     def chosen(self) -> int | None:
         return int(self.order[self.k - 1]) if self.k <= len(self.order) else None
@@ -174,11 +179,10 @@ def ranked_steps(row: Subject, work: Ranked) -> list[str]:
     steps = [f"{_scored(row, n)}. The score is {_score(row)}."]
     times = " × spread" * (work.ends[0].spread is not None)
     if not work.one_list:
-        what = "quantiles" if row.score == "quantile" else "prediction"
-        sums = (f"{e.name} = {what} {'−+'[e.sign > 0]} score{times}" for e in work.ends)
+        sums = (f"{e.name} = {e.origin(row)} {'−+'[e.sign > 0]} score{times}" for e in work.ends)
         steps.append(
             f"The fit behind each score also predicts at this row, and so proposes a candidate: "
-            f"{markup.series(sums).replace('quantiles', 'quantile')}."
+            f"{markup.series(sums)}."
         )
     steps.append(_rank(work))
     taken = []

@@ -100,9 +100,8 @@ def fingerprint(frame: pd.DataFrame, names: Iterable[Hashable]) -> int | None:
     for name in names:
         try:
             values = frame[name]
-            if values.dtype != np.float64:
-                values = values.to_numpy(dtype=float, na_value=np.nan)
-            mixed ^= np.asarray(values).view(np.uint64)
+            gaps = {} if values.dtype == np.float64 else {"na_value": np.nan}  # saves a copy
+            mixed ^= values.to_numpy(dtype=float, **gaps).view(np.uint64)
         except (KeyError, AttributeError, TypeError, ValueError):  # gone, doubled, or now text
             return None
         mixed ^= mixed >> np.uint64(31)

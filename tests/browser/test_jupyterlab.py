@@ -17,7 +17,7 @@ r""",
     "r.explain(0)",
     "explorer = penguins.conformal.explore(f)\nexplorer",
     """pd.testing.assert_frame_equal(eval(explorer.code), explorer.result, check_exact=True)
-print(explorer.code)""",
+print(explorer.code, "misses", (~explorer.result["covered"]).sum(), "rows")""",
 ]
 
 # The share of a picture's pixels that are close to the first colour of the palette.
@@ -59,8 +59,8 @@ def test_a_class_with_no_internet(tmp_path):
         expect(explanation).to_contain_text("308th smallest upper candidate")
         assert explanation.locator("img").evaluate(BLUE) > 0.02
 
-        drive_the_explorer(book.run(4), expect)
-        expect(book.run(5)).to_contain_text("folds=10, alpha=0.12)")
+        missed = drive_the_explorer(book.run(4), expect)
+        expect(book.run(5)).to_contain_text(f"folds=10, alpha=0.5) misses {missed} rows")
     assert book.errors == []
     assert book.outside == []
 
@@ -90,8 +90,18 @@ def drive_the_explorer(explorer, expect):
     expect(explorer).to_contain_text("conformal.cv_plus(")
     expect(band).not_to_have_attribute("d", before)
 
+    # A drag outruns the kernel, and the chart must still end where the slider does.
+    handle, mouse = explorer.locator(".noUi-handle"), explorer.page.mouse
+    handle.hover()
+    box = handle.bounding_box()
+    mouse.down()
+    mouse.move(box["x"] + 300, box["y"], steps=8)
+    mouse.up()
+    expect(explorer).to_contain_text("alpha=0.5)")
+
     formula = explorer.locator("input[type=text]")
     formula.fill("bill_length_mm ~ fliper_length_mm")
     formula.press("Enter")
     expect(explorer).to_contain_text("Did you mean 'flipper_length_mm'?")
     expect(points).to_have_count(342)
+    return crosses.count()

@@ -1,5 +1,6 @@
 """Data for the display's tests, and ways to read what was drawn."""
 
+import json
 import re
 import warnings
 from html.parser import HTMLParser
@@ -9,7 +10,7 @@ import pandas as pd
 import vl_convert
 
 import pdconformal as pc
-from pdconformal.display import spec
+from pdconformal.display import markup, spec
 
 METHODS = [
     pc.Split(),
@@ -35,6 +36,11 @@ def data(n=60, seed=0):
     g = np.array(["a", "b"])[np.arange(n) % 2]
     y = 10 + 2 * x + 3 * (g == "b") + rng.normal(size=n) * x / 2
     return pd.DataFrame({"x": x, "z": z, "g": g, "w": rng.uniform(0.5, 2, n), "y": y})
+
+
+def skip_pixels(monkeypatch):
+    """For tests of words and numbers: drawing a PNG takes most of a display's time."""
+    monkeypatch.setattr(markup, "png", lambda chart: json.dumps(chart, allow_nan=False).encode())
 
 
 def quietly(function, *args, **kwargs):

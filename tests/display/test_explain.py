@@ -11,7 +11,7 @@ from sklearn.neighbors import KNeighborsRegressor
 import pdconformal as pc
 from pdconformal.display.pictures import picture
 from pdconformal.display.steps import Curve
-from tests.display.common import METHODS, Page, data, quietly, scene, words
+from tests.display.common import METHODS, Page, data, quietly, scene, skip_pixels, words
 
 pytestmark = pytest.mark.filterwarnings("ignore:The inplace keyword")
 
@@ -45,7 +45,8 @@ def agrees(r, label, **which):
 
 
 @pytest.mark.parametrize("method", METHODS, ids=repr)
-def test_every_method_and_option_leads_to_the_bounds(method):
+def test_every_method_and_option_leads_to_the_bounds(method, monkeypatch):
+    skip_pixels(monkeypatch)
     new = data(3, seed=1).set_axis(["p", "q", "r"])
     for options in (o for o in OPTIONS if allowed(method, o)):
         fit = data().conformal.fit("log(y) ~ x + g", method=method, alpha=0.3, **options)
@@ -62,6 +63,8 @@ def test_every_method_and_option_leads_to_the_bounds(method):
         (pc.Split(), {"score": "quantile"}),
         (pc.CVPlus(3), {"score": "quantile"}),
         (pc.Split(delta=0.2), {"score": "signed"}),
+        (pc.Classical(), {"side": "upper"}),
+        (pc.Aggregated(5), {}),
         (pc.Full(6), {"model": KNeighborsRegressor(5)}),
         (pc.JaB(30), {"model": KNeighborsRegressor(5)}),
     ],

@@ -12,13 +12,14 @@ from sklearn.linear_model import Ridge
 
 import pdconformal as pc
 from pdconformal.display import markup
-from tests.display.common import METHODS, Page, data, quietly, words
+from tests.display.common import METHODS, Page, data, quietly, skip_pixels, words
 
 pytestmark = pytest.mark.filterwarnings("ignore:The inplace keyword")
 
 
 @pytest.mark.parametrize("method", METHODS, ids=repr)
-def test_the_guarantee_is_the_one_proven_for_these_rows(method):
+def test_the_guarantee_is_the_one_proven_for_these_rows(method, monkeypatch):
+    skip_pixels(monkeypatch)
     fit = data().conformal.fit("y ~ x + g", method=method, alpha=[0.2, 0.4])
     own, new = quietly(fit.predict), fit.predict(data(20, seed=1))
     page = Page(own._repr_html_())
@@ -77,7 +78,8 @@ def test_a_summary_never_rounds_its_guarantee_up():
         assert "0.7182" not in text
 
 
-def test_text_stays_text():
+def test_text_stays_text(monkeypatch):
+    skip_pixels(monkeypatch)
     evil = "<script>alert(1)</script>"
     df = data().rename(columns={"x": "a<b", "y": "<i>y</i>"})
     df["g"] = df["g"].map({"a": evil, "b": "&amp;"})
