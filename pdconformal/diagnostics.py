@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from .display.checks import Scores, Stability
-from .engine import CHUNK, Engine
+from .engine import Engine
 from .errors import ConformalError, listing
+from .methods.problem import CHUNK
 from .options import Alphas
 from .reading import Batch, Reader
 from .rows import Tail
@@ -97,11 +98,12 @@ def sets(engine: Engine, units: Units, batch: Batch, alphas: Alphas) -> pd.DataF
     with engine.problem.work.call():
         for at, found, _ in engine.chunks(batch.rows):
             for alpha, collected in parts.items():
-                row, *ends = found.pieces(exact(alpha))
+                pieces = found.pieces(exact(alpha))
+                row, *ends = (v[~units.is_empty(pieces.lower, pieces.upper)] for v in pieces)
                 y = batch.rows.y[at[row]]
                 observed = None if batch.observed is None else batch.observed[place[at[row]]]
                 lower, upper = (units.bound(end, y, observed) for end in ends)
-                collected.append((place[at], Pieces(row, lower, upper)))
+                collected.append((place[at], Pieces(row, np.minimum(lower, upper), upper)))
     tables = []
     for alpha, collected in parts.items():
         row, lower, upper = join_pieces(collected)
@@ -123,6 +125,8 @@ def stability(engine: Engine, batch: Batch, scale: str) -> pd.DataFrame:
     chosen = np.sort(problem.rng("stability").permutation(count)[:most])
     with problem.work.call():
         strays = np.abs(engine.calibration.strays(batch.rows[chosen]))
+    if not strays.size:
+        raise ConformalError("No fit leaves a row out, so there is none to compare. Use more rows.")
     epsilon = np.quantile(strays, 1 - np.array(NU), method="inverted_cdf")
     relative = epsilon / (problem.rows.y.std() or np.nan)
     table = pd.DataFrame({"nu": NU, "epsilon": epsilon, "relative": relative})

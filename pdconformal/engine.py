@@ -9,12 +9,9 @@ import numpy as np
 
 from . import limits
 from .methods.base import Method
-from .methods.problem import Calibration, OwnRows, Problem
-from .rows import Array, Rows, blocks, members
+from .methods.problem import Calibration, OwnRows, Problem, check_cost
+from .rows import Array, Rows, members
 from .sets.base import Sets
-
-#: Numbers held at once for the rows being predicted.
-CHUNK = 3 * 2**22
 
 
 class Chunk(NamedTuple):
@@ -56,20 +53,21 @@ class Engine:
             own = self.own(int(known.sum()))
             part[known] = 1 + own.part[rows.id[known]]
             calibrations += own.calibrations
-        routes = [(calibrations[k], positions) for k, positions in members(part)]
-        name, training = self.method.name, self.problem.rows
-        limits.check_refits(sum(c.refits * len(at) for c, at in routes), len(training), name)
-        limits.check_pairs(sum(c.pairs * len(at) for c, at in routes), name)
-        return self._chunks(rows, routes)
+        routes = [(calibrations[k], at, self._source(rows, at, k > 0)) for k, at in members(part)]
+        check_cost([(calibration, these) for calibration, _, these in routes], self.method.name)
+        return self._chunks(routes)
 
-    def _chunks(self, rows: Rows, routes: list[tuple[Calibration, Array]]) -> Iterator[Chunk]:
-        runs = [(c, at[run]) for c, at in routes for run in blocks(len(at), c.width, CHUNK)]
+    def _source(self, rows: Rows, positions: Array, own: bool) -> Rows:
+        return _take(self.problem.rows, rows.id[positions]) if own else _take(rows, positions)
+
+    def _chunks(self, routes: list[tuple[Calibration, Array, Rows]]) -> Iterator[Chunk]:
+        runs = [(c, at[run], rows, run) for c, at, rows in routes for run in c.runs(rows)]
         self.problem.work.expect(len(runs))
-        for calibration, positions in runs:
-            source, which = rows, positions
-            if calibration is not self.calibration:
-                source, which = self.problem.rows, rows.id[positions]
-            consecutive = (np.diff(which) == 1).all()  # a slice saves a copy
-            chosen = source[slice(which[0], which[-1] + 1) if consecutive else which]
-            yield Chunk(positions, calibration.at(chosen), calibration)
+        for calibration, positions, rows, run in runs:
+            yield Chunk(positions, calibration.at(_take(rows, run)), calibration)
             self.problem.work.advance()
+
+
+def _take(rows: Rows, which: Array) -> Rows:
+    consecutive = (np.diff(which) == 1).all()  # a slice saves a copy
+    return rows[slice(which[0], which[-1] + 1) if consecutive else which]

@@ -83,7 +83,7 @@ def explain(
         steps = working(sets, calibration, exact(alpha), labels, float(rows.y[0]))
     low, high = steps.hull
     lower, upper = (units.bound(np.array([v]), rows.y, batch.observed)[0] for v in (low, high))
-    if low - high > units.rounding or low == np.inf or high == -np.inf:
+    if units.is_empty(np.array(low), np.array(high)):
         lower = upper = np.nan
     # A library may round one row differently from many, as far as single precision.
     slack = 1e-6 * float(np.abs(units.response.undo(calibration.problem.rows.y)).max())
@@ -104,7 +104,7 @@ def _kept_out(method: Method, calibration: Calibration) -> str:
         return "only the resamples that omit it are used"
     if method.name == "split" and not method.setting("prefit"):
         return "it is ranked among the other rows of its part, by the fit to the other part"
-    if calibration.pool.own or (method.name == "full" and not calibration.refits):
+    if calibration.pool.own or (method.name == "full" and calibration.problem.least_squares):
         return "its own response is kept out of every step"
     return "it and the rows dealt into the same part are kept out of every step"
 

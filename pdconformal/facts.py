@@ -74,9 +74,9 @@ def of_result(frame: pd.DataFrame, origin: Origin) -> Report:
 
 
 def of_fit(fit: Fit) -> Report:
-    engine, excluded = fit._engine, fit._units.excluded
+    engine, units = fit._engine, fit._units
     proven = {
-        alpha: guarantee(engine.method, [engine.calibration], alpha, own=False, excluded=excluded)
+        alpha: guarantee(engine.method, [engine.calibration], alpha, own=False, units=units)
         for alpha in fit._alphas.values
     }
     notes = ["That is for new rows; each result states its own.", *_fit_notes(fit)]

@@ -10,6 +10,7 @@ import numpy as np
 from .methods.base import Method
 from .methods.problem import Calibration
 from .sets import ranks
+from .units import Units
 
 
 class Guarantee(NamedTuple):
@@ -18,7 +19,7 @@ class Guarantee(NamedTuple):
 
 
 def guarantee(
-    method: Method, used: Sequence[Calibration], alpha: float, *, own: bool, excluded: int
+    method: Method, used: Sequence[Calibration], alpha: float, *, own: bool, units: Units
 ) -> Guarantee:
     """`used` are the calibrations behind the result; `own` says that it has training rows."""
     rows, delta = used[0].problem.rows, method.setting("delta")
@@ -30,8 +31,8 @@ def guarantee(
         return _none("the weights describe new rows, and these are training rows")
     if shifted and not (method.proven_under_shift(used[0])):
         return _none(f"no theorem covers this form of {method.title} under covariate shift")
-    if excluded:
-        return _none(f"{excluded:,} of the training responses lie outside the clipping limits")
+    if units.doubt:
+        return _none(units.doubt)
     if method.chosen:
         return _none(
             f"you chose {method.chosen}, so they may depend on the data. Had they been drawn at "
@@ -43,6 +44,7 @@ def guarantee(
     elif delta is not None:
         assumed = ["the rows are independent draws from one population"]
     assumed += sorted({c.assumes for c in used if c.assumes})
+    assumed += ["no response can lie outside the clipping limits"] * units.clipped
     words = f"Coverage is at least {_percent(value)} on average"
     words += " within each group" * (rows.group is not None)
     if delta is not None:

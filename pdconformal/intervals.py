@@ -63,14 +63,11 @@ def intervals(
     levels = []
     for alpha, (low, high) in zip(alphas, ends, strict=True):
         lower, upper = (units.bound(end, rows.y, observed) for end in (low, high))
-        with np.errstate(invalid="ignore"):
-            empty = (low - high > units.rounding) | (low == np.inf) | (high == -np.inf)
+        empty = units.is_empty(low, high)
         np.minimum(lower, upper, out=lower)
         lower[empty] = upper[empty] = np.nan
         width = np.subtract(upper, lower, out=np.zeros(len(rows)), where=lower < upper)
-        proven = guarantee(
-            engine.method, calibrations, alpha, own=n_own > 0, excluded=units.excluded
-        )
+        proven = guarantee(engine.method, calibrations, alpha, own=n_own > 0, units=units)
         lower, upper, width = map(batch.spread, (lower, upper, width))
         levels.append(Level(alpha, lower, upper, width, proven))
     n_fits = engine.fits_for_new + engine.fits_for_own * (n_own > 0) + work.n_fits - before

@@ -7,6 +7,7 @@ from .errors import ConformalError
 MAX_REFITS = 100_000
 MAX_ROWS_FITTED = 2_000_000_000  # refits times training rows
 MAX_PAIRS = 10_000_000_000  # (new row, candidate) pairs, where no shortcut avoids them
+MAX_OPERATIONS = 1_000_000_000_000  # factorisations, times rows, times columns squared
 MAX_MODEL_BYTES = 2 * 1024**3
 
 _CHEAPER = "Use cv_plus with 10 folds (11 fits) or split (1 fit)"
@@ -30,6 +31,15 @@ def check_pairs(count: int, method: str) -> None:
         raise ConformalError(
             f"{method} would compute {count:,} candidate intervals for these rows, and the "
             f"limit is {MAX_PAIRS:,}. {_CHEAPER}, or predict fewer rows."
+        )
+
+
+def check_factorisations(count: int, rows: int, columns: int) -> None:
+    if count * rows * columns**2 > MAX_OPERATIONS:
+        raise ConformalError(
+            f"{count:,} rows each decide a coefficient almost alone, so jackknife_plus on its own "
+            f"rows would refit {rows:,} rows by {columns:,} columns that many times. Merge rare "
+            "levels, or use full, which needs one fit."
         )
 
 

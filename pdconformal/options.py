@@ -55,14 +55,13 @@ def seed(random_state: Any) -> int:
     return int(random_state)
 
 
-def clip(limits: Any) -> tuple[float, float] | None:
+def clip(limits: Any) -> tuple[float | None, float | None]:
     if limits is None:
-        return None
+        return None, None
     pair = list(limits) if np.iterable(limits) else []
     if len(pair) == 2 and all(v is None or _is_number(v) for v in pair):
-        low = -np.inf if pair[0] is None else float(pair[0])
-        high = np.inf if pair[1] is None else float(pair[1])
-        if low < high:
+        low, high = (None if value is None else float(value) for value in pair)
+        if (-np.inf if low is None else low) < (np.inf if high is None else high):
             return low, high
     raise ConformalError(
         f"clip={limits!r} must be (low, high) with low below high. Either may be None, as in "

@@ -74,10 +74,11 @@ class Reader:
                     formula, frame, namespace, reserved=reserved, keep=keep
                 )
         self.hidden = [c for c in design.response.columns if c not in design.predictors]
-        for name in set(self.hidden) & {*named, *(self.groups.names if self.groups else ())}:
+        named += self.groups.names if self.groups else []
+        if leaked := [name for name in self.hidden if name in named]:
             raise ConformalError(
-                f"{name!r} is the response, which a new row does not have yet, so it cannot set "
-                "by, shift or sample_weight. Use another column."
+                f"{leaked[0]!r} is the response, which a new row does not have yet, so it cannot "
+                "set by, shift or sample_weight. Use another column."
             )
         self.extras: list[Hashable] = []
 

@@ -36,7 +36,7 @@ def warn_too_few(
         fixes.append(f"alpha >= {math.ceil(least * 10**digits) / 10**digits:g}")
     if groups is not None:
         fixes.append("larger groups")
-    if len(pool.source) < len(pool.rows):
+    if len(pool.source) < len(pool.rows) and have:
         fixes.append("jackknife_plus, which calibrates on all rows")
     which = "the" if groups is None else "those"
     warn(f"{message}, so {which} bounds are infinite. Use {', or '.join(fixes)}.")

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from .errors import ConformalError
 from .formula import Response
 from .rows import Array
 
 
 class Units:
-    """`support` is the model's range, on its own scale; `clip` is the user's, and replaces it."""
+    """`support` is the model's range, on its own scale; `clip` is the user's, end by end."""
 
     def __init__(
         self,
@@ -17,14 +18,27 @@ class Units:
         y: Array,
         observed: Array,
         support: tuple[float, float],
-        clip: tuple[float, float] | None,
+        clip: tuple[float | None, float | None],
     ) -> None:
         self.response = response
-        self.low, self.high = map(float, clip or response.undo(np.array(support, dtype=float)))
-        self.excluded = int(((observed < self.low) | (observed > self.high)).sum())
+        natural = response.undo(np.array(support, dtype=float))
+        self.low, self.high = (
+            float(n if c is None else c) for c, n in zip(clip, natural, strict=True)
+        )
+        if self.low >= self.high:
+            raise ConformalError(
+                f"clip={clip} leaves nothing of the range {natural[0]:g} to {natural[1]:g} that "
+                "this model and formula allow. Give limits in the response's own units."
+            )
+        self.clipped = bool(self.low > natural[0] or self.high < natural[1])
+        self.doubt = None  # why a new response might well lie outside the limits
+        if excluded := ((observed < self.low) | (observed > self.high)).sum():
+            self.doubt = f"{excluded:,} of the training responses lie outside the clipping limits"
+        elif any(limit and (observed == limit).sum() == 1 for limit in clip):
+            self.doubt = "a clipping limit is the most extreme response, which a new one can pass"
         ordered = np.sort(y)
         middle = ordered[-1 - len(y) // 10] - ordered[len(y) // 10]
-        self.rounding = 1e-11 * float(middle or ordered[-1] - ordered[0])
+        self.rounding = 1e-12 * float(middle or ordered[-1] - ordered[0])
         # A response that repeats can lie exactly on a bound, and rounding must not push it out.
         self.atoms = self.atoms_observed = np.empty(0)
         if (ordered[1:] == ordered[:-1]).any():
@@ -33,6 +47,10 @@ class Units:
 
     def tolerance(self, y: Array) -> Array:
         return self.rounding + 4e-15 * np.abs(y)
+
+    def is_empty(self, low: Array, high: Array) -> Array:
+        """Whether ends on the model's scale have crossed by more than rounding."""
+        return (low > high + self.rounding) | (low == np.inf) | (high == -np.inf)
 
     def bound(self, values: Array, y: Array, observed: Array | None) -> Array:
         """A bound in the response's units. One within rounding of a known response is that."""

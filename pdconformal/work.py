@@ -31,7 +31,7 @@ class Work:
             raise ConformalError(
                 f"n_jobs={n_jobs!r} is not a number of workers. Use 2, say, or -1 for all cores."
             )
-        if progress not in (None, True, False):
+        if not isinstance(progress, bool | np.bool_ | None):
             raise ConformalError(f"progress={progress!r} must be True, False or None.")
         self.n_jobs, self.progress = n_jobs, progress
         self.n_fits = 0

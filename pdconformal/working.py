@@ -93,6 +93,7 @@ def _curve(
     sets: Sets, calibration: Calibration, alpha: Fraction, labels: pd.Index, y: float
 ) -> Curve:
     _, lower, upper = sets.pieces(alpha)
+    lower, upper = lower[lower <= upper], upper[lower <= upper]
     ends = sets.ends if isinstance(sets, _Cells) else sets
     n, weighted, numbers = 0, False, {}
     if isinstance(ends, Ends):

@@ -215,7 +215,7 @@ def full_accepts(data, fit, new, rule, y, grid=None):
     residuals = both.y - fit(both._replace(y=seen))(both.X)
     below, above = rule.scores((0, 0, 0, 1), residuals)
     scores = [below] * (rule.side != "upper") + [above] * (rule.side != "lower")
-    tie = 1e-10 * (1 + np.abs(both.y).max())
+    tie = 2e-12 * (1 + np.abs(both.y).max())
     return all(s[-1] <= rule.q(s[:-1], data, new) + tie for s in scores)
 
 

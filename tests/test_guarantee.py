@@ -34,6 +34,7 @@ TABLE = [
     (pc.CVPlus(LeaveOneOut()), {}, 0.8, 0.8),
     (pc.CVPlus(KFold(10, shuffle=True)), {}, 0.8 - 0.9 / 11, 0.8 - 0.9 / 10),
     (pc.Full(grid=2), KNN, 0.9 - 2 / 101, 0.9 - 2 / 81),
+    (pc.Full(grid=2), KNN | {"score": "signed"}, 0.9 - 2 / 101, 0.9 - 2 / 81),
     (pc.Full(grid=[-5, 5]), KNN, 0.9, 0.9),
     ("jackknife_minmax", {}, 0.9, 0.9),
     ("nested", {}, 0.9, 0.9),
@@ -71,6 +72,21 @@ def test_cv_plus_within_groups_counts_the_smallest():
     assert summary["guarantee"].item() == pytest.approx(0.8 - 16.2 / 40)
 
 
+def test_a_group_that_cannot_miss_does_not_lower_the_others_guarantee():
+    frame = TRAIN.assign(g=np.arange(100) < 1)
+    summary = frame.conformal.cv_plus(FORMULA, by="g", new_data=TEST.assign(g=False)).summary()
+    assert summary["guarantee"].item() == pytest.approx(0.8 - 16.2 / 109)
+
+
+def test_clipping_limits_are_an_assumption():
+    wide, observed = (
+        TRAIN.conformal.full(FORMULA, clip=(None, limit)).summary().iloc[0]
+        for limit in (99, TRAIN.y.max())
+    )
+    assert wide["guarantee"] == 0.9 and "no response can lie outside" in wide["note"]
+    assert np.isnan(observed["guarantee"]) and "most extreme response" in observed["note"]
+
+
 @pytest.mark.parametrize(
     "method",
     [
@@ -92,6 +108,8 @@ def test_parts_that_the_user_chose_have_none(method):
     [
         (5000, {}, "full"),
         (100, {"model": Ridge(), "score": "signed", "by": "g", "shift": "ratio"}, "full"),
+        (100, {"model": Ridge(), "formula": "y ~ scale(x1)"}, "full"),
+        (4000, {"model": Ridge(), "formula": "y ~ scale(x1)"}, "split"),
         (100, {"sample_weight": "w"}, "jackknife_plus"),
         (60, {"score": "scaled"}, "jackknife_plus"),
         (60, {"model": sm.GLM}, "jackknife_plus"),
@@ -104,7 +122,7 @@ def test_parts_that_the_user_chose_have_none(method):
     ],
 )
 def test_auto(n, options, expected):
-    fit = sample(n).conformal.fit(FORMULA, **options)
+    fit = sample(n).conformal.fit(**{"formula": FORMULA} | options)
     summary = fit.predict(TEST, 0.2).summary().iloc[0]
     assert summary["method"] == expected and summary["guarantee"] > 0
     assert fit.reason in summary["note"] and fit.reason in " ".join(repr(fit).split())

@@ -22,7 +22,6 @@ from pdconformal import work
 from tests.common import FORMULA, sample
 
 TRAIN, TEST = sample(24), sample(3, 1, 100)
-pytestmark = pytest.mark.xdist_group("workers")
 
 
 def model_that(action):
@@ -174,6 +173,26 @@ def test_too_much_work_is_refused_before_any_fit(n, method, options, message):
     never = model_that(lambda X, y: pytest.fail("it was fitted"))
     with pytest.raises(pc.ConformalError, match=message):
         getattr(sample(n).conformal, method)(FORMULA, model=never, **options)
+
+
+@pytest.mark.parametrize(
+    "options, message",
+    [
+        ({"method": pc.Nested(pc.Full()), "model": sm.RLM}, "inside nested .* 200,000 times"),
+        ({"method": pc.Full(10**11), "model": sm.RLM}, "100,000,000,000 times"),
+        ({"method": "full", "formula": "y ~ center(x1):center(x2)"}, "120,000 times"),
+    ],
+)
+def test_refits_at_prediction_count_too(options, message):
+    with pytest.raises(pc.ConformalError, match=message):
+        fit = sample(20_000).conformal.fit(**{"formula": FORMULA} | options)
+        fit.predict(sample(120_000, 1, 10**6))
+
+
+def test_own_rows_with_many_lone_levels_are_limited(monkeypatch):
+    monkeypatch.setattr("pdconformal.limits.MAX_OPERATIONS", 1000)
+    with pytest.raises(pc.ConformalError, match="3 rows each decide a coefficient.*use full"):
+        TRAIN.assign(g=[*"xyz", *TRAIN.g[3:]]).conformal.jackknife_plus("y ~ g")
 
 
 def test_full_conformal_counts_its_new_rows():

@@ -18,8 +18,11 @@ FEW_ROWS = 500
 def choose(problem: Problem, regressor: Regressor) -> tuple[Method, str]:
     """A method, and the reason for it."""
     n, shifted = len(problem), problem.rows.ratio is not None
-    if problem.least_squares and problem.rows.weight is None:
-        return Full(), "it is exact for this model, from one fit, and covers 1 - alpha"
+    # Terms that learn more than knots need a factorisation for each new row.
+    terms, raw = problem.terms, problem.rows.raw
+    quick = n < MANY_ROWS or terms is None or terms.same_without(raw) is not None
+    if problem.least_squares and problem.rows.weight is None and quick:
+        return Full(), "it is exact and quick for this model, and uses every row"
     if bootstrapped(problem) and not shifted:
         return JaB(), "the ensemble's own bootstrap samples give it at no extra cost"
     if n >= MANY_ROWS:

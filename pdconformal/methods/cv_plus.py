@@ -46,7 +46,7 @@ class CVPlus(Method):
         check_count("folds", self.folds, 2)
 
     def miscoverage(self, alpha: float, calibration: Calibration) -> float:
-        sizes, n = calibration.fold_sizes, calibration.pool.smallest_group
+        sizes, n = calibration.fold_sizes, calibration.pool.smallest_group(alpha)
         if sizes is None or sizes.max() == 1:  # it is jackknife+
             return 2 * alpha
         K = len(sizes)

@@ -61,7 +61,9 @@ class Full(Method):
         return ExactFull(problem) if problem.least_squares else GridFull(problem, self.grid)
 
     def miscoverage(self, alpha: float, calibration: Calibration) -> float:
-        return alpha + _spans_responses(calibration) * 2 / (calibration.pool.smallest_group + 1)
+        pool = calibration.pool
+        outside = _spans_responses(calibration) * 2 / (pool.smallest_group(alpha) + 1)
+        return alpha + outside * float(pool.tails[0].share)  # paid once, whatever the tails
 
     def proven_under_shift(self, calibration: Calibration) -> bool:
         return not _spans_responses(calibration)  # the 2 / (n + 1) needs exchangeable rows
@@ -71,9 +73,13 @@ class Full(Method):
             return calibration.own()
         return super().own(problem, calibration)
 
-    def own_refits(self, problem: Problem) -> int:
+    def refits(self, problem: Problem) -> int:
+        """The fits that even one new row needs."""
         size = self.grid if is_count(self.grid) else len(self.grid)
-        return 0 if problem.least_squares else size * len(problem)
+        return 1 if problem.least_squares else size
+
+    def own_refits(self, problem: Problem) -> int:
+        return 0 if problem.least_squares else self.refits(problem) * len(problem)
 
 
 def _spans_responses(calibration: Calibration) -> bool:

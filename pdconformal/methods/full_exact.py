@@ -24,7 +24,7 @@ from ..sets.pruned import PrunedEnds
 from ..sets.sweep import Vote, sweep
 from .jackknife_plus import leave_one_out
 from .leave_one_out import solve
-from .problem import Calibration, OwnRows, Problem
+from .problem import CHUNK, Calibration, OwnRows, Problem
 
 #: A slope this near to 1 is a tie, and ties conform.
 TIE = 1e-9
@@ -35,33 +35,39 @@ class ExactFull(Calibration):
         self.problem, self.pool = problem, Pool.of_all(problem.rows, problem.tails)
         self.fit = solve(problem)
         self.width = problem.rows.X.shape[1]
-        if problem.terms is not None:  # each new row may have a factorisation to itself
-            self.width *= max(1, len(problem) // 16)
+        if self.fit.factors.rank == len(problem) and not self.fit.learner.penalty:
+            self.unbounded = (
+                "with as many columns as rows, least squares can pass through any new row. Use "
+                "jackknife_plus, or model=Ridge()"
+            )
+
+    def _classes(self, new: Rows) -> list[Array]:
+        """New rows that teach the formula's terms the same thing when each is added."""
+        terms = self.problem.terms
+        if terms is None:
+            return [np.arange(len(new))]
+        labels = terms.same_with(self.problem.rows.raw, new.raw)
+        return [which for _, which in members(np.arange(len(new)) if labels is None else labels)]
+
+    def runs(self, new: Rows) -> list[Array]:
+        return [c[run] for c in self._classes(new) for run in blocks(len(c), self.width, CHUNK)]
+
+    def refits(self, new: Rows) -> int:
+        return 0 if self.problem.terms is None else len(self._classes(new))
 
     def at(self, new: Rows) -> Sets:
         terms, rows = self.problem.terms, self.problem.rows
         if terms is None:
             return _NewEnds(self.pool, new, self.fit)
         # The knots are learned with the new row, so that it is treated like the others.
-        classes = terms.same_with(rows.raw, new.raw)
-        parts: list[tuple[Array, Sets]] = []
-        for _, which in members(np.arange(len(new)) if classes is None else classes):
-            added = {k: np.append(values, new.raw[k][which[:1]]) for k, values in rows.raw.items()}
-            basis = terms.learn(added)
-            fit = solve(self.problem, rebuilt(rows, basis))
-            parts.append((which, _NewEnds(self.pool, rebuilt(new[which], basis), fit)))
-        sets = Stacked(parts)
-        sets.pred = self.fit.model(new)
+        basis = terms.learn({k: np.append(v, new.raw[k][:1]) for k, v in rows.raw.items()})
+        ends = _NewEnds(self.pool, rebuilt(new, basis), solve(self.problem, rebuilt(rows, basis)))
+        sets = Stacked([(np.arange(len(new)), ends)])
+        sets.pred = self.fit.model(new)  # from the fit that never saw the new row
         return sets
 
     def own(self) -> OwnRows:
-        """Each row against the others. A far outlier would lose digits, so it gets a refit."""
-        problem, part = self.problem, np.zeros(len(self.problem), int)
-        calibrations: list[Calibration] = [_Own(problem, self.fit)]
-        for i in (i for i, alone in self.fit.pivots.items() if not alone):
-            part[i] = len(calibrations)
-            calibrations.append(ExactFull(problem.part(np.arange(len(part)) != i, 0)))
-        return OwnRows(part, calibrations)
+        return OwnRows.by(_Own(self.problem, self.fit), self.fit.outliers, ExactFull)
 
     @cached_property
     def _jackknife(self) -> Calibration:
@@ -128,7 +134,7 @@ class _FullEnds(PrunedEnds):
 
     def pieces(self, alpha: Fraction) -> Pieces:
         lower, upper = super().bounds(alpha)
-        row, every = np.flatnonzero(~self.swept & (lower <= upper)), np.arange(len(lower))
+        row, every = np.flatnonzero(~self.swept), np.arange(len(lower))
         return join_pieces(
             [(every, Pieces(row, lower[row], upper[row])), (every, self._sweep(alpha))]
         )

@@ -36,8 +36,11 @@ class GridFull(Calibration):
         self.cuts = np.concatenate([[-np.inf], cuts, [np.inf]])
         self.rounded = replace(rows, y=self.grid[np.searchsorted(cuts, rows.y)])
         self.order = problem.rng("order").permutation(len(rows) + 1)
-        self.refits, self.width = len(self.grid), 4 * len(self.grid) * len(rows)
+        self.width = 4 * len(self.grid) * len(rows)
         self.full = fit_all(problem)
+
+    def refits(self, new: Rows) -> int:
+        return len(self.grid) * len(new)
 
     def at(self, new: Rows) -> _Cells:
         problem, size = self.problem, len(self.grid)

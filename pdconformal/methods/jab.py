@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from ..errors import ConformalError, suggestion
+from ..errors import ConformalError, suggestion, warn
 from ..models.ensembles import Ensemble
 from ..placement import Parts, Placement
 from .base import Method, check_count, is_count
@@ -72,6 +72,11 @@ class JaB(Method):
         if isinstance(self.resamples, Parts):
             fits = fit_resamples(problem, Listed.of(problem, self.resamples.values))
         elif ensemble := bootstrapped(problem):
+            if self.resamples not in (JaB.resamples, ensemble.size):
+                warn(
+                    f"resamples={self.resamples} has no effect, because the ensemble's own "
+                    f"{ensemble.size} members are the resamples. Set its n_estimators instead."
+                )
             size = random_count(problem, ensemble.size, ensemble.draws(len(problem)))
             fits = fit_members(problem, ensemble, size)
         else:
@@ -82,7 +87,7 @@ class JaB(Method):
     def own(self, problem: Problem, calibration: Calibration) -> OwnRows:
         """Row i gets JaB on the resamples that omit it."""
         assert isinstance(calibration, OutOfBag)
-        return OwnRows.all_by(calibration.own())
+        return OwnRows.by(calibration.own())
 
     def refits(self, problem: Problem) -> int:
         if isinstance(self.resamples, Parts):

@@ -42,7 +42,8 @@ class JackknifePlus(Method):
         if problem.least_squares is None:
             return super().own(problem, calibration)
         known = calibration.solution if isinstance(calibration, LeaveOneOut) else None
-        return OwnRows.all_by(LeaveTwoOut(problem, known))
+        pairs = LeaveTwoOut(problem, known)
+        return OwnRows.by(pairs, pairs.fit.outliers, leave_one_out)
 
     def refits(self, problem: Problem) -> int:
         return refits(problem)

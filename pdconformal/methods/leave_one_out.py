@@ -11,7 +11,7 @@ import numpy as np
 
 from ..models.base import Basis, LinearModel, rebuilt
 from ..models.factorisation import Factorisation
-from ..models.least_squares import Solution
+from ..models.least_squares import Apart, Solution
 from ..rows import Array, Band, Rows, Tail, members
 from ..scores import PointModel
 from ..sets.ends import Pool
@@ -37,6 +37,7 @@ class _Shared:
     basis: Basis | None
     factors: Factorisation
     model: LinearModel
+    apart: Apart
 
 
 class LeaveOneOut(Calibration):
@@ -47,7 +48,10 @@ class LeaveOneOut(Calibration):
         self.problem, self.pool = problem, Pool.of_all(rows, problem.tails)
         self.solution = solution = solve(problem)
         self.full = PointModel(solution.model)
-        self.designs, self.design_of = [_Shared(None, solution.factors, solution.model)], classes
+        self.designs, self.design_of = (
+            [_Shared(None, solution.factors, solution.model, solution.apart)],
+            classes,
+        )
         if terms is None:
             self.r, self.Z, self.norm = solution.r, solution.Z, solution.norm
         else:
@@ -58,11 +62,14 @@ class LeaveOneOut(Calibration):
                 others = {name: np.delete(values, which[0]) for name, values in rows.raw.items()}
                 basis = terms.learn(others)
                 fit = solve(problem, rebuilt(rows, basis))
-                self.designs.append(_Shared(basis, fit.factors, fit.model))
+                self.designs.append(_Shared(basis, fit.factors, fit.model, fit.apart))
                 self.design_of[which], self.r[which] = number, fit.r[which]
                 self.Z[which, : fit.factors.rank], self.norm[which] = fit.Z[which], fit.norm[which]
         self.pull = solution.w * self.r
-        self.width = (self.Z.shape[1] + 1) * len(self.designs)
+        self.width = sum(self.Z.shape[1] + 1 + len(d.apart.ids) for d in self.designs)
+        self.is_apart = np.zeros(len(rows), bool)
+        for number, ids in enumerate(design.apart.ids for design in self.designs):
+            self.is_apart[ids[self.design_of[ids] == number]] = True
 
     def scores(self, tail: Tail) -> Array:
         return tail.score(self.r)
@@ -87,8 +94,13 @@ class _Ends(PrunedEnds):
         self.drift_unit = 0.0
         if fits.problem.terms is not None:
             self.drift_unit = float(np.abs(fits.pull * fits.norm).mean()) or 1.0
-        for design in fits.designs:
+        self.apart_ids = np.flatnonzero(fits.is_apart)
+        self.apart = np.empty((len(new), len(self.apart_ids)))  # their strays
+        for number, design in enumerate(fits.designs):
             rows = rebuilt(new, design.basis)
+            if (ours := fits.design_of[design.apart.ids] == number).any():
+                place = np.searchsorted(self.apart_ids, design.apart.ids[ours])
+                self.apart[:, place] = design.apart(rows)[:, ours] - self.pred[:, None]
             self.Z.append(Z := design.factors.whiten(rows.X))
             np.maximum(self.reach, np.sqrt(np.einsum("ij,ij->i", Z, Z)), out=self.reach)
             if design.basis is not None:
@@ -98,12 +110,15 @@ class _Ends(PrunedEnds):
     def strays(self, rows: Array, cols: Array) -> Array:
         """mu_-i(x) - mu(x)."""
         pulls = self.fits.Z[cols] * -self.fits.pull[cols, None]
-        if not self.drift:
-            return self.Z[0][rows] @ pulls.T
-        strays = np.empty((len(rows), len(cols)))
-        for design, which in members(self.fits.design_of[cols]):
-            Z = self.Z[design][rows]
-            strays[:, which] = self.drift[design][rows, None] + Z @ pulls[which, : Z.shape[1]].T
+        if self.drift:
+            strays = np.empty((len(rows), len(cols)))
+            for design, which in members(self.fits.design_of[cols]):
+                Z = self.Z[design][rows]
+                strays[:, which] = self.drift[design][rows, None] + Z @ pulls[which, : Z.shape[1]].T
+        else:
+            strays = self.Z[0].take(rows, axis=0) @ pulls.T
+        if (apart := self.fits.is_apart[cols]).any():
+            strays[:, apart] = self.apart[rows][:, np.searchsorted(self.apart_ids, cols[apart])]
         return strays
 
     def candidates(self, tail: Tail, rows: Array, cols: Array) -> Array:
@@ -113,5 +128,6 @@ class _Ends(PrunedEnds):
     def bracket(self, tail: Tail, reach: float, cols: Array) -> tuple[Array, Array]:
         # Cauchy-Schwarz: |z . z_i| <= |z| |z_i|.
         slack = reach * (self.fits.norm[cols] * np.abs(self.fits.pull[cols]) + self.drift_unit)
+        slack[self.fits.is_apart[cols]] = np.inf
         scores = tail.score(self.fits.r[cols])
         return scores - slack, scores + slack

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from .. import limits
 from ..models.least_squares import MIN_SLACK, Solution
 from ..rows import Array, Rows, Tail
 from ..sets.ends import Pool
@@ -29,6 +30,7 @@ class LeaveTwoOut(Calibration):
         self.unit = float(np.abs(fit.e).mean()) or 1.0
         # Where the formula would divide by almost zero, one row of the pair is really left out.
         delicate = [i for i in np.flatnonzero(fit.h > 0.45).tolist() if self._is_delicate(i)]
+        limits.check_factorisations(len(delicate), *problem.rows.X.shape)
         self.refit_of = np.full(len(problem), -1)
         self.refit_of[delicate] = np.arange(len(delicate))
         # Without delicate row d and row j: the residuals of j, and of d.
@@ -39,6 +41,8 @@ class LeaveTwoOut(Calibration):
             z = rest.factors.whiten(problem.rows.X[[i]])[0]
             self.of_other[d, others] = rest.r
             self.of_delicate[d, others] = fit.r[i] + (rest.Z @ z) * rest.w * rest.r
+            without_both = rest.apart(problem.rows[i : i + 1])[0]
+            self.of_delicate[d, others[rest.apart.ids]] = problem.rows.y[i] - without_both
 
     def _is_delicate(self, i: int) -> bool:
         fit = self.fit

@@ -10,12 +10,13 @@ import numpy as np
 
 from ..errors import ConformalError
 from ..placement import Placement
-from ..rows import Band, Rows, blocks
+from ..rows import Band, Rows
 from ..sets.ranks import exact
 from .base import Method, check_share
 from .cv_plus import CVPlus
+from .full import Full
 from .held_out import Fitted, HeldOut
-from .problem import Calibration, Problem
+from .problem import Calibration, Problem, check_cost
 from .split import calibrating
 
 
@@ -64,10 +65,11 @@ class Nested(Method):
     def calibrate(self, problem: Problem) -> Calibration:
         held = calibrating(problem, self.holdout)
         inner = self.inner.calibrate(problem.part(~held, 0))
+        check_cost([(inner, problem.rows[held])], f"{self.inner.name} inside nested")
         model = _InnerInterval(inner, exact(problem.alpha))
         fit = Fitted(model, np.flatnonzero(held), problem.band(model, problem.rows[held]))
-        outer = HeldOut(problem, [fit], delta=self.delta)
-        outer.pairs, outer.refits = inner.pairs, inner.refits
+        outer = _Outer(problem, [fit], delta=self.delta)
+        outer.inner, outer.pairs = inner, inner.pairs
         outer.unbounded = (
             f"the inner {self.inner.title} interval is unbounded. Use more rows or a larger alpha"
         )
@@ -79,6 +81,10 @@ class Nested(Method):
     def refits(self, problem: Problem) -> int:
         return int(self.inner.refits(problem))
 
+    def own_refits(self, problem: Problem) -> int:
+        inner = self.inner.own_refits(problem) if isinstance(self.inner, Full) else 0
+        return max(super().own_refits(problem), inner)
+
     @property
     def chosen(self) -> str | None:
         return self.inner.chosen
@@ -88,16 +94,22 @@ class Nested(Method):
         return self, *self.inner.layers
 
 
+class _Outer(HeldOut):
+    inner: Calibration
+
+    def refits(self, new: Rows) -> int:
+        return self.inner.refits(new)
+
+
 @dataclass(frozen=True, eq=False)
 class _InnerInterval:
     calibration: Calibration
     alpha: Fraction
 
     def __call__(self, rows: Rows) -> Band:
-        parts = [np.empty((3, 0))]
-        for run in blocks(len(rows), self.calibration.width, cells=2**23):
+        pred, low, high = np.empty((3, len(rows)))
+        for run in self.calibration.runs(rows):
             sets = self.calibration.at(rows[run])
-            parts.append(np.array([sets.pred, *sets.bounds(self.alpha)]))
-        pred, low, high = np.hstack(parts)
+            pred[run], (low[run], high[run]) = sets.pred, sets.bounds(self.alpha)
         lost = (low == np.inf) | (high == -np.inf)  # an empty set, which has no ends to move
         return Band(pred, np.where(lost, pred, low), np.where(lost, pred, high))

@@ -11,15 +11,19 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .. import limits
 from ..errors import ConformalError
 from ..models.base import Basis, Regressor
 from ..models.least_squares import LeastSquares
-from ..rows import Array, Band, Learner, Model, Rows, Tail
+from ..rows import Array, Band, Learner, Model, Rows, Tail, blocks
 from ..sets.base import Sets
 from ..sets.ends import Pool
 from ..work import Work
 
 Raw = dict[str, Array]
+
+#: Numbers held at once for the rows being predicted.
+CHUNK = 3 * 2**22
 
 
 class Terms(NamedTuple):
@@ -92,13 +96,20 @@ class Calibration(ABC):
     pool: Pool
     width = 1  # numbers held for each row while it is predicted
     pairs = 0  # candidates formed for each row, where no shortcut avoids it
-    refits = 0  # for each row
     fold_sizes: Array | None = None
     assumes: str | None = None  # what its guarantee needs, beyond the usual
     unbounded: str | None = None  # why bounds can be infinite though there are enough rows
 
     @abstractmethod
     def at(self, new: Rows) -> Sets: ...
+
+    def runs(self, new: Rows) -> list[Array]:
+        """The positions of the rows, in runs that `at` can take together in bounded memory."""
+        return [np.arange(run.start, run.stop) for run in blocks(len(new), self.width, CHUNK)]
+
+    def refits(self, new: Rows) -> int:
+        """The fits that predicting these rows needs."""
+        return 0
 
     def scores(self, tail: Tail) -> Array:
         """The score behind each candidate in the pool."""
@@ -115,6 +126,13 @@ class Calibration(ABC):
         )
 
 
+def check_cost(tasks: Sequence[tuple[Calibration, Rows]], name: str) -> None:
+    """Refuse to predict rows that would take too much work."""
+    training = max((len(calibration.problem) for calibration, _ in tasks), default=0)
+    limits.check_refits(sum(c.refits(rows) for c, rows in tasks), training, name)
+    limits.check_pairs(sum(c.pairs * len(rows) for c, rows in tasks), name)
+
+
 class OwnRows(NamedTuple):
     """Training row i is predicted by `calibrations[part[i]]`, which does not use its response."""
 
@@ -122,5 +140,17 @@ class OwnRows(NamedTuple):
     calibrations: Sequence[Calibration]
 
     @classmethod
-    def all_by(cls, calibration: Calibration) -> OwnRows:
-        return cls(np.zeros(len(calibration.problem), int), [calibration])
+    def by(
+        cls,
+        calibration: Calibration,
+        apart: Sequence[int] = (),
+        calibrate: Callable[[Problem], Calibration] | None = None,
+    ) -> OwnRows:
+        """One calibration for all rows but those `apart`, for which the method is really rerun."""
+        problem = replace(calibration.problem, terms=None)  # they keep the knots of all rows
+        part, calibrations = np.zeros(len(problem), int), [calibration]
+        for i in apart:
+            assert calibrate is not None
+            part[i] = len(calibrations)
+            calibrations.append(calibrate(problem.part(np.arange(len(part)) != i, 0)))
+        return cls(part, calibrations)

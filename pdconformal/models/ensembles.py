@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -27,7 +28,16 @@ class Ensemble:
         bagged = isinstance(
             estimator, RandomForestRegressor | ExtraTreesRegressor | BaggingRegressor
         )
-        return cls(regressor) if bagged and estimator.bootstrap else None
+        if not (bagged and estimator.bootstrap):
+            return None
+        # Settings that scikit-learn will refuse are left for it to name.
+        size, share = estimator.n_estimators, estimator.max_samples
+        sound = (
+            isinstance(size, int | np.integer)
+            and size > 0
+            and (share is None or isinstance(share, Real))
+        )
+        return cls(regressor) if sound else None
 
     @property
     def size(self) -> int:

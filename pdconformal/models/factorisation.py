@@ -51,6 +51,7 @@ class Factorisation:
         if condition == np.inf:
             self._by_svd(X, ridge)
         elif condition > 30:  # X'X squares the error; a second pass removes it
+            self.noise = max(self.noise, 1e-14 * condition)
             gram = self._gram(X, self.T) + (self.T.T * ridge) @ self.T
             self.T = self.T @ np.linalg.inv(np.linalg.cholesky(gram)).T
 
@@ -75,7 +76,7 @@ class Factorisation:
         scaled = (X - self.centre) / self.size
         return np.linalg.norm(scaled @ self.null, axis=1) > 1e-9 * np.linalg.norm(scaled, axis=1)
 
-    def least_effects(self, free: Array, coefficients: Array) -> Array:
+    def _least_effects(self, free: Array, coefficients: Array) -> Array:
         """The step along the `free` directions that leaves the coefficients' effects least."""
         step = np.zeros((free.shape[1], coefficients.shape[1]))
         remaining = np.diag(1 / np.linalg.norm(free * self.size[:, None], axis=0))
@@ -94,6 +95,17 @@ class Factorisation:
                 step += remaining @ turn[:count].T @ move
                 remaining = remaining @ turn[count:].T
         return step
+
+    def least_effects_each(self, free: Array, coefficients: Array) -> Array:
+        """The step along each direction that does so, were it the only free one."""
+        step = np.full(free.shape[1], np.nan)
+        length = np.linalg.norm(free * self.size[:, None], axis=0)
+        for effects, sizes in zip(self.layout.effects, self._effect_sizes, strict=True):
+            change = effects @ free
+            change[np.abs(change) <= self.noise * np.outer(sizes, length)] = 0
+            change = change[:, moves := np.isnan(step) & change.any(axis=0)]
+            step[moves] = -(effects @ coefficients) @ change / (change**2).sum(axis=0)
+        return np.nan_to_num(step)
 
     @cached_property
     def _effect_sizes(self) -> list[Array]:
@@ -123,4 +135,4 @@ class Factorisation:
             self.noise = float(np.clip(1e-14 * values[0] / values[rank - 1], self.noise, 1e-4))
         if self.null.size:
             free = self.null / self.size[:, None]
-            self.T += free @ self.least_effects(free, self.T)
+            self.T += free @ self._least_effects(free, self.T)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,8 +20,12 @@ from ..rows import Array
 
 def components(estimator: Any) -> list[Any]:
     """The estimator, and every object among its settings at any depth."""
-    deep = estimator.get_params(deep=True) if hasattr(estimator, "get_params") else {}
-    return [estimator, *deep.values()]
+    inner: Iterable[Any] = ()
+    if isinstance(estimator, list | tuple | dict):  # steps, or a search's grid
+        inner = estimator.values() if isinstance(estimator, dict) else estimator
+    elif hasattr(estimator, "get_params") and not isinstance(estimator, type):
+        inner = estimator.get_params(deep=False).values()
+    return [estimator, *(part for value in inner for part in components(value))]
 
 
 @dataclass(frozen=True, eq=False)

@@ -168,11 +168,13 @@ def _forget(estimator: Any) -> Any:
 
 
 def _drop_intercept(estimator: Any, layout: Layout) -> None:
-    if hasattr(estimator, "fit_intercept"):
+    while isinstance(estimator, Pipeline) and len(estimator) == 1:
+        estimator = estimator[0]
+    if hasattr(estimator, "fit_intercept"):  # an earlier step, such as a scaler, could add one
         estimator.fit_intercept = False
     # A categorical coded in full spans the intercept, so the formula still has one.
     elif not any(t and all(len(p.levels) == p.width for p in t) for t in layout.terms):
         raise ConformalError(
             f"The formula has no intercept, but {type(estimator).__name__} cannot be fitted "
-            "without one. Remove the '- 1' or '0 +', or use a linear model."
+            "without one. Remove the '- 1' or '0 +', or use a bare linear model."
         )

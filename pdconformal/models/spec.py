@@ -77,7 +77,8 @@ class Statsmodels:
                 raise ConformalError(
                     f"{key}= needs an instance, not the class. Write {key}={value.__name__}()."
                 )
-        for key in self.fit_kwargs.keys() - fitted:
+        if unknown := [key for key in self.fit_kwargs if key not in fitted]:
+            key = unknown[0]
             raise ConformalError(
                 f"{model.__name__}.fit has no setting {key!r}. {suggestion(key, sorted(fitted))}"
             )

@@ -31,7 +31,7 @@ _LOG_LINEAR = (
 
 
 def from_statsmodels(spec: Statsmodels, layout: Layout, rows: Rows) -> Regressor:
-    if spec.model in (OLS, WLS, GLS) and not spec.kwargs:
+    if spec.model in (OLS, WLS, GLS) and not spec.kwargs and not spec.fit_kwargs:
         return LeastSquares(layout, name=spec.model.__name__)
     return StatsmodelsRegressor(spec, layout, rows)
 

@@ -42,9 +42,8 @@ class Sets(ABC):
         """The alpha from which each set no longer meets [low, high], a response's rounding."""
 
     def pieces(self, alpha: Fraction) -> Pieces:
-        lower, upper = self.bounds(alpha)
-        row = np.flatnonzero(lower <= upper)
-        return Pieces(row, lower[row], upper[row])
+        """The pieces of each set. An empty set has none, or one whose ends have crossed."""
+        return Pieces(np.arange(len(self.pred)), *self.bounds(alpha))
 
     def shortfalls(self, alpha: Fraction) -> set[Shortfall]:
         return set()

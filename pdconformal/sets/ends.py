@@ -39,9 +39,11 @@ class Pool:
             return {None: np.arange(len(self.source))}
         return dict(members(self.rows.group[self.source]))
 
-    @property
-    def smallest_group(self) -> int:
-        return min(map(len, self.groups.values()), default=0) - self.own
+    def smallest_group(self, alpha: float) -> int:
+        """The size of the smallest group that can miss. One too small for alpha never does."""
+        sizes = [len(cols) - self.own for cols in self.groups.values()]
+        enough = ranks.rows_needed(ranks.exact(alpha))
+        return min((size for size in sizes if size >= enough), default=max(sizes, default=0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,7 +141,8 @@ class Ends(Sets):
     def masses(self, rows: Array, cols: Array) -> tuple[Array | None, Array]:
         if self.new.ratio is None or self.pool.rows.ratio is None:
             return None, np.ones(len(rows))
-        return self.pool.rows.ratio[self.pool.source[cols]], self.new.ratio[rows]
+        unit = self.pool.rows.ratio.max() or 1  # so that their sum cannot overflow
+        return self.pool.rows.ratio[self.pool.source[cols]] / unit, self.new.ratio[rows] / unit
 
     def need(self, ranking: Ranking, alpha: Fraction) -> Array:
         """The mass that must lie at or below Q+. With equal masses it is the rank k."""

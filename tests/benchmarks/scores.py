@@ -26,6 +26,17 @@ SETS = [
     ("datasets", "faithful", "eruptions ~ waiting"),
     ("datasets", "quakes", "stations ~ mag + depth"),
     ("datasets", "airquality", "Ozone ~ Solar.R + Wind + Temp"),
+    ("datasets", "cars", "dist ~ speed"),
+    ("datasets", "iris", "Petal.Length ~ Sepal.Length + Species"),
+    ("datasets", "mtcars", "mpg ~ wt + hp"),
+    ("datasets", "swiss", "Fertility ~ Agriculture + Examination + Education + Catholic"),
+    ("MASS", "birthwt", "bwt ~ age + lwt + factor(race) + smoke + ht + ui"),
+    ("ISLR", "Hitters", "Salary ~ Hits + Years + CRuns + Walks + PutOuts"),
+    ("ISLR", "Credit", "Balance ~ Income + Limit + Student"),
+    ("AER", "CPS1985", "wage ~ education + experience + gender + occupation"),
+    ("AER", "HousePrices", "price ~ lotsize + bedrooms + bathrooms + stories + aircon"),
+    ("carData", "Prestige", "prestige ~ income + education"),
+    ("gapminder", "gapminder", "lifeExp ~ log(gdpPercap) + continent + year"),
 ]
 SCORES = ("absolute", "scaled", "quantile")
 
@@ -77,5 +88,5 @@ def diamond_bands():
 
 
 if __name__ == "__main__":
-    print("Interval score, relative to the absolute score's\n", interval_scores().round(2))
+    print("Interval score, relative to the absolute score's\n", interval_scores().round(3))
     print("\nCoverage of diamonds by carat\n", diamond_bands().round(3))

@@ -98,6 +98,28 @@ def test_full_equals_refits(case, alpha, penalty, signed):
         )
 
 
+@pytest.mark.parametrize("method", ["jackknife_plus", "full"])
+@pytest.mark.parametrize("formula", [FORMULA, "y ~ bs(x1, df=5)"])
+@pytest.mark.parametrize("value", [1e4, 1e7, 1e13, 9.97e36])
+def test_a_fill_value_leaves_its_own_rows_interval_alone(method, formula, value):
+    frame = sample(60)
+    filled = frame.assign(y=frame.y.where(frame.index != 4, value))
+    a, b = (f.conformal.fit(formula, method=method).predict() for f in (frame, filled))
+    assert_close(a.loc[4, ["pred", *ENDS]], b.loc[4, ["pred", *ENDS]], 1e-7)
+
+
+@pytest.mark.parametrize("method", ["split", "jackknife_plus", "full"])
+def test_a_steep_slope_does_not_change_the_width(method):
+    train, test = sample(100), sample(50, 1, 100)
+    a, b = (
+        train.assign(y=train.y + k * train.x1)
+        .conformal.fit(FORMULA, method=method)
+        .predict(test.assign(y=test.y + k * test.x1))
+        for k in (0, 1e10)
+    )
+    assert_close(a["width"], b["width"], 0.01)
+
+
 def with_levels():
     """Levels with one, two and many rows."""
     frame = sample(24)
@@ -174,6 +196,9 @@ def test_full_learns_terms_with_the_new_row(formula):
 def test_spline_refits_share_a_few_factorisations():
     result = sample(400).conformal.jackknife_plus("y ~ bs(x1, df=5)", new_data={"x1": 0})
     assert result.summary()["n_fits"].item() < 15
+    new = sample(30_000, 1, 10**6)
+    result = sample(30_000).conformal.full("y ~ bs(x1, df=5)", new_data=new)
+    assert result.summary()["n_fits"].item() < 25
 
 
 @pytest.mark.parametrize(

@@ -20,8 +20,9 @@ from sklearn.linear_model import (
     Ridge,
     SGDRegressor,
 )
+from sklearn.model_selection import GridSearchCV
 from sklearn.neighbors import KNeighborsRegressor
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 from xgboost import XGBRegressor
@@ -82,6 +83,7 @@ REFUSED = [
     (KNeighborsRegressor(), {"sample_weight": "w"}, "cannot be fitted with weights"),
     (sm.RLM, {"sample_weight": "w"}, "cannot be fitted with weights"),
     (Ridge(), {"score": "quantile"}, r"pc\.Quantile\(model="),
+    (pc.Statsmodels(sm.OLS, fit_kwargs={"method": "typo"}), {}, "pinv"),
     (Faulty("nan"), {}, "fit without row 0 failed.*NaN"),
     (selecting((StandardScaler(), ["x3"])), {}, "selects the column 'x3'"),
 ]
@@ -152,6 +154,7 @@ SAME = [
     ),
     (lambda: make_pipeline(FunctionTransformer(lambda f: f[COLUMNS]), Ridge(0)), None, FORMULA),
     (lambda: Lasso(1e-8, tol=1e-9), None, "y ~ x1 - 1"),
+    (lambda: make_pipeline(LinearRegression()), None, "y ~ x1 - 1"),
     (DecisionTreeRegressor, None, "y ~ 1"),
     (DecisionTreeRegressor, None, "y ~ 0 + g"),
     (lambda: make_pipeline(LinearRegression()), None, "y ~ x1 + offset(2 * x2)"),
@@ -216,6 +219,25 @@ def test_a_glm_survives_a_level_that_a_fit_never_sees(method):
         for f in (frame, renamed)
     )
     assert_close(a[ENDS], b[ENDS], 1e-6)
+
+
+def test_one_limit_keeps_the_models_other():
+    result = COUNTS.conformal.cv_plus("y ~ x1", model=POISSON, clip=(None, 100), folds=3)
+    assert result["lower"].min() == 0
+
+
+def test_a_forests_settings_are_checked_and_its_size_rules():
+    with pytest.raises(pc.ConformalError, match="n_estimators"):
+        TRAIN.conformal.jab(FORMULA, model=RandomForestRegressor(-1))
+    with pytest.warns(pc.ConformalWarning, match="resamples=5 has no effect.*n_estimators"):
+        TRAIN.conformal.jab(FORMULA, model=RandomForestRegressor(30), resamples=5, new_data=TEST)
+
+
+def test_estimators_in_a_search_grid_are_seeded():
+    forest = RandomForestRegressor(2)
+    search = GridSearchCV(Pipeline([("last", Ridge())]), {"last": [forest]}, cv=2)
+    a, b = (TRAIN.conformal.split(FORMULA, model=search) for _ in range(2))
+    assert a.equals(b) and forest.random_state is None
 
 
 def test_clip():
@@ -299,3 +321,5 @@ def test_more_columns_than_rows_is_a_minimum_norm_fit():
     upper = (new @ fits.T + np.abs(y - (X * fits).sum(axis=1))).max(axis=1)
     assert_close(result["upper"], upper)
     assert_close(result["pred"], new @ np.linalg.pinv(X) @ y)
+    with pytest.warns(pc.ConformalWarning, match="can pass through any new row"):
+        assert np.isinf(frame.assign(y=y).conformal.full("y ~ .", new_data=test)["width"]).all()

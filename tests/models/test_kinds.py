@@ -101,7 +101,7 @@ DRAWN = [pc.Split(), pc.Full(grid=3), pc.JackknifePlus(), pc.CVPlus(3), pc.JaB(2
 @pytest.mark.parametrize("kind", OWN)
 @infinite_bounds_allowed()
 def test_a_rows_interval_ignores_its_own_response(kind, method, capsys):
-    model = RandomForestRegressor(40) if (kind, method.name) == ("forest", "jab") else OWN[kind]
+    model = RandomForestRegressor(25) if (kind, method.name) == ("forest", "jab") else OWN[kind]
     train, before = TRAIN.head(12), pickle.dumps(model)
     untouched, moved = train.copy(), train.assign(y=train.y + 100 * (train.index == 5))
     a, b = (
