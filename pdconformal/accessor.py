@@ -488,7 +488,7 @@ class ConformalAccessor:
         engel.conformal.jackknife_plus("foodexp ~ income", alpha=0.2)
         """
         arguments = _without(locals(), "self")
-        from .exploring import explore  # ipywidgets is slow to import
+        from .notebook.exploring import explore  # ipywidgets is slow to import
 
         return explore(self._frame, namespace=caller_namespace(), **arguments)
 

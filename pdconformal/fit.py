@@ -8,13 +8,14 @@ from typing import Any
 import cloudpickle
 import pandas as pd
 
-from . import assembly, diagnostics, facts, options
+from . import assembly, diagnostics, options
 from .engine import Engine
 from .formula import caller_namespace
 from .frame import IntervalFrame, interval_frame
 from .intervals import intervals
 from .methods import auto, method_for
 from .models import regressor_for
+from .notebook import facts
 from .placement import Placement
 from .reading import Batch, Reader
 from .scores import score_for

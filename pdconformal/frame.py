@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from . import coverage, explaining, facts
+from . import coverage
 from .display import markup, report
 from .display.checks import Coverage, Summary
 from .display.explanation import Explanation
@@ -20,6 +20,7 @@ from .errors import ConformalError
 from .formula import Response, numbers
 from .guarantee import Guarantee
 from .intervals import Intervals, Level
+from .notebook import explaining, facts
 from .reading import Batch
 
 if TYPE_CHECKING:

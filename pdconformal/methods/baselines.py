@@ -82,17 +82,17 @@ class _Normal(Calibration):
     def scores(self, tail: Tail) -> Array:
         return tail.score(self.fit.e)
 
-    def at(self, new: Rows) -> _TSets:
+    def at(self, new: Rows) -> TSets:
         factors = self.fit.factors
         with np.errstate(divide="ignore", invalid="ignore"):
             noise = 1 / factors.relative(new.weight, len(new))
             error = np.sqrt(self.variance * (noise + (factors.whiten(new.X) ** 2).sum(axis=1)))
         error[np.isnan(error) | (self.freedom < 1)] = np.inf
-        return _TSets(self.fit.model(new), error, max(1, self.freedom), self.pool.tails)
+        return TSets(self.fit.model(new), error, max(1, self.freedom), self.pool.tails)
 
 
 @dataclass(eq=False)
-class _TSets(Sets):
+class TSets(Sets):
     pred: Array
     error: Array
     freedom: int

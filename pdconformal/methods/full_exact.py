@@ -90,7 +90,7 @@ class _Own(Calibration):
         return _OwnEnds(self.pool, new, self.fit)
 
 
-class _FullEnds(PrunedEnds):
+class FullEnds(PrunedEnds):
     """Candidates are values of u. For a new row, e_i becomes e_i + lift * c_i."""
 
     fit: Solution
@@ -143,7 +143,7 @@ class _FullEnds(PrunedEnds):
         p = super().p_values(low, high)
         for one in self._swept_rows():
             (row,), p[one.rows] = one.rows, 1
-            for tail, left, right, place in self._accepted(one):
+            for tail, left, right, place in self.accepted(one):
                 meets = (left <= high[row]) & (right >= low[row]) & (left <= right)
                 against = one.weigh(~np.isin(np.arange(len(one.cols)), place[meets]))
                 p[row] = min(p[row], self.p_value(one, np.array([against]))[0] / float(tail.share))
@@ -173,12 +173,12 @@ class _FullEnds(PrunedEnds):
             mass = np.ones(len(one.cols)) if one.mass is None else one.mass
             votes = [
                 Vote(left, right, mass[place], mass.sum(), self.need(one, alpha * tail.share)[0])
-                for tail, left, right, place in self._accepted(one)
+                for tail, left, right, place in self.accepted(one)
             ]
             found.append((one.rows, sweep(votes)))
         return join_pieces(found)
 
-    def _accepted(self, one: Ranking) -> Iterator[tuple[Tail, Array, Array, Array]]:
+    def accepted(self, one: Ranking) -> Iterator[tuple[Tail, Array, Array, Array]]:
         """For one new row and each score, the intervals of y where a row is at least as strange."""
         e, c = (np.ravel(values) for values in self.terms(one.rows, one.cols))
         c = np.where(np.abs(np.abs(c) - 1) < TIE, np.sign(c), c)
@@ -218,7 +218,7 @@ def _one_sided(e: Array, c: Array, sign: int) -> tuple[Array, Array, Array]:
     return left, right, np.zeros(len(e), bool)
 
 
-class _NewEnds(_FullEnds):
+class _NewEnds(FullEnds):
     def __init__(self, pool: Pool, new: Rows, fit: Solution) -> None:
         super().__init__(pool, new, fit.model(new))
         self.fit, self.Z = fit, fit.factors.whiten(new.X)
@@ -230,7 +230,7 @@ class _NewEnds(_FullEnds):
         self.Z *= w[:, None]
 
 
-class _OwnEnds(_FullEnds):
+class _OwnEnds(FullEnds):
     """The same terms for the fit without row i, from those of the fit with it."""
 
     def __init__(self, pool: Pool, new: Rows, fit: Solution) -> None:

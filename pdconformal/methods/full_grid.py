@@ -42,7 +42,7 @@ class GridFull(Calibration):
     def refits(self, new: Rows) -> int:
         return len(self.grid) * len(new)
 
-    def at(self, new: Rows) -> _Cells:
+    def at(self, new: Rows) -> Cells:
         problem, size = self.problem, len(self.grid)
         fitted = np.array(
             problem.work.fit(
@@ -57,7 +57,7 @@ class GridFull(Calibration):
         ends = PairEnds(
             self.pool, copies, mu, Band.around(mu[:, None]), lambda t: t.score(residuals)
         )
-        return _Cells(problem.band(self.full, new).pred, ends, self.cuts)
+        return Cells(problem.band(self.full, new).pred, ends, self.cuts)
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +75,7 @@ class _Job:
 
 
 @dataclass(eq=False)
-class _Cells(Sets):
+class Cells(Sets):
     pred: Array
     ends: PairEnds  # for each new row and each grid value
     cuts: Array

@@ -77,15 +77,15 @@ class _Widened(Calibration):
     def strays(self, new: Rows) -> Array:
         return self.fits.strays(new)
 
-    def at(self, new: Rows) -> _Ends:
+    def at(self, new: Rows) -> JackknifeEnds:
         assert self.fits.full is not None
         full = self.problem.predict([self.fits.full], new)
         bands = self.fits.bands(new) if self.minmax else full
         one_list = np.zeros(len(self.problem), int)
-        return _Ends(self.pool, new, full.pred[0], bands, one_list, self.scores)
+        return JackknifeEnds(self.pool, new, full.pred[0], bands, one_list, self.scores)
 
 
-class _Ends(FoldEnds):
+class JackknifeEnds(FoldEnds):
     """The candidates are the scores themselves."""
 
     def candidates(self, tail: Tail, rows: Array, cols: Array) -> Array:

@@ -13,21 +13,22 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from . import facts, menus, options
-from .display import markup
-from .display.explorer import Choice, Explorer, Menus, Slow, View
-from .display.intervals import Drawing
-from .display.spec import Spec
-from .engine import Chunk, Engine
-from .errors import ConformalError, ConformalWarning
-from .fit import Fit
-from .frame import interval_frame
-from .intervals import Intervals, intervals
-from .methods import METHODS, Nested, method_for
-from .methods.base import Method, check_share
-from .reading import Batch
-from .rows import Rows
-from .scores import SCORES, score_for
+from .. import options
+from ..display import markup
+from ..display.explorer import Choice, Explorer, Menus, Slow, View
+from ..display.intervals import Drawing
+from ..display.spec import Spec
+from ..engine import Chunk, Engine
+from ..errors import ConformalError, ConformalWarning
+from ..fit import Fit
+from ..frame import interval_frame
+from ..intervals import Intervals, intervals
+from ..methods import METHODS, Nested, method_for
+from ..methods.base import Method, check_share
+from ..reading import Batch
+from ..rows import Rows
+from ..scores import SCORES, score_for
+from . import facts, menus
 from .source import Source
 
 NAMED = ("split", "full", "jackknife_plus", "cv_plus", "jab")

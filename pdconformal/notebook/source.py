@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from .errors import ConformalError
-from .models.spec import Statsmodels
+from ..errors import ConformalError
+from ..models.spec import Statsmodels
 
 
 class Source:

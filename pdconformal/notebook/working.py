@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from .display.steps import Curve, End, Ranked
-from .methods.baselines import _TSets
-from .methods.full_exact import _FullEnds
-from .methods.full_grid import GridFull, _Cells
-from .methods.jackknife import _Ends as JackknifeEnds
-from .methods.problem import Calibration
-from .rows import Array, Band, Tail
-from .sets.bands import FoldEnds, PairEnds
-from .sets.base import Sets, Stacked
-from .sets.ends import Ends, Ranking
-from .sets.votes import VotedEnds
+from ..display.steps import Curve, End, Ranked
+from ..methods.baselines import TSets
+from ..methods.full_exact import FullEnds
+from ..methods.full_grid import Cells, GridFull
+from ..methods.jackknife import JackknifeEnds
+from ..methods.problem import Calibration
+from ..rows import Array, Band, Tail
+from ..sets.bands import FoldEnds, PairEnds
+from ..sets.base import Sets, Stacked
+from ..sets.ends import Ends, Ranking
+from ..sets.votes import VotedEnds
 
 
 def working(
@@ -29,7 +29,7 @@ def working(
         sets = sets.parts[0][1]
     voted = isinstance(sets, VotedEnds) and sets.pool.tails[0].both
     with np.errstate(invalid="ignore", divide="ignore"):
-        if isinstance(sets, Ends) and not voted and not isinstance(sets, _FullEnds):
+        if isinstance(sets, Ends) and not voted and not isinstance(sets, FullEnds):
             return _ranked(sets, calibration, alpha, labels)
         return _curve(sets, calibration, alpha, labels, y)
 
@@ -94,20 +94,20 @@ def _curve(
 ) -> Curve:
     _, lower, upper = sets.pieces(alpha)
     lower, upper = lower[lower <= upper], upper[lower <= upper]
-    ends = sets.ends if isinstance(sets, _Cells) else sets
+    ends = sets.ends if isinstance(sets, Cells) else sets
     n, weighted, numbers = 0, False, {}
     if isinstance(ends, Ends):
         n, weighted = ends.rankings[0].n, ends.rankings[0].mass is not None
-    if isinstance(sets, _TSets):
+    if isinstance(sets, TSets):
         t = -special.stdtrit(sets.freedom, float(alpha) / len(sets.tails))
         kind, table = "classical", pd.DataFrame({"lower": [], "upper": []})
         numbers = {"error": sets.error[0], "freedom": sets.freedom, "t": t}
-    elif isinstance(sets, _Cells):
+    elif isinstance(sets, Cells):
         assert isinstance(calibration, GridFull)
         kind, table = "grid", _cells(sets, calibration.grid, alpha)
     else:
-        assert isinstance(sets, _FullEnds | VotedEnds)
-        kind = "exact" if isinstance(sets, _FullEnds) else "vote"
+        assert isinstance(sets, FullEnds | VotedEnds)
+        kind = "exact" if isinstance(sets, FullEnds) else "vote"
         table = _ranges(sets, labels)
 
     seen = np.concatenate([lower, upper, sets.pred, [y]])
@@ -132,11 +132,11 @@ def _curve(
     return Curve(kind, n, weighted, both, curve, tried, table, lower, upper, numbers)
 
 
-def _ranges(sets: _FullEnds | VotedEnds, labels: pd.Index) -> pd.DataFrame:
+def _ranges(sets: FullEnds | VotedEnds, labels: pd.Index) -> pd.DataFrame:
     """For each calibration row, the responses at which its score is at least the new row's."""
     (ranking,), pool, parts = sets.rankings, sets.pool, []
-    if isinstance(sets, _FullEnds):
-        found = list(sets._accepted(ranking))
+    if isinstance(sets, FullEnds):
+        found = list(sets.accepted(ranking))
     else:
         down, up = (sets.candidates(tail, ranking.rows, ranking.cols)[0] for tail in pool.tails)
         found = [(pool.tails[0], -down, up, np.arange(len(up)))]
@@ -155,7 +155,7 @@ def _ranges(sets: _FullEnds | VotedEnds, labels: pd.Index) -> pd.DataFrame:
     return pd.concat(parts)
 
 
-def _cells(sets: _Cells, grid: Array, alpha: Fraction) -> pd.DataFrame:
+def _cells(sets: Cells, grid: Array, alpha: Fraction) -> pd.DataFrame:
     low, high = sets.ends.bounds(alpha)
     lower, upper = np.maximum(low, sets.cuts[:-1]), np.minimum(high, sets.cuts[1:])
     columns = {

@@ -10,23 +10,23 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 
-from .display import markup
-from .display.marks import Roles
-from .display.markup import count
-from .display.report import Claim, Report
-from .engine import Engine
-from .formula import numbers
-from .guarantee import Guarantee, guarantee
-from .methods import Aggregated, CrossConformal, Full, JaB, Nested, Split
-from .methods.full_grid import GridFull
-from .methods.out_of_bag import OutOfBag
-from .models.base import Relearning
-from .models.factorisation import Factorisation
-from .models.least_squares import LeastSquares
+from ..display import markup
+from ..display.marks import Roles
+from ..display.markup import count
+from ..display.report import Claim, Report
+from ..engine import Engine
+from ..formula import numbers
+from ..guarantee import Guarantee, guarantee
+from ..methods import Aggregated, CrossConformal, Full, JaB, Nested, Split
+from ..methods.full_grid import GridFull
+from ..methods.out_of_bag import OutOfBag
+from ..models.base import Relearning
+from ..models.factorisation import Factorisation
+from ..models.least_squares import LeastSquares
 
 if TYPE_CHECKING:
-    from .fit import Fit
-    from .frame import Origin
+    from ..fit import Fit
+    from ..frame import Origin
 
 KINDS = {"both": "prediction intervals", "upper": "upper bounds", "lower": "lower bounds"}
 

@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from ..display import markup
+from ..display.explanation import Explanation
+from ..display.steps import Subject
+from ..errors import ConformalError, listing
+from ..methods.base import Method
+from ..methods.problem import Calibration
+from ..reading import Batch
+from ..sets.ranks import exact
 from . import facts
-from .display import markup
-from .display.explanation import Explanation
-from .display.steps import Subject
-from .errors import ConformalError, listing
-from .methods.base import Method
-from .methods.problem import Calibration
-from .reading import Batch
-from .sets.ranks import exact
 from .working import working
 
 if TYPE_CHECKING:
-    from .frame import Origin
+    from ..frame import Origin
 
 
 def explain(
