@@ -14,7 +14,9 @@ import cloudpickle
 import numpy as np
 
 from ..errors import ConformalError
+from ..models.reweighting import Reweighting
 from ..rows import Array, Band, Learner, Model, Rows, Tail
+from ..scores import PointModel
 from ..sets.bands import FoldEnds
 from ..sets.ends import Pool
 from .problem import Calibration, Problem
@@ -78,12 +80,17 @@ class _Job:
     samples: Samples
     targets: Rows | None
     only_held: bool
+    shortcut: Reweighting | None
 
     def __call__(self, number: int) -> Fitted:
         train, held = self.samples[number]
         if not len(train):
             raise ConformalError("No rows are left to fit it to. Use more rows.")
-        fit, targets = Fitted.of(self.learner.fit(self.rows[train]), self.rows, held), self.targets
+        if self.shortcut and (found := self.shortcut.fit(train, held)):
+            fit = Fitted(PointModel(found[0]), held, Band.around(found[1]))
+        else:
+            fit = Fitted.of(self.learner.fit(self.rows[train]), self.rows, held)
+        targets = self.targets
         if self.only_held:
             return fit._replace(model=Lookup(self.rows.id[held], fit.band))
         # Keep whichever is smaller, the model or its answers.
@@ -95,7 +102,10 @@ class _Job:
 def fit_samples(
     problem: Problem, samples: Samples, name: Callable[[int], str], only_held: bool = False
 ) -> list[Fitted]:
-    job = _Job(problem.learner, problem.rows, samples, problem.targets, only_held)
+    learner, shortcut = problem.least_squares, None
+    if learner and problem.terms is None and len(samples) > 3 and len(problem):
+        shortcut = Reweighting(learner, problem.rows)
+    job = _Job(problem.learner, problem.rows, samples, problem.targets, only_held, shortcut)
     return problem.work.fit(job, len(samples), name)
 
 

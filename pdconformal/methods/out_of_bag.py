@@ -134,7 +134,9 @@ class MeanOutOfBag(OutOfBag):
     def __init__(self, problem: Problem, fits: Sequence[Fitted]) -> None:
         super().__init__(problem, fits)
         if problem.point is not None and fits:
-            self.width, self.pairs = len(fits), 0 if self.axes is not None else len(problem)
+            self.width, self.pairs = len(fits), len(problem)
+            if self.linear:
+                self.width, self.pairs = problem.rows.X.shape[1] + 1, 0
 
     def aggregate(self, values: Array, chosen: Array) -> Array:
         return _ratio(values.T @ chosen.astype(float), chosen.sum(axis=0))
@@ -156,16 +158,10 @@ class MeanOutOfBag(OutOfBag):
         return self._weights[:, rows].T @ self._weights
 
     @cached_property
-    def axes(self) -> Array | None:
-        """For linear fits, the few directions in which their predictions can differ."""
+    def linear(self) -> _Linear | None:
         models = [getattr(fit.model, "mu", None) for fit in self.fits]
         linear = [model for model in models if isinstance(model, LinearModel)]
-        if len(linear) < len(models):
-            return None
-        slopes = np.array([model.coefficients for model in linear])
-        levels = [m.level + (linear[0].centre - m.centre) @ m.coefficients for m in linear]
-        spread = np.column_stack([levels, slopes])
-        return np.linalg.qr(spread - spread.mean(axis=0))[0]
+        return _Linear(linear) if len(linear) == len(models) else None
 
     @cached_property
     def mixes(self) -> Array:
@@ -174,7 +170,7 @@ class MeanOutOfBag(OutOfBag):
         for run in blocks(len(self.problem), len(self.fits), cells=2**20):
             omits = self.omits[:, run].T
             mix = omits / np.maximum(omits.sum(axis=1, keepdims=True), 1) - 1 / len(self.fits)
-            parts.append(mix if self.axes is None else mix @ self.axes)
+            parts.append(mix @ self.linear.axes if self.linear else mix)
         return np.concatenate(parts)
 
     def at(self, new: Rows) -> Sets:
@@ -187,14 +183,33 @@ def _ratio(total: Array, count: Array) -> Array:
     return total / np.where(count > 0, count, np.nan)
 
 
+class _Linear:
+    """Linear fits can differ from their mean along only a few axes: one for each coefficient."""
+
+    def __init__(self, models: list[LinearModel]) -> None:
+        centre = np.median([model.centre for model in models], axis=0)
+        levels = [m.level + (centre - m.centre) @ m.coefficients for m in models]
+        table = np.column_stack([levels, [model.coefficients for model in models]])
+        mean = table.mean(axis=0)
+        self.mean = LinearModel(centre, mean[0], mean[1:])
+        self.axes, self.along = np.linalg.qr(table - mean)
+
+    def deviations(self, new: Rows) -> Array:
+        return self.along[:, 0] + (new.X - self.mean.centre) @ self.along[:, 1:].T
+
+
 class _MeanEnds(PrunedEnds):
     """mu_-i(x) - mu(x) is the dot product of the fits' deviations at x and row i's mix."""
 
     def __init__(self, bag: MeanOutOfBag, new: Rows) -> None:
-        members = bag.members(new).pred
-        super().__init__(bag.pool, new, members.mean(axis=0))
-        self.mixes, self.Z = bag.mixes, (members - self.pred).T
-        self.Z = np.ascontiguousarray(self.Z if bag.axes is None else self.Z @ bag.axes)
+        if bag.linear:
+            pred, self.Z = bag.linear.mean(new), bag.linear.deviations(new)
+        else:
+            members = bag.members(new).pred
+            pred = members.mean(axis=0)
+            self.Z = np.ascontiguousarray((members - pred).T)
+        super().__init__(bag.pool, new, pred)
+        self.mixes = bag.mixes
         self.reach = np.linalg.norm(self.Z, axis=1)
         self.scores = {tail: np.fmin(bag.scores(tail), np.inf) for tail in bag.pool.tails}
 

@@ -37,6 +37,7 @@ class Factorisation:
         if layout.intercept:
             self.centre = (np.ones(n) if self.weight is None else self.weight) @ X / n
             self.centre[0] = ridge[0] = 0
+        self.ridge = ridge
         gram = self._gram(X, None) + np.diag(ridge)
         length = np.sqrt(np.diag(gram))
         self.size = np.hypot(length, np.sqrt(n) * self.centre)

@@ -9,7 +9,7 @@ import numpy as np
 from ..rows import Array
 
 #: From this many ranks away, stepping to the answer is cheaper than another search.
-NEAR = 16
+NEAR = 8
 GUESSES = 4
 
 

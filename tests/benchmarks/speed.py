@@ -9,7 +9,6 @@ import resource
 import subprocess
 import sys
 import time
-import warnings
 from functools import partial
 
 import numpy as np
@@ -178,11 +177,10 @@ def measure(row, side):
     """Seconds, and the peak megabytes of the process."""
     _, make, n, m, *_ = ROWS[row]
     prepare = ROWS[row][4 if side == "ours" else 6]
-    warnings.simplefilter("ignore")
     if make is not skewed:  # a few rows would not have all of its levels
-        prepare(*make(60, 20))()
+        prepare(*make(150 if make is wide else 60, 20))()
     run, times = prepare(*make(n, m)), []
-    while len(times) < 2 or (sum(times) < 3 and len(times) < 30):
+    while not times or (sum(times) < 1.5 and len(times) < 30):
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
@@ -195,7 +193,9 @@ def in_a_fresh_process(row, side):
     threads = (
         {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"} if "workers" in ROWS[row][0] else {}
     )
-    output = subprocess.check_output([sys.executable, "-c", code], env=os.environ | threads)
+    output = subprocess.check_output(
+        [sys.executable, "-W", "ignore", "-c", code], env=os.environ | threads
+    )
     return map(float, output.split()[-2:])
 
 
@@ -205,7 +205,9 @@ def main(words):
     for row, (name, _, n, m, _, peer, _, least) in enumerate(ROWS):
         if words and not any(word in name for word in words):
             continue
-        (our_time, our_peak), (time_, peak) = (in_a_fresh_process(row, s) for s in ("ours", "peer"))
+        # Twice, in turn, so that a slow spell of the machine does not fall on one side alone.
+        runs = [[[*in_a_fresh_process(row, side)] for side in ("ours", "peer")] for _ in range(2)]
+        (our_time, our_peak), (time_, peak) = np.min(runs, axis=0)
         ratio, target = time_ / our_time, ""
         if least is not None:
             target = f"{words_for(least)}: {'met' if ratio >= least else 'MISSED'}"

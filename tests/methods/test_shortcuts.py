@@ -15,6 +15,7 @@ from tests import literal
 from tests.common import (
     COLUMNS,
     ENDS,
+    FIVE,
     FORMULA,
     assert_close,
     assert_is_the_set,
@@ -98,7 +99,25 @@ def test_full_equals_refits(case, alpha, penalty, signed):
         )
 
 
-@pytest.mark.parametrize("method", ["jackknife_plus", "full"])
+@given(**CASES, seed=st.integers(0, 99))
+@settings(max_examples=60)
+@infinite_bounds_allowed()
+def test_resample_fits_from_one_factorisation_equal_refits(case, alpha, penalty, signed, seed):
+    n = len(case[0])
+    resamples = list(np.random.default_rng(seed).integers(n, size=(12, n)))
+    fit, rows, problems, solve = set_up(case, penalty, signed, pc.JaB(resamples))
+    data, result = problems[0][0], fit.predict(rows.head(2), alpha)
+    models = [literal.plain(solve)(data.take(drawn)) for drawn in resamples]
+    pairs = literal.by_resamples(range(n), resamples, models, "mean")
+    for (_, new), (_, found) in zip(problems, result.iterrows(), strict=False):
+        lower, upper = literal.plus(data, pairs, new, literal.Rule(alpha, signed))
+        if np.isnan(found["lower"]):
+            assert lower > upper - 1e-5
+        else:
+            assert_close(found[ENDS], [lower, upper], 1e-5)
+
+
+@pytest.mark.parametrize("method", FIVE)
 @pytest.mark.parametrize("formula", [FORMULA, "y ~ bs(x1, df=5)"])
 @pytest.mark.parametrize("value", [1e4, 1e7, 1e13, 9.97e36])
 def test_a_fill_value_leaves_its_own_rows_interval_alone(method, formula, value):
