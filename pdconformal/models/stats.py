@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from statsmodels.discrete import discrete_model as counts
+from statsmodels.genmod.families import Family
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import GLS, OLS, WLS, RegressionModel
 from statsmodels.regression.quantile_regression import QuantReg
@@ -19,6 +20,7 @@ from ..layout import Layout
 from ..rows import Array, Rows
 from .base import LinearModel, Predictor, Regressor, checked
 from .factorisation import Factorisation
+from .irls import irls
 from .least_squares import LeastSquares
 from .spec import Statsmodels, keywords
 
@@ -56,6 +58,8 @@ class StatsmodelsRegressor(Regressor):
         family = self.kwargs.get("family")
         self.name = (f"{type(family).__name__} " if family else "") + self.model.__name__
         self.support = support(self.model, family)
+        plain = spec.model is GLM and set(spec.kwargs) == {"family"} and not spec.fit_kwargs
+        self.family = family if plain and isinstance(family, Family) else None  # for `irls`
         if "disp" in keywords(self.model, "fit"):
             self.fit_kwargs.setdefault("disp", False)
         takes = keywords(self.model, "__init__")
@@ -80,6 +84,18 @@ class StatsmodelsRegressor(Regressor):
             factors = Factorisation(X, None, self.layout)
             centre, T = factors.centre, factors.T * np.sqrt(len(rows))
             X = (X - centre) @ T
+        if self.family is not None and (found := irls(X, rows, self.family)) is not None:
+            coefficients, link = found, self.family.link.inverse
+        else:
+            result = self._result(X, rows)
+            if (link := _inverse_link(result.model)) is None:
+                return _Result(result, centre, T, self.takes_offset)
+            # The coefficients are all that prediction needs; the result holds a copy of the data.
+            coefficients = np.array(result.params[: X.shape[1]])
+        linear = LinearModel(centre, 0, coefficients if T is None else T @ coefficients)
+        return _Linked(linear, link)
+
+    def _result(self, X: Array, rows: Rows) -> Any:
         y, settings = rows.target, dict(self.kwargs)
         if self.takes_offset and rows.offset is not None:
             y, settings["offset"] = rows.y, rows.offset
@@ -87,16 +103,7 @@ class StatsmodelsRegressor(Regressor):
             settings[self.weight_keyword] = rows.weight
         elif rows.weight is not None:  # the pinball loss is linear in each row's size
             X, y = X * rows.weight[:, None], y * rows.weight
-        model = self.model(y, X, **settings)
-        result = model.fit(**self.fit_kwargs)
-        link = _inverse_link(model)
-        if link is None:
-            return _Result(result, centre, T, self.takes_offset)
-        # The coefficients are all that prediction needs; the result holds a copy of the data.
-        coefficients = np.array(result.params[: X.shape[1]])
-        return _Linked(
-            LinearModel(centre, 0, coefficients if T is None else T @ coefficients), link
-        )
+        return self.model(y, X, **settings).fit(**self.fit_kwargs)
 
     def at_quantile(self, level: float) -> Regressor | None:
         if not issubclass(self.model, QuantReg):

@@ -88,6 +88,41 @@ def test_equals_the_librarys_own_refits(kind, method):
         assert_close(result["pred"], fit(data)(test.X), 1e-5)
 
 
+F, L = sm.families, sm.families.links
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        F.Poisson(),
+        F.NegativeBinomial(alpha=0.5),
+        F.Gamma(L.Log()),
+        F.Gaussian(L.Log()),
+        F.InverseGaussian(L.Log()),
+        F.Tweedie(var_power=1.5),
+        F.Binomial(),
+        F.Binomial(L.Probit()),
+    ],
+    ids=lambda family: f"{type(family).__name__}-{type(family.link).__name__}",
+)
+def test_the_quick_glm_fit_is_statsmodels_own(family, monkeypatch):
+    frame = sample(80).assign(y=lambda f: 1 / (1 + np.exp(-f.y / 4)), x2=lambda f: f.x2 / 9)
+    X = sm.add_constant(frame[["x1"]])
+    expected = sm.GLM(frame.y, X, family, offset=frame.x2, var_weights=frame.w).fit().mu
+    monkeypatch.setattr(sm.GLM, "fit", lambda self: pytest.fail("it took the slow way"))
+    model = pc.Statsmodels(sm.GLM, family=family)
+    fit = frame.conformal.fit("y ~ x1 + offset(x2)", method="naive", model=model, sample_weight="w")
+    assert_close(fit.predict(frame.drop(columns="y"))["pred"], expected, 1e-10)
+
+
+def test_a_glm_in_trouble_is_left_to_statsmodels():
+    model = pc.Statsmodels(sm.GLM, family=F.Poisson())
+    with pytest.warns(pc.ConformalWarning, match="PerfectSeparation"):
+        TRAIN.assign(y=np.exp(TRAIN.x1)).conformal.fit("y ~ x1", method="split", model=model)
+    with pytest.raises(pc.ConformalError, match="failed"):
+        TRAIN.assign(y=-TRAIN.y).conformal.fit("y ~ x1", method="split", model=model)
+
+
 OWN = {name: model for name, (model, _) in KINDS.items()} | {
     "default": None,
     "forest": RandomForestRegressor(3),
