@@ -106,8 +106,20 @@ def label(value: object, most: int = 50) -> str:
     elif isinstance(value, pd.Interval) and isinstance(value.left, float | np.floating):
         left, right = f"{value.left:.12g}", f"{value.right:.12g}"
         value = f"{'[' if value.closed_left else '('}{left}, {right}{')]'[value.closed_right]}"
+    elif isinstance(value, pd.Interval) and isinstance(value.left, pd.Timestamp):
+        value = _period(value)
     text = str(value)
     return text if len(text) <= most else text[: most - 1] + GAP
+
+
+def _period(period: pd.Interval[pd.Timestamp]) -> str:
+    """A bin of times, as finely as its length needs."""
+    ends = period.left.tz_localize(None), period.right.tz_localize(None)
+    for unit, form in (("D", "%Y-%m-%d"), ("min", "%Y-%m-%d %H:%M")):
+        if period.length >= pd.Timedelta(3, unit):
+            # The first bin starts a tick before its first time.
+            return " to ".join(end.round("s").strftime(form) for end in ends)
+    return str(period)
 
 
 def cells(values: pd.Series, digits: int = 4) -> list[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,8 @@ from .spec import Spec, category, layer, quantity
 from .steps import Curve, End, Ranked, Subject, number, ordinal
 
 WIDTH, MOST = 560, 120
+#: An axis reaches past what sets the bounds by at most this many times their range.
+REACH = 8
 CUT = {"color": theme.RED, "strokeDash": [5, 4], "strokeWidth": 1.3}
 RING = {"size": 130, "color": theme.RED, "strokeWidth": 2, "opacity": 1}
 
@@ -30,22 +33,37 @@ def _thinned(order: np.ndarray, ends: list[End]) -> tuple[np.ndarray, list[str]]
     return places, [f"Thinned for drawing: {len(places):,} of {len(order):,}."] * thinned
 
 
+def _domain(values: Any, needed: Any, margin: float) -> tuple[tuple[float, float], bool]:
+    """An axis that one wild value cannot flatten, and whether it leaves a finite value out."""
+    values, needed = np.ravel(values), np.ravel(needed)
+    values, needed = values[np.isfinite(values)], needed[np.isfinite(needed)]
+    near = np.ones(len(values), bool)
+    if len(values) and len(needed):
+        core = np.append(needed, np.quantile(values, [0.25, 0.75]))
+        if room := REACH * np.ptp(core):
+            near = (core.min() - room <= values) & (values <= core.max() + room)
+    low, high = spec.span(values[near], needed, margin=margin)
+    return (low, high), bool(((values < low) | (values > high)).any())
+
+
 def _scores(row: Subject, work: Ranked) -> Spec:
     # The lower end of a signed score ranks the same residuals, from the other side.
     last, n = work.ends[-1], len(work.labels)
     ends = work.ends[-1:] if work.symmetric else work.ends
     places, notes = _thinned(last.order, ends)
-    domain = spec.span(last.scores, 0, margin=0.1)
+    marked = [end for end in ends if end.chosen is not None]
+    scores = [float(last.scores[end.chosen]) for end in marked]
+    domain, beyond = _domain(last.scores, [0, *scores], 0.1)
+    notes += ["Scores at the edge lie beyond it."] * beyond
     at = last.order[places]
     data = pd.DataFrame({"rank": places + 1, "score": np.clip(last.scores[at], *domain)})
     data["row"] = [markup.label(name) for name in work.labels[at]]
     data["text"] = markup.cells(pd.Series(last.scores[at]), 6)
-    marked = [end for end in ends if end.chosen is not None]
     chosen = data.iloc[[int(np.flatnonzero(at == end.chosen)[0]) for end in marked]]
     chosen = chosen.assign(
         words=[
             f"{ordinal(end.k)} {'smallest' if end is last else 'largest'}: {number(score)}"
-            for end, score in zip(marked, chosen["score"], strict=True)
+            for end, score in zip(marked, scores, strict=True)
         ]
     )
     axis = {"tickMinStep": 1, "tickCount": 10, "grid": False}
@@ -91,12 +109,14 @@ def _stack(row: Subject, work: Ranked) -> Spec:
         ends = dict.fromkeys(("lower", "upper"), last.start[at]) | ends
         if len(work.ends) > 1:
             ends["lower"] = np.where(np.isnan(last.start[at]), -np.inf, ends["lower"])
-    domain = spec.span(*ends.values(), row.y, row.pred)
+    domain, beyond = _domain([*ends.values()], [*work.hull, row.y, row.pred], 0.05)
     data = pd.DataFrame({name: np.clip(values, *domain) for name, values in ends.items()})
     data["place"] = np.arange(1, len(at) + 1)
     data["row"] = names = [markup.label(name, 20) for name in work.labels[at]]
     data["text"] = [f"{number(a)} to {number(b)}" for a, b in zip(*ends.values(), strict=True)]
-    if any(np.isinf(values).any() for values in ends.values()):
+    if beyond:
+        notes.append("Candidates that reach the edge go on beyond it.")
+    elif any(np.isinf(values).any() for values in ends.values()):
         notes.append("Candidates that reach the edge are unbounded.")
     x, few = _response_axis(domain, row.scale), len(at) <= 25
     height = max(110, 13 * len(at) + 40) if few else 250
@@ -122,8 +142,11 @@ def _stack(row: Subject, work: Ranked) -> Spec:
             k = ordinal(end.k if end.sign > 0 else n + 1 - end.k)
             chosen = data[at == end.chosen].assign(words=f"{k} smallest: {number(end.bound)}")
             text = {"color": theme.RED, "fontSize": 12, "dy": -8}
-            if abs(work.hull[1] - work.hull[0]) < np.ptp(domain) / 4:  # the two would meet
-                text |= {"align": "left" if end.sign > 0 else "right", "dx": -20 * end.sign}
+            gap = float(WIDTH * (work.hull[1] - work.hull[0]) / np.ptp(domain))
+            if abs(gap) < WIDTH / 4:  # the two would meet
+                side = end.sign if gap >= 0 else -end.sign
+                inwards = min(20, abs(gap) / 2 - 6)
+                text |= {"align": "left" if side > 0 else "right", "dx": -inwards * side}
             top = {"y": {"value": 0}, "text": category("words")}
             layers += [
                 layer(chosen, "rule", CUT, x=x[end.name]),

@@ -92,19 +92,20 @@ def explain(
     subject.pred, subject.y = float(sets.pred[0]), float(rows.y[0])
     subject.limits = units.low, units.high
     if rows.id[0] >= 0:
-        subject.own = _kept_out(fit.method, calibration)
+        subject.own = _kept_out(fit.method, calibration, fit.n)
     subject.unclipped = tuple(units.response.undo(np.array([low, high])))
     if reader.groups and rows.group is not None:
         subject.group = reader.groups.describe(int(rows.group[0]))
     return Explanation(subject, steps, float(lower), float(upper))
 
 
-def _kept_out(method: Method, calibration: Calibration) -> str:
+def _kept_out(method: Method, calibration: Calibration, n: int) -> str:
     if method.name == "jab":
         return "only the resamples that omit it are used"
     if method.name == "split" and not method.setting("prefit"):
         return "it is ranked among the other rows of its part, by the fit to the other part"
-    if calibration.pool.own or (method.name == "full" and calibration.problem.least_squares):
+    alone = calibration.pool.own or len(calibration.problem) == n - 1  # as for an outlier
+    if alone or (method.name == "full" and calibration.problem.least_squares):
         return "its own response is kept out of every step"
     return "it and the rows dealt into the same part are kept out of every step"
 

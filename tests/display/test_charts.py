@@ -189,3 +189,10 @@ def test_scores_with_no_such_rank_and_stability():
     table = fit.stability()
     assert list(layers(table._chart(), "point")[0]["epsilon"]) == list(table["epsilon"])
     assert len(table.plot().to_dict()["layer"]) == 2
+
+
+@pytest.mark.parametrize("zone", [None, "Europe/London"])
+def test_bins_of_dates_have_labels_that_fit(zone):
+    df = data().assign(day=pd.date_range("2020-01-01", periods=60, tz=zone))
+    coverage = df.conformal.split("y ~ x").coverage(by="day")
+    assert "2020-01-01 to 2020-01-12" in scene(coverage._chart())[1]

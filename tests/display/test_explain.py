@@ -175,3 +175,26 @@ def test_edits_are_followed_or_refused():
     r["upper"] += 1
     with pytest.raises(pc.ConformalError, match="edited"):
         r.explain(5)
+
+
+@pytest.mark.parametrize("method", ["jackknife_plus", "jackknife"])
+def test_an_outlier_does_not_flatten_the_picture(method):
+    df = data(20)
+    df.loc[0, "x"] = 1e9
+    r = df.conformal.fit("y ~ x", method=method, alpha=0.2).predict()
+    kept_out = "its own response is" if method == "jackknife_plus" else "the same part are"
+    assert f"{kept_out} kept out" in words(r.explain(0))
+    how = agrees(r, 1)
+    chart = picture(how._row, how._work)
+    axis = chart["layer"][0]["encoding"]["y" if how._work.one_list else "x"]
+    assert np.ptp(axis["scale"]["domain"]) < 20 * (how.upper - how.lower)
+    assert any("beyond it" in text for text in scene(chart)[1])
+
+
+def test_the_labels_of_close_bounds_point_away_from_each_other():
+    r = data(20).conformal.jackknife_plus("y ~ x", alpha=0.2, new_data={"x": 3.0, "y": 1e4})
+    how = r.explain(0)
+    texts = scene(picture(how._row, how._work))[0]["text"]
+    low, high = (text for text in texts if "smallest" in text["text"])
+    assert (low["align"], high["align"]) == ("right", "left")
+    assert low["x"] + low["dx"] < high["x"] + high["dx"]
