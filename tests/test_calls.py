@@ -260,8 +260,8 @@ def test_training_rows_in_new_data_get_their_own_interval(method, index):
     edited.iloc[2, edited.columns.get_loc("y")] += 1
     edited.iloc[3, edited.columns.get_loc("x1")] += 1
     result, as_new = own.predict(edited), own.predict(edited.drop(columns="y"))
-    assert_close(result[OUT][:2], own[OUT].iloc[[7, 3]])
-    assert_close(result[OUT][2:], as_new[OUT][2:])
+    assert_close(result[OUT].iloc[:2], own[OUT].iloc[[7, 3]])
+    assert_close(result[OUT].iloc[2:], as_new[OUT].iloc[2:])
     assert_close(own.predict(edited.set_axis(list("wxyz")))[OUT], as_new[OUT])
 
 

@@ -52,10 +52,11 @@ class Features:
         self.first = int(layout.intercept and len(layout.names) > 1)
         self.names: dict[str, int | Undummied] | None = None
         parts = components(estimator)
+        libraries = {type(part).__module__.partition(".")[0] for part in parts}
+        # LightGBM makes up names for an array, and then warns that the next array lacks them.
+        wants_names = "lightgbm" in libraries or any(isinstance(p, Pipeline) for p in parts)
         # Bagging hands its members arrays, whatever it is given.
-        if isinstance(estimator, BaggingRegressor) or not any(
-            isinstance(p, Pipeline) for p in parts
-        ):
+        if not wants_names or isinstance(estimator, BaggingRegressor):
             return
         choosers = [p for p in parts if isinstance(p, ColumnTransformer)]
         choices = [columns for chooser in choosers for _, _, columns in chooser.transformers]
@@ -66,7 +67,7 @@ class Features:
             for name in np.atleast_1d(np.asarray(columns, dtype=object))
             if isinstance(name, str)
         }
-        boosted = any(type(part).__module__.startswith(("xgboost", "lightgbm")) for part in parts)
+        boosted = bool(libraries & {"xgboost", "lightgbm"})
         self.names = {}
         for term, columns in list(layout.runs())[self.first :]:
             if len(term) == 1 and (dtype := _wanted_as(term[0], named, choices)) is not False:
@@ -74,8 +75,8 @@ class Features:
                 continue
             for column in range(columns.start, columns.stop):
                 name = layout.names[column]
-                if boosted and name not in named:  # both refuse these characters
-                    name = re.sub(r'[][{}<>:,"]', "_", name)
+                if boosted and name not in named:  # they refuse or change these characters
+                    name = re.sub(r'[][{}<>:,"\s]', "_", name)
                 self.names[name if name not in self.names else f"{name}_{column}"] = column
         opens = isinstance(estimator, Pipeline) and estimator.steps[0][1] in choosers
         if opens and len(choosers) == 1 and (missing := sorted(named - set(self.names))):
