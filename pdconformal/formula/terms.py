@@ -158,6 +158,11 @@ class _Parser(DefaultOperatorResolver):
         terms = [term for term in found if term.degree or self.intercept]
         terms.sort(key=lambda term: term.degree)
         used = {factor.expr for term in terms for factor in term.factors}
+        if lost := [f.text for key, f in self.factors.items() if f.is_offset and key not in used]:
+            raise ConformalError(
+                f"{lost[0]} is subtracted, which is ambiguous: R adds it all the same. Put "
+                "the sign inside, as in + offset(-z), or leave the term out."
+            )
         factors = {key: factor for key, factor in self.factors.items() if key in used}
         labels = {label for factor in factors.values() for label in factor.labels}
         if labels >= set(self.response.labels):

@@ -125,6 +125,7 @@ ERRORS = {
     "y ~ relevel(g, ref='q')": "'a', 'b', 'c'",
     "y ~ C(g, Treatment('q'))": "contrasts",
     "y ~ factor(g, levels=c('a', 'b'))": "'c' are not among its levels",
+    "y ~ x - offset(z)": "Put the sign inside",
     "y ~ x:offset(z)": "term of its own",
     "y ~ log(offset(x))": "term of its own",
     "y ~ log(w)": "log(w) is infinite or undefined in 27 rows (index 0, 1, 3, 6, 8)",
