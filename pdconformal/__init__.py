@@ -9,12 +9,10 @@ Examples
 ['pred', 'lower', 'upper', 'width', 'covered']
 """
 
-from . import datasets
-from .accessor import ConformalAccessor
-from .errors import ConformalError, ConformalWarning
-from .fit import Fit
-from .frame import IntervalFrame
-from .methods import (
+from pdconformal import datasets
+from pdconformal.accessor import ConformalAccessor
+from pdconformal.errors import ConformalError, ConformalWarning
+from pdconformal.methods import (
     Aggregated,
     Classical,
     CrossConformal,
@@ -28,9 +26,11 @@ from .methods import (
     Nested,
     Split,
 )
-from .models.spec import Statsmodels
-from .scores import Quantile, Scaled
-from .studies import Study, simulate
+from pdconformal.models.spec import Statsmodels
+from pdconformal.results.fit import Fit
+from pdconformal.results.frame import IntervalFrame
+from pdconformal.scores.base import Quantile, Scaled
+from pdconformal.studies import Study, simulate
 
 __version__ = "0.1.0"
 

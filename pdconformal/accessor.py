@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import pandas as pd
 
-from . import studies
-from .fit import Fit
-from .formula import caller_namespace
-from .frame import IntervalFrame
-from .methods import CVPlus, Full, JaB, JackknifePlus, Split
-from .methods.base import Method
+from pdconformal import studies
+from pdconformal.formula import caller_namespace
+from pdconformal.methods import CVPlus, Full, JaB, JackknifePlus, Split
+from pdconformal.methods.base import Method
+from pdconformal.results.fit import Fit
+from pdconformal.results.frame import IntervalFrame
 
 if TYPE_CHECKING:
-    from .display.explorer import Explorer
+    from pdconformal.explorer.widget import Explorer
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -488,7 +488,7 @@ class ConformalAccessor:
         engel.conformal.jackknife_plus("foodexp ~ income", alpha=0.2)
         """
         arguments = _without(locals(), "self")
-        from .notebook.exploring import explore  # ipywidgets is slow to import
+        from pdconformal.explorer.views import explore  # ipywidgets is slow to import
 
         return explore(self._frame, namespace=caller_namespace(), **arguments)
 

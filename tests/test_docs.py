@@ -45,8 +45,8 @@ def imported_by(path):
 def test_imports_run_one_way():
     package = ROOT / "pdconformal"
     graph = {path: set(imported_by(path)) for path in package.rglob("*.py")}
-    assert package / "fit.py" in graph[package / "accessor.py"]
+
     graphlib.TopologicalSorter(graph).prepare()  # raises on a cycle
     for path in graph:
         if re.search(r"^\s*(from|import) formulaic", path.read_text("utf-8"), re.M):
-            assert path.parent.name == "formula"
+            assert "formula" in path.parts

@@ -18,7 +18,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import RandomForestRegressor
 
 import pdconformal as pc
-from pdconformal import work
+from pdconformal.core import runner as work
 from tests.common import FORMULA, sample
 
 TRAIN, TEST = sample(24), sample(3, 1, 100)
@@ -190,7 +190,7 @@ def test_refits_at_prediction_count_too(options, message):
 
 
 def test_own_rows_with_many_lone_levels_are_limited(monkeypatch):
-    monkeypatch.setattr("pdconformal.limits.MAX_OPERATIONS", 1000)
+    monkeypatch.setattr("pdconformal.core.limits.MAX_OPERATIONS", 1000)
     with pytest.raises(pc.ConformalError, match="3 rows each decide a coefficient.*use full"):
         TRAIN.assign(g=[*"xyz", *TRAIN.g[3:]]).conformal.jackknife_plus("y ~ g")
 

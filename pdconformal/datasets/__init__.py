@@ -6,7 +6,7 @@ from importlib import resources
 
 import pandas as pd
 
-from ..errors import ConformalError, suggestion
+from pdconformal.errors import ConformalError, suggestion
 
 NAMES = ("penguins", "mpg", "engel", "visits")
 

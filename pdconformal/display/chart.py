@@ -11,8 +11,8 @@ from typing import Any
 
 import altair as alt
 
-from . import theme
-from .spec import Spec, page_size, png
+from pdconformal.display import theme
+from pdconformal.display.spec import Spec, page_size, png
 
 MIME = "application/vnd.vegalite.v5+json"
 SCHEMA = "https://vega.github.io/schema/vega-lite/v5.json"

@@ -9,10 +9,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import ConformalError
-from . import markup
-from .pictures import picture
-from .steps import Curve, End, Ranked, Subject, curve_steps, last_steps, number, ranked_steps
+from pdconformal.display import markup
+from pdconformal.display.pictures import picture
+from pdconformal.display.steps import (
+    Curve,
+    End,
+    Ranked,
+    Subject,
+    curve_steps,
+    last_steps,
+    number,
+    ranked_steps,
+)
+from pdconformal.errors import ConformalError
 
 #: A longer table is cut down to the rows around those that set the bounds.
 MOST_ROWS = 25
@@ -63,7 +72,7 @@ class Explanation:
         >>> r.explain(0).plot().properties(height=120).height
         120
         """
-        from .chart import from_spec
+        from pdconformal.display.chart import from_spec
 
         if self._work is None:
             raise ConformalError(f"There is nothing to draw. {self.steps[0]}")

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from . import markup, spec, theme
-from .marks import Array, Roles, Sample, arrange, sample
-from .spec import Spec, category, layer, quantity
+from pdconformal.display import markup, spec, theme
+from pdconformal.display.marks import Array, Roles, Sample, arrange, sample
+from pdconformal.display.spec import Spec, category, layer, quantity
 
 SALTIRE = "M-1,-.6L-.6,-1L0,-.4L.6,-1L1,-.6L.4,0L1,.6L.6,1L0,.4L-.6,1L-1,.6L-.4,0Z"
 MISS_SHAPES = (SALTIRE, "triangle-up", "diamond", "square", "triangle-down", "cross")

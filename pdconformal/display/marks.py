@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from ..errors import ConformalError
-from ..formula import column, numbers
-from . import markup, theme
+from pdconformal.display import markup, theme
+from pdconformal.errors import ConformalError
+from pdconformal.formula import column, numbers
 
 Array = np.ndarray
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .spec import Spec, page_size, plain, png
+from pdconformal.display.spec import Spec, page_size, plain, png
 
 HIGHLIGHT = "background-color:rgba(230,159,0,0.28);font-weight:bold"
 GAP = "…"

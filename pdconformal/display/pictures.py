@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from . import markup, spec, theme
-from .spec import Spec, category, layer, quantity
-from .steps import Curve, End, Ranked, Subject, number, ordinal
+from pdconformal.display import markup, spec, theme
+from pdconformal.display.spec import Spec, category, layer, quantity
+from pdconformal.display.steps import Curve, End, Ranked, Subject, number, ordinal
 
 WIDTH, MOST = 560, 120
 #: An axis reaches past what sets the bounds by at most this many times their range.

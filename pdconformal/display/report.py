@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from . import markup
-from .intervals import Drawing
-from .marks import Roles
+from pdconformal.display import markup
+from pdconformal.display.intervals import Drawing
+from pdconformal.display.marks import Roles
 
 EDITED = (
     "This result was edited after it was made, so it is shown as a plain table, with no guarantee. "

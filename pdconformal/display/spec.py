@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from . import theme
+from pdconformal.display import theme
 
 Spec = dict[str, Any]
 

@@ -8,8 +8,8 @@ from fractions import Fraction
 import numpy as np
 import pandas as pd
 
-from . import markup
-from .report import Claim
+from pdconformal.display import markup
+from pdconformal.display.report import Claim
 
 Array = np.ndarray
 

@@ -7,8 +7,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from . import markup, theme
-from .spec import Spec, category, evenly, fixed, layer, layered, quantity, span, ticks, tooltip
+from pdconformal.display import markup, theme
+from pdconformal.display.spec import (
+    Spec,
+    category,
+    evenly,
+    fixed,
+    layer,
+    layered,
+    quantity,
+    span,
+    ticks,
+    tooltip,
+)
 
 MOST_DOTS = 150  # repeats drawn for each method
 MOST_ALPHAS = 4  # each has a row of panels
@@ -77,7 +88,7 @@ def chart(summary: pd.DataFrame, repeats: pd.DataFrame | None, title: Spec) -> A
     """The panels as one Altair chart."""
     import altair as alt
 
-    from .chart import from_spec
+    from pdconformal.display.chart import from_spec
 
     rows = [
         alt.hconcat(*map(from_spec, row)).resolve_scale(color="independent", shape="independent")

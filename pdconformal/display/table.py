@@ -9,8 +9,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ..errors import ConformalError, listing
-from . import markup
+from pdconformal.display import markup
+from pdconformal.errors import ConformalError, listing
 
 EDITED = "This table was edited after it was made, so what was said of it is no longer shown."
 
@@ -35,7 +35,7 @@ class Plotter(pd.plotting.PlotAccessor):
                 f"plot has no option {listing(sorted(unknown))}. Restyle its chart as in Altair, "
                 "with .properties(title=..., width=...), or name one of pandas' kinds."
             )
-        from .chart import from_spec, offline
+        from pdconformal.display.chart import from_spec, offline
 
         chart = own(*args, **kwargs)
         return from_spec(chart) if isinstance(chart, dict) else offline(chart)

@@ -10,12 +10,12 @@
 This is the only part of the package that imports formulaic.
 """
 
-from .capture import caller_namespace
-from .columns import labels, numbers
-from .design import Design, Table
-from .matrix import Basis, Learner
-from .names import column
-from .response import Response
+from pdconformal.formula.capture import caller_namespace
+from pdconformal.formula.columns import labels, numbers
+from pdconformal.formula.design import Design, Table
+from pdconformal.formula.matrix import Basis, Learner
+from pdconformal.formula.names import column
+from pdconformal.formula.response import Response
 
 __all__ = [
     "Basis",

@@ -10,7 +10,7 @@ from typing import Any
 
 import cloudpickle
 
-from ..errors import ConformalError
+from pdconformal.errors import ConformalError
 
 
 def caller_namespace() -> dict[str, Any]:

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import ConformalError, listing
-from .text import disguise
+from pdconformal.errors import ConformalError, listing
+from pdconformal.formula.text import disguise
 
 Clean = Any  # a float64 array or a pd.Categorical
 _TYPES: dict[str, Any] = {

@@ -12,17 +12,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import ConformalError
-from . import order
-from .capture import Portable
-from .columns import Clean, Column, is_missing
-from .expression import States
-from .factor import Data, Factor, new_states, selection, take, undefined
-from .limits import MAX_COLUMNS
-from .matrix import Basis, Encoded, Learner, Raw
-from .names import Scope, column
-from .response import LeftSide
-from .terms import parse
+from pdconformal.errors import ConformalError
+from pdconformal.formula import quantiles as order
+from pdconformal.formula.capture import Portable
+from pdconformal.formula.columns import Clean, Column, is_missing
+from pdconformal.formula.expression import States
+from pdconformal.formula.factor import Data, Factor, new_states, selection, take, undefined
+from pdconformal.formula.limits import MAX_COLUMNS
+from pdconformal.formula.matrix import Basis, Encoded, Learner, Raw
+from pdconformal.formula.names import Scope, column
+from pdconformal.formula.response import LeftSide
+from pdconformal.formula.terms import parse
 
 _SAMPLE = 4 * MAX_COLUMNS
 

@@ -15,13 +15,13 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms.contrasts import ContrastsRegistry as contr
 
-from ..errors import ConformalError
-from . import bases, categories, operators
-from .capture import Portable, is_stateful
-from .columns import Clean, Column
-from .functions import SUMMARIES, offset
-from .names import Scope, missing
-from .syntax import Source, across_rows
+from pdconformal.errors import ConformalError
+from pdconformal.formula.capture import Portable, is_stateful
+from pdconformal.formula.columns import Clean, Column
+from pdconformal.formula.names import Scope, missing
+from pdconformal.formula.r import bases, categories, operators
+from pdconformal.formula.r.functions import SUMMARIES, offset
+from pdconformal.formula.r.syntax import Source, across_rows
 
 States = dict[int, dict[str, Any]]  # what each stateful call has learned
 _TIGHT = {

@@ -11,13 +11,22 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import ConformalError, listing, warn
-from . import bases
-from .columns import Clean, Column, categories, find, kind_of, kind_of_value, numbers, renumber
-from .expression import Expression, States, among
-from .limits import MAX_COLUMNS, check_size
-from .syntax import across_rows
-from .text import check_disguise, check_identifier, disguise, warn_of_variants
+from pdconformal.errors import ConformalError, listing, warn
+from pdconformal.formula.columns import (
+    Clean,
+    Column,
+    categories,
+    find,
+    kind_of,
+    kind_of_value,
+    numbers,
+    renumber,
+)
+from pdconformal.formula.expression import Expression, States, among
+from pdconformal.formula.limits import MAX_COLUMNS, check_size
+from pdconformal.formula.r import bases
+from pdconformal.formula.r.syntax import across_rows
+from pdconformal.formula.text import check_disguise, check_identifier, disguise, warn_of_variants
 
 Data = Mapping[Hashable, Clean]
 Values = Any  # a list of float64 columns, or a pd.Categorical

@@ -1,6 +1,6 @@
 """The largest design matrix that will be built."""
 
-from ..errors import ConformalError
+from pdconformal.errors import ConformalError
 
 MAX_COLUMNS = 5_000
 MAX_CELLS = 250_000_000  # 2 GB

@@ -15,13 +15,13 @@ from formulaic.materializers.types import EvaluatedFactor, FactorValues
 from formulaic.parser.types import Term
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
-from ..errors import ConformalError
-from ..layout import Layout, Part
-from .capture import Portable
-from .columns import Clean
-from .expression import States
-from .factor import Data, Factor, new_states, undefined
-from .limits import check_size
+from pdconformal.core.layout import Layout, Part
+from pdconformal.errors import ConformalError
+from pdconformal.formula.capture import Portable
+from pdconformal.formula.columns import Clean
+from pdconformal.formula.expression import States
+from pdconformal.formula.factor import Data, Factor, new_states, undefined
+from pdconformal.formula.limits import check_size
 
 Raw = Mapping[str, np.ndarray]
 Encoded = Mapping[str, list[np.ndarray]]  # each factor's columns, or its codes

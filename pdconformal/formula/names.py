@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from ..errors import ConformalError, listing, suggestion
-from .capture import freeze
+from pdconformal.errors import ConformalError, listing, suggestion
+from pdconformal.formula.capture import freeze
 
 
 class Scope:

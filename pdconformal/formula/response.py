@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import ConformalError, listing
-from . import functions, operators
-from .columns import Column, is_missing, kind_of, numbers
-from .expression import Expression, among, compiled
-from .factor import Factor, Values, new_states, selection, take
-from .names import column
-from .text import disguise
+from pdconformal.errors import ConformalError, listing
+from pdconformal.formula.columns import Column, is_missing, kind_of, numbers
+from pdconformal.formula.expression import Expression, among, compiled
+from pdconformal.formula.factor import Factor, Values, new_states, selection, take
+from pdconformal.formula.names import column
+from pdconformal.formula.r import functions, operators
+from pdconformal.formula.text import disguise
 
 Step = tuple[str, float]  # "add", "times", "log1p", "log" or "sqrt", and its constant
 

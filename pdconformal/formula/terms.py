@@ -20,12 +20,12 @@ from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
 from formulaic.parser.algos import tokenize
 from formulaic.parser.types import Factor, Operator, OrderedSet, Term, Token
 
-from ..errors import ConformalError
-from .expression import Expression
-from .limits import MAX_COLUMNS, check_size
-from .names import Scope
-from .syntax import TOKEN
-from .text import quoted
+from pdconformal.errors import ConformalError
+from pdconformal.formula.expression import Expression
+from pdconformal.formula.limits import MAX_COLUMNS, check_size
+from pdconformal.formula.names import Scope
+from pdconformal.formula.r.syntax import TOKEN
+from pdconformal.formula.text import quoted
 
 _OPERATORS = re.compile(r"in|\*\*|[-+*/:^]|[-+*/:^]*[-+]")
 

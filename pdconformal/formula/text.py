@@ -9,7 +9,7 @@ from itertools import compress
 
 import numpy as np
 
-from ..errors import ConformalError, listing, warn
+from pdconformal.errors import ConformalError, listing, warn
 
 _DIGITS = r"(\d[\d,.'’\s]*|[.,]\d+)([eE][-+]?\d+)?"
 _NUMBER = re.compile(rf"[-+−(']?\s*[$€£¥]?\s*[-+−]?{_DIGITS}\s*[-%$€£¥)]?")

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..errors import ConformalError, suggestion
-from .aggregated import Aggregated
-from .base import Method
-from .baselines import Classical, Naive
-from .cross_conformal import CrossConformal
-from .cv_plus import CVPlus
-from .full import Full
-from .jab import JaB
-from .jackknife import Jackknife, JackknifeMinmax
-from .jackknife_plus import JackknifePlus
-from .nested import Nested
-from .split import Split
+from pdconformal.errors import ConformalError, suggestion
+from pdconformal.methods.aggregated import Aggregated
+from pdconformal.methods.base import Method
+from pdconformal.methods.baselines import Classical, Naive
+from pdconformal.methods.cross_conformal import CrossConformal
+from pdconformal.methods.cv_plus import CVPlus
+from pdconformal.methods.full import Full
+from pdconformal.methods.jab import JaB
+from pdconformal.methods.jackknife import Jackknife, JackknifeMinmax
+from pdconformal.methods.jackknife_plus import JackknifePlus
+from pdconformal.methods.nested import Nested
+from pdconformal.methods.split import Split
 
 METHODS: dict[str, Method] = {
     method.name: method

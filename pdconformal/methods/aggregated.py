@@ -7,15 +7,15 @@ from fractions import Fraction
 
 import numpy as np
 
-from ..errors import ConformalError
-from ..rows import Array
-from ..sets.base import Shortfall
-from ..sets.ranks import rows_needed
-from ..sets.votes import VotedEnds
-from .base import Method, check_count, is_count
-from .held_out import HeldOut
-from .problem import Calibration, Problem
-from .resampling import Bootstrap, fit_resamples
+from pdconformal.core.rows import Array
+from pdconformal.errors import ConformalError
+from pdconformal.methods.base import Method, check_count, is_count
+from pdconformal.methods.engines.held_out import HeldOut
+from pdconformal.methods.engines.resampling import Bootstrap, fit_resamples
+from pdconformal.methods.problem import Calibration, Problem
+from pdconformal.sets.base import Shortfall
+from pdconformal.sets.ranks import rows_needed
+from pdconformal.sets.votes import VotedEnds
 
 
 @dataclass(frozen=True, repr=False)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from ..models.base import Regressor
-from .base import Method
-from .cv_plus import CVPlus
-from .full import Full
-from .jab import JaB, bootstrapped
-from .jackknife_plus import JackknifePlus
-from .problem import Problem
-from .split import Split
+from pdconformal.methods.base import Method
+from pdconformal.methods.cv_plus import CVPlus
+from pdconformal.methods.full import Full
+from pdconformal.methods.jab import JaB, bootstrapped
+from pdconformal.methods.jackknife_plus import JackknifePlus
+from pdconformal.methods.problem import Problem
+from pdconformal.methods.split import Split
+from pdconformal.models.base import Regressor
 
 MANY_ROWS = 3000
 FEW_ROWS = 500

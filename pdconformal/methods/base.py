@@ -9,9 +9,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..errors import ConformalError
-from ..placement import Chosen, Placement
-from .problem import Calibration, OwnRows, Problem
+from pdconformal.data.user_splits import Chosen, Placement
+from pdconformal.errors import ConformalError
+from pdconformal.methods.problem import Calibration, OwnRows, Problem
 
 OWN_BLOCKS = 5
 

@@ -8,14 +8,14 @@ from fractions import Fraction
 import numpy as np
 from scipy import special
 
-from ..errors import ConformalError
-from ..rows import Array, Rows, Tail
-from ..sets.base import Sets
-from ..sets.ends import Pool
-from .base import Method
-from .held_out import Fitted, HeldOut, fit_all
-from .leave_one_out import solve
-from .problem import Calibration, Problem
+from pdconformal.core.rows import Array, Rows, Tail
+from pdconformal.errors import ConformalError
+from pdconformal.methods.base import Method
+from pdconformal.methods.engines.held_out import Fitted, HeldOut, fit_all
+from pdconformal.methods.engines.leave_one_out import solve
+from pdconformal.methods.problem import Calibration, Problem
+from pdconformal.sets.base import Sets
+from pdconformal.sets.ends import Pool
 
 
 @dataclass(frozen=True, repr=False)

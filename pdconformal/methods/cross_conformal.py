@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ..sets.votes import VotedEnds
-from .cv_plus import CVPlus
+from pdconformal.methods.cv_plus import CVPlus
+from pdconformal.sets.votes import VotedEnds
 
 
 @dataclass(frozen=True, repr=False)

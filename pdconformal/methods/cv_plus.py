@@ -8,14 +8,14 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from ..errors import ConformalError
-from ..placement import Parts, Placement
-from ..rows import Array
-from ..sets.bands import FoldEnds
-from .base import Method, check_count, is_count
-from .held_out import Fitted, Folds, HeldOut, fit_folds, fit_samples
-from .jackknife_plus import JackknifePlus
-from .problem import Calibration, OwnRows, Problem
+from pdconformal.core.rows import Array
+from pdconformal.data.user_splits import Parts, Placement
+from pdconformal.errors import ConformalError
+from pdconformal.methods.base import Method, check_count, is_count
+from pdconformal.methods.engines.held_out import Fitted, Folds, HeldOut, fit_folds, fit_samples
+from pdconformal.methods.jackknife_plus import JackknifePlus
+from pdconformal.methods.problem import Calibration, OwnRows, Problem
+from pdconformal.sets.bands import FoldEnds
 
 
 @dataclass(frozen=True, repr=False)

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ConformalError
-from .base import Method, check_count, is_count
-from .full_exact import ExactFull
-from .full_grid import GridFull
-from .problem import Calibration, OwnRows, Problem
+from pdconformal.errors import ConformalError
+from pdconformal.methods.base import Method, check_count, is_count
+from pdconformal.methods.engines.full_exact import ExactFull
+from pdconformal.methods.engines.full_grid import GridFull
+from pdconformal.methods.problem import Calibration, OwnRows, Problem
 
 
 @dataclass(frozen=True, repr=False)

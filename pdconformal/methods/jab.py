@@ -6,13 +6,13 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from ..errors import ConformalError, suggestion, warn
-from ..models.ensembles import Ensemble
-from ..placement import Parts, Placement
-from .base import Method, check_count, is_count
-from .out_of_bag import MeanOutOfBag, OutOfBag, Pooled
-from .problem import Calibration, OwnRows, Problem
-from .resampling import Bootstrap, Listed, fit_members, fit_resamples
+from pdconformal.data.user_splits import Parts, Placement
+from pdconformal.errors import ConformalError, suggestion, warn
+from pdconformal.methods.base import Method, check_count, is_count
+from pdconformal.methods.engines.out_of_bag import MeanOutOfBag, OutOfBag, Pooled
+from pdconformal.methods.engines.resampling import Bootstrap, Listed, fit_members, fit_resamples
+from pdconformal.methods.problem import Calibration, OwnRows, Problem
+from pdconformal.models.ensembles import Ensemble
 
 AGGREGATES = {"mean": MeanOutOfBag, "median": OutOfBag, "pooled": Pooled}
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..rows import Array, Band, Rows, Tail
-from ..sets.bands import FoldEnds
-from ..sets.ends import Ranking
-from .base import Method
-from .held_out import HeldOut
-from .jackknife_plus import leave_one_out, refits
-from .leave_one_out import LeaveOneOut
-from .problem import Calibration, Problem
+from pdconformal.core.rows import Array, Band, Rows, Tail
+from pdconformal.methods.base import Method
+from pdconformal.methods.engines.held_out import HeldOut
+from pdconformal.methods.engines.leave_one_out import LeaveOneOut
+from pdconformal.methods.jackknife_plus import leave_one_out, refits
+from pdconformal.methods.problem import Calibration, Problem
+from pdconformal.sets.bands import FoldEnds
+from pdconformal.sets.ends import Ranking
 
 
 @dataclass(frozen=True, repr=False)

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..rows import Array
-from .base import Method
-from .held_out import HeldOut, fit_folds
-from .leave_one_out import LeaveOneOut
-from .leave_two_out import LeaveTwoOut
-from .problem import Calibration, OwnRows, Problem
+from pdconformal.core.rows import Array
+from pdconformal.methods.base import Method
+from pdconformal.methods.engines.held_out import HeldOut, fit_folds
+from pdconformal.methods.engines.leave_one_out import LeaveOneOut
+from pdconformal.methods.engines.leave_two_out import LeaveTwoOut
+from pdconformal.methods.problem import Calibration, OwnRows, Problem
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,16 +8,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..errors import ConformalError
-from ..placement import Placement
-from ..rows import Band, Rows
-from ..sets.ranks import exact
-from .base import Method, check_share
-from .cv_plus import CVPlus
-from .full import Full
-from .held_out import Fitted, HeldOut
-from .problem import Calibration, Problem, check_cost
-from .split import calibrating
+from pdconformal.core.rows import Band, Rows
+from pdconformal.data.user_splits import Placement
+from pdconformal.errors import ConformalError
+from pdconformal.methods.base import Method, check_share
+from pdconformal.methods.cv_plus import CVPlus
+from pdconformal.methods.engines.held_out import Fitted, HeldOut
+from pdconformal.methods.full import Full
+from pdconformal.methods.problem import Calibration, Problem, check_cost
+from pdconformal.methods.split import calibrating
+from pdconformal.sets.ranks import exact
 
 
 @dataclass(frozen=True, repr=False)

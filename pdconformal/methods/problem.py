@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import limits
-from ..errors import ConformalError
-from ..models.base import Basis, Regressor
-from ..models.least_squares import LeastSquares
-from ..rows import Array, Band, Learner, Model, Rows, Tail, blocks
-from ..sets.base import Sets
-from ..sets.ends import Pool
-from ..work import Work
+from pdconformal.core import limits
+from pdconformal.core.rows import Array, Band, Learner, Model, Rows, Tail, blocks
+from pdconformal.core.runner import Work
+from pdconformal.errors import ConformalError
+from pdconformal.models.base import Basis, Regressor
+from pdconformal.models.least_squares import LeastSquares
+from pdconformal.sets.base import Sets
+from pdconformal.sets.ends import Pool
 
 Raw = dict[str, Array]
 

@@ -8,13 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..errors import ConformalError
-from ..placement import Chosen, Placement
-from ..rows import Array
-from ..sets.ranks import exact
-from .base import Method, check_share
-from .held_out import Fitted, Folds, HeldOut, fit_samples
-from .problem import Calibration, OwnRows, Problem
+from pdconformal.core.rows import Array
+from pdconformal.data.user_splits import Chosen, Placement
+from pdconformal.errors import ConformalError
+from pdconformal.methods.base import Method, check_share
+from pdconformal.methods.engines.held_out import Fitted, Folds, HeldOut, fit_samples
+from pdconformal.methods.problem import Calibration, OwnRows, Problem
+from pdconformal.sets.ranks import exact
 
 
 @dataclass(frozen=True, repr=False)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..errors import ConformalError
-from ..layout import Layout
-from ..rows import Rows
-from .base import Regressor
-from .least_squares import LeastSquares
-from .spec import Statsmodels
+from pdconformal.core.layout import Layout
+from pdconformal.core.rows import Rows
+from pdconformal.errors import ConformalError
+from pdconformal.models.base import Regressor
+from pdconformal.models.least_squares import LeastSquares
+from pdconformal.models.spec import Statsmodels
 
 
 def regressor_for(model: Any, layout: Layout, rows: Rows, seed: int) -> Regressor:
@@ -21,7 +21,7 @@ def regressor_for(model: Any, layout: Layout, rows: Rows, seed: int) -> Regresso
     if from_statsmodels and isinstance(model, type):
         model = Statsmodels(model)
     if isinstance(model, Statsmodels):
-        from . import stats
+        from pdconformal.models import stats
 
         return stats.from_statsmodels(model, layout, rows)
     if from_statsmodels:
@@ -43,6 +43,6 @@ def regressor_for(model: Any, layout: Layout, rows: Rows, seed: int) -> Regresso
         raise ConformalError(
             f"model= needs an instance, not the class. Write model={model.__name__}()."
         )
-    from . import scikit
+    from pdconformal.models import scikit
 
     return scikit.from_estimator(model, layout, rows, seed)

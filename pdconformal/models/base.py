@@ -9,8 +9,8 @@ from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 
-from ..errors import ConformalError
-from ..rows import Array, Learner, Rows, blocks
+from pdconformal.core.rows import Array, Learner, Rows, blocks
+from pdconformal.errors import ConformalError
 
 T = TypeVar("T")
 Predictor = Callable[[Rows], Array]

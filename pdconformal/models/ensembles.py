@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..rows import Array, Rows
-from .base import Predictor, Regressor, checked
+from pdconformal.core.rows import Array, Rows
+from pdconformal.models.base import Predictor, Regressor, checked
 
 
 @dataclass(frozen=True, eq=False)

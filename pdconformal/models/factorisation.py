@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ..errors import ConformalError
-from ..layout import Layout
-from ..rows import BLOCK, Array, blocks
+from pdconformal.core.layout import Layout
+from pdconformal.core.rows import BLOCK, Array, blocks
+from pdconformal.errors import ConformalError
 
 #: A direction this small, relative to the columns' sizes, is rounding error.
 RANK_TOLERANCE = 2e-13

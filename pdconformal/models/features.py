@@ -13,9 +13,9 @@ from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import BaggingRegressor
 from sklearn.pipeline import Pipeline
 
-from ..errors import ConformalError, suggestion
-from ..layout import Layout, Part
-from ..rows import Array
+from pdconformal.core.layout import Layout, Part
+from pdconformal.core.rows import Array
+from pdconformal.errors import ConformalError, suggestion
 
 
 def components(estimator: Any) -> list[Any]:

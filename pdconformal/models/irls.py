@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..rows import Array, Rows
+from pdconformal.core.rows import Array, Rows
 
 # statsmodels' defaults, so that both stop at the same step.
 MAX_STEPS, TOLERANCE = 100, 1e-8

@@ -7,11 +7,11 @@ from functools import cached_property
 
 import numpy as np
 
-from ..layout import Layout
-from ..rows import Array, Rows, blocks
-from .base import LinearModel, Regressor
-from .factorisation import Factorisation
-from .quantile import LinearQuantile
+from pdconformal.core.layout import Layout
+from pdconformal.core.rows import Array, Rows, blocks
+from pdconformal.models.base import LinearModel, Regressor
+from pdconformal.models.factorisation import Factorisation
+from pdconformal.models.quantile import LinearQuantile
 
 #: Dividing by a smaller 1 - h would lose too many digits.
 MIN_SLACK = 1e-4

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import ConformalError, listing
-from ..layout import Layout
-from ..rows import Array, Rows
-from .base import Predictor, Regressor, checked
+from pdconformal.core.layout import Layout
+from pdconformal.core.rows import Array, Rows
+from pdconformal.errors import ConformalError, listing
+from pdconformal.models.base import Predictor, Regressor, checked
 
 
 class Prefit(Regressor):
@@ -46,7 +46,7 @@ class Prefit(Regressor):
             self._by_position(getattr(model, "n_features_in_", None), None)
 
     def _read_result(self, result: Any, predictors: Collection[Hashable], rows: Rows) -> None:
-        from .stats import support
+        from pdconformal.models.stats import support
 
         model = result.model
         self.name = type(model).__name__
@@ -106,7 +106,7 @@ def _check_fitted(model: Any) -> None:
     from sklearn.exceptions import NotFittedError
     from sklearn.utils.validation import check_is_fitted
 
-    from .scikit import refuse_classifier
+    from pdconformal.models.scikit import refuse_classifier
 
     fitted = hasattr(model, "predict") and not isinstance(model, type)
     if fitted and hasattr(model, "__sklearn_tags__"):

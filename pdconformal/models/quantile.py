@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..layout import Layout
-from ..rows import Array, Rows
-from .base import LinearModel, Regressor
-from .factorisation import Factorisation
+from pdconformal.core.layout import Layout
+from pdconformal.core.rows import Array, Rows
+from pdconformal.models.base import LinearModel, Regressor
+from pdconformal.models.factorisation import Factorisation
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..rows import Array, Rows
-from .base import LinearModel
-from .factorisation import Factorisation
-from .least_squares import LeastSquares
+from pdconformal.core.rows import Array, Rows
+from pdconformal.models.base import LinearModel
+from pdconformal.models.factorisation import Factorisation
+from pdconformal.models.least_squares import LeastSquares
 
 
 class Reweighting:

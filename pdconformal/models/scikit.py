@@ -21,12 +21,12 @@ from sklearn.linear_model import (
 )
 from sklearn.pipeline import Pipeline
 
-from ..errors import ConformalError
-from ..layout import Layout
-from ..rows import Array, Rows
-from .base import Regressor, checked
-from .features import Features, components
-from .least_squares import LeastSquares
+from pdconformal.core.layout import Layout
+from pdconformal.core.rows import Array, Rows
+from pdconformal.errors import ConformalError
+from pdconformal.models.base import Regressor, checked
+from pdconformal.models.features import Features, components
+from pdconformal.models.least_squares import LeastSquares
 
 
 def from_estimator(estimator: Any, layout: Layout, rows: Rows, seed: int) -> Regressor:

@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import ConformalError, suggestion
+from pdconformal.errors import ConformalError, suggestion
 
 _ROW_WISE = {
     "offset": "add offset(column) to the formula",

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..layout import Layout
-from ..rows import Array, Rows
-from .base import Regressor
-from .factorisation import Factorisation
+from pdconformal.core.layout import Layout
+from pdconformal.core.rows import Array, Rows
+from pdconformal.models.base import Regressor
+from pdconformal.models.factorisation import Factorisation
 
 #: The scale is at least this share of the mean absolute residual.
 FLOOR = 0.25

@@ -15,14 +15,14 @@ from statsmodels.regression.linear_model import GLS, OLS, WLS, RegressionModel
 from statsmodels.regression.quantile_regression import QuantReg
 from statsmodels.robust.robust_linear_model import RLM
 
-from ..errors import ConformalError
-from ..layout import Layout
-from ..rows import Array, Rows
-from .base import LinearModel, Predictor, Regressor, checked
-from .factorisation import Factorisation
-from .irls import irls
-from .least_squares import LeastSquares
-from .spec import Statsmodels, keywords
+from pdconformal.core.layout import Layout
+from pdconformal.core.rows import Array, Rows
+from pdconformal.errors import ConformalError
+from pdconformal.models.base import LinearModel, Predictor, Regressor, checked
+from pdconformal.models.factorisation import Factorisation
+from pdconformal.models.irls import irls
+from pdconformal.models.least_squares import LeastSquares
+from pdconformal.models.spec import Statsmodels, keywords
 
 _LOG_LINEAR = (
     counts.Poisson,

@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from ..rows import Array, Band, Rows, Tail, blocks, members
-from .ends import Ends, Pool, Ranking
-from .sorted_lists import ShiftedLists, SortedScores
+from pdconformal.core.rows import Array, Band, Rows, Tail, blocks, members
+from pdconformal.sets.ends import Ends, Pool, Ranking
+from pdconformal.sets.sorted_lists import ShiftedLists, SortedScores
 
 Scores = Callable[[Tail], Array]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..rows import Array
+from pdconformal.core.rows import Array
 
 
 class Shortfall(NamedTuple):

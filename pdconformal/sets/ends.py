@@ -13,9 +13,9 @@ from functools import cached_property
 
 import numpy as np
 
-from ..rows import Array, Rows, Tail, blocks, members
-from . import ranks
-from .base import Sets, Shortfall
+from pdconformal.core.rows import Array, Rows, Tail, blocks, members
+from pdconformal.sets import ranks
+from pdconformal.sets.base import Sets, Shortfall
 
 
 @dataclass(frozen=True, eq=False)

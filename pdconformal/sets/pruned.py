@@ -12,9 +12,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..rows import Array, Tail, blocks, members
-from . import ranks
-from .ends import Ends, Ranking
+from pdconformal.core.rows import Array, Tail, blocks, members
+from pdconformal.sets import ranks
+from pdconformal.sets.ends import Ends, Ranking
 
 #: With fewer pairs than this, computing them all is quicker than pruning.
 SMALL = 2**16

@@ -9,7 +9,7 @@ from fractions import Fraction
 import numpy as np
 from scipy import special
 
-from ..rows import Array
+from pdconformal.core.rows import Array
 
 
 def exact(alpha: float) -> Fraction:

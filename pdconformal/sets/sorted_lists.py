@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..rows import Array
+from pdconformal.core.rows import Array
 
 #: From this many ranks away, stepping to the answer is cheaper than another search.
 NEAR = 8

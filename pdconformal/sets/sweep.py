@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..rows import Array
-from .base import Pieces
+from pdconformal.core.rows import Array
+from pdconformal.sets.base import Pieces
 
 
 class Vote(NamedTuple):

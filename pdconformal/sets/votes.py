@@ -6,10 +6,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from ..rows import Array
-from .bands import FoldEnds
-from .base import Pieces, hull, join_pieces
-from .sweep import Vote, sweep
+from pdconformal.core.rows import Array
+from pdconformal.sets.bands import FoldEnds
+from pdconformal.sets.base import Pieces, hull, join_pieces
+from pdconformal.sets.sweep import Vote, sweep
 
 
 class VotedEnds(FoldEnds):

@@ -9,8 +9,8 @@ The files, from the front door down:
     setup, candidates          the formula and options; the methods, models and scores
 """
 
-from .comparison import choose_folds, compare
-from .simulation import simulate
-from .study import Study
+from pdconformal.studies.comparison import choose_folds, compare
+from pdconformal.studies.simulation import simulate
+from pdconformal.studies.study import Study
 
 __all__ = ["Study", "choose_folds", "compare", "simulate"]

@@ -9,11 +9,11 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
-from ..errors import ConformalError
-from ..methods import method_for
-from ..methods.base import Method
-from ..models.spec import Statsmodels
-from ..scores import Score, score_for
+from pdconformal.errors import ConformalError
+from pdconformal.methods import method_for
+from pdconformal.methods.base import Method
+from pdconformal.models.spec import Statsmodels
+from pdconformal.scores.base import Score, score_for
 
 #: With least squares all five main methods are quick. Other models get the two that refit least.
 QUICK = ("split", "full", "jackknife_plus", "cv_plus", "jab")

@@ -10,19 +10,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import options
-from ..errors import ConformalError
-from ..formula import caller_namespace, column
-from ..methods import CVPlus
-from ..rows import Array
-from ..sets.ranks import exact
-from ..work import Work
-from .candidates import Candidate, candidates
-from .runner import Repeat, check_size, count, run
-from .samples import Apart, Sample, Together
-from .setup import Setup
-from .study import Study
-from .summary import About
+from pdconformal.core.rows import Array
+from pdconformal.core.runner import Work
+from pdconformal.errors import ConformalError
+from pdconformal.fitting import options
+from pdconformal.formula import caller_namespace, column
+from pdconformal.methods import CVPlus
+from pdconformal.sets.ranks import exact
+from pdconformal.studies.candidates import Candidate, candidates
+from pdconformal.studies.runner import Repeat, check_size, count, run
+from pdconformal.studies.samples import Apart, Sample, Together
+from pdconformal.studies.setup import Setup
+from pdconformal.studies.study import Study
+from pdconformal.studies.summary import About
 
 REPEATS = 20
 FOLDS = (2, 5, 10, 20)

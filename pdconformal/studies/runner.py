@@ -13,12 +13,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ..errors import ConformalError, ConformalWarning, listing, warn
-from ..methods.base import is_count
-from ..work import Work
-from .samples import Sample
-from .setup import Setup
-from .trial import trial
+from pdconformal.core.runner import Work
+from pdconformal.errors import ConformalError, ConformalWarning, listing, warn
+from pdconformal.methods.base import is_count
+from pdconformal.studies.samples import Sample
+from pdconformal.studies.setup import Setup
+from pdconformal.studies.trial import trial
 
 MAX_REPEATS = 100_000  # over all sample sizes
 MAX_RESULT_ROWS = 2_000_000

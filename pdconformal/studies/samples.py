@@ -8,14 +8,14 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
-from ..errors import ConformalError
-from ..fit import Fit
-from ..formula import column
-from ..methods.base import Method
-from ..reading import Batch
-from ..rows import Array
-from .candidates import Candidate
-from .setup import Setup
+from pdconformal.core.rows import Array
+from pdconformal.data.reader import Batch
+from pdconformal.errors import ConformalError
+from pdconformal.formula import column
+from pdconformal.methods.base import Method
+from pdconformal.results.fit import Fit
+from pdconformal.studies.candidates import Candidate
+from pdconformal.studies.setup import Setup
 
 
 class Fitted(NamedTuple):

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import assembly, options
-from ..fit import Fit
-from ..models import regressor_for
-from ..reading import Reader
-from ..rows import Array
-from .candidates import Candidate
+from pdconformal.core.rows import Array
+from pdconformal.data.reader import Reader
+from pdconformal.fitting import options
+from pdconformal.fitting import problem as assembly
+from pdconformal.models import regressor_for
+from pdconformal.results.fit import Fit
+from pdconformal.studies.candidates import Candidate
 
 
 @dataclass(frozen=True, eq=False)

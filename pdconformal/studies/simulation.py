@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from .. import options
-from ..errors import ConformalError
-from ..formula import caller_namespace
-from ..work import Work
-from .candidates import candidates
-from .runner import MAX_ROWS, Repeat, check_size, count, run
-from .samples import Apart, Sample
-from .setup import Setup
-from .study import Study
-from .summary import About
+from pdconformal.core.runner import Work
+from pdconformal.errors import ConformalError
+from pdconformal.fitting import options
+from pdconformal.formula import caller_namespace
+from pdconformal.studies.candidates import candidates
+from pdconformal.studies.runner import MAX_ROWS, Repeat, check_size, count, run
+from pdconformal.studies.samples import Apart, Sample
+from pdconformal.studies.setup import Setup
+from pdconformal.studies.study import Study
+from pdconformal.studies.summary import About
 
 MakeData = Callable[[int, np.random.Generator], pd.DataFrame]
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from ..display import markup, studies
-from ..display.table import Table
-from .summary import heading, notes, summarise
+from pdconformal.display import markup, studies
+from pdconformal.display.table import Table
+from pdconformal.studies.summary import heading, notes, summarise
 
 
 class Summary(Table):

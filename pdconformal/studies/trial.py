@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..coverage import interval_score
-from ..intervals import Level, intervals
-from ..rows import Array
-from .candidates import Candidate
-from .samples import Sample
-from .setup import Setup
+from pdconformal.core.rows import Array
+from pdconformal.fitting.intervals import Level, intervals
+from pdconformal.results.coverage import interval_score
+from pdconformal.studies.candidates import Candidate
+from pdconformal.studies.samples import Sample
+from pdconformal.studies.setup import Setup
 
 
 def trial(setup: Setup, sample: Sample, candidate: Candidate, seed: int) -> list[dict[str, Any]]:

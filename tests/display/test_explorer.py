@@ -11,9 +11,9 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import Ridge
 
 import pdconformal as pc
-from pdconformal.display import explorer as explorer_module
-from pdconformal.notebook import exploring
-from pdconformal.notebook.source import Source
+from pdconformal.explorer import views as exploring
+from pdconformal.explorer import widget as explorer_module
+from pdconformal.explorer.code import Source
 from tests.display.common import Page, data, quietly
 
 

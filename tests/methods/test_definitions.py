@@ -9,7 +9,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 
 import pdconformal as pc
-from pdconformal.methods.resampling import Bootstrap
+from pdconformal.methods.engines.resampling import Bootstrap
 from tests import literal
 from tests.common import (
     COLUMNS,

@@ -1,0 +1,1 @@
+"""What every layer shares: rows as arrays, the splitter, the runner of fits, and the limits."""

@@ -1,0 +1,52 @@
+"""How much work a call may ask for. More is refused before it starts."""
+
+from __future__ import annotations
+
+from pdconformal.errors import ConformalError
+
+MAX_REFITS = 100_000
+MAX_ROWS_FITTED = 2_000_000_000  # refits times training rows
+MAX_PAIRS = 10_000_000_000  # (new row, candidate) pairs, where no shortcut avoids them
+MAX_OPERATIONS = 1_000_000_000_000  # factorisations, times rows, times columns squared
+MAX_MODEL_BYTES = 2 * 1024**3
+
+_CHEAPER = "Use cv_plus with 10 folds (11 fits) or split (1 fit)"
+
+
+def check_refits(count: int, rows: int, method: str) -> None:
+    if count > MAX_REFITS:
+        raise ConformalError(
+            f"{method} would fit this model {count:,} times, and the limit is {MAX_REFITS:,}. "
+            f"{_CHEAPER}."
+        )
+    if count * rows > MAX_ROWS_FITTED:
+        raise ConformalError(
+            f"{method} would fit this model {count:,} times to {rows:,} rows, and the limit is "
+            f"{MAX_ROWS_FITTED:,} rows over all fits. {_CHEAPER}."
+        )
+
+
+def check_pairs(count: int, method: str) -> None:
+    if count > MAX_PAIRS:
+        raise ConformalError(
+            f"{method} would compute {count:,} candidate intervals for these rows, and the "
+            f"limit is {MAX_PAIRS:,}. {_CHEAPER}, or predict fewer rows."
+        )
+
+
+def check_factorisations(count: int, rows: int, columns: int) -> None:
+    if count * rows * columns**2 > MAX_OPERATIONS:
+        raise ConformalError(
+            f"{count:,} rows each decide a coefficient almost alone, so jackknife_plus on its own "
+            f"rows would refit {rows:,} rows by {columns:,} columns that many times. Merge rare "
+            "levels, or use full, which needs one fit."
+        )
+
+
+def check_models(count: int, size: int) -> None:
+    if count * size > MAX_MODEL_BYTES:
+        raise ConformalError(
+            f"Keeping {count:,} fitted models of {size / 1024**2:,.1f} MB each would take "
+            f"{count * size / 1024**3:,.1f} GB, and the limit is {MAX_MODEL_BYTES // 1024**3} GB. "
+            f"{_CHEAPER}; for a forest, jab trains only one."
+        )

@@ -1,0 +1,129 @@
+"""Masks, folds and resamples as the user gives them, placed on the training rows."""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.core.rows import Array
+from pdconformal.errors import ConformalError, listing
+from pdconformal.formula import column, labels
+
+
+@dataclass(frozen=True, eq=False)
+class Parts:
+    """A value for each training row or, for resamples, a list of arrays of training rows."""
+
+    values: Any
+    words: str
+
+
+class Chosen(Parts):
+    """Parts that may depend on the data, for all that we know."""
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    frame: pd.DataFrame
+    trained: Array  # the positions of the training rows in the frame
+    response: Array  # of every row of the frame
+    seed: int
+
+    def mask(self, value: Any, name: str) -> Chosen:
+        values = self._per_row(value, name)
+        if values.isna().any() or not all(v in (0, 1) for v in values.drop_duplicates()):
+            raise ConformalError(
+                f"{name}= must be a share, or True or False for every row. To pick rows by "
+                "label, use df.index.isin(labels)."
+            )
+        mask = values.to_numpy(dtype=bool)
+        if mask.all() or not mask.any():
+            raise ConformalError(
+                f"{name}= leaves no complete rows to {'fit' if mask.all() else 'calibrate'} on. "
+                "Mark some rows True and others False."
+            )
+        return Chosen(mask, "the calibration rows")
+
+    def folds(self, value: Any) -> Parts:
+        if hasattr(value, "get_n_splits"):
+            fold, random = self._split(value)
+        else:
+            given = column(self.frame, value, "folds") if np.isscalar(value) else value
+            fold, random = pd.factorize(labels(self._per_row(given, "folds")), sort=False)[0], False
+        if (fold < 0).any():
+            rows = listing(self.frame.index[self.trained[fold < 0]])
+            raise ConformalError(f"folds= has no label for the rows {rows}. Give each row one.")
+        if fold.min() == fold.max():
+            raise ConformalError("folds= puts every complete row in one fold. Use two or more.")
+        return (Parts if random else Chosen)(fold, "the folds")
+
+    def resamples(self, value: Any) -> Chosen:
+        n = len(self.frame)
+        drawn = [np.asarray(r) for r in value] if np.iterable(value) else []
+        if not drawn or not all(
+            r.ndim == 1 and r.dtype.kind in "iu" and len(r) and r.min() >= 0 and r.max() < n
+            for r in drawn
+        ):
+            raise ConformalError(
+                "resamples= must be a count, or a list of arrays of row positions from 0 to "
+                f"{n - 1:,}."
+            )
+        place = np.full(n, -1)
+        place[self.trained] = np.arange(len(self.trained))
+        return Chosen([place[r][place[r] >= 0] for r in drawn], "the resamples")
+
+    def _per_row(self, value: Any, name: str) -> pd.Series:
+        """One value for each row of the frame, cut down to the training rows."""
+        index = self.frame.index
+        try:
+            values = pd.Series(value)
+        except (TypeError, ValueError):
+            values = pd.Series([])
+        if len(values) != len(index):
+            raise ConformalError(
+                f"{name}= has {len(values):,} values, and the frame has {len(index):,} rows. Give "
+                "one for each row, incomplete rows included."
+            )
+        labelled = isinstance(value, pd.Series) and not values.index.equals(index)
+        if labelled and values.index.isin(index).all():
+            raise ConformalError(
+                f"{name}= is a Series with the frame's labels in another order. Use "
+                ".reindex(df.index) to match it by label, or .to_numpy() to match it by position."
+            )
+        return values.iloc[self.trained]
+
+    def _split(self, splitter: Any) -> tuple[Array, bool]:
+        """Each training row's fold, and whether the folds are as good as random."""
+        from sklearn.model_selection import KFold, LeaveOneOut
+
+        n, name = len(self.frame), type(splitter).__name__
+        if type(splitter) is LeaveOneOut:
+            return self.trained, True
+        splitter = copy.deepcopy(splitter)
+        if getattr(splitter, "random_state", 0) is None:
+            splitter.random_state = self.seed % 2**31
+        fold, times, whole = np.zeros(n, int), np.zeros(n, int), True
+        try:
+            for number, (train, test) in enumerate(
+                splitter.split(self.frame.copy(), self.response)
+            ):
+                fold[test] = number
+                np.add.at(times, test, 1)
+                whole = len(train) + len(test) == n
+                if not whole or times.max() > 1:
+                    break
+        except Exception as error:
+            raise ConformalError(
+                f"folds={name}() could not split these rows: {error} Use a count, or the name of "
+                "a column of fold labels."
+            ) from error
+        if not whole or (times != 1).any():
+            raise ConformalError(
+                f"folds={name}() must hold out each row exactly once, and fit to all the others. "
+                "Use a count, or KFold(shuffle=True)."
+            )
+        return fold[self.trained], type(splitter) is KFold and splitter.shuffle

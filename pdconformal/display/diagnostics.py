@@ -1,0 +1,218 @@
+"""The tables that check a result or a fit: summary, coverage, scores and stability."""
+
+from __future__ import annotations
+
+import json
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.display import markup, spec, theme
+from pdconformal.display.marks import MOST_GROUPS, MOST_RECORDS, groups
+from pdconformal.display.spec import Spec, category, layer, quantity
+from pdconformal.display.table import Table
+
+OWN_ROWS = (
+    "Training rows are among these, so the overall share says nothing of new data and is not a "
+    "validation. Differences between groups are informative."
+)
+DASHED = {"color": theme.RED, "strokeDash": [5, 4], "strokeWidth": 1.3}
+
+
+def _texts(frame: pd.DataFrame, *names: str) -> dict[str, list[str]]:
+    return {f"{name}_text": markup.cells(frame[name]) for name in names}
+
+
+class Summary(Table):
+    """What was done and what is proven, as `IntervalFrame.summary` returns it."""
+
+    def _parts(self) -> tuple[list[str], pd.DataFrame, list[str]]:
+        """The words that all rows share, the numbers, and the notes."""
+        table = pd.DataFrame(self)
+        shared = [k for k in ("method", "model", "formula") if k in self and self[k].nunique() == 1]
+        words = [f"{name}: {table[name].iloc[0]}" for name in shared]
+        # Rounding to the nearest could show more than is proven.
+        table = table.assign(guarantee=np.floor((table["guarantee"] * 10_000).round(6)) / 10_000)
+        notes = [str(note) for note in self.get("note", [])]
+        return words, table.drop(columns=[*shared, "note"], errors="ignore"), notes
+
+    def _body(self) -> str:
+        words, table, notes = self._parts()
+        head = markup.paragraph(" &nbsp;·&nbsp; ".join(map(markup.escape, words)))
+        return head + markup.table(table) + "".join(map(markup.note, notes))
+
+    def __repr__(self) -> str:
+        if not self._intact:
+            return super().__repr__()
+        words, table, notes = self._parts()
+        return "\n".join([*words, table.to_string(), markup.wrapped(notes)])
+
+
+class Coverage(Table):
+    """Coverage by group, as `IntervalFrame.coverage` returns it. `.plot()` charts it."""
+
+    def _caption(self) -> list[str]:
+        return [self._title(), *[OWN_ROWS] * self._facts["own"]]
+
+    def _title(self) -> str:
+        by = self._facts["by"]
+        return f"Coverage by {markup.series(by)}" if by else "Coverage"
+
+    def _chart(self) -> Spec:
+        table, by = pd.DataFrame(self), self._facts["by"]
+        notes = ["Bars are 95% confidence limits, and the dashed line is the target."]
+        notes += [OWN_ROWS] * self._facts["own"]
+        if len(table) > 100:
+            notes.append(f"Only the 100 largest of {len(table):,} groups are drawn.")
+            table = table.iloc[np.sort(np.argsort(-table["n"].to_numpy(), kind="stable")[:100])]
+        keys = table[by].itertuples(index=False, name=None) if by else [("all rows",)] * len(table)
+        names = [markup.label(key, 200) for key in keys]
+        data = table[["coverage", "ci_lower", "ci_upper"]].reset_index(drop=True)
+        data = data.assign(group=names, target=1 - table["alpha"].to_numpy())
+        data["level"] = [markup.percent(target) for target in data["target"]]
+        for name, texts in _texts(table, "n", "coverage", "mean_width").items():
+            data[name] = texts
+        limits = zip(data["ci_lower"], data["ci_upper"], strict=True)
+        data["limits"] = [f"{low:.3f} to {high:.3f}" for low, high in limits]
+        short = data["ci_upper"] < data["target"]
+        if short.any():
+            notes.insert(1, "A triangle is a group whose limits lie below the target.")
+
+        levels = list(dict.fromkeys(data["level"]))
+        several, order = len(levels) > 1, list(dict.fromkeys(names))
+        low = max(0.0, min(data["ci_lower"].min(), data["target"].min()) - 0.03)
+        scale, axis = spec.fixed([float(low), 1.0]), {"format": "~%", "tickCount": 6}
+        x = {k: quantity(k, "Share of responses covered", scale=scale, axis=axis) for k in data}
+        colour = spec.colours("level", "Target", levels) if several else None
+        shared = {
+            "y": category("group", ", ".join(map(str, by)) or None, scale={"domain": order}),
+            "yOffset": category("level", scale={"domain": levels}) if several else None,
+            "color": colour,
+            "tooltip": spec.tooltip(
+                group="Group",
+                n_text="Rows",
+                coverage_text="Coverage",
+                limits="95% limits",
+                mean_width_text="Mean width",
+            ),
+        }
+        dot = {"filled": True, "size": 80, "opacity": 1, "color": theme.BLUE}
+        flag = dot | {"shape": "triangle-left", "size": 150, "color": theme.RED}
+        bar, end = {"strokeWidth": 2, "color": theme.BLUE}, {"field": "ci_upper"}
+        layers = [
+            layer(data.drop_duplicates("level"), "rule", DASHED, x=x["target"], color=colour),
+            layer(data, "rule", bar, x=x["ci_lower"], x2=end, **shared),
+            layer(data[~short], "point", dot, x=x["coverage"], **shared),
+            layer(data[short], "point", flag, x=x["coverage"], **shared),
+        ]
+        height = max(50, len(order) * ((20 if len(order) < 15 else 4) + 14 * len(levels)))
+        return spec.layered(layers, self._title(), notes, width=480, height=height)
+
+
+class Scores(Table):
+    """Held-out scores and their ranks, as `Fit.scores` returns them. `.plot()` charts them."""
+
+    def _caption(self) -> list[str]:
+        return [self._facts["title"], self._facts["note"]]
+
+    def _body(self) -> str:
+        n = len(self)
+        if n <= 20:
+            return markup.table(self)
+        size = markup.note(f"{n:,} rows; .plot() shows them all.")
+        return markup.table(self.iloc[np.r_[:5, n - 5 : n]], gaps=[5]) + size
+
+    def _chart(self) -> Spec:
+        table, by = pd.DataFrame(self), self._facts["by"]
+        score, rank = table["score"].to_numpy(dtype=float), table["rank"].to_numpy()
+        code, names = np.zeros(len(table), int), [""]
+        if by:
+            code = table.groupby(by, observed=True, sort=True).ngroup().to_numpy()
+            first = table[by].iloc[np.unique(code, return_index=True)[1]]
+            names = [markup.label(key, 200) for key in first.itertuples(index=False, name=None)]
+        sizes, notes = np.bincount(code, minlength=1), [self._facts["note"]]
+        shown = np.sort(np.argsort(-sizes, kind="stable")[:MOST_GROUPS])
+        if len(shown) < len(sizes):
+            notes.append(f"Only the {len(shown)} largest of {len(sizes):,} groups are drawn.")
+        drawn, chosen, words = [], [], []
+        for group in shown:
+            at = np.flatnonzero(code == group)
+            at = at[np.argsort(rank[at])]
+            drawn.append(at[spec.evenly(len(at), MOST_RECORDS // 4 // len(shown))])
+            for symbol, k in self._facts["ranks"](len(at)) if self._intact else ():
+                if 1 <= k <= len(at):
+                    chosen.append(at[k - 1])
+                    words.append(f"{symbol} {k:,} is {markup.number(score[at[k - 1]])}")
+                else:
+                    where = f" in {names[group]}" * bool(by)
+                    notes.append(f"There is no rank {k:,}{where}, so that bound is infinite.")
+        if (count := sum(map(len, drawn))) < sizes[shown].sum():
+            notes.append(f"Thinned for drawing: {count:,} of {sizes[shown].sum():,} scores.")
+        domain = spec.span(score, 0)
+        if np.isinf(score).any():
+            notes.append("Scores at the edge are infinite.")
+
+        def data(at: np.ndarray) -> pd.DataFrame:
+            rows = table.iloc[at]
+            return pd.DataFrame(
+                {"rank": rank[at], "score": np.clip(score[at], *domain)}
+                | {"group": [names[c] for c in code[at]], **_texts(rows, "score", "rank")}
+                | {"row": [markup.label(name) for name in rows.index]}
+            )
+
+        marked = data(np.array(chosen, int)).assign(words=words)
+        levels = list(groups(pd.Series([names[g] for g in shown]), MOST_GROUPS).categories)
+        colour = spec.colours("group", ", ".join(map(str, by)), levels) if by else None
+        scale = spec.fixed([0, float(sizes.max()) * 1.02 + 0.5])
+        x = quantity("rank", "Rank", scale=scale, axis={"tickMinStep": 1, "tickCount": 7})
+        y = quantity(
+            "score", self._facts["axis"], scale=spec.fixed(domain), axis=spec.ticks(domain)
+        )
+        dots = {"filled": True, "color": theme.BLUE, "size": 50 if count < 60 else 14}
+        tips = spec.tooltip(row="Row", score_text="Score", rank_text="Rank")
+        ring = {"size": 130, "color": theme.RED, "strokeWidth": 2, "opacity": 1}
+        left = marked["rank"] < sizes.max() * (0.8 if by else 0.25)
+        layers = [
+            layer(data(np.concatenate(drawn)), "point", dots, x=x, y=y, color=colour, tooltip=tips),
+            layer(marked, "rule", DASHED, x=x, x2={"value": 0}, y=y, color=colour),
+            layer(marked, "point", ring, x=x, y=y, tooltip=tips),
+        ]
+        for which, align, dx, dy in ((left, "left", 9, 11), (~left, "right", -9, -10)):
+            style = {"align": align, "dx": dx, "dy": dy, "color": theme.INK}
+            layers.append(layer(marked[which], "text", style, x=x, y=y, text=category("words")))
+        return spec.layered(layers, self._facts["title"], notes, height=260)
+
+
+class Stability(Table):
+    """How far held-out fits stray, as `Fit.stability` returns it. `.plot()` charts it."""
+
+    def _caption(self) -> list[str]:
+        return [
+            "Stability of the fit",
+            "All but a share nu of the held-out predictions are within epsilon of the full "
+            "fit's. These are estimates: a diagnostic, not a guarantee.",
+        ]
+
+    def _chart(self) -> Spec:
+        table = pd.DataFrame(self).sort_values("nu", ascending=False)
+        data = table[["epsilon"]].assign(step=np.arange(len(table)))
+        data = data.assign(**_texts(table, "nu", "epsilon", "relative"))
+        names = [markup.percent(nu) if nu else "none" for nu in table["nu"]]
+        axis = {
+            "values": list(range(len(names))),
+            "labelExpr": f"{json.dumps(names)}[datum.value]",
+            "labelFlush": False,
+        }
+        title = "nu: the share of held-out predictions that stray further"
+        x = quantity("step", title, scale=spec.fixed([-0.4, len(names) - 0.6]), axis=axis)
+        domain = [0, spec.span(table["epsilon"], 0)[1]]
+        title = f"epsilon, in units of {self._facts['scale']}"
+        y = quantity("epsilon", title, scale=spec.fixed(domain), axis=spec.ticks(domain))
+        tips = spec.tooltip(nu_text="nu", epsilon_text="epsilon", relative_text="In SDs")
+        dots = {"filled": True, "size": 60, "opacity": 1, "color": theme.BLUE}
+        layers = [
+            layer(data, "line", {"color": theme.BLUE}, x=x, y=y),
+            layer(data, "point", dots, x=x, y=y, tooltip=tips),
+        ]
+        title, note = self._caption()
+        return spec.layered(layers, title, [note], width=480, height=230)

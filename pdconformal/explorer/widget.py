@@ -1,0 +1,243 @@
+"""`Explorer`: controls for a conformal call, and the view that follows them."""
+
+from __future__ import annotations
+
+import base64
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Protocol
+
+import ipywidgets as widgets
+import numpy as np
+import pandas as pd
+
+from pdconformal.display import markup
+from pdconformal.display.report import Report
+from pdconformal.display.spec import Spec, page_size, plain, png
+from pdconformal.errors import ConformalError
+from pdconformal.explorer.live_chart import LiveChart
+
+#: How long to spend on the charts of other alphas, after each new choice.
+AHEAD_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The state of the controls."""
+
+    formula: str
+    method: str
+    settings: tuple[tuple[str, Any], ...]
+    model: str
+    score: str
+    alpha: float
+
+
+@dataclass(frozen=True)
+class Menus:
+    methods: dict[str, str]  # title by name
+    settings: dict[str, dict[str, tuple[Any, list[Any]]]]  # by method: first value, and all
+    models: list[str]
+    scores: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class View:
+    result: pd.DataFrame
+    chart: Spec
+    report: Report
+    tested: str  # how it did on the outer test split
+    warnings: list[str]
+    code: str
+
+
+class Slow(Exception):
+    """A choice that would take so long that the user is asked first."""
+
+
+class Viewer(Protocol):
+    def view(self, choice: Choice, patient: bool, draw: Callable[[Spec], None]) -> View:
+        """Call `draw` as early as possible. Raise `Slow` only if not told to be patient."""
+
+    def chart(self, choice: Choice) -> Spec:
+        """Only the chart, for a choice that has been viewed at some alpha."""
+
+
+class Explorer(widgets.VBox):
+    """The widget that ``df.conformal.explore`` returns.
+
+    Attributes
+    ----------
+    result : IntervalFrame
+        The intervals on view.
+    code : str
+        The Python that gives `result`.
+    alpha, method, model, score, formula : widget
+        The controls. Setting ``.value`` is the same as using them.
+    settings : dict
+        Each method's own controls, as in ``settings["cv_plus"]["folds"]``.
+
+    Examples
+    --------
+    >>> import pdconformal as pc
+    >>> engel = pc.datasets.load("engel")
+    >>> explorer = engel.conformal.explore("foodexp ~ income")
+    >>> explorer.method.value = "cv_plus"
+    >>> print(explorer.code)
+    engel.conformal.cv_plus("foodexp ~ income", folds=10, alpha=0.1)
+    """
+
+    def __init__(self, first: Choice, menus: Menus, viewer: Viewer) -> None:
+        self.chart = LiveChart()
+        shown = viewer.view(first, True, self.chart.show)
+        self._viewer = viewer
+        self.formula = widgets.Text(first.formula, continuous_update=False, **_look("formula", 720))
+        step = 0.01 if round(first.alpha, 2) == first.alpha else 0.001
+        self.alpha = widgets.FloatSlider(
+            first.alpha,
+            min=min(0.01, first.alpha),
+            max=max(0.5, first.alpha),
+            step=step,
+            readout_format=".2f" if step == 0.01 else ".3f",
+            continuous_update=len(shown.result) <= 20_000,
+            **_look("alpha", 358),
+        )
+        methods = [(title, name) for name, title in menus.methods.items()]
+        self.method = _menu("method", methods, first.method, 276)
+        self.model = _menu("model", menus.models, first.model, 246)
+        self.score = _menu("score", menus.scores, first.score, 190)
+        self.settings = {
+            method: {name: _menu(name, values, value, 177) for name, (value, values) in own.items()}
+            for method, own in menus.settings.items()
+        }
+        self.status, self._above, self._below = widgets.HTML(), widgets.HTML(), widgets.HTML()
+        self.proceed = widgets.Button(description="Run it anyway", layout={"display": "none"})
+        wrap = {"flex_flow": "row wrap"}
+        self._tuning = widgets.HBox(layout=wrap)
+        choices = widgets.HBox([self.method, self.model, self.score], layout=wrap)
+        controls = [self.formula, choices, self._tuning, self.status, self.proceed]
+        # The words that change length come last, so that the chart holds still.
+        super().__init__([*controls, self._above, self.chart, self._below])
+        self._arrange()
+        self._show(first, shown)
+
+        self.chart.alpha = first.alpha
+        self._link = widgets.jsdlink((self.alpha, "value"), (self.chart, "alpha"))
+        self.chart.observe(lambda _: self._look_ahead(), "watched")
+        self.alpha.observe(self._slide, "value")
+        tuning = [control for own in self.settings.values() for control in own.values()]
+        for control in (self.formula, self.method, self.model, self.score, *tuning):
+            control.observe(lambda _: self._choose(patient=False), "value")
+        self.proceed.on_click(lambda _: self._choose(patient=True))
+
+    @property
+    def result(self) -> pd.DataFrame:
+        return self._view.result
+
+    @property
+    def code(self) -> str:
+        return self._view.code
+
+    def _arrange(self) -> dict[str, Any]:
+        own = self.settings.get(self.method.value, {})
+        self._tuning.children = [self.alpha, *own.values()]
+        return own
+
+    def _slide(self, _: Any) -> None:
+        """The slider acts on the last good view, whatever the other controls now say."""
+        self._try(replace(self._choice, alpha=round(self.alpha.value, 10)), True, fresh=False)
+
+    def _choose(self, patient: bool) -> None:
+        choice = Choice(
+            self.formula.value,
+            self.method.value,
+            tuple((name, control.value) for name, control in self._arrange().items()),
+            self.model.value,
+            self.score.value,
+            round(self.alpha.value, 10),
+        )
+        self.proceed.layout.display = "none"
+        self.status.value = markup.block(markup.callout("<b>Fitting…</b>"))
+        self.add_class("pdconformal-busy")
+        try:
+            shown = self._try(choice, patient, fresh=True)
+        finally:
+            self.remove_class("pdconformal-busy")
+        if shown:
+            self.status.value = ""
+            self._look_ahead()
+
+    def _look_ahead(self) -> None:
+        if self.chart.watched:
+            self.chart.stock(self._neighbours())
+
+    def _neighbours(self) -> Iterator[tuple[float, Spec]]:
+        """The charts at the slider's other stops, the nearest first, while there is time."""
+        slider, deadline = self.alpha, time.monotonic() + AHEAD_SECONDS
+        stops = np.arange(slider.min, slider.max + 1e-9, slider.step).round(10).tolist()
+        for alpha in sorted(stops, key=lambda stop: abs(stop - self._choice.alpha))[:50]:
+            if time.monotonic() < deadline:
+                yield alpha, self._viewer.chart(replace(self._choice, alpha=alpha))
+
+    def _try(self, choice: Choice, patient: bool, fresh: bool) -> bool:
+        draw = partial(self.chart.show, fresh=fresh)
+        # An exception that left a callback would go to the browser's log, where nobody looks.
+        try:
+            self._show(choice, self._viewer.view(choice, patient, draw))
+        except Slow as error:
+            message, self.proceed.layout.display = str(error), None
+        except KeyboardInterrupt:
+            message = "Interrupted."
+        except ConformalError as error:
+            message = str(error)
+        except Exception as error:
+            message = f"{type(error).__name__}: {error}"
+        else:
+            return True
+        text = f'<span style="white-space:pre-wrap">{markup.escape(message)}</span>'
+        text += " <i>The last good view is still shown.</i>"
+        self.status.value = markup.block(markup.callout(text, good=False))
+        return False
+
+    def _show(self, choice: Choice, view: View) -> None:
+        self._choice, self._view, report = choice, view, view.report
+        self._above.value = markup.block(markup.heading(report.title, report.formula))
+        box = "background:rgba(128,128,128,0.13);padding:6px 8px;border-radius:4px;margin:6px 0"
+        code = (
+            f'<code style="white-space:pre-wrap;user-select:all">{markup.escape(view.code)}</code>'
+        )
+        self._below.value = markup.block(
+            report.proof(),
+            markup.callout(f"<b>Outer test.</b> {markup.escape(view.tested)}"),
+            *(markup.callout(markup.escape(text), good=False) for text in view.warnings),
+            markup.paragraph(code, box),
+            markup.note(" ".join([report.how, *report.notes])),
+        )
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
+        """With a picture, for a saved notebook that has no kernel behind it."""
+        view = self._view
+        lines = [view.report.how, *(claim.words for claim in view.report.claims), view.tested]
+        title = {"text": view.report.title, "subtitle": markup.wrapped(lines).splitlines()}
+        picture = png(plain(view.chart) | {"title": title})
+        bundle = super()._repr_mimebundle_(**kwargs)
+        bundle |= {"image/png": base64.b64encode(picture).decode(), "text/plain": repr(self)}
+        return bundle, {"image/png": page_size(picture)}
+
+    def __repr__(self) -> str:
+        view = self._view
+        return f"{view.report.text()}\n{markup.wrapped([view.tested])}\n{view.code}"
+
+
+def _look(name: str, width: int) -> dict[str, Any]:
+    return {
+        "description": name,
+        "style": {"description_width": "68px"},
+        "layout": {"width": f"{width}px", "max_width": "99%"},
+    }
+
+
+def _menu(name: str, options: list[Any], value: Any, width: int) -> widgets.Dropdown:
+    return widgets.Dropdown(options=options, value=value, **_look(name, width))

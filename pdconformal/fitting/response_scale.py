@@ -1,0 +1,71 @@
+"""From the model's scale to the response's own units, and within its limits."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pdconformal.core.rows import Array
+from pdconformal.errors import ConformalError
+from pdconformal.formula import Response
+
+
+class Units:
+    """`support` is the model's range, on its own scale; `clip` is the user's, end by end."""
+
+    def __init__(
+        self,
+        response: Response,
+        y: Array,
+        observed: Array,
+        support: tuple[float, float],
+        clip: tuple[float | None, float | None],
+    ) -> None:
+        self.response = response
+        natural = response.undo(np.array(support, dtype=float))
+        self.low, self.high = (
+            float(n if c is None else c) for c, n in zip(clip, natural, strict=True)
+        )
+        if self.low >= self.high:
+            raise ConformalError(
+                f"clip={clip} leaves nothing of the range {natural[0]:g} to {natural[1]:g} that "
+                "this model and formula allow. Give limits in the response's own units."
+            )
+        self.clipped = bool(self.low > natural[0] or self.high < natural[1])
+        self.doubt = None  # why a new response might well lie outside the limits
+        if excluded := ((observed < self.low) | (observed > self.high)).sum():
+            self.doubt = f"{excluded:,} of the training responses lie outside the clipping limits"
+        elif any(limit and (observed == limit).sum() == 1 for limit in clip):
+            self.doubt = "a clipping limit is the most extreme response, which a new one can pass"
+        ordered = np.sort(y)
+        middle = ordered[-1 - len(y) // 10] - ordered[len(y) // 10]
+        self.rounding = 1e-12 * float(middle or ordered[-1] - ordered[0])
+        # A response that repeats can lie exactly on a bound, and rounding must not push it out.
+        self.atoms = self.atoms_observed = np.empty(0)
+        if (ordered[1:] == ordered[:-1]).any():
+            self.atoms_observed = np.unique(observed)
+            self.atoms = response.apply(self.atoms_observed)
+
+    def tolerance(self, y: Array) -> Array:
+        return self.rounding + 4e-15 * np.abs(y)
+
+    def is_empty(self, low: Array, high: Array) -> Array:
+        """Whether ends on the model's scale have crossed by more than rounding."""
+        return (low > high + self.rounding) | (low == np.inf) | (high == -np.inf)
+
+    def bound(self, values: Array, y: Array, observed: Array | None) -> Array:
+        """A bound in the response's units. One within rounding of a known response is that."""
+        result = np.array(self.response.undo(values))
+        known = [] if observed is None else [(y, observed)]
+        if len(self.atoms):
+            nearest = np.searchsorted(self.atoms[:-1] + np.diff(self.atoms) / 2, values)
+            known.insert(0, (self.atoms[nearest], self.atoms_observed[nearest]))
+        for near, exact in known:
+            tied = np.abs(values - near) <= self.tolerance(near)
+            result[tied] = exact[tied]
+        return np.clip(result, self.low, self.high, out=result)
+
+    def neighbourhood(self, y: Array, observed: Array) -> tuple[Array, Array]:
+        """The values on the model's scale that `bound` turns into each response."""
+        least = max(self.low, self.response.undo(np.array([-np.inf]))[0])
+        low = np.where(observed <= least, -np.inf, y - self.tolerance(y))
+        return low, np.where(observed >= self.high, np.inf, y + self.tolerance(y))

@@ -1,0 +1,1 @@
+"""R's syntax, operators and functions, as a formula may use them."""

@@ -1,0 +1,1 @@
+"""Scores: how far a response lies from what a fit expects."""
