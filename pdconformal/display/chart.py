@@ -6,13 +6,14 @@ these charts offer that version's MIME type, and a PNG for everything else.
 
 from __future__ import annotations
 
-import base64
+import os
 from typing import Any
 
 import altair as alt
 
 from pdconformal.display import theme
-from pdconformal.display.spec import Spec, page_size, png
+from pdconformal.display.rendering import picture_bundle, require_address_space
+from pdconformal.display.spec import Spec
 
 MIME = "application/vnd.vegalite.v5+json"
 SCHEMA = "https://vega.github.io/schema/vega-lite/v5.json"
@@ -33,13 +34,16 @@ class _Offline:
         if alt.renderers.active != "default":
             return super()._repr_mimebundle_(*args, **kwargs)  # type: ignore[misc]
         spec = self.to_dict(context={"pre_transform": False})
-        picture, title = png(spec), spec.get("title", "")
-        bundle = {
-            MIME: spec | {"$schema": SCHEMA},
-            "image/png": base64.b64encode(picture).decode(),
-            "text/plain": f"<Chart: {title['text'] if isinstance(title, dict) else title}>",
-        }
-        return bundle, {"image/png": page_size(picture)}
+        title = spec.get("title", "")
+        text = f"<Chart: {title['text'] if isinstance(title, dict) else title}>"
+        data, metadata = picture_bundle(spec, text)
+        return {MIME: spec | {"$schema": SCHEMA}, **data}, metadata
+
+    def save(self, fp: Any, format: str | None = None, *args: Any, **kwargs: Any) -> None:
+        suffix = os.path.splitext(fp)[1][1:] if isinstance(fp, str | os.PathLike) else None
+        if (format or suffix) in ("png", "svg", "pdf"):
+            require_address_space()
+        super().save(fp, format, *args, **kwargs)  # type: ignore[misc]
 
     def __add__(self, other: Any) -> Any:
         return offline(super().__add__(other))  # type: ignore[misc]

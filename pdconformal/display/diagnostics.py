@@ -7,6 +7,7 @@ import json
 import numpy as np
 import pandas as pd
 
+from pdconformal.core.binomial import chance_range
 from pdconformal.display import markup, spec, theme
 from pdconformal.display.marks import MOST_GROUPS, MOST_RECORDS, groups
 from pdconformal.display.spec import Spec, category, layer, quantity
@@ -49,7 +50,11 @@ class Summary(Table):
 
 
 class Coverage(Table):
-    """Coverage by group, as `IntervalFrame.coverage` returns it. `.plot()` charts it."""
+    """Coverage by group, as `IntervalFrame.coverage` returns it. `.plot()` charts it.
+
+    Its facts are `by` (the columns that name the groups), `own` (whether training rows are among
+    those counted) and `n_calibration` (the rows that set the bounds, or None if unknown).
+    """
 
     def _caption(self) -> list[str]:
         return [self._title(), *[OWN_ROWS] * self._facts["own"]]
@@ -60,27 +65,38 @@ class Coverage(Table):
 
     def _chart(self) -> Spec:
         table, by = pd.DataFrame(self), self._facts["by"]
-        notes = ["Bars are 95% confidence limits, and the dashed line is the target."]
+        n_calibration = self._facts.get("n_calibration")
+        sources = "these rows" + " and the training rows" * (n_calibration is not None)
+        notes = [
+            "The dashed line is the target. Intervals that meet it put every dot on its bar 95% "
+            f"of the time, allowing for chance in {sources}."
+        ]
         notes += [OWN_ROWS] * self._facts["own"]
         if len(table) > 100:
             notes.append(f"Only the 100 largest of {len(table):,} groups are drawn.")
             table = table.iloc[np.sort(np.argsort(-table["n"].to_numpy(), kind="stable")[:100])]
         keys = table[by].itertuples(index=False, name=None) if by else [("all rows",)] * len(table)
         names = [markup.label(key, 200) for key in keys]
-        data = table[["coverage", "ci_lower", "ci_upper"]].reset_index(drop=True)
+        data = table[["coverage"]].reset_index(drop=True)
         data = data.assign(group=names, target=1 - table["alpha"].to_numpy())
         data["level"] = [markup.percent(target) for target in data["target"]]
         for name, texts in _texts(table, "n", "coverage", "mean_width").items():
             data[name] = texts
-        limits = zip(data["ci_lower"], data["ci_upper"], strict=True)
+        limits = zip(table["ci_lower"], table["ci_upper"], strict=True)
         data["limits"] = [f"{low:.3f} to {high:.3f}" for low, high in limits]
-        short = data["ci_upper"] < data["target"]
+        tail = 0.025 / len(data)  # Bonferroni, since any one group can draw the eye
+        ranges = [
+            np.divide(chance_range(n, target, n_calibration, tail), n)
+            for n, target in zip(table["n"], data["target"], strict=True)
+        ]
+        data["least"], data["most"] = np.transpose(ranges)
+        short = data["coverage"] < data["least"]
         if short.any():
-            notes.insert(1, "A triangle is a group whose limits lie below the target.")
+            notes.insert(1, "A triangle is below the target by more than chance.")
 
         levels = list(dict.fromkeys(data["level"]))
         several, order = len(levels) > 1, list(dict.fromkeys(names))
-        low = max(0.0, min(data["ci_lower"].min(), data["target"].min()) - 0.03)
+        low = max(0.0, data[["coverage", "least", "target"]].min(axis=None) - 0.03)
         scale, axis = spec.fixed([float(low), 1.0]), {"format": "~%", "tickCount": 6}
         x = {k: quantity(k, "Share of responses covered", scale=scale, axis=axis) for k in data}
         colour = spec.colours("level", "Target", levels) if several else None
@@ -92,16 +108,16 @@ class Coverage(Table):
                 group="Group",
                 n_text="Rows",
                 coverage_text="Coverage",
-                limits="95% limits",
+                limits="95% limits for this fit",
                 mean_width_text="Mean width",
             ),
         }
         dot = {"filled": True, "size": 80, "opacity": 1, "color": theme.BLUE}
         flag = dot | {"shape": "triangle-left", "size": 150, "color": theme.RED}
-        bar, end = {"strokeWidth": 2, "color": theme.BLUE}, {"field": "ci_upper"}
+        bar, end = {"strokeWidth": 10, "color": theme.BLUE, "opacity": 0.22}, {"field": "most"}
         layers = [
             layer(data.drop_duplicates("level"), "rule", DASHED, x=x["target"], color=colour),
-            layer(data, "rule", bar, x=x["ci_lower"], x2=end, **shared),
+            layer(data, "rule", bar, x=x["least"], x2=end, **shared),
             layer(data[~short], "point", dot, x=x["coverage"], **shared),
             layer(data[short], "point", flag, x=x["coverage"], **shared),
         ]

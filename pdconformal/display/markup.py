@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pdconformal.display.spec import Spec, page_size, plain, png
+from pdconformal.display.rendering import NoPictureError, page_size, png
+from pdconformal.display.spec import Spec, plain
 
 HIGHLIGHT = "background-color:rgba(230,159,0,0.28);font-weight:bold"
 GAP = "…"
@@ -59,7 +60,10 @@ def code(text: str) -> str:
 
 def image(spec: Spec, description: str) -> str:
     """A chart as a PNG, which needs no script and survives every export."""
-    picture = png(plain(spec))
+    try:
+        picture = png(plain(spec))
+    except NoPictureError as error:
+        return note(str(error))
     return (
         f'<div><img src="data:image/png;base64,{base64.b64encode(picture).decode()}" '
         f'alt="{escape(description)}" width="{page_size(picture)["width"]}" '

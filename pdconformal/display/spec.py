@@ -14,11 +14,12 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.display import theme
+from pdconformal.display.rendering import page_size, png  # noqa: F401 (for the explorer)
 
 Spec = dict[str, Any]
 
-#: Pixels in a picture for each pixel on the page, so that it is sharp on a projector.
-SCALE = 2
+#: The `resolve` of charts side by side, whose legends Vega-Lite would otherwise merge.
+OWN_LEGENDS = {"scale": dict.fromkeys(("color", "fill", "shape", "opacity"), "independent")}
 
 
 def layer(data: pd.DataFrame, mark: str, style: Spec | None = None, **encoding: Any) -> Spec:
@@ -109,12 +110,18 @@ def columns(data: pd.DataFrame) -> dict[str, list[Any]]:
 def separate(spec: Spec) -> tuple[Spec, dict[str, pd.DataFrame]]:
     """The chart with a name in place of each table, and those tables."""
     names: dict[int, str] = {}
-    tables, layers = {}, []
-    for one in spec["layer"]:
-        name = names.setdefault(id(one["data"]), f"table_{len(names)}")
-        tables[name] = one["data"]
-        layers.append({**one, "data": {"name": name}})
-    return {**spec, "layer": layers}, tables
+    tables = {}
+
+    def named(view: Spec) -> Spec:
+        view = dict(view)
+        if "data" in view:
+            name = names.setdefault(id(view["data"]), f"table_{len(names)}")
+            tables[name], view["data"] = view["data"], {"name": name}
+        for key in view.keys() & {"layer", "hconcat", "vconcat"}:
+            view[key] = [named(part) for part in view[key]]
+        return view
+
+    return named(spec), tables
 
 
 def plain(spec: Spec) -> Spec:
@@ -126,15 +133,3 @@ def plain(spec: Spec) -> Spec:
         rows = zip(*found.values(), strict=True)
         datasets[name] = [dict(zip(found, row, strict=True)) for row in rows]
     return {**skeleton, "datasets": datasets, "config": theme.CONFIG}
-
-
-def png(json: Spec, scale: float = SCALE) -> bytes:
-    import vl_convert
-
-    return vl_convert.vegalite_to_png(json, scale=scale)
-
-
-def page_size(picture: bytes) -> dict[str, int]:
-    """The size at which to show a PNG, from its header."""
-    width, height = (int.from_bytes(picture[at : at + 4]) // SCALE for at in (16, 20))
-    return {"width": width, "height": height}

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
+from pdconformal.core.binomial import clopper_pearson
 from pdconformal.core.rows import Array
 from pdconformal.errors import ConformalError
 from pdconformal.formula import column
@@ -43,15 +43,8 @@ def coverage(result: pd.DataFrame, y: Array, alpha: Array, by: Any) -> pd.DataFr
     rows = rows[scored].reset_index(drop=True)
     grouped = rows.groupby([rows["alpha"], *keys], observed=True, dropna=False)
     n, hits = grouped.size(), grouped["covered"].sum()
-    # The 95% Clopper-Pearson limits.
-    table = pd.DataFrame(
-        {
-            "n": n,
-            "coverage": hits / n,
-            "ci_lower": np.where(hits > 0, special.betaincinv(hits, n - hits + 1, 0.025), 0),
-            "ci_upper": np.where(hits < n, special.betaincinv(hits + 1, n - hits, 0.975), 1),
-        }
-    )
+    low, high = clopper_pearson(hits, n)
+    table = pd.DataFrame({"n": n, "coverage": hits / n, "ci_lower": low, "ci_upper": high})
     for name in ("mean_width", "interval_score"):  # a group's own mean turns inf into NaN
         finite = rows[name].where(np.isfinite(rows[name]), 0).groupby(grouped.ngroup()).mean()
         table[name] = np.where(grouped[name].max() == np.inf, np.inf, finite)

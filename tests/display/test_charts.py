@@ -166,8 +166,8 @@ def test_coverage_is_drawn_against_the_target():
     table = pc.datasets.load("engel").conformal.full("foodexp ~ income").coverage("income")
     target, limits = layers(table._chart(), "rule")
     assert list(target["target"]) == [0.9]
-    np.testing.assert_array_equal(limits[["ci_lower", "ci_upper"]], table[["ci_lower", "ci_upper"]])
-    assert len(layers(table._chart(), "point")[1]) == (table["ci_upper"] < 0.9).sum() > 0
+    assert (limits["least"] < 0.9).all() and (limits["most"] > 0.9).all()
+    assert list(layers(table._chart(), "point")[1]["coverage"]) == [table["coverage"].iloc[-1]]
     assert len(scene(table._chart())[0]["symbol"]) == 5
 
 

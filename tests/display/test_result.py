@@ -147,6 +147,27 @@ def test_numbers_that_differ_look_different(values):
     np.testing.assert_allclose([float(text) for text in shown], values, rtol=1e-9)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="ulimit -v is enforced on Linux")
+def test_under_a_memory_limit_the_words_say_why_there_is_no_picture():
+    script = """
+import resource
+resource.setrlimit(resource.RLIMIT_AS, (6_000_000 * 1024,) * 2)
+import pdconformal as pc, pytest
+engel, f = pc.datasets.load("engel"), "foodexp ~ income"
+r = engel.conformal.jackknife_plus(f)
+for shown in (r, r.explain(0), engel.conformal.compare(f, methods=["split"], repeats=2)):
+    html = shown._repr_html_()
+    assert "<table" in html and "<img" not in html and "ulimit -v" in html
+for shown in (r.plot(), r.coverage().plot()):
+    data, _ = shown._repr_mimebundle_()
+    assert "image/png" not in data and "ulimit -v" in data["text/plain"]
+with pytest.raises(pc.ConformalError, match="ulimit -v"):
+    r.plot().save("figure.pdf")
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 def test_heavy_libraries_wait_and_no_setting_changes():
     script = """
 import sys
