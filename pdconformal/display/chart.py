@@ -10,10 +10,12 @@ import os
 from typing import Any
 
 import altair as alt
+import pandas as pd
 
 from pdconformal.display import theme
 from pdconformal.display.rendering import picture_bundle, require_address_space
-from pdconformal.display.spec import Spec
+from pdconformal.display.spec import OWN_LEGENDS, Spec, records
+from pdconformal.errors import ConformalError, warn
 
 MIME = "application/vnd.vegalite.v5+json"
 SCHEMA = "https://vega.github.io/schema/vega-lite/v5.json"
@@ -22,10 +24,19 @@ SCHEMA = "https://vega.github.io/schema/vega-lite/v5.json"
 class _Offline:
     """Comes before an Altair class among the bases."""
 
-    def to_dict(self, *args: Any, **kwargs: Any) -> Spec:
-        spec: Spec = super().to_dict(*args, **kwargs)  # type: ignore[misc]
+    def to_dict(self, *args: Any, context: Spec | None = None, **kwargs: Any) -> Spec:
+        context = context or {}
+        top = context.get("top_level", True)
+        if top:
+            context = context | {"offline": True}
+        elif "offline" not in context and alt.renderers.active == "default":
+            warn(
+                "Altair's own compound charts, as from alt.hconcat, are blank in a notebook with "
+                "no internet. Join charts with |, & or +, or wrap the whole in "
+                "pdconformal.display.chart.offline(...)."
+            )
+        spec: Spec = super().to_dict(*args, context=context, **kwargs)  # type: ignore[misc]
         # The look is added last: a chart with a `config` could not be put beside another.
-        top = (kwargs.get("context") or {}).get("top_level", True)
         if top and alt.theme.active == "default":
             spec["config"] = alt.utils.update_nested(theme.CONFIG, spec.get("config", {}), True)
         return spec
@@ -59,11 +70,24 @@ class _Offline:
 
 
 class Chart(_Offline, alt.Chart):
-    pass
+    """``alt.Chart``, with the package's look, that draws without the internet."""
 
 
 class LayerChart(_Offline, alt.LayerChart):
-    pass
+    def encode(self, *args: Any, **kwargs: Any) -> Any:
+        if self.data is not alt.Undefined:  # a user's own layers, which share their data
+            return super().encode(*args, **kwargs)
+        chart = self.copy(deep=False)
+        chart.layer = _restyled(self.layer, *args, **kwargs)
+        return chart
+
+    def facet(self, *args: Any, **kwargs: Any) -> Any:
+        if self.data is alt.Undefined and "data" not in kwargs:
+            raise ConformalError(
+                "This chart holds only what it draws, so it cannot be split afterwards. For a "
+                'panel for each level of a column, use r.plot(facet="column").'
+            )
+        return super().facet(*args, **kwargs)
 
 
 class HConcatChart(_Offline, alt.HConcatChart):
@@ -79,28 +103,97 @@ class ConcatChart(_Offline, alt.ConcatChart):
 
 
 class FacetChart(_Offline, alt.FacetChart):
-    pass
+    def encode(self, *args: Any, **kwargs: Any) -> Any:
+        chart = self.copy(deep=False)
+        chart.spec = self.spec.copy(deep=False)
+        chart.spec.layer = _restyled(self.spec.layer, *args, **kwargs)
+        return chart
 
 
-_TWINS = {twin.__bases__[1]: twin for twin in _Offline.__subclasses__()}
+_OFFLINE_CLASSES = {ours.__bases__[1]: ours for ours in _Offline.__subclasses__()}
 
 
 def offline(chart: Any) -> Any:
-    """A copy of any Altair chart that has the package's look and draws offline."""
+    """A copy of any Altair chart that has the package's look and draws offline.
+
+    Charts side by side keep their own legends, unless they were resolved in another way.
+    """
     chart = chart.copy(deep=False)
-    object.__setattr__(chart, "__class__", _TWINS.get(type(chart), type(chart)))
+    object.__setattr__(chart, "__class__", _OFFLINE_CLASSES.get(type(chart), type(chart)))
+    beside = isinstance(chart, HConcatChart | VConcatChart | ConcatChart)
+    if beside and chart.resolve is alt.Undefined:
+        chart = chart.resolve_scale(**OWN_LEGENDS["scale"])
     return chart
 
 
-def from_spec(spec: Spec) -> LayerChart:
-    """The Altair chart for a result of `spec.layered`."""
-    layers = [
+def from_spec(spec: Spec) -> LayerChart | FacetChart:
+    """The Altair chart for a result of `spec.layered` or `spec.faceted`."""
+    if "facet" in spec:
+        panel = alt.LayerChart(**spec["spec"] | {"layer": _layers(spec["spec"])})
+        return FacetChart(**{**spec, "data": _inline(spec["data"]), "spec": panel})
+    return LayerChart(**{**spec, "layer": _layers(spec)})
+
+
+def _layers(spec: Spec) -> list[alt.Chart]:
+    return [
         alt.Chart(
-            one["data"],
+            _inline(one["data"]) if "data" in one else alt.Undefined,
             mark=alt.MarkDef(**one["mark"]),
             encoding=alt.FacetedEncoding(**one["encoding"]),
             **{key: one[key] for key in one.keys() - {"data", "mark", "encoding"}},
         )
         for one in spec["layer"]
     ]
-    return LayerChart(**{**spec, "layer": layers})
+
+
+def _inline(table: pd.DataFrame) -> alt.InlineData:
+    """Data that stays in the chart, whichever of Altair's data transformers is on."""
+    data = alt.InlineData(values=[])
+    data.values = records(table)  # set afterwards, since Altair would validate every row
+    return data
+
+
+def _restyled(layers: list[Any], *args: Any, **kwargs: Any) -> list[Any]:
+    """Give each layer's channels new titles, scales, axes or legends.
+
+    Vega-Lite would ignore them on the whole chart, as each layer has channels of its own.
+    """
+    layers = [one.copy(deep=False) for one in layers]
+    for name, channel in alt.utils.infer_encoding_types(args, kwargs).items():
+        given = {} if isinstance(channel, list) else channel._kwds
+        changes = {k: _plain(v) for k, v in given.items() if v is not alt.Undefined}
+        having = [one for one in layers if "field" in _channel(one, name)]
+        if not (having and changes) or changes.keys() - {"title", "scale", "axis", "legend"}:
+            raise ConformalError(
+                f"encode({name}=...) can change the title, scale, axis or legend of something that "
+                'is drawn, as in .encode(y=alt.Y(title="Price")). To choose what is drawn, use '
+                "r.plot(x=..., color=..., facet=...)."
+            )
+        for one in having:
+            one.encoding = one.encoding.copy(deep=False)
+            merged = _channel(one, name)
+            for key, change in changes.items():
+                old = merged.get(key)
+                both = isinstance(old, dict) and isinstance(change, dict)
+                merged[key] = old | change if both else change
+            if "scale" in changes:
+                merged["scale"] = _rescaled(merged["scale"], changes["scale"])
+                one.mark = alt.MarkDef(**_plain(one.mark) | {"clip": True})
+            one.encoding[name] = merged
+    return layers
+
+
+def _rescaled(merged: Spec, asked: Spec) -> Spec:
+    """A scale without those of our settings that would override the user's."""
+    replaced = {"scheme": "range", "type": "domain", "zero": "domain"}
+    dropped = {ours for theirs, ours in replaced.items() if theirs in asked} - asked.keys()
+    return {key: value for key, value in merged.items() if key not in dropped}
+
+
+def _channel(layer: Any, name: str) -> Spec:
+    found = _plain(getattr(getattr(layer, "encoding", None), name, None))
+    return dict(found) if isinstance(found, dict) else {}
+
+
+def _plain(value: Any) -> Any:
+    return value.to_dict() if isinstance(value, alt.SchemaBase) else value

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
 
 from pdconformal.core.binomial import chance_range
 from pdconformal.display import markup, spec, theme
-from pdconformal.display.marks import MOST_GROUPS, MOST_RECORDS, groups
+from pdconformal.display.marks import MOST_GROUPS, MOST_RECORDS
 from pdconformal.display.spec import Spec, category, layer, quantity
 from pdconformal.display.table import Table
 
@@ -22,6 +23,11 @@ DASHED = {"color": theme.RED, "strokeDash": [5, 4], "strokeWidth": 1.3}
 
 def _texts(frame: pd.DataFrame, *names: str) -> dict[str, list[str]]:
     return {f"{name}_text": markup.cells(frame[name]) for name in names}
+
+
+def _group_names(table: pd.DataFrame, by: list[Hashable]) -> list[str]:
+    parts = [markup.labels(table[name]) for name in by]
+    return [", ".join(key) for key in zip(*parts, strict=True)]
 
 
 class Summary(Table):
@@ -75,13 +81,12 @@ class Coverage(Table):
         if len(table) > 100:
             notes.append(f"Only the 100 largest of {len(table):,} groups are drawn.")
             table = table.iloc[np.sort(np.argsort(-table["n"].to_numpy(), kind="stable")[:100])]
-        keys = table[by].itertuples(index=False, name=None) if by else [("all rows",)] * len(table)
-        names = [markup.label(key, 200) for key in keys]
+        names = _group_names(table, by) if by else ["all rows"] * len(table)
         data = table[["coverage"]].reset_index(drop=True)
         data = data.assign(group=names, target=1 - table["alpha"].to_numpy())
         data["level"] = [markup.percent(target) for target in data["target"]]
-        for name, texts in _texts(table, "n", "coverage", "mean_width").items():
-            data[name] = texts
+        means = [name for name in table.columns if str(name).startswith("mean_") and name not in by]
+        data = data.assign(**_texts(table, "n", "coverage", *means))
         limits = zip(table["ci_lower"], table["ci_upper"], strict=True)
         data["limits"] = [f"{low:.3f} to {high:.3f}" for low, high in limits]
         tail = 0.025 / len(data)  # Bonferroni, since any one group can draw the eye
@@ -109,7 +114,7 @@ class Coverage(Table):
                 n_text="Rows",
                 coverage_text="Coverage",
                 limits="95% limits for this fit",
-                mean_width_text="Mean width",
+                **{f"{name}_text": markup.capital(name.replace("_", " ")) for name in means},
             ),
         }
         dot = {"filled": True, "size": 80, "opacity": 1, "color": theme.BLUE}
@@ -131,13 +136,6 @@ class Scores(Table):
     def _caption(self) -> list[str]:
         return [self._facts["title"], self._facts["note"]]
 
-    def _body(self) -> str:
-        n = len(self)
-        if n <= 20:
-            return markup.table(self)
-        size = markup.note(f"{n:,} rows; .plot() shows them all.")
-        return markup.table(self.iloc[np.r_[:5, n - 5 : n]], gaps=[5]) + size
-
     def _chart(self) -> Spec:
         table, by = pd.DataFrame(self), self._facts["by"]
         score, rank = table["score"].to_numpy(dtype=float), table["rank"].to_numpy()
@@ -145,7 +143,7 @@ class Scores(Table):
         if by:
             code = table.groupby(by, observed=True, sort=True).ngroup().to_numpy()
             first = table[by].iloc[np.unique(code, return_index=True)[1]]
-            names = [markup.label(key, 200) for key in first.itertuples(index=False, name=None)]
+            names = _group_names(first, by)
         sizes, notes = np.bincount(code, minlength=1), [self._facts["note"]]
         shown = np.sort(np.argsort(-sizes, kind="stable")[:MOST_GROUPS])
         if len(shown) < len(sizes):
@@ -173,11 +171,11 @@ class Scores(Table):
             return pd.DataFrame(
                 {"rank": rank[at], "score": np.clip(score[at], *domain)}
                 | {"group": [names[c] for c in code[at]], **_texts(rows, "score", "rank")}
-                | {"row": [markup.label(name) for name in rows.index]}
+                | {"row": markup.labels(rows.index)}
             )
 
         marked = data(np.array(chosen, int)).assign(words=words)
-        levels = list(groups(pd.Series([names[g] for g in shown]), MOST_GROUPS).categories)
+        levels = [names[g] for g in shown]
         colour = spec.colours("group", ", ".join(map(str, by)), levels) if by else None
         scale = spec.fixed([0, float(sizes.max()) * 1.02 + 0.5])
         x = quantity("rank", "Rank", scale=scale, axis={"tickMinStep": 1, "tickCount": 7})

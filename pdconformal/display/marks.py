@@ -8,15 +8,18 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from pdconformal.display import markup, theme
+from pdconformal.display import markup, spec, theme
+from pdconformal.display.grouping import named_groups, numbers_or_times
 from pdconformal.errors import ConformalError
 from pdconformal.formula import column, numbers
 
 Array = np.ndarray
 
-MOST_GROUPS = len(theme.PALETTE)
-MOST_CATEGORIES = 30  # along an axis
-MOST_RECORDS = 5000  # Altair refuses a larger table
+MOST_GROUPS = 8  # that get a band or a colour without being asked for
+MOST_COLOURS = len(theme.PALETTE)
+MOST_CATEGORIES = 30  # along an axis, or as panels
+MOST_RECORDS = 5000  # in one layer
+MOST_TRAINING_POINTS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,13 +33,14 @@ class Roles:
     long: bool  # there is an `alpha` column
     titles: dict[Hashable, Hashable] = field(default_factory=dict)  # of renamed columns
     halves: Array | None = None  # which of two fits predicted each row
+    training: tuple[pd.DataFrame, Array] | None = None  # the training rows, and their responses
 
     def title(self, name: Hashable) -> str:
         return str(self.titles.get(name, name))
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class DrawnRows:
     """The rows to draw. `lower` and `upper` have a row for each alpha, the widest first."""
 
     rows: pd.DataFrame
@@ -50,7 +54,9 @@ class Sample:
     total: int  # rows that could have been drawn
 
 
-def sample(frame: pd.DataFrame, roles: Roles, most: int, x: Hashable | None) -> Sample:
+def choose_rows(frame: pd.DataFrame, roles: Roles, most: int, x: Hashable | None) -> DrawnRows:
+    """At most `most` of the rows that have an interval and a place along the axis."""
+
     def read(name: Hashable) -> Array:
         return numbers(column(frame, name, "The chart"))
 
@@ -68,7 +74,7 @@ def sample(frame: pd.DataFrame, roles: Roles, most: int, x: Hashable | None) -> 
         at = at[:, np.sort(np.random.default_rng(0).choice(total, most, replace=False))]
     half = np.zeros(at.shape[1], int) if roles.halves is None else roles.halves[at[0]]
     rows = pd.DataFrame(frame).iloc[at[0]]
-    return Sample(
+    return DrawnRows(
         rows, at, alphas, pred[at[0]], y[at[0]], read("lower")[at], read("upper")[at], half, total
     )
 
@@ -103,14 +109,29 @@ class Arrangement:
     colour: pd.Categorical | None
     colour_title: str
     bands_coloured: bool
+    column: Hashable | None  # along the horizontal axis
+    panel: pd.Categorical | None
 
 
-def arrange(drawn: Sample, roles: Roles, x: Hashable | None, color: Hashable | None) -> Arrangement:
+def arrange(
+    drawn: DrawnRows,
+    roles: Roles,
+    x: Hashable | None,
+    color: Hashable | None,
+    facet: Hashable | None,
+) -> Arrangement:
+    """Choose what the user did not: the horizontal axis, the bands and the colours."""
     rows = drawn.rows
     kinds = {k: v for k, v in roles.predictors.items() if (rows.columns == k).sum() == 1}
-    whole = len(kinds) == len(roles.predictors)
+    complete = len(kinds) == len(roles.predictors)
     distinct = {name: rows[name].nunique(dropna=False) for name in kinds}
     varying = [name for name in kinds if distinct[name] > 1] or list(kinds)
+    panel, panel_codes = None, np.zeros(len(rows), int)
+    if facet is not None:
+        panel = named_groups(column(rows, facet, "facet="), MOST_CATEGORIES)
+        panel_codes = panel.codes.astype(int)
+        if distinct.get(facet) == len(panel.categories):  # it is constant within each panel
+            varying = [name for name in varying if name != facet]
     numeric = [name for name in varying if kinds[name] != "categorical"]
     if len(numeric) > 1:  # beside another number, a 0/1 column acts as a category
         numeric = [name for name in numeric if distinct[name] > 2] or numeric
@@ -125,90 +146,98 @@ def arrange(drawn: Sample, roles: Roles, x: Hashable | None, color: Hashable | N
         few = len(combined.categories) <= MOST_GROUPS
 
     if color is not None:
-        colour, names = groups(column(rows, color, "color="), MOST_GROUPS), [color]
+        colour, names = named_groups(column(rows, color, "color="), MOST_COLOURS), [color]
     else:
         names = factors if few else [k for k in factors if distinct[k] <= MOST_GROUPS][:1]
         colour = _combined(rows, names) if names else None
     # With no number to follow, held-out predictions differ only by falling as y rises.
-    by_pred = bool(numeric) or not (whole and few)
+    by_pred = bool(numeric) or not (complete and few)
     order = np.argsort(drawn.pred if by_pred else combined.codes, kind="stable")
-    kind, place, text, ticks = _positions(drawn, x, kinds.get(x), order)
+    if x is None:
+        kind, place, text, ticks = _ranks(rows.index, order, None if panel is None else panel_codes)
+    else:
+        kind, place, text, ticks = _positions(rows[x], kinds.get(x), order, panel_codes)
     ranked = "Rows, in order of prediction" if by_pred else "Rows"
-    banded = kind in ("numeric", "date") and whole and few and set(numeric) <= {x}
+    banded = kind in ("numeric", "date") and complete and few and set(numeric) <= {x}
     return Arrangement(
         kind,
         ranked if x is None else roles.title(x),
         place,
         text,
         ticks,
-        combined.codes if banded else None,
+        panel_codes * MOST_GROUPS + combined.codes if banded else None,
         colour,
         ", ".join(map(roles.title, names)),
         not banded or names == factors,
+        x,
+        panel,
     )
 
 
-def _positions(
-    drawn: Sample, x: Hashable | None, declared: str | None, order: Array
-) -> tuple[str, Array, list[str] | None, list[str] | None]:
+Positions = tuple[str, Array, list[str] | None, list[str] | None]  # kind, x, x_text and ticks
+
+
+def _ranks(index: pd.Index, order: Array, panels: Array | None) -> Positions:
     rank = np.argsort(order)
-    if x is None:
-        labels = drawn.rows.index[order]
-        ticks = [markup.label(name, 20) for name in labels] if len(rank) <= 25 else None
-        return "rank", rank + 1.0, None, ticks
-    values = drawn.rows[x]
+    if panels is not None:  # which share an axis, so each is spread over the whole of it
+        return "rank", _spread_out(rank, panels), None, []
+    return "rank", rank + 1.0, None, markup.labels(index[order], 20) if len(rank) <= 25 else None
+
+
+def _positions(values: pd.Series, declared: str | None, order: Array, panels: Array) -> Positions:
     text = markup.cells(values)
-    stored = pd.api.types.infer_dtype(values)
-    dated = declared == "date" or stored.startswith(("date", "period"))
-    counted = values.dtype.kind in "iufm" or stored in ("floating", "integer", "decimal")
-    if declared != "categorical" and (declared or dated or counted):
-        try:
-            place = numbers(_wall_clock(values)) * (86_400_000 if dated else 1)
-        except (ConformalError, TypeError, ValueError):
-            pass  # such as dates kept as text, which can still be drawn as categories
-        else:
-            return "date" if dated else "numeric", place, text, None
-    # Within a category the rows are spread out.
-    levels = groups(values, MOST_CATEGORIES)
-    within = pd.Series(rank).groupby(levels.codes)
-    share = (within.rank() - 0.5) / within.transform("size")
-    place = levels.codes + 1 + 0.7 * (share.to_numpy() - 0.5)
-    return "categorical", place, text, list(levels.categories)
+    if declared != "categorical" and (found := on_axis(values, declared)) is not None:
+        return *found, text, None
+    levels = named_groups(values, MOST_CATEGORIES)
+    share = _spread_out(np.argsort(order), panels * MOST_CATEGORIES + levels.codes)
+    return "categorical", levels.codes + 1 + 0.7 * (share - 0.5), text, list(levels.categories)
 
 
-def _wall_clock(values: pd.Series) -> pd.Series:
-    if isinstance(values.dtype, pd.DatetimeTZDtype):
-        return values.dt.tz_localize(None)
-    return values.dt.start_time if isinstance(values.dtype, pd.PeriodDtype) else values
-
-
-def groups(values: pd.Series, most: int) -> pd.Categorical:
-    """At most `most` named groups: numbers are binned, and rare categories are put together."""
-    if values.dtype.kind in "iufMm" and values.nunique() > most:
-        if isinstance(values.dtype, pd.ArrowDtype):  # which qcut cannot always read
-            values = pd.Series(values.to_numpy())
-        values = pd.qcut(values.replace([np.inf, -np.inf], np.nan), 5, duplicates="drop")
+def on_axis(values: pd.Series, declared: str | None) -> tuple[str, Array] | None:
+    """Numbers, or dates in milliseconds, and which they are. None for any other column."""
+    plain = numbers_or_times(values)
+    if plain is None and not declared:
+        return None
     try:
-        codes, found = pd.factorize(values, sort=True)
-    except TypeError:  # values that have no order, or no hash
-        codes, found = pd.factorize(values.astype(str), sort=True)
-    names = [markup.label(value, 200) for value in found] + ["(missing)"]
-    codes = codes % len(names)
-    counts = np.bincount(codes, minlength=len(names))
-    kept = np.flatnonzero(counts)
-    if len(kept) > most:
-        kept = np.sort(np.argsort(-counts, kind="stable")[: most - 1])
-    shown = np.full(len(names), "(other)", dtype=object)
-    shown[kept] = [names[k] for k in kept]
-    order = [*shown[kept], *["(other)"] * int(counts[kept].sum() < len(codes))]
-    return pd.Categorical(shown[codes], categories=list(dict.fromkeys(order)))
+        place = numbers(values if plain is None else plain)
+    except (ConformalError, TypeError, ValueError):
+        return None  # such as dates kept as text, which can still be drawn as categories
+    dated = declared == "date" or (plain is not None and plain.dtype.kind == "M")
+    return ("date", place * 86_400_000) if dated else ("numeric", place)
+
+
+def _spread_out(rank: Array, group: Array) -> Array:
+    """Even places between 0 and 1 within each group, in order of rank."""
+    within = pd.Series(rank).groupby(group)
+    return ((within.rank() - 0.5) / within.transform("size")).to_numpy()
 
 
 def _combined(rows: pd.DataFrame, names: list[Hashable]) -> pd.Categorical:
     """A group for each combination of some columns' values."""
-    parts = [groups(rows[name].astype("category"), len(rows) + 1) for name in names]
+    parts = [named_groups(rows[name], len(rows) + 1) for name in names]
     if len(parts) < 2:
         return parts[0] if parts else pd.Categorical([""] * len(rows))
     text = np.array([", ".join(values) for values in zip(*parts, strict=True)], dtype=object)
     order = np.lexsort([part.codes for part in reversed(parts)])
     return pd.Categorical(text, categories=list(dict.fromkeys(text[order])))
+
+
+def training_points(
+    roles: Roles, places: Arrangement, facet: Hashable | None
+) -> pd.DataFrame | None:
+    """`x`, `y` and any `panel` of some training rows, to draw behind a band."""
+    if roles.training is None or places.band is None or not len(places.x):
+        return None
+    rows, y = roles.training
+    if places.column not in rows.columns or not (facet is None or facet in rows.columns):
+        return None
+    at = np.random.default_rng(0).choice(len(y), min(len(y), MOST_TRAINING_POINTS), replace=False)
+    found = on_axis(rows[places.column].iloc[at], roles.predictors.get(places.column))
+    if found is None:
+        return None
+    points = pd.DataFrame({"x": found[1], "y": y[at]})
+    if places.panel is not None:
+        points["panel"] = markup.labels(rows[facet].iloc[at])
+        points = points[points["panel"].isin(places.panel.categories)]
+    points = points[points["x"].between(*spec.span(places.x, margin=0.02))].dropna()
+    return points if len(points) else None

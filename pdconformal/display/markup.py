@@ -9,7 +9,10 @@ from __future__ import annotations
 import base64
 import html
 import math
+import os
+import sys
 import textwrap
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -21,6 +24,8 @@ from pdconformal.display.spec import Spec, plain
 
 HIGHLIGHT = "background-color:rgba(230,159,0,0.28);font-weight:bold"
 GAP = "…"
+#: The last two classes stop MathJax from reading a user's `$` as mathematics.
+BLOCK_START = '<div class="pdconformal tex2jax_ignore mathjax_ignore">'
 
 
 def escape(text: object) -> str:
@@ -28,8 +33,8 @@ def escape(text: object) -> str:
 
 
 def block(*parts: str) -> str:
-    """A whole display. The classes stop MathJax from reading a user's `$` as mathematics."""
-    return f'<div class="pdconformal tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+    """A whole display."""
+    return f"{BLOCK_START}{''.join(parts)}</div>"
 
 
 def paragraph(inner: str, style: str = "") -> str:
@@ -81,13 +86,13 @@ def table(
 ) -> str:
     """Every row of a small frame. `marked` cells stand out, and `gaps` rows follow an ellipsis."""
     head = [" ".join(str(n) for n in frame.index.names if n is not None)] * index
-    head += [label(name) for name in frame.columns]
+    head += labels(frame.columns)
     columns = [cells(values, digits) for _, values in frame.items()]
     pad, lines = "padding:3px 8px;white-space:nowrap", []
-    for i, name in enumerate(frame.index):
+    for i, name in enumerate(labels(frame.index)):
         if i in gaps:
             lines.append(f'<td style="padding:0 8px">{GAP}</td>' * len(head))
-        line = f'<th style="{pad}">{escape(label(name))}</th>' * index
+        line = f'<th style="{pad}">{escape(name)}</th>' * index
         for j, texts in enumerate(columns):
             line += f'<td style="{pad};{HIGHLIGHT * ((i, j) in marked)}">{escape(texts[i])}</td>'
         lines.append(line)
@@ -99,19 +104,39 @@ def table(
     )
 
 
+def labels(values: Iterable[object], most: int = 50) -> list[str]:
+    """Values as short texts, which differ wherever the values' full texts do."""
+    full = [label(value, sys.maxsize) for value in values]
+    alike = defaultdict(list)
+    for text in dict.fromkeys(full):
+        alike[label(text, most)].append(text)
+    short: dict[str, str] = {}
+    for start, texts in alike.items():
+        # Texts that start alike skip to a little before the place where they part.
+        skip = len(os.path.commonprefix(texts)) - most // 5
+        ends = [text[: most // 3] + GAP + label(text[skip:], most - most // 3) for text in texts]
+        distinct = ends if len(set(ends)) == len(texts) else texts
+        short |= dict(zip(texts, distinct if len(texts) > 1 else [start], strict=True))
+    return [short[text] for text in full] if len(set(short.values())) == len(short) else full
+
+
 def label(value: object, most: int = 50) -> str:
-    """Any value as short text."""
+    """One value as short text. Use `labels` for values that must be told apart."""
     if isinstance(value, tuple):
-        value = ", ".join(label(part) for part in value)
+        value = ", ".join(label(part, most) for part in value)
     elif isinstance(value, float) and math.isnan(value):
         value = "NaN"
     elif isinstance(value, pd.Timestamp) and value == value.normalize():
         value = value.date()
+    elif isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
+        value = int(value)  # such as a year, in a column that has gaps
     elif isinstance(value, pd.Interval) and isinstance(value.left, float | np.floating):
-        left, right = f"{value.left:.12g}", f"{value.right:.12g}"
+        left, right = f"{value.left:.15g}", f"{value.right:.15g}"
         value = f"{'[' if value.closed_left else '('}{left}, {right}{')]'[value.closed_right]}"
     elif isinstance(value, pd.Interval) and isinstance(value.left, pd.Timestamp):
         value = _period(value)
+    elif isinstance(value, pd.Interval) and isinstance(value.left, pd.Timedelta):
+        value = f"{value.left} to {value.right}".replace(" 00:00:00", "")
     text = str(value)
     return text if len(text) <= most else text[: most - 1] + GAP
 
@@ -119,17 +144,17 @@ def label(value: object, most: int = 50) -> str:
 def _period(period: pd.Interval[pd.Timestamp]) -> str:
     """A bin of times, as finely as its length needs."""
     ends = period.left.tz_localize(None), period.right.tz_localize(None)
-    for unit, form in (("D", "%Y-%m-%d"), ("min", "%Y-%m-%d %H:%M")):
-        if period.length >= pd.Timedelta(3, unit):
-            # The first bin starts a tick before its first time.
-            return " to ".join(end.round("s").strftime(form) for end in ends)
-    return str(period)
+    if period.length >= pd.Timedelta(3, "D") or all(end == end.normalize() for end in ends):
+        return " to ".join(end.round("s").strftime("%Y-%m-%d") for end in ends)
+    if period.length >= pd.Timedelta(3, "min"):
+        return " to ".join(end.round("s").strftime("%Y-%m-%d %H:%M") for end in ends)
+    return " to ".join(map(str, ends))
 
 
 def cells(values: pd.Series, digits: int = 4) -> list[str]:
-    """A column as text. Numbers share their decimals, so that they line up."""
+    """A column as text. Numbers share their decimals, but for any that these would hide."""
     if values.dtype.kind != "f":
-        return [label(value) for value in values.tolist()]
+        return labels(values.tolist())
     floats = values.to_numpy(dtype=float, na_value=np.nan)
     finite = floats[np.isfinite(floats)]
     sizes = np.abs(finite[finite != 0])
@@ -142,10 +167,41 @@ def cells(values: pd.Series, digits: int = 4) -> list[str]:
     places = max(0, digits - 1 - math.floor(math.log10(size)))
     while places and np.allclose(finite.round(places - 1), finite, rtol=1e-14, atol=0):
         places -= 1
+    hidden = (np.abs(floats) < 10.0 ** (1 - places)) & (np.abs(floats) > 1e-9 * size)
+    hidden &= ~np.isclose(floats.round(places), floats, rtol=1e-9, atol=0)
     return [
-        f"{value:z.{places}f}" if abs(value) < 1e15 else number(value, digits)
-        for value in floats.tolist()
+        number(value, 2) if small else _decimals(value, places)
+        for value, small in zip(floats.tolist(), hidden, strict=True)
     ]
+
+
+def interval_cells(pred: Any, lower: Any, upper: Any, *others: Any) -> list[list[str]]:
+    """These columns as text, each row with the decimals that tell its bounds apart."""
+    ends = np.array([pred, lower, upper], dtype=float)
+    ends[~np.isfinite(ends)] = np.nan
+    size = np.fmax.reduce(np.abs(ends))
+    spread = np.fmax.reduce(ends) - np.fmin.reduce(ends)
+    spread[spread <= 1e-12 * size] = np.nan  # rounding error, as from a perfect fit
+    # Four digits of the bounds, or three of the distance between them.
+    scale = np.fmin(size / 1000, spread / 100)
+    known = scale > 0
+    places = np.full(len(scale), 3)
+    places[known] = np.maximum(0, -np.floor(np.log10(scale[known])))
+    if known.any() and np.ptp(places[known]) <= 2:  # so that they line up
+        places[:] = places[known].max()
+    texts = []
+    for values in (np.asarray(v, dtype=float) for v in (pred, lower, upper, *others)):
+        whole = np.array_equal(values, values.round(), equal_nan=True)
+        texts.append(list(map(_decimals, values.tolist(), (places * (not whole)).tolist())))
+    return texts
+
+
+def _decimals(value: float, places: int) -> str:
+    if not abs(value) < 1e15:
+        return number(value, 6)
+    if places > 9 and abs(value) < 1e-5:
+        return f"{round(value, places):z.12g}"
+    return f"{value:z.{places}f}"
 
 
 def number(value: float, digits: int = 4) -> str:

@@ -11,6 +11,7 @@ import pandas as pd
 from pdconformal.display import markup
 from pdconformal.display.intervals import Drawing
 from pdconformal.display.marks import Roles
+from pdconformal.formula import numbers
 
 EDITED = (
     "This result was edited after it was made, so it is shown as a plain table, with no guarantee. "
@@ -70,17 +71,32 @@ def result_html(frame: pd.DataFrame, roles: Roles, report: Report) -> str:
     whole = n <= MOST_ROWS or pd.get_option("display.max_rows") is None
     rows = np.arange(n) if whole else np.r_[:3, n - 2 : n]
     columns, size = _columns(frame, roles)
-    corner = pd.DataFrame(frame).iloc[rows].iloc[:, columns]
-    table = markup.table(corner, gaps=[] if whole else [3])
+    table = markup.table(_corner(frame, roles, rows, columns), gaps=[] if whole else [3])
     notes = " ".join([size, *report.notes, *drawing.notes])
     return markup.block(report.head(), picture, table, markup.note(notes))
 
 
 def result_text(frame: pd.DataFrame, roles: Roles, report: Report) -> str:
     columns, size = _columns(frame, roles)
-    limits = {name: pd.get_option(f"display.{name}") for name in ("max_rows", "min_rows")}
-    table = pd.DataFrame(frame).iloc[:, columns].to_string(line_width=120, **limits)
+    n, most = len(frame), pd.get_option("display.max_rows")
+    rows, limit = np.arange(n), None
+    if most and n > most:  # as pandas cuts it, with one row more for pandas to put dots in place of
+        limit = min(most, pd.get_option("display.min_rows") or most)
+        rows = np.r_[: limit // 2 + 1, n - (limit + 1) // 2 : n]
+    table = _corner(frame, roles, rows, columns).to_string(line_width=120, max_rows=limit)
     return f"{report.text()}\n\n{table}\n\n{size}"
+
+
+def _corner(
+    frame: pd.DataFrame, roles: Roles, rows: np.ndarray, columns: np.ndarray
+) -> pd.DataFrame:
+    """Some rows and columns, with the numbers in the response's units as text."""
+    corner = pd.DataFrame(frame).iloc[rows].iloc[:, columns].copy()
+    names = ["pred", "lower", "upper", "width", *[roles.response] * (roles.response is not None)]
+    texts = markup.interval_cells(*(numbers(corner[name]) for name in names))
+    for name, column in zip(names, texts, strict=True):
+        corner[name] = column
+    return corner
 
 
 def _columns(frame: pd.DataFrame, roles: Roles) -> tuple[np.ndarray, str]:

@@ -37,11 +37,42 @@ def layered(
     width: int = theme.WIDTH,
     height: int = theme.HEIGHT,
 ) -> Spec:
-    spec: Spec = {"layer": layers, "width": width, "height": height}
+    """One chart of these layers, with the notes under its title."""
+    return {"layer": layers, "width": width, "height": height, **_heading(title, notes, width)}
+
+
+def faceted(
+    layers: list[Spec], by: str, panels: list[str], title: str | None, notes: Iterable[str]
+) -> Spec:
+    """A grid of charts with shared axes. Each layer's data names its panel in a column `panel`."""
+    across, width = panel_grid(len(panels))
+    # The layers of a facet share one table, so each picks its own rows from it.
+    tables = list({id(one["data"]): one["data"] for one in layers}.values())
+    data = pd.concat([table.assign(table=k) for k, table in enumerate(tables)], ignore_index=True)
+    parts = []
+    for one in layers:
+        number = [table is one["data"] for table in tables].index(True)
+        steps = [{"filter": {"field": "table", "equal": number}}, *one.get("transform", [])]
+        parts.append({"mark": one["mark"], "encoding": one["encoding"], "transform": steps})
+    return {
+        "data": data,
+        "facet": category("panel", by, sort=panels, header={"labelLimit": 0, "labelPadding": 3}),
+        "columns": across,
+        "spacing": 14,
+        "spec": {"layer": parts, "width": width, "height": min(240, width * 3 // 4)},
+        **_heading(title, notes, across * width),
+    }
+
+
+def panel_grid(count: int) -> tuple[int, int]:
+    """How many of `count` panels go side by side, and the width of each."""
+    across = max(1, count) if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4
+    return across, min(theme.WIDTH, 690 // across)
+
+
+def _heading(title: str | None, notes: Iterable[str], width: int) -> Spec:
     lines = textwrap.wrap(" ".join(notes), width // 5)
-    if title:
-        spec["title"] = {"text": title, **({"subtitle": lines} if lines else {})}
-    return spec
+    return {"title": {"text": title, **({"subtitle": lines} if lines else {})}} if title else {}
 
 
 def quantity(field: str, title: object = None, **more: Any) -> Spec:
@@ -57,7 +88,11 @@ def _title(title: object) -> str | None:
 
 
 def colours(field: str, title: object, levels: list[str], **more: Any) -> Spec:
-    scale = {"domain": levels, "range": list(theme.PALETTE[: len(levels)])}
+    """A colour for each level. Spare colours serve another chart's levels in a shared legend."""
+    palette = list(theme.PALETTE)
+    if theme.OTHER in levels:
+        palette.insert(levels.index(theme.OTHER), theme.PALE)
+    scale = {"domain": levels, "range": palette}
     return category(field, title, scale=scale, **more)
 
 
@@ -92,7 +127,8 @@ def ticks(domain: Sequence[float], **more: Any) -> Spec:
     """An axis whose labels stay short for very large and very small numbers."""
     size = max(map(abs, domain))
     extreme = not 1e-4 < size < 1e10 and domain[1] - domain[0] > 0.01 * size
-    return {"tickCount": 7, **({"format": ".3~g"} if extreme else {}), **more}
+    form = ".3~g" if extreme else "f" if size < 10_000 else ",f"  # a year takes no comma
+    return {"tickCount": 7, "format": form, **more}
 
 
 def evenly(count: int, most: int) -> np.ndarray:
@@ -105,6 +141,12 @@ def columns(data: pd.DataFrame) -> dict[str, list[Any]]:
     cells = data.to_numpy(dtype=object, copy=True).T
     cells[(cells != cells) | (cells == np.inf) | (cells == -np.inf)] = None
     return dict(zip(data.columns, cells.tolist(), strict=True))
+
+
+def records(data: pd.DataFrame) -> list[dict[str, Any]]:
+    """Each row as JSON can hold it."""
+    found = columns(data)
+    return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
 
 
 def separate(spec: Spec) -> tuple[Spec, dict[str, pd.DataFrame]]:
@@ -127,9 +169,5 @@ def separate(spec: Spec) -> tuple[Spec, dict[str, pd.DataFrame]]:
 def plain(spec: Spec) -> Spec:
     """The chart as JSON, with the theme."""
     skeleton, tables = separate(spec)
-    datasets = {}
-    for name, table in tables.items():
-        found = columns(table)
-        rows = zip(*found.values(), strict=True)
-        datasets[name] = [dict(zip(found, row, strict=True)) for row in rows]
+    datasets = {name: records(table) for name, table in tables.items()}
     return {**skeleton, "datasets": datasets, "config": theme.CONFIG}

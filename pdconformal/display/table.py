@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.display import markup
+from pdconformal.display.notebook import NotebookDisplay
 from pdconformal.errors import ConformalError, listing
 
 EDITED = "This table was edited after it was made, so what was said of it is no longer shown."
@@ -28,8 +29,14 @@ class Plotter(pd.plotting.PlotAccessor):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         own = getattr(self._parent, "_chart", None)
-        if own is None or kwargs.keys() & {"kind", "y", "ax"}:
+        if own is None or kwargs.keys() & {"kind", "y"}:
             return super().__call__(*args, **kwargs)
+        if "ax" in kwargs:
+            raise ConformalError(
+                "plot makes an Altair chart, which cannot be drawn on matplotlib's axes. For a "
+                'figure in a paper, use .plot().save("figure.pdf"), or .svg or .png. To draw '
+                "columns on the axes, name them, as in .plot(x=..., y=[...], ax=ax)."
+            )
         if unknown := kwargs.keys() - inspect.signature(own).parameters.keys():
             raise ConformalError(
                 f"plot has no option {listing(sorted(unknown))}. Restyle its chart as in Altair, "
@@ -41,22 +48,22 @@ class Plotter(pd.plotting.PlotAccessor):
         return from_spec(chart) if isinstance(chart, dict) else offline(chart)
 
 
-class Table(pd.DataFrame):
+class Table(NotebookDisplay, pd.DataFrame):
     """A DataFrame with facts attached. Frames derived from it are plain ones.
 
     Make one with `of`. A subclass may define `_caption`, `_body` and `_chart`, which gives a
     result of `spec.layered` or any Altair chart.
     """
 
-    _metadata = ["_facts", "_sealed"]
+    _metadata = ["_facts", "_original"]
     _facts: dict[str, Any]
-    _sealed: tuple[list[Hashable], int | None]
+    _original: tuple[list[Hashable], int | None]  # its numeric columns, and their fingerprint
 
     @classmethod
     def of(cls, frame: pd.DataFrame, **facts: Any) -> Self:
         table = cls(frame)
         numeric = [name for name, dtype in frame.dtypes.items() if dtype.kind in "biuf"]
-        table._facts, table._sealed = facts, (numeric, fingerprint(frame, numeric))
+        table._facts, table._original = facts, (numeric, fingerprint(frame, numeric))
         return table
 
     @property
@@ -70,15 +77,19 @@ class Table(pd.DataFrame):
     @property
     def _intact(self) -> bool:
         """Whether its numbers are still those that the facts describe."""
-        names, seal = getattr(self, "_sealed", ([], None))
-        return seal is not None and fingerprint(self, names) == seal
+        names, original = getattr(self, "_original", ([], None))
+        return original is not None and fingerprint(self, names) == original
 
     def _caption(self) -> list[str]:
         """A heading, and then any notes, as plain text."""
         return []
 
     def _body(self) -> str:
-        return markup.table(self) if len(self) <= 30 else pd.DataFrame(self)._repr_html_()
+        n = len(self)
+        if n <= (pd.get_option("display.max_rows") or n):
+            return markup.table(self)
+        ends = markup.table(self.iloc[np.r_[:5, n - 5 : n]], gaps=[5])
+        return ends + markup.note(f"{n:,} rows.")
 
     def _repr_html_(self) -> str | None:
         if not pd.get_option("display.notebook_repr_html"):
@@ -91,19 +102,19 @@ class Table(pd.DataFrame):
 
     def __repr__(self) -> str:
         notes = markup.wrapped(self._caption()[1:]) if self._intact else ""
-        return f"{pd.DataFrame(self)!r}\n{notes}".rstrip("\n")
+        # Every column is printed, where pandas would drop the middle ones to fit the terminal.
+        limits = {name: pd.get_option(f"display.{name}") for name in ("max_rows", "min_rows")}
+        frame = pd.DataFrame(self).copy(deep=False)
+        for k, dtype in enumerate(frame.dtypes):
+            if isinstance(getattr(dtype, "categories", None), pd.IntervalIndex):
+                frame.isetitem(k, markup.labels(frame.iloc[:, k]))
+        table = frame.to_string(line_width=160, show_dimensions="truncate", **limits)
+        return f"{table}\n{notes}".rstrip("\n")
 
 
 def fingerprint(frame: pd.DataFrame, names: Iterable[Hashable]) -> int | None:
-    """A hash of some columns of numbers, whatever the rows' order. None if one is gone."""
-    mixed = np.ones(len(frame), np.uint64)
-    for name in names:
-        try:
-            values = frame[name]
-            gaps = {} if values.dtype == np.float64 else {"na_value": np.nan}  # saves a copy
-            mixed ^= values.to_numpy(dtype=float, **gaps).view(np.uint64)
-        except (KeyError, AttributeError, TypeError, ValueError):  # gone, doubled, or now text
-            return None
-        mixed ^= mixed >> np.uint64(31)
-        mixed *= np.uint64(0x9E3779B97F4A7C15)
-    return int((mixed ^ (mixed >> np.uint64(29))).sum())
+    """A hash of some columns, whatever the rows' order. None if one is gone or cannot be hashed."""
+    try:
+        return int(pd.util.hash_pandas_object(frame[list(names)], index=False).sum())
+    except (KeyError, TypeError):
+        return None

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-#: Told apart with any colour vision (after Okabe and Ito). Red is kept for misses and targets.
-PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#7a5195", "#8c6d31", "#6b7280")
+#: The first six are told apart with any colour vision (after Okabe and Ito). Red is kept for misses
+#: and targets, and grey for the small categories that are put together as `OTHER`.
+PALETTE = (
+    *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#7a5195"),
+    *("#8c6d31", "#1b2a6b", "#a6b727", "#882255", "#d55e00", "#004d40"),
+)
+OTHER = "(other)"
 BLUE = PALETTE[0]
 RED = "#c1121f"
 INK = "#1f2933"
 GREY = "#5f6b76"
+PALE = "#c4c9cf"
 FAINT = "#e9ecef"
 
 WIDTH, HEIGHT = 560, 300
@@ -27,11 +33,12 @@ CONFIG: dict[str, Any] = {
         "titleFontWeight": "normal",
         "titlePadding": 8,
         "titleLimit": 420,
+        "labelLimit": 0,  # `markup.labels` shortens them, and keeps what tells them apart
         "gridColor": FAINT,
         "domainColor": GREY,
         "tickColor": GREY,
     },
-    "legend": {**_TEXT, "titleFontWeight": "normal", "labelLimit": 200, "titleLimit": 200},
+    "legend": {**_TEXT, "titleFontWeight": "normal", "labelLimit": 0, "titleLimit": 200},
     "header": _TEXT,
     "title": {
         "anchor": "start",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,11 @@ import pandas as pd
 
 from pdconformal.core.binomial import clopper_pearson
 from pdconformal.core.rows import Array
-from pdconformal.errors import ConformalError
-from pdconformal.formula import column
+from pdconformal.display.diagnostics import Coverage
+from pdconformal.display.grouping import binned
+from pdconformal.errors import ConformalError, listing
+from pdconformal.formula import column, numbers
 
-BINS = 5
-MOST_VALUES = 10  # a number with more distinct values than this is binned
 COLUMNS = ("alpha", "n", "coverage", "ci_lower", "ci_upper", "mean_width", "interval_score")
 
 
@@ -26,48 +27,115 @@ def interval_score(y: Array, pred: Array, lower: Array, upper: Array, alpha: Any
     return upper - lower + 2 / alpha * np.maximum(0, np.maximum(lower - y, y - upper))
 
 
-def coverage(result: pd.DataFrame, y: Array, alpha: Array, by: Any) -> pd.DataFrame:
-    pred, lower, upper = (result[name].to_numpy(dtype=float) for name in ("pred", "lower", "upper"))
-    rows = pd.DataFrame(
-        {
-            "alpha": alpha,
-            "covered": result["covered"].to_numpy(dtype=float, na_value=np.nan),
-            "mean_width": result["width"].to_numpy(),
-            "interval_score": interval_score(y, pred, lower, upper, alpha),
-        }
-    )
+def coverage_of_frame(
+    frame: pd.DataFrame, response: Hashable, alpha: float | None, by: Any
+) -> pd.DataFrame:
+    """The coverage table of any frame that has `lower` and `upper`, whatever made it."""
+    y = numbers(column(frame, response, "coverage"))
+    if alpha is not None and not (isinstance(alpha, float | np.floating) and 0 < alpha < 1):
+        raise ConformalError(
+            f"alpha={alpha!r} is not a number between 0 and 1. For 90% intervals, use alpha=0.1."
+        )
+    alphas = np.full(len(frame), 0.1 if alpha is None else alpha)
+    if _has_alpha_column(frame):
+        alphas = numbers(frame["alpha"])
+        if alpha is not None:
+            if not (chosen := np.isclose(alphas, alpha)).any():
+                raise ConformalError(
+                    f"The frame's column 'alpha' has {listing(np.unique(alphas))}, and not "
+                    f"{alpha}. Leave alpha= out, or rename the column if it means something else."
+                )
+            y = np.where(chosen, y, np.nan)
+    table = coverage(frame, y, alphas, by)
+    groups = [name for name in table.columns if name not in COLUMNS]
+    return Coverage.of(table, by=groups, own=False, n_calibration=None)
+
+
+def _has_alpha_column(frame: pd.DataFrame) -> bool:
+    """Whether each row says which alpha it is for, as in a result for several."""
+    names = list(frame.columns)
+    if names.count("alpha") != 1 or frame["alpha"].dtype.kind != "f":
+        return False
+    few = frame["alpha"].nunique() <= np.clip(len(frame) // 2, 1, 100)
+    return bool(few and frame["alpha"].between(0, 1, inclusive="neither").all())
+
+
+def coverage(frame: pd.DataFrame, y: Array, alpha: Array, by: Any) -> pd.DataFrame:
+    """Coverage, width and interval score, from the bounds as they stand in the frame."""
+    lower, upper = (numbers(column(frame, name, "coverage")) for name in ("lower", "upper"))
+    bounded = ~np.isnan(lower) & ~np.isnan(upper)
+    # An empty set has NaN bounds and width 0. It is a miss, where other NaN bounds are left out.
+    empty = ~bounded & (_optional(frame, "width") == 0)
+    covered = (lower <= y) & (y <= upper)
+    rows = {
+        "alpha": alpha,
+        "covered": np.where((bounded | empty) & ~np.isnan(y), covered, np.nan),
+        "mean_width": np.fmax(upper - lower, 0),
+        "interval_score": interval_score(y, _optional(frame, "pred"), lower, upper, alpha),
+    }
+    return coverage_by_group(frame, pd.DataFrame(rows), by)
+
+
+def _optional(frame: pd.DataFrame, name: str) -> Array:
+    usable = list(frame.columns).count(name) == 1 and frame[name].dtype.kind in "iuf"
+    return numbers(frame[name]) if usable else np.full(len(frame), np.nan)
+
+
+def coverage_by_group(frame: pd.DataFrame, rows: pd.DataFrame, by: Any) -> pd.DataFrame:
+    """For each alpha and group of `frame`: the share covered, its limits, and some means.
+
+    `rows` has a row for each of the frame's: `alpha`, `covered` (NaN to leave it out), and any
+    columns to average.
+    """
     scored = rows["covered"].notna().to_numpy()
     if not scored.any():
         raise ConformalError("No row has both an interval and a response, so none can be checked.")
-    keys = [_groups(result, key, scored) for key in _keys(result, by)]
+    keys: dict[Hashable, pd.Series] = {}
+    for key in _keys(frame, by):
+        values = _group_values(frame, key)
+        name = f"{values.name}_input" if values.name in (*COLUMNS, *rows) else values.name
+        name = f"{name}_{len(keys) + 1}" if name in keys else name
+        keys[name] = binned(values[scored].reset_index(drop=True)).rename(name)
     rows = rows[scored].reset_index(drop=True)
-    grouped = rows.groupby([rows["alpha"], *keys], observed=True, dropna=False)
+    grouped = rows.groupby([rows["alpha"], *keys.values()], observed=True, dropna=False)
     n, hits = grouped.size(), grouped["covered"].sum()
     low, high = clopper_pearson(hits, n)
     table = pd.DataFrame({"n": n, "coverage": hits / n, "ci_lower": low, "ci_upper": high})
-    for name in ("mean_width", "interval_score"):  # a group's own mean turns inf into NaN
-        finite = rows[name].where(np.isfinite(rows[name]), 0).groupby(grouped.ngroup()).mean()
+    for name in rows.columns.drop(["alpha", "covered"]):  # pandas' mean turns inf into NaN
+        finite = rows[name].where(rows[name] != np.inf, 0).groupby(grouped.ngroup()).mean()
         table[name] = np.where(grouped[name].max() == np.inf, np.inf, finite)
     return table.reset_index()
 
 
-def _keys(result: pd.DataFrame, by: Any) -> list[Any]:
-    if isinstance(by, list | tuple) and (len(by) != len(result) or all(k in result for k in by)):
+def _keys(frame: pd.DataFrame, by: Any) -> list[Any]:
+    if isinstance(by, list | tuple) and (
+        len(by) != len(frame) or all(np.ndim(key) or key in frame for key in by)
+    ):
         return list(by)
     return [] if by is None else [by]
 
 
-def _groups(result: pd.DataFrame, key: Any, scored: Array) -> pd.Series:
-    values = column(result, key, "by") if np.isscalar(key) else pd.Series(key)
-    if isinstance(key, pd.Series) and key.index.is_unique and result.index.isin(key.index).all():
-        values = key.reindex(result.index)  # by label, as pandas' own groupby does
-    if len(values) != len(result):
+def _group_values(frame: pd.DataFrame, key: Any) -> pd.Series:
+    """One value for each row, under a name that is true of them."""
+    if np.isscalar(key):
+        return column(frame, key, "by")
+    values = pd.Series(key)
+    if isinstance(key, pd.Series) and key.index.is_unique and frame.index.isin(key.index).all():
+        values = key.reindex(frame.index)  # by label, as pandas' own groupby does
+    if len(values) != len(frame):
         raise ConformalError(
-            f"by= has {len(values):,} values, and the result has {len(result):,} rows. Name a "
+            f"by= has {len(values):,} values, and the frame has {len(frame):,} rows. Name a "
             "column, or give one value for each row."
         )
-    name = "group" if values.name is None else values.name
-    values = values[scored].reset_index(drop=True)
-    if values.dtype.kind in "iufMm" and values.nunique() > MOST_VALUES:
-        values = pd.qcut(values, BINS, duplicates="drop")
-    return values.rename(f"{name}_input" if name in COLUMNS else name)
+    named = values.name is not None and not _is_derived(values, frame)
+    return values if named else values.rename("group")
+
+
+def _is_derived(values: pd.Series, frame: pd.DataFrame) -> bool:
+    """Whether they have a column's name but not its meaning, as `frame.k > 0` has."""
+    if list(frame.columns).count(values.name) != 1:
+        return False
+    if isinstance(values.dtype, pd.CategoricalDtype) and values.dtype.ordered:
+        return False  # bins of the column, from pd.cut or pd.qcut
+    ours, theirs = (v.head(1000).astype(str).tolist() for v in (values, frame[values.name]))
+    return [*map(str, ours)] != [*map(str, theirs)]

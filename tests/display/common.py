@@ -73,7 +73,8 @@ def scene(chart):
                 marks.setdefault(node["marktype"], []).append(item)
             walk(item)
 
-    walk(vl_convert.vegalite_to_scenegraph(spec.plain(chart))["scenegraph"])
+    whole = spec.plain(chart) if isinstance(chart, dict) else chart.to_dict()
+    walk(vl_convert.vegalite_to_scenegraph(whole)["scenegraph"])
     return marks, texts
 
 

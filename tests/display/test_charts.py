@@ -1,6 +1,7 @@
 """Charts: the right kind, the result's own numbers, and marks that Vega really draws."""
 
 import base64
+import io
 import math
 
 import altair as alt
@@ -9,7 +10,8 @@ import pandas as pd
 import pytest
 
 import pdconformal as pc
-from pdconformal.display.chart import MIME
+from pdconformal.display import theme
+from pdconformal.display.chart import MIME, offline
 from tests.display.common import data, layers, quietly, scene
 
 pytestmark = pytest.mark.filterwarnings("ignore:The inplace keyword")
@@ -191,8 +193,65 @@ def test_scores_with_no_such_rank_and_stability():
     assert len(table.plot().to_dict()["layer"]) == 2
 
 
-@pytest.mark.parametrize("zone", [None, "Europe/London"])
-def test_bins_of_dates_have_labels_that_fit(zone):
-    df = data().assign(day=pd.date_range("2020-01-01", periods=60, tz=zone))
-    coverage = df.conformal.split("y ~ x").coverage(by="day")
-    assert "2020-01-01 to 2020-01-12" in scene(coverage._chart())[1]
+def test_years_take_no_comma():
+    df = data().assign(year=1970 + np.arange(60) % 3)
+    texts = scene(df.conformal.jackknife_plus("y ~ year")._chart())[1]
+    assert [text for text in texts if "97" in text] == ["1970", "1971", "1972"]
+
+
+def test_an_outlier_is_marked_at_the_edge_and_leaves_the_band_its_room():
+    new = data(30, seed=1)
+    new.loc[4, "y"] = 2000.0
+    marks, texts = scene(data().conformal.jackknife_plus("y ~ x", new_data=new)._chart())
+    assert min(item["y"] - item["y2"] for item in marks["area"]) > theme.HEIGHT / 5
+    assert "↑ 2000" in texts
+    assert min(item["y"] for item in marks["symbol"]) == pytest.approx(0, abs=1e-6)
+
+
+def test_the_largest_levels_keep_their_colours_and_the_rest_are_pale_and_behind():
+    level = [f"big{k % 11}" if k < 44 else f"small{k}" for k in range(60)]
+    r = data().assign(level=level).conformal.split("y ~ x", side="upper", alpha=0.05)
+    dots = [dot for dot in scene(r._chart(color="level"))[0]["symbol"] if dot["shape"] == "circle"]
+    pale = [dot["fill"] == theme.PALE for dot in dots]
+    assert pale == sorted(pale, reverse=True)
+    assert sum(pale) == r["covered"][44:].sum()
+    assert len({dot["fill"] for dot in dots}) == 12
+
+
+def test_charts_side_by_side_keep_their_own_legends():
+    r = data().assign(h=list("pqr") * 20).conformal.split("y ~ x + g")
+    left, right = r.plot(color="h"), r.plot()
+    for both in (left | right, offline(alt.hconcat(left, right))):
+        assert {"h", "g"} <= set(scene(both)[1])  # merged, they would have one title
+        assert MIME in both._repr_mimebundle_()[0]
+    with pytest.warns(pc.ConformalWarning, match=r"Join charts with \|"):
+        alt.hconcat(left, right)._repr_mimebundle_()
+
+
+def test_encode_restyles_every_layer_or_says_what_to_do():
+    chart = data().conformal.split("y ~ x").plot()
+    texts = scene(
+        chart.encode(alt.X(title="Size"), y=alt.Y().title("Price").scale(domain=[0, 80]))
+    )[1]
+    assert {"Size", "Price", "80"} <= set(texts)
+    assert not {"x", "y"} & set(texts)
+    assert "y" in scene(chart)[1]
+    for misuse in (lambda: chart.encode(color="g:N"), lambda: chart.facet("g:N")):
+        with pytest.raises(pc.ConformalError, match="facet="):
+            misuse()
+
+
+def test_a_chart_keeps_its_data_under_any_transformer(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    r = data().conformal.split("y ~ x")
+    with alt.data_transformers.enable("json"):
+        assert len(scene(r.plot())[0]["symbol"]) == 60
+    assert not list(tmp_path.iterdir())
+
+
+def test_matplotlibs_axes_are_refused_with_the_way_to_a_figure():
+    r = data().conformal.split("y ~ x")
+    with pytest.raises(pc.ConformalError, match=r"save\(\"figure.pdf\"\)"):
+        r.plot(ax=object())
+    r.plot().save(figure := io.BytesIO(), format="pdf")
+    assert figure.getvalue().startswith(b"%PDF")

@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import re
 import subprocess
 import sys
 
@@ -166,6 +167,40 @@ with pytest.raises(pc.ConformalError, match="ulimit -v"):
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("case", ["wide range", "narrow", "huge and narrow", "tiny"])
+def test_every_rows_bounds_can_be_told_apart(case, monkeypatch):
+    skip_pixels(monkeypatch)
+    x, noise = np.linspace(-6, 9, 60), np.random.default_rng(0).normal(0, 0.3, 60)
+    formula, y = {
+        "wide range": ("log(y) ~ x", np.exp(x + noise)),
+        "narrow": ("y ~ x", 65_000 + 1000 * x + noise),
+        "huge and narrow": ("y ~ x", 1e10 + 1e8 * x + noise),
+        "tiny": ("y ~ x", 1e-12 * (x + noise)),
+    }[case]
+    r = pd.DataFrame({"x": x, "y": y}).conformal.split(formula, new_data={"x": [-6, 7, 8, 9]})
+    in_html = np.reshape(re.findall(r"<td[^>]*>([^<]*)</td>", r._repr_html_()), (4, 5))
+    in_text = [line.split()[1:] for line in repr(r).splitlines() if re.match("[0-3] ", line)]
+    in_tips = [text.split(" to ") for text in r._chart()["layer"][-1]["data"]["interval_0"]]
+    for shown in (in_html[:, 2:4], np.array(in_text)[:, 2:4], np.array(in_tips)):
+        error = np.abs(shown.astype(float) - r[["lower", "upper"]].to_numpy())
+        assert (error < r[["width"]].to_numpy() / 100).all()
+
+
+def test_a_small_number_among_large_ones_keeps_its_digits():
+    assert markup.cells(pd.Series([0.0031, 0, 2500.4, 4000.1])) == ["0.0031", "0", "2500", "4000"]
+
+
+def test_long_labels_keep_what_differs():
+    same = "the same words " * 5
+    for texts in (
+        [f"{same}A", f"{same}B", "short"],
+        [f"{same}{k}{same}" for k in "AB"],
+        [f"{same}{j}{same}{k}" for j in "AB" for k in "AB"],
+    ):
+        assert len(set(markup.labels(texts * 2))) == len(texts)
+    assert markup.labels([f"{same}A", f"{same}B"])[1] == "the same words t…ame words B"
 
 
 def test_heavy_libraries_wait_and_no_setting_changes():
