@@ -1,4 +1,4 @@
-"""Take what a formula needs from the caller's variables, once."""
+"""Copy the caller's variables that a formula uses, so that a fit does not change with them."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def caller_namespace() -> dict[str, Any]:
     return {**module, **names}
 
 
-def freeze(name: str, namespace: Mapping[str, Any]) -> Any:
+def snapshot(name: str, namespace: Mapping[str, Any]) -> Any:
     """Copy a variable, so that later changes to it, or to the globals it reads, do not show."""
     value = namespace[name]
     if isinstance(value, types.ModuleType):
@@ -39,12 +39,12 @@ def freeze(name: str, namespace: Mapping[str, Any]) -> Any:
         value = inspect.unwrap(value)  # formulaic's wrapper cannot be pickled
     if inspect.isfunction(value) and (stateful or value.__module__ == namespace.get("__name__")):
         # cloudpickle copies a function, with its globals, only if it cannot be imported.
-        twin = types.FunctionType(
+        function = types.FunctionType(
             value.__code__, value.__globals__, None, value.__defaults__, value.__closure__
         )
-        twin.__kwdefaults__ = value.__kwdefaults__
-        vars(twin).update(vars(value), __is_stateful_transform__=stateful)
-        value = twin
+        function.__kwdefaults__ = value.__kwdefaults__
+        vars(function).update(vars(value), __is_stateful_transform__=stateful)
+        value = function
     try:
         return cloudpickle.loads(cloudpickle.dumps(value))
     except Exception as error:

@@ -1,4 +1,4 @@
-"""The one step from a user's column to a clean array, for fitting and prediction alike.
+"""Convert a user's column to an array, in the same way for training rows and for new rows.
 
 Whatever its dtype, a column becomes float64 (NaN where missing) or a `pd.Categorical` of plain
 Python values. Nothing after this step sees the frame's dtypes or its index.
@@ -7,7 +7,8 @@ Python values. Nothing after this step sees the frame's dtypes or its index.
 from __future__ import annotations
 
 import datetime as dt
-from collections.abc import Hashable, Sequence
+import unicodedata
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
@@ -17,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.errors import ConformalError, listing
-from pdconformal.formula.text import disguise
+from pdconformal.formula.text import disguise, folded
 
 Clean = Any  # a float64 array or a pd.Categorical
 _TYPES: dict[str, Any] = {
@@ -34,7 +35,7 @@ def kind_of_value(value: Any) -> str:
 
 
 def kind_of(series: pd.Series) -> str:
-    """What a column holds: logical, number, date, duration or text. "empty" if nothing shows."""
+    """What a column holds: logical, number, date, duration or text. "empty" if all missing."""
     if series.dtype.kind in _DTYPES:
         return _DTYPES[series.dtype.kind]
     if isinstance(series.dtype, pd.StringDtype):
@@ -87,23 +88,32 @@ def renumber(codes: np.ndarray, numbers: Sequence[int] | np.ndarray) -> np.ndarr
     return np.append(np.asarray(numbers, dtype=np.intp), -1)[codes]
 
 
+def composed(value: Any) -> Any:
+    """Text in one Unicode form, since "é" can be stored as one character or as two."""
+    return unicodedata.normalize("NFC", value) if type(value) is str else value
+
+
 def categories(series: pd.Series) -> pd.Categorical:
     """The values that occur, sorted or in their dtype's order."""
     codes, values = _distinct(series)
     found = [plain(value) for value in values]
+    keys = [composed(value) for value in found]
+    # A level keeps a form that the column has, since a fitted model may know no other.
+    forms = dict(zip(keys, found, strict=True))
+    forms.update((key, key) for key, value in zip(keys, found, strict=True) if key == value)
     if isinstance(series.dtype, pd.CategoricalDtype):
-        present = set(found)
-        levels = [level for level in map(plain, series.cat.categories) if level in present]
+        order = [key for key in map(composed, map(plain, series.cat.categories)) if key in forms]
     else:
         try:
-            levels = sorted(found)  # type: ignore[type-var]
+            order = sorted(forms)
         except TypeError:
-            levels = sorted(found, key=str)
-    position = {level: i for i, level in enumerate(dict.fromkeys(levels))}
-    return categorical(renumber(codes, [position[value] for value in found]), list(position))
+            order = sorted(forms, key=str)
+    position = {key: i for i, key in enumerate(dict.fromkeys(order))}
+    codes = renumber(codes, [position[key] for key in keys])
+    return categorical(codes, [forms[key] for key in position])
 
 
-def find(values: Sequence[Any], levels: Sequence[Hashable]) -> list[int]:
+def find_exact(values: Sequence[Any], levels: Sequence[Hashable]) -> list[int]:
     """Each value's position among the levels, or -1. As in R, 4 and "4" are the same level."""
     exact = {level: i for i, level in enumerate(levels)}
     if all(value in exact for value in values):
@@ -112,18 +122,40 @@ def find(values: Sequence[Any], levels: Sequence[Hashable]) -> list[int]:
     return [exact.get(value, spelt.get(spelling(value), -1)) for value in values]
 
 
+def find(values: Sequence[Any], levels: Sequence[Hashable]) -> list[int]:
+    """Each new value's position among the known levels, or -1.
+
+    A value with no exact match is tried without its outer spaces, and then without regard to case.
+    If that fits two levels, it has neither.
+    """
+    positions = find_exact(values, levels)
+    for of_value, of_level in (str.strip, str), (str.strip, str.strip), (folded, folded):
+        if -1 not in positions:
+            break
+        known: dict[str, int] = {}
+        for i, key in enumerate(of_level(spelling(level)) for level in levels):
+            known[key] = -1 if key in known else i
+        positions = [
+            at if at >= 0 else known.get(of_value(spelling(value)), -1)
+            for at, value in zip(positions, values, strict=True)
+        ]
+    return positions
+
+
 def spelling(value: Any) -> str:
     """A value as R's `as.character` gives it."""
-    value = plain(value)
+    value = composed(plain(value))
     if isinstance(value, pd.Timestamp):
         return str(value).removesuffix(" 00:00:00")
     return str(value).upper() if isinstance(value, bool) else str(value)
 
 
-def conform(values: pd.Categorical, levels: Sequence[Hashable]) -> pd.Categorical:
+def conform(
+    values: pd.Categorical, levels: Sequence[Hashable], match: Callable[..., list[int]] = find
+) -> pd.Categorical:
     """Recode to known levels. Other values are kept, as further levels."""
     found = values.categories.tolist()
-    merged, positions = list(levels), find(found, levels)
+    merged, positions = list(levels), match(found, levels)
     for i, value in enumerate(found):
         if positions[i] < 0:
             positions[i] = len(merged)
@@ -173,7 +205,7 @@ def numbers(series: pd.Series) -> np.ndarray:
 def labels(series: pd.Series) -> np.ndarray:
     """A column as plain values that compare equal however they were stored; None if missing."""
     codes, values = _distinct(series)
-    return np.fromiter([*map(plain, values), None], dtype=object)[codes]
+    return np.fromiter([*map(composed, map(plain, values)), None], dtype=object)[codes]
 
 
 def is_missing(values: Clean) -> np.ndarray:
@@ -182,7 +214,7 @@ def is_missing(values: Clean) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Column:
-    """What a column was in training, so that it is read the same way ever after."""
+    """What a column was in training, so that new rows are read in the same way."""
 
     label: Hashable
     kind: str  # number, logical, date, duration, text, or category (the user said so)
@@ -213,7 +245,7 @@ class Column:
                 series = pd.to_datetime(series.astype(object), format="ISO8601")
                 kind = "date"
             except (ValueError, TypeError):
-                pass  # `numbers` words the error
+                pass  # `numbers` raises a clearer error
         if self.zone and kind == "date" and not _zone(series):
             raise ConformalError(
                 f"Column {self.label!r} had a time zone in training and has none in the new rows. "

@@ -24,7 +24,7 @@ from pdconformal.formula.r.functions import SUMMARIES, offset
 from pdconformal.formula.r.syntax import Source, across_rows
 
 States = dict[int, dict[str, Any]]  # what each stateful call has learned
-_TIGHT = {
+_R_OPERATORS = {
     ":": operators.seq,
     "%in%": operators.is_in,
     "%%": operator.mod,
@@ -32,8 +32,7 @@ _TIGHT = {
     "%*%": operator.matmul,
     "@": operator.matmul,
 }
-_COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt"}
-_COMPARISONS[ast.GtE] = "ge"
+_COMPARISONS = {"Eq": "eq", "NotEq": "ne", "Lt": "lt", "LtE": "le", "Gt": "gt", "GtE": "ge"}
 _FACTORS = (categories.factor, categories.C, categories.relevel, categories.interaction)
 _SPLINES = (bases.bs, bases.ns, bases.cr, bases.cc)
 _MISSING_METHODS = ("isna", "notna", "isnull", "notnull", "fillna")
@@ -43,7 +42,8 @@ def among(function: Any, functions: Any) -> bool:
     return any(function is other for other in functions)
 
 
-def is_ours(function: Any) -> bool:
+def is_built_in(function: Any) -> bool:
+    """Whether it is one of this package's versions of an R function."""
     return str(getattr(function, "__module__", "")).startswith(__name__.rpartition(".")[0])
 
 
@@ -58,10 +58,10 @@ class Expression(Portable):
         self.objects: dict[str, Any] = {}
         self.vectors: list[str] = []  # the caller's variables that hold a value per row
         self.as_factor: set[Hashable] = set()  # columns used only as categories
-        self.optional: set[Hashable] = set()  # columns whose missing values it deals with
+        self.optional: set[Hashable] = set()  # columns whose missing values it tests or fills
         self.opaque = False  # whether it runs code that is not known to work row by row
         self.inner: dict[int, set[int]] = {}  # each stateful call, and those inside it
-        self.kept: States = defaultdict(dict)
+        self.kept: States = defaultdict(dict)  # what stays the same in every refit
         self.code: Any = None
 
     @classmethod
@@ -74,9 +74,11 @@ class Expression(Portable):
         if isinstance(source.tree, ast.Name):
             return cls(str(self.columns["_column0"]), self.columns["_column0"])
         self.vectors = [
-            name for alias, name in source.variables.items() if _per_row(self.objects[alias], scope)
+            name
+            for alias, name in source.variables.items()
+            if _has_value_per_row(self.objects[alias], scope)
         ]
-        self._note_uses(source.tree)
+        self._record_column_uses(source.tree)
         try:
             self.tree = _Rewriter(self, source).visit(source.tree)
             self.code = compiled(self.tree)
@@ -117,14 +119,14 @@ class Expression(Portable):
         """Every mention of a column within a node."""
         return (n for n in ast.walk(node) if isinstance(n, ast.Name) and n.id in self.columns)
 
-    def _note_uses(self, tree: ast.expr) -> None:
+    def _record_column_uses(self, tree: ast.expr) -> None:
         as_factor: list[ast.expr] = []
         for node in ast.walk(tree):
             if isinstance(node, ast.Call) and among(self.function(node), _FACTORS):
                 as_factor += node.args
             if isinstance(node, ast.Call):
                 function = self.function(node)
-                self.opaque |= not (is_ours(function) or isinstance(function, np.ufunc))
+                self.opaque |= not (is_built_in(function) or isinstance(function, np.ufunc))
             tests = isinstance(node, ast.Attribute) and node.attr in _MISSING_METHODS
             if tests or among(self.function(node), (pd.isna, pd.notna, np.isnan)):
                 self.optional |= {self.columns[name.id] for name in self.uses(node)}
@@ -156,7 +158,7 @@ def compiled(node: ast.expr) -> Any:
     return compile(ast.fix_missing_locations(ast.Expression(node)), "<formula>", "eval")
 
 
-def _per_row(value: Any, scope: Scope) -> bool:
+def _has_value_per_row(value: Any, scope: Scope) -> bool:
     if isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim):
         return len(value) == len(scope.frame)
     return isinstance(value, pd.Series | pd.DataFrame)
@@ -182,7 +184,9 @@ def _not_in_frame(text: str, variables: list[str], scope: Scope) -> ConformalErr
 def _takes_days(function: Any) -> bool:
     """Whether it works on numbers. A function of the user's or of pandas is given dates."""
     package = str(getattr(function, "__module__", "")).partition(".")[0]
-    return is_ours(function) or isinstance(function, np.ufunc) or package in ("numpy", "builtins")
+    return (
+        is_built_in(function) or isinstance(function, np.ufunc) or package in ("numpy", "builtins")
+    )
 
 
 def _counts_levels(call: ast.Call, function: Any) -> bool:
@@ -195,19 +199,19 @@ def _counts_levels(call: ast.Call, function: Any) -> bool:
 
 
 class _Rewriter(ast.NodeTransformer):
-    """Give operators R's meaning, and hand each stateful call its state."""
+    """Rewrite a syntax tree so that operators follow R and stateful calls get their state."""
 
     def __init__(self, expression: Expression, source: Source) -> None:
         self.expression, self.source = expression, source
         self.in_knots = False
 
-    def name(self, value: Any) -> ast.expr:
+    def constant(self, value: Any) -> ast.expr:
         alias = f"_object{len(self.expression.objects)}"
         self.expression.objects[alias] = value
         return ast.Name(alias, ast.Load())
 
     def call(self, function: Any, *arguments: ast.expr) -> ast.Call:
-        return ast.Call(self.name(function), list(arguments), [])
+        return ast.Call(self.constant(function), list(arguments), [])
 
     def number(self, node: ast.expr) -> ast.expr:
         return self.call(operators.number, node)
@@ -218,7 +222,7 @@ class _Rewriter(ast.NodeTransformer):
         if symbol != "%in%":
             left, right = self.number(left), self.number(right)
         if symbol or isinstance(node.op, ast.Pow):
-            return self.call(_TIGHT[symbol] if symbol else operators.power, left, right)
+            return self.call(_R_OPERATORS[symbol] if symbol else operators.power, left, right)
         return ast.BinOp(left, node.op, right)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
@@ -233,19 +237,20 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
-        if any(type(op) not in _COMPARISONS for op in node.ops):
+        names = [_COMPARISONS.get(type(op).__name__) for op in node.ops]
+        if None in names:
             return node
         sides = [node.left, *node.comparators]
         tests = [
-            self.call(operators.compare, ast.Constant(_COMPARISONS[type(op)]), *sides[i : i + 2])
-            for i, op in enumerate(node.ops)
+            self.call(operators.compare, ast.Constant(name), *sides[i : i + 2])
+            for i, name in enumerate(names)
         ]
         return reduce(lambda a, b: self.call(operators.both, a, b), tests)
 
-    def dated(self, node: ast.expr) -> ast.expr:
+    def visit_as_dates(self, node: ast.expr) -> ast.expr:
         """Visit a node for Python's own code, which expects a date column as dates, not days."""
         if isinstance(node, ast.Name) and node.id in self.expression.columns:
-            label = self.name(self.expression.columns[node.id])
+            label = self.constant(self.expression.columns[node.id])
             column = ast.Subscript(ast.Name("_columns", ast.Load()), label, ast.Load())
             return self.call(Column.calendar, column, node)
         return self.visit(node)
@@ -253,16 +258,21 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         value = node.value
         if node.attr == "dt" and isinstance(value, ast.BinOp):  # (end - start).dt.days
-            value.left, value.right = self.dated(value.left), self.dated(value.right)
+            value.left, value.right = (
+                self.visit_as_dates(value.left),
+                self.visit_as_dates(value.right),
+            )
         else:
-            node.value = self.dated(value)
+            node.value = self.visit_as_dates(value)
         return node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
         indices = node.slice.elts if isinstance(node.slice, ast.Tuple) else []
         if len(indices) == 2 and getattr(indices[0], "value", None) is ...:
-            return self.call(operators.pick, self.visit(node.value), self.visit(indices[1]))
-        if not indices and is_ours(self.expression.function(node.value)):
+            return self.call(
+                operators.select_columns, self.visit(node.value), self.visit(indices[1])
+            )
+        if not indices and is_built_in(self.expression.function(node.value)):
             raise ConformalError(
                 f"In {self.expression.text}, [ ] could count from 1, as in R, or from 0. Ask for "
                 "just the values you want, as in quantile(x, c(0.25, 0.5)); for a column, [, 1]."
@@ -279,11 +289,11 @@ class _Rewriter(ast.NodeTransformer):
         if function is offset and node is not self.source.tree:
             raise ConformalError(f"In {expression.text}, offset() must be a term of its own.")
         if _counts_levels(node, function):
-            node.func, node.args = self.name(categories.coding), [node.func, *node.args]
-        visit = self.visit if _takes_days(function) else self.dated
+            node.func, node.args = self.constant(categories.coding), [node.func, *node.args]
+        visit = self.visit if _takes_days(function) else self.visit_as_dates
         node.func, node.args = self.visit(node.func), [visit(a) for a in node.args]
         for keyword in node.keywords:
-            if is_ours(function) and keyword.arg:  # R accepts the start of a name: deg=2
+            if is_built_in(function) and keyword.arg:  # R accepts the start of a name: deg=2
                 known = inspect.signature(function).parameters
                 starts = [name for name in known if name.startswith(keyword.arg)]
                 keyword.arg = starts[0] if len(starts) == 1 else keyword.arg
@@ -301,7 +311,7 @@ class _Rewriter(ast.NodeTransformer):
 
     def with_state(self, node: ast.Call, inner: set[int]) -> ast.Call:
         function, key = self.expression.function(node), len(self.expression.inner)
-        if not (is_ours(function) or is_stateful(function)):
+        if not (is_built_in(function) or is_stateful(function)):
             return node
         parameters = inspect.signature(function).parameters
         for parameter, store in ("_state", "_states"), ("_kept", "_kept"):

@@ -23,8 +23,9 @@ from formulaic.parser.types import Factor, Operator, OrderedSet, Term, Token
 from pdconformal.errors import ConformalError
 from pdconformal.formula.expression import Expression
 from pdconformal.formula.limits import MAX_COLUMNS, check_size
-from pdconformal.formula.names import Scope
+from pdconformal.formula.names import Scope, blank_columns
 from pdconformal.formula.r.syntax import TOKEN
+from pdconformal.formula.row_numbers import row_number_columns
 from pdconformal.formula.text import quoted
 
 _OPERATORS = re.compile(r"in|\*\*|[-+*/:^]|[-+*/:^]*[-+]")
@@ -38,6 +39,7 @@ class Terms:
     factors: dict[str, Expression]
     terms: list[Term]
     by_dot: set[Hashable]  # the columns that only `.` brought in
+    row_numbers: list[Hashable]  # the saved row numbers that `.` left out
 
 
 def parse(formula: str, scope: Scope, reserved: Collection[Hashable]) -> Terms:
@@ -95,7 +97,7 @@ def _expression(text: str, scope: Scope) -> Expression:
 
 
 def _needs_backticks(formula: str, scope: Scope) -> ConformalError | None:
-    """Whatever went wrong, a column's odd name standing unquoted is the likely cause."""
+    """The error for a column name that needs backticks, the likely cause of any other."""
     unquoted = "".join(
         " " if m.lastgroup in ("quoted", "string", "q") else m[0] for m in TOKEN.finditer(formula)
     )
@@ -118,7 +120,7 @@ def _within(inner: Any, outer: Any) -> OrderedSet[Term]:
 
 
 class _Parser(DefaultOperatorResolver):
-    """The right-hand side: formulaic's operators, guarded against silence and explosion."""
+    """The right-hand side: formulaic's operators, refusing ambiguous terms and too many."""
 
     def __init__(
         self,
@@ -134,6 +136,7 @@ class _Parser(DefaultOperatorResolver):
         self.factors: dict[str, Expression] = {}
         self.keys: dict[Hashable, str] = {}
         self.intercept = True
+        self.row_numbers: list[Hashable] = []
 
     def key(self, expression: Expression) -> str:
         """The placeholder for an expression, the same however it is spaced or quoted."""
@@ -170,7 +173,8 @@ class _Parser(DefaultOperatorResolver):
                 f"The response {self.response.text} is on both sides of the formula, so it would "
                 "predict itself. Remove it from the right-hand side."
             )
-        return Terms(self.response, factors, terms, labels - named)
+        row_numbers = [label for label in self.row_numbers if label not in named]
+        return Terms(self.response, factors, terms, labels - named, row_numbers)
 
     def words(self) -> list[str]:
         """formulaic's tokens, with placeholders for the expressions."""
@@ -233,7 +237,10 @@ class _Parser(DefaultOperatorResolver):
         return operators
 
     def dot(self) -> OrderedSet[Term]:
-        labels = [label for label in self.scope.frame.columns if label not in self.left_out]
+        frame = self.scope.frame
+        self.row_numbers = [k for k in row_number_columns(frame) if k not in self.left_out]
+        left_out = {*self.left_out, *self.row_numbers, *blank_columns(frame)}
+        labels = [label for label in frame.columns if label not in left_out]
         check_size("The formula", len(labels))
         keys = [self.key(Expression(str(label), label)) for label in labels]
         return OrderedSet(Term([Factor(key)]) for key in keys)

@@ -3,83 +3,146 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from itertools import compress
+from itertools import compress, pairwise
 
 import numpy as np
+import pandas as pd
 
 from pdconformal.errors import ConformalError, listing, warn
+from pdconformal.formula.conversions import conversion_advice
 
-_DIGITS = r"(\d[\d,.'’\s]*|[.,]\d+)([eE][-+]?\d+)?"
-_NUMBER = re.compile(rf"[-+−(']?\s*[$€£¥]?\s*[-+−]?{_DIGITS}\s*[-%$€£¥)]?")
-_WITH_UNIT = re.compile(rf"[-+−]?{_DIGITS}\s*[^\d\s]{{1,6}}|[A-Z]{{3}} {_DIGITS}")
+_DIGITS = r"(?:\d(?:[\d,.'’\s]*\d)?\.?|[.,]\d+)(?:[eE][-+]?\d+)?"
+_MONEY = r"(?:[A-Z]{0,2}[$€£¥₹]|[A-Z]{3} )"
+_NUMBER = re.compile(rf"[-+−(']?\s*[$€£¥₹]?\s*[-+−]?{_DIGITS}\s*[-%$€£¥₹)]?")
 _PLAIN = re.compile(r"[-+.0-9eE]*[0-9.]")
+_WORD = r"(?:[^\W\d_]|[°%$€£¥₹/'\"’”′″])+(?:\^?[23]|\.)?"
+_WITH_UNIT = re.compile(
+    rf"[-+−~]?(?P<money>{_MONEY})?\s*(?P<digits>{_DIGITS})(?P<unit>\s*{_WORD}(?: {_WORD})?)?"
+)
+_COMMON_UNIT = re.compile(
+    r"[kKmMBglLshdwyt]|(?i:bn|[kmµ]g|lbs?|oz|[ckm]m|mi|ft|in|ml|ms|sec|min|hrs?|[kmgt]b|°[cf])"
+)
+_SEVERAL_PARTS = re.compile(
+    r"[-+]?(\d+ days? )?\d+(:[0-5]\d){1,2}([.,]\d+)?( ?[a-z]{1,3})?"  # 58:24, 1:02:33, 9:15 pm
+    r"|\d+ ?['’′] ?[\d.]+ ?(\"|''|”|″)?"  # 5'11"
+    r"|([\d.]+ ?(ft|in|st|lb|oz|[dhmsy]|hr|min|sec|(hour|minute|day|month|year))s?,? ?){2,3}"
+    r"|(\d+ )?\d\d? ?/ ?\d{1,3}"  # 3/4, 1 1/2
+    r"|[\d.]+ ?(±|\+/-) ?[\d.]+",
+    re.IGNORECASE,
+)
+_RANGE = re.compile(
+    rf"{_MONEY}?(\d[\d,]*(?:\.\d+)?)[kK%]? ?(?:[-–]|to) ?{_MONEY}?(\d[\d,]*(?:\.\d+)?) ?({_WORD})?"
+)
+_PAIR = re.compile(r"\d{3} ?/ ?\d{2,3}")  # a few are sizes of tyre, many are blood pressures
+_RANK_OR_HOUR = re.compile(
+    r"\d+(st|nd|rd|th)\b.*|\d\d?(:[03]0(:00)?( ?[ap]m)?| ?[ap]m)", re.IGNORECASE
+)
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d|\d{4})|\d{4}[-/](0[1-9]|1[0-2])"
-    rf"|\d\d?[- ]{_MONTH}[- ,]+\d{{2,4}}|{_MONTH} (\d\d?,? )?\d{{4}})([ T]\d\d?:\d\d.*)?",
+    rf"|\d\d?[- ]{_MONTH}[- ,]+\d{{2,4}}|{_MONTH} (\d\d?,? )?\d{{4}}|\d{{4}}[- ]{_MONTH})"
+    r"([ T]\d\d?:\d\d.*)?",
     re.IGNORECASE,
 )
 _BLANK = re.compile(r"\W*|#.*|n\.?/?a\.?|n\.?d\.?|nan|null|missing|unknown", re.IGNORECASE)
 _FEW = 10  # so many distinct values are plausible as categories, whatever they look like
-_SAMPLE = 2_000  # distinct values looked at
+_MOST_BANDS = 30  # ranges that do not overlap, such as age groups, are categories up to this many
+_SAMPLE = 2_000  # distinct values that are looked at first
+_LONGEST = 60  # characters that are looked at, which bounds the time that a pattern can take
 
 
-def _matching(pattern: re.Pattern[str], values: Sequence[Hashable]) -> np.ndarray:
-    return np.array([bool(pattern.fullmatch(str(v).strip())) for v in values], dtype=bool)
+def _matching(pattern: re.Pattern[str], texts: list[str]) -> np.ndarray:
+    return np.array([bool(pattern.fullmatch(text)) for text in texts], dtype=bool)
 
 
-def disguise(label: Hashable, levels: Sequence[Hashable], codes: np.ndarray) -> str | None:
-    """If the values are numbers or dates kept as text, say so, with the conversion."""
-    counts = np.bincount(codes[codes >= 0], minlength=len(levels))
-    if len(levels) > _SAMPLE:  # both ends of the sorted levels, where the strays are
-        ends = np.r_[: _SAMPLE // 2, len(levels) - _SAMPLE // 2 : len(levels)]
-        levels, counts = [levels[i] for i in ends], counts[ends]
-    blank, dates = _matching(_BLANK, levels), _matching(_DATE, levels)
-    numbers = _matching(_NUMBER, levels) & ~dates
-    many = min(_FEW, counts.sum() / 2)
-    with_unit = _matching(_WITH_UNIT, levels) & ~dates & ~numbers
-    units = {re.sub(r"[-+−\d\s.,]", "", str(level)) for level in compress(levels, with_unit)}
-    if len(levels) > _FEW and len(units) == 1:
-        numbers |= with_unit
-    source = f"df[{label!r}]"
-    for kind, like in ("dates", dates), ("numbers", numbers):
-        alike = list(compress(levels, like))
-        strays = list(compress(levels, ~like))
+def _have_units(texts: list[str]) -> np.ndarray:
+    """Which are like "3504 m2" or "$1.2M", as opposed to codes like "4B" or "2 Fair"."""
+    matches = [_WITH_UNIT.fullmatch(text) for text in texts]
+    units = [match["unit"].strip() for match in matches if match and match["unit"]]
+    distinct = len(set(units))
+
+    def is_measurement(match: re.Match[str]) -> bool:
+        unit = match["unit"] or ""
+        if distinct == 1 or match["money"] or _COMMON_UNIT.fullmatch(unit.strip()):
+            return True
+        few_units = distinct <= min(5, len(units) / 5)
+        return few_units and (unit[:1].isspace() or not match["digits"].isdigit())
+
+    return np.array([bool(match and is_measurement(match)) for match in matches], dtype=bool)
+
+
+def _are_ranges(texts: list[str]) -> np.ndarray:
+    """Which are like "10-20", unless together they are a set of bands."""
+    ends = {
+        text: (float(match[1].replace(",", "")), float(match[2].replace(",", "")))
+        for text in texts
+        if (match := _RANGE.fullmatch(text))
+    }
+    # In a code such as 702-90560, the two numbers are seldom of the same size.
+    ranges = {text: (low, high) for text, (low, high) in ends.items() if low < high < 9 * low + 101}
+    overlaps = sum(second[0] < first[1] for first, second in pairwise(sorted(ranges.values())))
+    are_bands = len(ranges) <= _MOST_BANDS and overlaps <= len(ranges) / 2
+    return np.array([text in ranges and not are_bands for text in texts], dtype=bool)
+
+
+def _recognise(levels: Sequence[Hashable], counts: np.ndarray) -> tuple[str, np.ndarray] | None:
+    """Whether the levels are mostly "dates" or "numbers", and which of them are."""
+    texts = [str(level).strip()[:_LONGEST] for level in levels]
+    blank, dates = _matching(_BLANK, texts), _matching(_DATE, texts)
+    numbers = _matching(_NUMBER, texts) & ~dates
+    measured = _have_units(texts) | _are_ranges(texts) | _matching(_SEVERAL_PARTS, texts)
+    if (pairs := _matching(_PAIR, texts)).sum() > _MOST_BANDS:
+        measured |= pairs
+    # A few doses are categories, and so are ranks and the hours of a timetable.
+    evidence = (numbers | measured) & ~_matching(_RANK_OR_HOUR, texts)
+    if evidence.sum() > np.clip(0.75 * counts.sum(), 1, _FEW):
+        numbers |= measured & ~dates
+    for kind, matches in ("dates", dates), ("numbers", numbers):
         # Most of the rows, or most of the values: a "<5" can fill half a column of measurements.
-        mostly = len(alike) > many and any(
-            weights[like].sum() >= 0.7 * weights[~blank].sum() for weights in (counts, counts > 0)
+        mostly = matches.sum() > min(_FEW, counts.sum() / 2) and any(
+            weights[matches].sum() >= 0.7 * weights[~blank].sum()
+            for weights in (counts, counts > 0)
         )
-        if not alike or not (mostly or (like | blank).all()):
-            continue
-        alike.sort(key=lambda level: bool(_PLAIN.fullmatch(str(level))))  # the odd ones first
-        found = f"Column {label!r} holds {kind} as text ({listing(alike, 3)})"
-        if any(str(stray).strip() == str(label) for stray in strays):
-            return f"{found}, and its own header is repeated among the rows. Drop those rows."
-        found += f", along with {listing(strays, 3)}." if strays else "."
-        coerce = ', errors="coerce"' if strays else ""
-        if kind == "dates":
-            return f"{found} Convert it with pd.to_datetime({source}, format=...{coerce})."
-        return f"{found} {_conversion(source, [str(v).strip() for v in alike], coerce)}"
+        if matches.any() and (mostly or (matches | blank).all()):
+            return kind, matches
     return None
 
 
-def _conversion(source: str, values: list[str], coerce: str) -> str:
-    if any(re.search(r"[−(]|-$", value) for value in values):
-        return "Rewrite its negative numbers with a plain - in front, then use pd.to_numeric."
-    if any(re.search(r"\.\d{3},", value) for value in values):
-        return 'Read the file with decimal="," and thousands=".".'
-    commas = [value for value in values if "," in value]
-    if any(not re.search(r",\d{3}(?!\d)", value) for value in commas):
-        return (
-            'They have decimal commas: read the file with decimal=",", or convert with '
-            f'pd.to_numeric({source}.str.replace(",", "."){coerce}).'
-        )
-    if not all(map(_PLAIN.fullmatch, values)):
-        source += r'.str.replace(r"[^-.\d]", "", regex=True)'
-    doubt = ' If the commas are decimal marks, read the file with decimal=",".' if commas else ""
-    return f"Convert it with pd.to_numeric({source}{coerce}).{doubt}"
+def _examples(
+    levels: Sequence[Hashable], counts: np.ndarray, step: int
+) -> tuple[list[Hashable], np.ndarray]:
+    """A sample of the levels, with one of every format, since a conversion must suit them all."""
+    masked = str.maketrans("23456789", "11111111")
+    formats = [str(level).translate(masked) if i % step else i for i, level in enumerate(levels)]
+    groups = pd.factorize(np.array(formats, dtype=object))[0]
+    firsts = np.unique(groups, return_index=True)[1]
+    return [levels[i] for i in firsts], np.bincount(groups, weights=counts)
+
+
+def disguise(label: Hashable, levels: Sequence[Hashable], codes: np.ndarray) -> str | None:
+    """If the values are numbers or dates kept as text, say so, and how to convert them."""
+    counts = np.bincount(codes[codes >= 0], minlength=len(levels))
+    step = len(levels) // _SAMPLE
+    if step > 1:
+        if not _recognise(levels[::step], counts[::step]):
+            return None
+        levels, counts = _examples(levels, counts, step)
+    if not (recognised := _recognise(levels, counts)):
+        return None
+    kind, matches = recognised
+    alike, others = list(compress(levels, matches)), list(compress(levels, ~matches))
+    alike.sort(key=lambda level: bool(_PLAIN.fullmatch(str(level))))  # the odd ones first
+    found = f"Column {label!r} holds {kind} as text ({listing(alike, 3)})"
+    if any(str(other).strip() == str(label) for other in others):
+        return f"{found}, and its own header is repeated among the rows. Drop those rows."
+    found += f", along with {listing(others, 3)}." if others else "."
+    if kind == "numbers":
+        return f"{found} {conversion_advice(label, alike, others)}"
+    coerce = ', errors="coerce"' if others else ""
+    return f"{found} Convert it with pd.to_datetime(df[{label!r}], format=...{coerce})."
 
 
 def check_disguise(
@@ -95,7 +158,7 @@ def check_disguise(
 def check_identifier(
     label: Hashable, levels: Sequence[Hashable], codes: np.ndarray, by_dot: bool
 ) -> None:
-    """Refuse a column that names rows. One that `.` brought in gets less benefit of the doubt."""
+    """Refuse a column of ids. The test is stricter if `.` brought the column in."""
     rows, distinct = len(codes), np.count_nonzero(np.bincount(codes))
     unique = distinct == rows > (2 if by_dot else _FEW)
     if unique or (by_dot and distinct > max(_FEW, rows / 2)):
@@ -108,16 +171,22 @@ def check_identifier(
         )
 
 
+def folded(text: str) -> str:
+    """Text without its differences of case, outer spaces and Unicode form."""
+    return unicodedata.normalize("NFKC", text).strip().casefold()
+
+
 def warn_of_variants(name: str, levels: Sequence[Hashable]) -> None:
-    """Warn of levels that differ only by case or outer spaces."""
+    """Warn of levels that differ only by case, spaces or a final full stop."""
     spellings = defaultdict(list)
     for level in levels:
         if isinstance(level, str):
-            spellings[level.strip().casefold()].append(level)
+            spellings[" ".join(folded(level).rstrip(".").split())].append(level)
     if variants := [level for same in spellings.values() if len(same) > 1 for level in same]:
         warn(
-            f"{name} has levels that differ only by case or spaces, and they count as different: "
-            f"{listing(variants)}. To merge them, use .str.strip().str.lower() on the column."
+            f"{name} has levels that differ only by case or spaces, or by a final full stop, and "
+            f"they count as different: {listing(variants)}. To merge them, recode the column, as "
+            'with .str.strip(" .").str.lower().'
         )
 
 

@@ -9,6 +9,8 @@ from formulaic import model_matrix
 
 from pdconformal.errors import ConformalWarning
 from pdconformal.formula import Design, caller_namespace
+from pdconformal.formula.names import Scope
+from pdconformal.formula.terms import parse
 from tests.formula.common import NEW, TRAIN, design, message, with_x
 
 x, z, k, g, y = TRAIN.x, TRAIN.z, TRAIN.k, TRAIN.g, TRAIN.y
@@ -400,3 +402,13 @@ def test_a_variable_does_not_stand_in_for_a_column():
     assert "'age', which is not a column" in message(design, "y ~ x + age", age=30)
     assert "name the column alone" in message(design, "y ~ df.x", df=TRAIN)
     assert "not a column" in message(design("y ~ x", x=x).read, NEW.drop(columns="x"))
+
+
+@pytest.mark.filterwarnings("error")
+def test_backslashes_in_strings():
+    frame = pd.DataFrame({"y": [1.0, 2, 3], "g": ["a1", "b", "\\"], "a\\d": [4, 5, 6]})
+    terms = r"""g.str.contains("\d") + g.str.contains(r'\d') + I(g == "\\") + Q("a\d")"""
+    parsed = parse(f"y ~ {terms}", Scope(frame, {}), ())
+    assert [factor.labels for factor in parsed.factors.values()] == [["g"]] * 3 + [["a\\d"]]
+    expected = [[1, 1, 0, 4], [0, 0, 0, 5], [0, 0, 1, 6]]
+    assert design(f"y ~ {terms}", frame).table.X[:, 1:].tolist() == expected

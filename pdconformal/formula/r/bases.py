@@ -1,7 +1,7 @@
 """The transforms that learn from data: scale, poly and the splines, by R's definitions.
 
-What a transform learns goes in `_state`, and is used again for new rows. Each gives the same
-number of columns for any rows: where those cannot support them all, the rest are zero.
+What a transform learns goes in `_state`, and is used again for new rows. The number of columns
+never changes: if the training rows have too few distinct values, the extra columns are zero.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from pdconformal.formula.r.categories import State
 from pdconformal.formula.r.operators import floats
 
 
-def _whole(name: str, value: Any, least: int) -> int:
+def _whole_number(name: str, value: Any, least: int) -> int:
     if np.ndim(value) or isinstance(value, str) or value != int(value) or value < least:
         raise ValueError(f"{name} must be a whole number, {least} or more")
     return int(value)
@@ -71,11 +71,11 @@ def poly(
         more, raw = more[:-1], more[-1]
     if more and np.ndim(more[-1]) == 0:
         more, degree = more[:-1], more[-1]
-    degree = _whole("degree", degree, 1)
+    degree = _whole_number("degree", degree, 1)
     variables = [column for v in (x, *more) for column in np.atleast_2d(floats(v).T)]
     check_size("poly()", math.comb(degree + len(variables), degree) - 1, len(variables[0]))
     if not raw and not _kept:
-        _kept["checked"] = True  # a refit on fewer rows makes do
+        _kept["checked"] = True  # only once: a refit on fewer rows gets columns of zeros
         distinct = min(len(np.unique(v)) for v in variables)
         if degree >= distinct:
             raise ValueError(f"the degree must be less than the {distinct} distinct values")
@@ -129,7 +129,7 @@ def _knots(
     low, high = sorted([low, high])
     if knots is not None:
         inner = np.sort(floats(knots).ravel())
-    elif df is None or _whole("df", df, 1) <= others:
+    elif df is None or _whole_number("df", df, 1) <= others:
         inner = np.empty(0)
     else:
         check_size("The spline", int(df), len(x))
@@ -168,7 +168,7 @@ def bs(
     _state: State,
 ) -> np.ndarray:
     """B-splines. Beyond the boundary knots, the outer polynomials carry on."""
-    x, degree = _vector(x), _whole("degree", degree, 0)
+    x, degree = _vector(x), _whole_number("degree", degree, 0)
     first = 0 if intercept or include_intercept else 1
     boundary = (lower_bound, upper_bound) if Boundary_knots is None else Boundary_knots
     inner, low, high, width = _knots(x, df, degree + 1 - first, knots, boundary, _state)
@@ -209,7 +209,7 @@ def ns(
 def cr(x: Any, df: Any = None, *, _state: State, _kept: State, **options: Any) -> np.ndarray:
     """formulaic's cubic regression splines."""
     x = _vector(x)
-    check_size("The spline", _whole("df", df or 1, 1), len(x))
+    check_size("The spline", _whole_number("df", df or 1, 1), len(x))
     spline = cyclic_cubic_spline if options.pop("cyclic", False) else natural_cubic_spline
     fixed = options.keys() >= {"knots", "lower_bound", "upper_bound"}
     state = {} if fixed and not isinstance(options.get("constraints"), str) else _state

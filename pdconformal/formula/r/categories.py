@@ -16,8 +16,9 @@ from pdconformal.errors import listing
 from pdconformal.formula.columns import (
     categorical,
     categories,
+    composed,
     conform,
-    find,
+    find_exact,
     kind_of,
     plain,
     renumber,
@@ -30,7 +31,7 @@ from pdconformal.formula.r.operators import floats
 State = dict[str, Any]
 
 
-def _values(values: Any) -> list[Any]:
+def _as_list(values: Any) -> list[Any]:
     return [plain(value) for value in ([values] if np.isscalar(values) else values)]
 
 
@@ -38,23 +39,23 @@ def _as_factor(x: Any, kept: State) -> pd.Categorical:
     x = pd.Series(x)
     values = x.array if isinstance(x.dtype, pd.CategoricalDtype) else categories(x)
     kept.setdefault("levels", values.categories.tolist())
-    return conform(values, kept["levels"])
+    return conform(values, kept["levels"], find_exact)
 
 
 def _labelled(codes: np.ndarray, count: int, labels: Any) -> pd.Series:
     """Name the levels. Those given the same label merge."""
-    labels = _values(labels)
+    labels = _as_list(labels)
     if len(labels) != count:
         raise ValueError(f"there are {len(labels)} labels for {count} levels")
     levels = list(dict.fromkeys(labels))
-    return pd.Series(categorical(renumber(codes, find(labels, levels)), levels))
+    return pd.Series(categorical(renumber(codes, find_exact(labels, levels)), levels))
 
 
 def factor(
     x: Any, levels: Any = None, labels: Any = None, ordered: bool = False, *, _kept: State
 ) -> pd.Series:
     if levels is not None:
-        _kept.setdefault("levels", _values(levels))
+        _kept.setdefault("levels", _as_list(levels))
     values = _as_factor(x, _kept)
     known = _kept["levels"]
     if levels is None and labels is None:
@@ -86,7 +87,7 @@ def coding(contrasts: Any, n: int, base: int | None = None) -> np.ndarray:
     """The matrix that R's `contr.sum(n)` or `contr.treatment(n, base)` stands for."""
     check_size("The contrasts", n)
     chosen = contrasts() if base is None else contrasts(base=base)
-    return np.asarray(chosen._get_coding_matrix(list(range(1, n + 1))))
+    return chosen.get_coding_matrix(list(range(1, n + 1))).to_numpy()
 
 
 def relevel(x: Any, ref: Any, *, _kept: State) -> pd.Series:
@@ -94,10 +95,11 @@ def relevel(x: Any, ref: Any, *, _kept: State) -> pd.Series:
     levels = _kept["levels"]
     # R reads a number as a position.
     by_position = not isinstance(ref, str | bool) and ref in range(1, len(levels) + 1)
-    first = int(ref) - 1 if by_position else find([ref], levels)[0]
+    first = int(ref) - 1 if by_position else find_exact([ref], levels)[0]
     if first < 0:
         raise ValueError(f"ref={ref!r} is not one of the levels, {listing(levels)}")
-    return pd.Series(conform(values, [levels[first], *levels[:first], *levels[first + 1 :]]))
+    reordered = [levels[first], *levels[:first], *levels[first + 1 :]]
+    return pd.Series(conform(values, reordered, find_exact))
 
 
 def interaction(*factors: Any, drop: bool = True, sep: str = ".") -> pd.Series:
@@ -177,10 +179,10 @@ def as_numeric(x: Any, *, _kept: State) -> Any:
     if not made_by_factor and kind_of(x) != "text":
         return pd.Series(floats(x))
     values = _as_factor(x, _kept)
-    spelt = pd.to_numeric(values.categories.astype(str), errors="coerce").to_numpy(dtype=float)
+    parsed = pd.to_numeric(values.categories.astype(str), errors="coerce").to_numpy(dtype=float)
     known = len(_kept["levels"])
-    if not made_by_factor and not np.isnan(spelt[:known]).all():
-        return pd.Series(np.append(spelt, np.nan)[values.codes])
+    if not made_by_factor and not np.isnan(parsed[:known]).all():
+        return pd.Series(np.append(parsed, np.nan)[values.codes])
     if len(others := np.unique(values.codes[values.codes >= known])):
         raise ValueError(f"training had no level {listing(values.categories[others])}")
     return pd.Series(np.where(values.codes < 0, np.nan, values.codes + 1.0))
@@ -196,5 +198,5 @@ def hashed(data: Any, levels: int) -> np.ndarray:
     """formulaic's hashing trick: one column for each bucket, so no level is ever new."""
     check_size("hashed()", levels, len(data))
     values = categories(pd.Series(data))
-    buckets = renumber(values.codes, [md5_to_int(str(v)) % levels for v in values.categories])
-    return buckets[:, None] == np.arange(levels)
+    buckets = [md5_to_int(str(composed(value))) % levels for value in values.categories]
+    return renumber(values.codes, buckets)[:, None] == np.arange(levels)

@@ -92,7 +92,7 @@ _TRIGONOMETRY = ["sin", "cos", "tan", "sinh", "cosh", "tanh"]
 _SPECIAL = {"qlogis": "logit", "plogis": "expit", "qnorm": "ndtri", "pnorm": "ndtr"}
 
 CONTRASTS = {name: TRANSFORMS[name] for name in ["Treatment", "Sum", "Helmert", "Diff", "Poly"]}
-# These win over the caller's variables.
+# These take precedence over the caller's variables of the same name.
 FUNCTIONS: dict[str, Any] = {
     **{name: getattr(np, name) for name in _SAME_IN_NUMPY.split() + _TRIGONOMETRY},
     **{f"a{name}": getattr(np, f"arc{name}") for name in _TRIGONOMETRY},
@@ -144,7 +144,7 @@ SUMMARIES: dict[str, Any] = {
     "quantile": lambda x, probs=(0, 0.25, 0.5, 0.75, 1), na_rm=False: np.quantile(floats(x), probs),
     "range": _range,
 }
-# The caller's variables win over these.
+# The caller's variables take precedence over these.
 DEFAULTS: dict[str, Any] = {
     **SUMMARIES,
     **{name: _special(scipy_name) for name, scipy_name in _SPECIAL.items()},
@@ -152,8 +152,9 @@ DEFAULTS: dict[str, Any] = {
     "logit": _special("logit"),
     "rep": lambda x, times=1, each=1: np.tile(np.repeat(x, int(each)), int(times)),
 }
+# R functions that are refused, with a reason or with what to write in their place.
 ACROSS_ROWS = {"lag", "lead", "diff", "rank", "order", "sort", "rev", "cumsum", "seq_along"}
-INSTEAD = {
+ALTERNATIVES = {
     **dict.fromkeys(["s", "lo", "te", "rcs", "pspline"], "For a smooth curve, use ns(x, df=4)."),
     **dict.fromkeys(["paste", "paste0"], "To combine categories, use interaction(a, b)."),
     **dict.fromkeys(["months", "weekdays"], "Use day.dt.month_name() or day.dt.day_name()."),

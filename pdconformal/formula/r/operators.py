@@ -10,10 +10,12 @@ import pandas as pd
 
 from pdconformal.formula.columns import (
     categories,
+    composed,
     days,
-    find,
+    find_exact,
     kind_of,
     kind_of_value,
+    labels,
     numbers,
     renumber,
 )
@@ -45,10 +47,10 @@ def power(x: Any, exponent: Any) -> Any:
 def logical(x: Any) -> Any:
     """True where non-zero; NA stays NA."""
     values = floats(x)
-    return _truth(values != 0, np.isnan(values))
+    return _logical_with_na(values != 0, np.isnan(values))
 
 
-def _truth(values: Any, unknown: Any) -> Any:
+def _logical_with_na(values: Any, unknown: Any) -> Any:
     if np.ndim(values) == 0:
         return np.bool_(values)
     values, unknown = np.asarray(values, dtype=bool), np.asarray(unknown)
@@ -73,7 +75,7 @@ def is_in(x: Any, table: Any) -> Any:
     """`x %in% table`."""
     values = categories(pd.Series(x))
     wanted = [table] if np.isscalar(table) else list(table)
-    found = np.array(find(values.categories.tolist(), wanted)) >= 0
+    found = np.array(find_exact(values.categories.tolist(), wanted)) >= 0
     return pd.Series(renumber(values.codes, found) == 1)
 
 
@@ -86,16 +88,19 @@ def compare(name: str, a: Any, b: Any) -> Any:
     if isinstance(a, pd.Series) and a.dtype.kind not in "biuf" and np.isscalar(b):
         is_factor = isinstance(a.dtype, pd.CategoricalDtype)
         levels = a.array if is_factor else categories(a)
-        [position] = find([b], levels.categories.tolist())
+        [position] = find_exact([b], levels.categories.tolist())
         if name in ("eq", "ne") or (is_factor and position >= 0 and isinstance(b, str)):
-            return _truth(getattr(operator, name)(levels.codes, position), unknown)
-    a, b = (
-        x.astype(object) if isinstance(x, pd.Series) and kind_of(x) == "text" else number(x)
-        for x in (a, b)
-    )
+            return _logical_with_na(getattr(operator, name)(levels.codes, position), unknown)
+    a, b = _comparable(a), _comparable(b)
     if isinstance(b, str) and getattr(a, "dtype", None) == np.float64:
         b = _unquote(b)
-    return _truth(getattr(operator, name)(a, b), unknown)
+    return _logical_with_na(getattr(operator, name)(a, b), unknown)
+
+
+def _comparable(x: Any) -> Any:
+    if isinstance(x, pd.Series) and kind_of(x) == "text":
+        return pd.Series(labels(x), index=x.index, dtype=object)
+    return composed(number(x))
 
 
 def _unquote(text: str) -> float:
@@ -110,7 +115,7 @@ def _unquote(text: str) -> float:
             raise ValueError(f"it compares numbers with the text {text!r}") from None
 
 
-def pick(matrix: Any, columns: Any) -> np.ndarray:
+def select_columns(matrix: Any, columns: Any) -> np.ndarray:
     """R's `matrix[, columns]`: they count from 1, and negative ones are left out."""
     matrix, columns = floats(matrix).reshape(len(matrix), -1), floats(columns).ravel()
     known = np.arange(matrix.shape[1]) + 1

@@ -1,7 +1,7 @@
 """Turn one expression, such as `log(Sepal.Length)^2`, into a Python syntax tree.
 
 Python's parser does the work. Beforehand each name is swapped for a safe one, so a column's
-label is never read as code, and R's operators are respelled.
+label is never read as code, and R's operators are written as Python's.
 """
 
 from __future__ import annotations
@@ -10,7 +10,6 @@ import ast
 import builtins
 import keyword
 import re
-import warnings
 from collections.abc import Hashable
 from typing import Any, TypeGuard
 
@@ -20,10 +19,10 @@ from pdconformal.errors import ConformalError, suggestion
 from pdconformal.formula.names import Scope, missing
 from pdconformal.formula.r.functions import (
     ACROSS_ROWS,
+    ALTERNATIVES,
     CONTRASTS,
     DEFAULTS,
     FUNCTIONS,
-    INSTEAD,
     LITERALS,
     MODULES,
 )
@@ -40,12 +39,13 @@ TOKEN = re.compile(
     |(?P<operator>%(?:in|/|\*|)%|&&|\|\||\*\*|//|[=!<>]=|.)""",
     re.VERBOSE,
 )
-_RESPELLED = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not"}
-# Python has no operators that bind as these do. They are parsed as `@` and then regrouped.
-TIGHT = {":": 2, "%in%": 1, "%%": 1, "%/%": 1, "%*%": 1, "@": 0}
+_ESCAPE = re.compile(r"""\\([\\'"abfnrtvxNuU0-7])?""")
+_PYTHON_SPELLING = {"^": "**", "&": "and", "&&": "and", "|": "or", "||": "or", "!": "not"}
+# Python has no operators with the precedence of these, so they are parsed as `@` and regrouped.
+_PRECEDENCE = {":": 2, "%in%": 1, "%%": 1, "%/%": 1, "%*%": 1, "@": 0}
 _PRODUCTS = (ast.Mult, ast.Div, ast.Mod, ast.FloorDiv, ast.MatMult)
-# After these, T and F are logical even if a column or a variable has that name.
-_SWITCHES = ("raw", "intercept", "center", "scale", "right", "include.lowest", "labels", "ordered")
+# As values of these arguments, T and F are logical even if a column or a variable has that name.
+_LOGICAL_ARGUMENTS = r"raw|intercept|center|scale|right|include\.lowest|labels|ordered"
 _METHODS = frozenset(dir(pd.Series))
 
 
@@ -63,6 +63,13 @@ def _bound_names(words: list[str]) -> set[str]:
     return {name for names in found for name in names.split(" , ")}
 
 
+def _string_value(literal: str) -> str:
+    r"""The text of a quoted string. An unknown escape, as in "\d", stays, and gives no warning."""
+    if not literal.startswith("r"):
+        literal = _ESCAPE.sub(lambda match: match[0] if match[1] else r"\\", literal)
+    return ast.literal_eval(literal)
+
+
 def _is_product(node: ast.expr) -> TypeGuard[ast.BinOp]:
     return isinstance(node, ast.BinOp) and isinstance(node.op, _PRODUCTS)
 
@@ -76,12 +83,10 @@ class Source(ast.NodeTransformer):
         self.objects: dict[str, Any] = {}
         self.variables: dict[str, str] = {}  # the objects that are the caller's, by their names
         self._scope = scope
-        self.symbols: dict[ast.expr, str] = {}  # which of `TIGHT` each `@` stands for
-        self._tight: dict[int, str] = {}
+        self.symbols: dict[ast.expr, str] = {}  # which of `_PRECEDENCE` each `@` stands for
+        self._symbol_at: dict[int, str] = {}
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                self.tree = self.visit(ast.parse(self._respell(), mode="eval").body)
+            self.tree = self.visit(ast.parse(self._to_python(), mode="eval").body)
         except (SyntaxError, RecursionError, MemoryError, UnicodeError) as error:
             raise ConformalError(
                 f"Cannot read {text} in the formula. Check its brackets, commas and quotes."
@@ -97,17 +102,17 @@ class Source(ast.NodeTransformer):
             run.insert(0, left)
         for link in run:
             if isinstance(link.op, ast.MatMult):
-                at = max(at for at in self._tight if at < link.right.col_offset)
-                self.symbols[link] = self._tight[at]
+                at = max(at for at in self._symbol_at if at < link.right.col_offset)
+                self.symbols[link] = self._symbol_at[at]
         operands = [self.visit(run[0].left), *(self.visit(link.right) for link in run)]
         while run:
-            tightest = max(run, key=lambda link: TIGHT[self.symbols.get(link, "@")])
+            tightest = max(run, key=lambda link: _PRECEDENCE[self.symbols.get(link, "@")])
             i = run.index(tightest)
             tightest.left, tightest.right = operands[i : i + 2]
             operands[i : i + 2] = [run.pop(i)]
         return operands[0]
 
-    def _respell(self) -> str:
+    def _to_python(self) -> str:
         tokens = [(m.lastgroup, m[0]) for m in TOKEN.finditer(self.text) if m.lastgroup != "space"]
         words = ["", "", *(word for _, word in tokens), ""]
         code, brackets = "(", ["("]
@@ -116,16 +121,20 @@ class Source(ast.NodeTransformer):
         for i, (kind, word) in enumerate(tokens):
             earlier, before, _, after = words[i : i + 4]
             if kind in ("quoted", "q"):
-                name = word[1:-1] if kind == "quoted" else ast.literal_eval(word[1:])
+                name = word[1:-1] if kind == "quoted" else _string_value(word[2:-1].strip())
                 word = self._column(name)
             elif kind == "string":
-                word = ascii(ast.literal_eval(word))
+                word = ascii(_string_value(word))
             elif kind == "number":
                 word = word.removesuffix("L")
             elif kind == "name":
                 if after == "=":
                     word = word.replace(".", "_") + "_" * keyword.iskeyword(word)
-                elif word in ("T", "F") and before == "=" and earlier in _SWITCHES:
+                elif (
+                    word in ("T", "F")
+                    and before == "="
+                    and re.fullmatch(_LOGICAL_ARGUMENTS, earlier)
+                ):
                     word = str(word == "T")
                 elif word in ("lambda", "for") and after in local:
                     in_lambda = word == "lambda"
@@ -142,13 +151,13 @@ class Source(ast.NodeTransformer):
                 brackets = brackets[:-1] or ["("]
             elif word == ":" and (in_lambda or brackets[-1] != "("):
                 in_lambda = False
-            elif word in TIGHT:
-                self._tight[len(code)], word = word, "@"
+            elif word in _PRECEDENCE:
+                self._symbol_at[len(code)], word = word, "@"
             elif word == "$":
                 raise ConformalError(
                     f"Write {after} for {before}${after}: the columns come from the frame."
                 )
-            code += _RESPELLED.get(word, word) + " "
+            code += _PYTHON_SPELLING.get(word, word) + " "
         return code + ")"
 
     def _column(self, name: str) -> str:
@@ -203,7 +212,7 @@ class Source(ast.NodeTransformer):
             raise missing(scope.frame, name, "The formula")
         if name in ACROSS_ROWS:
             raise across_rows(self.text)
-        fix = INSTEAD.get(name) or "Define or import it first."
-        if name not in INSTEAD and (nearest := suggestion(name, FUNCTIONS)).endswith("?"):
+        fix = ALTERNATIVES.get(name) or "Define or import it first."
+        if name not in ALTERNATIVES and (nearest := suggestion(name, FUNCTIONS)).endswith("?"):
             fix += f" {nearest}"
         raise ConformalError(f"In {self.text}, {name}() is not a known function. {fix}")
