@@ -1,12 +1,14 @@
-"""What a notebook shows. It takes plain frames, arrays and callbacks, and knows nothing of fits.
+"""What a notebook shows. It takes plain frames and arrays, and knows nothing of fits.
 
-    theme, spec, chart      the look; charts as Vega-Lite dictionaries; the same as Altair charts
-    markup, table           HTML and numbers; frames that have a caption and a `.plot()`
+    theme, spec             the look; charts as Vega-Lite dictionaries
+    rendering, chart        those dictionaries as PNGs, and as Altair charts
+    markup, table           HTML, numbers and labels; frames that have a caption and a `.plot()`
+    notebook                any display as outputs that survive saving and export
+    grouping                a column as a few bins or named groups
     report, marks, intervals        a result: its words, the rows to draw, and their chart
-    checks                  the tables of summaries, coverage, scores and stability
-    explanation, pictures   how one row's interval came about
-    explorer, live          the controls, and the chart that follows them
+    diagnostics             the tables of summaries, coverage, scores and stability
+    explanation, steps, pictures    how one row's interval came about
+    studies                 a study's table and panels
 
-Only `chart` imports Altair, and only `explorer` and `live` import ipywidgets. Import those three
-on first use.
+Only `chart` imports Altair, which is slow to import. Import it on first use.
 """

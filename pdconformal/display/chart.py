@@ -75,19 +75,23 @@ class Chart(_Offline, alt.Chart):
 
 class LayerChart(_Offline, alt.LayerChart):
     def encode(self, *args: Any, **kwargs: Any) -> Any:
-        if self.data is not alt.Undefined:  # a user's own layers, which share their data
+        if not self._is_from_spec():
             return super().encode(*args, **kwargs)
         chart = self.copy(deep=False)
         chart.layer = _restyled(self.layer, *args, **kwargs)
         return chart
 
     def facet(self, *args: Any, **kwargs: Any) -> Any:
-        if self.data is alt.Undefined and "data" not in kwargs:
+        if self._is_from_spec():
             raise ConformalError(
                 "This chart holds only what it draws, so it cannot be split afterwards. For a "
                 'panel for each level of a column, use r.plot(facet="column").'
             )
         return super().facet(*args, **kwargs)
+
+    def _is_from_spec(self) -> bool:
+        """Whether it is the package's chart, and not one that a user built from `Chart`."""
+        return any(_channel(one, "description") for one in self.layer)
 
 
 class HConcatChart(_Offline, alt.HConcatChart):
@@ -106,7 +110,14 @@ class FacetChart(_Offline, alt.FacetChart):
     def encode(self, *args: Any, **kwargs: Any) -> Any:
         chart = self.copy(deep=False)
         chart.spec = self.spec.copy(deep=False)
-        chart.spec.layer = _restyled(self.spec.layer, *args, **kwargs)
+        chart.spec.layer = _restyled(getattr(self.spec, "layer", []), *args, **kwargs)
+        return chart
+
+    def properties(self, **kwargs: Any) -> Any:
+        """As in Altair, but `width` and `height` are accepted, and size each panel."""
+        size = {name: kwargs.pop(name) for name in ("width", "height") if name in kwargs}
+        chart = super().properties(**kwargs)
+        chart.spec = self.spec.properties(**size) if size else chart.spec
         return chart
 
 
@@ -191,7 +202,8 @@ def _rescaled(merged: Spec, asked: Spec) -> Spec:
 
 
 def _channel(layer: Any, name: str) -> Spec:
-    found = _plain(getattr(getattr(layer, "encoding", None), name, None))
+    """A copy of a channel that `from_spec` made. A user's own are objects, and give nothing."""
+    found = getattr(getattr(layer, "encoding", None), name, None)
     return dict(found) if isinstance(found, dict) else {}
 
 

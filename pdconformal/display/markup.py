@@ -105,8 +105,14 @@ def table(
 
 
 def labels(values: Iterable[object], most: int = 50) -> list[str]:
-    """Values as short texts, which differ wherever the values' full texts do."""
-    full = [label(value, sys.maxsize) for value in values]
+    """Values as short texts, which differ wherever the values do."""
+    items = list(values)
+    full = [label(value, sys.maxsize) for value in items]
+    not_text = {text for value, text in zip(items, full, strict=True) if not isinstance(value, str)}
+    full = [  # "1" beside 1 is quoted
+        f"'{text}'" if isinstance(value, str) and text in not_text else text
+        for value, text in zip(items, full, strict=True)
+    ]
     alike = defaultdict(list)
     for text in dict.fromkeys(full):
         alike[label(text, most)].append(text)

@@ -7,14 +7,13 @@ allow. So a picture becomes an output of its own, and tables use only the tags t
 from __future__ import annotations
 
 import re
+from html import unescape
 from typing import Any
 
 from pdconformal.display import markup
 
 # Users' text is escaped before it enters a display, so it cannot match these.
-_PICTURE = re.compile(
-    r'<div><img src="data:image/png;base64,([^"]*)"[^>]* width="(\d+)"[^>]*></div>'
-)
+_PICTURE = re.compile(r'<div><img src="[^,]*,([^"]*)" alt="([^"]*)" width="(\d+)"[^>]*></div>')
 _HEADER_CELL = re.compile(r"<th( [^>]*)?>(.*?)</th>", re.DOTALL)
 _NOT_KEPT = re.compile(r"<style.*?</style>|</?(thead|tbody|p)>", re.DOTALL)
 
@@ -38,8 +37,10 @@ def outputs(html: str | None, text: str) -> list[tuple[dict[str, str], dict[str,
     html = _HEADER_CELL.sub(r"<td\1><b>\2</b></td>", _NOT_KEPT.sub("", html))
     first, *rest = _PICTURE.split(html)
     found: list[Any] = [({"text/html": markup.block(first), "text/plain": text}, {})]
-    for picture, width, after in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
-        found.append(({"image/png": picture}, {"image/png": {"width": int(width)}}))
+    for start in range(0, len(rest), 4):
+        picture, description, width, after = rest[start : start + 4]
+        data = {"image/png": picture, "text/plain": f"<{unescape(description)}>"}
+        found.append((data, {"image/png": {"width": int(width)}}))
         if after:
             found.append(({"text/html": markup.block(after), "text/plain": ""}, {}))
     return found

@@ -11,7 +11,7 @@ import pytest
 
 import pdconformal as pc
 from pdconformal.display import theme
-from pdconformal.display.chart import MIME, offline
+from pdconformal.display.chart import MIME, Chart, offline
 from tests.display.common import data, layers, quietly, scene
 
 pytestmark = pytest.mark.filterwarnings("ignore:The inplace keyword")
@@ -255,3 +255,10 @@ def test_matplotlibs_axes_are_refused_with_the_way_to_a_figure():
         r.plot(ax=object())
     r.plot().save(figure := io.BytesIO(), format="pdf")
     assert figure.getvalue().startswith(b"%PDF")
+
+
+def test_a_users_own_offline_chart_is_encoded_and_faceted_as_in_altair():
+    base = Chart(data())
+    chart = (base.mark_point() + base.mark_line()).encode(x="x", y="y").facet("g")
+    assert MIME in chart._repr_mimebundle_()[0]
+    assert len(scene(chart)[0]["symbol"]) == 60

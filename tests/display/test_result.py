@@ -196,6 +196,7 @@ def test_long_labels_keep_what_differs():
     same = "the same words " * 5
     for texts in (
         [f"{same}A", f"{same}B", "short"],
+        [1, "1", np.nan, "NaN"],
         [f"{same}{k}{same}" for k in "AB"],
         [f"{same}{j}{same}{k}" for j in "AB" for k in "AB"],
     ):
