@@ -29,10 +29,10 @@ from pdconformal.methods import (
 from pdconformal.models.spec import Statsmodels
 from pdconformal.results.fit import Fit
 from pdconformal.results.frame import IntervalFrame
-from pdconformal.scores.base import Quantile, Scaled
+from pdconformal.scores import Quantile, Scaled
 from pdconformal.studies import Study, simulate
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Aggregated",

@@ -10,11 +10,15 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pandas as pd
 
 from pdconformal import studies
+from pdconformal.fitting.options import Options
 from pdconformal.formula import caller_namespace
 from pdconformal.methods import CVPlus, Full, JaB, JackknifePlus, Split
 from pdconformal.methods.base import Method
+from pdconformal.results.coverage import coverage_of_frame
 from pdconformal.results.fit import Fit
+from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.results.frame import IntervalFrame
+from pdconformal.results.keywords import with_keyword_hints
 
 if TYPE_CHECKING:
     from pdconformal.explorer.widget import Explorer
@@ -46,6 +50,11 @@ shift : column name or function of a frame, optional
     The likelihood ratio of new rows to training rows, under covariate shift.
 sample_weight : column name, optional
     Weights for fitting the model.
+missing : {"auto", "impute", "drop"}, default "auto"
+    What happens to a row that lacks a predictor. "impute" gives a number the median and a
+    was-missing column, and a category a level of its own. "drop" leaves the row out, with NaN
+    bounds. "auto" passes gaps to a model that takes them; otherwise it drops the rows, with a
+    warning past a fifth of them and an error past half.
 clip : (low, high), optional
     Limits of the response; either may be None. The default is the model's support.
 random_state : int or None, default 0
@@ -60,7 +69,7 @@ def _documented(function: F) -> F:
     """Write the shared options into a docstring, so that Shift-Tab shows them all."""
     text = inspect.cleandoc(function.__doc__ or "").replace("{splits}", _SPLITS)
     function.__doc__ = text.replace("{new_data}", _NEW_DATA).replace("{options}", _OPTIONS)
-    return function
+    return with_keyword_hints(function)
 
 
 @pd.api.extensions.register_dataframe_accessor("conformal")
@@ -91,6 +100,7 @@ class ConformalAccessor:
         by: Hashable | list[Hashable] | None = None,
         shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
         sample_weight: Hashable | None = None,
+        missing: str = "auto",
         clip: tuple[float | None, float | None] | None = None,
         random_state: int | None = 0,
         n_jobs: int | None = None,
@@ -118,7 +128,8 @@ class ConformalAccessor:
         >>> fit.method
         Full(grid=50)
         """
-        return Fit(self._frame, **_without(locals(), "self"))
+        options = Options.of(**_without(locals(), "self", "formula"))
+        return Fit(FittedFormula.of(self._frame, formula, options, caller_namespace()))
 
     @_documented
     def split(
@@ -136,6 +147,7 @@ class ConformalAccessor:
         by: Hashable | list[Hashable] | None = None,
         shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
         sample_weight: Hashable | None = None,
+        missing: str = "auto",
         clip: tuple[float | None, float | None] | None = None,
         random_state: int | None = 0,
         n_jobs: int | None = None,
@@ -184,6 +196,7 @@ class ConformalAccessor:
         by: Hashable | list[Hashable] | None = None,
         shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
         sample_weight: Hashable | None = None,
+        missing: str = "auto",
         clip: tuple[float | None, float | None] | None = None,
         random_state: int | None = 0,
         n_jobs: int | None = None,
@@ -227,6 +240,7 @@ class ConformalAccessor:
         by: Hashable | list[Hashable] | None = None,
         shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
         sample_weight: Hashable | None = None,
+        missing: str = "auto",
         clip: tuple[float | None, float | None] | None = None,
         random_state: int | None = 0,
         n_jobs: int | None = None,
@@ -269,6 +283,7 @@ class ConformalAccessor:
         by: Hashable | list[Hashable] | None = None,
         shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
         sample_weight: Hashable | None = None,
+        missing: str = "auto",
         clip: tuple[float | None, float | None] | None = None,
         random_state: int | None = 0,
         n_jobs: int | None = None,
@@ -314,6 +329,7 @@ class ConformalAccessor:
         by: Hashable | list[Hashable] | None = None,
         shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
         sample_weight: Hashable | None = None,
+        missing: str = "auto",
         clip: tuple[float | None, float | None] | None = None,
         random_state: int | None = 0,
         n_jobs: int | None = None,
@@ -364,6 +380,7 @@ class ConformalAccessor:
         by: Hashable | list[Hashable] | None = None,
         shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
         sample_weight: Hashable | None = None,
+        missing: str = "auto",
         clip: tuple[float | None, float | None] | None = None,
         random_state: int | None = 0,
         n_jobs: int | None = None,
@@ -415,6 +432,7 @@ class ConformalAccessor:
         by: Hashable | list[Hashable] | None = None,
         shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
         sample_weight: Hashable | None = None,
+        missing: str = "auto",
         clip: tuple[float | None, float | None] | None = None,
         random_state: int | None = 0,
         n_jobs: int | None = None,
@@ -445,6 +463,7 @@ class ConformalAccessor:
         """
         return studies.choose_folds(self._frame, **_without(locals(), "self"))
 
+    @with_keyword_hints
     def explore(
         self,
         formula: str,
@@ -458,6 +477,7 @@ class ConformalAccessor:
         by: Hashable | list[Hashable] | None = None,
         shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
         sample_weight: Hashable | None = None,
+        missing: str = "auto",
         clip: tuple[float | None, float | None] | None = None,
         random_state: int | None = 0,
         n_jobs: int | None = None,
@@ -470,7 +490,7 @@ class ConformalAccessor:
             Where the controls start. Your own model or score joins the menu.
         test_size : float, default 0.25
             The share of rows on which a second fit, made without them, is tested.
-        side, by, shift, sample_weight, clip, random_state, n_jobs
+        side, by, shift, sample_weight, missing, clip, random_state, n_jobs
             As for `fit`. They apply to every view.
 
         Returns
@@ -492,12 +512,48 @@ class ConformalAccessor:
 
         return explore(self._frame, namespace=caller_namespace(), **arguments)
 
+    def coverage(
+        self, response: Hashable, alpha: float | None = None, by: Any = None
+    ) -> pd.DataFrame:
+        """The share of responses that lie between this frame's `lower` and `upper`.
+
+        It works on any frame with those columns: a filtered, concatenated or reloaded result, or
+        another tool's. Rows that lack a response or a bound are left out.
+
+        Parameters
+        ----------
+        response : column name
+        alpha : float, optional
+            What the intervals were made for; it sets the target and the interval score. The default
+            is the frame's `alpha` column if it has one, and otherwise 0.1. With such a column, a
+            value picks its rows.
+        by : column name, list of names, or one value per row, optional
+
+        Returns
+        -------
+        DataFrame
+            As `IntervalFrame.coverage` returns it.
+
+        Examples
+        --------
+        >>> import pandas as pd, pdconformal
+        >>> frame = pd.DataFrame({"y": [1, 2, 3, 9], "lower": 0, "upper": 4})
+        >>> float(frame.conformal.coverage("y")["coverage"].iloc[0])
+        0.75
+        """
+        return coverage_of_frame(self._frame, response, alpha, by)
+
     def _run(self, method: Method, arguments: dict[str, Any]) -> IntervalFrame:
         """A named call is `fit` and then `predict`."""
-        new_data = arguments["new_data"]
-        options = _without(arguments, "self", "new_data", *(f.name for f in fields(method)))
-        fit = Fit(self._frame, method=method, own_rows_next=new_data is None, **options)
-        return fit.predict(new_data)
+        formula, new_data = arguments["formula"], arguments["new_data"]
+        shared = _without(
+            arguments, "self", "formula", "new_data", *(f.name for f in fields(method))
+        )
+        options = Options.of(method=method, **shared)
+        fitted = FittedFormula.of(
+            self._frame, formula, options, caller_namespace(), own_rows_next=new_data is None
+        )
+        return Fit(fitted).predict(new_data)
 
 
 def _without(arguments: dict[str, Any], *names: str) -> dict[str, Any]:

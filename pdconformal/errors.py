@@ -63,3 +63,8 @@ def suggestion(name: object, known: Iterable[object]) -> str:
     if nearest:
         return f"Did you mean {listing([folded[nearest[0]]])}?"
     return f"Choose from {listing(names, most=15)}."
+
+
+def counted(n: int, noun: str) -> str:
+    """A count with its noun: "1 row", "2,000 rows"."""
+    return f"{n:,} {noun}{'s' * int(n != 1)}"

@@ -93,7 +93,7 @@ BAD = [
     ({"method": pc.JaB([[0, 50]])}, "row positions from 0 to 49"),
     (
         {"method": pc.Nested(pc.Full()), "score": "scaled"},
-        "full cannot be used with score='scaled'",
+        "cannot be used with score='scaled'",
     ),
 ]
 
@@ -169,7 +169,7 @@ def test_the_advice_for_too_few_rows_works():
 def test_a_small_group_is_named():
     frame = TRAIN.assign(g=np.where(TRAIN.index < 5, "few", "many"))
     with pytest.warns(pc.ConformalWarning, match="at least 9 .* g = 'few' has 5") as caught:
-        result = frame.conformal.full(FORMULA, by="g", new_data=frame.drop(columns="y"))
+        result = frame.conformal.full(FORMULA, by="g", new_data=frame.to_dict("list"))
     assert len(caught) == 1
     assert (np.isinf(result["width"]) == (frame.g == "few")).all()
 
@@ -256,13 +256,14 @@ def test_training_rows_in_new_data_get_their_own_interval(method, index):
     frame = TRAIN.set_axis(index)
     own = call(frame, method, "y ~ bs(x1, df=4) + g" if method == "split" else FORMULA)
     pd.testing.assert_index_equal(own.index, index)
-    edited = frame.iloc[[7, 3, 9, 11]].copy()
-    edited.iloc[2, edited.columns.get_loc("y")] += 1
-    edited.iloc[3, edited.columns.get_loc("x1")] += 1
-    result, as_new = own.predict(edited), own.predict(edited.drop(columns="y"))
-    assert_close(result[OUT].iloc[:2], own[OUT].iloc[[7, 3]])
-    assert_close(result[OUT].iloc[2:], as_new[OUT].iloc[2:])
-    assert_close(own.predict(edited.set_axis(list("wxyz")))[OUT], as_new[OUT])
+    some = frame.iloc[[7, 3, 9, 11]]
+    assert_close(own.predict(some)[OUT], own[OUT].iloc[[7, 3, 9, 11]])
+    # Once a row with a training label does not match, the others' matches count as chance.
+    for name in "y", "x1":
+        edited = some.assign(**{name: some[name] + [0, 0, 0, 1]})
+        result = own.predict(edited)
+        assert_close(result[OUT], own.predict(edited.set_axis(list("wxyz")))[OUT])
+    assert "label and values: 3 rows" in " ".join(repr(result).split())
 
 
 @given(seed=st.integers(0, 999), method=st.sampled_from(FIVE), power=st.integers(-9, 9))

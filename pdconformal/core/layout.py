@@ -19,6 +19,7 @@ class Part:
     width: int
     levels: tuple[Hashable, ...] = ()
     coding: np.ndarray | None = None  # categoricals only: one row per level, `width` columns
+    marks_gaps: bool = False  # it is the was-missing column of an imputed number
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,8 @@ class Layout:
     """The names and the structure of a design matrix's columns.
 
     Each term is a run of columns: every product of one column from each of its parts, the
-    first part varying fastest. The intercept is the term with no parts, and comes first.
+    first part varying fastest. The intercept is the term with no parts, and comes first. A
+    categorical with one level has no columns, but keeps its term.
     """
 
     names: tuple[str, ...]
@@ -49,11 +51,17 @@ class Layout:
         """Matrices that turn coefficients into effects, highest interactions first.
 
         A categorical's effects are its levels' departures from their mean, as in an ANOVA
-        table, so their size does not depend on which level is the reference. The last matrix
-        gives the numeric slopes. The overall mean is left out.
+        table, so their size does not depend on which level is the reference. Then come the
+        numeric slopes, and last the was-missing columns. The overall mean is left out.
         """
         blocks: dict[tuple[frozenset[str], frozenset[str]], np.ndarray] = {}
+        gap_columns = []
         for term, columns in self.runs():
+            if columns.start == columns.stop:
+                continue
+            if term and term[0].marks_gaps:
+                gap_columns.append(np.eye(1, len(self.names), columns.start))
+                continue
             numbers = frozenset(part.name for part in term if part.coding is None)
             categoricals = [part.name for part in term if part.coding is not None]
             for size in range(len(categoricals) + 1):
@@ -65,7 +73,8 @@ class Layout:
                     blocks[key][:, columns] = effect
         by_level = sorted((k for k in blocks if k[0]), key=lambda k: -len(k[0]) - len(k[1]))
         slopes = [block for (varying, numbers), block in blocks.items() if numbers and not varying]
-        return [blocks[key] for key in by_level] + ([np.vstack(slopes)] if slopes else [])
+        numeric = [np.vstack(rows) for rows in (slopes, gap_columns) if rows]
+        return [blocks[key] for key in by_level] + numeric
 
 
 def _effect(term: tuple[Part, ...], varying: tuple[str, ...]) -> np.ndarray:

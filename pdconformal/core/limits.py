@@ -37,9 +37,9 @@ def check_pairs(count: int, method: str) -> None:
 def check_factorisations(count: int, rows: int, columns: int) -> None:
     if count * rows * columns**2 > MAX_OPERATIONS:
         raise ConformalError(
-            f"{count:,} rows each decide a coefficient almost alone, so jackknife_plus on its own "
-            f"rows would refit {rows:,} rows by {columns:,} columns that many times. Merge rare "
-            "levels, or use full, which needs one fit."
+            f"{count:,} rows have very high leverage, often from rare categories, so "
+            f"jackknife_plus on its own rows would refit {rows:,} rows by {columns:,} columns "
+            "that many times. Merge rare levels, or use full, which needs one fit."
         )
 
 

@@ -1,25 +1,35 @@
-"""The arrays that the numeric core works on: rows going in, bands coming out."""
+"""`Rows`: some rows of data as aligned arrays. Methods and models see nothing else."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, fields
-from fractions import Fraction
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
+
+from pdconformal.core.layout import Layout
 
 Array = np.ndarray
 Out = TypeVar("Out", covariant=True)
 
 #: Cells in one temporary matrix. Small enough to stay in the processor's cache.
 BLOCK = 2**16
+#: Numbers held at once for the rows being predicted.
+CHUNK = 3 * 2**22
+#: The codes of a level that has no column, and of a gap that is left to the model.
+UNSEEN, MISSING = -1, -2
 
 
 def blocks(count: int, width: int, cells: int = BLOCK) -> Iterator[slice]:
     """Cut `count` rows of `width` cells into runs of about `cells` cells."""
     step = max(1, cells // max(1, width))
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def chunks_of(positions: Array, width: int) -> list[Array]:
+    """Cut some rows to predict into runs that fit in memory, at `width` numbers for each."""
+    return [positions[run] for run in blocks(len(positions), width, CHUNK)]
 
 
 def members(labels: Array) -> Iterator[tuple[int, Array]]:
@@ -32,19 +42,34 @@ def members(labels: Array) -> Iterator[tuple[int, Array]]:
             yield int(labels[positions[0]]), positions
 
 
+def combinations(keys: list[Array], count: int) -> Array:
+    """Number the distinct combinations of some keys, each of `count` values, from 0."""
+    labels = np.zeros(count, dtype=np.intp)
+    for key in keys:
+        distinct, codes = np.unique(key, return_inverse=True)
+        labels = np.unique(labels * len(distinct) + codes, return_inverse=True)[1]
+    return labels
+
+
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Some rows of data, as arrays of equal length."""
+    """Some rows of data, as arrays of equal length. Index it to select, and add to stack."""
 
-    X: Array
+    layout: Layout  # what the columns of X stand for
+    X: Array  # the design matrix; NaN only for a model that takes gaps
     y: Array  # NaN where unknown
     id: Array  # position among the fit's training rows, or -1 for a new row
     offset: Array | None = None
-    weight: Array | None = None  # for fitting
+    weight: Array | None = None  # `sample_weight`
     group: Array | None = None  # `by`, as codes
     ratio: Array | None = None  # `shift`
-    raw: dict[str, Any] = field(default_factory=dict)  # columns for terms that learn from data
-    spread: Rows | None = None  # the same rows under the scale model's formula
+    #: For each categorical, by name: positions in its `Part.levels`, or UNSEEN or MISSING.
+    codes: dict[str, Array] = field(default_factory=dict)
+    #: Whether a row has a level or a gap that would have had a column of its own in training.
+    unseen: Array | None = None
+    inputs: dict[str, Array] = field(default_factory=dict)  # what `Terms` builds X from
+    columns: dict[Hashable, Any] = field(default_factory=dict)  # of the frame, for the model
+    spread: Rows | None = None  # the same rows under the scaled score's own formula
 
     def __len__(self) -> int:
         return len(self.id)
@@ -71,73 +96,15 @@ def _combine(items: list[Any], function: Callable[[list[Array]], Array]) -> Any:
     if isinstance(first, dict):
         return {key: _combine([item[key] for item in items], function) for key in first}
     if isinstance(first, Rows):
-        return Rows(*(_combine([getattr(r, name) for r in items], function) for name in _FIELDS))
+        arrays = (_combine([getattr(rows, name) for rows in items], function) for name in _ARRAYS)
+        return Rows(first.layout, *arrays)
     return function(items)
 
 
-_FIELDS = [f.name for f in fields(Rows)]
+_ARRAYS = [f.name for f in fields(Rows)[1:]]
 
 
 class Learner(Protocol[Out]):
-    """An algorithm. Fitting gives a model: a function from rows to predictions, or to a band."""
+    """An algorithm. Fitting gives a function from rows to their predictions, or to a band."""
 
     def fit(self, rows: Rows) -> Callable[[Rows], Out]: ...
-
-
-class Tail(NamedTuple):
-    """One end of an interval. A lower end is computed as the upper end for -y."""
-
-    sign: int  # +1 for the upper end, -1 for the lower
-    both: bool  # whether the score counts misses on both sides
-    share: Fraction = Fraction(1)  # of alpha
-
-    def score(self, residual: Array) -> Array:
-        return np.abs(residual) if self.both else self.sign * residual
-
-
-class Band(NamedTuple):
-    """A model's output. Every score is the distance from y to [low, high], over the scale."""
-
-    pred: Array
-    low: Array
-    high: Array
-    scale: Array | None = None
-
-    @classmethod
-    def around(cls, pred: Array, scale: Array | None = None) -> Band:
-        return cls(pred, pred, pred, scale)
-
-    @classmethod
-    def combine(cls, function: Callable[[list[Array]], Array], bands: Sequence[Band]) -> Band:
-        """Apply a function to the bands' predictions, to their lows, and so on."""
-
-        def part(name: str) -> Array:
-            return function([getattr(band, name) for band in bands])
-
-        scale = None if bands[0].scale is None else part("scale")
-        if bands[0].low is bands[0].pred:
-            return cls.around(part("pred"), scale)
-        return cls(part("pred"), part("low"), part("high"), scale)
-
-    def map(self, function: Callable[[Array], Array]) -> Band:
-        return Band.combine(lambda arrays: function(arrays[0]), [self])
-
-    def take(self, which: Any) -> Band:
-        return self.map(lambda values: values[which])
-
-    def edge(self, tail: Tail) -> Array:
-        return self.high if tail.sign > 0 else -self.low
-
-    def score(self, y: Array, tail: Tail) -> Array:
-        if tail.both:
-            distance = np.maximum(self.low - y, y - self.high)
-        else:
-            distance = tail.sign * y - self.edge(tail)
-        return distance if self.scale is None else distance / self.scale
-
-    def end(self, score: Array, tail: Tail) -> Array:
-        """The response, times the tail's sign, at which the score is reached."""
-        return self.edge(tail) + (score if self.scale is None else score * self.scale)
-
-
-Model = Callable[[Rows], Band]

@@ -1,46 +1,107 @@
-"""Recognising training rows among new ones, so that they are not predicted in-sample."""
+"""Recognising training rows among new ones, so that they are not predicted in-sample.
+
+A new row matches if it has a training row's label and, in the formula's columns that it has, that
+row's values. With discrete data and default labels some rows match by chance, so the decision is
+made for the frame as a whole: the matches are training rows if every new row with a training
+label matches, or if every training row is matched.
+"""
 
 from __future__ import annotations
+
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.rows import Array, Rows
+from pdconformal.core.rows import Array, combinations
+from pdconformal.data.batch import Batch
+from pdconformal.formula.columns import Column
 
 
-def training_ids(labels: pd.Index, new: Rows, known: pd.Index, training: Rows) -> Array:
-    """The training row with the same label and values as each new row, or -1."""
-    if labels.dtype != known.dtype or labels.nlevels > 1 or isinstance(known, pd.IntervalIndex):
-        labels, known = (index.to_flat_index().astype(object) for index in (labels, known))
-    known = known.to_flat_index()
+class _Column(NamedTuple):
+    new: Array
+    training: Array
+    is_response: bool
+
+
+def match_training_rows(
+    frame: pd.DataFrame,
+    batch: Batch,
+    training_frame: pd.DataFrame,
+    training: Batch,
+    columns: Mapping[Hashable, Column],
+    response: Collection[Hashable],
+) -> tuple[Array, int]:
+    """The training row that each usable row is, or -1; and how many matches were coincidences."""
+
+    def values() -> Iterator[_Column]:
+        for label in (label for label in columns if label in frame.columns):
+            new = _as_numbers(columns[label], frame[label])[batch.usable]
+            known = _as_numbers(columns[label], training_frame[label])[training.usable]
+            yield _Column(new, known, label in response)
+        if batch.rows.group is not None and training.rows.group is not None:
+            yield _Column(batch.rows.group * 1.0, training.rows.group * 1.0, False)
+
+    labels, known = _comparable(frame.index[batch.usable], training_frame.index[training.usable])
     if known.is_unique:
         ids = known.get_indexer(labels)
+        labelled = ids >= 0
     else:
         distinct = known.unique()
-        keys = _keys(distinct.get_indexer(known), training, training)
-        first = np.flatnonzero(~keys.duplicated())
-        found = keys[first].get_indexer(_keys(distinct.get_indexer(labels), new, training))
-        ids = np.append(first, -1)[found]
-    maybe = np.flatnonzero((ids >= 0) & _close(new.y, training.y[ids]))
-    same = np.ones(len(maybe), bool)
-    for ours, theirs in [*zip(new.X.T, training.X.T, strict=True), (new.offset, training.offset)]:
-        if ours is not None and theirs is not None and len(maybe):
-            same &= _close(ours[maybe], theirs[ids[maybe]], 1e-13 * np.abs(theirs).max())
-    if new.group is not None and training.group is not None:
-        same &= new.group[maybe] == training.group[ids[maybe]]
-    result = np.full(len(new), -1)
-    result[maybe[same]] = ids[maybe[same]]
-    return result
+        label = _Column(distinct.get_indexer(labels), distinct.get_indexer(known), False)
+        labelled = label.new >= 0
+        ids = _pair_repeated_labels(label, list(values())) if labelled.any() else label.new
+    matches = np.flatnonzero(ids >= 0)
+    for column in values() if len(matches) else ():
+        matches = matches[_agree(column.new[matches], column.training[ids[matches]], column)]
+        if not len(matches):
+            break
+    result = np.full(len(ids), -1)
+    if len(matches) == labelled.sum() or len(np.unique(ids[matches])) == len(known):
+        result[matches] = ids[matches]
+        return result, 0
+    return result, len(matches)
 
 
-def _close(a: Array, b: Array, slack: float = 0) -> Array:
+def _comparable(labels: pd.Index, known: pd.Index) -> tuple[pd.Index, pd.Index]:
+    if labels.dtype != known.dtype or labels.nlevels > 1 or isinstance(known, pd.IntervalIndex):
+        return labels.to_flat_index().astype(object), known.to_flat_index().astype(object)
+    return labels, known.to_flat_index()
+
+
+def _as_numbers(column: Column, series: pd.Series) -> Array:
+    values = column.read(series)
+    if isinstance(values, pd.Categorical):
+        return np.where(values.codes < 0, np.nan, values.codes)
+    return values
+
+
+def _agree(new: Array, training: Array, column: _Column) -> Array:
     """Equal but for the last digits, which a trip through a CSV file can change."""
-    return np.abs(a - b) <= 1e-13 * np.abs(b) + slack
+    size = np.fmax.reduce(np.abs(training), initial=0)
+    close = np.isclose(new, training, rtol=1e-13, atol=min(1e-15, 1e-13 * size), equal_nan=True)
+    return close | np.isnan(new) if column.is_response else close
 
 
-def _keys(label: Array, rows: Rows, training: Rows) -> pd.Index:
-    """A fingerprint of each row's label and values."""
-    X = np.column_stack([training.X, training.y])
-    mix = np.sqrt(np.arange(2, X.shape[1] + 2)) / np.where(X.std(axis=0) > 0, X.std(axis=0), 1)
-    values = np.round((np.column_stack([rows.X, rows.y]) - X.mean(axis=0)) @ mix, 7)
-    return pd.MultiIndex.from_arrays([label, values, label if rows.group is None else rows.group])
+def _pair_repeated_labels(label: _Column, columns: list[_Column]) -> Array:
+    """Pair rows by label and rounded values. Rows that are still alike are paired in order."""
+    m, keys = len(label.new), [np.append(label.new, label.training)]
+    lacks_response = np.zeros(m, bool)
+    responses: list[Array] = []
+    for column in columns:
+        mantissa, exponent = np.frexp(np.append(column.new, column.training))
+        key = np.ldexp(mantissa.round(9), exponent)
+        (responses if column.is_response else keys).append(key)
+        lacks_response |= column.is_response & np.isnan(column.new)
+    ids = np.full(m, -1)
+    for which, used in ((~lacks_response, keys + responses), (lacks_response, keys)):
+        if which.any():
+            kind = combinations(used, len(keys[0]))
+            new, order = kind[:m][which], np.argsort(kind[m:], kind="stable")
+            start, stop = (
+                np.searchsorted(kind[m:][order], new, side) for side in ("left", "right")
+            )
+            turn = pd.Series(new).groupby(new).cumcount().to_numpy() % np.maximum(stop - start, 1)
+            ids[which] = np.where(start < stop, np.append(order, -1)[start + turn], -1)
+    return ids

@@ -1,47 +1,33 @@
-"""From a user's frame to `Rows`: the formula's arrays, with weights and groups beside them."""
+"""`Reader`: from a user's frames to `Rows`, with weights and groups beside the formula's arrays."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array, Rows
-from pdconformal.data.matching import training_ids
-from pdconformal.data.row_options import Groups, Shift, Weights
-from pdconformal.errors import ConformalError, listing, warn
-from pdconformal.formula import Design, Table, column
-
-
-@dataclass(frozen=True, eq=False)
-class Batch:
-    """A frame to predict. Only its usable rows are in `rows`."""
-
-    frame: pd.DataFrame
-    usable: Array
-    rows: Rows
-    observed: Array | None  # the response of every row, in the units of the bounds
-
-    def take(self, positions: Array) -> Batch:
-        usable = self.usable[positions]
-        rows = self.rows[(np.cumsum(self.usable) - 1)[positions[usable]]]
-        observed = None if self.observed is None else self.observed[positions]
-        return Batch(self.frame.iloc[positions], usable, rows, observed)
-
-    def spread(self, values: Array) -> Array:
-        """Put values of the usable rows in their places, with NaN for the others."""
-        if len(values) == len(self.usable):
-            return values
-        placed = np.full(len(self.usable), np.nan)
-        placed[self.usable] = values
-        return placed
+from pdconformal.data.batch import Batch, TrainingSet
+from pdconformal.data.groups import Groups
+from pdconformal.data.matching import match_training_rows
+from pdconformal.data.user_splits import FrameSplitResolver
+from pdconformal.data.weights import Shift, Weights
+from pdconformal.errors import ConformalError
+from pdconformal.formula import Design, column
+from pdconformal.formula.design import EncodedFrame
+from pdconformal.formula.gaps import Gaps
+from pdconformal.formula.names import check_shifted_columns, index_holds_data
 
 
 class Reader:
-    """Learns from the training frame how to read it, and any other frame, in the same way."""
+    """Learns from the training frame how to read it, and any other frame, in the same way.
+
+    A study trains on only a `subset` of the frame's rows, while the user's splits refer to all.
+    """
 
     def __init__(
         self,
@@ -49,114 +35,133 @@ class Reader:
         formula: str,
         namespace: Mapping[str, Any],
         *,
-        by: Any,
-        shift: Any,
-        sample_weight: Any,
-        spread_formula: str | None,
-        reserved: list[Hashable],
+        by: Any = None,
+        shift: Any = None,
+        sample_weight: Any = None,
+        gaps: Gaps = Gaps.DROP,
+        spread_formula: str | None = None,
+        reserved: Collection[Hashable] = (),
+        new_weights: bool = False,
+        subset: Array | None = None,
     ) -> None:
-        frame = frame.copy()  # later edits by the user must not show through
-        self.groups = None if by is None else Groups(by, frame)
+        # A copy, since later edits by the user must not show through.
+        self.whole_frame = frame = frame.copy() if subset is None else frame
+        self.frame = frame = frame if subset is None else frame.iloc[subset]
+        self.subset, self.new_weights = subset, new_weights
+        self.groups = None if by is None else Groups(by, frame, gaps.keeps_rows)
         self.weights = None if sample_weight is None else Weights(sample_weight, "sample_weight")
         self.shift = None if shift is None else Shift(shift)
-        named = [option.name for option in (self.weights, self.shift) if option]
-        reserved = [*reserved, *(name for name in named if name is not None)]
-        keep = None if self.groups is None else self.groups.present(frame)
-        self.design = design = Design(formula, frame, namespace, reserved=reserved, keep=keep)
-        self.spread = None
+        named = [o.name for o in (self.weights, self.shift) if o and o.name is not None]
+        design_of = partial(Design, frame=frame, namespace=namespace, gaps=gaps)
+        design_of = partial(design_of, reserved=[*reserved, *named])
+        self.design = design_of(formula, keep=self.groups.present(frame) if self.groups else None)
+        self.spread: Design | None = None
         if spread_formula is not None:
             text = f"{formula.partition('~')[0]} ~ {spread_formula.rpartition('~')[2]}"
-            self.spread = Design(
-                text, frame, namespace, reserved=reserved, keep=design.table.usable
-            )
-            if (keep := self.spread.table.usable).sum() < design.table.usable.sum():
-                self.design = design = Design(
-                    formula, frame, namespace, reserved=reserved, keep=keep
-                )
-        self.hidden = [c for c in design.response.columns if c not in design.predictors]
+            self.spread = spread = design_of(text, keep=self.design.complete)
+            if spread.complete.sum() < self.design.complete.sum():
+                self.design = design_of(formula, keep=spread.complete)
+        design = self.design
+        self.response_columns = [c for c in design.response.columns if c not in design.predictors]
         named += self.groups.names if self.groups else []
-        if leaked := [name for name in self.hidden if name in named]:
+        if leaked := [name for name in self.response_columns if name in named]:
             raise ConformalError(
                 f"{leaked[0]!r} is the response, which a new row does not have yet, so it cannot "
                 "set by, shift or sample_weight. Use another column."
             )
-        self.extras: list[Hashable] = []
-
-        table, spread = design.table, self.spread.table if self.spread else None
-        assert table.y is not None
-        known = ~np.isnan(table.y)
-        rows = self._rows(frame, table.usable, table, spread)
-        rows = replace(rows, id=np.where(known, np.cumsum(known) - 1, -1))
+        self.model_columns: Collection[Hashable] = ()
         if self.groups:
-            rows = replace(rows, group=self.groups.learn(frame[table.usable], known))
-        if self.weights:
-            rows = replace(rows, weight=self.weights.read(frame, table.usable, needed=known))
-        self.own = Batch(frame, table.usable, rows, table.observed)
-        self.trained = np.flatnonzero(table.usable)[known]  # positions in the frame
+            self.groups.learn(frame, design.trained)
+        spread_rows = self.spread.training if self.spread else None
+        self.training = self._batch(frame, design.training, spread_rows, weigh=True)
+        rows = self.training.rows
         for option, values in ((self.weights, rows.weight), (self.shift, rows.ratio)):
-            if option and values is not None and not values[known].any():
+            if option and values is not None and not values.any():
                 raise ConformalError(f"{option} is zero in every row. Give some rows a weight.")
 
-    @property
-    def training(self) -> Rows:
-        rows = self.own.rows
-        return rows if len(rows) == len(self.trained) else rows[rows.id >= 0]
+    def carry(self, names: Collection[Hashable]) -> None:
+        """Have these columns travel with the rows, as the user stored them, for the model."""
+        self.model_columns, rows = names, self.training.rows
+        columns = self._model_columns(self.frame, self.training.usable)
+        self.training = replace(self.training, rows=replace(rows, columns=columns))
 
-    def label(self, id: int) -> str:
-        return listing([self.own.frame.index[self.trained[id]]])
-
-    def carry(self, names: list[Hashable]) -> None:
-        """Have these columns travel with the rows, as the user stored them."""
-        self.extras = names
-        self.own = replace(self.own, rows=self._with_extras(self.own))
-
-    def own_rows(self, weigh: bool) -> Batch:
-        """The training frame itself, as rows to predict."""
-        if weigh and self.weights:
-            self.weights.read(self.own.frame, self.own.usable)
-        for name, levels in self.design.untrained_levels.items():
-            warn(
-                f"No row with a response has {name} = {listing(levels)}, so the model knows "
-                "nothing of such rows. Their intervals may cover less."
-            )
-        return self.own
-
-    def read(self, frame: pd.DataFrame, training: Rows, weigh: bool) -> Batch:
-        """Other rows. Those that are training rows get their `id`."""
-        table, spread = self.design.read(frame), self.spread.read(frame) if self.spread else None
-        usable = table.usable if spread is None else table.usable & spread.usable
-        if self.groups:
-            usable = usable & self.groups.present(frame)
-        rows = self._rows(frame, usable, table, spread)
-        if self.groups:
-            rows = replace(rows, group=self.groups.read(frame[usable]))
-        if self.weights and weigh:
-            rows = replace(rows, weight=self.weights.read(frame, usable))
-        if table.y is not None:
-            index = frame.index if usable.all() else frame.index[usable]
-            known = self.own.frame.index
-            known = known if len(known) == len(training) else known[self.trained]
-            rows = replace(rows, id=training_ids(index, rows, known, training))
-        batch = Batch(frame, usable, rows, table.observed)
-        return replace(batch, rows=self._with_extras(batch))
-
-    def _rows(self, frame: pd.DataFrame, usable: Array, table: Table, spread: Table | None) -> Rows:
-        rows = _as_rows(table, usable)
-        return replace(
-            rows,
-            spread=None if spread is None else _as_rows(spread, usable),
-            ratio=self.shift.ratios(frame, usable, self.hidden) if self.shift else None,
+    def training_set(self, seed: int) -> TrainingSet:
+        design, observed = self.design, self.training.observed
+        assert observed is not None
+        trained = design.trained
+        in_whole = np.flatnonzero(trained) if self.subset is None else self.subset[trained]
+        return TrainingSet(
+            self.training.rows,
+            observed[trained],
+            self.frame.index if trained.all() else self.frame.index[trained],
+            design.terms,
+            self.spread.terms if self.spread else None,
+            design.response,
+            FrameSplitResolver(self.whole_frame, in_whole, observed[trained], seed),
+            int(design.complete.sum() - trained.sum()),
         )
 
-    def _with_extras(self, batch: Batch) -> Rows:
-        if not self.extras:
-            return batch.rows
-        raw = {str(k): column(batch.frame, k, "The model").array[batch.usable] for k in self.extras}
-        return replace(batch.rows, raw=raw)
+    @cached_property
+    def own_rows(self) -> Batch:
+        """The training frame itself, as rows to predict."""
+        trained = self.design.trained
+        if np.array_equal(trained, self.design.complete):
+            return self.training
+        batch = self.read(self.frame)
+        ids = np.where(trained, np.cumsum(trained) - 1, -1)[batch.usable]
+        return replace(batch, rows=replace(batch.rows, id=ids))
+
+    def new_rows(self, frame: pd.DataFrame) -> Batch:
+        """A user's frame whose rows are all new, whatever their labels."""
+        if any(self.frame.index.names) or not index_holds_data(self.frame):
+            check_shifted_columns(frame)
+        return self.read(frame)
+
+    def any_rows(self, frame: pd.DataFrame) -> Batch:
+        """Rows among which there may be training rows, which are recognised."""
+        batch, design = self.new_rows(frame), self.design
+        columns = {**design.response_columns, **design.columns}
+        columns |= self.spread.columns if self.spread else {}
+        ids, coincidences = match_training_rows(
+            frame, batch, self.frame, self.training, columns, self.response_columns
+        )
+        return replace(batch, rows=replace(batch.rows, id=ids), n_coincidences=coincidences)
+
+    def read(self, frame: pd.DataFrame) -> Batch:
+        """Any rows, taken to be new."""
+        spread = self.spread.read(frame) if self.spread else None
+        return self._batch(frame, self.design.read(frame), spread, self.new_weights)
+
+    def _batch(
+        self, frame: pd.DataFrame, main: EncodedFrame, spread: EncodedFrame | None, weigh: bool
+    ) -> Batch:
+        usable = main.usable if spread is None else main.usable & spread.usable
+        if self.groups:
+            usable = usable & self.groups.present(frame)
+        group, group_names = self.groups.read(frame, usable) if self.groups else (None, [])
+        rows = replace(
+            _usable_rows(main, usable),
+            spread=None if spread is None else _usable_rows(spread, usable),
+            group=group,
+            weight=self.weights.read(frame, usable) if self.weights and weigh else None,
+            ratio=self.shift.ratios(frame, usable, self.response_columns) if self.shift else None,
+            columns=self._model_columns(frame, usable),
+        )
+        other = spread or main
+        return Batch(
+            usable,
+            rows,
+            main.observed,
+            group_names,
+            main.gap_counts | other.gap_counts,
+            main.unseen_levels | other.unseen_levels,
+            main.undefined | other.undefined,
+        )
+
+    def _model_columns(self, frame: pd.DataFrame, usable: Array) -> dict[Hashable, Any]:
+        return {k: column(frame, k, "The model").array[usable] for k in self.model_columns}
 
 
-def _as_rows(table: Table, usable: Array) -> Rows:
-    count = len(table.X)
-    y = np.full(count, np.nan) if table.y is None else table.y
-    rows = Rows(table.X, y, np.full(count, -1), table.offset, raw=table.raw)
-    return rows if usable.sum() == count else rows[usable[table.usable]]
+def _usable_rows(encoded: EncodedFrame, usable: Array) -> Rows:
+    rows = encoded.rows
+    return rows if usable.sum() == len(rows) else rows[usable[encoded.usable]]

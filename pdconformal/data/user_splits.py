@@ -1,4 +1,4 @@
-"""Masks, folds and resamples as the user gives them, placed on the training rows."""
+"""Masks, folds and resamples as the user gives them, put in terms of the training rows."""
 
 from __future__ import annotations
 
@@ -10,45 +10,44 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array
+from pdconformal.core.settings import is_count
+from pdconformal.core.splitter import GivenSplits
 from pdconformal.errors import ConformalError, listing
 from pdconformal.formula import column, labels
 
 
 @dataclass(frozen=True, eq=False)
-class Parts:
-    """A value for each training row or, for resamples, a list of arrays of training rows."""
+class FrameSplitResolver:
+    """The user's splits have a value for each row of the frame, incomplete rows included."""
 
-    values: Any
-    words: str
-
-
-class Chosen(Parts):
-    """Parts that may depend on the data, for all that we know."""
-
-
-@dataclass(frozen=True, eq=False)
-class Placement:
     frame: pd.DataFrame
     trained: Array  # the positions of the training rows in the frame
-    response: Array  # of every row of the frame
+    response: Array  # of the training rows
     seed: int
 
-    def mask(self, value: Any, name: str) -> Chosen:
-        values = self._per_row(value, name)
+    def mask(self, value: Any) -> GivenSplits:
+        values = self._per_row(value, "calibration")
         if values.isna().any() or not all(v in (0, 1) for v in values.drop_duplicates()):
             raise ConformalError(
-                f"{name}= must be a share, or True or False for every row. To pick rows by "
+                "calibration= must be a share, or True or False for every row. To pick rows by "
                 "label, use df.index.isin(labels)."
             )
         mask = values.to_numpy(dtype=bool)
         if mask.all() or not mask.any():
             raise ConformalError(
-                f"{name}= leaves no complete rows to {'fit' if mask.all() else 'calibrate'} on. "
-                "Mark some rows True and others False."
+                f"calibration= leaves no complete rows to {'fit' if mask.all() else 'calibrate'} "
+                "on. Mark some rows True and others False."
             )
-        return Chosen(mask, "the calibration rows")
+        return GivenSplits(mask, "the calibration rows")
 
-    def folds(self, value: Any) -> Parts:
+    def folds(self, value: Any) -> GivenSplits | int:
+        if is_count(value):
+            if value > len(self.trained):
+                raise ConformalError(
+                    f"folds={value} is more than the {len(self.trained)} complete rows. Use fewer "
+                    "folds, or jackknife_plus, which leaves out one row at a time."
+                )
+            return int(value)
         if hasattr(value, "get_n_splits"):
             fold, random = self._split(value)
         else:
@@ -59,9 +58,9 @@ class Placement:
             raise ConformalError(f"folds= has no label for the rows {rows}. Give each row one.")
         if fold.min() == fold.max():
             raise ConformalError("folds= puts every complete row in one fold. Use two or more.")
-        return (Parts if random else Chosen)(fold, "the folds")
+        return GivenSplits(fold, None if random else "the folds")
 
-    def resamples(self, value: Any) -> Chosen:
+    def resamples(self, value: Any) -> GivenSplits:
         n = len(self.frame)
         drawn = [np.asarray(r) for r in value] if np.iterable(value) else []
         if not drawn or not all(
@@ -74,7 +73,7 @@ class Placement:
             )
         place = np.full(n, -1)
         place[self.trained] = np.arange(len(self.trained))
-        return Chosen([place[r][place[r] >= 0] for r in drawn], "the resamples")
+        return GivenSplits([place[r][place[r] >= 0] for r in drawn], "the resamples")
 
     def _per_row(self, value: Any, name: str) -> pd.Series:
         """One value for each row of the frame, cut down to the training rows."""
@@ -107,10 +106,10 @@ class Placement:
         if getattr(splitter, "random_state", 0) is None:
             splitter.random_state = self.seed % 2**31
         fold, times, whole = np.zeros(n, int), np.zeros(n, int), True
+        response = np.full(n, np.nan)
+        response[self.trained] = self.response
         try:
-            for number, (train, test) in enumerate(
-                splitter.split(self.frame.copy(), self.response)
-            ):
+            for number, (train, test) in enumerate(splitter.split(self.frame.copy(), response)):
                 fold[test] = number
                 np.add.at(times, test, 1)
                 whole = len(train) + len(test) == n

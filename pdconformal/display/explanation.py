@@ -12,16 +12,15 @@ import pandas as pd
 from pdconformal.display import markup
 from pdconformal.display.pictures import picture
 from pdconformal.display.steps import (
-    Curve,
-    End,
-    Ranked,
-    Subject,
+    ExplainedRow,
     curve_steps,
     last_steps,
     number,
+    origin,
     ranked_steps,
 )
 from pdconformal.errors import ConformalError
+from pdconformal.sets.trace import BoundTrace, PValueTrace, RankTrace, Trace
 
 #: A longer table is cut down to the rows around those that set the bounds.
 MOST_ROWS = 25
@@ -49,17 +48,16 @@ class Explanation:
     True
     """
 
-    def __init__(
-        self, row: Subject, work: Ranked | Curve | None, lower: float, upper: float
-    ) -> None:
-        self._row, self._work, self.lower, self.upper = row, work, lower, upper
-        self.steps = ["A predictor is missing, so this row has no prediction and no interval."]
+    def __init__(self, row: ExplainedRow, trace: Trace | None, lower: float, upper: float) -> None:
+        self._row, self._trace, self.lower, self.upper = row, trace, lower, upper
+        cause = row.no_interval or "A predictor is missing"
+        self.steps = [f"{cause}, so this row has no prediction and no interval."]
         self.table = pd.DataFrame()
-        if isinstance(work, Ranked):
-            self.steps, self.table = ranked_steps(row, work), _ranked_table(row, work, work.ends)
-        elif isinstance(work, Curve):
-            self.steps, self.table = curve_steps(row, work), work.table
-        if work is not None:
+        if isinstance(trace, RankTrace):
+            self.steps, self.table = ranked_steps(row, trace), _ranked_table(row, trace, trace.ends)
+        elif isinstance(trace, PValueTrace):
+            self.steps, self.table = curve_steps(row, trace), trace.table
+        if trace is not None:
             self.steps += last_steps(row, lower, upper)
 
     def plot(self) -> Any:
@@ -74,15 +72,15 @@ class Explanation:
         """
         from pdconformal.display.chart import from_spec
 
-        if self._work is None:
+        if self._trace is None:
             raise ConformalError(f"There is nothing to draw. {self.steps[0]}")
-        return from_spec(picture(self._row, self._work))
+        return from_spec(picture(self._row, self._trace))
 
     def _title(self) -> str:
         row = self._row
         found = f"{number(self.lower)} to {number(self.upper)}"
         if np.isnan(self.lower):
-            found = "no interval" if self._work is None else "an empty set"
+            found = "no interval" if self._trace is None else "an empty set"
         return f"Row {row.label} at {markup.percent(1 - row.alpha)}: {found}"
 
     def _setting(self) -> str:
@@ -94,25 +92,29 @@ class Explanation:
 
     def _closing(self) -> list[str]:
         row, lines = self._row, []
-        if self._work is not None and not np.isnan(row.observed):
+        if self._trace is not None and not np.isnan(row.observed):
             verdict = "covered" if self.lower <= row.observed <= self.upper else "missed"
             lines.append(f"The observed {row.name}, {number(row.observed)}, is {verdict}.")
-        if self._work is not None and row.claim:
+        if self._trace is not None and row.claim:
             lines.append(row.claim.words)
             lines += ["That is not a promise about any one row."] * row.claim.proven
         return lines + row.notes
 
     def _repr_html_(self) -> str:
-        row, work = self._row, self._work
+        row, trace = self._row, self._trace
         items = "".join(f"<li>{markup.escape(step)}</li>" for step in self.steps)
         parts = [
             markup.heading(self._title(), row.formula),
             markup.sentence(self._setting()),
             f'<ol style="margin:4px 0;max-width:730px;line-height:1.45">{items}</ol>',
         ]
-        if work is not None:
-            parts.append(markup.image(picture(row, work), self._title()))
-            tables = _ranked_html(row, work) if isinstance(work, Ranked) else _curve_html(row, work)
+        if trace is not None:
+            parts.append(markup.image(picture(row, trace), self._title()))
+            tables = (
+                _ranked_html(row, trace)
+                if isinstance(trace, RankTrace)
+                else _curve_html(row, trace)
+            )
             beside = '<div style="display:inline-block;vertical-align:top;margin-right:24px">'
             parts += [f"{beside}{table}</div>" for table in tables]
             if {"fitted", "prediction"} <= set(self.table) and len(tables) == 1:
@@ -128,66 +130,68 @@ class Explanation:
         return "\n".join([*lines, markup.wrapped([" ".join(self._closing())])]).rstrip()
 
 
-def _ranked_table(row: Subject, work: Ranked, ends: list[End]) -> pd.DataFrame:
+def _ranked_table(row: ExplainedRow, trace: RankTrace, ends: list[BoundTrace]) -> pd.DataFrame:
     """The rows in the order in which they calibrate, with the columns that these ends need."""
-    columns = {"y": work.y} | ({} if work.fitted is None else {"fitted": work.fitted})
-    if work.weights is not None:
-        columns["weight"] = work.weights
+    columns = {"y": trace.y} | ({} if trace.fitted is None else {"fitted": trace.fitted})
+    if trace.weights is not None:
+        columns["weight"] = trace.weights
     for end in ends:
-        own = f"{end.name} " * (len(ends) > 1 and not work.symmetric)
+        own = f"{end.name} " * (len(ends) > 1 and not trace.symmetric)
         columns[f"{own}score"] = end.scores
-        if work.one_list:
+        if trace.ranks_scores:
             columns[f"{own}rank"] = np.argsort(end.order) + 1
-    if work.one_list:
-        return pd.DataFrame(columns, index=work.labels)
+    if trace.ranks_scores:
+        return pd.DataFrame(columns, index=trace.labels)
     for end in ends:
-        columns[end.origin(row)] = end.start
+        columns[origin(row, end)] = end.start
         if end.spread is not None:
             columns["spread"] = end.spread
     for end in ends:
         rank = np.argsort(end.order) + 1
         columns[end.name] = end.sign * end.values
         columns[f"{end.name} rank"] = rank if end.sign > 0 else len(rank) + 1 - rank
-    return pd.DataFrame(columns, index=work.labels)
+    return pd.DataFrame(columns, index=trace.labels)
 
 
-def _ranked_html(row: Subject, work: Ranked) -> list[str]:
-    if not (n := len(work.labels)):
+def _ranked_html(row: ExplainedRow, trace: RankTrace) -> list[str]:
+    if not (n := len(trace.labels)):
         return []
-    groups = [[end] for end in work.ends]
-    if work.one_list and work.symmetric:
+    groups = [[end] for end in trace.ends]
+    if trace.ranks_scores and trace.symmetric:
         groups = groups[-1:]
-    elif not work.one_list and n <= MOST_ROWS and work.weights is None:
-        groups = [work.ends]
+    elif not trace.ranks_scores and n <= MOST_ROWS and trace.weights is None:
+        groups = [trace.ends]
     tables = []
     for ends in groups:
         end = ends[-1]
-        table = _ranked_table(row, work, ends).iloc[end.order]
-        if work.weights is not None:
-            table["total weight"] = np.cumsum(work.weights[end.order])
+        table = _ranked_table(row, trace, ends).iloc[end.order]
+        if trace.weights is not None:
+            table["total weight"] = np.cumsum(trace.weights[end.order])
         if len(groups) > 1 and n > MOST_ROWS:
             table = table.drop(columns=["y", "fitted"], errors="ignore")
         marked = []
         for one in (one for one in ends if one.chosen is not None):
             place = int(np.flatnonzero(end.order == one.chosen)[0])
-            names = ("score", "rank") if work.one_list else (one.name, f"{one.name} rank")
+            names = ("score", "rank") if trace.ranks_scores else (one.name, f"{one.name} rank")
             marked += [(place, table.columns.get_loc(name)) for name in names]
         caption = markup.note(f"The {end.name} end") * (len(groups) > 1)
         tables.append(caption + _around(table, marked, [min(end.k, n) - 1]))
     return tables
 
 
-def _curve_html(row: Subject, work: Curve) -> list[str]:
-    tried = work.tried.rename(columns={"y": "trial y", "p": "p-value"})
-    if work.n and not (work.weighted or work.doubled):
-        tried.insert(1, "scores as large", (work.tried["p"] * (work.n + 1) - 1).round().astype(int))
-    tried["kept"] = np.where(work.tried["p"] > row.alpha + 1e-12, "yes", "no")
+def _curve_html(row: ExplainedRow, trace: PValueTrace) -> list[str]:
+    tried = trace.tried.rename(columns={"y": "trial y", "p": "p-value"})
+    if trace.n and not (trace.weighted or trace.doubled):
+        tried.insert(
+            1, "scores as large", (trace.tried["p"] * (trace.n + 1) - 1).round().astype(int)
+        )
+    tried["kept"] = np.where(trace.tried["p"] > row.alpha + 1e-12, "yes", "no")
     tables = [markup.table(tried, index=False)]
-    if len(table := work.table):
-        if work.kind != "grid":
+    if len(table := trace.table):
+        if trace.kind != "grid":
             table = table.iloc[np.argsort(table["upper"].to_numpy(), kind="stable")]
         marked = []
-        for name, bounds in (("lower", work.lower), ("upper", work.upper)):
+        for name, bounds in (("lower", trace.lower), ("upper", trace.upper)):
             for bound in bounds[np.isfinite(bounds)][:6]:
                 distance = np.fmin(np.abs(table[name].to_numpy() - bound), np.inf)
                 marked.append((int(distance.argmin()), table.columns.get_loc(name)))

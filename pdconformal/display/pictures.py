@@ -10,7 +10,12 @@ import pandas as pd
 
 from pdconformal.display import markup, spec, theme
 from pdconformal.display.spec import Spec, category, layer, quantity
-from pdconformal.display.steps import Curve, End, Ranked, Subject, number, ordinal
+from pdconformal.display.steps import (
+    ExplainedRow,
+    number,
+    ordinal,
+)
+from pdconformal.sets.trace import BoundTrace, PValueTrace, RankTrace, Trace
 
 WIDTH, MOST = 560, 120
 #: An axis reaches past what sets the bounds by at most this many times their range.
@@ -19,13 +24,13 @@ CUT = {"color": theme.RED, "strokeDash": [5, 4], "strokeWidth": 1.3}
 RING = {"size": 130, "color": theme.RED, "strokeWidth": 2, "opacity": 1}
 
 
-def picture(row: Subject, work: Ranked | Curve) -> Spec:
-    if isinstance(work, Curve):
-        return _curve(row, work)
-    return _scores(row, work) if work.one_list else _stack(row, work)
+def picture(row: ExplainedRow, trace: Trace) -> Spec:
+    if isinstance(trace, PValueTrace):
+        return _curve(row, trace)
+    return _scores(row, trace) if trace.ranks_scores else _stack(row, trace)
 
 
-def _thinned(order: np.ndarray, ends: list[End]) -> tuple[np.ndarray, list[str]]:
+def _thinned(order: np.ndarray, ends: list[BoundTrace]) -> tuple[np.ndarray, list[str]]:
     """Some places in `order`, always with those of the chosen values."""
     chosen = np.flatnonzero(np.isin(order, [e.chosen for e in ends if e.chosen is not None]))
     places = np.union1d(spec.evenly(len(order), MOST), chosen)
@@ -46,10 +51,10 @@ def _domain(values: Any, needed: Any, margin: float) -> tuple[tuple[float, float
     return (low, high), bool(((values < low) | (values > high)).any())
 
 
-def _scores(row: Subject, work: Ranked) -> Spec:
+def _scores(row: ExplainedRow, trace: RankTrace) -> Spec:
     # The lower end of a signed score ranks the same residuals, from the other side.
-    last, n = work.ends[-1], len(work.labels)
-    ends = work.ends[-1:] if work.symmetric else work.ends
+    last, n = trace.ends[-1], len(trace.labels)
+    ends = trace.ends[-1:] if trace.symmetric else trace.ends
     places, notes = _thinned(last.order, ends)
     marked = [end for end in ends if end.chosen is not None]
     scores = [float(last.scores[end.chosen]) for end in marked]
@@ -57,7 +62,7 @@ def _scores(row: Subject, work: Ranked) -> Spec:
     notes += ["Scores at the edge lie beyond it."] * beyond
     at = last.order[places]
     data = pd.DataFrame({"rank": places + 1, "score": np.clip(last.scores[at], *domain)})
-    data["row"] = [markup.label(name) for name in work.labels[at]]
+    data["row"] = [markup.label(name) for name in trace.labels[at]]
     data["text"] = markup.cells(pd.Series(last.scores[at]), 6)
     chosen = data.iloc[[int(np.flatnonzero(at == end.chosen)[0]) for end in marked]]
     chosen = chosen.assign(
@@ -87,7 +92,7 @@ def _response_axis(domain: tuple[float, float], title: str) -> dict[str, Spec]:
     return {k: quantity(k, title, scale=scale, axis=axis) for k in ("y", "lower", "upper")}
 
 
-def _observed(row: Subject, x: Spec, height: int) -> list[Spec]:
+def _observed(row: ExplainedRow, x: Spec, height: int) -> list[Spec]:
     if np.isnan(row.y):
         return []
     data = pd.DataFrame({"y": [row.y], "words": ["observed"]})
@@ -100,19 +105,19 @@ def _observed(row: Subject, x: Spec, height: int) -> list[Spec]:
     ]
 
 
-def _stack(row: Subject, work: Ranked) -> Spec:
-    last, n = work.ends[-1], len(work.labels)
-    places, notes = _thinned(last.order, work.ends)
+def _stack(row: ExplainedRow, trace: RankTrace) -> Spec:
+    last, n = trace.ends[-1], len(trace.labels)
+    places, notes = _thinned(last.order, trace.ends)
     at = last.order[places]
-    ends = {end.name: end.sign * end.values[at] for end in work.ends}
-    if not work.symmetric:  # each candidate is a single point, drawn from its fit's prediction
+    ends = {end.name: end.sign * end.values[at] for end in trace.ends}
+    if not trace.symmetric:  # each candidate is a single point, drawn from its fit's prediction
         ends = dict.fromkeys(("lower", "upper"), last.start[at]) | ends
-        if len(work.ends) > 1:
+        if len(trace.ends) > 1:
             ends["lower"] = np.where(np.isnan(last.start[at]), -np.inf, ends["lower"])
-    domain, beyond = _domain([*ends.values()], [*work.hull, row.y, row.pred], 0.05)
+    domain, beyond = _domain([*ends.values()], [*trace.hull, row.y, row.pred], 0.05)
     data = pd.DataFrame({name: np.clip(values, *domain) for name, values in ends.items()})
     data["place"] = np.arange(1, len(at) + 1)
-    data["row"] = names = [markup.label(name, 20) for name in work.labels[at]]
+    data["row"] = names = [markup.label(name, 20) for name in trace.labels[at]]
     data["text"] = [f"{number(a)} to {number(b)}" for a, b in zip(*ends.values(), strict=True)]
     if beyond:
         notes.append("Candidates that reach the edge go on beyond it.")
@@ -132,17 +137,17 @@ def _stack(row: Subject, work: Ranked) -> Spec:
     bar = {"color": theme.BLUE, "strokeWidth": 2.5 if few else 1.2, "opacity": 0.6}
     dot = {"filled": True, "color": theme.BLUE, "size": 30 if few else 6, "opacity": 1}
     tips = spec.tooltip(row="Row", text="Candidate")
-    joined = data[data["lower"] <= data["upper"]] if work.symmetric else data
+    joined = data[data["lower"] <= data["upper"]] if trace.symmetric else data
     if len(joined) < len(data):
         notes.append("Ends that have crossed are not joined.")
     layers = [layer(joined, "rule", bar, x=x["lower"], x2={"field": "upper"}, y=y, tooltip=tips)]
-    for end in work.ends:
+    for end in trace.ends:
         layers.append(layer(data, "point", dot, x=x[end.name], y=y))
         if end.chosen is not None and np.isfinite(end.bound):
             k = ordinal(end.k if end.sign > 0 else n + 1 - end.k)
             chosen = data[at == end.chosen].assign(words=f"{k} smallest: {number(end.bound)}")
             text = {"color": theme.RED, "fontSize": 12, "dy": -8}
-            gap = float(WIDTH * (work.hull[1] - work.hull[0]) / np.ptp(domain))
+            gap = float(WIDTH * (trace.hull[1] - trace.hull[0]) / np.ptp(domain))
             if abs(gap) < WIDTH / 4:  # the two would meet
                 side = end.sign if gap >= 0 else -end.sign
                 inwards = min(20, abs(gap) / 2 - 6)
@@ -157,11 +162,11 @@ def _stack(row: Subject, work: Ranked) -> Spec:
     return spec.layered(layers, "The candidates", notes, WIDTH, height)
 
 
-def _curve(row: Subject, work: Curve) -> Spec:
-    domain = float(work.curve["y"].min()), float(work.curve["y"].max())
+def _curve(row: ExplainedRow, trace: PValueTrace) -> Spec:
+    domain = float(trace.curve["y"].min()), float(trace.curve["y"].max())
     x, height = _response_axis(domain, f"Trial value of {row.scale}"), 200
     y = quantity("p", "p-value", scale=spec.fixed([0, 1.02]), axis={"tickCount": 5})
-    pieces = pd.DataFrame({"lower": work.lower, "upper": work.upper})
+    pieces = pd.DataFrame({"lower": trace.lower, "upper": trace.upper})
     notes = ["The shaded set is unbounded where it reaches the edge."] * bool(
         np.isinf(pieces.to_numpy()).any()
     )
@@ -169,9 +174,9 @@ def _curve(row: Subject, work: Curve) -> Spec:
     text = {"color": theme.RED, "fontSize": 12, "align": "left", "dx": 6, "dy": -8}
     shade = {"color": theme.BLUE, "opacity": 0.14}
     line = {"color": theme.BLUE, "strokeWidth": 1.8}
-    line["interpolate"] = "linear" if work.kind == "classical" else "step-after"
-    curve = work.curve
-    if work.kind == "classical":  # smooth, so each value goes where it was computed
+    line["interpolate"] = "linear" if trace.kind == "classical" else "step-after"
+    curve = trace.curve
+    if trace.kind == "classical":  # smooth, so each value goes where it was computed
         curve = curve.assign(y=curve["y"].rolling(2).mean().shift(-1).fillna(domain[1]))
     layers = [
         layer(pieces.clip(*domain), "rect", shade, x=x["lower"], x2={"field": "upper"}),
@@ -180,7 +185,7 @@ def _curve(row: Subject, work: Curve) -> Spec:
         layer(level, "text", text, x={"value": 0}, y=y, text=category("words")),
     ]
     for name, align, dx in (("lower", "right", -4), ("upper", "left", 4)):
-        bound = work.hull[name == "upper"]
+        bound = trace.hull[name == "upper"]
         if np.isfinite(bound):
             data = pd.DataFrame({"y": [bound], "words": [number(bound)]})
             style = {"color": theme.INK, "fontSize": 12, "align": align, "dx": dx}

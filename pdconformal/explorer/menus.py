@@ -22,7 +22,8 @@ def settings(method: Method) -> dict[str, tuple[Any, list[Any]]]:
     """Each setting that a menu can hold: its value, and the values to offer."""
     found = {}
     for name, offered in SETTINGS.items():
-        if type(value := method.setting(name)) is type(offered[0]):
+        value: Any = getattr(method, name, None)
+        if type(value) is type(offered[0]):
             found[name] = value, offered if value in offered else sorted([*offered, value])
     return found
 

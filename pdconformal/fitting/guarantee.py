@@ -1,4 +1,7 @@
-"""The one place that decides what is proven for a call, and says it in words."""
+"""The one place that decides what is proven for a call, and says it in words.
+
+The method states a theorem. The rest of the call can add assumptions to it, or void it.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdconformal.fitting.response_scale import Units
+from pdconformal.core.theorem import NoTheorem, Theorem
+from pdconformal.errors import counted
+from pdconformal.fitting.response_scale import ResponseScale
 from pdconformal.methods.base import Method
-from pdconformal.methods.problem import Calibration
+from pdconformal.methods.engines.calibration import Calibration
 from pdconformal.sets import ranks
 
 
@@ -17,55 +22,71 @@ class Guarantee(NamedTuple):
     value: float  # the least coverage, or NaN
     words: str  # what it assumes, or why there is none
 
+    @classmethod
+    def none(cls, reason: str) -> Guarantee:
+        return cls(np.nan, f"No guarantee: {reason}.")
+
 
 def guarantee(
-    method: Method, used: Sequence[Calibration], alpha: float, *, own: bool, units: Units
+    method: Method,
+    used: Sequence[Calibration],
+    alpha: float,
+    own: bool,
+    scale: ResponseScale,
+    n_missing_responses: int,
 ) -> Guarantee:
     """`used` are the calibrations behind the result; `own` says that it has training rows."""
-    rows, delta = used[0].problem.rows, method.setting("delta")
-    shifted = rows.ratio is not None
-    value = max(0.0, round(1 - max(_miscoverage(method, c, alpha) for c in used), 12))
-    if method.unproven:
-        return _none(method.unproven)
+    pool, theorems = used[0].pool, []
+    share, shifted = pool.tails[0].share, pool.rows.ratio is not None
+    for calibration in used:
+        if isinstance(theorem := method.theorem(float(alpha * share), calibration), NoTheorem):
+            return Guarantee.none(theorem.reason)
+        theorems.append(theorem)
+    # A two-sided score spends alpha once. One-sided scores miss separately, so theirs add up.
+    miss = max(_miscoverage(t, c, alpha) for t, c in zip(theorems, used, strict=True)) / share
+    value = max(0.0, round(1 - miss, 12))
     if shifted and own:
-        return _none("the weights describe new rows, and these are training rows")
-    if shifted and not (method.proven_under_shift(used[0])):
-        return _none(f"no theorem covers this form of {method.title} under covariate shift")
-    if units.doubt:
-        return _none(units.doubt)
-    if method.chosen:
-        return _none(
-            f"you chose {method.chosen}, so they may depend on the data. Had they been drawn at "
-            f"random, coverage would be at least {_percent(value)}"
+        return Guarantee.none("the weights describe new rows, and these are training rows")
+    if shifted and not all(theorem.under_shift for theorem in theorems):
+        return Guarantee.none(
+            f"no theorem covers this form of {method.title} under covariate shift"
         )
+    if scale.doubt:
+        return Guarantee.none(scale.doubt)
+    if chosen := theorems[0].user_splits:
+        return Guarantee.none(
+            f"you chose {chosen}, so they may depend on the data. Had they been drawn at random, "
+            f"coverage would be at least {_percent(value)}"
+        )
+
     assumed = ["the rows are exchangeable"]
     if shifted:
         assumed = ["the rows are independent", "shift is their true likelihood ratio"]
-    elif delta is not None:
+    elif pool.delta is not None:
         assumed = ["the rows are independent draws from one population"]
-    assumed += sorted({c.assumes for c in used if c.assumes})
-    assumed += ["no response can lie outside the clipping limits"] * units.clipped
-    words = f"Coverage is at least {_percent(value)} on average"
-    words += " within each group" * (rows.group is not None)
-    if delta is not None:
+    assumed += sorted({clause for theorem in theorems for clause in theorem.assumes})
+    if scale.clipped:
+        assumed.append("no response can lie outside the clipping limits")
+    if n_missing_responses:
+        missing, verb = counted(n_missing_responses, "missing response"), "are"
+        verb = "is" if n_missing_responses == 1 else verb
+        assumed.append(f"the {missing} {verb} missing completely at random")
+    grouped = pool.rows.group is not None
+    words = f"Coverage is at least {_percent(value)} on average" + " within each group" * grouped
+    if pool.delta is not None:
         words += f", and at least {_percent(1 - alpha)} given the data"
-        words += f" with probability {_percent(1 - delta)}"
+        words += f" with probability {_percent(1 - pool.delta / share)}"
+        words += " for each group separately (not for all groups at once)" * grouped
     return Guarantee(value, f"{words}, if {' and '.join(assumed)}.")
 
 
-def _miscoverage(method: Method, calibration: Calibration, alpha: float) -> float:
-    """A two-sided score spends alpha once. One-sided scores miss separately, so theirs add up."""
-    pool = calibration.pool
-    share = pool.tails[0].share
-    miss = method.miscoverage(float(alpha * share), calibration)
+def _miscoverage(theorem: Theorem, calibration: Calibration, alpha: float) -> float:
+    pool, miss = calibration.pool, theorem.miscoverage
     if pool.delta is not None:  # a large delta can lower the rank
+        level = ranks.exact(alpha) * pool.tails[0].share
         for n in {len(cols) - pool.own for cols in pool.groups.values()}:
-            miss = max(miss, 1 - ranks.rank(ranks.exact(alpha) * share, n, pool.delta) / (n + 1))
-    return miss / float(share)
-
-
-def _none(reason: str) -> Guarantee:
-    return Guarantee(np.nan, f"No guarantee: {reason}.")
+            miss = max(miss, 1 - ranks.rank(level, n, pool.delta) / (n + 1))
+    return miss
 
 
 def _percent(share: float) -> str:

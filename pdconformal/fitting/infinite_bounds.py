@@ -1,30 +1,53 @@
-"""The warning for bounds that are infinite because there are too few rows."""
+"""The warnings that explain infinite bounds."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
-from pdconformal.data.row_options import Groups
+import numpy as np
+
+from pdconformal.core.rows import Array
+from pdconformal.data.batch import Batch
 from pdconformal.errors import warn
-from pdconformal.sets.base import Shortfall
-from pdconformal.sets.ends import Pool
+from pdconformal.methods.engines.calibration import Calibration
+from pdconformal.sets.base import TooFewRows
+from pdconformal.sets.pool import Pool
 
 
-def warn_too_few(
-    alpha: float, found: set[Shortfall], groups: Groups | None, pool: Pool, own: bool
+def warn_of_infinite_bounds(
+    calibration: Calibration, batch: Batch, alpha: float, ends: Array, too_few: set[TooFewRows]
+) -> None:
+    """`ends` has the lower and upper bounds of every row, for each alpha."""
+    pool, reason = calibration.pool, calibration.unbounded
+    if too_few:
+        own = bool((batch.rows.id >= 0).any())
+        _warn_of_too_few(alpha, too_few, batch.group_names, pool, own)
+        return
+    if pool.rows.ratio is not None:
+        reason = (
+            "their shift weight is more than alpha of the total, so few training rows are like "
+            "them. Use more rows, or a larger alpha"
+        )
+    if reason is None:
+        return
+    asked = [ends[:, int(tail.sign > 0)] == tail.sign * np.inf for tail in pool.tails]
+    if count := int(np.any(asked, axis=(0, 1)).sum()):
+        warn(f"{count:,} of {ends.shape[2]:,} rows have infinite bounds: {reason}.")
+
+
+def _warn_of_too_few(
+    alpha: float, found: set[TooFewRows], groups: Sequence[str], pool: Pool, own: bool
 ) -> None:
     have, need = min((s.have, s.need) for s in found)
     message = f"alpha={alpha:g} needs at least {need:,} calibration rows"
-    if groups is None:
+    if not groups:
         message += f" and there {'is' if have == 1 else 'are'} {have:,}"
     else:
         fewest = {
             s.group: s.have for s in sorted(found, key=lambda s: -s.have) if s.group is not None
         }
-        named = [
-            f"{groups.describe(g)} has {fewest[g]:,}"
-            for g in sorted(fewest, key=fewest.__getitem__)
-        ]
+        named = [f"{groups[g]} has {fewest[g]:,}" for g in sorted(fewest, key=fewest.__getitem__)]
         more = f" ({len(named) - 5:,} more groups are short)" if len(named) > 5 else ""
         message += f" in each group, and {'; '.join(named[:5])}{more}"
     message += " once a row is kept out of its own interval" * own
@@ -34,9 +57,9 @@ def warn_too_few(
     elif (least := 1 / (pool.tails[0].share * (have + 1))) <= 0.5:
         digits = 1 - math.floor(math.log10(least))
         fixes.append(f"alpha >= {math.ceil(least * 10**digits) / 10**digits:g}")
-    if groups is not None:
+    if groups:
         fixes.append("larger groups")
     if len(pool.source) < len(pool.rows) and have:
         fixes.append("jackknife_plus, which calibrates on all rows")
-    which = "the" if groups is None else "those"
+    which = "those" if groups else "the"
     warn(f"{message}, so {which} bounds are infinite. Use {', or '.join(fixes)}.")

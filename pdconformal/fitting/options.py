@@ -1,22 +1,82 @@
-"""Checks on the options that every call shares."""
+"""`Options`: the settings that every call shares, checked once."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
-from pdconformal.errors import ConformalError, warn
+from pdconformal.errors import ConformalError, suggestion, warn
+from pdconformal.methods import method_for
+from pdconformal.methods.base import Method, Needs
+from pdconformal.scores import Score, score_for
+
+MISSING = ("auto", "impute", "drop")
 
 
 class Alphas(NamedTuple):
     values: tuple[float, ...]
     listed: bool  # a list gives long form, even a list of one
 
+    @property
+    def first(self) -> float:
+        return self.values[0]
 
-def alphas(alpha: Any) -> Alphas:
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """`df.conformal.fit` documents them. Make them from a user's arguments with `of`."""
+
+    method: Method | None  # None is "auto"
+    score: Score
+    alphas: Alphas
+    clip: tuple[float | None, float | None]
+    seed: int
+    model: Any = None
+    side: str = "both"
+    by: Any = None
+    shift: Any = None
+    sample_weight: Any = None
+    missing: str = "auto"
+    n_jobs: int | None = None
+    progress: bool | None = None
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        method: Any = "auto",
+        score: Any = "absolute",
+        alpha: Any = 0.1,
+        clip: Any = None,
+        random_state: Any = 0,
+        **others: Any,
+    ) -> Options:
+        checked = parse_alphas(alpha), parse_clip(clip), parse_seed(random_state)
+        return cls(method_for(method), score_for(score), *checked, **others)
+
+    def __post_init__(self) -> None:
+        self.score.tails(self.side)
+        if not isinstance(self.missing, str) or self.missing not in MISSING:
+            raise ConformalError(
+                f"missing={self.missing!r} is unknown. {suggestion(self.missing, MISSING)}"
+            )
+        asked = {self.score.name: f"score={self.score.name!r}"}
+        asked |= {name: f"{name}=" for name in ("by", "shift") if getattr(self, name) is not None}
+        for option in asked:
+            if self.method and (why := self.needs.refuses.get(option)):
+                raise ConformalError(
+                    f"{self.method.name} cannot be used with {asked[option]}: {why}."
+                )
+
+    @property
+    def needs(self) -> Needs:
+        return self.method.needs if self.method else Needs()
+
+
+def parse_alphas(alpha: Any) -> Alphas:
     listed = np.iterable(alpha) and not isinstance(alpha, str)
     given = list(alpha) if listed else [np.asarray(alpha).item()]
     if not given:
@@ -42,7 +102,7 @@ def alphas(alpha: Any) -> Alphas:
     return Alphas(tuple(dict.fromkeys(values)), listed)
 
 
-def seed(random_state: Any) -> int:
+def parse_seed(random_state: Any) -> int:
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31 - 1))
     if random_state is None or isinstance(random_state, np.random.Generator):
@@ -55,7 +115,7 @@ def seed(random_state: Any) -> int:
     return int(random_state)
 
 
-def clip(limits: Any) -> tuple[float | None, float | None]:
+def parse_clip(limits: Any) -> tuple[float | None, float | None]:
     if limits is None:
         return None, None
     pair = list(limits) if np.iterable(limits) else []
@@ -67,26 +127,6 @@ def clip(limits: Any) -> tuple[float | None, float | None]:
         f"clip={limits!r} must be (low, high) with low below high. Either may be None, as in "
         "clip=(0, None)."
     )
-
-
-def frame(data: Any) -> pd.DataFrame:
-    """`new_data` as a DataFrame."""
-    if isinstance(data, pd.DataFrame):
-        return data
-    if isinstance(data, pd.Series):  # one row, as df.iloc[0] gives it
-        return data.to_frame().T.infer_objects()
-    if not isinstance(data, dict):
-        raise ConformalError(
-            f"new_data must be a DataFrame, or a dict such as {{'x': [1, 2]}}, not "
-            f"{type(data).__name__}."
-        )
-    try:
-        return pd.DataFrame([data] if all(np.ndim(v) == 0 for v in data.values()) else data)
-    except ValueError as error:
-        raise ConformalError(
-            f"new_data does not make a table: {error}. Give each column one value, or a list "
-            "as long as the others."
-        ) from error
 
 
 def _is_number(value: Any) -> bool:

@@ -1,71 +1,222 @@
-"""A method's fits, and the routing of each row to the calibration that is honest for it."""
+"""`Predictor`: a fitted conformal method, on arrays. Fits, studies and the explorer all use it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from pdconformal.core import limits
-from pdconformal.core.rows import Array, Rows, members
-from pdconformal.methods.base import Method
-from pdconformal.methods.problem import Calibration, OwnRows, Problem, check_cost
-from pdconformal.sets.base import Sets
+from pdconformal.core.rows import CHUNK, Array, Rows, members
+from pdconformal.data.batch import Batch, TrainingSet
+from pdconformal.fitting.guarantee import Guarantee, guarantee
+from pdconformal.fitting.infinite_bounds import warn_of_infinite_bounds
+from pdconformal.fitting.options import Options
+from pdconformal.fitting.response_scale import ResponseScale
+from pdconformal.fitting.setup import build_problem
+from pdconformal.methods import auto
+from pdconformal.methods.base import Description
+from pdconformal.methods.engines.calibration import Calibration, OwnRows, check_cost
+from pdconformal.models.base import Regressor
+from pdconformal.sets.base import Pieces, Sets, TooFewRows, join_pieces
+from pdconformal.sets.ranks import exact
 
 
 class Chunk(NamedTuple):
+    """The sets of some of a batch's usable rows."""
+
     positions: Array
     sets: Sets
     calibration: Calibration
 
 
-class Engine:
-    def __init__(self, method: Method, problem: Problem, own_rows_next: bool) -> None:
-        self.method, self.problem = method, problem
-        limits.check_refits(method.refits(problem), len(problem), method.name)
+class Bounds(NamedTuple):
+    """One alpha's intervals, for every row of a batch. An empty set is NaN, with width 0."""
+
+    alpha: float
+    lower: Array
+    upper: Array
+    width: Array
+    guarantee: Guarantee
+
+
+class Intervals(NamedTuple):
+    pred: Array
+    bounds: list[Bounds]  # for each alpha
+    n_fits: int
+
+
+class KeptSets(NamedTuple):
+    """A batch's sets, from which any alpha can be had without asking a model again."""
+
+    chunks: list[Chunk]
+    n_fits: int
+
+
+class Predictor:
+    """Calibrates at once. `own_rows_next` first checks what the training rows would cost."""
+
+    def __init__(
+        self,
+        training: TrainingSet,
+        regressor: Regressor,
+        options: Options,
+        own_rows_next: bool = False,
+    ) -> None:
+        self.training, self.regressor = training, regressor
+        self.problem = problem = build_problem(training, regressor, options)
+        #: The method as the user gave it or "auto" chose it, and the reason for that choice.
+        self.reason: str | None
+        self.settings, self.reason = (
+            (options.method, None) if options.method else auto.choose(problem, regressor)
+        )
+        self.scale = ResponseScale(
+            training.response, problem.rows.y, training.observed, regressor.support, options.clip
+        )
+        self.method = method = self.settings.resolved(training.resolver)
+        limits.check_refits(method.cost(problem).fits, len(problem), method.name)
         if own_rows_next:
-            self._check_own(len(problem))
-        self.calibration = method.calibrate(problem)
-        self.fits_for_new = problem.work.n_fits
-        self.fits_for_own = 0
-        self._own: OwnRows | None = None
+            self._check_own_cost(len(problem))
+        with problem.runner.call() as call:
+            self.calibration = method.calibrate(problem)
+        self.n_fits = call.n_fits
 
-    def own(self, asked: int) -> OwnRows:
+    @cached_property
+    def description(self) -> Description:
+        return self.method.describe(self.calibration)
+
+    @property
+    def own_rows(self) -> OwnRows:
         """The calibrations of the training rows, made on first use."""
-        if self._own is None:
-            self._check_own(asked)
-            before = self.problem.work.n_fits
-            self._own = self.method.own(self.problem, self.calibration)
-            self.fits_for_own = self.problem.work.n_fits - before
-        return self._own
+        return self._own_rows_and_fits[0]
 
-    def _check_own(self, asked: int) -> None:
-        method, problem, name = self.method, self.problem, f"{self.method.name} on its own rows"
-        limits.check_refits(method.own_refits(problem), len(problem), name)
-        limits.check_pairs(method.own_pairs(problem) * asked, name)
+    @cached_property
+    def _own_rows_and_fits(self) -> tuple[OwnRows, int]:
+        with self.problem.runner.call() as call:
+            before = call.n_fits
+            return self.method.own_rows(self.problem, self.calibration), call.n_fits - before
+
+    def _check_own_cost(self, asked: int) -> None:
+        cost, name = self.method.cost(self.problem), f"{self.method.name} on its own rows"
+        limits.check_refits(cost.own_fits, len(self.problem), name)
+        limits.check_pairs(cost.own_pairs * asked, name)
 
     def chunks(self, rows: Rows) -> Iterator[Chunk]:
-        """The sets of the rows, a bounded number at a time."""
-        known = rows.id >= 0
+        """The sets of the rows, a bounded number at a time. Use it within `runner.call()`.
+
+        This is the one place that tells training rows from new ones: each training row goes to a
+        calibration that did not use its response.
+        """
+        is_own = rows.id >= 0
         part, calibrations = np.zeros(len(rows), int), [self.calibration]
-        if known.any():
-            own = self.own(int(known.sum()))
-            part[known] = 1 + own.part[rows.id[known]]
-            calibrations += own.calibrations
-        routes = [(calibrations[k], at, self._source(rows, at, k > 0)) for k, at in members(part)]
+        if is_own.any():
+            self._check_own_cost(int(is_own.sum()))
+            part[is_own] = 1 + self.own_rows.part[rows.id[is_own]]
+            calibrations += self.own_rows.calibrations
+        routes = [
+            (calibrations[k], at, _take(self.problem.rows, rows.id[at]) if k else _take(rows, at))
+            for k, at in members(part)
+        ]
         check_cost([(calibration, these) for calibration, _, these in routes], self.method.name)
         return self._chunks(routes)
 
-    def _source(self, rows: Rows, positions: Array, own: bool) -> Rows:
-        return _take(self.problem.rows, rows.id[positions]) if own else _take(rows, positions)
-
     def _chunks(self, routes: list[tuple[Calibration, Array, Rows]]) -> Iterator[Chunk]:
         runs = [(c, at[run], rows, run) for c, at, rows in routes for run in c.runs(rows)]
-        self.problem.work.expect(len(runs))
+        with self.problem.runner.call() as call:
+            progress = call.progress
+        progress.expect(len(runs))
         for calibration, positions, rows, run in runs:
             yield Chunk(positions, calibration.at(_take(rows, run)), calibration)
-            self.problem.work.advance()
+            progress.advance()
+
+    def keep_sets(self, batch: Batch, most_numbers: int) -> KeptSets | None:
+        """None if the sets would be larger than this, and keeping them would save no refits."""
+        kept, size = [], 0
+        with self.problem.runner.call() as call:
+            chunks, before = self.chunks(batch.rows), call.n_fits
+            for chunk in chunks:
+                size += len(chunk.positions) * chunk.calibration.width
+                if size > most_numbers and call.n_fits == before:
+                    return None
+                kept.append(chunk)
+        return KeptSets(kept, call.n_fits - before)
+
+    def intervals(
+        self, batch: Batch, alphas: Sequence[float], kept: KeptSets | None = None
+    ) -> Intervals:
+        """Each row's prediction and bounds, in the response's own units."""
+        rows, own = batch.rows, bool((batch.rows.id >= 0).any())
+        pred, ends = np.empty(len(rows)), np.empty((len(alphas), 2, len(rows)))
+        used: dict[int, Calibration] = {}
+        too_few: set[TooFewRows] = set()
+        with self.problem.runner.call() as call:
+            chunks, before = kept.chunks if kept else self.chunks(rows), call.n_fits
+            for positions, sets, calibration in chunks:
+                used[id(calibration)], pred[positions] = calibration, sets.pred
+                for a, alpha in enumerate(alphas):
+                    ends[a, 0, positions], ends[a, 1, positions] = sets.bounds(exact(alpha))
+                too_few |= sets.too_few_rows(exact(min(alphas)))
+        warn_of_infinite_bounds(self.calibration, batch, min(alphas), ends, too_few)
+        observed = None if batch.observed is None else batch.observed[batch.usable]
+        bounds = []
+        for alpha, (low, high) in zip(alphas, ends, strict=True):
+            lower, upper = self.scale.interval(low, high, rows.y, observed)
+            width = np.subtract(upper, lower, out=np.zeros(len(rows)), where=lower < upper)
+            lower, upper, width = map(batch.spread, (lower, upper, width))
+            proven = self.guarantee(alpha, list(used.values()), own)
+            bounds.append(Bounds(alpha, lower, upper, width, proven))
+        n_fits = self.n_fits + call.n_fits - before + (kept.n_fits if kept else 0)
+        n_fits += self._own_rows_and_fits[1] if own else 0
+        return Intervals(batch.spread(self.scale.response.undo(pred)), bounds, n_fits)
+
+    def guarantee(
+        self, alpha: float, used: Sequence[Calibration] = (), own: bool = False
+    ) -> Guarantee:
+        """What is proven of intervals from these calibrations, by default that for new rows."""
+        missing = self.training.n_missing_responses
+        return guarantee(self.method, used or [self.calibration], alpha, own, self.scale, missing)
+
+    def p_values(self, batch: Batch) -> Array:
+        """The p-value of each row's response, or NaN where it has none."""
+        assert batch.observed is not None
+        observed = batch.observed[batch.usable]
+        known = np.flatnonzero(~np.isnan(observed))
+        rows, observed = batch.rows[known], observed[known]
+        low, high = self.scale.neighbourhood(rows.y, observed)
+        p = np.full(len(batch.rows), np.nan)
+        with self.problem.runner.call():
+            for at, sets, _ in self.chunks(rows):
+                p[known[at]] = sets.p_values(low[at], high[at])
+        p[known[self.scale.excludes(observed)]] = 0
+        return batch.spread(p)
+
+    def pieces(self, batch: Batch, alphas: Sequence[float]) -> list[Pieces]:
+        """For each alpha, the pieces of every set, in the response's own units."""
+        parts: list[list[tuple[Array, Pieces]]] = [[] for _ in alphas]
+        place = np.flatnonzero(batch.usable)
+        with self.problem.runner.call():
+            for at, sets, _ in self.chunks(batch.rows):
+                for alpha, collected in zip(alphas, parts, strict=True):
+                    row, low, high = sets.pieces(exact(alpha))
+                    observed = None if batch.observed is None else batch.observed[place[at[row]]]
+                    lower, upper = self.scale.interval(low, high, batch.rows.y[at[row]], observed)
+                    kept = ~np.isnan(lower)
+                    collected.append((place[at], Pieces(row[kept], lower[kept], upper[kept])))
+        return [join_pieces(collected) for collected in parts]
+
+    def scores(self) -> Array:
+        """The score behind each candidate in the pool of the calibration for new rows."""
+        with self.problem.runner.call():
+            return np.fmin(self.calibration.scores(self.problem.tails[-1]), np.inf)
+
+    def prediction_shifts(self, rows: Rows) -> Array:
+        """The held-out fits' predictions less the full fit's, at a sample of the rows."""
+        most = int(np.clip(CHUNK // len(self.problem), 1, 1000))
+        chosen = np.sort(self.problem.splitter.rng("stability").permutation(len(rows))[:most])
+        with self.problem.runner.call():
+            return self.calibration.prediction_shifts(rows[chosen])
 
 
 def _take(rows: Rows, which: Array) -> Rows:

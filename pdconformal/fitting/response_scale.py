@@ -1,4 +1,4 @@
-"""From the model's scale to the response's own units, and within its limits."""
+"""`ResponseScale`: from the model's scale to the response's own units, within its limits."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pdconformal.errors import ConformalError
 from pdconformal.formula import Response
 
 
-class Units:
+class ResponseScale:
     """`support` is the model's range, on its own scale; `clip` is the user's, end by end."""
 
     def __init__(
@@ -40,10 +40,10 @@ class Units:
         middle = ordered[-1 - len(y) // 10] - ordered[len(y) // 10]
         self.rounding = 1e-12 * float(middle or ordered[-1] - ordered[0])
         # A response that repeats can lie exactly on a bound, and rounding must not push it out.
-        self.atoms = self.atoms_observed = np.empty(0)
+        self.repeated = self.repeated_observed = np.empty(0)
         if (ordered[1:] == ordered[:-1]).any():
-            self.atoms_observed = np.unique(observed)
-            self.atoms = response.apply(self.atoms_observed)
+            self.repeated_observed = np.unique(observed)
+            self.repeated = response.apply(self.repeated_observed)
 
     def tolerance(self, y: Array) -> Array:
         return self.rounding + 4e-15 * np.abs(y)
@@ -52,13 +52,26 @@ class Units:
         """Whether ends on the model's scale have crossed by more than rounding."""
         return (low > high + self.rounding) | (low == np.inf) | (high == -np.inf)
 
+    def interval(
+        self, low: Array, high: Array, y: Array, observed: Array | None
+    ) -> tuple[Array, Array]:
+        """Both bounds in the response's units. An empty set has NaN for both."""
+        lower, upper = (self.bound(end, y, observed) for end in (low, high))
+        empty = self.is_empty(low, high)
+        np.minimum(lower, upper, out=lower)
+        lower[empty] = upper[empty] = np.nan
+        return lower, upper
+
+    def excludes(self, observed: Array) -> Array:
+        return (observed < self.low) | (observed > self.high) | np.isinf(observed)
+
     def bound(self, values: Array, y: Array, observed: Array | None) -> Array:
         """A bound in the response's units. One within rounding of a known response is that."""
         result = np.array(self.response.undo(values))
         known = [] if observed is None else [(y, observed)]
-        if len(self.atoms):
-            nearest = np.searchsorted(self.atoms[:-1] + np.diff(self.atoms) / 2, values)
-            known.insert(0, (self.atoms[nearest], self.atoms_observed[nearest]))
+        if len(self.repeated):
+            nearest = np.searchsorted(self.repeated[:-1] + np.diff(self.repeated) / 2, values)
+            known.insert(0, (self.repeated[nearest], self.repeated_observed[nearest]))
         for near, exact in known:
             tied = np.abs(values - near) <= self.tolerance(near)
             result[tied] = exact[tied]
@@ -67,5 +80,6 @@ class Units:
     def neighbourhood(self, y: Array, observed: Array) -> tuple[Array, Array]:
         """The values on the model's scale that `bound` turns into each response."""
         least = max(self.low, self.response.undo(np.array([-np.inf]))[0])
+        y = np.where(np.isnan(y), -1e300, y)  # such as log(0)
         low = np.where(observed <= least, -np.inf, y - self.tolerance(y))
         return low, np.where(observed >= self.high, np.inf, y + self.tolerance(y))

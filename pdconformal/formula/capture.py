@@ -59,7 +59,7 @@ def is_stateful(function: Any) -> bool:
     return getattr(function, "__is_stateful_transform__", False) is True
 
 
-class Portable:
+class CloudPickled:
     """Lets plain pickle carry compiled code, lambdas and a notebook's functions."""
 
     def __getstate__(self) -> bytes:

@@ -18,9 +18,9 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.errors import ConformalError, listing
-from pdconformal.formula.text import disguise, folded
+from pdconformal.formula.text import folded, numbers_as_text_message
 
-Clean = Any  # a float64 array or a pd.Categorical
+ColumnValues = Any  # a float64 array or a pd.Categorical
 _TYPES: dict[str, Any] = {
     "logical": (bool, np.bool_),
     "duration": (dt.timedelta, np.timedelta64),
@@ -150,7 +150,7 @@ def spelling(value: Any) -> str:
     return str(value).upper() if isinstance(value, bool) else str(value)
 
 
-def conform(
+def recode(
     values: pd.Categorical, levels: Sequence[Hashable], match: Callable[..., list[int]] = find
 ) -> pd.Categorical:
     """Recode to known levels. Other values are kept, as further levels."""
@@ -194,7 +194,7 @@ def numbers(series: pd.Series) -> np.ndarray:
         text = categories(series)
         found = text.categories.tolist()
         raise ConformalError(
-            disguise(series.name, found, text.codes)
+            numbers_as_text_message(series.name, found, text.codes)
             or f"Column {series.name!r} holds text ({listing(found, 3)}) where numbers are needed."
         )
     codes, values = _distinct(series)
@@ -208,7 +208,7 @@ def labels(series: pd.Series) -> np.ndarray:
     return np.fromiter([*map(composed, map(plain, values)), None], dtype=object)[codes]
 
 
-def is_missing(values: Clean) -> np.ndarray:
+def is_missing(values: ColumnValues) -> np.ndarray:
     return values.codes < 0 if isinstance(values, pd.Categorical) else np.isnan(values)
 
 
@@ -222,7 +222,9 @@ class Column:
     zone: dt.tzinfo | None = None
 
     @classmethod
-    def learn(cls, label: Hashable, series: pd.Series, as_factor: bool) -> tuple[Column, Clean]:
+    def learn(
+        cls, label: Hashable, series: pd.Series, as_factor: bool
+    ) -> tuple[Column, ColumnValues]:
         declared = as_factor or isinstance(series.dtype, pd.CategoricalDtype)
         kind = "category" if declared else kind_of(series)
         if kind in ("text", "category"):
@@ -235,10 +237,10 @@ class Column:
     def is_categorical(self) -> bool:
         return self.kind in ("text", "category")
 
-    def read(self, series: pd.Series) -> Clean:
+    def read(self, series: pd.Series) -> ColumnValues:
         """Cast new values to the training kind."""
         if self.is_categorical:
-            return conform(categories(series), self.levels)
+            return recode(categories(series), self.levels)
         kind = kind_of(series)
         if (self.kind, kind) == ("date", "text"):
             try:
@@ -266,12 +268,12 @@ class Column:
             )
         return values
 
-    def series(self, values: Clean) -> pd.Series:
-        """Clean values (or their stored form) as a formula's code sees them."""
+    def series(self, values: ColumnValues) -> pd.Series:
+        """ColumnValues values (or their stored form) as a formula's code sees them."""
         if self.kind == "text":
             return pd.Series(np.array(values, dtype=object), name=self.label, dtype=object)
         if self.kind == "category" and not isinstance(values, pd.Categorical):
-            values = conform(categories(pd.Series(values, dtype=object)), self.levels)
+            values = recode(categories(pd.Series(values, dtype=object)), self.levels)
         if self.kind == "logical":
             gaps = np.isnan(values)
             values = pd.arrays.BooleanArray(values == 1, gaps) if gaps.any() else values == 1

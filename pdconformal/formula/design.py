@@ -1,26 +1,27 @@
-"""A formula and a training frame, ready to turn any rows into arrays."""
+"""`Design`: a formula and its training frame, ready to turn any frame into `Rows`."""
 
 from __future__ import annotations
 
-import contextlib
-import warnings
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pdconformal.core.rows import Array, Rows
 from pdconformal.errors import ConformalError
-from pdconformal.formula import quantiles as order
-from pdconformal.formula.capture import Portable
-from pdconformal.formula.columns import Clean, Column, is_missing
+from pdconformal.formula.columns import Column, ColumnValues
 from pdconformal.formula.expression import States
 from pdconformal.formula.factor import Data, Factor, new_states, selection, take, undefined
+from pdconformal.formula.gaps import GAP_LEVEL, Gaps, check_rows_lost, describe_gaps, is_gap, median
 from pdconformal.formula.limits import MAX_COLUMNS
-from pdconformal.formula.matrix import Basis, Encoded, Learner, Raw
+from pdconformal.formula.matrix import Encoded, MatrixBuilder
 from pdconformal.formula.names import Scope, column
+from pdconformal.formula.odd_rows import encode_new_rows
+from pdconformal.formula.quantiles import Recorder
+from pdconformal.formula.relearning import FormulaEncoder, FormulaTerms
 from pdconformal.formula.response import LeftSide
 from pdconformal.formula.terms import parse
 
@@ -28,30 +29,22 @@ _SAMPLE = 4 * MAX_COLUMNS
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
-    """A frame as arrays. `usable` and `observed` cover every row, the rest the usable rows."""
+class EncodedFrame:
+    """A frame as arrays. Only its usable rows are in `rows`."""
 
-    usable: np.ndarray  # True where every predictor is present
-    X: np.ndarray
-    offset: np.ndarray | None
-    y: np.ndarray | None  # on the model's scale, NaN where missing
-    raw: dict[str, np.ndarray]  # for `Design.learn` and `Basis.matrix`
-    observed: np.ndarray | None  # the response in the units of the bounds
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    """What a library would warn of, such as log(0), is checked afterwards and is an error."""
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
-        yield
+    usable: Array
+    rows: Rows
+    observed: Array | None  # the response of every row, in the units of the bounds
+    gap_counts: dict[Hashable, int]  # of each predictor that has gaps
+    unseen_levels: dict[str, list[Hashable]]  # by factor
+    undefined: dict[str, Array]  # by term: the rows for which it cannot be computed
 
 
-class Design(Portable):
-    """A formula, with what it has learned from a training frame.
+class Design:
+    """A formula, with what it has learned from the training rows.
 
-    `namespace` holds the caller's variables. `.` leaves out the columns in `reserved`. Rows where
-    `keep` is False are treated as incomplete.
+    Those are the rows of `frame` with a response, where `keep` is True and `gaps` allows.
+    `namespace` holds the caller's variables, and `.` leaves out the columns in `reserved`.
     """
 
     def __init__(
@@ -61,38 +54,44 @@ class Design(Portable):
         namespace: Mapping[str, Any],
         *,
         reserved: Collection[Hashable] = (),
-        keep: np.ndarray | None = None,
+        keep: Array | None = None,
+        gaps: Gaps = Gaps.DROP,
     ) -> None:
-        scope = Scope(frame, namespace)
-        with _quietly():
-            parsed = parse(formula, scope, reserved)
-            self.formula = formula
-            self.captured = scope.captured
+        scope, self.gaps = Scope(frame, namespace), gaps
+        empty = _empty_columns(frame) if gaps.keeps_rows else []
+        with np.errstate(all="ignore"):  # a value such as log(0) is looked for afterwards
+            parsed = parse(formula, scope, [*reserved, *empty])
+            self.captured, self.empty_columns = scope.captured, empty if parsed.by_dot else []
+            self.row_numbers = parsed.row_numbers
             self._left = LeftSide(parsed.response, frame)
-            self.response = self._left.response
-            self._columns: dict[Hashable, Column] = {}
-            self._factors = {k: Factor(e, self._columns) for k, e in parsed.factors.items()}
+            self.response, self.left_side = self._left.response, parsed.response.text
+            self.columns: dict[Hashable, Column] = {}
+            self._factors = {
+                key: Factor(expression, self.columns, imputes=gaps is Gaps.IMPUTE)
+                for key, expression in parsed.factors.items()
+            }
             if len(frame) > 2 * _SAMPLE:
                 self._check_level_counts(frame, keep, parsed.by_dot)
             data = self._learn_columns(frame)
+            keep = np.ones(len(frame), bool) if keep is None else np.asarray(keep, dtype=bool)
+            #: The rows that can be predicted, and those among them that have a response.
+            self.complete = self._complete(data, len(frame), None) & keep
+            y, observed = self._left.read(frame, training=self.complete)
+            self.trained = trained = self.complete & ~np.isnan(y)
+            gap_counts = self._gap_counts(data)
+            self._check_enough_rows(frame, keep & ~np.isnan(y), data)
 
-            usable = self._usable(data, len(frame))
-            if keep is not None:
-                usable &= np.asarray(keep, dtype=bool)
-            y, observed = self._left.read(frame, usable, check=True)
-            trainable = ~np.isnan(y)
-            if not trainable.any():
-                raise self._nothing_to_train_on(frame)
-            data, index = take(data, selection(usable)), frame.index[selection(usable)]
-
-            self._states: dict[str, States] = {}
-            self.untrained = np.zeros(len(index), bool)  # usable rows with an untrained level
-            encoded = {key: self._train(key, data, trainable, index) for key in self._factors}
+            data, index = take(data, selection(trained)), frame.index[selection(trained)]
+            states = {key: self._learn(f, data, index) for key, f in self._factors.items()}
             for factor in self._factors.values():
                 factor.check_text(data, parsed.by_dot)
-            self.learner = Learner(parsed.terms, self._factors)
-            self.layout = self.learner.layout
-            self.table = self._table(usable, data, encoded, y, observed)
+            encoder = self._first_encoder(parsed.terms, data, {k: v[0] for k, v in states.items()})
+            self.terms = FormulaTerms(encoder, len(index))
+            encoded = self._training_columns(data, index, {k: v[1] for k, v in states.items()})
+            rows = self._rows(data, encoded, y[selection(trained)], np.arange(len(index)))
+        if overflows := self._overflows(rows):
+            raise ConformalError(f"{[*overflows][0]} is too large to compute. Rescale its columns.")
+        self.training = EncodedFrame(trained, rows, observed, gap_counts, {}, {})
         for factor in self._factors.values():
             factor.warn_of_levels()
 
@@ -100,110 +99,55 @@ class Design(Portable):
     def predictors(self) -> dict[Hashable, str]:
         """Each column on the right-hand side: "numeric", "categorical" or "date"."""
         kinds = {"number": "numeric", "duration": "numeric", "date": "date"}
-        return {label: kinds.get(c.kind, "categorical") for label, c in self._columns.items()}
+        return {label: kinds.get(c.kind, "categorical") for label, c in self.columns.items()}
 
     @property
-    def untrained_levels(self) -> dict[str, list[Hashable]]:
-        """The levels that have a column, but no row with a response."""
-        return {
-            factor.name: [level for level in factor.levels if level not in factor.trained]
-            for factor in self._factors.values()
-            if factor.levels and len(factor.trained) < len(factor.levels)
-        }
+    def response_columns(self) -> Mapping[Hashable, Column]:
+        return self._left.factor.columns
 
-    @property
-    def learns(self) -> bool:
-        """Whether some term learns more than its levels from the rows."""
-        return any(factor.learns for factor in self._factors.values())
-
-    @property
-    def affine(self) -> bool:
-        """Whether it learns, but relearning cannot change the span of the columns."""
-        return self.learns and all(self._is_affine(k) for k, f in self._factors.items() if f.learns)
-
-    def read(self, frame: pd.DataFrame) -> Table:
-        """Other rows, read as the training rows were."""
-        with _quietly():
-            data = {k: c.read(column(frame, k, "The formula")) for k, c in self._columns.items()}
-            usable = self._usable(data, len(frame), self._states)
-            y = observed = None
+    def read(self, frame: pd.DataFrame) -> EncodedFrame:
+        """Other rows, read as the training rows were. One that cannot be computed is unusable."""
+        first = self.terms.first
+        with np.errstate(all="ignore"):
+            data = {k: c.read(column(frame, k, "The formula")) for k, c in self.columns.items()}
+            y, observed, gap_counts = np.full(len(frame), np.nan), None, self._gap_counts(data)
             if all(label in frame.columns for label in self.response.columns):
-                y, observed = self._left.read(frame, usable)
-            data, index = take(data, selection(usable)), frame.index[selection(usable)]
-            encoded = {key: factor.no_rows() for key, factor in self._factors.items()}
-            for key, factor in self._factors.items() if len(index) else ():
-                values = factor.evaluate(data, self._states[key])
-                if factor.expression.opaque:  # x.fillna(x.mean()) shows only where x has gaps
-                    factor.check_row_wise(data, values, self._states[key])
-                factor.check_finite(values, index)
-                factor.check_levels(values)
-                encoded[key] = factor.encode(values)
-            return self._table(usable, data, encoded, y, observed)
-
-    def responses(self, frame: pd.DataFrame, usable: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Only the `y` and the `observed` of other rows, whatever levels they have."""
-        with _quietly():
-            return self._left.read(frame, usable)
-
-    def learn(self, raw: Raw) -> Basis:
-        """Learn everything but the levels again, from these rows."""
-        return self.learner(raw)
-
-    def groups_without(self, raw: Raw, *, affine: bool = False) -> np.ndarray | None:
-        """Label the rows so that leaving out any one of a group teaches the same state.
-
-        None unless the state is all order statistics. `affine` ignores the affine terms.
-        """
-        asked = self._quantiles(raw, affine)
-        if asked is None:
-            return None
-        return order.group([key for request in asked for key in request.without()], _length(raw))
-
-    def groups_with(self, raw: Raw, new_raw: Raw, *, affine: bool = False) -> np.ndarray | None:
-        """Label the new rows so that adding any one of a group to `raw` teaches the same state."""
-        asked = self._quantiles(raw, affine)
-        if asked is None or not _length(new_raw):
-            return None if asked is None else np.arange(0)
-        pairs = zip(asked, self._quantiles(new_raw, affine) or [], strict=True)
-        return order.group(
-            [key for old, new in pairs for key in old.adding(new.x)], _length(new_raw)
-        )
-
-    def _quantiles(self, raw: Raw, skip_affine: bool) -> list[order.Quantiles] | None:
-        """Every quantile that the formula learns, or None if it learns anything else."""
-        asked = []
-        for key, factor in self._factors.items():
-            if not factor.learns or (skip_affine and self._is_affine(key)):
-                continue
-            states: dict[int, Any] = defaultdict(order.Recorder)
-            factor.evaluate(self.learner.inputs(key, raw), states)
-            for call, state in states.items():
-                nested = any(states.get(inner) for inner in factor.expression.inner[call])
-                if state and (nested or state.keys() != state.asked.keys()):
-                    return None
-                asked += state.asked.values()
-        return asked if self.learns else None
-
-    def _is_affine(self, key: str) -> bool:
-        terms = self.learner.terms
-        absorbed = all(term - {key} in terms for term in terms if key in term)
-        return absorbed and self._factors[key].is_rescaling(self._states[key])
+                y, observed = self._left.read(frame)
+            usable = self._complete(data, len(frame), first.states)
+            data, y = take(data, selection(usable)), y[selection(usable)]
+            found = {
+                key: encode_new_rows(factor, data, first.states[key], first.fills)
+                for key, factor in self._factors.items()
+            }
+            rows = self._rows(
+                data, {k: f.columns for k, f in found.items()}, y, np.full(len(y), -1)
+            )
+        failed = {self._factors[k].name: f.undefined for k, f in found.items() if f.undefined.any()}
+        failed = failed or self._overflows(rows)
+        positions = np.flatnonzero(usable)
+        if failed:
+            bad = np.any([*failed.values(), *self._overflows(rows).values()], axis=0)
+            rows, usable[positions[bad]] = rows[~bad], False
+        unseen = {self._factors[key].name: f.unseen for key, f in found.items() if f.unseen}
+        failed = {name: positions[bad] for name, bad in failed.items()}
+        return EncodedFrame(usable, rows, observed, gap_counts, unseen, failed)
 
     def _check_level_counts(
-        self, frame: pd.DataFrame, keep: np.ndarray | None, by_dot: Collection[Hashable]
+        self, frame: pd.DataFrame, keep: Array | None, by_dot: Collection[Hashable]
     ) -> None:
         """Sorting a million levels takes seconds, and the first rows can show it to be in vain."""
         labels = {label for factor in self._factors.values() for label in factor.expression.labels}
         head = {label: column(frame, label, "The formula").head(_SAMPLE) for label in labels}
-        usable = np.all([series.notna() for series in head.values()], axis=0)
-        if keep is not None:
-            usable &= np.asarray(keep, dtype=bool)[:_SAMPLE]
+        usable = np.ones(_SAMPLE, bool) if keep is None else np.array(keep[:_SAMPLE], dtype=bool)
+        for series in () if self.gaps.keeps_rows else head.values():
+            usable &= series.notna().to_numpy()
         for factor in self._factors.values():
             if factor.expression.is_column or factor.expression.is_plain_factor:
                 [label] = factor.expression.labels
-                factor.check_level_count(frame[label], head[label][usable], label in by_dot)
+                sample = head[label][usable].dropna()
+                factor.check_level_count(frame[label], sample, label in by_dot)
 
-    def _learn_columns(self, frame: pd.DataFrame) -> dict[Hashable, Clean]:
+    def _learn_columns(self, frame: pd.DataFrame) -> dict[Hashable, ColumnValues]:
         as_factor: dict[Hashable, bool] = {}
         for expression in (factor.expression for factor in self._factors.values()):
             for label in expression.labels:
@@ -211,70 +155,105 @@ class Design(Portable):
         data = {}
         for label, only in as_factor.items():
             series = column(frame, label, "The formula")
-            self._columns[label], data[label] = Column.learn(label, series, only)
+            self.columns[label], data[label] = Column.learn(label, series, only)
         return data
 
-    def _usable(self, data: Data, n: int, states: dict[str, States] | None = None) -> np.ndarray:
-        """The rows that have every predictor, or a term that fills the gap, such as is.na(x)."""
-        usable = np.ones(n, dtype=bool)
-        expressions = [factor.expression for factor in self._factors.values()]
-        for label in {k for e in expressions for k in e.labels if k not in e.optional}:
-            usable &= ~is_missing(data[label])
-        for key, factor in self._factors.items():
-            if factor.expression.optional and usable.any():
-                rows = take(data, usable)
+    def _complete(self, data: Data, n: int, states: dict[str, States] | None) -> Array:
+        """The rows with no gap but those that are filled, or left to the model."""
+        complete = np.ones(n, dtype=bool)
+        for factor in self._factors.values():
+            if not self.gaps.keeps_rows or (factor.expression.is_offset and not factor.imputes):
+                complete &= ~factor.gaps(data)
+        for key, factor in self._factors.items():  # a term such as is.na(x) may not fill them all
+            if (
+                factor.expression.gap_filling_columns
+                and (tried := complete & ~factor.gaps(data)).any()
+            ):
+                rows = take(data, tried)
                 bad = undefined(factor.evaluate(rows, states[key] if states else new_states()))
-                gaps = np.any([is_missing(rows[k]) for k in factor.expression.optional], axis=0)
-                usable[usable] = True if bad is None else ~(bad & gaps)
-        return usable
+                gaps = np.any(
+                    [is_gap(rows[k]) for k in factor.expression.gap_filling_columns], axis=0
+                )
+                complete[tried] = True if bad is None else ~(bad & gaps)
+        return complete
 
-    def _nothing_to_train_on(self, frame: pd.DataFrame) -> ConformalError:
+    def _gap_counts(self, data: Data) -> dict[Hashable, int]:
+        required = (label for factor in self._factors.values() for label in factor.required)
+        counts = {label: int(is_gap(data[label]).sum()) for label in dict.fromkeys(required)}
+        return {label: count for label, count in counts.items() if count}
+
+    def _check_enough_rows(self, frame: pd.DataFrame, with_response: Array, data: Data) -> None:
         if not len(frame):
-            return ConformalError("The frame has no rows to train on.")
-        gaps = {k: int(frame[k].isna().sum()) for k in [*self.response.columns, *self._columns]}
-        worst = sorted((k for k in gaps if gaps[k]), key=lambda k: -gaps[k])[:4]
-        counts = ", ".join(f"{label!r} is missing in {gaps[label]:,}" for label in worst)
-        return ConformalError(
-            f"None of the {len(frame):,} rows is complete, so there is nothing to train on"
-            + (f": {counts}. Fill those columns in, or leave them out." if worst else ".")
-        )
+            raise ConformalError("The frame has no rows to train on.")
+        if self.gaps is Gaps.DROP_FEW and (lost := int((with_response & ~self.trained).sum())):
+            counts = self._gap_counts(take(data, with_response))
+            check_rows_lost(lost, int(with_response.sum()), counts)
+        if not self.trained.any():
+            gaps = {k: int(frame[k].isna().sum()) for k in [*self.response.columns, *self.columns]}
+            where = describe_gaps({label: count for label, count in gaps.items() if count})
+            raise ConformalError(
+                f"None of the {len(frame):,} rows is complete, so there is nothing to train on"
+                + (f". The gaps are in {where}. Fill them in, or leave them out." if where else ".")
+            )
 
-    def _train(
-        self, key: str, data: Data, trainable: np.ndarray, index: pd.Index
-    ) -> list[np.ndarray]:
-        """Learn a factor: its levels from all usable rows, the rest from the trainable ones."""
-        factor, states = self._factors[key], new_states()
+    def _learn(self, factor: Factor, data: Data, index: pd.Index) -> tuple[States, Any]:
+        """What a factor learns from the training rows without its gaps, and their values."""
+        known, states = ~factor.gaps(data), defaultdict[int, Any](Recorder)
+        if not known.any():
+            raise ConformalError(f"No training row has a value for {factor.name}. Leave it out.")
+        data = {label: data[label][selection(known)] for label in factor.expression.labels}
         values = factor.evaluate(data, states)
         factor.learns = any(states.values())
-        if factor.learns and not trainable.all():
-            states = new_states()
-            factor.evaluate(take(data, trainable), states)
-            factor.expression.kept.clear()  # so that bins are named for the breaks now learned
-            values = factor.evaluate(data, states)
-        self._states[key] = states
-        factor.check_row_wise(data, values, states)
-        factor.check_finite(values, index)
+        factor.learns_only_quantiles = all(
+            state.keys() == state.asked.keys()
+            and not any(states.get(inner) for inner in factor.expression.nested_calls[call])
+            for call, state in states.items()
+            if state
+        )
+        learned = defaultdict(dict, {call: dict(state) for call, state in states.items()})
+        factor.check_row_wise(data, values, learned)
+        factor.check_finite(values, index[selection(known)])
         if isinstance(values, pd.Categorical):
-            found = values.categories
-            factor.trained = tuple(found[np.flatnonzero(np.bincount(values.codes[trainable]))])
-            if not trainable.all():
-                self.untrained |= ~np.isin(values.codes, values.codes[trainable])
-            # When bins move in a refit, one that is empty now may not be.
-            factor.levels = tuple(found if factor.learns else found[np.unique(values.codes)])
+            found = values.categories  # when bins move in a refit, an empty one may fill
+            levels = [*(found if factor.learns else found[np.unique(values.codes)])]
+            levels += [GAP_LEVEL] * (factor.imputes and not known.all() and GAP_LEVEL not in levels)
+            factor.levels = tuple(levels)
         else:
             factor.width = len(values)
-        return factor.encode(values)
+        return learned, values
 
-    def _table(
-        self, usable: np.ndarray, data: Data, encoded: Encoded, y: Any, observed: Any
-    ) -> Table:
-        X, offset = self.learner.assemble(encoded, int(np.count_nonzero(usable)))
-        for parts, run in self.layout.runs():
-            if len(parts) > 1 and not np.isfinite(X[:, run]).all():
-                name = ":".join(part.name for part in parts)
-                raise ConformalError(f"{name} is too large to compute. Rescale its columns.")
-        return Table(usable, X, offset, y, self.learner.raw(data, encoded), observed)
+    def _first_encoder(self, terms: Any, data: Data, states: dict[str, States]) -> FormulaEncoder:
+        filled = (f for f in self._factors.values() if f.imputes and f.levels is None)
+        imputed = list(dict.fromkeys(label for factor in filled for label in factor.required))
+        flagged = [label for label in imputed if is_gap(data[label]).any()]
+        fills = {k: median(data[k], np.nan) for k in imputed if not self.columns[k].is_categorical}
+        return FormulaEncoder(MatrixBuilder(terms, self._factors, imputed, flagged), states, fills)
+
+    def _training_columns(self, data: Data, index: pd.Index, values: dict[str, Any]) -> Encoded:
+        first, encoded = self.terms.first, {}
+        for key, factor in self._factors.items():
+            if (gaps := factor.gaps(data)).any() and factor.imputes and factor.levels is None:
+                encoded[key] = factor.encode_rows(data, first.states[key], first.fills).columns
+                factor.check_finite(encoded[key], index)
+            else:
+                encoded[key] = factor.encode(values[key], gaps).columns
+        return encoded
+
+    def _rows(self, data: Data, encoded: Encoded, y: Array, id: Array) -> Rows:
+        first = self.terms.first
+        gaps = {label: is_gap(data[label]) for label in first.builder.imputed}
+        fields = first.builder.assemble(encoded, gaps, len(y))
+        return Rows(y=y, id=id, inputs=first.inputs(data, encoded), **fields)
+
+    def _overflows(self, rows: Rows) -> dict[str, Array]:
+        """The interactions that are infinite in some rows, with those rows."""
+        crossed = ((parts, run) for parts, run in rows.layout.runs() if len(parts) > 1)
+        found = {
+            ":".join(p.name for p in parts): np.isinf(rows.X[:, run]) for parts, run in crossed
+        }
+        return {name: cells.any(axis=1) for name, cells in found.items() if cells.any()}
 
 
-def _length(raw: Raw) -> int:
-    return len(next(iter(raw.values())))
+def _empty_columns(frame: pd.DataFrame) -> list[Hashable]:
+    maybe = np.flatnonzero(frame.head(100).isna().all().to_numpy())
+    return [frame.columns[j] for j in maybe if frame.iloc[:, j].isna().all()]

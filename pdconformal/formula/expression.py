@@ -16,12 +16,12 @@ import pandas as pd
 from formulaic.transforms.contrasts import ContrastsRegistry as contr
 
 from pdconformal.errors import ConformalError
-from pdconformal.formula.capture import Portable, is_stateful
-from pdconformal.formula.columns import Clean, Column
+from pdconformal.formula.capture import CloudPickled, is_stateful
+from pdconformal.formula.columns import Column, ColumnValues
 from pdconformal.formula.names import Scope, missing
 from pdconformal.formula.r import bases, categories, operators
 from pdconformal.formula.r.functions import SUMMARIES, offset
-from pdconformal.formula.r.syntax import Source, across_rows
+from pdconformal.formula.r.syntax import Source, across_rows_error
 
 States = dict[int, dict[str, Any]]  # what each stateful call has learned
 _R_OPERATORS = {
@@ -38,7 +38,7 @@ _SPLINES = (bases.bs, bases.ns, bases.cr, bases.cc)
 _MISSING_METHODS = ("isna", "notna", "isnull", "notnull", "fillna")
 
 
-def among(function: Any, functions: Any) -> bool:
+def is_one_of(function: Any, functions: Any) -> bool:
     return any(function is other for other in functions)
 
 
@@ -47,7 +47,7 @@ def is_built_in(function: Any) -> bool:
     return str(getattr(function, "__module__", "")).startswith(__name__.rpartition(".")[0])
 
 
-class Expression(Portable):
+class Expression(CloudPickled):
     """A column, or code that computes values from columns."""
 
     def __init__(self, text: str, label: Hashable = None) -> None:
@@ -58,9 +58,11 @@ class Expression(Portable):
         self.objects: dict[str, Any] = {}
         self.vectors: list[str] = []  # the caller's variables that hold a value per row
         self.as_factor: set[Hashable] = set()  # columns used only as categories
-        self.optional: set[Hashable] = set()  # columns whose missing values it tests or fills
-        self.opaque = False  # whether it runs code that is not known to work row by row
-        self.inner: dict[int, set[int]] = {}  # each stateful call, and those inside it
+        self.gap_filling_columns: set[Hashable] = (
+            set()
+        )  # columns whose missing values it tests or fills
+        self.runs_user_code = False  # whether it runs code that is not known to work row by row
+        self.nested_calls: dict[int, set[int]] = {}  # each stateful call, and those inside it
         self.kept: States = defaultdict(dict)  # what stays the same in every refit
         self.code: Any = None
 
@@ -100,7 +102,7 @@ class Expression(Portable):
         call = self.tree
         return (
             isinstance(call, ast.Call)
-            and among(self.function(call), (categories.factor, categories.C))
+            and is_one_of(self.function(call), (categories.factor, categories.C))
             and [type(argument) for argument in call.args] == [ast.Name]
             and all(keyword.arg == "_kept" for keyword in call.keywords)
         )
@@ -122,19 +124,22 @@ class Expression(Portable):
     def _record_column_uses(self, tree: ast.expr) -> None:
         as_factor: list[ast.expr] = []
         for node in ast.walk(tree):
-            if isinstance(node, ast.Call) and among(self.function(node), _FACTORS):
+            if isinstance(node, ast.Call) and is_one_of(self.function(node), _FACTORS):
                 as_factor += node.args
             if isinstance(node, ast.Call):
                 function = self.function(node)
-                self.opaque |= not (is_built_in(function) or isinstance(function, np.ufunc))
+                self.runs_user_code |= not (is_built_in(function) or isinstance(function, np.ufunc))
             tests = isinstance(node, ast.Attribute) and node.attr in _MISSING_METHODS
-            if tests or among(self.function(node), (pd.isna, pd.notna, np.isnan)):
-                self.optional |= {self.columns[name.id] for name in self.uses(node)}
+            if tests or is_one_of(self.function(node), (pd.isna, pd.notna, np.isnan)):
+                self.gap_filling_columns |= {self.columns[name.id] for name in self.uses(node)}
         otherwise = {self.columns[name.id] for name in self.uses(tree) if name not in as_factor}
         self.as_factor = set(self.labels) - otherwise
 
     def evaluate(
-        self, columns: Mapping[Hashable, Column], data: Mapping[Hashable, Clean], states: States
+        self,
+        columns: Mapping[Hashable, Column],
+        data: Mapping[Hashable, ColumnValues],
+        states: States,
     ) -> Any:
         """Run the code. Stateful calls learn if their entry in `states` is empty."""
         names = {alias: columns[k].series(data[k]) for alias, k in self.columns.items()}
@@ -195,7 +200,7 @@ def _counts_levels(call: ast.Call, function: Any) -> bool:
         return False
     if len(call.args) + len(call.keywords) > 1:
         return function is contr.treatment
-    return among(function, (contr.sum, contr.helmert, contr.poly))
+    return is_one_of(function, (contr.sum, contr.helmert, contr.poly))
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -282,10 +287,10 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.expr:
         expression = self.expression
-        function, earlier = expression.function(node), set(expression.inner)
+        function, earlier = expression.function(node), set(expression.nested_calls)
         on_columns = any(expression.uses(node))
-        if among(function, SUMMARIES.values()) and on_columns and not self.in_knots:
-            raise across_rows(expression.text)
+        if is_one_of(function, SUMMARIES.values()) and on_columns and not self.in_knots:
+            raise across_rows_error(expression.text)
         if function is offset and node is not self.source.tree:
             raise ConformalError(f"In {expression.text}, offset() must be a term of its own.")
         if _counts_levels(node, function):
@@ -297,7 +302,7 @@ class _Rewriter(ast.NodeTransformer):
                 known = inspect.signature(function).parameters
                 starts = [name for name in known if name.startswith(keyword.arg)]
                 keyword.arg = starts[0] if len(starts) == 1 else keyword.arg
-            learned = among(function, _SPLINES) and keyword.arg != "x"
+            learned = is_one_of(function, _SPLINES) and keyword.arg != "x"
             if learned and any(expression.uses(keyword.value)):
                 self.in_knots = True
                 value = self.visit(keyword.value)
@@ -307,16 +312,16 @@ class _Rewriter(ast.NodeTransformer):
                 keyword.value = visit(keyword.value)
         if isinstance(function, np.ufunc) and {"d->d", "dd->d"} & set(function.types):
             node.args = [self.number(argument) for argument in node.args]
-        return self.with_state(node, set(expression.inner) - earlier)
+        return self.with_state(node, set(expression.nested_calls) - earlier)
 
     def with_state(self, node: ast.Call, inner: set[int]) -> ast.Call:
-        function, key = self.expression.function(node), len(self.expression.inner)
+        function, key = self.expression.function(node), len(self.expression.nested_calls)
         if not (is_built_in(function) or is_stateful(function)):
             return node
         parameters = inspect.signature(function).parameters
         for parameter, store in ("_state", "_states"), ("_kept", "_kept"):
             if parameter in parameters:
-                self.expression.inner[key] = inner
+                self.expression.nested_calls[key] = inner
                 state = ast.Subscript(ast.Name(store, ast.Load()), ast.Constant(key), ast.Load())
                 node.keywords.append(ast.keyword(parameter, state))
         if "_context" in parameters:

@@ -1,4 +1,4 @@
-"""An expression's values as columns of numbers or as codes of levels, checked."""
+"""`Factor`: one expression of the formula, as columns of numbers or as codes of levels."""
 
 from __future__ import annotations
 
@@ -6,15 +6,16 @@ from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from pdconformal.core.rows import MISSING, UNSEEN
 from pdconformal.errors import ConformalError, listing, warn
 from pdconformal.formula.columns import (
-    Clean,
     Column,
+    ColumnValues,
     categories,
     find,
     kind_of,
@@ -22,13 +23,19 @@ from pdconformal.formula.columns import (
     numbers,
     renumber,
 )
-from pdconformal.formula.expression import Expression, States, among
+from pdconformal.formula.expression import Expression, States, is_one_of
+from pdconformal.formula.gaps import GAP_LEVEL, is_gap
 from pdconformal.formula.limits import MAX_COLUMNS, check_size
 from pdconformal.formula.r import bases
-from pdconformal.formula.r.syntax import across_rows
-from pdconformal.formula.text import check_disguise, check_identifier, disguise, warn_of_variants
+from pdconformal.formula.r.syntax import across_rows_error
+from pdconformal.formula.text import (
+    check_identifier,
+    check_numbers_as_text,
+    numbers_as_text_message,
+    warn_of_variants,
+)
 
-Data = Mapping[Hashable, Clean]
+Data = Mapping[Hashable, ColumnValues]
 Values = Any  # a list of float64 columns, or a pd.Categorical
 
 
@@ -36,7 +43,7 @@ def new_states() -> States:
     return defaultdict(dict)
 
 
-def take(data: Data, rows: Any) -> dict[Hashable, Clean]:
+def take(data: Data, rows: Any) -> dict[Hashable, ColumnValues]:
     return {label: values[rows] for label, values in data.items()}
 
 
@@ -45,22 +52,72 @@ def selection(mask: np.ndarray) -> Any:
     return slice(None) if mask.all() else mask
 
 
+class EncodedFactor(NamedTuple):
+    columns: list[np.ndarray]  # numbers, or one column of codes
+    undefined: np.ndarray  # the rows with a value such as log(0)
+    unseen: list[Hashable]  # the levels that training lacked
+
+
 @dataclass(eq=False)
 class Factor:
     """One expression of the formula, and what training showed it to be."""
 
     expression: Expression
     columns: Mapping[Hashable, Column]
-    learns: bool = False
+    imputes: bool = False  # whether gaps are filled, or else left for the model
+    learns: bool = False  # whether it learns knots, a scale or the like from the rows
+    learns_only_quantiles: bool = False
     width: int = 0  # of a numeric factor
     levels: tuple[Hashable, ...] | None = None  # of a categorical one
-    trained: tuple[Hashable, ...] = ()  # the levels that some trainable row had
 
     @property
     def name(self) -> str:
         return self.expression.text
 
+    @property
+    def required(self) -> list[Hashable]:
+        """Its columns, less those whose gaps it deals with itself, as is.na(x) does."""
+        return [
+            label
+            for label in self.expression.labels
+            if label not in self.expression.gap_filling_columns
+        ]
+
+    @property
+    def is_rebuilt(self) -> bool:
+        """Whether its values can differ from one refit to another."""
+        return self.learns or (self.imputes and self.levels is None)
+
+    def gaps(self, data: Data) -> np.ndarray:
+        found = np.zeros(len(data[self.expression.labels[0]]), bool)
+        for label in self.required:
+            found |= is_gap(data[label])
+        return found
+
+    def encode_rows(
+        self, data: Data, states: States, fills: Mapping[Hashable, Any]
+    ) -> EncodedFactor:
+        """Evaluate and encode any rows, with or without gaps."""
+        data = {label: data[label] for label in self.expression.labels}
+        gaps = self.gaps(data)
+        if self.imputes and self.levels is None and gaps.any():
+            data |= {label: self._filled(label, data[label], fills) for label in self.required}
+            gaps[:] = False
+        values = None if gaps.all() else self.evaluate(take(data, selection(~gaps)), states)
+        return self.encode(values, gaps)
+
+    def _filled(
+        self, label: Hashable, values: ColumnValues, fills: Mapping[Hashable, Any]
+    ) -> ColumnValues:
+        if label in fills:
+            return np.where(np.isnan(values), fills[label], values)
+        # A category inside a number, as in I(x * (g == "a")), counts as its first level.
+        filled = values.copy()
+        filled[is_gap(values)] = self.columns[label].levels[0]
+        return filled
+
     def evaluate(self, data: Data, states: States) -> Values:
+        """Run the expression on rows that have no gaps."""
         expression = self.expression
         first = expression.labels[0]
         if expression.is_column and self.columns[first].kind != "logical":
@@ -103,13 +160,15 @@ class Factor:
         for label in self.expression.labels:
             values = data[label]
             is_text = self.columns[label].kind == "text" and isinstance(values, pd.Categorical)
-            if is_text and (cause := disguise(label, values.categories.tolist(), values.codes)):
+            if is_text and (
+                cause := numbers_as_text_message(label, values.categories.tolist(), values.codes)
+            ):
                 return ConformalError(f"Cannot evaluate {self.name}. {cause}")
         return None
 
     def not_row_wise(self) -> ConformalError:
         if not self.expression.vectors:
-            return across_rows(self.name)
+            return across_rows_error(self.name)
         return ConformalError(
             f"{self.name} lines up your variable {listing(self.expression.vectors)} with the rows, "
             "but row-wise values come from the frame. Add it as a column with df.assign(...)."
@@ -155,13 +214,36 @@ class Factor:
             )
         raise ConformalError(f"{self.name} is infinite or undefined in {rows}. {fix}")
 
-    def encode(self, values: Values) -> list[np.ndarray]:
-        """Columns of numbers, or one column of positions in `levels` (-1 for any other value)."""
+    def encode(self, values: Values | None, gaps: np.ndarray) -> EncodedFactor:
+        """From the values of the rows without gaps to columns for all the rows."""
+        bad, unseen = np.zeros(len(gaps), bool), list[Hashable]()
+        if values is None:  # a user's code is not run on empty columns
+            columns = [np.empty(0, int)] * (self.width or 1)
+        else:
+            columns, unseen = (
+                (self._numbers(values), []) if self.levels is None else self._codes(values)
+            )
+            if (found := undefined(values)) is not None:
+                bad[~gaps] = found
+        if values is None or gaps.any():
+            gap: float = np.nan if self.levels is None else MISSING
+            if self.levels is not None and self.imputes:
+                gap = self.levels.index(GAP_LEVEL) if GAP_LEVEL in self.levels else UNSEEN
+            placed = np.full((len(columns), len(gaps)), gap)
+            placed[:, ~gaps] = columns
+            columns = list(placed)
+        return EncodedFactor(columns, bad, unseen)
+
+    def _codes(self, values: Values) -> tuple[list[np.ndarray], list[Hashable]]:
+        if not isinstance(values, pd.Categorical):
+            values = categories(pd.Series(values[0]))
+        positions = np.array(find(values.categories.tolist(), self.levels or ()), int)
+        occurs = np.bincount(values.codes + 1, minlength=len(positions) + 1)[1:] > 0
+        unseen = values.categories[occurs & (positions < 0)].tolist()
+        return [renumber(values.codes, positions)], unseen
+
+    def _numbers(self, values: Values) -> list[np.ndarray]:
         is_categorical = isinstance(values, pd.Categorical)
-        if self.levels is not None:
-            if not is_categorical:
-                values = categories(pd.Series(values[0]))
-            return [renumber(values.codes, find(values.categories.tolist(), self.levels))]
         if is_categorical and kind_of(pd.Series(values)) != "text":
             return [numbers(pd.Series(values))]
         if is_categorical or len(values) != self.width:
@@ -171,22 +253,6 @@ class Factor:
             )
         return values
 
-    def no_rows(self) -> list[np.ndarray]:
-        """What `encode` would give, without running a user's code on empty columns."""
-        return [np.empty(0)] * self.width if self.levels is None else [np.empty(0, dtype=np.intp)]
-
-    def check_levels(self, values: Values) -> None:
-        """Refuse a level that training never had."""
-        if self.levels is None:
-            return
-        values = values if isinstance(values, pd.Categorical) else categories(pd.Series(values[0]))
-        found = values.categories[np.flatnonzero(np.bincount(values.codes))].tolist()
-        if new := [v for v, at in zip(found, find(found, self.trained), strict=True) if at < 0]:
-            raise ConformalError(
-                f"{self.name} has the level {listing(new)} in the new rows, which no training row "
-                f"had. The known levels are {listing(self.trained, 15)}. Drop or recode those rows."
-            )
-
     def check_text(self, data: Data, by_dot: Collection[Hashable]) -> None:
         """Refuse a column that would get one coefficient for each number, date or id."""
         for label in self.expression.labels if self.levels else ():
@@ -194,12 +260,14 @@ class Factor:
             if not column.is_categorical or label in self.expression.as_factor:
                 continue
             # A column that is only tested, as in I(code == "01"), can hold anything.
-            if not self.expression.is_column and not set(self.trained) & set(column.levels):
+            if not self.expression.is_column and not set(self.levels or ()) & set(column.levels):
                 continue
             if column.kind == "text":
-                check_disguise(label, column.levels, values.codes, label in by_dot)
+                check_numbers_as_text(label, column.levels, values.codes, label in by_dot)
             if self.expression.is_column:
-                check_identifier(label, column.levels, values.codes, label in by_dot)
+                # An imputed gap is a level too, so a rarely filled column is not taken for an id.
+                codes = np.where(values.codes < 0, len(column.levels), values.codes)
+                check_identifier(label, column.levels, codes, label in by_dot)
 
     def check_level_count(self, series: pd.Series, sample: pd.Series, by_dot: bool) -> None:
         """Refuse a column at once if a sample of its usable rows has too many levels."""
@@ -208,7 +276,7 @@ class Factor:
         if len(column.levels) <= MAX_COLUMNS:
             return
         if column.kind == "text":
-            check_disguise(label, column.levels, values.codes, by_dot)
+            check_numbers_as_text(label, column.levels, values.codes, by_dot)
         codes = pd.factorize(series.dropna())[0]
         if is_column:
             check_identifier(label, column.levels, codes, by_dot)
@@ -227,9 +295,11 @@ class Factor:
         """Whether relearning only shifts the factor's columns and mixes them linearly."""
         expression = self.expression
         rescalings = (bases.scale, bases.center, bases.standardize, bases.poly)
-        outermost = len(expression.inner) - 1
+        outermost = len(expression.nested_calls) - 1
         learned = {key for key, state in states.items() if state}
-        return among(expression.function(expression.tree), rescalings) and learned == {outermost}
+        return is_one_of(expression.function(expression.tree), rescalings) and learned == {
+            outermost
+        }
 
 
 def _agrees(row: int, alone: np.ndarray, column: np.ndarray) -> bool:

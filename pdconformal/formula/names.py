@@ -98,7 +98,7 @@ def check_shifted_columns(frame: pd.DataFrame) -> None:
         or (pd.api.types.is_string_dtype(values.dtype) and values.isin([" "]).all())
         for _, values in last.items()
     )
-    if empty and not blank_columns(last) and _index_holds_data(frame):
+    if empty and not blank_columns(last) and index_holds_data(frame):
         raise ConformalError(
             f"The last column, {frame.columns[-1]!r}, is empty, and the index holds what look like "
             f"values of {frame.columns[0]!r} ({listing(index[:3])}). pandas shifts every column "
@@ -108,7 +108,7 @@ def check_shifted_columns(frame: pd.DataFrame) -> None:
         )
 
 
-def _index_holds_data(frame: pd.DataFrame) -> bool:
+def index_holds_data(frame: pd.DataFrame) -> bool:
     """Whether the index looks like a file's first field, and not like labels of rows."""
     index, first = frame.index, frame.iloc[:, 0]
     if index.dtype.kind in "fb" or index.nlevels > 1:

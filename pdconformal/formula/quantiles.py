@@ -1,4 +1,4 @@
-"""State made of order statistics, and which rows change it in the same way.
+"""Knots and breaks that are quantiles of a column, and which rows move them in the same way.
 
 Leaving out or adding one row moves a quantile to one of a few places, so refits that learn the
 same knots can share their work.
@@ -78,12 +78,3 @@ def learn_quantiles(
     if key not in state:
         state[key] = request.values()
     return state[key]
-
-
-def group(keys: Sequence[np.ndarray], n: int) -> np.ndarray:
-    """Number the distinct combinations of keys, from 0."""
-    labels = np.zeros(n, dtype=np.intp)
-    for key in keys:
-        distinct, codes = np.unique(key, return_inverse=True)
-        labels = np.unique(labels * len(distinct) + codes, return_inverse=True)[1]
-    return labels

@@ -12,11 +12,11 @@ import pandas as pd
 
 from pdconformal.errors import ConformalError, listing
 from pdconformal.formula.columns import Column, is_missing, kind_of, numbers
-from pdconformal.formula.expression import Expression, among, compiled
+from pdconformal.formula.expression import Expression, compiled, is_one_of
 from pdconformal.formula.factor import Factor, Values, new_states, selection, take
 from pdconformal.formula.names import column
 from pdconformal.formula.r import functions, operators
-from pdconformal.formula.text import disguise
+from pdconformal.formula.text import numbers_as_text_message
 
 Step = tuple[str, float]  # "add", "times", "log1p", "log" or "sqrt", and its constant
 
@@ -83,16 +83,20 @@ class LeftSide:
                 columns[label] = Column(label, "number" if kind == "empty" else kind)
             elif not self.response.derived:  # I(answer == "yes") is a number
                 levels = columns[label].levels
-                cause = disguise(label, levels, values.codes) or (
+                cause = numbers_as_text_message(label, levels, values.codes) or (
                     f"Column {label!r} holds text or categories ({listing(levels, 3)})."
                 )
                 raise ConformalError(f"Prediction intervals need a numeric response. {cause}")
         self.factor = Factor(expression, columns)
 
     def read(
-        self, frame: pd.DataFrame, usable: np.ndarray, check: bool = False
+        self, frame: pd.DataFrame, training: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The usable rows' response on the model's scale, and every row's in the bounds' units."""
+        """Each row's response, on the model's scale and in the bounds' units.
+
+        One that cannot be transformed is an error in the `training` rows, and elsewhere is NaN on
+        the model's scale.
+        """
         factor = self.factor
         data = {k: c.read(column(frame, k, "The formula")) for k, c in factor.columns.items()}
         present = ~np.any([is_missing(values) for values in data.values()], axis=0)
@@ -105,13 +109,14 @@ class LeftSide:
                     f"The response {factor.name} learns from the data, so its scale would change "
                     "with every refit. Use the column itself, or fixed numbers: I((y - 5) / 2)."
                 )
-            if check:
-                factor.check_row_wise(rows, values, states)
             y[selection(present)] = self._one_column(values)
-            checked = selection(present & usable)
-            factor.check_finite([y[checked]], frame.index[checked])
+            if training is not None:
+                factor.check_row_wise(rows, values, states)
+                checked = selection(present & training)
+                factor.check_finite([y[checked]], frame.index[checked])
+            y[np.isinf(y)] = np.nan
         observed = y if self.response.derived else data[self.response.label]
-        return y[selection(usable)], np.array(observed)
+        return y, np.array(observed)
 
     def _one_column(self, values: Values) -> np.ndarray:
         if isinstance(values, list) and len(values) == 1:
@@ -138,7 +143,7 @@ def _steps(expression: Expression, node: ast.expr) -> list[Step] | None:
         return None
     operation = type(node.op) if isinstance(node, ast.BinOp) else expression.function(node)
     operands = _operands(node)
-    if among(operation, (ast.Add, ast.Mult)) and not any(expression.uses(operands[0])):
+    if is_one_of(operation, (ast.Add, ast.Mult)) and not any(expression.uses(operands[0])):
         operands.reverse()
     if not operands or not any(expression.uses(operands[0])):
         return None
@@ -165,12 +170,12 @@ def _step(operation: Any, constant: float | None = None) -> list[Step] | None:
             (np.sqrt, [("sqrt", 0)]),
         ]
         return next((steps for function, steps in unary if function is operation), None)
-    if among(operation, (ast.Add, ast.Sub)):
+    if is_one_of(operation, (ast.Add, ast.Sub)):
         return [("add", constant if operation is ast.Add else -constant)]
-    if among(operation, (ast.Mult, ast.Div)) and constant > 0:
+    if is_one_of(operation, (ast.Mult, ast.Div)) and constant > 0:
         return [("times", constant if operation is ast.Mult else 1 / constant)]
     if operation is functions.log and constant > 1:
         return [("log", 0), ("times", 1 / np.log(constant))]
-    if among(operation, (operators.power, np.power, pow)) and constant == 0.5:
+    if is_one_of(operation, (operators.power, np.power, pow)) and constant == 0.5:
         return [("sqrt", 0)]
     return None

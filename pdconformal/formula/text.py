@@ -122,7 +122,9 @@ def _examples(
     return [levels[i] for i in firsts], np.bincount(groups, weights=counts)
 
 
-def disguise(label: Hashable, levels: Sequence[Hashable], codes: np.ndarray) -> str | None:
+def numbers_as_text_message(
+    label: Hashable, levels: Sequence[Hashable], codes: np.ndarray
+) -> str | None:
     """If the values are numbers or dates kept as text, say so, and how to convert them."""
     counts = np.bincount(codes[codes >= 0], minlength=len(levels))
     step = len(levels) // _SAMPLE
@@ -145,11 +147,11 @@ def disguise(label: Hashable, levels: Sequence[Hashable], codes: np.ndarray) -> 
     return f"{found} Convert it with pd.to_datetime(df[{label!r}], format=...{coerce})."
 
 
-def check_disguise(
+def check_numbers_as_text(
     label: Hashable, levels: Sequence[Hashable], codes: np.ndarray, by_dot: bool
 ) -> None:
     """Refuse text that would get one coefficient for each number or date."""
-    if cause := disguise(label, levels, codes):
+    if cause := numbers_as_text_message(label, levels, codes):
         name = quoted(label)
         drop = f', and to leave it out, ". - {name}"' if by_dot else ""
         raise ConformalError(f"{cause} If they are categories, write factor({name}){drop}.")

@@ -1,4 +1,7 @@
-"""The conformal methods: a file of settings for each, over two engines."""
+"""The conformal methods. Each file has one method's formula, theorem and settings.
+
+The computations that they share are in `engines/`.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,10 @@
-"""Aggregated conformal: keep the y whose mean p-value over bootstrap resamples exceeds alpha."""
+"""Aggregated conformal: each bootstrap resample b gives a split-conformal p-value p_b(y).
+
+    set = {y: the mean of p_b(y) > alpha}
+
+Theorem: it covers at least 1 - 2 alpha, since twice a mean of p-values is a p-value (Vovk and Wang
+2020).
+"""
 
 from __future__ import annotations
 
@@ -8,14 +14,19 @@ from fractions import Fraction
 import numpy as np
 
 from pdconformal.core.rows import Array
-from pdconformal.errors import ConformalError
-from pdconformal.methods.base import Method, check_count, is_count
-from pdconformal.methods.engines.held_out import HeldOut
-from pdconformal.methods.engines.resampling import Bootstrap, fit_resamples
-from pdconformal.methods.problem import Calibration, Problem
-from pdconformal.sets.base import Shortfall
+from pdconformal.core.settings import check_count, is_count
+from pdconformal.core.theorem import Theorem
+from pdconformal.errors import ConformalError, counted
+from pdconformal.methods.base import Cost, Description, Method, Needs
+from pdconformal.methods.engines.calibration import Calibration
+from pdconformal.methods.engines.held_out import (
+    HeldOut,
+    fit_resamples,
+)
+from pdconformal.methods.engines.problem import Problem
+from pdconformal.sets.base import TooFewRows
 from pdconformal.sets.ranks import rows_needed
-from pdconformal.sets.votes import VotedEnds
+from pdconformal.sets.votes import VotedSets
 
 
 @dataclass(frozen=True, repr=False)
@@ -38,7 +49,6 @@ class Aggregated(Method):
     resamples: int = 50
     name = "aggregated"
     title = "aggregated conformal"
-    refuses = {"shift": "each resample would need its own weights for each new row"}
 
     def __post_init__(self) -> None:
         check_count("resamples", self.resamples, 1)
@@ -46,27 +56,41 @@ class Aggregated(Method):
             raise ConformalError("pc.Aggregated draws its own resamples. Pass a count, such as 50.")
 
     def calibrate(self, problem: Problem) -> Calibration:
-        fits = fit_resamples(problem, Bootstrap.of(problem, self.resamples))
-        return HeldOut(problem, fits, ends=_MeanPValue)
+        fits = fit_resamples(problem, problem.splitter.resamples(self.resamples))
+        return HeldOut(problem, fits, sets=_MeanPValue)
 
-    def miscoverage(self, alpha: float, calibration: Calibration) -> float:
-        return 2 * alpha  # twice a mean of p-values is a p-value
+    def theorem(self, alpha: float, calibration: Calibration) -> Theorem:
+        return Theorem(2 * alpha)
 
-    def refits(self, problem: Problem) -> int:
-        return self.resamples
+    @property
+    def needs(self) -> Needs:
+        why = "each resample would need its own weights for each new row. Use jackknife_plus"
+        return Needs({"shift": why})
+
+    def cost(self, problem: Problem) -> Cost:
+        return Cost.by_blocks(self.resamples)
+
+    def describe(self, calibration: Calibration) -> Description:
+        return Description(
+            (counted(self.resamples, "resample"),),
+            "Each resample's fit scores the rows that it omits, which makes {scores}",
+            "Each resample ranks its own scores, so no one rank is chosen.",
+            one_rank=False,
+            unions=True,
+        )
 
 
-class _MeanPValue(VotedEnds):
+class _MeanPValue(VotedSets):
     """A resample that omits n rows gives each of them, and the new row, the mass 1 / (n + 1)."""
 
     def masses(self, rows: Array, cols: Array) -> tuple[Array, Array]:
         mass = 1 / (1 + np.bincount(self.fit_of[cols], minlength=len(self.bands.pred)))
         return mass[self.fit_of[cols]], np.full(len(rows), mass.sum())
 
-    def shortfalls(self, alpha: Fraction) -> set[Shortfall]:
+    def too_few_rows(self, alpha: Fraction) -> set[TooFewRows]:
         level = alpha * self.pool.tails[0].share
         return {
-            Shortfall(r.group, int(r.total[0] / r.new_mass[0] - 1), rows_needed(level))
+            TooFewRows(r.group, int(r.total[0] / r.new_mass[0] - 1), rows_needed(level))
             for r in self.rankings
             if self.need(r, level)[0] > r.total[0] - r.new_mass[0]
         }

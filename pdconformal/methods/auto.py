@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from pdconformal.methods.base import Method
-from pdconformal.methods.cv_plus import CVPlus
+from pdconformal.methods.cv_plus import CVPlus, fold_penalty
+from pdconformal.methods.engines.problem import Problem
 from pdconformal.methods.full import Full
-from pdconformal.methods.jab import JaB, bootstrapped
+from pdconformal.methods.jab import JaB
 from pdconformal.methods.jackknife_plus import JackknifePlus
-from pdconformal.methods.problem import Problem
 from pdconformal.methods.split import Split
 from pdconformal.models.base import Regressor
+from pdconformal.sets.pool import Pool
 
 MANY_ROWS = 3000
 FEW_ROWS = 500
@@ -17,13 +18,10 @@ FEW_ROWS = 500
 
 def choose(problem: Problem, regressor: Regressor) -> tuple[Method, str]:
     """A method, and the reason for it."""
-    n, shifted = len(problem), problem.rows.ratio is not None
-    # Terms that learn more than knots need a factorisation for each new row.
-    terms, raw = problem.terms, problem.rows.raw
-    quick = n < MANY_ROWS or terms is None or terms.same_without(raw) is not None
-    if problem.least_squares and problem.rows.weight is None and quick:
+    n, solver, shifted = len(problem), problem.solver, problem.rows.ratio is not None
+    if solver.add_row_is_quick and solver.add_row_is_quick(problem.rows):
         return Full(), "it is exact and quick for this model, and uses every row"
-    if bootstrapped(problem) and not shifted:
+    if solver.ensemble and not shifted:
         return JaB(), "the ensemble's own bootstrap samples give it at no extra cost"
     if n >= MANY_ROWS:
         return Split(), f"with {n:,} rows, one fit to half of them loses little"
@@ -32,4 +30,12 @@ def choose(problem: Problem, regressor: Regressor) -> tuple[Method, str]:
     if shifted:
         return Split(), "it needs one fit and keeps its guarantee under covariate shift"
     folds = max(2, min(10, n))
+    if problem.rows.group is not None:
+        alpha = problem.alpha * float(problem.tails[0].share)
+        size = Pool.of_all(problem.rows, problem.tails).smallest_group(alpha)
+        if fold_penalty(alpha, folds, size) > alpha:
+            why = f"a group has only {size:,} rows, which would weaken the guarantee of CV+"
+            if regressor.linear:
+                return JackknifePlus(), why
+            return (Split() if size * alpha >= 4 else JaB()), why
     return CVPlus(folds), f"it uses all {n:,} rows for the price of {folds + 1} fits"

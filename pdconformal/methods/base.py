@@ -1,79 +1,100 @@
-"""The settings of a method, and what the methods have in common."""
+"""`Method`: the settings of a conformal method, with its theorem, its cost and its description."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sized
+from collections.abc import Hashable, Mapping, Sized
 from dataclasses import dataclass, fields
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
-import numpy as np
+from pdconformal.core.splitter import SplitResolver
+from pdconformal.core.theorem import NoTheorem, Theorem
+from pdconformal.methods.engines.calibration import Calibration, OwnRows
+from pdconformal.methods.engines.problem import Problem
 
-from pdconformal.data.user_splits import Chosen, Placement
-from pdconformal.errors import ConformalError
-from pdconformal.methods.problem import Calibration, OwnRows, Problem
-
+#: Unless a method knows better, its own rows are predicted in this many blocks.
 OWN_BLOCKS = 5
+SCORE_SETS_WIDTH = "The score at the rank that alpha chooses sets the width for new rows."
+
+
+class Needs(NamedTuple):
+    """What a method asks of the call."""
+
+    refuses: Mapping[str, str] = {}  # options and scores that it cannot honour, each with why
+    new_weights: bool = False  # new rows must have their `sample_weight` too
+    fitted_model: bool = False  # the model comes already fitted
+    columns: tuple[Hashable, ...] = ()  # columns of the frame that it reads, which `.` leaves out
+
+
+class Cost(NamedTuple):
+    """The work that a method would do, known before it starts."""
+
+    fits: int  # for new rows
+    own_fits: int  # more, for the frame's own rows
+    own_pairs: int = 0  # candidates for each own row, where no shortcut avoids them
+
+    @classmethod
+    def by_blocks(cls, fits: int) -> Cost:
+        return cls(fits, (OWN_BLOCKS - 1) * fits)
+
+
+class Description(NamedTuple):
+    """The words that displays use for a method."""
+
+    details: tuple[str, ...] = ()  # the settings that took effect
+    scoring: str = "Each of {rows} is scored by the model fitted without it"
+    scores_note: str = (
+        "This method takes its rank among candidate ends, so the score at that rank only suggests "
+        "the width."
+    )
+    in_sample: bool = False  # whether the scores are those of the rows that were fitted
+    one_rank: bool = True  # whether alpha chooses one rank among the scores
+    band: tuple[str, str] | None = None  # what scores are measured from, if not the model's band
+    widens: str | None = None  # what the chosen score is added to, if not that band
+    unions: bool = False  # whether a set may well have several pieces
 
 
 @dataclass(frozen=True, repr=False)
 class Method(ABC):
-    name: ClassVar[str]  # as `method=` takes it
-    title: ClassVar[str]  # as people write it
-    refuses: ClassVar[dict[str, str]] = {}  # options and scores, each with the reason
-    weighs_new_rows: ClassVar[bool] = False  # needs `sample_weight` in new data
+    """A subclass must say how it calibrates. It claims no guarantee unless it states a theorem."""
+
+    name: ClassVar[str] = "custom"  # as `method=` takes it
+    title: ClassVar[str] = "a custom method"  # as people write it
+
+    def __init_subclass__(cls) -> None:
+        # A proof is about one algorithm, so it is never inherited.
+        if "theorem" not in vars(cls):
+            cls.theorem = Method.theorem  # type: ignore[method-assign]
 
     @abstractmethod
     def calibrate(self, problem: Problem) -> Calibration:
         """Make the fits that new rows need."""
 
-    def miscoverage(self, alpha: float, calibration: Calibration) -> float:
-        """The proven limit on the chance of a miss. `guarantee.py` decides if it applies."""
-        return alpha
+    def theorem(self, alpha: float, calibration: Calibration) -> Theorem | NoTheorem:
+        """What is proven of one tail's score at this alpha."""
+        return NoTheorem(f"{type(self).__name__} states no theorem")
 
-    @property
-    def unproven(self) -> str | None:
-        """Why the method has no guarantee."""
-        return None
-
-    def proven_under_shift(self, calibration: Calibration) -> bool:
-        return False
-
-    def refits(self, problem: Problem) -> int:
-        return 1
-
-    def own(self, problem: Problem, calibration: Calibration) -> OwnRows:
+    def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
         """Deal the rows into blocks, and predict each by running the method on the others."""
-        count = min(OWN_BLOCKS, len(problem))
-        block = problem.deal(count, "own rows")
-        parts = (problem.part(block != b, b, problem.rows[block == b]) for b in range(count))
+        block = problem.splitter.folds(min(OWN_BLOCKS, len(problem)), "own rows")
+        parts = (
+            problem.part(block != b, b, problem.rows[block == b]) for b in range(block.max() + 1)
+        )
         return OwnRows(block, [self.calibrate(part) for part in parts])
 
-    def own_refits(self, problem: Problem) -> int:
-        return (OWN_BLOCKS - 1) * self.refits(problem)
+    @property
+    def needs(self) -> Needs:
+        return Needs()
 
-    def own_pairs(self, problem: Problem) -> int:
-        """Candidates formed for each own row, where no shortcut avoids it."""
-        return 0
-
-    def placed(self, placement: Placement) -> Self:
-        """The method, with any setting that refers to rows of the frame turned into arrays."""
+    def resolved(self, resolver: SplitResolver) -> Self:
+        """The method, with any splits that the user gave put in terms of the training rows."""
         return self
 
-    @property
-    def chosen(self) -> str | None:
-        """The parts that the user chose and that need not be random, in words."""
-        settings = (getattr(self, f.name) for f in fields(self))
-        return next((s.words for s in settings if isinstance(s, Chosen)), None)
+    def cost(self, problem: Problem) -> Cost:
+        return Cost.by_blocks(1)
 
-    @property
-    def layers(self) -> tuple[Method, ...]:
-        """The method, and any that it runs inside itself."""
-        return (self,)
-
-    def setting(self, name: str) -> Any:
-        """A setting that only some methods have, or None."""
-        return getattr(self, name, None)
+    def describe(self, calibration: Calibration) -> Description:
+        return Description()
 
     def __repr__(self) -> str:
         shown = (f"{f.name}={_short(getattr(self, f.name))}" for f in fields(self))
@@ -84,21 +105,3 @@ def _short(value: Any) -> str:
     if isinstance(value, Sized) and not isinstance(value, str):
         return f"<{len(value):,} given>"
     return repr(value)
-
-
-def is_count(value: Any) -> bool:
-    return isinstance(value, int | np.integer) and not isinstance(value, bool)
-
-
-def check_count(name: str, value: Any, least: int) -> None:
-    """A setting that is a single number must be a whole one, and large enough."""
-    single = value is None or isinstance(value, int | float | np.number)
-    if single and not (is_count(value) and value >= least):
-        raise ConformalError(f"{name}={value!r} must be a whole number, {least} or more.")
-
-
-def check_share(name: str, value: Any, example: float) -> None:
-    if not (isinstance(value, float | np.floating) and 0 < value < 1):
-        raise ConformalError(
-            f"{name}={value!r} must be a number between 0 and 1, such as {name}={example}."
-        )

@@ -1,4 +1,8 @@
-"""Intervals with no distribution-free guarantee, to compare the others with."""
+"""Intervals with no distribution-free guarantee, to compare the others with.
+
+naive     = mu(x) -+ Q+{|y_i - mu(x_i)|}
+classical = mu(x) -+ t * s * sqrt(1 + x'(X'X)^-1 x)
+"""
 
 from __future__ import annotations
 
@@ -6,16 +10,25 @@ from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
-from pdconformal.core.rows import Array, Rows, Tail
+from pdconformal.core.bands import Tail
+from pdconformal.core.rows import Array, Rows
+from pdconformal.core.theorem import NoTheorem
 from pdconformal.errors import ConformalError
-from pdconformal.methods.base import Method
-from pdconformal.methods.engines.held_out import Fitted, HeldOut, fit_all
-from pdconformal.methods.engines.leave_one_out import solve
-from pdconformal.methods.problem import Calibration, Problem
+from pdconformal.methods.base import SCORE_SETS_WIDTH, Description, Method, Needs
+from pdconformal.methods.engines.calibration import Calibration
+from pdconformal.methods.engines.held_out import (
+    HeldOut,
+    HeldOutFit,
+    fit_all,
+)
+from pdconformal.methods.engines.problem import Problem
+from pdconformal.models.solver import NormalTheory
 from pdconformal.sets.base import Sets
-from pdconformal.sets.ends import Pool
+from pdconformal.sets.pool import Pool
+from pdconformal.sets.trace import Trace, p_value_trace
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,12 +45,18 @@ class Naive(Method):
 
     name = "naive"
     title = "naive"
-    unproven = "in-sample residuals are smaller than the errors on new rows"
 
     def calibrate(self, problem: Problem) -> Calibration:
         model = fit_all(problem)
-        fit = Fitted(model, np.arange(len(problem)), problem.band(model, problem.rows))
+        fit = HeldOutFit(model, np.arange(len(problem)), problem.band(model, problem.rows))
         return HeldOut(problem, [fit])
+
+    def theorem(self, alpha: float, calibration: Calibration) -> NoTheorem:
+        return NoTheorem("in-sample residuals are smaller than the errors on new rows")
+
+    def describe(self, calibration: Calibration) -> Description:
+        scoring = "The model is fitted once, and scored on the same {rows}"
+        return Description((), scoring, SCORE_SETS_WIDTH, in_sample=True)
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,61 +73,73 @@ class Classical(Method):
 
     name = "classical"
     title = "classical t"
-    unproven = "it is exact only if the model is right and its errors are normal, with one variance"
-    weighs_new_rows = True
-    refuses = dict.fromkeys(
-        ["by", "shift", "scaled", "quantile"], "it assumes one normal law for all errors"
-    )
 
     def calibrate(self, problem: Problem) -> Calibration:
-        if problem.least_squares is None or problem.least_squares.penalty:
+        if (solve := problem.solver.normal_theory) is None:
             raise ConformalError(
                 "The classical interval is for least squares only. Leave out model=, or use a "
                 "conformal method such as cv_plus."
             )
-        return _Normal(problem)
+        return _NormalErrors(problem, solve(problem.rows, problem.runner))
+
+    def theorem(self, alpha: float, calibration: Calibration) -> NoTheorem:
+        return NoTheorem(
+            "it is exact only if the model is right and its errors are normal, with one variance"
+        )
+
+    @property
+    def needs(self) -> Needs:
+        why = "it assumes one normal law for all errors. Use jackknife_plus, cv_plus or split"
+        return Needs(dict.fromkeys(["by", "shift", "scaled", "quantile"], why), new_weights=True)
+
+    def describe(self, calibration: Calibration) -> Description:
+        note = "The classical interval uses their standard deviation, and no rank."
+        return Description(scores_note=note, in_sample=True, one_rank=False)
 
 
-class _Normal(Calibration):
+class _NormalErrors(Calibration):
     unbounded = "the fit has no residual degrees of freedom. Use more rows or fewer terms"
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, fit: NormalTheory) -> None:
         self.problem, self.pool = problem, Pool.of_all(problem.rows, problem.tails)
-        self.fit = fit = solve(problem)
-        self.width = fit.factors.rank
-        self.freedom = int(np.count_nonzero(fit.w)) - fit.factors.rank
-        self.variance = fit.w @ fit.e**2 / max(1, self.freedom)
+        self.fit, self.width = fit, problem.rows.X.shape[1]
 
     def scores(self, tail: Tail) -> Array:
-        return tail.score(self.fit.e)
+        return tail.score(self.fit.residuals)
 
-    def at(self, new: Rows) -> TSets:
-        factors = self.fit.factors
-        with np.errstate(divide="ignore", invalid="ignore"):
-            noise = 1 / factors.relative(new.weight, len(new))
-            error = np.sqrt(self.variance * (noise + (factors.whiten(new.X) ** 2).sum(axis=1)))
-        error[np.isnan(error) | (self.freedom < 1)] = np.inf
-        return TSets(self.fit.model(new), error, max(1, self.freedom), self.pool.tails)
+    def at(self, new: Rows) -> Sets:
+        error, freedom = self.fit.standard_errors(new), self.fit.degrees_of_freedom
+        error[np.isnan(error) | (freedom < 1)] = np.inf
+        return _StudentSets(self.pool, new, self.fit.model(new), error, max(1, freedom))
 
 
 @dataclass(eq=False)
-class TSets(Sets):
+class _StudentSets(Sets):
+    pool: Pool
+    new: Rows
     pred: Array
     error: Array
     freedom: int
-    tails: tuple[Tail, ...]
+
+    def _t(self, alpha: Fraction) -> float:
+        return -special.stdtrit(self.freedom, float(alpha) / len(self.pool.tails))
+
+    def trace(self, alpha: Fraction, labels: pd.Index) -> Trace:
+        numbers = {"error": self.error[0], "freedom": self.freedom, "t": self._t(alpha)}
+        no_table = pd.DataFrame({"lower": [], "upper": []})
+        return p_value_trace(self, alpha, "classical", no_table, None, **numbers)
 
     def bounds(self, alpha: Fraction) -> tuple[Array, Array]:
-        t = -special.stdtrit(self.freedom, float(alpha) / len(self.tails))
+        t = self._t(alpha)
         half = {sign: np.full(len(self.pred), np.inf) for sign in (-1, 1)}
-        for tail in self.tails:
+        for tail in self.pool.tails:
             np.multiply(t, self.error, out=half[tail.sign], where=np.isfinite(self.error))
         return self.pred - half[-1], self.pred + half[1]
 
     def p_values(self, low: Array, high: Array) -> Array:
         p = np.ones(len(self.pred))
-        for tail in self.tails:
+        for tail in self.pool.tails:
             with np.errstate(divide="ignore", invalid="ignore"):
                 t = (low - self.pred if tail.sign > 0 else self.pred - high) / self.error
-            p = np.fmin(p, len(self.tails) * special.stdtr(self.freedom, -t))
+            p = np.fmin(p, len(self.pool.tails) * special.stdtr(self.freedom, -t))
         return np.where(np.isfinite(self.error), p, 1)

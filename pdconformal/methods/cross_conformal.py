@@ -1,11 +1,19 @@
-"""Cross-conformal: the y with 1 + #{i: |y - mu_-i(x)| <= R_i} > alpha (n + 1)."""
+"""Cross-conformal: the fits of CV+, put to a vote.
+
+    set = {y: 1 + #{i: |y - mu_-i(x)| <= R_i} > alpha (n + 1)}
+
+Theorem: it covers at least what CV+ is proven to. That proof is in fact about this set, which CV+
+contains.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
+from pdconformal.core.theorem import Theorem
 from pdconformal.methods.cv_plus import CVPlus
-from pdconformal.sets.votes import VotedEnds
+from pdconformal.methods.engines.calibration import Calibration
+from pdconformal.sets.votes import VotedSets
 
 
 @dataclass(frozen=True, repr=False)
@@ -28,4 +36,7 @@ class CrossConformal(CVPlus):
 
     name = "cross_conformal"
     title = "cross-conformal"
-    ends = VotedEnds
+    sets = VotedSets
+
+    def theorem(self, alpha: float, calibration: Calibration) -> Theorem:
+        return super().theorem(alpha, calibration)

@@ -1,4 +1,11 @@
-"""CV+: [Q-{mu_-i(x) - R_i}, Q+{mu_-i(x) + R_i}], with mu_-i the fit without i's fold."""
+"""CV+: jackknife+, with mu_-i the fit without row i's fold.
+
+    interval = [Q-{mu_-i(x) - R_i}, Q+{mu_-i(x) + R_i}]
+
+Theorem: with K folds it covers at least 1 - 2 alpha - c, where c = 2 (1 - alpha)(K - 1)/(n + K)
+(see the manual). For equal folds c is also at most (1 - K/n)/(K + 1) (Barber et al. 2021,
+Theorem 4).
+"""
 
 from __future__ import annotations
 
@@ -9,13 +16,21 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from pdconformal.core.rows import Array
-from pdconformal.data.user_splits import Parts, Placement
-from pdconformal.errors import ConformalError
-from pdconformal.methods.base import Method, check_count, is_count
-from pdconformal.methods.engines.held_out import Fitted, Folds, HeldOut, fit_folds, fit_samples
+from pdconformal.core.settings import check_count
+from pdconformal.core.splitter import Folds, GivenSplits, SplitResolver, not_random
+from pdconformal.core.theorem import Theorem
+from pdconformal.errors import counted
+from pdconformal.methods.base import Cost, Description, Method, Needs
+from pdconformal.methods.engines.calibration import Calibration, OwnRows
+from pdconformal.methods.engines.held_out import (
+    HeldOut,
+    HeldOutFit,
+    fit_folds,
+    fit_samples,
+)
+from pdconformal.methods.engines.problem import Problem
 from pdconformal.methods.jackknife_plus import JackknifePlus
-from pdconformal.methods.problem import Calibration, OwnRows, Problem
-from pdconformal.sets.bands import FoldEnds
+from pdconformal.sets.candidates import FoldSets
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,47 +55,36 @@ class CVPlus(Method):
     folds: Any = 10
     name = "cv_plus"
     title = "CV+"
-    ends: ClassVar[type[FoldEnds]] = FoldEnds
+    sets: ClassVar[type[FoldSets]] = FoldSets
 
     def __post_init__(self) -> None:
         check_count("folds", self.folds, 2)
 
-    def miscoverage(self, alpha: float, calibration: Calibration) -> float:
-        sizes, n = calibration.fold_sizes, calibration.pool.smallest_group(alpha)
-        if sizes is None or sizes.max() == 1:  # it is jackknife+
-            return 2 * alpha
-        K = len(sizes)
-        c = 2 * (1 - alpha) * (K - 1) / (n + K)
-        if n == K * sizes.max():  # equal folds, in one group: Barber et al., Theorem 4
-            c = min(c, (1 - K / n) / (K + 1))
-        return 2 * alpha + c
-
-    def placed(self, placement: Placement) -> Self:
-        if not is_count(self.folds):
-            return replace(self, folds=placement.folds(self.folds))
-        if self.folds > len(placement.trained):
-            raise ConformalError(
-                f"folds={self.folds} is more than the {len(placement.trained)} complete rows. "
-                "Use fewer folds, or jackknife_plus, which leaves out one row at a time."
-            )
-        return self
-
     def calibrate(self, problem: Problem) -> Calibration:
-        if self._is_jackknife(problem):
+        if self._is_solved_jackknife(problem):
             return JackknifePlus().calibrate(problem)
         fold, order = self._deal(problem)
         count = fold.max() + 1
         fits, full = fit_folds(
             problem, fold, lambda k: f"The fit without fold {k + 1} of {count}", order
         )
-        return HeldOut(problem, fits, full, ends=self.ends)
+        return HeldOut(problem, fits, full, sets=self.sets)
 
-    def own(self, problem: Problem, calibration: Calibration) -> OwnRows:
+    def theorem(self, alpha: float, calibration: Calibration) -> Theorem:
+        sizes, n, c = _fold_sizes(calibration), calibration.pool.smallest_group(alpha), 0.0
+        if sizes.max() > 1:  # otherwise it is jackknife+
+            K = len(sizes)
+            c = fold_penalty(alpha, K, n)
+            if n == K * sizes.max():  # equal folds, in one group
+                c = min(c, (1 - K / n) / (K + 1))
+        return Theorem(2 * alpha + c, user_splits=not_random(self.folds))
+
+    def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
         """A fold's rows get CV+ on the other folds, which needs a fit without each pair."""
         if not isinstance(calibration, HeldOut):
-            return JackknifePlus().own(problem, calibration)
+            return JackknifePlus().own_rows(problem, calibration)
         if not self._by_pairs(problem):
-            return super().own(problem, calibration)
+            return super().own_rows(problem, calibration)
         (fold, order), count = self._deal(problem), len(calibration.fits)
         pairs = list(itertools.combinations(range(count), 2))
         fits = fit_samples(
@@ -89,31 +93,44 @@ class CVPlus(Method):
             lambda k: f"The fit without folds {pairs[k][0] + 1} and {pairs[k][1] + 1}",
             only_held=True,
         )
-        others: list[list[Fitted]] = [[] for _ in range(count)]
+        others: list[list[HeldOutFit]] = [[] for _ in range(count)]
         for pair, fit in zip(pairs, fits, strict=True):
             for k in pair:
                 rest = fold[fit.held] != k
-                others[k].append(Fitted(fit.model, fit.held[rest], fit.band.take(rest)))
+                others[k].append(HeldOutFit(fit.model, fit.held[rest], fit.band.take(rest)))
         parts = zip(others, calibration.fits, strict=True)
-        return OwnRows(fold, [HeldOut(problem, o, fit.model, ends=self.ends) for o, fit in parts])
+        return OwnRows(fold, [HeldOut(problem, o, fit.model, sets=self.sets) for o, fit in parts])
 
-    def refits(self, problem: Problem) -> int:
-        if self._is_jackknife(problem):
-            return JackknifePlus().refits(problem)
-        return self._count(problem) + 1
+    @property
+    def needs(self) -> Needs:
+        return Needs(columns=(self.folds,) if isinstance(self.folds, str) else ())
 
-    def own_refits(self, problem: Problem) -> int:
+    def resolved(self, resolver: SplitResolver) -> Self:
+        return replace(self, folds=resolver.folds(self.folds))
+
+    def cost(self, problem: Problem) -> Cost:
+        if self._is_solved_jackknife(problem):
+            return JackknifePlus().cost(problem)
         count = self._count(problem)
-        return count * (count - 1) // 2 if self._by_pairs(problem) else super().own_refits(problem)
+        if self._by_pairs(problem):
+            return Cost(count + 1, count * (count - 1) // 2)
+        return Cost.by_blocks(count + 1)
+
+    def describe(self, calibration: Calibration) -> Description:
+        return Description(
+            (counted(len(_fold_sizes(calibration)), "fold"),),
+            "Each of {rows} is scored by the model fitted without its fold",
+            unions=self.sets is not FoldSets,
+        )
 
     def _count(self, problem: Problem) -> int:
-        if isinstance(self.folds, Parts):
-            return len(np.unique(self.folds.values[problem.rows.id]))
+        if isinstance(self.folds, GivenSplits):
+            return len(np.unique(self.folds.of(problem.rows)))
         return min(self.folds, len(problem))
 
-    def _is_jackknife(self, problem: Problem) -> bool:
-        closed = self.ends is FoldEnds and problem.least_squares is not None
-        return closed and self._count(problem) == len(problem)
+    def _is_solved_jackknife(self, problem: Problem) -> bool:
+        solved = self.sets is FoldSets and problem.solver.leave_one_out is not None
+        return solved and self._count(problem) == len(problem)
 
     def _by_pairs(self, problem: Problem) -> bool:
         # With a fold for each row, pairs would cost n^2 / 2 fits and blocks only 4n.
@@ -122,8 +139,19 @@ class CVPlus(Method):
 
     def _deal(self, problem: Problem) -> tuple[Array, Array | None]:
         """Each row's fold, and the order in which the fits see the rows."""
-        if isinstance(self.folds, Parts):
-            fold = np.unique(self.folds.values[problem.rows.id], return_inverse=True)[1]
+        if isinstance(self.folds, GivenSplits):
+            fold = np.unique(self.folds.of(problem.rows), return_inverse=True)[1]
         else:
-            fold = problem.deal(self._count(problem), "folds")
-        return fold, None if self.chosen else problem.order
+            fold = problem.splitter.folds(self._count(problem))
+        return fold, None if not_random(self.folds) else problem.order
+
+
+def fold_penalty(alpha: float, K: int, n: int) -> float:
+    """The term c for any fold sizes."""
+    return 2 * (1 - alpha) * (K - 1) / (n + K)
+
+
+def _fold_sizes(calibration: Calibration) -> Array:
+    if isinstance(calibration, HeldOut):
+        return np.array([len(fit.held) for fit in calibration.fits])
+    return np.ones(len(calibration.problem), int)

@@ -1,17 +1,31 @@
-"""Full conformal: every y that does not look too strange once (x, y) is added and all refitted."""
+"""Full conformal: for each y, refit with (x, y) added, and score all n + 1 rows by that fit.
+
+    set = {y: the new row's score <= Q+{the training rows' scores}}
+
+Theorem (Vovk, Gammerman and Shafer 2005): it covers at least 1 - alpha, if the fit treats the
+n + 1 rows alike. With weights, that holds under covariate shift (Tibshirani et al. 2019).
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from pdconformal.core.bands import Tail
+from pdconformal.core.rows import Array, Rows
+from pdconformal.core.settings import check_count, is_count
+from pdconformal.core.theorem import Theorem
 from pdconformal.errors import ConformalError
-from pdconformal.methods.base import Method, check_count, is_count
-from pdconformal.methods.engines.full_exact import ExactFull
+from pdconformal.methods.base import Cost, Description, Method, Needs
+from pdconformal.methods.engines.calibration import Calibration, OwnRows
+from pdconformal.methods.engines.closed_form import Solved, solved_own_rows
 from pdconformal.methods.engines.full_grid import GridFull
-from pdconformal.methods.problem import Calibration, OwnRows, Problem
+from pdconformal.methods.engines.problem import Problem
+from pdconformal.methods.jackknife_plus import leave_one_out
+from pdconformal.sets.full import ExactFullSets
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,8 +53,6 @@ class Full(Method):
     grid: Any = 50
     name = "full"
     title = "full conformal"
-    weighs_new_rows = True
-    refuses = dict.fromkeys(["scaled", "quantile"], "it takes only the absolute and signed scores")
 
     def __post_init__(self) -> None:
         check_count("grid", self.grid, 2)
@@ -58,29 +70,55 @@ class Full(Method):
         object.__setattr__(self, "grid", tuple(values.tolist()))
 
     def calibrate(self, problem: Problem) -> Calibration:
-        return ExactFull(problem) if problem.least_squares else GridFull(problem, self.grid)
+        if (solve := problem.solver.add_row) is None:
+            return GridFull(problem, self.grid)
+        return _ExactFull(problem, solve(problem.rows, problem.runner), ExactFullSets)
 
-    def miscoverage(self, alpha: float, calibration: Calibration) -> float:
+    def theorem(self, alpha: float, calibration: Calibration) -> Theorem:
+        if not isinstance(calibration, GridFull):
+            return Theorem(alpha, under_shift=True)
+        if not calibration.spans_responses:
+            return Theorem(alpha, True, ("the grid was fixed without looking at the responses",))
+        # The new response falls outside the span with probability 2 / (n + 1), whatever the tails.
         pool = calibration.pool
-        outside = _spans_responses(calibration) * 2 / (pool.smallest_group(alpha) + 1)
-        return alpha + outside * float(pool.tails[0].share)  # paid once, whatever the tails
+        return Theorem(alpha + 2 / (pool.smallest_group(alpha) + 1) * float(pool.tails[0].share))
 
-    def proven_under_shift(self, calibration: Calibration) -> bool:
-        return not _spans_responses(calibration)  # the 2 / (n + 1) needs exchangeable rows
+    def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
+        """Row i gets full conformal on the other rows, if that has a closed form."""
+        if (solve := problem.solver.add_own_row) is None:
+            return super().own_rows(problem, calibration)
+        return solved_own_rows(problem, solve(problem.rows, problem.runner), ExactFullSets)
 
-    def own(self, problem: Problem, calibration: Calibration) -> OwnRows:
-        if isinstance(calibration, ExactFull):
-            return calibration.own()
-        return super().own(problem, calibration)
+    @property
+    def needs(self) -> Needs:
+        why = "it takes only the absolute and signed scores. Use jackknife_plus, cv_plus or split"
+        return Needs({"scaled": why, "quantile": why}, new_weights=True)
 
-    def refits(self, problem: Problem) -> int:
-        """The fits that even one new row needs."""
-        size = self.grid if is_count(self.grid) else len(self.grid)
-        return 1 if problem.least_squares else size
+    def cost(self, problem: Problem) -> Cost:
+        if problem.solver.add_row:
+            return Cost(1, 0)
+        size = self.grid if is_count(self.grid) else len(self.grid)  # even one new row needs these
+        return Cost(size, size * len(problem))
 
-    def own_refits(self, problem: Problem) -> int:
-        return 0 if problem.least_squares else self.refits(problem) * len(problem)
+    def describe(self, calibration: Calibration) -> Description:
+        note = "Full conformal scores the rows anew for each response; these are the jackknife's."
+        if isinstance(calibration, GridFull):
+            grid = f"a grid of {len(calibration.grid):,}"
+            return Description((grid,), scores_note=note, unions=True)
+        # An exact set has gaps only at high leverage.
+        n, p = calibration.problem.rows.X.shape
+        return Description(scores_note=note, unions=n < 10 * p)
 
 
-def _spans_responses(calibration: Calibration) -> bool:
-    return isinstance(calibration, GridFull) and calibration.spans_responses
+class _ExactFull(Solved):
+    """Full conformal holds no row out, so its diagnostics are those of the jackknife."""
+
+    @cached_property
+    def _jackknife(self) -> Calibration:
+        return leave_one_out(self.problem)
+
+    def scores(self, tail: Tail) -> Array:
+        return self._jackknife.scores(tail)
+
+    def prediction_shifts(self, new: Rows) -> Array:
+        return self._jackknife.prediction_shifts(new)

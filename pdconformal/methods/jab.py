@@ -1,18 +1,32 @@
-"""Jackknife+-after-bootstrap: jackknife+, with mu_-i aggregating the resample fits that omit i."""
+"""Jackknife+-after-bootstrap: jackknife+, with mu_-i aggregating the resample fits that omit i.
+
+    interval = [Q-{mu_-i(x) - R_i}, Q+{mu_-i(x) + R_i}]
+
+Theorem (Kim, Xu and Barber 2020): it covers at least 1 - 2 alpha, if the number of resamples is
+itself binomial.
+"""
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from pdconformal.data.user_splits import Parts, Placement
-from pdconformal.errors import ConformalError, suggestion, warn
-from pdconformal.methods.base import Method, check_count, is_count
+import numpy as np
+
+from pdconformal.core.settings import check_count, is_count
+from pdconformal.core.splitter import GivenSplits, SplitResolver, not_random, omitted_rows
+from pdconformal.core.theorem import NoTheorem, Theorem
+from pdconformal.errors import ConformalError, counted, suggestion, warn
+from pdconformal.methods.base import Cost, Description, Method
+from pdconformal.methods.engines.calibration import Calibration, OwnRows
+from pdconformal.methods.engines.held_out import (
+    HeldOutFit,
+    fit_resamples,
+)
 from pdconformal.methods.engines.out_of_bag import MeanOutOfBag, OutOfBag, Pooled
-from pdconformal.methods.engines.resampling import Bootstrap, Listed, fit_members, fit_resamples
-from pdconformal.methods.problem import Calibration, OwnRows, Problem
-from pdconformal.models.ensembles import Ensemble
+from pdconformal.methods.engines.problem import Problem
+from pdconformal.models.solver import Ensemble
+from pdconformal.scores.residual import PointBand
 
 AGGREGATES = {"mean": MeanOutOfBag, "median": OutOfBag, "pooled": Pooled}
 
@@ -54,58 +68,62 @@ class JaB(Method):
                 f"aggregate={self.aggregate!r} is unknown. {suggestion(self.aggregate, AGGREGATES)}"
             )
 
-    @property
-    def unproven(self) -> str | None:
-        if self.aggregate == "pooled":
-            return "no theorem covers pooling every pair of a fit and a row that it omits"
-        return None
-
-    def miscoverage(self, alpha: float, calibration: Calibration) -> float:
-        return 2 * alpha
-
-    def placed(self, placement: Placement) -> Self:
-        if is_count(self.resamples):
-            return self
-        return replace(self, resamples=placement.resamples(self.resamples))
-
     def calibrate(self, problem: Problem) -> Calibration:
-        if isinstance(self.resamples, Parts):
-            fits = fit_resamples(problem, Listed.of(problem, self.resamples.values))
-        elif ensemble := bootstrapped(problem):
+        splitter = problem.splitter
+        if isinstance(self.resamples, GivenSplits):
+            fits = fit_resamples(problem, self.resamples.resamples_of(problem.rows))
+        elif ensemble := problem.solver.ensemble:
             if self.resamples not in (JaB.resamples, ensemble.size):
                 warn(
                     f"resamples={self.resamples} has no effect, because the ensemble's own "
                     f"{ensemble.size} members are the resamples. Set its n_estimators instead."
                 )
-            size = random_count(problem, ensemble.size, ensemble.draws(len(problem)))
-            fits = fit_members(problem, ensemble, size)
+            fits = _fit_members(problem, ensemble)
         else:
-            count = random_count(problem, self.resamples, len(problem))
-            fits = fit_resamples(problem, Bootstrap.of(problem, count))
+            count = splitter.resample_count(self.resamples)
+            fits = fit_resamples(problem, splitter.resamples(count))
         return AGGREGATES[self.aggregate](problem, fits)
 
-    def own(self, problem: Problem, calibration: Calibration) -> OwnRows:
+    def theorem(self, alpha: float, calibration: Calibration) -> Theorem | NoTheorem:
+        if self.aggregate == "pooled":
+            return NoTheorem(
+                "no theorem covers pooling every pair of a fit and a row that it omits"
+            )
+        return Theorem(2 * alpha, user_splits=not_random(self.resamples))
+
+    def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
         """Row i gets JaB on the resamples that omit it."""
         assert isinstance(calibration, OutOfBag)
-        return OwnRows.by(calibration.own())
+        how = "only the resamples that omit it are used"
+        return OwnRows(np.zeros(len(problem), int), [calibration.own_rows()], how)
 
-    def refits(self, problem: Problem) -> int:
-        if isinstance(self.resamples, Parts):
-            return len(self.resamples.values)
-        return 1 if bootstrapped(problem) else int(self.resamples)
+    def resolved(self, resolver: SplitResolver) -> Self:
+        if is_count(self.resamples):
+            return self
+        return replace(self, resamples=resolver.resamples(self.resamples))
 
-    def own_refits(self, problem: Problem) -> int:
-        return 0
+    def cost(self, problem: Problem) -> Cost:
+        if isinstance(self.resamples, GivenSplits):
+            return Cost(len(self.resamples.values), 0, len(problem))
+        return Cost(1 if problem.solver.ensemble else int(self.resamples), 0, len(problem))
 
-    def own_pairs(self, problem: Problem) -> int:
-        return len(problem)
+    def describe(self, calibration: Calibration) -> Description:
+        assert isinstance(calibration, OutOfBag)
+        scoring = "Each of {rows} is scored by the resample fits that omit it, taken together"
+        if self.aggregate == "pooled":
+            scoring = "Each resample's fit scores the rows that it omits, which makes {scores}"
+        return Description((self.aggregate, counted(len(calibration.fits), "resample")), scoring)
 
 
-def random_count(problem: Problem, expected: int, draws: int) -> int:
-    """How many resamples of n + 1 rows happen to omit the new row."""
-    theta = (1 - 1 / (len(problem) + 1)) ** draws
-    return int(problem.rng("count").binomial(min(math.floor(expected / theta), 2**62), theta))
+def _fit_members(problem: Problem, ensemble: Ensemble) -> list[HeldOutFit]:
+    """Train one ensemble, and treat each member as the fit to its own resample."""
+    rows = problem.rows
+    size = problem.splitter.resample_count(ensemble.size, ensemble.draws(len(rows)))
 
+    def fit() -> list[HeldOutFit]:
+        return [
+            HeldOutFit.of(PointBand(member), rows, omitted_rows(drawn, len(rows)))
+            for member, drawn in ensemble.fit(rows, size)
+        ]
 
-def bootstrapped(problem: Problem) -> Ensemble | None:
-    return Ensemble.inside(problem.point, problem.rows) if problem.terms is None else None
+    return problem.runner.fit_once(fit, "The fit of the ensemble") if size else []

@@ -1,4 +1,11 @@
-"""The jackknife's other intervals, both built on Q+{R_i}."""
+"""The jackknife's other intervals. Both take one quantile of the scores R_i = |y_i - mu_-i(x_i)|.
+
+    jackknife = mu(x) -+ Q+{R_i}
+    minmax    = [min mu_-i(x) - Q+{R_i}, max mu_-i(x) + Q+{R_i}]
+
+Theorem (Barber et al. 2021, Theorem 3): minmax covers at least 1 - alpha. The plain jackknife can
+cover nothing at all (their Theorem 2).
+"""
 
 from __future__ import annotations
 
@@ -6,14 +13,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pdconformal.core.rows import Array, Band, Rows, Tail
-from pdconformal.methods.base import Method
-from pdconformal.methods.engines.held_out import HeldOut
-from pdconformal.methods.engines.leave_one_out import LeaveOneOut
-from pdconformal.methods.jackknife_plus import leave_one_out, refits
-from pdconformal.methods.problem import Calibration, Problem
-from pdconformal.sets.bands import FoldEnds
-from pdconformal.sets.ends import Ranking
+from pdconformal.core.bands import Band, Tail
+from pdconformal.core.rows import Array, Rows
+from pdconformal.core.theorem import NoTheorem, Theorem
+from pdconformal.methods.base import SCORE_SETS_WIDTH, Cost, Description, Method
+from pdconformal.methods.engines.calibration import Calibration
+from pdconformal.methods.engines.closed_form import SolvedLeaveOneOut
+from pdconformal.methods.engines.held_out import (
+    HeldOut,
+)
+from pdconformal.methods.engines.problem import Problem
+from pdconformal.methods.jackknife_plus import leave_one_out, leave_one_out_fits
+from pdconformal.sets.candidates import FoldSets
+from pdconformal.sets.pool import Ranking
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,13 +42,18 @@ class Jackknife(Method):
 
     name = "jackknife"
     title = "jackknife"
-    unproven = "the plain jackknife can cover far too little when the model is unstable"
 
     def calibrate(self, problem: Problem) -> Calibration:
         return _Widened(leave_one_out(problem), minmax=False)
 
-    def refits(self, problem: Problem) -> int:
-        return refits(problem)
+    def theorem(self, alpha: float, calibration: Calibration) -> NoTheorem:
+        return NoTheorem("the plain jackknife can cover far too little when the model is unstable")
+
+    def describe(self, calibration: Calibration) -> Description:
+        return Description(scores_note=SCORE_SETS_WIDTH)
+
+    def cost(self, problem: Problem) -> Cost:
+        return Cost.by_blocks(leave_one_out_fits(problem))
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,34 +75,45 @@ class JackknifeMinmax(Method):
     def calibrate(self, problem: Problem) -> Calibration:
         return _Widened(leave_one_out(problem), minmax=True)
 
-    def refits(self, problem: Problem) -> int:
-        return refits(problem)
+    def theorem(self, alpha: float, calibration: Calibration) -> Theorem:
+        return Theorem(alpha)
+
+    def describe(self, calibration: Calibration) -> Description:
+        widens = "the outermost of the held-out fits' predictions"
+        return Description(scores_note=SCORE_SETS_WIDTH, widens=widens)
+
+    def cost(self, problem: Problem) -> Cost:
+        return Cost.by_blocks(leave_one_out_fits(problem))
 
 
 class _Widened(Calibration):
     """The full fit, or every held-out fit, widened by the one quantile of the scores."""
 
-    def __init__(self, fits: HeldOut | LeaveOneOut, minmax: bool) -> None:
+    def __init__(self, fits: HeldOut | SolvedLeaveOneOut, minmax: bool) -> None:
         self.fits, self.minmax = fits, minmax
         self.problem, self.pool = fits.problem, fits.pool
-        if minmax:
-            self.width = self.pairs = len(fits.problem)
+        self.width = len(fits.problem) if minmax else 1
+
+    def cost(self, new: Rows) -> tuple[int, int]:
+        return 0, len(self.problem) * len(new) if self.minmax else 0
 
     def scores(self, tail: Tail) -> Array:
         return self.fits.scores(tail)
 
-    def strays(self, new: Rows) -> Array:
-        return self.fits.strays(new)
+    def prediction_shifts(self, new: Rows) -> Array:
+        return self.fits.prediction_shifts(new)
 
-    def at(self, new: Rows) -> JackknifeEnds:
+    def at(self, new: Rows) -> _WidenedSets:
         assert self.fits.full is not None
-        full = self.problem.predict([self.fits.full], new)
+        full = self.problem.bands([self.fits.full], new)
         bands = self.fits.bands(new) if self.minmax else full
         one_list = np.zeros(len(self.problem), int)
-        return JackknifeEnds(self.pool, new, full.pred[0], bands, one_list, self.scores)
+        sets = _WidenedSets(self.pool, new, full.pred[0], bands, one_list, self.scores)
+        sets.ranks_scores = True
+        return sets
 
 
-class JackknifeEnds(FoldEnds):
+class _WidenedSets(FoldSets):
     """The candidates are the scores themselves."""
 
     def candidates(self, tail: Tail, rows: Array, cols: Array) -> Array:

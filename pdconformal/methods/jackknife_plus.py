@@ -1,17 +1,28 @@
-"""Jackknife+: [Q-{mu_-i(x) - R_i}, Q+{mu_-i(x) + R_i}], with R_i = |y_i - mu_-i(x_i)|."""
+"""Jackknife+: mu_-i is the fit without row i, and R_i = |y_i - mu_-i(x_i)|.
+
+    interval = [Q-{mu_-i(x) - R_i}, Q+{mu_-i(x) + R_i}]
+
+Theorem (Barber et al. 2021, Theorem 1): it covers at least 1 - 2 alpha. With weights, that holds
+under covariate shift (Prinster, Liu and Saria 2022).
+
+`leave_one_out` makes the fits, and `sets/ranked.py` takes Q- and Q+.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-import numpy as np
-
-from pdconformal.core.rows import Array
-from pdconformal.methods.base import Method
-from pdconformal.methods.engines.held_out import HeldOut, fit_folds
-from pdconformal.methods.engines.leave_one_out import LeaveOneOut
-from pdconformal.methods.engines.leave_two_out import LeaveTwoOut
-from pdconformal.methods.problem import Calibration, OwnRows, Problem
+from pdconformal.core.theorem import Theorem
+from pdconformal.errors import listing
+from pdconformal.methods.base import Cost, Method
+from pdconformal.methods.engines.calibration import Calibration, OwnRows
+from pdconformal.methods.engines.closed_form import SolvedLeaveOneOut, solved_own_rows
+from pdconformal.methods.engines.held_out import (
+    HeldOut,
+    fit_folds,
+)
+from pdconformal.methods.engines.problem import Problem
+from pdconformal.sets.jackknife import JackknifePlusSets
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,47 +43,31 @@ class JackknifePlus(Method):
     def calibrate(self, problem: Problem) -> Calibration:
         return leave_one_out(problem)
 
-    def miscoverage(self, alpha: float, calibration: Calibration) -> float:
-        return 2 * alpha
+    def theorem(self, alpha: float, calibration: Calibration) -> Theorem:
+        return Theorem(2 * alpha, under_shift=True)
 
-    def proven_under_shift(self, calibration: Calibration) -> bool:
-        return True  # Prinster, Liu and Saria 2022
+    def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
+        """Row i gets jackknife+ on the other rows, if leaving out two rows has a closed form."""
+        if (solve := problem.solver.leave_two_out) is None:
+            return super().own_rows(problem, calibration)
+        return solved_own_rows(problem, solve(problem.rows, problem.runner), JackknifePlusSets)
 
-    def own(self, problem: Problem, calibration: Calibration) -> OwnRows:
-        if problem.least_squares is None:
-            return super().own(problem, calibration)
-        known = calibration.solution if isinstance(calibration, LeaveOneOut) else None
-        pairs = LeaveTwoOut(problem, known)
-        return OwnRows.by(pairs, pairs.fit.outliers, leave_one_out)
-
-    def refits(self, problem: Problem) -> int:
-        return refits(problem)
-
-    def own_refits(self, problem: Problem) -> int:
-        return 0 if problem.least_squares else super().own_refits(problem)
+    def cost(self, problem: Problem) -> Cost:
+        fits = leave_one_out_fits(problem)
+        return Cost(fits, 0) if problem.solver.leave_two_out else Cost.by_blocks(fits)
 
 
-def leave_one_out(problem: Problem) -> HeldOut | LeaveOneOut:
-    """The n fits mu_-i: in closed form where there is one, and otherwise by refitting."""
-    if (classes := _closed_form(problem)) is not None:
-        return LeaveOneOut(problem, classes)
-    fits, full = fit_folds(
-        problem,
-        np.arange(len(problem)),
-        lambda i: f"The fit without row {problem.label(problem.rows.id[i])}",
-        problem.order,
-    )
+def leave_one_out(problem: Problem) -> HeldOut | SolvedLeaveOneOut:
+    """The n fits mu_-i: in closed form where the model has one, and otherwise by refitting."""
+    if (solve := problem.solver.leave_one_out) and len(problem) > 1:
+        return SolvedLeaveOneOut(problem, solve(problem.rows, problem.runner))
+
+    def name(i: int) -> str:
+        return f"The fit without row {listing([problem.labels[problem.rows.id[i]]])}"
+
+    fits, full = fit_folds(problem, problem.splitter.leave_one_out(), name, problem.order)
     return HeldOut(problem, fits, full)
 
 
-def refits(problem: Problem) -> int:
-    return 1 + len(problem) * (_closed_form(problem) is None)
-
-
-def _closed_form(problem: Problem) -> Array | None:
-    """Classes of rows whose held-out fits share a design matrix, if that is known."""
-    if problem.least_squares is None or len(problem) < 2:
-        return None
-    if problem.terms is None:
-        return np.zeros(len(problem), int)
-    return problem.terms.same_without(problem.rows.raw)
+def leave_one_out_fits(problem: Problem) -> int:
+    return 1 if problem.solver.leave_one_out else len(problem) + 1

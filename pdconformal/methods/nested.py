@@ -1,4 +1,10 @@
-"""Nested conformal: an inner interval [L, U], then split conformal on max(L - y, y - U)."""
+"""Nested conformal: an inner method's interval [L(x), U(x)], recalibrated on held-out rows.
+
+    interval = [L(x) - q, U(x) + q],  with q = Q+{max(L(x_i) - y_i, y_i - U(x_i))}
+
+Theorem: it covers at least 1 - alpha, also under covariate shift, since the outer step is split
+conformal.
+"""
 
 from __future__ import annotations
 
@@ -8,15 +14,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from pdconformal.core.rows import Band, Rows
-from pdconformal.data.user_splits import Placement
-from pdconformal.errors import ConformalError
-from pdconformal.methods.base import Method, check_share
+from pdconformal.core.bands import Band
+from pdconformal.core.rows import Array, Rows
+from pdconformal.core.settings import check_share
+from pdconformal.core.splitter import SplitResolver, not_random
+from pdconformal.core.theorem import Theorem
+from pdconformal.errors import ConformalError, counted
+from pdconformal.methods.base import SCORE_SETS_WIDTH, Cost, Description, Method, Needs
 from pdconformal.methods.cv_plus import CVPlus
-from pdconformal.methods.engines.held_out import Fitted, HeldOut
+from pdconformal.methods.engines.calibration import Calibration, check_cost
+from pdconformal.methods.engines.held_out import (
+    HeldOut,
+    HeldOutFit,
+)
+from pdconformal.methods.engines.problem import Problem
 from pdconformal.methods.full import Full
-from pdconformal.methods.problem import Calibration, Problem, check_cost
-from pdconformal.methods.split import calibrating
+from pdconformal.methods.split import refused_by_delta
 from pdconformal.sets.ranks import exact
 
 
@@ -51,7 +64,7 @@ class Nested(Method):
     title = "nested conformal"
 
     def __post_init__(self) -> None:
-        if not isinstance(self.inner, Method) or self.inner.setting("prefit"):
+        if not isinstance(self.inner, Method) or self.inner.needs.fitted_model:
             raise ConformalError(
                 f"inner={self.inner!r} must be a method that fits the model, such as pc.CVPlus()."
             )
@@ -59,46 +72,56 @@ class Nested(Method):
         if self.delta is not None:
             check_share("delta", self.delta, 0.05)
 
-    def placed(self, placement: Placement) -> Self:
-        return replace(self, inner=self.inner.placed(placement))
-
     def calibrate(self, problem: Problem) -> Calibration:
-        held = calibrating(problem, self.holdout)
+        held = problem.splitter.hold_out(exact(float(self.holdout)))
         inner = self.inner.calibrate(problem.part(~held, 0))
         check_cost([(inner, problem.rows[held])], f"{self.inner.name} inside nested")
-        model = _InnerInterval(inner, exact(problem.alpha))
-        fit = Fitted(model, np.flatnonzero(held), problem.band(model, problem.rows[held]))
-        outer = _Outer(problem, [fit], delta=self.delta)
-        outer.inner, outer.pairs = inner, inner.pairs
-        outer.unbounded = (
-            f"the inner {self.inner.title} interval is unbounded. Use more rows or a larger alpha"
+        return _Recalibrated(problem, held, inner, self)
+
+    def theorem(self, alpha: float, calibration: Calibration) -> Theorem:
+        assert isinstance(calibration, _Recalibrated)
+        # Splits that the user chose for the inner method might depend on the held-out rows.
+        given = (not_random(setting) for setting in vars(self.inner).values())
+        inner = self.inner.theorem(alpha, calibration.inner)
+        user_splits = next(filter(None, given), getattr(inner, "user_splits", None))
+        return Theorem(alpha, under_shift=True, user_splits=user_splits)
+
+    @property
+    def needs(self) -> Needs:
+        inner = self.inner.needs
+        return inner._replace(refuses={**inner.refuses, **refused_by_delta(self.delta)})
+
+    def resolved(self, resolver: SplitResolver) -> Self:
+        return replace(self, inner=self.inner.resolved(resolver))
+
+    def cost(self, problem: Problem) -> Cost:
+        inner = self.inner.cost(problem)
+        refits_for_each_row = inner.own_fits if isinstance(self.inner, Full) else 0
+        return Cost(inner.fits, max(Cost.by_blocks(inner.fits).own_fits, refits_for_each_row))
+
+    def describe(self, calibration: Calibration) -> Description:
+        held = counted(len(calibration.pool.source), "calibration row")
+        return Description(
+            (f"around {self.inner.title}", held),
+            "The inner method gives an interval [L, U] for each of {rows} that it never saw",
+            SCORE_SETS_WIDTH,
+            band=("L", "U"),
+            widens="the inner interval",
         )
-        return outer
-
-    def proven_under_shift(self, calibration: Calibration) -> bool:
-        return True  # its outer step is split conformal
-
-    def refits(self, problem: Problem) -> int:
-        return int(self.inner.refits(problem))
-
-    def own_refits(self, problem: Problem) -> int:
-        inner = self.inner.own_refits(problem) if isinstance(self.inner, Full) else 0
-        return max(super().own_refits(problem), inner)
-
-    @property
-    def chosen(self) -> str | None:
-        return self.inner.chosen
-
-    @property
-    def layers(self) -> tuple[Method, ...]:
-        return self, *self.inner.layers
 
 
-class _Outer(HeldOut):
-    inner: Calibration
+class _Recalibrated(HeldOut):
+    def __init__(self, problem: Problem, held: Array, inner: Calibration, method: Nested) -> None:
+        model = _InnerInterval(inner, exact(problem.alpha))
+        fit = HeldOutFit(model, np.flatnonzero(held), problem.band(model, problem.rows[held]))
+        super().__init__(problem, [fit], delta=method.delta)
+        self.inner = inner
+        self.unbounded = (
+            f"the inner {method.inner.title} interval is unbounded. Use more rows or a larger alpha"
+        )
 
-    def refits(self, new: Rows) -> int:
-        return self.inner.refits(new)
+    def cost(self, new: Rows) -> tuple[int, int]:
+        return self.inner.cost(new)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,19 +1,32 @@
-"""Split conformal: mu_train(x) -+ Q+{calibration residuals}."""
+"""Split conformal: fit mu to some rows, and score the others by R_i = |y_i - mu(x_i)|.
+
+    interval = mu(x) -+ Q+{R_i}
+
+Theorem (Lei et al. 2018): it covers at least 1 - alpha, since the new row's score is exchangeable
+with the calibration scores. With weights, that holds under covariate shift (Tibshirani et al.
+2019).
+"""
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
 from pdconformal.core.rows import Array
-from pdconformal.data.user_splits import Chosen, Placement
-from pdconformal.errors import ConformalError
-from pdconformal.methods.base import Method, check_share
-from pdconformal.methods.engines.held_out import Fitted, Folds, HeldOut, fit_samples
-from pdconformal.methods.problem import Calibration, OwnRows, Problem
+from pdconformal.core.settings import check_share
+from pdconformal.core.splitter import Folds, GivenSplits, SplitResolver, not_random
+from pdconformal.core.theorem import Theorem
+from pdconformal.errors import ConformalError, counted
+from pdconformal.methods.base import SCORE_SETS_WIDTH, Description, Method, Needs
+from pdconformal.methods.engines.calibration import Calibration, OwnRows
+from pdconformal.methods.engines.held_out import (
+    HeldOut,
+    HeldOutFit,
+    fit_samples,
+)
+from pdconformal.methods.engines.problem import Problem
 from pdconformal.sets.ranks import exact
 
 
@@ -59,45 +72,55 @@ class Split(Method):
                 "out, and pass only the calibration rows."
             )
 
-    def placed(self, placement: Placement) -> Self:
-        if np.isscalar(self.calibration):
-            return self
-        return replace(self, calibration=placement.mask(self.calibration, "calibration"))
-
     def calibrate(self, problem: Problem) -> Calibration:
         if self.prefit:
-            model = problem.learner.fit(problem.rows)
-            fit = Fitted(model, np.arange(len(problem)), problem.band(model, problem.rows))
+            model = problem.algorithm.fit(problem.rows)
+            fit = HeldOutFit(model, np.arange(len(problem)), problem.band(model, problem.rows))
+        elif isinstance(self.calibration, GivenSplits):
+            fit = self._fit_without(problem, self.calibration.of(problem.rows))
         else:
-            fit = self._fit(problem, calibrating(problem, self.calibration))
-        return self._calibration(problem, fit, own=False)
+            held = problem.splitter.hold_out(exact(float(self.calibration)))
+            fit = self._fit_without(problem, held)
+        return HeldOut(problem, [fit], delta=self.delta)
 
-    def proven_under_shift(self, calibration: Calibration) -> bool:
-        return True  # Tibshirani et al. 2019
+    def theorem(self, alpha: float, calibration: Calibration) -> Theorem:
+        assumes = ("the model never saw these rows",) if self.prefit else ()
+        return Theorem(alpha, True, assumes, not_random(self.calibration))
 
-    def own(self, problem: Problem, calibration: Calibration) -> OwnRows:
+    def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
         """Rank each row among the others of its part; then the parts swap roles."""
         assert isinstance(calibration, HeldOut)
         fits, trained = list(calibration.fits), np.ones(len(problem), bool)
         trained[fits[0].held] = False
+        how = "its own response is kept out of every step"
         if trained.any():
-            fits.append(self._fit(problem, trained))
-        parts = [self._calibration(problem, fit, own=True) for fit in fits]
-        return OwnRows(trained.astype(int), parts)
+            fits.append(self._fit_without(problem, trained))
+            how = "it is ranked among the other rows of its part, by the fit to the other part"
+        parts = [HeldOut(problem, [fit], delta=self.delta, own=True) for fit in fits]
+        return OwnRows(trained.astype(int), parts, how)
 
-    def _calibration(self, problem: Problem, fit: Fitted, own: bool) -> HeldOut:
-        calibration = HeldOut(problem, [fit], delta=self.delta, own=own)
-        calibration.assumes = "the model never saw these rows" if self.prefit else None
-        return calibration
-
-    def _fit(self, problem: Problem, held: Array) -> Fitted:
-        samples = Folds(held, [(True,)], None if self.chosen else problem.order)
+    def _fit_without(self, problem: Problem, held: Array) -> HeldOutFit:
+        samples = Folds(held, [(True,)], None if not_random(self.calibration) else problem.order)
         return fit_samples(problem, samples, lambda _: "The fit to the training part")[0]
 
+    @property
+    def needs(self) -> Needs:
+        return Needs(refused_by_delta(self.delta), fitted_model=bool(self.prefit))
 
-def calibrating(problem: Problem, share: float | Chosen) -> Array:
-    """Which rows calibrate."""
-    if isinstance(share, Chosen):
-        return share.values[problem.rows.id]
-    count = min(math.ceil(exact(float(share)) * len(problem)), len(problem) - 1)
-    return problem.rng("split").permutation(len(problem)) < count
+    def resolved(self, resolver: SplitResolver) -> Self:
+        if np.isscalar(self.calibration):
+            return self
+        return replace(self, calibration=resolver.mask(self.calibration))
+
+    def describe(self, calibration: Calibration) -> Description:
+        return Description(
+            (counted(len(calibration.pool.source), "calibration row"),),
+            "Each of {rows} is scored by a model that was fitted without any of them",
+            SCORE_SETS_WIDTH,
+        )
+
+
+def refused_by_delta(delta: float | None) -> dict[str, str]:
+    if delta is None:
+        return {}
+    return {"shift": "delta's binomial bound needs rows of equal weight. Leave out one of them"}

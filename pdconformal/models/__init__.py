@@ -4,26 +4,27 @@ from __future__ import annotations
 
 from typing import Any
 
-from pdconformal.core.layout import Layout
 from pdconformal.core.rows import Rows
 from pdconformal.errors import ConformalError
 from pdconformal.models.base import Regressor
-from pdconformal.models.least_squares import LeastSquares
+from pdconformal.models.least_squares.regressor import LeastSquares
 from pdconformal.models.spec import Statsmodels
 
 
-def regressor_for(model: Any, layout: Layout, rows: Rows, seed: int) -> Regressor:
+def regressor_for(model: Any, rows: Rows, seed: int) -> Regressor:
     """The regressor that `model=` stands for. Its library is imported only now."""
     if model is None:
-        return LeastSquares(layout)
-    kind = model if isinstance(model, type) else type(model)
-    from_statsmodels = any(base.__module__.startswith("statsmodels.") for base in kind.__mro__)
+        return LeastSquares()
+    kind, from_statsmodels = (
+        model if isinstance(model, type) else type(model),
+        _is_statsmodels(model),
+    )
     if from_statsmodels and isinstance(model, type):
         model = Statsmodels(model)
     if isinstance(model, Statsmodels):
         from pdconformal.models import stats
 
-        return stats.from_statsmodels(model, layout, rows)
+        return stats.from_statsmodels(model, rows)
     if from_statsmodels:
         name = type(getattr(model, "model", model)).__name__
         if hasattr(model, "variance"):
@@ -45,4 +46,18 @@ def regressor_for(model: Any, layout: Layout, rows: Rows, seed: int) -> Regresso
         )
     from pdconformal.models import scikit
 
-    return scikit.from_estimator(model, layout, rows, seed)
+    return scikit.from_estimator(model, rows, seed)
+
+
+def takes_gaps(model: Any) -> bool:
+    """Whether a model can be given rows that lack a predictor."""
+    if model is None or isinstance(model, Statsmodels | type) or _is_statsmodels(model):
+        return False
+    from pdconformal.models import scikit
+
+    return scikit.takes_gaps(model)
+
+
+def _is_statsmodels(model: Any) -> bool:
+    kind = model if isinstance(model, type) else type(model)
+    return any(base.__module__.startswith("statsmodels.") for base in kind.__mro__)

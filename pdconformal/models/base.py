@@ -1,50 +1,49 @@
-"""What the methods may ask of any kind of model."""
+"""`Regressor`: what the methods may ask of any kind of model."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import Any, Generic, Protocol, TypeVar
+from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 
-from pdconformal.core.rows import Array, Learner, Rows, blocks
+from pdconformal.core.rows import Array, Rows
+from pdconformal.core.terms import Terms
 from pdconformal.errors import ConformalError
-
-T = TypeVar("T")
-Predictor = Callable[[Rows], Array]
+from pdconformal.models.solver import PointModel, Solver
 
 
 class Regressor(ABC):
-    """An algorithm that predicts one number for each row."""
+    """An algorithm that predicts one number for each row.
+
+    Each fit takes the meaning of its columns from `rows.layout`: a fit whose rows lack a level
+    has no column for it.
+    """
 
     name: str
     linear: bool = False  # few parameters, so it is quick and its own residuals are informative
+    minimum_norm: bool = False  # a collinear design gets the fit whose effects have least norm
     support: tuple[float, float] = (-np.inf, np.inf)
+    columns: tuple[Hashable, ...] = ()  # columns of the frame that it needs in `Rows.columns`
 
     @abstractmethod
-    def fit(self, rows: Rows) -> Predictor: ...
+    def fit(self, rows: Rows) -> PointModel: ...
 
     def at_quantile(self, level: float) -> Regressor | None:
         """The same kind of model for a conditional quantile, if there is one."""
         return None
 
+    def terms_that_matter(self, terms: Terms, rows: Rows) -> Terms:
+        """The terms, less any relearning that cannot change this model's predictions."""
+        return terms
 
-@dataclass(frozen=True, eq=False)
-class LinearModel:
-    centre: Array
-    level: float
-    coefficients: Array
-
-    def __call__(self, rows: Rows) -> Array:
-        values = np.empty(len(rows))
-        for run in blocks(len(rows), len(self.centre)):
-            values[run] = (rows.X[run] - self.centre) @ self.coefficients
-        return rows.plus_offset(values + self.level)
+    def solver(self, terms: Terms, rows: Rows) -> Solver:
+        """The closed forms that it offers, with these terms."""
+        return Solver()
 
 
-def checked(predictions: Any, rows: Rows) -> Array:
+def checked_predictions(predictions: Any, rows: Rows) -> Array:
     """A library's predictions as one finite number per row."""
     values = np.asarray(predictions, dtype=float)
     if values.shape not in ((len(rows),), (len(rows), 1)):
@@ -58,37 +57,3 @@ def checked(predictions: Any, rows: Rows) -> Array:
             f"{len(rows):,} rows. Check that the model suits the response and converges."
         )
     return values.reshape(-1)
-
-
-class Basis(Protocol):
-    """A formula's terms, with what they learned from some rows."""
-
-    def matrix(self, raw: dict[str, Array]) -> tuple[Array, Array | None]: ...
-
-
-def rebuilt(rows: Rows, basis: Basis | None) -> Rows:
-    if basis is None:
-        return rows
-    X, offset = basis.matrix(rows.raw)
-    return replace(rows, X=X, offset=offset)
-
-
-@dataclass(frozen=True)
-class Relearning(Generic[T]):
-    """A learner that first learns the knots, centres and scales of its terms again."""
-
-    inner: Learner[T]
-    learn: Callable[[dict[str, Array]], Basis]
-
-    def fit(self, rows: Rows) -> Callable[[Rows], T]:
-        basis = self.learn(rows.raw)
-        return _Relearned(self.inner.fit(rebuilt(rows, basis)), basis)
-
-
-@dataclass(frozen=True)
-class _Relearned(Generic[T]):
-    model: Callable[[Rows], T]
-    basis: Basis
-
-    def __call__(self, rows: Rows) -> T:
-        return self.model(rebuilt(rows, self.basis))

@@ -9,19 +9,22 @@ from typing import Any
 import numpy as np
 
 from pdconformal.core.rows import Array, Rows
-from pdconformal.models.base import Predictor, Regressor, checked
+from pdconformal.core.terms import EncodedModel, Terms
+from pdconformal.models.base import checked_predictions
+from pdconformal.models.solver import PointModel
 
 
 @dataclass(frozen=True, eq=False)
-class Ensemble:
+class BootstrappedEnsemble:
     """A bare, unweighted forest or bagging estimator that samples rows with replacement."""
 
     regressor: Any
+    terms: Terms
 
     @classmethod
-    def inside(cls, regressor: Regressor | None, rows: Rows) -> Ensemble | None:
-        estimator = getattr(regressor, "estimator", None)
-        if estimator is None or rows.weight is not None:
+    def inside(cls, regressor: Any, terms: Terms, rows: Rows) -> BootstrappedEnsemble | None:
+        estimator = regressor.estimator
+        if terms.learns or rows.weight is not None:
             return None
         from sklearn.ensemble import BaggingRegressor, ExtraTreesRegressor, RandomForestRegressor
 
@@ -37,7 +40,7 @@ class Ensemble:
             and size > 0
             and (share is None or isinstance(share, Real))
         )
-        return cls(regressor) if sound else None
+        return cls(regressor, terms) if sound else None
 
     @property
     def size(self) -> int:
@@ -50,7 +53,7 @@ class Ensemble:
             return n
         return int(share) if isinstance(share, int | np.integer) else max(1, round(share * n))
 
-    def fit(self, rows: Rows, size: int) -> list[tuple[Predictor, Array]]:
+    def fit(self, rows: Rows, size: int) -> list[tuple[PointModel, Array]]:
         """Fit one ensemble of this size, and give each member with the rows that it drew."""
         from sklearn.base import clone
         from sklearn.pipeline import make_pipeline
@@ -66,12 +69,15 @@ class Ensemble:
         self.regressor.fit_estimator(estimator, rows)
         first = self.regressor.features.first
         columns = getattr(estimator, "estimators_features_", [None] * size)
-        return [
-            (_Member(member, slice(first, None) if chosen is None else first + chosen), drawn)
-            for member, chosen, drawn in zip(
-                estimator.estimators_, columns, estimator.estimators_samples_, strict=True
-            )
-        ]
+        fits: list[tuple[PointModel, Array]] = []
+        for member, chosen, drawn in zip(
+            estimator.estimators_, columns, estimator.estimators_samples_, strict=True
+        ):
+            model = _Member(member, slice(first, None) if chosen is None else first + chosen)
+            # To a member, a level that its resample lacks must be like one that all rows lack.
+            encoder = self.terms.averaging_absent_levels(rows, drawn)
+            fits.append((EncodedModel(model, encoder), drawn))
+        return fits
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,4 +86,6 @@ class _Member:
     columns: Array | slice
 
     def __call__(self, rows: Rows) -> Array:
-        return rows.plus_offset(checked(self.estimator.predict(rows.X[:, self.columns]), rows))
+        return rows.plus_offset(
+            checked_predictions(self.estimator.predict(rows.X[:, self.columns]), rows)
+        )

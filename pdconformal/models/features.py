@@ -14,7 +14,7 @@ from sklearn.ensemble import BaggingRegressor
 from sklearn.pipeline import Pipeline
 
 from pdconformal.core.layout import Layout, Part
-from pdconformal.core.rows import Array
+from pdconformal.core.rows import Array, Rows
 from pdconformal.errors import ConformalError, suggestion
 
 
@@ -33,21 +33,18 @@ class Undummied:
     """A categorical that the estimator encodes itself, so it gets the levels back."""
 
     part: Part
-    columns: slice
     dtype: Any
 
-    def values(self, X: Array) -> pd.Series:
-        coding = self.part.coding
-        assert coding is not None
-        codes = np.argmax(X[:, self.columns] @ coding.T - (coding**2).sum(axis=1) / 2, axis=1)
+    def values(self, rows: Rows) -> pd.Series:
         levels = pd.Series(list(self.part.levels), dtype=self.dtype)
-        return levels.take(codes).reset_index(drop=True)
+        return levels.reindex(rows.codes[self.part.name]).reset_index(drop=True)
 
 
 class Features:
     """Turns rows of the design matrix into one estimator's input."""
 
     def __init__(self, estimator: Any, layout: Layout) -> None:
+        self.layout = layout
         # Estimators add their own intercept, but cannot do without a column.
         self.first = int(layout.intercept and len(layout.names) > 1)
         self.names: dict[str, int | Undummied] | None = None
@@ -71,7 +68,7 @@ class Features:
         self.names = {}
         for term, columns in list(layout.runs())[self.first :]:
             if len(term) == 1 and (dtype := _wanted_as(term[0], named, choices)) is not False:
-                self.names[term[0].name] = Undummied(term[0], columns, dtype)
+                self.names[term[0].name] = Undummied(term[0], dtype)
                 continue
             for column in range(columns.start, columns.stop):
                 name = layout.names[column]
@@ -86,12 +83,13 @@ class Features:
                 f"{suggestion(missing[0], self.names)}"
             )
 
-    def __call__(self, X: Array) -> Array | pd.DataFrame:
+    def __call__(self, rows: Rows) -> Array | pd.DataFrame:
+        X = rows.X
         if self.names is None:
             return np.array(X[:, self.first :], order="C")  # a copy: some estimators overwrite it
         return pd.DataFrame(
             {
-                name: source.values(X) if isinstance(source, Undummied) else X[:, source]
+                name: source.values(rows) if isinstance(source, Undummied) else X[:, source]
                 for name, source in self.names.items()
             }
         )

@@ -9,20 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.layout import Layout
 from pdconformal.core.rows import Array, Rows
+from pdconformal.core.terms import Terms
 from pdconformal.errors import ConformalError, listing
-from pdconformal.models.base import Predictor, Regressor, checked
+from pdconformal.models.base import Regressor, checked_predictions
+from pdconformal.models.solver import PointModel
 
 
 class Prefit(Regressor):
-    """The model reads either `columns` of the frame, which travel in `Rows.raw`, or `terms`."""
+    """The model reads either `columns` of the frame, which travel in `Rows.columns`, or `terms`."""
 
-    def __init__(
-        self, model: Any, layout: Layout, predictors: Collection[Hashable], rows: Rows
-    ) -> None:
-        self.layout, self.takes_offset = layout, False
-        self.columns: list[Hashable] = []
+    def __init__(self, model: Any, predictors: Collection[Hashable], rows: Rows) -> None:
+        self.layout, self.takes_offset = rows.layout, False
         self.terms: list[int] = []  # columns of the design matrix
         self.named = False
         if hasattr(model, "params") and hasattr(model, "model"):
@@ -59,7 +57,7 @@ class Prefit(Regressor):
             )
         constant = model.data.const_idx
         if getattr(model, "formula", None) is not None:
-            self.columns = list(predictors)
+            self.columns = tuple(predictors)
         elif isinstance(model.data.orig_exog, pd.DataFrame):
             names = model.data.orig_exog.columns
             self._by_name(["Intercept" if name == "const" else str(name) for name in names], ())
@@ -68,7 +66,7 @@ class Prefit(Regressor):
 
     def _by_name(self, names: list[str], predictors: Collection[Hashable]) -> None:
         if set(names) <= set(predictors):
-            self.columns = list(names)
+            self.columns = tuple(names)
         elif set(names) <= set(self.layout.names):
             self.terms, self.named = [self.layout.names.index(name) for name in names], True
         else:
@@ -89,17 +87,20 @@ class Prefit(Regressor):
             "was fitted to."
         )
 
-    def fit(self, rows: Rows) -> Predictor:
+    def terms_that_matter(self, terms: Terms, rows: Rows) -> Terms:
+        return Terms()  # nothing is refitted
+
+    def fit(self, rows: Rows) -> PointModel:
         return self.predict
 
     def predict(self, rows: Rows) -> Array:
         inputs: Any = rows.X[:, self.terms]
         if self.columns:
-            inputs = pd.DataFrame({name: rows.raw[str(name)] for name in self.columns})
+            inputs = pd.DataFrame({name: rows.columns[name] for name in self.columns})
         elif self.named:
             inputs = pd.DataFrame(inputs, columns=[self.layout.names[j] for j in self.terms])
         offset = {"offset": rows.offset} if self.takes_offset else {}
-        return checked(self.model.predict(inputs, **offset), rows)
+        return checked_predictions(self.model.predict(inputs, **offset), rows)
 
 
 def _check_fitted(model: Any) -> None:

@@ -6,23 +6,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pdconformal.core.layout import Layout
 from pdconformal.core.rows import Array, Rows
-from pdconformal.models.base import LinearModel, Regressor
-from pdconformal.models.factorisation import Factorisation
+from pdconformal.models.base import Regressor
+from pdconformal.models.least_squares.factorisation import Factorisation
+from pdconformal.models.linear import LinearModel
 
 
 @dataclass(frozen=True, eq=False)
 class LinearQuantile(Regressor):
-    layout: Layout
     level: float
     name: str = "linear quantile regression"
     linear = True
 
     def fit(self, rows: Rows) -> LinearModel:
-        factors = Factorisation(rows.X, rows.weight, self.layout)
+        factors = Factorisation(rows.X, rows.weight, rows.layout)
         w, target = factors.relative(rows.weight, len(rows)), rows.target
-        middle = float(np.median(target)) if self.layout.intercept else 0.0
+        middle = float(np.median(target)) if rows.layout.intercept else 0.0
         Z = factors.whiten(rows.X) * w[:, None]
         fit = minimise_pinball(Z, (target - middle) * w, self.level)
         return LinearModel(factors.centre, middle, factors.T @ fit)

@@ -12,6 +12,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import GradientBoostingRegressor, HistGradientBoostingRegressor
 from sklearn.frozen import FrozenEstimator
+from sklearn.impute import KNNImputer, SimpleImputer
 from sklearn.linear_model import (
     GammaRegressor,
     LinearRegression,
@@ -20,19 +21,23 @@ from sklearn.linear_model import (
     Ridge,
 )
 from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
 
 from pdconformal.core.layout import Layout
 from pdconformal.core.rows import Array, Rows
+from pdconformal.core.terms import Terms
 from pdconformal.errors import ConformalError
-from pdconformal.models.base import Regressor, checked
+from pdconformal.models.base import Regressor, checked_predictions
+from pdconformal.models.ensembles import BootstrappedEnsemble
 from pdconformal.models.features import Features, components
-from pdconformal.models.least_squares import LeastSquares
+from pdconformal.models.least_squares.regressor import LeastSquares
+from pdconformal.models.solver import Solver
 
 
-def from_estimator(estimator: Any, layout: Layout, rows: Rows, seed: int) -> Regressor:
+def from_estimator(estimator: Any, rows: Rows, seed: int) -> Regressor:
     """A private, unfitted and seeded copy of the estimator, or its closed form."""
     refuse_classifier(estimator)
-    name, estimator = type(estimator).__name__, _forget(estimator)
+    name, estimator, layout = type(estimator).__name__, _forget(estimator), rows.layout
     for part in components(estimator):
         if getattr(part, "random_state", 0) is None:
             part.random_state = seed % 2**31
@@ -42,8 +47,16 @@ def from_estimator(estimator: Any, layout: Layout, rows: Rows, seed: int) -> Reg
         penalty = getattr(estimator, "alpha", 0)
         simple = isinstance(penalty, int | float | np.number) and 0 <= penalty < np.inf
         if simple and estimator.fit_intercept == layout.intercept:
-            return LeastSquares(layout, float(penalty), name)
-    return Scikit(estimator, layout, rows)
+            return LeastSquares(float(penalty), name)
+    return Scikit(estimator, rows)
+
+
+def takes_gaps(estimator: Any) -> bool:
+    parts = components(estimator)
+    if any(isinstance(part, SimpleImputer | KNNImputer) for part in parts):
+        return True
+    steps = [part for part in parts if hasattr(part, "fit") and not isinstance(part, Pipeline)]
+    return all(hasattr(s, "__sklearn_tags__") and get_tags(s).input_tags.allow_nan for s in steps)
 
 
 def refuse_classifier(estimator: Any) -> None:
@@ -56,8 +69,8 @@ def refuse_classifier(estimator: Any) -> None:
 
 
 class Scikit(Regressor):
-    def __init__(self, estimator: Any, layout: Layout, rows: Rows) -> None:
-        self.estimator, self.features = estimator, Features(estimator, layout)
+    def __init__(self, estimator: Any, rows: Rows) -> None:
+        self.estimator, self.features = estimator, Features(estimator, rows.layout)
         prefix, last = _last_step(estimator)
         self.name = type(last).__name__ + (" in a Pipeline" if prefix else "")
         self.linear = type(last).__module__.startswith("sklearn.linear_model")
@@ -90,8 +103,16 @@ class Scikit(Regressor):
             exposure = np.exp(rows.offset)
             y, weight = rows.y / exposure, exposure if weight is None else weight * exposure
         keywords = {} if weight is None else {self.weight_keyword: weight.copy()}
-        estimator.fit(self.features(rows.X), y.copy(), **keywords)
-        return ScikitModel(estimator, self.features, self.log_link)
+        features = self.features
+        if rows.layout is not features.layout:
+            features = Features(estimator, rows.layout)
+        estimator.fit(features(rows), y.copy(), **keywords)
+        return ScikitModel(estimator, features, self.log_link)
+
+    def solver(self, terms: Terms, rows: Rows) -> Solver:
+        if ensemble := BootstrappedEnsemble.inside(self, terms, rows):
+            return Solver(ensemble=ensemble)
+        return Solver()
 
     def at_quantile(self, level: float) -> Regressor | None:
         prefix, last = _last_step(self.estimator)
@@ -123,7 +144,7 @@ class ScikitModel:
     log_link: bool
 
     def __call__(self, rows: Rows) -> Array:
-        values = checked(self.estimator.predict(self.features(rows.X)), rows)
+        values = checked_predictions(self.estimator.predict(self.features(rows)), rows)
         if self.log_link and rows.offset is not None:
             return values * np.exp(rows.offset)
         return rows.plus_offset(values)
@@ -173,7 +194,7 @@ def _drop_intercept(estimator: Any, layout: Layout) -> None:
     if hasattr(estimator, "fit_intercept"):  # an earlier step, such as a scaler, could add one
         estimator.fit_intercept = False
     # A categorical coded in full spans the intercept, so the formula still has one.
-    elif not any(t and all(len(p.levels) == p.width for p in t) for t in layout.terms):
+    elif not any(t and all(len(p.levels) == p.width > 0 for p in t) for t in layout.terms):
         raise ConformalError(
             f"The formula has no intercept, but {type(estimator).__name__} cannot be fitted "
             "without one. Remove the '- 1' or '0 +', or use a bare linear model."

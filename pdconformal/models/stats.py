@@ -15,13 +15,14 @@ from statsmodels.regression.linear_model import GLS, OLS, WLS, RegressionModel
 from statsmodels.regression.quantile_regression import QuantReg
 from statsmodels.robust.robust_linear_model import RLM
 
-from pdconformal.core.layout import Layout
 from pdconformal.core.rows import Array, Rows
 from pdconformal.errors import ConformalError
-from pdconformal.models.base import LinearModel, Predictor, Regressor, checked
-from pdconformal.models.factorisation import Factorisation
+from pdconformal.models.base import Regressor, checked_predictions
 from pdconformal.models.irls import irls
-from pdconformal.models.least_squares import LeastSquares
+from pdconformal.models.least_squares.factorisation import Factorisation
+from pdconformal.models.least_squares.regressor import LeastSquares
+from pdconformal.models.linear import LinearModel
+from pdconformal.models.solver import PointModel
 from pdconformal.models.spec import Statsmodels, keywords
 
 _LOG_LINEAR = (
@@ -32,10 +33,10 @@ _LOG_LINEAR = (
 )
 
 
-def from_statsmodels(spec: Statsmodels, layout: Layout, rows: Rows) -> Regressor:
+def from_statsmodels(spec: Statsmodels, rows: Rows) -> Regressor:
     if spec.model in (OLS, WLS, GLS) and not spec.kwargs and not spec.fit_kwargs:
-        return LeastSquares(layout, name=spec.model.__name__)
-    return StatsmodelsRegressor(spec, layout, rows)
+        return LeastSquares(name=spec.model.__name__)
+    return StatsmodelsRegressor(spec, rows)
 
 
 def support(model: type, family: Any) -> tuple[float, float]:
@@ -50,10 +51,10 @@ def support(model: type, family: Any) -> tuple[float, float]:
 
 
 class StatsmodelsRegressor(Regressor):
-    linear = True
+    linear = minimum_norm = True
 
-    def __init__(self, spec: Statsmodels, layout: Layout, rows: Rows) -> None:
-        self.model, self.layout = spec.model, layout
+    def __init__(self, spec: Statsmodels, rows: Rows) -> None:
+        self.model = spec.model
         self.kwargs, self.fit_kwargs = copy.deepcopy((spec.kwargs, spec.fit_kwargs))
         family = self.kwargs.get("family")
         self.name = (f"{type(family).__name__} " if family else "") + self.model.__name__
@@ -74,14 +75,15 @@ class StatsmodelsRegressor(Regressor):
                 "or use least squares, sm.GLM or sm.QuantReg."
             )
 
-    def fit(self, rows: Rows) -> Predictor:
+    def fit(self, rows: Rows) -> PointModel:
         if rows.weight is not None:
             rows = rows[rows.weight > 0]
         # statsmodels drops the directions of a badly scaled design, or fails on an absent level.
         X, centre, T = rows.X, np.zeros(rows.X.shape[1]), None
-        least, greatest = np.linalg.eigvalsh(X.T @ X)[[0, -1]]
+        scaled = X / (np.abs(X).max() or 1)  # so that its squares cannot overflow
+        least, greatest = np.linalg.eigvalsh(scaled.T @ scaled)[[0, -1]]
         if least <= 1e-12 * greatest:
-            factors = Factorisation(X, None, self.layout)
+            factors = Factorisation(X, None, rows.layout)
             centre, T = factors.centre, factors.T * np.sqrt(len(rows))
             X = (X - centre) @ T
         if self.family is not None and (found := irls(X, rows, self.family)) is not None:
@@ -128,7 +130,7 @@ class _Linked:
     inverse: Callable[[Array], Array]
 
     def __call__(self, rows: Rows) -> Array:
-        return checked(self.inverse(self.linear(rows)), rows)
+        return checked_predictions(self.inverse(self.linear(rows)), rows)
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,5 +143,5 @@ class _Result:
     def __call__(self, rows: Rows) -> Array:
         X = rows.X if self.T is None else (rows.X - self.centre) @ self.T
         if self.takes_offset and rows.offset is not None:
-            return checked(self.result.predict(X, offset=rows.offset), rows)
-        return rows.plus_offset(checked(self.result.predict(X), rows))
+            return checked_predictions(self.result.predict(X, offset=rows.offset), rows)
+        return rows.plus_offset(checked_predictions(self.result.predict(X), rows))

@@ -1,26 +1,21 @@
-"""`IntervalFrame.explain`: finding a row, working its interval out again, and checking the two."""
+"""`IntervalFrame.explain`: find a row, ask its set for a trace, and check the two agree."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from pdconformal.data.reader import Batch
+from pdconformal.data.batch import Batch
 from pdconformal.display import markup
 from pdconformal.display.explanation import Explanation
-from pdconformal.display.steps import Subject
+from pdconformal.display.steps import ExplainedRow
 from pdconformal.errors import ConformalError, listing
-from pdconformal.methods.base import Method
-from pdconformal.methods.problem import Calibration
-from pdconformal.results import reports as facts
-from pdconformal.results.working import working
+from pdconformal.results import reports
+from pdconformal.results.origin import Origin
 from pdconformal.sets.ranks import exact
-
-if TYPE_CHECKING:
-    from pdconformal.results.frame import Origin
 
 
 def explain(
@@ -31,7 +26,7 @@ def explain(
     alpha: float | None,
     occurrence: int,
 ) -> Explanation:
-    fit, alpha = origin.fit, _level(origin, alpha)
+    fitted, alpha = origin.fitted, _level(origin, alpha)
     if lost := [k for k in ("lower", "upper", *["alpha"] * origin.long) if k not in frame.columns]:
         raise _edited(f"it has no column {listing(lost)}")
     found = _positions(frame, label)
@@ -50,64 +45,53 @@ def explain(
         )
     if len(origin.guarantees) > 1:
         notes.append(f"This is for alpha={alpha:g}; alpha= picks another.")
-    row, batch = frame.iloc[[position]], _batch(frame, origin, position)
-    roles, reader, units, rows = facts.roles(frame, origin), fit._reader, fit._units, batch.rows
-    observed = np.nan if batch.observed is None else float(batch.observed[0])
-    given = batch.frame.rename(columns=origin.renamed)
-    named = [name for name in roles.predictors if name in given.columns]
-    subject = Subject(
+    row = pd.DataFrame(frame).iloc[[position]]
+    batch, predictor, options = _batch(row, origin, alpha), fitted.predictor, fitted.options
+    roles, scale, rows = reports.roles(frame, origin), predictor.scale, batch.rows
+    explained = ExplainedRow(
         label=markup.label(row.index[0]),
-        values={roles.title(k): markup.cells(given[k], 6)[0] for k in named},
-        method="pooled" if fit.method.setting("aggregate") == "pooled" else fit.method.name,
-        how=f"{fit.method.title} with {fit.model}",
-        formula=fit.formula,
-        score=fit.score,
-        side=fit.side,
+        values={roles.title(k): markup.cells(row[k], 6)[0] for k in roles.predictors if k in row},
+        method=predictor.description,
+        how=f"{predictor.method.title} with {predictor.regressor.name}",
+        formula=fitted.formula,
+        score=options.score.name,
+        side=options.side,
         alpha=alpha,
         name=roles.name,
-        scale=facts.scale_name(fit),
-        transformed=bool(units.response.steps),
-        observed=observed,
-        claim=facts.claims({alpha: origin.guarantees[alpha]})[0] if intact else None,
+        scale=fitted.reader.design.left_side,
+        transformed=bool(scale.response.steps),
+        observed=np.nan if batch.observed is None else float(batch.observed[0]),
+        claim=reports.claims({alpha: origin.guarantees[alpha]})[0] if intact else None,
         notes=notes,
     )
     shown = row[["lower", "upper"]].to_numpy(dtype=float, na_value=np.nan)[0]
     if not len(rows):
         if not np.isnan(shown).all():
             raise _edited("a predictor of this row is now missing")
-        return Explanation(subject, None, np.nan, np.nan)
+        cause = f"{[*batch.undefined][0]} cannot be computed" if batch.undefined else None
+        return Explanation(replace(explained, no_interval=cause), None, np.nan, np.nan)
 
-    with fit._engine.problem.work.call():
-        ((_, sets, calibration),) = fit._engine.chunks(rows)
-        labels = reader.own.frame.index[reader.trained]
-        steps = working(sets, calibration, exact(alpha), labels, float(rows.y[0]))
-    low, high = steps.hull
-    lower, upper = (units.bound(np.array([v]), rows.y, batch.observed)[0] for v in (low, high))
-    if units.is_empty(np.array(low), np.array(high)):
-        lower = upper = np.nan
+    with predictor.problem.runner.call(), np.errstate(invalid="ignore", divide="ignore"):
+        ((_, sets, _),) = predictor.chunks(rows)
+        trace = sets.trace(exact(alpha), predictor.training.labels)
+    low, high = np.array(trace.hull)[:, None]
+    (lower,), (upper,) = scale.interval(low, high, rows.y, batch.observed)
     # A library may round one row differently from many, as far as single precision.
-    slack = 1e-6 * float(np.abs(units.response.undo(calibration.problem.rows.y)).max())
+    slack = 1e-6 * float(
+        np.abs(np.delete(predictor.training.observed, rows.id[rows.id >= 0])).max(initial=0)
+    )
     if not np.allclose([lower, upper], shown, rtol=1e-6, atol=slack, equal_nan=True):
         raise _edited("this row's bounds are not those that the fit gives it")
-    subject.pred, subject.y = float(sets.pred[0]), float(rows.y[0])
-    subject.limits = units.low, units.high
-    if rows.id[0] >= 0:
-        subject.own = _kept_out(fit.method, calibration, fit.n)
-    subject.unclipped = tuple(units.response.undo(np.array([low, high])))
-    if reader.groups and rows.group is not None:
-        subject.group = reader.groups.describe(int(rows.group[0]))
-    return Explanation(subject, steps, float(lower), float(upper))
-
-
-def _kept_out(method: Method, calibration: Calibration, n: int) -> str:
-    if method.name == "jab":
-        return "only the resamples that omit it are used"
-    if method.name == "split" and not method.setting("prefit"):
-        return "it is ranked among the other rows of its part, by the fit to the other part"
-    alone = calibration.pool.own or len(calibration.problem) == n - 1  # as for an outlier
-    if alone or (method.name == "full" and calibration.problem.least_squares):
-        return "its own response is kept out of every step"
-    return "it and the rows dealt into the same part are kept out of every step"
+    explained = replace(
+        explained,
+        pred=float(sets.pred[0]),
+        y=float(rows.y[0]),
+        own=predictor.own_rows.how if rows.id[0] >= 0 else "",
+        group=None if rows.group is None else batch.group_names[rows.group[0]],
+        limits=(scale.low, scale.high),
+        unclipped=tuple(scale.response.undo(np.array(trace.hull))),
+    )
+    return Explanation(explained, trace, float(lower), float(upper))
 
 
 def _edited(cause: str) -> ConformalError:
@@ -138,11 +122,15 @@ def _positions(frame: pd.DataFrame, label: Hashable) -> np.ndarray:
         ) from None
 
 
-def _batch(frame: pd.DataFrame, origin: Origin, position: int) -> Batch:
-    """The row as the fit reads it."""
-    fit, own = origin.fit, origin.fit._reader.own
-    if origin.own and origin.order == facts.order(frame):
-        return own.take(np.array([position % len(own.frame)]))
-    # A training row is recognised by its label and its values.
-    row = pd.DataFrame(frame).iloc[[position]].drop(columns=list(origin.renamed), errors="ignore")
-    return fit._batch(row.rename(columns={new: old for old, new in origin.renamed.items()}))
+def _batch(row: pd.DataFrame, origin: Origin, alpha: float) -> Batch:
+    """One row of the result, as the fit reads it."""
+    reader, own = origin.fitted.reader, origin.own_rows
+    given = row.drop(columns=list(origin.renamed), errors="ignore")
+    given = given.rename(columns={new: old for old, new in origin.renamed.items()})
+    if own is None or (id := own.id_of(row, alpha, origin.response)) < 0:
+        return reader.read(given)
+    training = origin.fitted.predictor.training
+    one = slice(id, id + 1)
+    return Batch(
+        np.ones(1, bool), training.rows[one], training.observed[one], reader.training.group_names
+    )

@@ -2,27 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
 from typing import Any
 
-import cloudpickle
 import pandas as pd
 
-from pdconformal.core.runner import Work
-from pdconformal.data.reader import Batch, Reader
-from pdconformal.data.user_splits import Placement
-from pdconformal.fitting import options
-from pdconformal.fitting import problem as assembly
-from pdconformal.fitting.intervals import intervals
-from pdconformal.fitting.predictor import Engine
-from pdconformal.fitting.response_scale import Units
-from pdconformal.formula import caller_namespace
-from pdconformal.methods import auto, method_for
-from pdconformal.models import regressor_for
-from pdconformal.results import diagnostics
-from pdconformal.results import reports as facts
+from pdconformal.fitting.options import Alphas, parse_alphas
+from pdconformal.results import diagnostics, reports
+from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.results.frame import IntervalFrame, interval_frame
-from pdconformal.scores.base import score_for
+from pdconformal.results.keywords import with_keyword_hints
 
 
 class Fit:
@@ -54,66 +42,21 @@ class Fit:
     0   0.20  ...
     """
 
-    def __init__(
-        self,
-        frame: pd.DataFrame,
-        formula: str,
-        *,
-        method: Any = "auto",
-        alpha: Any = 0.1,
-        model: Any = None,
-        score: Any = "absolute",
-        side: str = "both",
-        by: Any = None,
-        shift: Any = None,
-        sample_weight: Hashable | None = None,
-        clip: Any = None,
-        random_state: Any = 0,
-        n_jobs: int | None = None,
-        progress: bool | None = None,
-        namespace: Mapping[str, Any] | None = None,
-        own_rows_next: bool = False,
-    ) -> None:
-        self._alphas, seed = options.alphas(alpha), options.seed(random_state)
-        limits, work = options.clip(clip), Work(n_jobs, progress)
-        given, scorer = method_for(method), score_for(score)
-        layers = given.layers if given else ()
-        if given:
-            assembly.check_combination(given, scorer, by=by, shift=shift)
-        self._reader = reader = Reader(
-            frame,
-            formula,
-            caller_namespace() if namespace is None else namespace,
-            by=by,
-            shift=shift,
-            sample_weight=sample_weight,
-            spread_formula=getattr(scorer, "formula", None),
-            reserved=[f for layer in layers if isinstance(f := layer.setting("folds"), str)],
+    def __init__(self, fitted: FittedFormula) -> None:
+        self._fitted, predictor, options = fitted, fitted.predictor, fitted.options
+        self.formula, self.method, self.reason = (
+            fitted.formula,
+            predictor.settings,
+            predictor.reason,
         )
-        design, observed = reader.design, reader.own.observed
-        assert observed is not None
-        if given and given.setting("prefit"):
-            regressor, rows = assembly.prefit(model, reader, scorer), reader.training
-        else:
-            rows = reader.training
-            regressor = regressor_for(model, design.layout, rows, seed)
-        first = self._alphas.values[0]
-        problem = assembly.pose(
-            reader, rows, regressor, scorer, side=side, alpha=first, seed=seed, work=work
+        self.model, self.score, self.side = (
+            predictor.regressor.name,
+            options.score.name,
+            options.side,
         )
-        self.reason: str | None = None
-        if given is None:
-            given, self.reason = auto.choose(problem, regressor)
-        self.method = given
-        self.formula, self.model, self.score, self.side = formula, regressor.name, scorer.name, side
-        self.n, self.n_dropped = len(rows), len(frame) - len(rows)
-        self._units = Units(
-            design.response, rows.y, observed[reader.trained], regressor.support, limits
-        )
-        placement = Placement(reader.own.frame, reader.trained, observed, seed)
-        with work.call():
-            self._engine = Engine(self.method.placed(placement), problem, own_rows_next)
+        self.n, self.n_dropped = fitted.n, fitted.n_dropped
 
+    @with_keyword_hints
     def predict(self, new_data: Any = None, alpha: Any = None) -> IntervalFrame:
         """Prediction intervals.
 
@@ -135,7 +78,10 @@ class Fit:
         >>> list(fit.predict({"income": [500, 1000]}).columns)
         ['income', 'pred', 'lower', 'upper', 'width']
         """
-        return self._predict(self._batch(new_data), self._levels(alpha))
+        fitted, alphas = self._fitted, self._alphas(alpha)
+        frame, batch = fitted.read(new_data)
+        found = fitted.predictor.intervals(batch, alphas.values)
+        return interval_frame(self, fitted, frame, batch, found, alphas.listed)
 
     def scores(self) -> pd.DataFrame:
         """The held-out score of each calibration row, and its rank within its group.
@@ -156,7 +102,7 @@ class Fit:
         >>> int(fit.scores()["rank"].max())
         235
         """
-        return diagnostics.scores(self._engine, self._reader, self._alphas, self.score)
+        return diagnostics.scores(self._fitted)
 
     def p_values(self, new_data: Any = None) -> pd.Series:
         """The conformal p-value of each row's response.
@@ -179,7 +125,7 @@ class Fit:
         >>> (fit.p_values({"income": 1000, "foodexp": [640, 2000]}) > 0.1).tolist()
         [True, False]
         """
-        return diagnostics.p_values(self._engine, self._units, self._batch(new_data))
+        return diagnostics.p_values(self._fitted, new_data)
 
     def sets(self, new_data: Any = None, alpha: Any = None) -> pd.DataFrame:
         """The pieces of each prediction set, of which `predict` shows only the hull.
@@ -202,8 +148,7 @@ class Fit:
         >>> fit.sets({"income": [500, 1000]}).index.tolist()
         [0, 1]
         """
-        batch = self._batch(new_data)
-        return diagnostics.sets(self._engine, self._units, batch, self._levels(alpha))
+        return diagnostics.sets(self._fitted, new_data, self._alphas(alpha))
 
     def stability(self, new_data: Any = None) -> pd.DataFrame:
         """How far the held-out fits stray from the fit to all rows.
@@ -230,31 +175,16 @@ class Fit:
         >>> bool(fit.stability().set_index("nu").loc[0.05, "relative"] < 0.01)
         True
         """
-        batch = self._reader.own if new_data is None else self._batch(new_data)
-        return diagnostics.stability(self._engine, batch, facts.scale_name(self))
+        return diagnostics.stability(self._fitted, new_data)
 
-    def _levels(self, alpha: Any) -> options.Alphas:
-        return self._alphas if alpha is None else options.alphas(alpha)
-
-    def _batch(self, new_data: Any) -> Batch:
-        weigh = any(layer.weighs_new_rows for layer in self.method.layers)
-        if new_data is None:
-            return self._reader.own_rows(weigh)
-        return self._reader.read(options.frame(new_data), self._engine.problem.rows, weigh)
-
-    def _predict(self, batch: Batch, alphas: options.Alphas) -> IntervalFrame:
-        found = intervals(self._engine, self._units, self._reader.groups, batch, alphas.values)
-        return interval_frame(self, batch, self._units.response, found, alphas.listed)
+    def _alphas(self, alpha: Any) -> Alphas:
+        return self._fitted.options.alphas if alpha is None else parse_alphas(alpha)
 
     def __repr__(self) -> str:
-        return facts.of_fit(self).text()
+        return reports.of_fit(self._fitted).text()
 
     def _repr_html_(self) -> str:
-        return facts.of_fit(self).html()
+        return reports.of_fit(self._fitted).html()
 
-    # Through cloudpickle, so that a fit with a lambda or a notebook's class can be pickled.
-    def __getstate__(self) -> bytes:
-        return bytes(cloudpickle.dumps(self.__dict__))
-
-    def __setstate__(self, state: bytes) -> None:
-        self.__dict__.update(cloudpickle.loads(state))
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fit, (self._fitted,)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pdconformal.data.reader import Batch
+from pdconformal.data.batch import Batch
 from pdconformal.display import markup, report
 from pdconformal.display.diagnostics import Coverage, Summary
 from pdconformal.display.explanation import Explanation
@@ -17,32 +16,13 @@ from pdconformal.display.intervals import Drawing
 from pdconformal.display.spec import Spec
 from pdconformal.display.table import Plotter, fingerprint
 from pdconformal.errors import ConformalError
-from pdconformal.fitting.guarantee import Guarantee
-from pdconformal.fitting.intervals import Intervals, Level
-from pdconformal.formula import Response, numbers
-from pdconformal.results import coverage
-from pdconformal.results import explain as explaining
-from pdconformal.results import reports as facts
-
-if TYPE_CHECKING:
-    from pdconformal.results.fit import Fit
-
-
-@dataclass(frozen=True, eq=False)
-class Origin:
-    """The facts of the call behind a result."""
-
-    fit: Fit
-    guarantees: dict[float, Guarantee]  # by alpha
-    mean_widths: dict[float, float]
-    long: bool  # there is an `alpha` column
-    response: Hashable | None  # the result's column of responses, if it has one
-    renamed: dict[Hashable, str]  # input columns that made way for the result's
-    n_own: int  # training rows among those predicted
-    n_fits: int
-    own: bool  # the rows are the training frame itself
-    seal: int | None  # of the bounds and responses, to notice edits
-    order: int | None  # of the rows, to notice sorting
+from pdconformal.fitting.predictor import Bounds, Intervals
+from pdconformal.formula import numbers
+from pdconformal.results import coverage, reports
+from pdconformal.results.explain import explain
+from pdconformal.results.fitted_formula import FittedFormula
+from pdconformal.results.keywords import with_keyword_hints
+from pdconformal.results.origin import Origin, OwnRowRecord, claimed_columns
 
 
 class IntervalPlotter(Plotter):
@@ -97,7 +77,7 @@ class IntervalFrame(pd.DataFrame):
         return pd.DataFrame
 
     @property
-    def fit(self) -> Fit:
+    def fit(self) -> Any:
         """The `Fit` behind these intervals."""
         return self._origin.fit
 
@@ -106,6 +86,7 @@ class IntervalFrame(pd.DataFrame):
         """``r.plot(x=None, color=None)`` is an Altair chart; ``r.plot.scatter`` is pandas'."""
         return IntervalPlotter(self)
 
+    @with_keyword_hints
     def predict(self, new_data: Any = None, alpha: Any = None) -> IntervalFrame:
         """Predict other rows, or at another alpha, as `Fit.predict` does.
 
@@ -190,7 +171,10 @@ class IntervalFrame(pd.DataFrame):
         alpha = self["alpha"] if origin.long else np.repeat([*origin.guarantees], len(self))
         table = coverage.coverage(self, numbers(self[origin.response]), np.asarray(alpha), by)
         groups = [name for name in table.columns if name not in coverage.COLUMNS]
-        return Coverage.of(table, by=groups, own=origin.n_own > 0)
+        pool = origin.fitted.predictor.calibration.pool
+        # A row that several resamples omit is still one row.
+        size = min(pool.smallest_group(min(origin.guarantees)), origin.fitted.n)
+        return Coverage.of(table, by=groups, own=origin.n_own > 0, n_calibration=size)
 
     def explain(
         self, label: Hashable, alpha: float | None = None, *, occurrence: int = 0
@@ -217,7 +201,7 @@ class IntervalFrame(pd.DataFrame):
         >>> r.explain(0).steps[1].startswith("The rank is k = ")
         True
         """
-        return explaining.explain(self, self._origin, self._intact, label, alpha, occurrence)
+        return explain(self, self._origin, self._intact, label, alpha, occurrence)
 
     @property
     def _intact(self) -> bool:
@@ -225,39 +209,40 @@ class IntervalFrame(pd.DataFrame):
         origin = getattr(self, "_origin", None)
         if origin is None:
             return False
-        return fingerprint(self, facts.sealed_columns(origin.response, origin.long)) == origin.seal
+        return fingerprint(self, claimed_columns(origin.response, origin.long)) == origin.checksum
 
     def _chart(self, x: Hashable | None = None, color: Hashable | None = None) -> Spec:
         origin = self._origin
         title = "Edited intervals"
         if self._intact:
-            title = f"{facts.title(origin)} by {facts.method_words(origin.fit)}"
-        return Drawing(self, facts.roles(self, origin), x, color).chart(title)
+            title = f"{reports.title(origin)} by {reports.method_words(origin.fitted)}"
+        return Drawing(self, reports.roles(self, origin), x, color).chart(title)
 
     def _repr_html_(self) -> str | None:
         if not (hasattr(self, "_origin") and pd.get_option("display.notebook_repr_html")):
             return pd.DataFrame(self)._repr_html_()
         if not self._intact:
             return markup.block(markup.note(report.EDITED), pd.DataFrame(self)._repr_html_())
-        roles = facts.roles(self, self._origin)
-        return report.result_html(self, roles, facts.of_result(self, self._origin))
+        roles = reports.roles(self, self._origin)
+        return report.result_html(self, roles, reports.of_result(self, self._origin))
 
     def __repr__(self) -> str:
         if not hasattr(self, "_origin"):
             return repr(pd.DataFrame(self))
         if not self._intact:
             return f"{markup.wrapped([report.EDITED])}\n\n{pd.DataFrame(self)!r}"
-        roles = facts.roles(self, self._origin)
-        return report.result_text(self, roles, facts.of_result(self, self._origin))
+        roles = reports.roles(self, self._origin)
+        return report.result_text(self, roles, reports.of_result(self, self._origin))
 
 
 def interval_frame(
-    fit: Fit, batch: Batch, response: Response, found: Intervals, long: bool
+    fit: Any, fitted: FittedFormula, frame: pd.DataFrame, batch: Batch, found: Intervals, long: bool
 ) -> IntervalFrame:
-    observed = batch.observed
+    """The input's columns with the intervals after them, and a block of rows for each alpha."""
+    observed, response = batch.observed, fitted.reader.design.response
     derived = {response.label: observed} if response.derived and observed is not None else {}
-    columns = [_columns(found.pred, level, observed, long) for level in found.levels]
-    table, renamed = _make_way(batch.frame, [*derived, *columns[0], "covered"])
+    columns = [_columns(found.pred, bounds, observed, long) for bounds in found.bounds]
+    table, renamed = _rename_clashes(frame, [*derived, *columns[0], "covered"])
     if len(columns) > 1:
         table = table.iloc[np.tile(np.arange(len(table)), len(columns))]
     added = pd.concat([pd.DataFrame(derived | c) for c in columns], ignore_index=True)
@@ -265,24 +250,31 @@ def interval_frame(
     result = IntervalFrame(pd.concat([table.reset_index(drop=True), added], axis=1))
     result.index = table.index
     label = response.label if derived else renamed.get(response.label, response.label)
-    label, own = None if observed is None else label, batch is fit._reader.own
+    label, own_rows = None if observed is None else label, None
+    if (batch.rows.id >= 0).any():
+        ids = np.nan_to_num(batch.spread(batch.rows.id), nan=-1).astype(int, copy=False)
+        lower = {bounds.alpha: bounds.lower for bounds in found.bounds}
+        own_rows = OwnRowRecord(ids, frame.index, found.pred, observed, lower)
     result._origin = Origin(
         fit,
-        {level.alpha: level.guarantee for level in found.levels},
-        {level.alpha: _mean(level.width, batch.usable) for level in found.levels},
-        long,
-        label,
-        renamed,
-        found.n_own,
-        found.n_fits,
-        own,
-        fingerprint(result, facts.sealed_columns(label, long)),
-        facts.order(result) if own else None,
+        fitted,
+        guarantees={bounds.alpha: bounds.guarantee for bounds in found.bounds},
+        mean_widths={bounds.alpha: _mean(bounds.width, batch.usable) for bounds in found.bounds},
+        long=long,
+        response=label,
+        renamed=renamed,
+        n_fits=found.n_fits,
+        gap_counts=batch.gap_counts,
+        n_unseen=int(batch.has_unseen_level.sum()),
+        n_undefined=len({row for rows in batch.undefined.values() for row in rows.tolist()}),
+        n_coincidences=batch.n_coincidences,
+        own_rows=own_rows,
+        checksum=fingerprint(result, claimed_columns(label, long)),
     )
     return result
 
 
-def _columns(pred: np.ndarray, level: Level, y: np.ndarray | None, long: bool) -> dict[Any, Any]:
+def _columns(pred: np.ndarray, level: Bounds, y: np.ndarray | None, long: bool) -> dict[Any, Any]:
     columns: dict[Any, Any] = {"alpha": np.full(len(pred), level.alpha)} if long else {}
     columns |= {"pred": pred, "lower": level.lower, "upper": level.upper, "width": level.width}
     if y is not None:
@@ -291,7 +283,7 @@ def _columns(pred: np.ndarray, level: Level, y: np.ndarray | None, long: bool) -
     return columns
 
 
-def _make_way(
+def _rename_clashes(
     frame: pd.DataFrame, names: list[Hashable]
 ) -> tuple[pd.DataFrame, dict[Hashable, str]]:
     renamed: dict[Hashable, str] = {}

@@ -8,11 +8,13 @@ from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from pdconformal.core.rows import Array
+from pdconformal.sets.trace import Trace
 
 
-class Shortfall(NamedTuple):
+class TooFewRows(NamedTuple):
     """Too few calibration rows for alpha."""
 
     group: int | None
@@ -41,15 +43,19 @@ class Sets(ABC):
     def p_values(self, low: Array, high: Array) -> Array:
         """The alpha from which each set no longer meets [low, high], a response's rounding."""
 
+    @abstractmethod
+    def trace(self, alpha: Fraction, labels: pd.Index) -> Trace:
+        """The working behind a single row's set. `labels` are those of the training rows."""
+
     def pieces(self, alpha: Fraction) -> Pieces:
         """The pieces of each set. An empty set has none, or one whose ends have crossed."""
         return Pieces(np.arange(len(self.pred)), *self.bounds(alpha))
 
-    def shortfalls(self, alpha: Fraction) -> set[Shortfall]:
+    def too_few_rows(self, alpha: Fraction) -> set[TooFewRows]:
         return set()
 
 
-class Stacked(Sets):
+class StackedSets(Sets):
     """Sets that were computed in parts, each for some of the rows."""
 
     def __init__(self, parts: Sequence[tuple[Array, Sets]]) -> None:
@@ -67,11 +73,14 @@ class Stacked(Sets):
     def p_values(self, low: Array, high: Array) -> Array:
         return self._gather(lambda rows, sets: sets.p_values(low[rows], high[rows]))
 
+    def trace(self, alpha: Fraction, labels: pd.Index) -> Trace:
+        return self.parts[0][1].trace(alpha, labels)
+
     def pieces(self, alpha: Fraction) -> Pieces:
         return join_pieces([(rows, sets.pieces(alpha)) for rows, sets in self.parts])
 
-    def shortfalls(self, alpha: Fraction) -> set[Shortfall]:
-        return set().union(*(sets.shortfalls(alpha) for _, sets in self.parts))
+    def too_few_rows(self, alpha: Fraction) -> set[TooFewRows]:
+        return set().union(*(sets.too_few_rows(alpha) for _, sets in self.parts))
 
 
 def join_pieces(parts: Sequence[tuple[Array, Pieces]]) -> Pieces:

@@ -7,33 +7,39 @@ candidate whose bracket lies wholly outside them is only counted, never computed
 
 from __future__ import annotations
 
-from abc import abstractmethod
 from dataclasses import replace
 
 import numpy as np
 
-from pdconformal.core.rows import Array, Tail, blocks, members
+from pdconformal.core.bands import Tail
+from pdconformal.core.rows import Array, Rows, blocks, members
+from pdconformal.models.solver import Bracketed
 from pdconformal.sets import ranks
-from pdconformal.sets.ends import Ends, Ranking
+from pdconformal.sets.pool import Pool, Ranking
+from pdconformal.sets.ranked import RankedSets
 
 #: With fewer pairs than this, computing them all is quicker than pruning.
 SMALL = 2**16
 
 
-class PrunedEnds(Ends):
-    """Ends whose candidates are measured from the prediction, and come with brackets."""
+class PrunedSets(RankedSets):
+    """Sets whose candidates are measured from a centre, and come with brackets."""
 
-    reach: Array  # one per new row
+    def __init__(self, pool: Pool, new: Rows, numbers: Bracketed, centre: Array) -> None:
+        super().__init__(pool, new, numbers.pred)
+        self.bracketed, self.reach, self.centre = numbers, numbers.reach, centre
 
-    @abstractmethod
     def bracket(self, tail: Tail, reach: float, cols: Array) -> tuple[Array, Array]:
         """Limits on the candidates of any row whose reach is at most this."""
+        residuals, slack = self.bracketed.bracket(reach, cols)
+        scores = np.fmin(tail.score(residuals), np.inf)
+        return scores - slack, scores + slack
 
     def to_end(self, tail: Tail, rows: Array, candidate: Array) -> Array:
-        return tail.sign * self.pred[rows] + candidate
+        return tail.sign * self.centre[rows] + candidate
 
     def from_end(self, tail: Tail, rows: Array, end: Array) -> Array:
-        return end - tail.sign * self.pred[rows]
+        return end - tail.sign * self.centre[rows]
 
     def quantile(self, tail: Tail, ranking: Ranking, need: Array) -> Array:
         if len(ranking.rows) * len(ranking.cols) < SMALL or len(ranking.rows) < 8:

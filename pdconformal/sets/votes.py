@@ -5,14 +5,16 @@ from __future__ import annotations
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 
 from pdconformal.core.rows import Array
-from pdconformal.sets.bands import FoldEnds
 from pdconformal.sets.base import Pieces, hull, join_pieces
+from pdconformal.sets.candidates import FoldSets
 from pdconformal.sets.sweep import Vote, sweep
+from pdconformal.sets.trace import Trace, accepted_ranges, p_value_trace
 
 
-class VotedEnds(FoldEnds):
+class VotedSets(FoldSets):
     """With one-sided scores the vote gives the usual ends; with two-sided ones, maybe less."""
 
     def bounds(self, alpha: Fraction) -> tuple[Array, Array]:
@@ -44,6 +46,15 @@ class VotedEnds(FoldEnds):
             against = self.scores_below(tail, ranking, levels[:, ranking.rows])
             p[ranking.rows] = self.p_value(ranking, against)
         return p
+
+    def trace(self, alpha: Fraction, labels: pd.Index) -> Trace:
+        (ranking,), tails = self.rankings, self.pool.tails
+        if not tails[0].both:
+            return super().trace(alpha, labels)
+        down, up = (self.candidates(tail, ranking.rows, ranking.cols)[0] for tail in tails)
+        ranges = [(tails[0], -down, up, np.arange(len(up)))]
+        table = accepted_ranges(self.pool, ranking, ranges, labels)
+        return p_value_trace(self, alpha, "vote", table, ranking)
 
     def _sweep(self, alpha: Fraction, wanted: Array) -> Pieces:
         found = []

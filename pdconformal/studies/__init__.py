@@ -5,7 +5,7 @@ The files, from the front door down:
     comparison, simulation     where the rows of each repeat come from
     study, summary             the result
     runner                     the repeats: seeds, workers, limits, warnings
-    trial, samples             one candidate on one training set and one test set
+    trial                      one candidate on one training set and one test set
     setup, candidates          the formula and options; the methods, models and scores
 """
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
@@ -13,7 +13,7 @@ from pdconformal.errors import ConformalError
 from pdconformal.methods import method_for
 from pdconformal.methods.base import Method
 from pdconformal.models.spec import Statsmodels
-from pdconformal.scores.base import Score, score_for
+from pdconformal.scores import Score, score_for
 
 #: With least squares all five main methods are quick. Other models get the two that refit least.
 QUICK = ("split", "full", "jackknife_plus", "cv_plus", "jab")
@@ -27,17 +27,6 @@ class Candidate:
     score: Score
     labels: dict[str, Any]  # its columns in the result
     title: str  # the labels that tell it from the others, for messages
-
-    @property
-    def layers(self) -> tuple[Method, ...]:
-        return self.method.layers if self.method else ()
-
-    @property
-    def reading(self) -> dict[str, Any]:
-        """The arguments of `Reader` that depend on the candidate."""
-        folds = (layer.setting("folds") for layer in self.layers)
-        reserved: list[Hashable] = [name for name in folds if isinstance(name, str)]
-        return {"spread_formula": getattr(self.score, "formula", None), "reserved": reserved}
 
 
 def candidates(methods: Any, model: Any, models: Any, score: Any, scores: Any) -> list[Candidate]:

@@ -11,18 +11,19 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array
-from pdconformal.core.runner import Work
+from pdconformal.core.splitter import draw_test_rows
+from pdconformal.data.frames import as_frame, has_labels
 from pdconformal.errors import ConformalError
-from pdconformal.fitting import options
+from pdconformal.fitting.options import Options
 from pdconformal.formula import caller_namespace, column
 from pdconformal.methods import CVPlus
 from pdconformal.sets.ranks import exact
 from pdconformal.studies.candidates import Candidate, candidates
 from pdconformal.studies.runner import Repeat, check_size, count, run
-from pdconformal.studies.samples import Apart, Sample, Together
-from pdconformal.studies.setup import Setup
+from pdconformal.studies.setup import StudySetup
 from pdconformal.studies.study import Study
-from pdconformal.studies.summary import About
+from pdconformal.studies.summary import StudyKind
+from pdconformal.studies.trial import TrialData
 
 REPEATS = 20
 FOLDS = (2, 5, 10, 20)
@@ -53,8 +54,9 @@ def choose_folds(
     counts = _fold_counts(folds, comparison.n_train)
     methods = {f"cv_plus(folds={K})": CVPlus(K) for K in counts}
     chosen = [
-        replace(c, labels=c.labels | {"folds": c.layers[0].setting("folds")})
+        replace(c, labels=c.labels | {"folds": K})
         for c in candidates(methods, model, None, score, None)
+        for K in [methods[c.labels["method"]].folds]
     ]
     comparison.setup = replace(comparison.setup, candidates=chosen)
     return comparison.run("choose_folds")
@@ -85,16 +87,11 @@ class _Comparison:
         repeats: int | None,
         test: Any,
         test_size: Any,
-        random_state: Any,
-        n_jobs: int | None,
-        progress: bool | None,
         **shared: Any,
     ) -> None:
         default = REPEATS if test is None else 1
         self.repeats = default if repeats is None else count("repeats", repeats)
-        self.seed, self.work = options.seed(random_state), Work(n_jobs, progress)
-        setup = Setup(formula, chosen, shared, caller_namespace())
-        setup.check_options()
+        setup = StudySetup(formula, chosen, Options.of(**shared), caller_namespace())
         self.setup, complete = setup.checked(frame)
         self.n_rows, self.n_train = len(frame), len(complete)
         if test is None:
@@ -103,22 +100,25 @@ class _Comparison:
             self.draw = partial(_split, frame, complete, n_test)
             self.varies = "splits only"
         else:
-            test = _test_frame(test, test_size, self.setup)
-            self.n_rows += len(test)
-            self.draw = partial(_given, Apart(frame, test))
+            data = TrialData(
+                frame, None, _test_frame(test, test_size, self.setup), has_labels(test)
+            )
+            self.n_rows += len(data.test)
+            self.draw = partial(_given, data)
             self.varies = "seeds only" if self.repeats > 1 else "test rows only"
 
     def run(self, kind: str) -> Study:
         check_size(self.setup, self.repeats, [self.n_rows])
-        table = run(self.setup, self.draw, self.seed, self.repeats, self.work)
-        return Study.of(table, about=About(kind, self.setup.formula, self.varies))
+        table = run(self.setup, self.draw, self.repeats)
+        return Study.of(table, about=StudyKind(kind, self.setup.formula, self.varies))
 
 
-def _split(frame: pd.DataFrame, complete: Array, n_test: int, repeat: Repeat) -> Sample:
-    return Together(frame, np.sort(repeat.rng().permutation(complete)[:n_test]))
+def _split(frame: pd.DataFrame, complete: Array, n_test: int, repeat: Repeat) -> TrialData:
+    test = draw_test_rows(repeat.rng(), complete, n_test)
+    return TrialData(frame, np.delete(np.arange(len(frame)), test), frame.iloc[test])
 
 
-def _given(sample: Sample, repeat: Repeat) -> Sample:
+def _given(sample: TrialData, repeat: Repeat) -> TrialData:
     return sample
 
 
@@ -139,18 +139,18 @@ def _test_rows(size: Any, n: int) -> int:
     return int(size)
 
 
-def _test_frame(test: Any, test_size: Any, setup: Setup) -> pd.DataFrame:
+def _test_frame(test: Any, test_size: Any, setup: StudySetup) -> pd.DataFrame:
     if test_size is not None:
         raise ConformalError("With test= nothing is split off, so leave out test_size=.")
-    if not isinstance(test, pd.DataFrame | dict):
+    if not (isinstance(test, pd.DataFrame | dict) or hasattr(test, "to_pandas")):
         raise ConformalError(
             f"test= must be a DataFrame of test rows, not {type(test).__name__}. To test on a "
             "share of this frame, use test_size=0.25."
         )
-    test = options.frame(test)
+    test = as_frame(test)
     if not len(test):
         raise ConformalError("test= has no rows. Give some, or leave it out to split this frame.")
-    for name in setup.hidden:
+    for name in setup.response_columns:
         if column(test, name, "Scoring test=").isna().all():
             raise ConformalError(f"test= has no value of {name!r}, so nothing can be scored.")
     return test

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -13,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.runner import Work
-from pdconformal.errors import ConformalError, ConformalWarning, listing, warn
-from pdconformal.methods.base import is_count
-from pdconformal.studies.samples import Sample
-from pdconformal.studies.setup import Setup
-from pdconformal.studies.trial import trial
+from pdconformal.core.capture import Caught, captured
+from pdconformal.core.runner import FitRunner
+from pdconformal.core.settings import is_count
+from pdconformal.errors import ConformalError, listing, warn
+from pdconformal.studies.setup import StudySetup
+from pdconformal.studies.trial import TrialData, trial
 
 MAX_REPEATS = 100_000  # over all sample sizes
 MAX_RESULT_ROWS = 2_000_000
@@ -51,10 +49,10 @@ def count(name: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
-def check_size(setup: Setup, repeats: int, rows: Sequence[int]) -> None:
+def check_size(setup: StudySetup, repeats: int, rows: Sequence[int]) -> None:
     """Refuse a study that could not finish. `rows` has the size of each kind of repeat."""
     trials = repeats * len(setup.candidates)
-    results = trials * len(rows) * len(setup.options["alpha"])
+    results = trials * len(rows) * len(setup.options.alphas.values)
     _refuse("run {} repeats", repeats * len(rows), MAX_REPEATS)
     _refuse("give {} rows of results", results, MAX_RESULT_ROWS)
     _refuse("read {} rows of data", trials * sum(rows), MAX_ROWS_READ)
@@ -68,18 +66,18 @@ def _refuse(what: str, asked: int, limit: int) -> None:
         )
 
 
-class _Outcome(NamedTuple):
+class _RepeatOutcome(NamedTuple):
     rows: list[dict[str, Any]]
-    warnings: list[tuple[str, str]]  # the candidate's title, and the text
+    warnings: list[tuple[str, Caught]]  # each with the title of its candidate
     n_fits: int
 
 
 @dataclass(frozen=True, eq=False)
-class _Job:
+class _RepeatJob:
     """All that a worker needs. Every candidate gets the same sample and the same seed."""
 
-    setup: Setup
-    draw: Callable[[Repeat], Sample]
+    setup: StudySetup
+    draw: Callable[[Repeat], TrialData]
     seed: int
     sizes: Sequence[int | None]
 
@@ -87,12 +85,12 @@ class _Job:
         # Sizes take turns, so that a fault at any size shows early and the bar keeps good time.
         return Repeat(self.seed, k // len(self.sizes), self.sizes[k % len(self.sizes)])
 
-    def __call__(self, k: int) -> _Outcome:
+    def __call__(self, k: int) -> _RepeatOutcome:
         repeat = self.repeat(k)
         rows, notes, n_fits, seed = [], [], 0, repeat.fit_seed
-        with warnings.catch_warnings(record=True) as caught:
+        with captured() as caught:
             sample = self.draw(repeat)
-            notes += [("make_data", _text(w)) for w in caught]
+            notes += [("make_data", w) for w in caught]
             for candidate in self.setup.candidates:
                 caught.clear()
                 try:
@@ -102,33 +100,29 @@ class _Job:
                     raise ConformalError(f"With {candidate.title}: {error}") from cause
                 size = {"n": repeat.n} if repeat.n else {}
                 rows += [{"repeat": repeat.number, **row, **size} for row in found]
-                notes += [(candidate.title, _text(w)) for w in caught]
+                notes += [(candidate.title, w) for w in caught]
                 n_fits += found[0]["n_fits"]
-        return _Outcome(rows, notes, n_fits)
-
-
-def _text(caught: warnings.WarningMessage) -> str:
-    kind = "" if caught.category is ConformalWarning else f"{caught.category.__name__}: "
-    return kind + " ".join(str(caught.message).split())
+        return _RepeatOutcome(rows, notes, n_fits)
 
 
 def run(
-    setup: Setup,
-    draw: Callable[[Repeat], Sample],
-    seed: int,
+    setup: StudySetup,
+    draw: Callable[[Repeat], TrialData],
     repeats: int,
-    work: Work,
     sizes: Sequence[int | None] = (None,),
 ) -> pd.DataFrame:
     """A row for each size, repeat, candidate and alpha, in that order."""
-    total = repeats * len(sizes)
+    total, seed = repeats * len(sizes), setup.options.seed
+    runner = FitRunner(setup.options.n_jobs, setup.options.progress)
     # The workers go to the repeats or, if there is only one, to its refits.
-    setup = replace(setup, options=setup.options | {"n_jobs": work.n_jobs if total == 1 else 1})
-    job = _Job(setup, draw, seed, sizes)
-    outcomes: list[_Outcome] = []
-    each = work.each(job, total, lambda k: f"The study's {job.repeat(k)}", parallel=True)
+    setup = replace(
+        setup, options=replace(setup.options, n_jobs=runner.n_jobs if total == 1 else 1)
+    )
+    job = _RepeatJob(setup, draw, seed, sizes)
+    outcomes: list[_RepeatOutcome] = []
+    each = runner.each(job, total, lambda k: f"The study's {job.repeat(k)}")
     try:
-        with work.call(), closing(each):
+        with runner.call(), closing(each):
             for outcome in each:
                 outcomes.append(outcome)
                 if len(outcomes) == len(sizes):
@@ -141,12 +135,12 @@ def run(
     return pd.DataFrame([row for part in by_size for outcome in part for row in outcome.rows])
 
 
-def _warn(outcomes: list[_Outcome]) -> None:
+def _warn(outcomes: list[_RepeatOutcome]) -> None:
     """Each kind of warning once, with who gave it and in how many repeats."""
     kinds: dict[str, list[tuple[int, str, str]]] = defaultdict(list)
     for k, outcome in enumerate(outcomes):
-        for title, text in outcome.warnings:
-            kinds[re.sub(r"[-+.,\de]*\d( fits?)?", "#", text)[:50]].append((k, title, text))
+        for title, warning in outcome.warnings:
+            kinds[warning.kind[:50]].append((k, title, warning.text))
     for found in kinds.values():
         repeats, titles, texts = zip(*found, strict=True)
         warn(

@@ -9,20 +9,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.runner import Work
 from pdconformal.errors import ConformalError
-from pdconformal.fitting import options
+from pdconformal.fitting.options import Options
 from pdconformal.formula import caller_namespace
+from pdconformal.results.keywords import with_keyword_hints
 from pdconformal.studies.candidates import candidates
 from pdconformal.studies.runner import MAX_ROWS, Repeat, check_size, count, run
-from pdconformal.studies.samples import Apart, Sample
-from pdconformal.studies.setup import Setup
+from pdconformal.studies.setup import StudySetup
 from pdconformal.studies.study import Study
-from pdconformal.studies.summary import About
+from pdconformal.studies.summary import StudyKind
+from pdconformal.studies.trial import TrialData
 
 MakeData = Callable[[int, np.random.Generator], pd.DataFrame]
 
 
+@with_keyword_hints
 def simulate(
     make_data: MakeData,
     formula: str,
@@ -40,6 +41,7 @@ def simulate(
     by: Hashable | list[Hashable] | None = None,
     shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
     sample_weight: Hashable | None = None,
+    missing: str = "auto",
     clip: tuple[float | None, float | None] | None = None,
     random_state: int | None = 0,
     n_jobs: int | None = None,
@@ -69,7 +71,7 @@ def simulate(
         Test rows in each repeat.
     models, scores : list or dict, optional
         Several models or scores, each run with every method.
-    alpha, model, score, side, by, shift, sample_weight, clip
+    alpha, model, score, side, by, shift, sample_weight, missing, clip
         As for ``df.conformal.fit``.
     random_state : int or None, default 0
         Seeds the data and the methods. More repeats or sizes leave the others' numbers alone.
@@ -105,15 +107,24 @@ def simulate(
             "To study a frame that you have, use df.conformal.compare(formula)."
         )
     repeats, n_test = count("repeats", repeats), count("n_test", n_test)
-    sizes, seed, work = _sizes(n, n_test), options.seed(random_state), Work(n_jobs, progress)
-    shared = {"alpha": alpha, "side": side, "by": by, "shift": shift, "clip": clip}
-    shared["sample_weight"] = sample_weight
+    sizes = _sizes(n, n_test)
+    options = Options.of(
+        alpha=alpha,
+        side=side,
+        by=by,
+        shift=shift,
+        sample_weight=sample_weight,
+        missing=missing,
+        clip=clip,
+        random_state=random_state,
+        n_jobs=n_jobs,
+        progress=progress,
+    )
     chosen = candidates(methods, model, models, score, scores)
-    setup = Setup(formula, chosen, shared, caller_namespace())
-    setup.check_options()
+    setup = StudySetup(formula, chosen, options, caller_namespace())
     check_size(setup, repeats, [size + n_test for size in sizes])
 
-    first = Repeat(seed, 0, sizes[0])
+    first = Repeat(options.seed, 0, sizes[0])
     try:
         frame = _generate(make_data, first, n_test)
     except ConformalError as error:
@@ -123,8 +134,8 @@ def simulate(
     except ConformalError as error:
         raise ConformalError(f"{error} (On the data of {first}.)") from error.__cause__
     draw = _Draw(make_data, n_test, first, frame)
-    table = run(setup, draw, seed, repeats, work, sizes)
-    return Study.of(table, about=About("simulate", formula, "data sets"))
+    table = run(setup, draw, repeats, sizes)
+    return Study.of(table, about=StudyKind("simulate", formula, "data sets"))
 
 
 def _sizes(n: Any, n_test: int) -> list[int]:
@@ -150,11 +161,11 @@ class _Draw:
     first: Repeat
     frame: pd.DataFrame  # of the first repeat, which was drawn early to check the formula
 
-    def __call__(self, repeat: Repeat) -> Sample:
+    def __call__(self, repeat: Repeat) -> TrialData:
         frame = self.frame
         if repeat != self.first:
             frame = _generate(self.make_data, repeat, self.n_test)
-        return Apart(frame.iloc[: repeat.n], frame.iloc[repeat.n :])
+        return TrialData(frame.iloc[: repeat.n], None, frame.iloc[repeat.n :])
 
 
 def _generate(make_data: MakeData, repeat: Repeat, n_test: int) -> pd.DataFrame:
@@ -175,5 +186,4 @@ def _generate(make_data: MakeData, repeat: Repeat, n_test: int) -> pd.DataFrame:
             f"{call} returned {len(frame):,} rows. It must return as many as it is asked for: "
             f"{repeat.n:,} to train on and {n_test:,} to test on."
         )
-    # Labels that repeat could make a test row pass for an equal training row.
-    return frame if frame.index.is_unique else frame.reset_index(drop=True)
+    return frame

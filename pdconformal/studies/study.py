@@ -12,7 +12,7 @@ from pdconformal.display.table import Table
 from pdconformal.studies.summary import heading, notes, summarise
 
 
-class Summary(Table):
+class StudySummary(Table):
     """The means of a study, with the sentences that go with them."""
 
     def _caption(self) -> list[str]:
@@ -31,7 +31,7 @@ class Study(Table):
     - `repeat`, `n`, `method`, `model`, `score`, `alpha`: which trial the row is.
     - `coverage`, `mean_width`, `median_width`, `interval_score`: over the test rows. With a
       one-sided bound there is also `mean_bound`.
-    - `guarantee`: the proven lower bound on coverage, or NaN.
+    - `guarantee`: the proven lower bound on coverage, or NaN. `note` says what it assumes.
     - `n_fits`, `seconds`: the cost of fitting and predicting, for all alphas together.
     - `n_test`: the test rows scored. Of these, `n_unseen` had a level or group that training
       lacked, `n_infinite` an infinite interval and `n_empty` an empty one.
@@ -70,7 +70,7 @@ class Study(Table):
         1   full       20        0.9  splits only
         """
         about = self._facts["about"]
-        return Summary.of(summarise(self, about), about=about, caption=self._caption())
+        return StudySummary.of(summarise(self, about), about=about, caption=self._caption())
 
     def _caption(self) -> list[str]:
         about = self._facts["about"]

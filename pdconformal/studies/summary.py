@@ -28,13 +28,13 @@ _ERRORS = {
 }
 
 
-class About(NamedTuple):
+class StudyKind(NamedTuple):
     kind: str  # compare, choose_folds or simulate
     formula: str
     varies: str  # a key of _ERRORS
 
 
-def summarise(table: pd.DataFrame, about: About) -> pd.DataFrame:
+def summarise(table: pd.DataFrame, about: StudyKind) -> pd.DataFrame:
     keys = ["n"] * (about.kind == "simulate") + ["method"] + ["folds"] * ("folds" in table)
     keys += [name for name in ("model", "score") if table[name].nunique() > 1] + ["alpha"]
     return pd.DataFrame(
@@ -58,10 +58,12 @@ def _means(rows: pd.DataFrame, varies: str) -> dict[str, Any]:
     found["median_width"] = np.median(scored["median_width"]) if len(scored) else np.nan
     found["guarantee"] = rows["guarantee"].min(skipna=False)
     found |= {name: rows[name].mean() for name in ("n_fits", "seconds", "n_dropped")}
-    return found | {name: int(rows[name].sum()) for name in COUNTS} | {"se_over": varies}
+    found |= {name: int(rows[name].sum()) for name in COUNTS}
+    weakest = rows["guarantee"].fillna(-1).argmin()
+    return found | {"se_over": varies, "note": rows["note"].iloc[weakest]}
 
 
-def heading(table: pd.DataFrame, about: About) -> str:
+def heading(table: pd.DataFrame, about: StudyKind) -> str:
     repeats = table["repeat"].nunique()
     data = {"data sets": "simulated data set", "splits only": "split"}.get(about.varies, "run")
     text = f"{repeats:,} {data}{'s' * (repeats != 1)}"
@@ -75,9 +77,9 @@ def heading(table: pd.DataFrame, about: About) -> str:
     return text
 
 
-def notes(table: pd.DataFrame, about: About) -> list[str]:
+def notes(table: pd.DataFrame, about: StudyKind) -> list[str]:
     """Sentences for the display: what the errors mean, and every row that was out of the way."""
-    said = [_ERRORS[about.varies]]
+    said = [_ERRORS[about.varies], *_conditions(table, about)]
     repeat = ["n", "repeat"] if about.kind == "simulate" else ["repeat"]
     # Candidates share their rows, so these are counted once in each repeat.
     each = table.groupby(repeat)[["n_dropped", "n_missing", "n_unseen", "n_test"]].max()
@@ -110,6 +112,17 @@ def notes(table: pd.DataFrame, about: About) -> list[str]:
             said.append(f"{total:,} of {table['n_test'].sum():,} intervals ({who}) {words}.")
     if "mean_bound" in table:
         said.append("The bounds are one-sided, so compare their means, not their widths.")
+    return said
+
+
+def _conditions(table: pd.DataFrame, about: StudyKind) -> list[str]:
+    """What the `guarantee` column assumes."""
+    notes = table.loc[table["guarantee"].notna(), "note"].str.rpartition(", if ")
+    if not len(notes):
+        return []
+    said = [f"The guarantee holds if {notes[2].iloc[notes[2].str.len().argmax()]}"]
+    if about.varies in ("seeds only", "test rows only"):
+        said[0] += " That includes the test rows: it says nothing of later or different ones."
     return said
 
 

@@ -3,47 +3,69 @@
 from __future__ import annotations
 
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from pdconformal.core.rows import Array
-from pdconformal.fitting.intervals import Level, intervals
+from pdconformal.fitting.predictor import Bounds
 from pdconformal.results.coverage import interval_score
+from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.studies.candidates import Candidate
-from pdconformal.studies.samples import Sample
-from pdconformal.studies.setup import Setup
+from pdconformal.studies.setup import StudySetup
 
 
-def trial(setup: Setup, sample: Sample, candidate: Candidate, seed: int) -> list[dict[str, Any]]:
+class TrialData(NamedTuple):
+    """The training rows and the test rows of one repeat."""
+
+    frame: pd.DataFrame
+    subset: Array | None  # the positions of the training rows, if not all of them
+    test: pd.DataFrame
+    given_test: bool = False  # the user gave it, so it may hold training rows
+
+
+def trial(
+    setup: StudySetup, data: TrialData, candidate: Candidate, seed: int
+) -> list[dict[str, Any]]:
     """A row of results for each alpha."""
-    started = time.perf_counter()
-    fit, batch, n_dropped, n_unseen = sample.fitted(setup, candidate, seed)
-    found = intervals(fit._engine, fit._units, fit._reader.groups, batch, fit._alphas.values)
+    started, options = time.perf_counter(), setup.options_of(candidate, seed)
+    fitted = FittedFormula.of(
+        data.frame, setup.formula, options, setup.namespace, subset=data.subset
+    )
+    reader = fitted.reader
+    batch = reader.any_rows(data.test) if data.given_test else reader.read(data.test)
+    batch.warn_of_odd_rows(data.test.index, levels=False)  # those are counted instead
+    found = fitted.predictor.intervals(batch, options.alphas.values)
     seconds = time.perf_counter() - started
-    y = batch.observed
+    y, unseen = batch.observed, batch.has_unseen_level
     assert y is not None
+    if reader.groups:
+        unseen |= np.asarray(batch.rows.group) >= len(reader.groups.known)
     scored = batch.usable & ~np.isnan(y)
     return [
         {
-            "n": fit.n,
+            "n": fitted.n,
             **candidate.labels,
-            "alpha": level.alpha,
-            **_performance(level, found.pred, y, scored, fit.side),
-            "guarantee": level.guarantee.value,
+            "alpha": bounds.alpha,
+            **_performance(bounds, found.pred, y, scored, options.side),
+            "guarantee": bounds.guarantee.value,
             "n_fits": found.n_fits,
             "seconds": seconds,
             "n_test": int(scored.sum()),
-            "n_dropped": n_dropped,
+            "n_dropped": fitted.n_dropped,
             "n_missing": int((~scored).sum()),
-            "n_unseen": n_unseen,
-            **_oddities(level, scored, fit.side),
+            "n_unseen": int(unseen[scored[batch.usable]].sum()),
+            **_oddities(bounds, scored, options.side),
+            "note": bounds.guarantee.words,
         }
-        for level in found.levels
+        for bounds in found.bounds
     ]
 
 
-def _performance(level: Level, pred: Array, y: Array, scored: Array, side: str) -> dict[str, float]:
+def _performance(
+    level: Bounds, pred: Array, y: Array, scored: Array, side: str
+) -> dict[str, float]:
     lower, upper, width, pred, y = (
         values[scored] for values in (level.lower, level.upper, level.width, pred, y)
     )
@@ -59,7 +81,7 @@ def _performance(level: Level, pred: Array, y: Array, scored: Array, side: str) 
     return found
 
 
-def _oddities(level: Level, scored: Array, side: str) -> dict[str, int]:
+def _oddities(level: Bounds, scored: Array, side: str) -> dict[str, int]:
     asked = {"both": (level.lower, level.upper), "lower": (level.lower,), "upper": (level.upper,)}
     return {
         "n_infinite": int((np.isinf(asked[side]).any(axis=0) & scored).sum()),

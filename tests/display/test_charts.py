@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 
 import pdconformal as pc
+from pdconformal.core.runner import FitRunner
 from pdconformal.display import theme
 from pdconformal.display.chart import MIME, Chart, offline
 from tests.display.common import data, layers, quietly, scene
@@ -19,11 +20,10 @@ pytestmark = pytest.mark.filterwarnings("ignore:The inplace keyword")
 
 @pytest.mark.parametrize("new", [None, data(40, seed=1)], ids=["own", "new"])
 @pytest.mark.parametrize("method", ["split", "cv_plus", "full"])
-def test_a_band_is_the_results_own_bounds(method, new):
+def test_a_band_is_the_results_own_bounds(method, new, monkeypatch):
     r = data().conformal.fit("y ~ x + g", method=method, alpha=0.2).predict(new)
-    fits = r.fit._engine.problem.work.n_fits
+    monkeypatch.setattr(FitRunner, "fit", lambda *_: pytest.fail("drawing fitted a model"))
     chart = r._chart()
-    assert r.fit._engine.problem.work.n_fits == fits
     (band,) = layers(chart, "area")
     np.testing.assert_array_equal(band[["x", "lower", "upper"]], r[["x", "lower", "upper"]])
     assert list(band["group"]) == list(r["g"])

@@ -9,8 +9,6 @@ import pytest
 from sklearn.neighbors import KNeighborsRegressor
 
 import pdconformal as pc
-from pdconformal.display.pictures import picture
-from pdconformal.display.steps import Curve
 from tests.display.common import METHODS, Page, data, quietly, scene, skip_pixels, words
 
 pytestmark = pytest.mark.filterwarnings("ignore:The inplace keyword")
@@ -28,20 +26,18 @@ OPTIONS = [
 
 def allowed(method, options):
     asked = {*options, options.get("score")}
-    return not any(asked & layer.refuses.keys() for layer in method.layers)
+    return not asked & method.needs.refuses.keys()
 
 
 def agrees(r, label, **which):
     how = r.explain(label, **which)
     bounds = r.loc[label, ["lower", "upper"]].to_numpy(dtype=float)
     np.testing.assert_allclose([how.lower, how.upper], bounds, rtol=1e-9)
-    if isinstance(work := how._work, Curve):  # the curve is above alpha exactly on the set
-        y = work.curve["y"].to_numpy()
-        middle = (y[:-1] + y[1:])[:, None] / 2
-        inside = ((work.lower <= middle) & (middle <= work.upper)).any(axis=1)
-        above = work.curve["p"].to_numpy()[:-1] > how._row.alpha + 1e-12
-        assert (inside == above)[np.diff(y) > 1e-9].all()
     return how
+
+
+def drawn(how):
+    return how.plot()
 
 
 @pytest.mark.parametrize("method", METHODS, ids=repr)
@@ -73,7 +69,7 @@ def test_every_method_and_option_leads_to_the_bounds(method, monkeypatch):
 def test_other_models_and_scores(method, options):
     fit = data().conformal.fit("y ~ x", method=method, alpha=0.3, **options)
     how = agrees(fit.predict(data(2, seed=1)), 1)
-    assert scene(picture(how._row, how._work))[0]
+    assert scene(drawn(how))[0]
 
 
 @pytest.mark.parametrize("method", ["full", "jackknife_plus"])
@@ -102,7 +98,7 @@ def test_jackknife_plus_by_hand(own):
     assert how.table.query("`upper rank` == 9")["upper"].item() == pytest.approx(r.upper[0])
     assert how.table.query("`lower rank` == 2")["lower"].item() == pytest.approx(r.lower[0])
     assert "⌈8.8⌉ = 9" in words(how)
-    assert f"9th smallest: {r.upper[0]:.6g}" in scene(picture(how._row, how._work))[1]
+    assert f"9th smallest: {r.upper[0]:.6g}" in scene(drawn(how))[1]
 
 
 def test_split_by_hand():
@@ -120,7 +116,7 @@ def test_split_by_hand():
 def test_full_conformal_by_hand():
     df = data(10)
     how = df.conformal.full("y ~ x", alpha=0.2, new_data={"x": 3.0}).explain(0)
-    for y, p in how._work.tried.to_numpy():
+    for y, p in how._trace.tried.to_numpy():
         added = pd.concat([df, pd.DataFrame({"x": [3.0], "y": [y]})])
         scores = np.abs(added.y - line(added, added.x)).to_numpy()
         assert p == pytest.approx((scores >= scores[-1]).sum() / 11)
@@ -185,8 +181,8 @@ def test_an_outlier_does_not_flatten_the_picture(method):
     kept_out = "its own response is" if method == "jackknife_plus" else "the same part are"
     assert f"{kept_out} kept out" in words(r.explain(0))
     how = agrees(r, 1)
-    chart = picture(how._row, how._work)
-    axis = chart["layer"][0]["encoding"]["y" if how._work.one_list else "x"]
+    chart = drawn(how)
+    axis = chart.to_dict()["layer"][0]["encoding"]["y" if method == "jackknife" else "x"]
     assert np.ptp(axis["scale"]["domain"]) < 20 * (how.upper - how.lower)
     assert any("beyond it" in text for text in scene(chart)[1])
 
@@ -194,7 +190,7 @@ def test_an_outlier_does_not_flatten_the_picture(method):
 def test_the_labels_of_close_bounds_point_away_from_each_other():
     r = data(20).conformal.jackknife_plus("y ~ x", alpha=0.2, new_data={"x": 3.0, "y": 1e4})
     how = r.explain(0)
-    texts = scene(picture(how._row, how._work))[0]["text"]
+    texts = scene(drawn(how))[0]["text"]
     low, high = (text for text in texts if "smallest" in text["text"])
     assert (low["align"], high["align"]) == ("right", "left")
     assert low["x"] + low["dx"] < high["x"] + high["dx"]

@@ -1,6 +1,7 @@
 """Data and shorthands for the formula tests."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,26 @@ TRAIN, NEW = (pd.read_csv(R / f"{name}.csv", parse_dates=["day"]) for name in ("
 
 
 def design(formula, frame=TRAIN, **namespace):
-    return Design(formula, frame, namespace)
+    return FlatDesign(formula, frame, namespace)
+
+
+class FlatDesign(Design):
+    """With the arrays of a frame's rows one step nearer."""
+
+    @property
+    def table(self):
+        return flat(self.training)
+
+    @property
+    def layout(self):
+        return self.training.rows.layout
+
+    def read(self, frame):
+        return flat(super().read(frame))
+
+
+def flat(encoded):
+    return SimpleNamespace(**vars(encoded), **vars(encoded.rows))
 
 
 def with_x(values):
@@ -35,7 +55,3 @@ def least_squares(table, new):
     y = table.y if table.offset is None else table.y - table.offset
     slopes, _, rank, _ = np.linalg.lstsq(table.X / norms, y, rcond=1e-10)
     return rank, new.X / norms @ slopes + (0 if new.offset is None else new.offset)
-
-
-def rows(raw, positions):
-    return {key: values[positions] for key, values in raw.items()}

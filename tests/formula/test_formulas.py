@@ -2,6 +2,7 @@
 
 import pickle
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +12,7 @@ from pdconformal.errors import ConformalWarning
 from pdconformal.formula import Design, caller_namespace
 from pdconformal.formula.names import Scope
 from pdconformal.formula.terms import parse
-from tests.formula.common import NEW, TRAIN, design, message, with_x
+from tests.formula.common import NEW, TRAIN, FlatDesign, design, message, with_x
 
 x, z, k, g, y = TRAIN.x, TRAIN.z, TRAIN.k, TRAIN.g, TRAIN.y
 
@@ -217,8 +218,8 @@ def test_too_many_levels_are_refused_before_they_are_sorted(term, pattern, expec
 def test_levels_of_unusable_rows_do_not_count_against_the_limit():
     frame = with_x(np.arange(50_000)).assign(z=lambda f: f.x.where(f.x < 3))
     assert design("y ~ factor(x) + z", frame).table.X.shape == (3, 4)
-    assert Design("y ~ factor(x)", frame, {}, keep=frame.x < 3).table.X.shape == (3, 3)
-    assert Design("y ~ 1", frame, {}, keep=frame.x < 3).table.X.shape == (3, 1)
+    assert FlatDesign("y ~ factor(x)", frame, {}, keep=frame.x < 3).table.X.shape == (3, 3)
+    assert FlatDesign("y ~ 1", frame, {}, keep=frame.x < 3).table.X.shape == (3, 1)
 
 
 @pytest.mark.parametrize(
@@ -257,7 +258,7 @@ def test_one_term_however_it_is_spelt():
 
 
 def test_dot_leaves_out_the_response_and_reserved_columns():
-    found = Design("log(y / x) ~ .", TRAIN[["y", "x", "z", "k", "w"]], {}, reserved=["k"])
+    found = FlatDesign("log(y / x) ~ .", TRAIN[["y", "x", "z", "k", "w"]], {}, reserved=["k"])
     assert list(found.predictors) == ["z", "w"]
 
 
@@ -347,10 +348,10 @@ def test_transforms_win_over_variables_and_columns_over_both():
 def test_variables_are_captured_once():
     notebook = {"__name__": "__main__", "knots": [3, 5], "power": 2, "unused": (i for i in [])}
     exec("def f(v): return v**power\nhalf = lambda v: v / power", notebook)
-    found = Design("y ~ f(x) + half(z) + bs(x, knots=knots)", TRAIN, notebook)
+    found = FlatDesign("y ~ f(x) + half(z) + bs(x, knots=knots)", TRAIN, notebook)
     assert set(found.captured) == {"f", "half", "knots"}
     notebook["knots"][0], notebook["power"], notebook["f"] = 4, 3, None
-    for copy in found, pickle.loads(pickle.dumps(found)):
+    for copy in found, pickle.loads(cloudpickle.dumps(found)):
         np.testing.assert_array_equal(copy.read(TRAIN).X, found.table.X)
     np.testing.assert_allclose(found.table.X[:, 1:3], np.c_[x**2, z / 2])
 
@@ -368,7 +369,7 @@ def test_a_lambda_or_comprehension_sees_the_variables_around_it():
 
     def fit(power):
         return [
-            TRAIN.pipe(lambda f: Design("y ~ I((x - knot)^power)", f, caller_namespace()))
+            TRAIN.pipe(lambda f: FlatDesign("y ~ I((x - knot)^power)", f, caller_namespace()))
             for _ in range(1)
         ]
 
@@ -384,7 +385,7 @@ def test_a_users_function_is_given_dates(zone):
 
 def test_a_function_from_the_callers_module_is_captured_too(monkeypatch):
     frame = TRAIN.copy()
-    found = Design("y ~ scaled(x) + x", frame, caller_namespace())
+    found = FlatDesign("y ~ scaled(x) + x", frame, caller_namespace())
     monkeypatch.setitem(globals(), "FACTOR", 5)
     np.testing.assert_allclose(found.read(frame).X[:, 1:], np.c_[2 * x, x])
     pd.testing.assert_frame_equal(frame, TRAIN)

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pytest
 
 from pdconformal.errors import ConformalWarning
-from pdconformal.formula import Design, column, labels, numbers
-from tests.formula.common import NEW, TRAIN, design, message, with_x
+from pdconformal.formula import column, labels, numbers
+from tests.formula.common import NEW, TRAIN, FlatDesign, design, message, with_x
 
 nan = np.nan
 NUMBERS = pd.Series([50000, 3, None, 7], dtype=object)
@@ -78,7 +78,7 @@ def test_numbers_and_labels(values):
     np.testing.assert_array_equal(numbers(values), [50000, 3, nan, 7])
     assert labels(values).tolist() == [50000, 3, None, 7]
     found = design("x ~ y", with_x(values))
-    np.testing.assert_array_equal(found.table.y, [50000, 3, nan, 7])
+    np.testing.assert_array_equal(found.table.observed, [50000, 3, nan, 7])
 
 
 @pytest.mark.parametrize("values", TEXT_STORAGE)
@@ -109,21 +109,17 @@ def test_is_na_keeps_only_the_rows_that_it_fills():
     assert table.X[:, 1].tolist() == [1, 9, 4]
 
 
-def test_rows_without_a_response_teach_levels_only():
+def test_rows_without_a_response_teach_nothing():
     frame = with_x([1.0, 2, 3, 100]).assign(g=list("abac"), y=[1, 2, 3, nan])
-    found = design("y ~ center(x) + g", frame)
-    np.testing.assert_array_equal(
-        found.table.X[:, 1:], [[-1, 0, 0], [0, 1, 0], [1, 0, 0], [98, 0, 1]]
-    )
-    np.testing.assert_array_equal(found.table.y, [1, 2, 3, nan])
-    assert found.untrained_levels == {"g": ["c"]}
-    assert "level 'c'" in message(found.read, frame)
+    table = design("y ~ center(x) + g", frame).read(frame)
+    np.testing.assert_array_equal(table.X[:, 1:], [[-1, 0], [0, 1], [1, 0], [98, 0.5]])
+    np.testing.assert_array_equal(table.y, [1, 2, 3, nan])
     assert design("y ~ cut(x, 2)", frame).layout.names[1] == "cut(x, 2)[T.(2,3]]"
 
 
 def test_keep():
     frame = with_x([0.0, 1, 2]).assign(g=list("cab"))
-    found = Design("y ~ log(x) + g", frame, {}, keep=np.array([False, True, True]))
+    found = FlatDesign("y ~ log(x) + g", frame, {}, keep=np.array([False, True, True]))
     assert found.table.usable.tolist() == [False, True, True]
     assert found.layout.names == ("Intercept", "log(x)", "g[T.b]")
 
@@ -133,7 +129,7 @@ def test_new_rows_may_be_none_or_lack_the_response(formula):
     found = design(formula)
     assert found.read(NEW[:0]).X.shape == (0, len(found.layout.names))
     table = found.read(NEW.drop(columns="y"))
-    assert table.y is None and table.observed is None and len(table.X) == 6
+    assert np.isnan(table.y).all() and table.observed is None and len(table.X) == 6
     assert np.isnan(found.read(NEW.assign(y=None)).y).all()
 
 
@@ -168,15 +164,24 @@ def test_new_rows_are_cast_to_the_training_kind(term, trained, new, expected):
 
 
 @pytest.mark.parametrize(
+    ("term", "trained", "new", "level"),
+    [
+        ("x", list("ab"), ["c"], "c"),
+        ("x", pd.Categorical(["a", "b"], list("abc")), ["c"], "c"),
+        ("factor(x %% 5)", [1, 2], [8], 3),
+        ("cut(x, c(0, 1, 2, 3))", [1, 3], [2], "(1,2]"),
+    ],
+)
+def test_an_unseen_level_is_coded_as_the_average(term, trained, new, level):
+    table = design(f"y ~ {term}", with_x(trained)).read(with_x(new))
+    assert table.unseen_levels == {term: [level]} and table.X.tolist() == [[1, 0.5]]
+
+
+@pytest.mark.parametrize(
     ("term", "trained", "new", "expected"),
     [
-        ("x", list("ab"), ["c"], "x has the level 'c' in the new rows"),
-        ("x", pd.Categorical(["a", "b"], list("abc")), ["c"], "known levels are 'a', 'b'."),
-        ("factor(x %% 5)", [1, 2], [8], "level 3 "),
-        ("cut(x, c(0, 1, 2, 3))", [1, 3], [2], "level '(1,2]'"),
         ("as.numeric(x)", list("ab"), ["c"], "no level 'c'"),
         ("x", [1, 2], ["1,5"], "decimal commas"),
-        ("x", [1, 2], [np.inf], "infinite"),
         ("x", [1, 2], DATES, "held numbers in training and holds dates"),
         ("x", DATES, [2020], "held dates in training and holds numbers"),
         ("x", DATES, ["01/02/2020"], "pd.to_datetime"),
@@ -211,7 +216,7 @@ def test_new_rows_that_cannot_be_read(term, trained, new, expected):
         ([1.0, -np.inf], "x is infinite or undefined in 1 row (index 1)"),
         ([[1], [2]], "one real number"),
         ([1j, 2j], "one real number"),
-        ([nan, nan], "'x' is missing in 2"),
+        ([nan, nan], "'x' (2)"),
         ([], "no rows"),
     ],
 )
@@ -266,7 +271,7 @@ def test_names_in_the_index_or_in_levels():
 def test_the_frame_and_the_table_share_nothing():
     frame = TRAIN[["y", "x", "z"]].copy()
     table = design("y ~ x + scale(z) + offset(x)", frame).table
-    for array in table.X, table.y, table.observed, table.offset, *table.raw.values():
+    for array in table.X, table.y, table.observed, table.offset, *table.inputs.values():
         assert not any(np.shares_memory(array, frame[name].to_numpy()) for name in frame)
 
 

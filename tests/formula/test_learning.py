@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from formulaic.transforms import stateful_transform
 
-from tests.formula.common import NEW, TRAIN, design, least_squares, message, rows
+from tests.formula.common import NEW, TRAIN, design, least_squares, message
 
 
 @stateful_transform
@@ -40,25 +40,26 @@ KINDS = {  # learns, affine, made of order statistics
 
 @pytest.mark.parametrize("terms", KINDS)
 def test_kind_of_learning(terms):
-    found = design(f"y ~ {terms}", unit=unit)
-    grouped = found.groups_without(found.table.raw) is not None
-    assert (found.learns, found.affine, grouped) == KINDS[terms]
-    assert bool(found.table.raw) == found.learns
+    found = design(f"y ~ {terms}", unit=unit).terms
+    assert (found.learns, is_affine(found), found.learns and found.has_classes) == KINDS[terms]
+
+
+def is_affine(terms):
+    return terms.learns and not terms.with_fixed_rescaling().learns
 
 
 @pytest.mark.parametrize("terms", [terms for terms in KINDS if KINDS[terms][0]])
 def test_relearning_equals_a_new_design(terms):
     found = design(f"y ~ {terms}", unit=unit)
     sample = np.r_[5:45, 5:15]
-    learner = pickle.loads(pickle.dumps(found.learner))
-    basis = pickle.loads(pickle.dumps(learner(rows(found.table.raw, sample))))
-    X, offset = basis.matrix(found.read(NEW).raw)
+    encoder = pickle.loads(pickle.dumps(found.terms.learn(found.table.rows, sample)))
+    rows = encoder(found.read(NEW).rows)
     fresh = design(f"y ~ {terms}", TRAIN.iloc[sample], unit=unit)
     expected = fresh.read(NEW)
-    np.testing.assert_allclose(X, expected.X, atol=1e-12)
-    np.testing.assert_array_equal(offset, expected.offset)
-    assert basis.matrix(found.read(NEW[:0]).raw)[0].shape == (0, X.shape[1])
-    if found.affine:
+    np.testing.assert_allclose(rows.X, expected.X, atol=1e-12)
+    np.testing.assert_array_equal(rows.offset, expected.offset)
+    assert encoder(found.read(NEW[:0]).rows).X.shape == (0, rows.X.shape[1])
+    if is_affine(found.terms):
         first = found.read(TRAIN.iloc[sample])
         np.testing.assert_allclose(
             least_squares(first, found.read(NEW))[1], least_squares(fresh.table, expected)[1]
@@ -72,7 +73,7 @@ def test_relearning_equals_a_new_design(terms):
 )
 def test_small_and_tied_samples_keep_every_column(term, sample):
     found = design(f"y ~ {term} + scale(z) * g")
-    X, _ = found.learn(rows(found.table.raw, sample)).matrix(found.table.raw)
+    X = found.terms.with_fixed_levels().learn(found.table.rows, sample)(found.table.rows).X
     assert X.shape == found.table.X.shape and np.isfinite(X).all()
 
 
@@ -87,23 +88,25 @@ def test_a_stateful_transform_may_ask_for_its_context():
 
 def test_a_refit_that_is_undefined_names_the_term():
     found = design("y ~ log(center(x) + 5)")
-    basis = found.learn(rows(found.table.raw, [np.argmax(TRAIN.x)]))
-    assert "log(center(x) + 5) is infinite" in message(basis.matrix, found.table.raw)
+    encoder = found.terms.learn(found.table.rows, [np.argmax(TRAIN.x)])
+    assert "log(center(x) + 5) is infinite" in message(encoder, found.table.rows)
 
 
 def test_affine_terms_can_be_left_out_of_the_groups():
     mixed, plain = design("y ~ ns(x, 3) + scale(z)"), design("y ~ ns(x, 3)")
-    expected = plain.groups_without(plain.table.raw)
+    expected = plain.terms.same_without(plain.table.rows)
     assert 1 < len(set(expected)) <= 7
-    np.testing.assert_array_equal(mixed.groups_without(mixed.table.raw, affine=True), expected)
+    terms = mixed.terms.with_fixed_rescaling()
+    np.testing.assert_array_equal(terms.same_without(mixed.table.rows), expected)
     np.testing.assert_array_equal(
-        mixed.groups_with(mixed.table.raw, mixed.read(NEW).raw, affine=True),
-        plain.groups_with(plain.table.raw, plain.read(NEW).raw),
+        terms.same_with(mixed.table.rows, mixed.read(NEW).rows),
+        plain.terms.same_with(plain.table.rows, plain.read(NEW).rows),
     )
 
 
-def test_a_basis_does_not_carry_the_rows():
+def test_an_encoder_does_not_carry_the_rows():
     found = design(
         "y ~ ns(x, 3) + poly(z, 2) + g + bs(x, knots=median(x))", pd.concat([TRAIN] * 200)
     )
-    assert len(pickle.dumps(found.learn(found.table.raw))) < 12_000  # one column takes 96,000
+    encoder = found.terms.learn(found.table.rows, np.arange(9000))
+    assert len(pickle.dumps(encoder)) < 14_000  # one column takes 96,000

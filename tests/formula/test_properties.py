@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pdconformal.errors import ConformalError, ConformalWarning
-from tests.formula.common import NEW, TRAIN, design, rows, with_x
+from tests.formula.common import NEW, TRAIN, design, with_x
 
 
 def examples(count):
@@ -92,8 +92,8 @@ def test_a_formula_works_or_raises_our_error(left, right):
         try:
             found = design(f"{left} ~ {right}")
             tables = [found.table, found.read(NEW)]
-            if found.learns:
-                found.learn(rows(found.table.raw, slice(30))).matrix(tables[1].raw)
+            if found.terms.learns:
+                found.terms.learn(found.table.rows[:30])(tables[1].rows)
         except ConformalError:
             return
     for table in tables:
@@ -110,14 +110,14 @@ values = st.lists(st.integers(0, 24).map(lambda v: v / 2), min_size=2, max_size=
 @given(st.sampled_from(ORDERED), values, values)
 def test_rows_in_a_group_teach_the_same(term, old, new):
     found = design(f"y ~ {term}", with_x(np.arange(25) / 2))
-    raw, new_raw = found.read(with_x(old)).raw, found.read(with_x(new)).raw
-    without = [rows(raw, np.arange(len(old)) != i) for i in range(len(old))]
-    added = [{key: np.append(raw[key], new_raw[key][i]) for key in raw} for i in range(len(new))]
+    rows, more = found.read(with_x(old)).rows, found.read(with_x(new)).rows
+    without = [rows[np.arange(len(old)) != i] for i in range(len(old))]
+    added = [rows + more[i : i + 1] for i in range(len(new))]
     for groups, samples in [
-        (found.groups_without(raw), without),
-        (found.groups_with(raw, new_raw), added),
+        (found.terms.same_without(rows), without),
+        (found.terms.same_with(rows, more), added),
     ]:
         first = {}
         for group, sample in zip(groups, samples, strict=True):
-            X, _ = found.learn(sample).matrix(found.table.raw)
+            X = found.terms.learn(sample)(found.table.rows).X
             np.testing.assert_array_equal(X, first.setdefault(group, X))

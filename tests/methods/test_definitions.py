@@ -9,7 +9,7 @@ from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 
 import pdconformal as pc
-from pdconformal.methods.engines.resampling import Bootstrap
+from pdconformal.core.splitter import Splitter
 from tests import literal
 from tests.common import (
     COLUMNS,
@@ -93,7 +93,7 @@ def definition(method, data, learn, rule, fit):
             literal.full_accepts, data, literal.least_squares, new, rule, grid=grid
         )
     if method == "aggregated":
-        draws = Bootstrap.of(fit._engine.problem, 5)
+        draws = Splitter(len(rows), (0,)).resamples(5)
         resamples = [draws[b][0] for b in range(5)]
         models = [learn(data.take(drawn)) for drawn in resamples]
         return lambda new: partial(literal.aggregated_accepts, data, resamples, models, new, rule)

@@ -150,7 +150,7 @@ def with_levels():
 )
 def test_rare_levels_equal_refits_and_ignore_names(formula):
     frame = with_levels()
-    new = frame.head(6).drop(columns="y").assign(x1=0.3)
+    new = frame.head(6).drop(columns="y").assign(x1=0.3).rename(index=str)
     folds = pc.CVPlus(np.arange(24))
     # Cross-conformal has no closed form, and with one tail it is jackknife+.
     refits = frame.conformal.fit(formula, method=pc.CrossConformal(np.arange(24)), side="upper")

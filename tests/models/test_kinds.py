@@ -112,7 +112,7 @@ def test_the_quick_glm_fit_is_statsmodels_own(family, monkeypatch):
     monkeypatch.setattr(sm.GLM, "fit", lambda self: pytest.fail("it took the slow way"))
     model = pc.Statsmodels(sm.GLM, family=family)
     fit = frame.conformal.fit("y ~ x1 + offset(x2)", method="naive", model=model, sample_weight="w")
-    assert_close(fit.predict(frame.drop(columns="y"))["pred"], expected, 1e-10)
+    assert_close(fit.predict(frame.rename(index=str))["pred"], expected, 1e-10)
 
 
 def test_a_glm_in_trouble_is_left_to_statsmodels():

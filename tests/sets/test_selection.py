@@ -8,9 +8,9 @@ import pytest
 from sklearn.tree import DecisionTreeRegressor
 
 import pdconformal as pc
-from pdconformal.sets.bands import FoldEnds
-from pdconformal.sets.ends import Ends
-from pdconformal.sets.pruned import PrunedEnds
+from pdconformal.sets.candidates import FoldSets
+from pdconformal.sets.pruned import PrunedSets
+from pdconformal.sets.ranked import RankedSets
 from tests.common import ENDS, assert_close, infinite_bounds_allowed
 
 
@@ -40,9 +40,9 @@ def compare(monkeypatch, fit, new, own):
         ]
 
     fast = everything()
-    for kind in (PrunedEnds, FoldEnds):
-        monkeypatch.setattr(kind, "quantile", Ends.quantile)
-        monkeypatch.setattr(kind, "mass_below", Ends.mass_below)
+    for kind in (PrunedSets, FoldSets):
+        monkeypatch.setattr(kind, "quantile", RankedSets.quantile)
+        monkeypatch.setattr(kind, "mass_below", RankedSets.mass_below)
     for a, b in zip(fast, everything(), strict=True):
         assert_close(a, b, 1e-11)
 
@@ -78,13 +78,13 @@ def test_fast_paths_with_an_unstable_model(monkeypatch, method, kind, score):
 @pytest.mark.parametrize("method", ["jackknife_plus", "full", "jab"])
 def test_few_candidates_are_ever_formed(monkeypatch, method):
     (train, formula), (new, _) = awkward("plain", 5000, 0), awkward("plain", 5000, 9)
-    formed, matrix = [], Ends.matrix
+    formed, matrix = [], RankedSets.matrix
 
     def counted(self, tail, ranking):
         formed.append(len(ranking.rows) * len(ranking.cols))
         return matrix(self, tail, ranking)
 
-    monkeypatch.setattr(Ends, "matrix", counted)
+    monkeypatch.setattr(RankedSets, "matrix", counted)
     train.conformal.fit(formula, method=method).predict(new)
     assert 0 < sum(formed) < 0.02 * 2 * 5000 * 5000
 

@@ -17,10 +17,10 @@ from pdconformal.formula.columns import (
     categorical,
     categories,
     composed,
-    conform,
     find_exact,
     kind_of,
     plain,
+    recode,
     renumber,
     spelling,
 )
@@ -39,7 +39,7 @@ def _as_factor(x: Any, kept: State) -> pd.Categorical:
     x = pd.Series(x)
     values = x.array if isinstance(x.dtype, pd.CategoricalDtype) else categories(x)
     kept.setdefault("levels", values.categories.tolist())
-    return conform(values, kept["levels"], find_exact)
+    return recode(values, kept["levels"], find_exact)
 
 
 def _labelled(codes: np.ndarray, count: int, labels: Any) -> pd.Series:
@@ -99,7 +99,7 @@ def relevel(x: Any, ref: Any, *, _kept: State) -> pd.Series:
     if first < 0:
         raise ValueError(f"ref={ref!r} is not one of the levels, {listing(levels)}")
     reordered = [levels[first], *levels[:first], *levels[first + 1 :]]
-    return pd.Series(conform(values, reordered, find_exact))
+    return pd.Series(recode(values, reordered, find_exact))
 
 
 def interaction(*factors: Any, drop: bool = True, sep: str = ".") -> pd.Series:

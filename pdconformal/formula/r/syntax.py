@@ -49,7 +49,7 @@ _LOGICAL_ARGUMENTS = r"raw|intercept|center|scale|right|include\.lowest|labels|o
 _METHODS = frozenset(dir(pd.Series))
 
 
-def across_rows(text: str) -> ConformalError:
+def across_rows_error(text: str) -> ConformalError:
     return ConformalError(
         f"{text} depends on the other rows, so a row's interval would change with the rows "
         "predicted alongside it. Use center(x) or scale(x), which remember what they learned in "
@@ -211,7 +211,7 @@ class Source(ast.NodeTransformer):
         if not called:
             raise missing(scope.frame, name, "The formula")
         if name in ACROSS_ROWS:
-            raise across_rows(self.text)
+            raise across_rows_error(self.text)
         fix = ALTERNATIVES.get(name) or "Define or import it first."
         if name not in ALTERNATIVES and (nearest := suggestion(name, FUNCTIONS)).endswith("?"):
             fix += f" {nearest}"

@@ -2,6 +2,10 @@
 
 For each grid value g, fit to all n + 1 responses rounded to the grid, and keep the part of g's
 cell that lies in mu_g(x) -+ Q+{|y_i - mu_g(x_i)|}.
+
+The fit must not be able to tell which row is the new one. So the terms learn from all n + 1 rows,
+a level that only one of them has is coded as the average level, and the rows are put in an order
+that depends only on their values.
 """
 
 from __future__ import annotations
@@ -10,13 +14,19 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 
-from pdconformal.core.rows import Array, Band, Learner, Rows
+from pdconformal.core.bands import Band
+from pdconformal.core.rows import Array, Learner, Rows
+from pdconformal.core.splitter import Splitter
+from pdconformal.core.terms import Terms
+from pdconformal.methods.engines.calibration import Calibration
 from pdconformal.methods.engines.held_out import fit_all
-from pdconformal.methods.problem import Calibration, Problem
-from pdconformal.sets.bands import PairEnds
-from pdconformal.sets.base import Pieces, Sets, Shortfall, hull, join_pieces
-from pdconformal.sets.ends import Pool
+from pdconformal.methods.engines.problem import Problem
+from pdconformal.sets.base import Pieces, Sets, TooFewRows, hull, join_pieces
+from pdconformal.sets.candidates import MatrixSets
+from pdconformal.sets.pool import Pool
+from pdconformal.sets.trace import Trace, p_value_trace
 
 
 class GridFull(Calibration):
@@ -29,24 +39,24 @@ class GridFull(Calibration):
         )
         # Such a grid depends on the responses, whoever made it.
         self.spans_responses = bool(self.grid[0] == span[0] and self.grid[-1] == span[1])
-        if not self.spans_responses:
-            self.assumes = "the grid was fixed without looking at the responses"
         # The nudge sends a response halfway between two values the same way in any units.
         cuts = self.grid[:-1] + np.diff(self.grid) * (0.5 + 1e-7)
         self.cuts = np.concatenate([[-np.inf], cuts, [np.inf]])
         self.rounded = replace(rows, y=self.grid[np.searchsorted(cuts, rows.y)])
-        self.order = problem.rng("order").permutation(len(rows) + 1)
         self.width = 4 * len(self.grid) * len(rows)
         self.full = fit_all(problem)
 
-    def refits(self, new: Rows) -> int:
-        return len(self.grid) * len(new)
+    def cost(self, new: Rows) -> tuple[int, int]:
+        return len(self.grid) * len(new), 0
 
-    def at(self, new: Rows) -> Cells:
+    def at(self, new: Rows) -> Sets:
         problem, size = self.problem, len(self.grid)
+        job = _GridJob(
+            problem.terms, problem.learner, problem.splitter, self.rounded, new, self.grid
+        )
         fitted = np.array(
-            problem.work.fit(
-                _Job(problem.learner, self.rounded, new, self.grid, self.order),
+            problem.runner.fit(
+                job,
                 len(new) * size,
                 lambda k: f"The fit with a new row added at y = {self.grid[k % size]:.6g}",
                 keep=False,
@@ -54,31 +64,42 @@ class GridFull(Calibration):
         )
         residuals, mu = problem.rows.y - fitted[:, :-1], fitted[:, -1]
         copies = new[np.repeat(np.arange(len(new)), size)]
-        ends = PairEnds(
+        ends = MatrixSets(
             self.pool, copies, mu, Band.around(mu[:, None]), lambda t: t.score(residuals)
         )
-        return Cells(problem.band(self.full, new).pred, ends, self.cuts)
+        pred = problem.band(self.full, new).pred
+        return _GridSets(self.pool, new, pred, ends, self.grid, self.cuts)
 
 
 @dataclass(frozen=True, eq=False)
-class _Job:
+class _GridJob:
+    """All that a worker needs to fit any one new row at any one grid value."""
+
+    terms: Terms
     learner: Learner[Band]
+    splitter: Splitter
     rounded: Rows
     new: Rows
     grid: Array
-    order: Array
 
     def __call__(self, number: int) -> Array:
         row, g = divmod(number, len(self.grid))
         rows = self.rounded + replace(self.new[row : row + 1], y=self.grid[[g]])
-        return self.learner.fit(rows[self.order])(rows).pred
+        others = [rows.y, rows.weight, rows.offset, *map(np.asarray, rows.columns.values())]
+        values = self.terms.predictor_values(rows) + [v for v in others if v is not None]
+        order = self.splitter.order_by_value(values)
+        rows = self.terms.learn(rows, order, min_count=2)(rows)
+        return self.learner.fit(rows[order])(rows).pred
 
 
 @dataclass(eq=False)
-class Cells(Sets):
+class _GridSets(Sets):
+    pool: Pool
+    new: Rows
     pred: Array
-    ends: PairEnds  # for each new row and each grid value
-    cuts: Array
+    ends: MatrixSets  # for each new row and each grid value
+    grid: Array
+    cuts: Array  # the ends of the grid's cells
 
     def pieces(self, alpha: Fraction) -> Pieces:
         lower, upper = (end.reshape(len(self.pred), -1) for end in self.ends.bounds(alpha))
@@ -96,5 +117,21 @@ class Cells(Sets):
         p = self.ends.p_values(left.ravel(), right.ravel()).reshape(left.shape)
         return np.where(left <= right, p, 0).max(axis=1)
 
-    def shortfalls(self, alpha: Fraction) -> set[Shortfall]:
-        return self.ends.shortfalls(alpha)
+    def too_few_rows(self, alpha: Fraction) -> set[TooFewRows]:
+        return self.ends.too_few_rows(alpha)
+
+    def trace(self, alpha: Fraction, labels: pd.Index) -> Trace:
+        low, high = self.ends.bounds(alpha)
+        lower, upper = np.maximum(low, self.cuts[:-1]), np.minimum(high, self.cuts[1:])
+        columns = {
+            "cell from": self.cuts[:-1],
+            "cell to": self.cuts[1:],
+            "prediction": self.ends.pred,
+            "interval from": low,
+            "interval to": high,
+            "lower": np.where(lower <= upper, lower, np.nan),
+            "upper": np.where(lower <= upper, upper, np.nan),
+        }
+        index = pd.Index([f"{g:.6g}" for g in self.grid], name="grid value")
+        table = pd.DataFrame(columns, index=index)
+        return p_value_trace(self, alpha, "grid", table, self.ends.rankings[0])

@@ -8,14 +8,18 @@ from functools import cached_property
 
 import numpy as np
 
-from pdconformal.core.rows import Array, Band, Rows, Tail, blocks
-from pdconformal.methods.engines.held_out import Fitted, HeldOut
-from pdconformal.methods.problem import Calibration, Problem
-from pdconformal.models.base import LinearModel
-from pdconformal.sets.bands import FoldEnds, PairEnds
-from pdconformal.sets.base import Sets, Stacked
-from pdconformal.sets.ends import Pool
-from pdconformal.sets.pruned import PrunedEnds
+from pdconformal.core.bands import Band, Tail
+from pdconformal.core.rows import Array, Rows, blocks
+from pdconformal.methods.engines.calibration import Calibration
+from pdconformal.methods.engines.held_out import HeldOut, HeldOutFit
+from pdconformal.methods.engines.problem import Problem
+from pdconformal.models.linear import LinearModel, LinearModels
+from pdconformal.models.solver import HeldOutPredictions
+from pdconformal.scores.residual import PointBand, PointLearner
+from pdconformal.sets.base import Sets, StackedSets
+from pdconformal.sets.candidates import FoldSets, MatrixSets
+from pdconformal.sets.jackknife import JackknifePlusSets
+from pdconformal.sets.pool import Pool
 
 
 class OutOfBag(Calibration):
@@ -23,13 +27,16 @@ class OutOfBag(Calibration):
 
     unbounded = "too few resamples omit each row. Use more resamples, or more trees in a forest"
 
-    def __init__(self, problem: Problem, fits: Sequence[Fitted]) -> None:
+    def __init__(self, problem: Problem, fits: Sequence[HeldOutFit]) -> None:
         self.problem, self.fits = problem, fits
         self.pool = Pool.of_all(problem.rows, problem.tails)
         self.width, self.pairs = len(problem) + len(fits), len(problem)
         self.omits = np.zeros((len(fits), len(problem)), bool)
         for b, fit in enumerate(fits):
             self.omits[b, fit.held] = True
+
+    def cost(self, new: Rows) -> tuple[int, int]:
+        return 0, self.pairs * len(new)
 
     def aggregate(self, values: Array, chosen: Array) -> Array:
         """Combine each column of `values` over the fits that each column of `chosen` marks."""
@@ -62,7 +69,7 @@ class OutOfBag(Calibration):
         return np.array([self.aggregate_each(column, chosen) for column, chosen in own])
 
     def members(self, new: Rows) -> Band:
-        return self.problem.predict([fit.model for fit in self.fits], new)
+        return self.problem.bands([fit.model for fit in self.fits], new)
 
     def held(self, run: slice) -> Band:
         """Each fit's band at a run of training rows; zero at those that it saw."""
@@ -100,40 +107,43 @@ class OutOfBag(Calibration):
     def at(self, new: Rows) -> Sets:
         members = self.members(new)
         band = members.map(lambda values: self.aggregate(values, self.omits))
-        return PairEnds(self.pool, new, self.point(members), band, self.scores)
+        return MatrixSets(self.pool, new, self.point(members), band, self.scores)
 
-    def strays(self, new: Rows) -> Array:
+    def prediction_shifts(self, new: Rows) -> Array:
         members = self.members(new)
         scored = self.omits[:, self.omits.any(axis=0)]
         return self.aggregate(members.pred, scored) - self.point(members)[:, None]
 
-    def own(self) -> Calibration:
-        return _Own(self)
+    def own_rows(self) -> Calibration:
+        return _OutOfBagOwnRows(self)
 
 
-class _Own(Calibration):
+class _OutOfBagOwnRows(Calibration):
     """Row i against each other row j, by the fits that omit both."""
 
     def __init__(self, bag: OutOfBag) -> None:
         self.bag, self.problem, self.unbounded = bag, bag.problem, bag.unbounded
         self.pool = replace(bag.pool, own=True)
-        self.width, self.pairs = 4 * len(bag.problem), len(bag.problem)
-        self.held = bag.held(slice(0, len(bag.problem)))
+        self.width, self.held = 4 * len(bag.problem), bag.held(slice(0, len(bag.problem)))
+
+    def cost(self, new: Rows) -> tuple[int, int]:
+        return 0, len(self.problem) * len(new)
 
     def at(self, new: Rows) -> Sets:
         bag, i, y = self.bag, new.id, self.problem.rows.y
         at_others = self.held.map(lambda values: bag.aggregate_pairs(values, i))
         at_own = self.held.map(lambda values: bag.aggregate_own(values, i))
         pred = bag.out_of_bag.pred[i]
-        return PairEnds(self.pool, new, pred, at_own, lambda tail: at_others.score(y, tail))
+        return MatrixSets(self.pool, new, pred, at_own, lambda tail: at_others.score(y, tail))
 
 
 class MeanOutOfBag(OutOfBag):
     """Means, which are matrix products."""
 
-    def __init__(self, problem: Problem, fits: Sequence[Fitted]) -> None:
+    def __init__(self, problem: Problem, fits: Sequence[HeldOutFit]) -> None:
         super().__init__(problem, fits)
-        if problem.point is not None and fits:
+        self.of_points = isinstance(problem.learner, PointLearner) and bool(fits)
+        if self.of_points:
             self.width, self.pairs = len(fits), len(problem)
             if self.linear:
                 self.width, self.pairs = problem.rows.X.shape[1] + 1, 0
@@ -158,13 +168,13 @@ class MeanOutOfBag(OutOfBag):
         return self._weights[:, rows].T @ self._weights
 
     @cached_property
-    def linear(self) -> _Linear | None:
-        models = [getattr(fit.model, "mu", None) for fit in self.fits]
+    def linear(self) -> LinearModels | None:
+        models = [fit.model.mu for fit in self.fits if isinstance(fit.model, PointBand)]
         linear = [model for model in models if isinstance(model, LinearModel)]
-        return _Linear(linear) if len(linear) == len(models) else None
+        return LinearModels(linear) if len(linear) == len(self.fits) else None
 
     @cached_property
-    def mixes(self) -> Array:
+    def fit_weights(self) -> Array:
         """Each row's weights on the fits, less equal weights, along the axes."""
         parts = []
         for run in blocks(len(self.problem), len(self.fits), cells=2**20):
@@ -174,58 +184,40 @@ class MeanOutOfBag(OutOfBag):
         return np.concatenate(parts)
 
     def at(self, new: Rows) -> Sets:
-        if self.problem.point is None or not self.fits:
+        if not self.of_points:
             return super().at(new)
-        return _MeanEnds(self, new)
+        return JackknifePlusSets(self.pool, new, _MeanPredictions(self, new))
 
 
 def _ratio(total: Array, count: Array) -> Array:
     return total / np.where(count > 0, count, np.nan)
 
 
-class _Linear:
-    """Linear fits can differ from their mean along only a few axes: one for each coefficient."""
-
-    def __init__(self, models: list[LinearModel]) -> None:
-        centre = np.median([model.centre for model in models], axis=0)
-        levels = [m.level + (centre - m.centre) @ m.coefficients for m in models]
-        table = np.column_stack([levels, [model.coefficients for model in models]])
-        mean = table.mean(axis=0)
-        self.mean = LinearModel(centre, mean[0], mean[1:])
-        self.axes, self.along = np.linalg.qr(table - mean)
-
-    def deviations(self, new: Rows) -> Array:
-        return self.along[:, 0] + (new.X - self.mean.centre) @ self.along[:, 1:].T
-
-
-class _MeanEnds(PrunedEnds):
-    """mu_-i(x) - mu(x) is the dot product of the fits' deviations at x and row i's mix."""
+class _MeanPredictions(HeldOutPredictions):
+    """mu_-i(x) - mu(x) is the dot product of the fits' deviations at x and row i's weights."""
 
     def __init__(self, bag: MeanOutOfBag, new: Rows) -> None:
         if bag.linear:
-            pred, self.Z = bag.linear.mean(new), bag.linear.deviations(new)
+            self.pred, self.Z = bag.linear.mean(new), bag.linear.deviations(new)
         else:
             members = bag.members(new).pred
-            pred = members.mean(axis=0)
-            self.Z = np.ascontiguousarray((members - pred).T)
-        super().__init__(bag.pool, new, pred)
-        self.mixes = bag.mixes
-        self.reach = np.linalg.norm(self.Z, axis=1)
-        self.scores = {tail: np.fmin(bag.scores(tail), np.inf) for tail in bag.pool.tails}
+            self.pred = members.mean(axis=0)
+            self.Z = np.ascontiguousarray((members - self.pred).T)
+        self.weights, self.residuals = bag.fit_weights, bag.problem.rows.y - bag.out_of_bag.pred
+        self.reach = np.hypot.reduce(self.Z, axis=1)
 
-    def candidates(self, tail: Tail, rows: Array, cols: Array) -> Array:
-        mixes = self.mixes if len(cols) == len(self.mixes) else self.mixes[cols]
-        return self.scores[tail][cols] + (tail.sign * self.Z[rows]) @ mixes.T
+    def residuals_and_shifts(self, rows: Array, cols: Array) -> tuple[Array, Array]:
+        weights = self.weights if len(cols) == len(self.weights) else self.weights[cols]
+        return self.residuals[cols], self.Z[rows] @ weights.T
 
-    def bracket(self, tail: Tail, reach: float, cols: Array) -> tuple[Array, Array]:
-        slack = reach * np.linalg.norm(self.mixes[cols], axis=1)
-        return self.scores[tail][cols] - slack, self.scores[tail][cols] + slack
+    def bracket(self, reach: float, cols: Array) -> tuple[Array, Array]:
+        return self.residuals[cols], reach * np.linalg.norm(self.weights[cols], axis=1)
 
 
 class Pooled(MeanOutOfBag):
     """No combining: every pair of a fit and a row that it omits is a candidate."""
 
-    def __init__(self, problem: Problem, fits: Sequence[Fitted]) -> None:
+    def __init__(self, problem: Problem, fits: Sequence[HeldOutFit]) -> None:
         super().__init__(problem, fits)
         self.all_pairs = HeldOut(problem, fits)
         self.pool, self.width, self.pairs = self.all_pairs.pool, self.all_pairs.width, 0
@@ -236,23 +228,25 @@ class Pooled(MeanOutOfBag):
     def at(self, new: Rows) -> Sets:
         return self.all_pairs.at(new)
 
-    def own(self) -> Calibration:
-        return _PooledOwn(self)
+    def own_rows(self) -> Calibration:
+        return _PooledOwnRows(self)
 
 
-class _PooledOwn(Calibration):
+class _PooledOwnRows(Calibration):
     def __init__(self, bag: Pooled) -> None:
         self.bag, self.problem, self.pool = bag, bag.problem, bag.pool
-        self.width = self.pairs = len(bag.pool.source)
-        self.held = bag.held(slice(0, len(bag.problem)))
+        self.width, self.held = len(bag.pool.source), bag.held(slice(0, len(bag.problem)))
+
+    def cost(self, new: Rows) -> tuple[int, int]:
+        return 0, self.width * len(new)
 
     def at(self, new: Rows) -> Sets:
-        return Stacked([(np.array([r]), self._row(new[r : r + 1])) for r in range(len(new))])
+        return StackedSets([(np.array([r]), self._row(new[r : r + 1])) for r in range(len(new))])
 
     def _row(self, row: Rows) -> Sets:
         pairs, i = self.bag.all_pairs, row.id
         keep = np.flatnonzero(self.bag.omits[pairs.fit_of, i] & (self.pool.source != i))
-        return FoldEnds(
+        return FoldSets(
             replace(self.pool, source=self.pool.source[keep]),
             row,
             self.bag.out_of_bag.pred[i],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -27,6 +28,8 @@ class Factorisation:
         if not n:
             raise ConformalError("No rows are left to fit it to. Use more rows.")
         self.layout = layout
+        self.null = np.zeros((p, 0))  # orthonormal, for columns divided by their size
+        self.noise = 1e-9  # how far a free direction may be off
         self.weight = None
         if weight is not None:
             if not weight.any():
@@ -38,11 +41,18 @@ class Factorisation:
             self.centre = (np.ones(n) if self.weight is None else self.weight) @ X / n
             self.centre[0] = ridge[0] = 0
         self.ridge = ridge
-        gram = self._gram(X, None) + np.diag(ridge)
+        with np.errstate(over="ignore", invalid="ignore"):
+            gram = self._gram(X, None) + np.diag(ridge)
         length = np.sqrt(np.diag(gram))
+        if (extreme := ~((length > 1e-100) & (length < 1e100))).any():
+            # Squares of such numbers overflow or vanish, so these columns are rescaled first.
+            largest = np.abs(X[:, extreme]).max(axis=0)
+            unit = np.ones(p)
+            unit[extreme] = np.where((largest > 1e90) | (largest < 1e-90), largest, 1)
+            if (unit[unit > 0] != 1).any():
+                self._by_svd(X, np.where(unit > 0, unit, 1))
+                return
         self.size = np.hypot(length, np.sqrt(n) * self.centre)
-        self.null = np.zeros((p, 0))  # orthonormal, for columns divided by their size
-        self.noise = 1e-9  # how far a free direction may be off
         condition = np.inf
         if (length > 1e-6 * self.size).all():
             values, vectors = np.linalg.eigh(gram / np.outer(length, length))
@@ -50,7 +60,7 @@ class Factorisation:
                 condition = float(np.sqrt(values[-1] / values[0]))
                 self.T = vectors / np.sqrt(values) / length[:, None]
         if condition == np.inf:
-            self._by_svd(X, ridge)
+            self._by_svd(X, np.ones(p))
         elif condition > 30:  # X'X squares the error; a second pass removes it
             self.noise = max(self.noise, 1e-14 * condition)
             gram = self._gram(X, self.T) + (self.T.T * ridge) @ self.T
@@ -77,40 +87,62 @@ class Factorisation:
         scaled = (X - self.centre) / self.size
         return np.linalg.norm(scaled @ self.null, axis=1) > 1e-9 * np.linalg.norm(scaled, axis=1)
 
-    def _least_effects(self, free: Array, coefficients: Array) -> Array:
+    def least_effects(self, free: Array, coefficients: Array) -> Array:
         """The step along the `free` directions that leaves the coefficients' effects least."""
         step = np.zeros((free.shape[1], coefficients.shape[1]))
+        for effects, directions, change in self._stages(free):
+            if effects is not None:
+                now = effects @ (coefficients + free @ step)
+                step += directions @ np.linalg.lstsq(change, -now, rcond=1e-30)[0]
+        return step
+
+    def directions_by_cost(self, free: Array) -> list[Array]:
+        """Bases for steps along `free`, from those that `least_effects` avoids most to least.
+
+        Within a basis, equal steps cost the same. None has a part that a later one could undo.
+        """
+        bases: list[Array] = []
+        for effects, directions, change in self._stages(free):
+            if effects is not None:
+                Q, R = np.linalg.qr(change)
+                directions = np.linalg.solve(R.T, directions.T).T
+                bases = [b - directions @ (Q.T @ effects @ free @ b) for b in bases]
+            bases.append(directions)
+        return bases
+
+    def _stages(self, free: Array) -> Iterator[tuple[Array | None, Array, Array]]:
+        """Each set of effects, with the free directions that change it and no earlier set."""
         remaining = np.diag(1 / np.linalg.norm(free * self.size[:, None], axis=0))
         for effects, sizes in zip(self.layout.effects, self._effect_sizes, strict=True):
             if not remaining.size:
-                break
+                return
             change = effects @ (free @ remaining)
-            change[np.linalg.norm(change, axis=1) <= self.noise * sizes] = (
-                0  # rounding, not freedom
-            )
+            change[_row_norms(change) <= self.noise * sizes] = 0  # rounding, not freedom
+            if not change.any():
+                continue
             _, values, turn = np.linalg.svd(np.linalg.qr(change / sizes[:, None], mode="r"))
-            count = (values > self.noise).sum()
-            if count:
-                now = effects @ (coefficients + free @ step)
-                move = np.linalg.lstsq(change @ turn[:count].T, -now, rcond=1e-30)[0]
-                step += remaining @ turn[:count].T @ move
+            if count := (values > self.noise).sum():
+                yield effects, remaining @ turn[:count].T, change @ turn[:count].T
                 remaining = remaining @ turn[count:].T
-        return step
+        if remaining.size:  # these move only the overall mean
+            yield None, remaining, remaining
 
     def least_effects_each(self, free: Array, coefficients: Array) -> Array:
-        """The step along each direction that does so, were it the only free one."""
-        step = np.full(free.shape[1], np.nan)
+        """`least_effects` for each direction, were it the only free one."""
+        step, done = np.zeros((free.shape[1], coefficients.shape[1])), np.zeros(free.shape[1], bool)
         length = np.linalg.norm(free * self.size[:, None], axis=0)
         for effects, sizes in zip(self.layout.effects, self._effect_sizes, strict=True):
             change = effects @ free
             change[np.abs(change) <= self.noise * np.outer(sizes, length)] = 0
-            change = change[:, moves := np.isnan(step) & change.any(axis=0)]
-            step[moves] = -(effects @ coefficients) @ change / (change**2).sum(axis=0)
-        return np.nan_to_num(step)
+            moves = ~done & change.any(axis=0)
+            norms = _row_norms(change := change[:, moves].T)[:, None]
+            step[moves] = -(change / norms) @ (effects @ coefficients) / norms
+            done |= moves
+        return step
 
     @cached_property
     def _effect_sizes(self) -> list[Array]:
-        sizes = [np.linalg.norm(effects / self.size, axis=1) for effects in self.layout.effects]
+        sizes = [_row_norms(effects / self.size) for effects in self.layout.effects]
         return [np.where(size > 0, size, 1) for size in sizes]
 
     def _weighted(self, X: Array, run: slice) -> Array:
@@ -124,16 +156,24 @@ class Factorisation:
             gram += A.T @ A
         return gram
 
-    def _by_svd(self, X: Array, ridge: Array) -> None:
-        R = np.diag(np.sqrt(ridge))[ridge > 0]
-        for run in blocks(len(X), len(ridge), max(BLOCK, 4 * len(ridge) ** 2)):
-            R = np.asarray(np.linalg.qr(np.vstack([R, self._weighted(X, run)]), mode="r"))
-        self.size = np.where(self.size > 0, self.size, 1)
-        _, values, turn = np.linalg.svd(R / self.size)
+    def _by_svd(self, X: Array, unit: Array) -> None:
+        R = np.diag(np.sqrt(self.ridge) / unit)[self.ridge > 0]
+        for run in blocks(len(X), len(unit), max(BLOCK, 4 * len(unit) ** 2)):
+            R = np.asarray(np.linalg.qr(np.vstack([R, self._weighted(X, run) / unit]), mode="r"))
+        size = np.hypot(np.linalg.norm(R, axis=0), np.sqrt(len(X)) * (self.centre / unit))
+        size = np.where(size > 0, size, 1)
+        self.size = size * unit
+        _, values, turn = np.linalg.svd(R / size)
         rank = (values > RANK_TOLERANCE * values.max(initial=0)).sum()
         self.T, self.null = turn[:rank].T / values[:rank] / self.size[:, None], turn[rank:].T
         if rank:
             self.noise = float(np.clip(1e-14 * values[0] / values[rank - 1], self.noise, 1e-4))
         if self.null.size:
             free = self.null / self.size[:, None]
-            self.T += free @ self._least_effects(free, self.T)
+            self.T += free @ self.least_effects(free, self.T)
+
+
+def _row_norms(matrix: Array) -> Array:
+    """Euclidean norms, safe from overflow and underflow."""
+    largest = np.abs(matrix).max(axis=1, initial=0)
+    return largest * np.linalg.norm(matrix / np.where(largest > 0, largest, 1)[:, None], axis=1)

@@ -7,77 +7,24 @@ says what the candidates are, and may know a faster way to the same order statis
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
-from pdconformal.core.rows import Array, Rows, Tail, blocks, members
+from pdconformal.core.bands import Band, Tail
+from pdconformal.core.rows import Array, Rows, blocks, members
 from pdconformal.sets import ranks
-from pdconformal.sets.base import Sets, Shortfall
+from pdconformal.sets.base import Sets, TooFewRows
+from pdconformal.sets.pool import Pool, Ranking
+from pdconformal.sets.trace import BoundTrace, RankTrace, Trace
 
 
-@dataclass(frozen=True, eq=False)
-class Pool:
-    """The calibration rows. Candidate c comes from row `source[c]` of `rows`."""
-
-    rows: Rows
-    source: Array
-    tails: tuple[Tail, ...]
-    delta: float | None = None
-    own: bool = False  # the rows to be predicted are themselves in the pool
-
-    @classmethod
-    def of_all(cls, rows: Rows, tails: tuple[Tail, ...], own: bool = False) -> Pool:
-        return cls(rows, np.arange(len(rows)), tails, own=own)
-
-    @cached_property
-    def groups(self) -> dict[int | None, Array]:
-        """The candidates of each group."""
-        if self.rows.group is None:
-            return {None: np.arange(len(self.source))}
-        return dict(members(self.rows.group[self.source]))
-
-    def smallest_group(self, alpha: float) -> int:
-        """The size of the smallest group that can miss. One too small for alpha never does."""
-        sizes = [len(cols) - self.own for cols in self.groups.values()]
-        enough = ranks.rows_needed(ranks.exact(alpha))
-        return min((size for size in sizes if size >= enough), default=max(sizes, default=0))
-
-
-@dataclass(frozen=True, eq=False)
-class Ranking:
-    """Some new rows, and the candidates among which they are ranked."""
-
-    group: int | None
-    rows: Array
-    cols: Array
-    mass: Array | None  # of each candidate; None if all count alike
-    new_mass: Array  # of each new row, which sits at infinity
-    own: Array | None  # each row's place in `cols`; its own candidate is that infinity
-
-    def __getitem__(self, which: Array | slice) -> Ranking:
-        own = None if self.own is None else self.own[which]
-        return replace(self, rows=self.rows[which], new_mass=self.new_mass[which], own=own)
-
-    @property
-    def n(self) -> int:
-        return len(self.cols) - (self.own is not None)
-
-    @property
-    def total(self) -> Array:
-        """The mass of the candidates and the new row together."""
-        held = len(self.cols) if self.mass is None else self.mass.sum()
-        return held + self.new_mass * (self.own is None)
-
-    def weigh(self, chosen: Array) -> Array:
-        """The mass of the candidates chosen by each row of a mask."""
-        return chosen.sum(axis=-1) if self.mass is None else chosen @ self.mass
-
-
-class Ends(Sets):
+class RankedSets(Sets):
     """Candidates are for the upper end of `tail.sign * y`, so one routine finds both ends."""
+
+    ranks_scores = False  # one fit serves every candidate, so it is the scores that are ranked
 
     def __init__(self, pool: Pool, new: Rows, pred: Array) -> None:
         self.pool, self.new, self.pred = pool, new, pred
@@ -85,6 +32,10 @@ class Ends(Sets):
     @abstractmethod
     def candidates(self, tail: Tail, rows: Array, cols: Array) -> Array:
         """A new matrix with a row for each of `rows` and a column for each of `cols`."""
+
+    def bands_and_scores(self, tail: Tail, cols: Array) -> tuple[Band, Array]:
+        """What the first row's candidates are made of: each fit's band there, and its score."""
+        raise NotImplementedError
 
     def to_end(self, tail: Tail, rows: Array, candidate: Array) -> Array:
         """A rising map from the candidates' own scale to `tail.sign * y`."""
@@ -119,9 +70,9 @@ class Ends(Sets):
                 p[rows] = np.minimum(p[rows], self.p_value(ranking, short) / float(tail.share))
         return p
 
-    def shortfalls(self, alpha: Fraction) -> set[Shortfall]:
+    def too_few_rows(self, alpha: Fraction) -> set[TooFewRows]:
         need = ranks.rows_needed(alpha * self.pool.tails[0].share, self.pool.delta)
-        return {Shortfall(r.group, r.n, need) for r in self.rankings if r.n < need}
+        return {TooFewRows(r.group, r.n, need) for r in self.rankings if r.n < need}
 
     @cached_property
     def rankings(self) -> list[Ranking]:
@@ -179,4 +130,34 @@ class Ends(Sets):
         runs = blocks(len(ranking.rows), len(ranking.cols))
         return np.concatenate(
             [ranking.weigh(self.matrix(tail, ranking[run]) < level[run, None]) for run in runs]
+        )
+
+    def trace(self, alpha: Fraction, labels: pd.Index) -> Trace:
+        (ranking,), pool = self.rankings, self.pool
+        cols = ranking.cols[ranking.others]
+        mass = None if ranking.mass is None else ranking.mass[ranking.others]
+        ends = []
+        for tail in pool.tails:
+            band, scores = self.bands_and_scores(tail, cols)
+            values = np.fmin(scores if self.ranks_scores else band.end(scores, tail), np.inf)
+            level, order = alpha * tail.share, np.argsort(values, kind="stable")
+            need = self.need(ranking, level)[0]
+            k = int(need) if mass is None else 1 + int((np.cumsum(mass[order]) < need).sum())
+            chosen = values[order[k - 1]] if k <= len(cols) else np.inf
+            if self.ranks_scores:  # minmax has several bands, of which the outermost counts
+                band = band.take(
+                    [int(np.argmax(np.fmin(band.end(np.array(chosen), tail), np.inf)))]
+                )
+                chosen = band.end(np.array(chosen), tail)[0] if chosen < np.inf else chosen
+            start, bound = tail.sign * band.edge(tail), tail.sign * float(np.fmin(chosen, np.inf))
+            ends.append(
+                BoundTrace(tail.sign, level, start, scores, band.scale, values, order, k, bound)
+            )
+        rows, fitted = pool.rows[pool.source[cols]], None
+        if band.low is band.high and band.scale is None:
+            fitted = rows.y - self.bands_and_scores(Tail(1, both=False), cols)[1]
+        share = None if mass is None else mass / (ranking.total[0] or 1)
+        symmetric = pool.tails[0].both
+        return RankTrace(
+            labels[rows.id], rows.y, fitted, share, ends, self.ranks_scores, symmetric, pool.delta
         )

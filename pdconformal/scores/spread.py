@@ -9,7 +9,7 @@ import numpy as np
 from pdconformal.core.layout import Layout
 from pdconformal.core.rows import Array, Rows
 from pdconformal.models.base import Regressor
-from pdconformal.models.factorisation import Factorisation
+from pdconformal.models.least_squares.factorisation import Factorisation
 
 #: The scale is at least this share of the mean absolute residual.
 FLOOR = 0.25
@@ -26,15 +26,14 @@ class LogLinearSpread(Regressor):
 
     name = "log-linear spread"
 
-    def __init__(self, layout: Layout) -> None:
-        self.pad = not layout.intercept
-        self.layout = (
-            Layout(("Intercept", *layout.names), ((), *layout.terms)) if self.pad else layout
-        )
-
     def fit(self, rows: Rows) -> _Spread:
-        X, mean = _padded(rows.X, self.pad), float(rows.y.mean())
-        factors, size = Factorisation(X, None, self.layout), rows.y / mean
+        # The main model may take gaps. This one gives each gap its column's mean.
+        known = ~np.isnan(rows.X)
+        fills = rows.X.sum(axis=0, where=known) / np.maximum(known.sum(axis=0), 1)
+        X, layout, mean = _completed(rows, fills), rows.layout, float(rows.y.mean())
+        if not layout.intercept:
+            layout = Layout(("Intercept", *layout.names), ((), *layout.terms))
+        factors, size = Factorisation(X, None, layout), rows.y / mean
         Z, b, sigma = factors.whiten(X), np.zeros(factors.rank), np.ones(len(rows))
         for _ in range(STEPS):  # Fisher scoring, whose weights are constant for this model
             b += (np.minimum(size / sigma, OUTLIER) - 1) @ Z
@@ -45,12 +44,12 @@ class LogLinearSpread(Regressor):
         expected = SHRINKAGE * (factors.rank - 1) * dispersion
         kept = 1 - expected / drop if drop > expected else 0.0
         limits = np.log([sigma.min(), sigma.max()])  # an exponential must not extrapolate
-        return _Spread(self.pad, factors.centre, factors.T @ b, limits, mean, kept)
+        return _Spread(fills, factors.centre, factors.T @ b, limits, mean, kept)
 
 
 @dataclass(frozen=True, eq=False)
 class _Spread:
-    pad: bool
+    fills: Array
     centre: Array
     coefficients: Array
     limits: Array
@@ -58,9 +57,11 @@ class _Spread:
     kept: float
 
     def __call__(self, rows: Rows) -> Array:
-        log_sigma = (_padded(rows.X, self.pad) - self.centre) @ self.coefficients
+        log_sigma = (_completed(rows, self.fills) - self.centre) @ self.coefficients
         return self.mean * (1 + self.kept * np.expm1(np.clip(log_sigma, *self.limits)))
 
 
-def _padded(X: Array, pad: bool) -> Array:
-    return np.column_stack([np.ones(len(X)), X]) if pad else X
+def _completed(rows: Rows, fills: Array) -> Array:
+    """The design with an intercept, and without gaps."""
+    X = np.where(gaps, fills, rows.X) if (gaps := np.isnan(rows.X)).any() else rows.X
+    return X if rows.layout.intercept else np.column_stack([np.ones(len(X)), X])

@@ -7,20 +7,24 @@ from functools import partial
 
 import numpy as np
 
-from pdconformal.core.rows import Array, Band, Rows, Tail, blocks, members
-from pdconformal.sets.ends import Ends, Pool, Ranking
+from pdconformal.core.bands import Band, Tail
+from pdconformal.core.rows import Array, Rows, blocks, members
+from pdconformal.sets.pool import Pool, Ranking
+from pdconformal.sets.ranked import RankedSets
 from pdconformal.sets.sorted_lists import ShiftedLists, SortedScores
 
-Scores = Callable[[Tail], Array]
+ScoresOfTail = Callable[[Tail], Array]
 
 
-class PairEnds(Ends):
+class MatrixSets(RankedSets):
     """Any bands and scores that broadcast to a matrix of new rows by candidates.
 
     NaN marks a candidate that no model could score, which stands for (-inf, inf).
     """
 
-    def __init__(self, pool: Pool, new: Rows, pred: Array, band: Band, scores: Scores) -> None:
+    def __init__(
+        self, pool: Pool, new: Rows, pred: Array, band: Band, scores: ScoresOfTail
+    ) -> None:
         super().__init__(pool, new, pred)
         self.band, self.scores = band, scores
         self._ends: dict[Tail, Array] = {}
@@ -31,8 +35,11 @@ class PairEnds(Ends):
         ends = self._ends[tail][rows]
         return ends if len(cols) == ends.shape[1] else ends[:, cols]
 
+    def bands_and_scores(self, tail: Tail, cols: Array) -> tuple[Band, Array]:
+        return self.band.take((0, cols)), np.ravel(self.scores(tail))[cols]
 
-class FoldEnds(Ends):
+
+class FoldSets(RankedSets):
     """K models, each with the scores of the rows that it left out.
 
     The candidates are K sorted lists, each shifted and stretched for the new row, so they can
@@ -40,15 +47,20 @@ class FoldEnds(Ends):
     """
 
     def __init__(
-        self, pool: Pool, new: Rows, pred: Array, bands: Band, fit_of: Array, scores: Scores
+        self, pool: Pool, new: Rows, pred: Array, bands: Band, fit_of: Array, scores: ScoresOfTail
     ) -> None:
         super().__init__(pool, new, pred)
         self.bands = bands  # K by m
         self.fit_of, self.scores = fit_of, scores
+        self.ranks_scores = len(bands.pred) == 1
 
     def candidates(self, tail: Tail, rows: Array, cols: Array) -> Array:
         band = self.bands.map(lambda values: values[:, rows].T[:, self.fit_of[cols]])
         return band.end(self.scores(tail)[cols], tail)
+
+    def bands_and_scores(self, tail: Tail, cols: Array) -> tuple[Band, Array]:
+        fits = slice(None) if self.ranks_scores else self.fit_of[cols]
+        return self.bands.take((fits, 0)), self.scores(tail)[cols]
 
     def quantile(self, tail: Tail, ranking: Ranking, need: Array) -> Array:
         fits = len(self.bands.pred)

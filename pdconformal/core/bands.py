@@ -1,0 +1,78 @@
+"""The one form that every score takes: a distance from a band.
+
+A fit gives each row a band (low, high, scale). The score of y is
+
+    max(low - y, y - high) / scale,
+
+and a score S maps back to the interval [low - S * scale, high + S * scale]. For the absolute
+residual, low and high are both the prediction and the scale is 1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pdconformal.core.rows import Array, Rows
+
+
+class Tail(NamedTuple):
+    """One end of an interval. A lower end is computed as the upper end for -y."""
+
+    sign: int  # +1 for the upper end, -1 for the lower
+    both: bool  # whether the score counts misses on both sides
+    share: Fraction = Fraction(1)  # of alpha
+
+    def score(self, residual: Array) -> Array:
+        return np.abs(residual) if self.both else self.sign * residual
+
+
+class Band(NamedTuple):
+    """What a fit expects of some rows."""
+
+    pred: Array
+    low: Array
+    high: Array
+    scale: Array | None = None
+
+    @classmethod
+    def around(cls, pred: Array, scale: Array | None = None) -> Band:
+        return cls(pred, pred, pred, scale)
+
+    @classmethod
+    def combine(cls, function: Callable[[list[Array]], Array], bands: Sequence[Band]) -> Band:
+        """Apply a function to the bands' predictions, to their lows, and so on."""
+
+        def part(name: str) -> Array:
+            return function([getattr(band, name) for band in bands])
+
+        scale = None if bands[0].scale is None else part("scale")
+        if bands[0].low is bands[0].pred:
+            return cls.around(part("pred"), scale)
+        return cls(part("pred"), part("low"), part("high"), scale)
+
+    def map(self, function: Callable[[Array], Array]) -> Band:
+        return Band.combine(lambda arrays: function(arrays[0]), [self])
+
+    def take(self, which: Any) -> Band:
+        return self.map(lambda values: values[which])
+
+    def edge(self, tail: Tail) -> Array:
+        return self.high if tail.sign > 0 else -self.low
+
+    def score(self, y: Array, tail: Tail) -> Array:
+        if tail.both:
+            distance = np.maximum(self.low - y, y - self.high)
+        else:
+            distance = tail.sign * y - self.edge(tail)
+        return distance if self.scale is None else distance / self.scale
+
+    def end(self, score: Array, tail: Tail) -> Array:
+        """The response, times the tail's sign, at which the score is reached."""
+        return self.edge(tail) + (score if self.scale is None else score * self.scale)
+
+
+BandModel = Callable[[Rows], Band]

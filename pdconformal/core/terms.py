@@ -1,0 +1,127 @@
+"""What a refit must learn again about the formula: knots, scales, levels and imputed medians.
+
+These are part of the algorithm, so a held-out row must have no say in them. The formula layer
+implements the two classes here; as they stand, they describe a design that learns nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, Self, TypeVar
+
+import numpy as np
+
+from pdconformal.core.rows import Array, Learner, Rows
+
+T = TypeVar("T")
+
+
+class Encoder:
+    """Builds the design matrix of any rows, with what the terms learned from some rows."""
+
+    fills: Mapping[Hashable, Any] = {}  # the value that each imputed column's gaps get
+
+    def __call__(self, rows: Rows) -> Rows:
+        return rows
+
+    def same_as(self, other: Encoder) -> bool:
+        return True
+
+    def refilled(self, fills: Mapping[Hashable, Any]) -> Encoder:
+        """The same with other values for the gaps. Each is a number, or one for each row."""
+        return self
+
+    def fill_change(self, name: Hashable, fills: Array) -> Array:
+        """How a design row with a gap in an additive column changes under each other fill."""
+        raise KeyError(name)
+
+
+class Terms:
+    """A formula's terms. Every `Rows` given to it is encoded by `first`."""
+
+    first = Encoder()  # learned from all the training rows
+    learns = False  # whether they learn more than their levels
+    relearns_levels = False  # whether a fit whose rows lack a level gets no column for it
+    has_classes = True  # whether `same_without` and `same_with` know the answer
+    has_rescaling = False  # whether scale(x), center(x) or poly(x) leaves the span as it is
+    #: Imputed columns in which no training row has a gap.
+    complete_columns: tuple[Hashable, ...] = ()
+    #: Imputed columns that enter only additively, each with its was-missing column of X.
+    additive_columns: Mapping[Hashable, int] = {}
+
+    def learn(self, rows: Rows, which: Array | None = None, min_count: int = 1) -> Encoder:
+        """Learn from the rows, or from `which` of them.
+
+        A level with fewer than `min_count` rows gets no column, and is coded as the average level.
+        """
+        return self.first
+
+    def averaging_absent_levels(self, rows: Rows, which: Array) -> Encoder:
+        """The columns of `first`, with the levels that `which` rows lack coded as the average."""
+        return self.first
+
+    def lacks_a_level(self, rows: Rows, which: Array) -> bool:
+        """Whether `which` rows would teach other levels than `first` has."""
+        return False
+
+    def same_without(self, rows: Rows, ignore: Collection[Hashable] = ()) -> Array | None:
+        """Label the rows so that leaving out any one of a class teaches the same encoder.
+
+        The label -1 is for rows that change nothing. The medians of the columns in `ignore` may
+        differ within a class. None if the classes are not known.
+        """
+        return np.full(len(rows), -1)
+
+    def same_with(self, rows: Rows, new: Rows, ignore: Collection[Hashable] = ()) -> Array | None:
+        """The same for adding each new row to `rows`, with `min_count=2`."""
+        return np.full(len(new), -1)
+
+    def gaps(self, name: Hashable, rows: Rows) -> Array:
+        """Which rows lack an imputed column."""
+        raise KeyError(name)
+
+    def medians_without(self, name: Hashable, rows: Rows) -> Array:
+        """The median of an imputed column, with each row left out in turn."""
+        raise KeyError(name)
+
+    def medians_with(self, name: Hashable, rows: Rows, new: Rows) -> Array:
+        """The median of an imputed column, with each new row added in turn."""
+        raise KeyError(name)
+
+    def predictor_values(self, rows: Rows) -> list[Array]:
+        """The rows' predictors, in a form that does not depend on which of them was the new one."""
+        return list(rows.X.T)
+
+    def with_fixed_levels(self) -> Self:
+        """For a model that predicts a level that it lacks at the average, without being told."""
+        return self
+
+    def with_fixed_rescaling(self) -> Self:
+        """For a model that depends only on the span of its columns."""
+        return self
+
+
+@dataclass(frozen=True)
+class Relearning(Generic[T]):
+    """A learner that first learns its terms again, from its own training rows."""
+
+    inner: Learner[T]
+    terms: Terms
+
+    def fit(self, rows: Rows) -> Callable[[Rows], T]:
+        encoder = self.terms.learn(rows)
+        if encoder.same_as(self.terms.first):
+            return self.inner.fit(rows)
+        return EncodedModel(self.inner.fit(encoder(rows)), encoder)
+
+
+@dataclass(frozen=True)
+class EncodedModel(Generic[T]):
+    """A fitted model, with the encoder that its training rows taught."""
+
+    model: Callable[[Rows], T]
+    encoder: Encoder
+
+    def __call__(self, rows: Rows) -> T:
+        return self.model(self.encoder(rows))

@@ -1,0 +1,77 @@
+"""What `Reader` makes of frames: a `TrainingSet`, and a `Batch` for each frame to predict."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.core.rows import UNSEEN, Array, Rows
+from pdconformal.core.splitter import SplitResolver
+from pdconformal.core.terms import Terms
+from pdconformal.errors import ConformalError, counted, listing, warn
+from pdconformal.formula import Response
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSet:
+    rows: Rows
+    observed: Array  # their responses, in the units of the bounds
+    labels: pd.Index
+    terms: Terms
+    spread_terms: Terms | None  # of the scaled score's own formula
+    response: Response
+    resolver: SplitResolver
+    n_missing_responses: int  # rows that lack only that
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """The rows of a frame to predict. Only the usable ones are in `rows`."""
+
+    usable: Array
+    rows: Rows  # a training row has its `id`, and is predicted without its own response
+    observed: Array | None  # the response of every row, in the units of the bounds
+    group_names: Sequence[str] = ()  # by code, with any that training lacked at the end
+    gap_counts: Mapping[Hashable, int] = field(default_factory=dict)
+    unseen_levels: Mapping[str, list[Hashable]] = field(default_factory=dict)
+    undefined: Mapping[str, Array] = field(default_factory=dict)  # by term: where it fails
+    n_coincidences: int = 0  # new rows that have a training row's label and values
+
+    def spread(self, values: Array) -> Array:
+        """Put values of the usable rows in their places, with NaN for the others."""
+        if len(values) == len(self.usable):
+            return values
+        placed = np.full(len(self.usable), np.nan)
+        placed[self.usable] = values
+        return placed
+
+    @property
+    def has_unseen_level(self) -> Array:
+        """For each usable row."""
+        found = np.zeros(len(self.rows), bool)
+        for rows in (self.rows, self.rows.spread):
+            for codes in rows.codes.values() if rows else ():
+                found |= codes == UNSEEN
+        return found
+
+    def warn_of_odd_rows(self, index: pd.Index, levels: bool) -> None:
+        """One warning for the rows that cannot be computed, and one for all the unseen levels."""
+        if self.undefined:
+            where = "; ".join(
+                f"{term} is infinite or undefined in {counted(len(rows), 'row')} "
+                f"(index {listing(index[rows], 5)})"
+                for term, rows in self.undefined.items()
+            )
+            fix = "Mend those values, or change the term (log1p(x) allows zeros)."
+            if not len(self.rows):
+                raise ConformalError(f"No row can be predicted: {where}. {fix}")
+            warn(f"Some rows get no interval: {where}. {fix}")
+        if self.unseen_levels and levels:
+            found = (f"{name} = {listing(new, 20)}" for name, new in self.unseen_levels.items())
+            warn(
+                f"No training row has {'; '.join(found)}. Such rows are predicted at the average "
+                "level. They count towards the guarantee, but may be covered less than the others."
+            )

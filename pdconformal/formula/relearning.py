@@ -1,0 +1,255 @@
+"""What each refit learns again about the formula: knots, scales, levels and imputed medians.
+
+This is the formula's side of `core/terms.py`, which documents each method.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from pdconformal.core.rows import UNSEEN, Array, Rows, combinations
+from pdconformal.core.terms import Encoder, Terms
+from pdconformal.errors import ConformalError
+from pdconformal.formula import gaps
+from pdconformal.formula.expression import States
+from pdconformal.formula.factor import Data, Factor, new_states, selection, take
+from pdconformal.formula.matrix import Encoded, MatrixBuilder
+from pdconformal.formula.quantiles import Quantiles, Recorder
+
+Inputs = Mapping[str, Array]
+
+
+def _input(label: Hashable) -> str:
+    return f"column {label!r}"
+
+
+def _data(factor: Factor, inputs: Inputs, which: Any = slice(None)) -> Data:
+    return {label: inputs[_input(label)][which] for label in factor.expression.labels}
+
+
+class FormulaEncoder(Encoder):
+    """`Rows.inputs` has the columns of the factors that learn or fill, and the others' values."""
+
+    def __init__(
+        self, builder: MatrixBuilder, states: dict[str, States], fills: Mapping[Hashable, Any]
+    ) -> None:
+        self.builder, self.states, self.fills = builder, states, fills
+        self.first = self  # the encoder of all the training rows
+
+    def changed(self, **parts: Any) -> FormulaEncoder:
+        other = copy.copy(self)
+        vars(other).update(parts)
+        return other
+
+    def inputs(self, data: Data, encoded: Encoded) -> dict[str, Array]:
+        """All that a refit needs of some rows."""
+        factors, inputs = self.builder.factors, dict[str, Array]()
+        if not any(f.is_rebuilt or f.levels is not None for f in factors.values()):
+            return {}
+        for key, factor in factors.items():
+            if factor.is_rebuilt:
+                inputs |= {_input(k): np.asarray(data[k]) for k in factor.expression.labels}
+            else:
+                inputs |= {f"{key}.{j}": values for j, values in enumerate(encoded[key])}
+        return inputs
+
+    def __call__(self, rows: Rows) -> Rows:
+        if self.same_as(self.first):
+            return rows
+        encoded, inputs = {}, rows.inputs
+        for key, factor in self.builder.factors.items():
+            if factor.is_rebuilt:
+                encoded[key] = self._rebuilt(key, _data(factor, inputs))
+            else:
+                encoded[key] = [inputs[f"{key}.{j}"] for j in range(factor.width or 1)]
+        missing = {label: gaps.is_gap(inputs[_input(label)]) for label in self.builder.imputed}
+        return replace(rows, **self.builder.assemble(encoded, missing, len(rows)))
+
+    def _rebuilt(self, key: str, data: Data) -> list[Array]:
+        factor = self.builder.factors[key]
+        found = factor.encode_rows(data, self.states[key], self.fills)
+        if found.undefined.any():
+            raise ConformalError(
+                f"{factor.name} is infinite or undefined for some rows once it is learned "
+                "again from part of the data. Give it fixed numbers, or change the term."
+            )
+        return found.columns
+
+    def same_as(self, other: Encoder) -> bool:
+        assert isinstance(other, FormulaEncoder)
+        return self is other or (
+            self.builder.choices == other.builder.choices
+            and all(state is other.states[key] for key, state in self.states.items())
+            and all(np.array_equal(fill, other.fills[k]) for k, fill in self.fills.items())
+        )
+
+    def refilled(self, fills: Mapping[Hashable, Any]) -> Encoder:
+        return self.changed(fills={**self.fills, **fills})
+
+    def fill_change(self, name: Hashable, fills: Array) -> Array:
+        change = np.zeros((len(fills), len(self.builder.layout.names)))
+        for key, run, scale in self.builder.main_effects_of(name):
+            values = np.transpose(self._rebuilt(key, {name: np.append(fills, self.fills[name])}))
+            change[:, run] = scale * (values[:-1] - values[-1])
+        return change
+
+
+class FormulaTerms(Terms):
+    first: FormulaEncoder
+
+    def __init__(self, first: FormulaEncoder, n: int) -> None:
+        self.first, self.n, self.builder = first, n, first.builder
+        self.factors = factors = first.builder.factors
+        self.complete_columns = tuple(k for k in first.fills if k not in self.builder.flagged)
+        #: The categoricals whose levels come from the rows. Bins that move in a refit all stay.
+        self.categoricals = {k: f for k, f in factors.items() if f.levels and not f.learns}
+        self.relearns_levels = bool(self.categoricals or self.builder.flagged)
+        self._relearn([key for key, factor in factors.items() if factor.learns])
+
+    def _relearn(self, keys: list[str]) -> None:
+        self.learning = keys
+        self.learns = bool(keys or self.first.fills)
+        self.has_classes = all(self.factors[key].learns_only_quantiles for key in keys)
+        self.has_rescaling = any(map(self._is_rescaling, keys))
+
+    def _is_rescaling(self, key: str) -> bool:
+        terms = self.builder.terms
+        absorbed = all(term - {key} in terms for term in terms if key in term)
+        return absorbed and self.factors[key].is_rescaling(self.first.states[key])
+
+    def with_fixed_rescaling(self) -> Self:
+        other = copy.copy(self)
+        other._relearn([key for key in self.learning if not self._is_rescaling(key)])
+        return other
+
+    def with_fixed_levels(self) -> Self:
+        parts = (part for term in self.builder.layout.terms for part in term)
+        if any(part.width < len(part.levels) - 1 for part in parts):  # some contrasts are left out
+            return self
+        other = copy.copy(self)
+        other.relearns_levels = False
+        other.additive_columns = {
+            label: column
+            for label, column in self.builder.additive_gap_columns().items()
+            if label in self.first.fills
+        }
+        return other
+
+    def learn(self, rows: Rows, which: Array | None = None, min_count: int = 1) -> Encoder:
+        first, inputs = self.first, rows.inputs
+        if not (self.learns or self.relearns_levels):
+            return first
+        if which is None and min_count == 1 and np.array_equal(rows.id, np.arange(self.n)):
+            return first
+        chosen = slice(None) if which is None else which
+        states = first.states | {key: self._state(key, inputs, chosen) for key in self.learning}
+        fills = {k: gaps.median(inputs[_input(k)][chosen], v) for k, v in first.fills.items()}
+        builder = self.builder
+        if self.relearns_levels:
+            flagged = [k for k, gap in self._flags(inputs) if gap[chosen].sum() >= min_count]
+            builder = builder.with_levels(self._levels(inputs, chosen, min_count), flagged)
+        return first.changed(builder=builder, states=states, fills=fills)
+
+    def _state(self, key: str, inputs: Inputs, which: Any) -> States:
+        factor, states = self.factors[key], new_states()
+        data = _data(factor, inputs, which)
+        if not (known := ~factor.gaps(data)).any():
+            return self.first.states[key]
+        factor.evaluate(take(data, selection(known)), states)
+        return states
+
+    def _counts(self, key: str, inputs: Inputs, which: Any = slice(None)) -> Array:
+        codes = inputs[f"{key}.0"][which]
+        return np.bincount(codes[codes >= 0], minlength=len(self.factors[key].levels or ()))
+
+    def _levels(self, inputs: Inputs, which: Any, min_count: int) -> dict[str, Array]:
+        """For each categorical that loses a level, the levels that it keeps."""
+        enough = {key: self._counts(key, inputs, which) >= min_count for key in self.categoricals}
+        return {key: np.flatnonzero(mask) for key, mask in enough.items() if not mask.all()}
+
+    def _flags(self, inputs: Inputs) -> list[tuple[Hashable, Array]]:
+        return [(label, gaps.is_gap(inputs[_input(label)])) for label in self.builder.flagged]
+
+    def averaging_absent_levels(self, rows: Rows, which: Array) -> Encoder:
+        return self.first.changed(
+            builder=self.builder.averaging(self._levels(rows.inputs, which, 1))
+        )
+
+    def lacks_a_level(self, rows: Rows, which: Array) -> bool:
+        return self.relearns_levels and bool(self._levels(rows.inputs, which, 1))
+
+    def _lone_levels(self, rows: Rows, of: Rows) -> list[Array]:
+        """For each factor with a level or gap that one of `rows` has alone: who in `of` has it."""
+        if not self.relearns_levels:
+            return []
+        found = []
+        for key in self.categoricals:
+            if len(lone := np.flatnonzero(self._counts(key, rows.inputs) == 1)):
+                codes = of.inputs[f"{key}.0"]
+                found.append(np.where(np.isin(codes, lone), codes, -1))
+        pairs = zip(self._flags(rows.inputs), self._flags(of.inputs), strict=True)
+        return found + [theirs for (_, ours), (_, theirs) in pairs if ours.sum() == 1]
+
+    def _quantiles(self, rows: Rows) -> Iterator[tuple[str, Array, list[Quantiles]]]:
+        """For each factor that learns: the rows that teach it, and the quantiles that it takes."""
+        for key in self.learning:
+            factor, states = self.factors[key], defaultdict[int, Any](Recorder)
+            data = _data(factor, rows.inputs)
+            if (known := ~factor.gaps(data)).any():
+                factor.evaluate(take(data, selection(known)), states)
+            yield key, known, [asked for state in states.values() for asked in state.asked.values()]
+
+    def same_without(self, rows: Rows, ignore: Collection[Hashable] = ()) -> Array | None:
+        if not self.has_classes:
+            return None
+        keys = [self.medians_without(k, rows) for k in self.first.fills if k not in ignore]
+        for _, known, asked in self._quantiles(rows):
+            keys += [_placed(values, known) for request in asked for values in request.without()]
+        return _classes(keys + self._lone_levels(rows, rows), len(rows))
+
+    def same_with(self, rows: Rows, new: Rows, ignore: Collection[Hashable] = ()) -> Array | None:
+        if not self.has_classes:
+            return None
+        keys = [self.medians_with(k, rows, new) for k in self.first.fills if k not in ignore]
+        for (*_, old), (_, known, asked) in zip(*map(self._quantiles, (rows, new)), strict=True):
+            keys.append(known)
+            for before, added in zip(old or asked, asked, strict=False):
+                moved = before.adding(added.x) if old else [added.x]
+                keys += [_placed(values, known) for values in moved]
+        return _classes(keys + self._lone_levels(rows, new), len(new))
+
+    def gaps(self, name: Hashable, rows: Rows) -> Array:
+        return np.isnan(rows.inputs[_input(name)])
+
+    def medians_without(self, name: Hashable, rows: Rows) -> Array:
+        return gaps.medians_without(rows.inputs[_input(name)], self.first.fills[name])
+
+    def medians_with(self, name: Hashable, rows: Rows, new: Rows) -> Array:
+        x, added = rows.inputs[_input(name)], new.inputs[_input(name)]
+        return gaps.medians_with(x, added, self.first.fills[name])
+
+    def predictor_values(self, rows: Rows) -> list[Array]:
+        if not rows.inputs:
+            return super().predictor_values(rows)
+        values = dict(rows.inputs)
+        for key in self.categoricals:  # a lone level has a code only if it was in training
+            codes, common = values[f"{key}.0"], self._counts(key, rows.inputs) > 1
+            ranks = np.where(common, np.cumsum(common), UNSEEN)
+            values[f"{key}.0"] = np.where(codes < 0, codes, ranks[np.maximum(codes, 0)])
+        return list(values.values())
+
+
+def _placed(values: Array, known: Array) -> Array:
+    placed = np.full(len(known), np.inf)
+    placed[known] = values
+    return placed
+
+
+def _classes(keys: list[Array], count: int) -> Array:
+    return combinations(keys, count) if keys else np.full(count, -1)

@@ -1,0 +1,68 @@
+"""`Calibration`: what a method gives back."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pdconformal.core import limits
+from pdconformal.core.bands import Tail
+from pdconformal.core.rows import Array, Rows, chunks_of
+from pdconformal.errors import ConformalError
+from pdconformal.methods.engines.problem import Problem
+from pdconformal.sets.base import Sets
+from pdconformal.sets.pool import Pool
+
+
+class Calibration(ABC):
+    """A method's fits and their held-out scores: all that predicting needs, at any alpha."""
+
+    problem: Problem
+    pool: Pool
+    width = 1  # numbers held for each row while it is predicted
+    unbounded: str | None = None  # why bounds can be infinite though there are enough rows
+
+    @abstractmethod
+    def at(self, new: Rows) -> Sets:
+        """The sets of one of `runs(new)`."""
+
+    def runs(self, new: Rows) -> list[Array]:
+        """The positions of the rows, in runs that `at` can take together in bounded memory."""
+        return chunks_of(np.arange(len(new)), self.width)
+
+    def cost(self, new: Rows) -> tuple[int, int]:
+        """The refits that these rows need, and the candidates that no shortcut avoids."""
+        return 0, 0
+
+    def scores(self, tail: Tail) -> Array:
+        """The score behind each candidate in the pool."""
+        raise ConformalError(
+            "This method scores the training rows anew for each candidate response, so it has "
+            "no one list of scores. Use jackknife_plus, cv_plus or split."
+        )
+
+    def prediction_shifts(self, new: Rows) -> Array:
+        """The held-out fits' predictions less the full fit's, with a row for each of `new`."""
+        raise ConformalError(
+            "Stability compares held-out fits with the fit to all rows, and this method does "
+            "not make both. Use jackknife_plus, cv_plus or jab."
+        )
+
+
+class OwnRows(NamedTuple):
+    """Training row i is predicted by `calibrations[part[i]]`, which does not use its response."""
+
+    part: Array
+    calibrations: Sequence[Calibration]
+    how: str = "it and the rows dealt into the same part are kept out of every step"
+
+
+def check_cost(tasks: Sequence[tuple[Calibration, Rows]], name: str) -> None:
+    """Refuse to predict rows that would take too much work."""
+    costs = [calibration.cost(rows) for calibration, rows in tasks]
+    training = max((len(calibration.problem) for calibration, _ in tasks), default=0)
+    limits.check_refits(sum(refits for refits, _ in costs), training, name)
+    limits.check_pairs(sum(pairs for _, pairs in costs), name)

@@ -1,0 +1,130 @@
+"""The default model: least squares, or ridge. It offers every closed form."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from pdconformal.core.rows import Rows
+from pdconformal.core.runner import FitRunner
+from pdconformal.core.terms import Terms
+from pdconformal.models.base import Regressor
+from pdconformal.models.least_squares.added_row import AddedOwnRow, AddedRow
+from pdconformal.models.least_squares.designs import Designs, free_fills
+from pdconformal.models.least_squares.factorisation import Factorisation
+from pdconformal.models.least_squares.leave_one_out import LeaveOneOut
+from pdconformal.models.least_squares.leave_two_out import LeaveTwoOut
+from pdconformal.models.least_squares.normal_theory import NormalErrors
+from pdconformal.models.least_squares.reweighting import Reweighting
+from pdconformal.models.least_squares.solution import Solution
+from pdconformal.models.linear import LinearModel
+from pdconformal.models.quantile import LinearQuantile
+from pdconformal.models.solver import Solver
+
+#: From this many rows, a factorisation for each new row is too slow for `method="auto"`.
+MANY_ROWS = 3000
+#: The same in operations, rows times columns squared, where imputed medians call for it.
+MANY_OPERATIONS = 3_000_000
+
+
+class LeastSquares(Regressor):
+    """Least squares, with an optional ridge penalty that spares the intercept."""
+
+    linear = True
+
+    def __init__(self, penalty: float = 0, name: str = "least squares") -> None:
+        self.penalty, self.name, self.minimum_norm = penalty, name, not penalty
+
+    def fit(self, rows: Rows) -> LinearModel:
+        return Solution(rows, self.penalty).model
+
+    def at_quantile(self, level: float) -> Regressor | None:
+        return None if self.penalty else LinearQuantile(level)
+
+    def terms_that_matter(self, terms: Terms, rows: Rows) -> Terms:
+        if self.penalty:
+            return terms
+        # The least-norm fit already predicts a level that it lacks at the average level.
+        terms, (n, p) = terms.with_fixed_levels(), rows.X.shape
+        # With full rank it sees only the span of its columns, which rescaling keeps.
+        spans = terms.has_rescaling and n >= 4 * p
+        if spans and Factorisation(rows.X, rows.weight, rows.layout).rank == p:
+            return terms.with_fixed_rescaling()
+        return terms
+
+    def solver(self, terms: Terms, rows: Rows) -> Solver:
+        has_levels = any(part.levels for term in rows.layout.terms for part in term)
+        rare_levels = (has_levels or bool(terms.first.fills)) and not terms.relearns_levels
+        forms = _ClosedForms(self.penalty, terms, rows, rare_levels and not self.penalty)
+        return Solver(
+            leave_one_out=forms.leave_one_out if terms.has_classes else None,
+            leave_two_out=forms.leave_two_out,
+            add_row=forms.add_row,
+            add_own_row=forms.add_own_row,
+            add_row_is_quick=forms.add_row_is_quick,
+            samples=None if terms.learns else forms.samples,
+            normal_theory=None if self.penalty else forms.normal_theory,
+            ignores_order=True,
+        )
+
+
+@dataclass(eq=False)
+class _ClosedForms:
+    penalty: float
+    terms: Terms
+    training: Rows
+    rare_levels: bool  # whether full conformal leaves out the rows of leverage 1
+    solution: Solution | None = None  # for all the training rows, which new and own rows share
+
+    def solve(self, runner: FitRunner, rows: Rows) -> Solution:
+        if rows is self.training and self.solution:
+            return self.solution
+        solution = runner.fit_once(partial(Solution, rows, self.penalty), "The least-squares fit")
+        if rows is self.training:
+            self.solution = solution
+        return solution
+
+    def designs(self, rows: Rows, runner: FitRunner, terms: Terms | None = None) -> Designs:
+        return Designs(rows, terms or self.terms, partial(self.solve, runner))
+
+    def leave_one_out(self, rows: Rows, runner: FitRunner) -> LeaveOneOut:
+        return LeaveOneOut(self.designs(rows, runner))
+
+    def add_row(self, rows: Rows, runner: FitRunner) -> AddedRow:
+        return AddedRow(self.designs(rows, runner), self.rare_levels)
+
+    def leave_two_out(self, rows: Rows, runner: FitRunner) -> LeaveTwoOut:
+        form = LeaveTwoOut(self.solve(runner, rows), partial(self.solve, runner))
+        form.reruns = self._without_each_outlier(form.fit, runner, LeaveOneOut)
+        return form
+
+    def add_own_row(self, rows: Rows, runner: FitRunner) -> AddedOwnRow:
+        form = AddedOwnRow(self.solve(runner, rows), self.rare_levels)
+        rerun = partial(AddedRow, rare_levels=self.rare_levels)
+        form.reruns = self._without_each_outlier(form.fit, runner, rerun)
+        return form
+
+    def _without_each_outlier(
+        self, fit: Solution, runner: FitRunner, form: Callable[[Designs], object]
+    ) -> dict[int, object]:
+        """They keep the knots, levels and medians of all the rows, as the other own rows do."""
+        others = {i: fit.rows[np.arange(len(fit.rows)) != i] for i in fit.outliers}
+        return {i: form(self.designs(rows, runner, Terms())) for i, rows in others.items()}
+
+    def add_row_is_quick(self, rows: Rows) -> bool:
+        terms, (n, p) = self.terms, rows.X.shape
+        if rows.weight is not None:  # new rows would need weights too
+            return False
+        if not terms.has_classes and n >= MANY_ROWS:
+            return False
+        moving_medians = len(terms.first.fills) - len(free_fills(terms))
+        return moving_medians <= 3 or n * p**2 <= MANY_OPERATIONS
+
+    def samples(self, rows: Rows) -> Reweighting:
+        return Reweighting(rows, self.penalty, self.terms)
+
+    def normal_theory(self, rows: Rows, runner: FitRunner) -> NormalErrors:
+        return NormalErrors(self.designs(rows, runner))

@@ -1,0 +1,123 @@
+"""One least-squares or ridge fit, with all that is needed to leave a row out of it or add one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pdconformal.core.rows import Array, Rows, blocks
+from pdconformal.models.least_squares.factorisation import Factorisation
+from pdconformal.models.linear import LinearModel
+
+#: Dividing by a smaller 1 - h would lose too many digits.
+MIN_SLACK = 1e-4
+
+
+class Solution:
+    """With Z the design in orthonormal coordinates and w the weights, the fit is theta = Z'Wy."""
+
+    def __init__(self, rows: Rows, penalty: float) -> None:
+        self.rows, self.penalty = rows, penalty
+        self.factors = Factorisation(rows.X, rows.weight, rows.layout, penalty)
+        self.w = self.factors.relative(rows.weight, len(rows))
+        self.Z = self.factors.whiten(rows.X)
+        target = rows.target
+        level = float(self.w @ target / len(rows)) if rows.layout.intercept else 0.0
+        self._target = target - level
+        self.theta = (self.w * self._target) @ self.Z
+        self.model = LinearModel(self.factors.centre, level, self.factors.T @ self.theta)
+
+    @cached_property
+    def e(self) -> Array:
+        """Residuals."""
+        e = self._target - self.Z @ self.theta
+        e[self.lone] = 0
+        return e
+
+    @cached_property
+    def norm(self) -> Array:
+        """The length of each row's z."""
+        return np.sqrt(np.einsum("ij,ij->i", self.Z, self.Z))
+
+    @cached_property
+    def h(self) -> Array:
+        """Leverages."""
+        return self.w * self.norm**2
+
+    @cached_property
+    def r(self) -> Array:
+        """Leave-one-out residuals. Without row i the prediction at z drops by w_i r_i z . z_i."""
+        r = self.e / np.maximum(1 - self.h, MIN_SLACK)
+        if len(ids := self.separate_fits.ids):
+            r[ids] = self.rows.y[ids] - self.separate_fits(self.rows[ids]).diagonal()
+        return r
+
+    @cached_property
+    def tolerance(self) -> float:
+        """A residual smaller than this is rounding error."""
+        sizes = np.abs(self.e).mean(), np.abs(self._target).mean(), np.abs(self.rows.y).max()
+        return float(np.dot([1e-10, 1e-14, 4e-16], sizes))
+
+    @cached_property
+    def lone(self) -> Array:
+        """The rows of leverage 1, such as a level's only row. The fit passes through them."""
+        near = np.flatnonzero((1 - self.h < MIN_SLACK) & (not self.penalty))
+        is_lone = np.zeros(len(near), bool)
+        for run in blocks(len(near), len(self.h), cells=2**22):
+            i = near[run]
+            hat = self.Z[i] @ self.Z.T
+            hat[np.arange(len(i)), i] = 0
+            pull = np.sqrt(self.w[i] * (hat**2 @ self.w))  # on the other rows' fitted values
+            is_lone[run] = pull < self.factors.noise / 10
+        return near[is_lone]
+
+    @cached_property
+    def lone_directions(self) -> Array:
+        """For each lone row, the change of coefficients that raises its fitted value alone by 1."""
+        lone, T = self.lone, self.factors.T
+        directions = T @ (self.Z[lone].T * self.w[lone])
+        if len(lone):
+            error = (self.rows.X - self.factors.centre) @ directions
+            error[lone, np.arange(len(lone))] -= 1
+            directions -= T @ ((self.Z.T * self.w) @ error)  # one step of refinement
+        return directions
+
+    @cached_property
+    def outliers(self) -> list[int]:
+        """Rows so far out, in x or in y, that taking them out by formula would lose digits."""
+        found = np.flatnonzero(1 - self.h < MIN_SLACK)
+        if len(self.h) > self.factors.rank + 1 and self.e.any():
+            squares = self.w * (self.e / np.abs(self.e).max()) ** 2
+            rest = squares.sum() - squares / np.maximum(1 - self.h, MIN_SLACK)
+            found = np.append(found, np.flatnonzero(rest < 1e-10 * squares.sum())[:2])
+        return np.setdiff1d(found, self.lone).tolist()
+
+    @cached_property
+    def separate_fits(self) -> SeparateFits:
+        """The fits without each lone row and each outlier, where r = e / (1 - h) fails."""
+        coefficients = self.model.coefficients[:, None][:, : len(self.lone)]
+        if len(self.lone):  # without such a row, its direction is free and takes the least norm
+            steps = self.factors.least_effects_each(self.lone_directions, coefficients)
+            coefficients = coefficients + self.lone_directions * steps.T
+        others = (self.rows[np.arange(len(self.h)) != i] for i in self.outliers)
+        refits = [Solution(rows, self.penalty).model for rows in others]
+        ids = np.array([*self.lone, *self.outliers], int)
+        return SeparateFits(ids, self.model, coefficients, refits)
+
+
+@dataclass(frozen=True, eq=False)
+class SeparateFits:
+    """Leave-one-out fits that are kept whole: first changed coefficients, then real refits."""
+
+    ids: Array  # the row that each leaves out
+    model: LinearModel
+    coefficients: Array
+    refits: list[LinearModel]
+
+    def __call__(self, rows: Rows) -> Array:
+        """Their predictions, with a column for each fit."""
+        level = rows.plus_offset(np.full(len(rows), self.model.level))[:, None]
+        changed = level + (rows.X - self.model.centre) @ self.coefficients
+        return np.column_stack([changed, *(refit(rows) for refit in self.refits)])

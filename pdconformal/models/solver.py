@@ -1,0 +1,140 @@
+"""Closed forms that a model may offer, so that a method need not refit it.
+
+A solver gives the numbers that real refits would give, and knows nothing of ranks. `sets/` turns
+those numbers into intervals. In the classes here, `rows` are positions among the rows being
+predicted and `cols` are positions among the training rows; a matrix is `rows` by `cols`.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
+
+import numpy as np
+
+from pdconformal.core.rows import Array, Rows, chunks_of
+from pdconformal.core.runner import FitRunner
+
+PointModel = Callable[[Rows], Array]
+Answer = TypeVar("Answer", covariant=True)
+
+
+class Bracketed(ABC):
+    """Numbers for some rows to predict, with limits that let most of them go uncomputed."""
+
+    pred: Array  # from the fit to all the training rows
+    #: How far each row can move a training row's candidate; infinite if nothing is known.
+    reach: Array
+
+    def bracket(self, reach: float, cols: Array) -> tuple[Array, Array]:
+        """Residuals, and how far from its residual's score each candidate can be at this reach."""
+        return np.zeros(len(cols)), np.full(len(cols), np.inf)
+
+
+class HeldOutPredictions(Bracketed):
+    """What the fit without each training row i says of some rows."""
+
+    @abstractmethod
+    def residuals_and_shifts(self, rows: Array, cols: Array) -> tuple[Array, Array]:
+        """y_i - mu_-i(x_i), which may be one row for all; and a new matrix of mu_-i(x) - pred."""
+
+
+class AddedRowResiduals(Bracketed):
+    """The residuals after refitting with a new row (x, y), where they are linear in y.
+
+    If the new row's residual is u, then y = centre + stretch * u, and training row i has the
+    residual e_i - c_i u.
+    """
+
+    centre: Array
+    stretch: Array  # infinite if the fit passes through the new row, whatever its y
+    slope_limit: Array  # for each training row: |c_i| <= reach * slope_limit[i]
+
+    @abstractmethod
+    def intercepts_and_slopes(self, rows: Array, cols: Array) -> tuple[Array, Array]:
+        """e_i, which may be one row for all; and a new matrix of c_i."""
+
+
+class ClosedForm(ABC, Generic[Answer]):
+    """A model's fit to the training rows, from which its refits follow without being made."""
+
+    width: int  # numbers held for each row while it is predicted
+    pairs = 0  # candidates computed for each row, if brackets cannot prune them
+    unbounded: str | None = None  # why sets can be unbounded though there are enough rows
+    #: In a closed form for the training rows themselves: each row for which it would lose digits,
+    #: with the closed form for new rows that was made without that row.
+    reruns: Mapping[int, Any] = {}
+
+    @abstractmethod
+    def at(self, new: Rows) -> Answer:
+        """The numbers for one of `runs(new)`."""
+
+    def runs(self, new: Rows) -> list[Array]:
+        """The positions of the rows, in runs that `at` can take together in bounded memory."""
+        return chunks_of(np.arange(len(new)), self.width)
+
+    def refits(self, new: Rows) -> int:
+        """The real fits that these rows need, as when each teaches a spline other knots."""
+        return 0
+
+
+class LeaveOneOutFits(ClosedForm[HeldOutPredictions]):
+    """The n fits that each leave out one training row."""
+
+    model: PointModel  # the fit to all rows
+
+    @property
+    @abstractmethod
+    def residuals(self) -> Array:
+        """y_i - mu_-i(x_i)."""
+
+
+class NormalTheory(Protocol):
+    """What the classical t interval needs."""
+
+    model: PointModel
+    residuals: Array
+    degrees_of_freedom: int
+
+    def standard_errors(self, new: Rows) -> Array:
+        """Of a new response about its prediction."""
+
+
+class Ensemble(Protocol):
+    """A bootstrapped ensemble, whose members are the resample fits that JaB needs."""
+
+    @property
+    def size(self) -> int: ...
+
+    def draws(self, n: int) -> int:
+        """How many rows each member draws."""
+
+    def fit(self, rows: Rows, size: int) -> list[tuple[PointModel, Array]]:
+        """Fit one ensemble of this size, and give each member with the rows that it drew."""
+
+
+#: Takes the rows drawn and the rows held out; gives the fit and its predictions for the held-out
+#: rows, or None if that sample needs a real refit.
+SampleFitter = Callable[[Array, Array], tuple[PointModel, Array] | None]
+Build = Callable[[Rows, FitRunner], Answer]
+
+
+@dataclass(frozen=True)
+class Solver:
+    """What a model can do without refitting. Each part is optional, and is tested against refits.
+
+    The parts take the training rows, because a method may run on only some of them.
+    """
+
+    leave_one_out: Build[LeaveOneOutFits] | None = None  # jackknife+
+    leave_two_out: Build[ClosedForm[HeldOutPredictions]] | None = None  # that, on own rows
+    add_row: Build[ClosedForm[AddedRowResiduals]] | None = None  # full conformal
+    add_own_row: Build[ClosedForm[AddedRowResiduals]] | None = None  # that, on own rows
+    #: Whether `method="auto"` should choose `add_row` for these rows.
+    add_row_is_quick: Callable[[Rows], bool] | None = None
+    samples: Callable[[Rows], SampleFitter] | None = None  # folds and resamples
+    ensemble: Ensemble | None = None
+    normal_theory: Build[NormalTheory] | None = None
+    ignores_order: bool = False  # the fit does not depend on the order of the rows

@@ -1,0 +1,73 @@
+"""`FittedFormula`: a predictor, with the reader that turns users' frames into its rows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from pdconformal.core.rows import Array
+from pdconformal.data.batch import Batch
+from pdconformal.data.frames import as_frame, has_labels
+from pdconformal.data.reader import Reader
+from pdconformal.fitting.options import Options
+from pdconformal.fitting.predictor import Predictor
+from pdconformal.fitting.setup import read_frame
+from pdconformal.formula.capture import CloudPickled
+from pdconformal.models.least_squares.factorisation import Factorisation
+
+
+@dataclass(frozen=True, eq=False)
+class FittedFormula(CloudPickled):
+    """All that lies behind a `Fit`, and behind each result."""
+
+    formula: str
+    options: Options
+    reader: Reader
+    predictor: Predictor
+
+    @classmethod
+    def of(
+        cls,
+        frame: pd.DataFrame,
+        formula: str,
+        options: Options,
+        namespace: Mapping[str, Any],
+        *,
+        subset: Array | None = None,
+        own_rows_next: bool = False,
+    ) -> FittedFormula:
+        reader, regressor = read_frame(frame, formula, options, namespace, subset)
+        predictor = Predictor(reader.training_set(options.seed), regressor, options, own_rows_next)
+        return cls(formula, options, reader, predictor)
+
+    @property
+    def n(self) -> int:
+        return len(self.predictor.problem)
+
+    @property
+    def n_dropped(self) -> int:
+        return len(self.reader.frame) - self.n
+
+    @cached_property
+    def design_rank(self) -> int:
+        rows = self.predictor.problem.rows
+        return Factorisation(rows.X, rows.weight, rows.layout).rank
+
+    def read(self, new_data: Any) -> tuple[pd.DataFrame, Batch]:
+        """The frame that `new_data` stands for, and its rows. It warns of any odd ones."""
+        reader = self.reader
+        if new_data is None:
+            frame, batch = reader.frame, reader.own_rows
+        else:
+            frame = as_frame(new_data, reader.design.predictors)
+            batch = reader.any_rows(frame) if has_labels(new_data) else reader.new_rows(frame)
+        if reader.groups:
+            reader.groups.check_some_are_known(batch)
+        # A fitted model that reads the frame's own columns may well know more levels.
+        knows_levels = self.options.needs.fitted_model and bool(self.predictor.regressor.columns)
+        batch.warn_of_odd_rows(frame.index, levels=not knows_levels)
+        return frame, batch

@@ -1,0 +1,74 @@
+"""`Origin`: the record that a result keeps of the call that made it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.core.rows import Array
+from pdconformal.fitting.guarantee import Guarantee
+from pdconformal.results.fitted_formula import FittedFormula
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    fit: Any  # the `Fit` that users see
+    fitted: FittedFormula
+    guarantees: dict[float, Guarantee]  # by alpha
+    mean_widths: dict[float, float]
+    long: bool  # there is an `alpha` column
+    response: Hashable | None  # the result's column of responses, if it has one
+    renamed: dict[Hashable, str]  # input columns that made way for the result's
+    n_fits: int
+    gap_counts: Mapping[Hashable, int]  # of the predictors, in the rows predicted
+    n_unseen: int  # rows with a level that training lacked
+    n_undefined: int  # rows for which a term could not be computed
+    n_coincidences: int  # new rows that only happen to look like training rows
+    own_rows: OwnRowRecord | None
+    checksum: int | None  # of `claimed_columns`, to notice edits
+
+    @property
+    def n_own(self) -> int:
+        """The training rows among those predicted."""
+        return 0 if self.own_rows is None else int((self.own_rows.ids >= 0).sum())
+
+
+def claimed_columns(response: Hashable | None, long: bool) -> list[Hashable]:
+    """The columns that a result's claims are about."""
+    names: list[Hashable] = ["pred", "lower", "upper", "width", *["alpha"] * long]
+    return names if response is None else [*names, "covered", response]
+
+
+@dataclass(frozen=True, eq=False)
+class OwnRowRecord:
+    """Which rows of the input were training rows, with enough to find them after sorting."""
+
+    ids: Array  # -1 for any other row
+    labels: pd.Index
+    pred: Array
+    observed: Array | None
+    lower: dict[float, Array]  # by alpha
+
+    def in_order(self, result: pd.DataFrame) -> bool:
+        """Whether the result's rows are still in the order of the input."""
+        expected = np.tile(self.pred, len(self.lower))
+        return "pred" in result and np.array_equal(result["pred"], expected, equal_nan=True)
+
+    def id_of(self, row: pd.DataFrame, alpha: float, response: Hashable | None) -> int:
+        """The training row that one row of the result is, or -1."""
+        same = np.ones(len(self.ids), bool)
+        for name, values in (
+            ("lower", self.lower[alpha]),
+            ("pred", self.pred),
+            (response, self.observed),
+        ):
+            if values is not None and name in row and row[name].dtype.kind in "iuf":
+                value = row[name].to_numpy(dtype=float, na_value=np.nan)[0]
+                alike = same & np.isclose(values, value, rtol=0, atol=0, equal_nan=True)
+                same = alike if alike.any() else same
+        labelled = same & self.labels.isin([row.index[0]])
+        return int(self.ids[np.argmax(labelled if labelled.any() else same)])

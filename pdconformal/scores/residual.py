@@ -1,0 +1,84 @@
+"""The absolute residual |y - mu(x)| and the signed one, and what all scores have in common."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any, ClassVar
+
+from pdconformal.core.bands import Band, BandModel, Tail
+from pdconformal.core.rows import Learner, Rows
+from pdconformal.core.terms import Terms
+from pdconformal.errors import ConformalError, suggestion
+from pdconformal.models.base import Regressor
+from pdconformal.models.solver import PointModel
+
+SIDES = ("both", "upper", "lower")
+
+
+@dataclass(frozen=True)
+class ScoreContext:
+    """What a score may use to build its learner."""
+
+    regressor: Regressor
+    rows: Rows
+    spread_terms: Terms | None  # of the score's own formula, if it has one
+    alpha: float
+    side: str
+    seed: int
+
+
+@dataclass(frozen=True)
+class Score:
+    """The absolute residual |y - mu(x)|, and the base of the other scores."""
+
+    name: ClassVar[str] = "absolute"
+    is_residual: ClassVar[bool] = True  # it needs no model but the main one
+
+    @property
+    def other_model(self) -> Any:
+        """The user's model for the scale or the quantiles, if there is one."""
+        return None
+
+    @property
+    def other_formula(self) -> str | None:
+        return None
+
+    def learner(self, context: ScoreContext) -> Learner[Band]:
+        return PointLearner(context.regressor)
+
+    def tails(self, side: str) -> tuple[Tail, ...]:
+        if not isinstance(side, str) or side not in SIDES:
+            raise ConformalError(f"side={side!r} is unknown. {suggestion(side, SIDES)}")
+        if side == "both":
+            return Tail(-1, both=True), Tail(1, both=True)
+        return (Tail(1 if side == "upper" else -1, both=False),)
+
+
+@dataclass(frozen=True)
+class Signed(Score):
+    """The residual y - mu(x): two one-sided bounds, at alpha / 2 each."""
+
+    name = "signed"
+
+    def tails(self, side: str) -> tuple[Tail, ...]:
+        tails = super().tails(side)
+        return tuple(Tail(tail.sign, False, Fraction(1, len(tails))) for tail in tails)
+
+
+@dataclass(frozen=True)
+class PointLearner:
+    regressor: Regressor
+
+    def fit(self, rows: Rows) -> BandModel:
+        return PointBand(self.regressor.fit(rows))
+
+
+@dataclass(frozen=True)
+class PointBand:
+    """A prediction, as a band of no width."""
+
+    mu: PointModel
+
+    def __call__(self, rows: Rows) -> Band:
+        return Band.around(self.mu(rows))

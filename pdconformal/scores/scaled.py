@@ -1,0 +1,111 @@
+"""The scaled score: |y - mu(x)| / sigma(x) (Lei et al. 2018)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pdconformal.core.bands import Band, BandModel
+from pdconformal.core.rows import Array, Learner, Rows
+from pdconformal.core.splitter import inner_folds
+from pdconformal.core.terms import Relearning
+from pdconformal.errors import ConformalError
+from pdconformal.models import regressor_for
+from pdconformal.models.base import Regressor
+from pdconformal.models.solver import PointModel
+from pdconformal.scores.residual import Score, ScoreContext
+from pdconformal.scores.spread import FLOOR, LogLinearSpread
+
+INNER_FOLDS = 5
+
+
+@dataclass(frozen=True)
+class Scaled(Score):
+    """The residual over its expected size, |y - mu(x)| / sigma(x).
+
+    Each fit learns its own sigma from the absolute residuals of its own training rows. For a
+    model that is not linear, those residuals come from five inner folds.
+
+    Parameters
+    ----------
+    model : regressor, optional
+        The model of the absolute residuals. The default is log-linear in the terms, and
+        shrinks to a constant where the spread looks even.
+    formula : str, optional
+        Its terms, such as ``"~ income"``. The default is the terms of the main formula.
+
+    Examples
+    --------
+    >>> import pdconformal as pc
+    >>> fit = pc.datasets.load("engel").conformal.fit(
+    ...     "foodexp ~ income", score=pc.Scaled(formula="~ income")
+    ... )
+    >>> poor, rich = fit.predict({"income": [500, 2000]})["width"]
+    >>> rich > 3 * poor
+    True
+    """
+
+    model: Any = None
+    formula: str | None = None
+    name = "scaled"
+    is_residual = False
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.formula, str | None):
+            raise ConformalError("The formula of pc.Scaled must be text, such as '~ x1 + x2'.")
+
+    @property
+    def other_model(self) -> Any:
+        return self.model
+
+    @property
+    def other_formula(self) -> str | None:
+        return self.formula
+
+    def learner(self, context: ScoreContext) -> Learner[Band]:
+        spread: Learner[Array] = LogLinearSpread()
+        if self.model is not None:
+            spread = regressor_for(self.model, _spread_rows(context.rows), context.seed)
+        if context.spread_terms is not None:
+            spread = Relearning(spread, context.spread_terms)
+        return _ScaledLearner(context.regressor, spread)
+
+
+@dataclass(frozen=True)
+class _ScaledLearner:
+    regressor: Regressor
+    spread: Learner[Array]
+
+    def fit(self, rows: Rows) -> BandModel:
+        mu = self.regressor.fit(rows)
+        size = np.abs(rows.y - (mu(rows) if self.regressor.linear else self._held_out(rows, mu)))
+        if size.mean() <= 1e-12 * np.abs(rows.y).mean():  # a perfect fit says nothing of spread
+            return _ScaledModel(mu, None, 1.0)
+        sigma = self.spread.fit(replace(_spread_rows(rows), y=size))
+        return _ScaledModel(mu, sigma, FLOOR * float(size.mean()))
+
+    def _held_out(self, rows: Rows, mu: PointModel) -> Array:
+        fold = inner_folds(rows, INNER_FOLDS)
+        if not fold.any():
+            return mu(rows)
+        predictions = np.empty(len(rows))
+        for k in range(fold.max() + 1):
+            predictions[fold == k] = self.regressor.fit(rows[fold != k])(rows[fold == k])
+        return predictions
+
+
+def _spread_rows(rows: Rows) -> Rows:
+    return replace(rows, offset=None, weight=None) if rows.spread is None else rows.spread
+
+
+@dataclass(frozen=True)
+class _ScaledModel:
+    mu: PointModel
+    sigma: PointModel | None
+    floor: float
+
+    def __call__(self, rows: Rows) -> Band:
+        sigma = np.zeros(len(rows)) if self.sigma is None else self.sigma(_spread_rows(rows))
+        return Band.around(self.mu(rows), np.maximum(sigma, self.floor))

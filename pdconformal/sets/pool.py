@@ -1,0 +1,75 @@
+"""The calibration rows among which a new row is ranked."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from pdconformal.core.bands import Tail
+from pdconformal.core.rows import Array, Rows, members
+from pdconformal.sets import ranks
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """The calibration rows. Candidate c comes from row `source[c]` of `rows`."""
+
+    rows: Rows
+    source: Array
+    tails: tuple[Tail, ...]
+    delta: float | None = None
+    own: bool = False  # the rows to be predicted are themselves in the pool
+
+    @classmethod
+    def of_all(cls, rows: Rows, tails: tuple[Tail, ...], own: bool = False) -> Pool:
+        return cls(rows, np.arange(len(rows)), tails, own=own)
+
+    @cached_property
+    def groups(self) -> dict[int | None, Array]:
+        """The candidates of each group."""
+        if self.rows.group is None:
+            return {None: np.arange(len(self.source))}
+        return dict(members(self.rows.group[self.source]))
+
+    def smallest_group(self, alpha: float) -> int:
+        """The size of the smallest group that can miss. One too small for alpha never does."""
+        sizes = [len(cols) - self.own for cols in self.groups.values()]
+        enough = ranks.rows_needed(ranks.exact(alpha))
+        return min((size for size in sizes if size >= enough), default=max(sizes, default=0))
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking:
+    """Some new rows, and the candidates among which they are ranked."""
+
+    group: int | None
+    rows: Array  # positions among the rows being predicted
+    cols: Array  # positions among the pool's candidates
+    mass: Array | None  # of each candidate; None if all count alike
+    new_mass: Array  # of each new row, which sits at infinity
+    own: Array | None  # each row's place in `cols`; its own candidate is that infinity
+
+    def __getitem__(self, which: Array | slice) -> Ranking:
+        own = None if self.own is None else self.own[which]
+        return replace(self, rows=self.rows[which], new_mass=self.new_mass[which], own=own)
+
+    @property
+    def n(self) -> int:
+        return len(self.cols) - (self.own is not None)
+
+    @property
+    def total(self) -> Array:
+        """The mass of the candidates and the new row together."""
+        held = len(self.cols) if self.mass is None else self.mass.sum()
+        return held + self.new_mass * (self.own is None)
+
+    @property
+    def others(self) -> Array:
+        """For one row: the places of the candidates, less its own."""
+        return np.delete(np.arange(len(self.cols)), [] if self.own is None else self.own)
+
+    def weigh(self, chosen: Array) -> Array:
+        """The mass of the candidates chosen by each row of a mask."""
+        return chosen.sum(axis=-1) if self.mass is None else chosen @ self.mass
