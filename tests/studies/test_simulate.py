@@ -131,7 +131,7 @@ def test_a_repeat_with_nothing_to_score_is_left_out_in_plain_sight():
         (lambda frame: (frame[["x"]], frame["y"]), "returned a tuple"),
         (lambda frame: frame[:20], "returned 20 rows"),
         (lambda frame: frame[["x"]], "'y', which is not a column"),
-        (lambda frame: frame.assign(x=frame["x"].where(frame.index < 219, np.inf)), "infinite"),
+        (lambda frame: frame.assign(x=frame["x"].where(frame.index > 0, np.inf)), "infinite"),
     ],
 )
 @pytest.mark.parametrize("repeat", [0, 2])
