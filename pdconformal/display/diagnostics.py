@@ -12,7 +12,7 @@ from pdconformal.core.binomial import chance_range
 from pdconformal.display import markup, spec, theme
 from pdconformal.display.marks import MOST_GROUPS, MOST_RECORDS
 from pdconformal.display.spec import Spec, category, layer, quantity
-from pdconformal.display.table import Table
+from pdconformal.display.table import CaptionedFrame
 
 OWN_ROWS = (
     "Training rows are among these, so the overall share says nothing of new data and is not a "
@@ -30,7 +30,7 @@ def _group_names(table: pd.DataFrame, by: list[Hashable]) -> list[str]:
     return [", ".join(key) for key in zip(*parts, strict=True)]
 
 
-class Summary(Table):
+class SummaryTable(CaptionedFrame):
     """What was done and what is proven, as `IntervalFrame.summary` returns it."""
 
     def _parts(self) -> tuple[list[str], pd.DataFrame, list[str]]:
@@ -55,7 +55,7 @@ class Summary(Table):
         return "\n".join([*words, table.to_string(), markup.wrapped(notes)])
 
 
-class Coverage(Table):
+class CoverageTable(CaptionedFrame):
     """Coverage by group, as `IntervalFrame.coverage` returns it. `.plot()` charts it.
 
     Its facts are `by` (the columns that name the groups), `own` (whether training rows are among
@@ -130,7 +130,7 @@ class Coverage(Table):
         return spec.layered(layers, self._title(), notes, width=480, height=height)
 
 
-class Scores(Table):
+class ScoreTable(CaptionedFrame):
     """Held-out scores and their ranks, as `Fit.scores` returns them. `.plot()` charts them."""
 
     def _caption(self) -> list[str]:
@@ -197,7 +197,7 @@ class Scores(Table):
         return spec.layered(layers, self._facts["title"], notes, height=260)
 
 
-class Stability(Table):
+class StabilityTable(CaptionedFrame):
     """How far held-out fits stray, as `Fit.stability` returns it. `.plot()` charts it."""
 
     def _caption(self) -> list[str]:

@@ -48,7 +48,7 @@ class Plotter(pd.plotting.PlotAccessor):
         return from_spec(chart) if isinstance(chart, dict) else offline(chart)
 
 
-class Table(NotebookDisplay, pd.DataFrame):
+class CaptionedFrame(NotebookDisplay, pd.DataFrame):
     """A DataFrame with facts attached. Frames derived from it are plain ones.
 
     Make one with `of`. A subclass may define `_caption`, `_body` and `_chart`, which gives a

@@ -10,7 +10,7 @@ import pandas as pd
 
 from pdconformal.core.binomial import clopper_pearson
 from pdconformal.core.rows import Array
-from pdconformal.display.diagnostics import Coverage
+from pdconformal.display.diagnostics import CoverageTable
 from pdconformal.display.grouping import binned
 from pdconformal.errors import ConformalError, listing
 from pdconformal.formula import column, numbers
@@ -48,7 +48,7 @@ def coverage_of_frame(
             y = np.where(chosen, y, np.nan)
     table = coverage(frame, y, alphas, by)
     groups = [name for name in table.columns if name not in COLUMNS]
-    return Coverage.of(table, by=groups, own=False, n_calibration=None)
+    return CoverageTable.of(table, by=groups, own=False, n_calibration=None)
 
 
 def _has_alpha_column(frame: pd.DataFrame) -> bool:

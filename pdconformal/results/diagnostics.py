@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.bands import Tail
-from pdconformal.display.diagnostics import Scores, Stability
+from pdconformal.display.diagnostics import ScoreTable, StabilityTable
 from pdconformal.errors import ConformalError, listing
 from pdconformal.fitting.options import Alphas
 from pdconformal.results.fitted_formula import FittedFormula
@@ -34,7 +34,7 @@ def scores(fitted: FittedFormula) -> pd.DataFrame:
     elif described.one_rank:
         note += f" Here alpha = {listing(alphas)}."
     axis = f"{fitted.options.score.name.title()} score"
-    return Scores.of(
+    return ScoreTable.of(
         table.assign(score=values[order], rank=rank[order]),
         by=list(groups.columns),
         title="In-sample scores" if described.in_sample else "Held-out scores",
@@ -89,4 +89,4 @@ def stability(fitted: FittedFormula, new_data: Any) -> pd.DataFrame:
     epsilon = np.quantile(shifts, 1 - np.array(NU), method="inverted_cdf")
     relative = epsilon / (fitted.predictor.problem.rows.y.std() or np.nan)
     table = pd.DataFrame({"nu": NU, "epsilon": epsilon, "relative": relative})
-    return Stability.of(table, scale=fitted.reader.design.left_side)
+    return StabilityTable.of(table, scale=fitted.reader.design.left_side)

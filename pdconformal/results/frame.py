@@ -10,7 +10,7 @@ import pandas as pd
 
 from pdconformal.data.batch import Batch
 from pdconformal.display import markup, report
-from pdconformal.display.diagnostics import Coverage, Summary
+from pdconformal.display.diagnostics import CoverageTable, SummaryTable
 from pdconformal.display.explanation import Explanation
 from pdconformal.display.intervals import Drawing
 from pdconformal.display.spec import Spec
@@ -136,7 +136,7 @@ class IntervalFrame(pd.DataFrame):
             }
             for alpha, guarantee in origin.guarantees.items()
         )
-        return Summary.of(table)
+        return SummaryTable.of(table)
 
     def coverage(self, by: Any = None) -> pd.DataFrame:
         """The share of responses that the intervals cover, overall or in each group.
@@ -174,7 +174,7 @@ class IntervalFrame(pd.DataFrame):
         pool = origin.fitted.predictor.calibration.pool
         # A row that several resamples omit is still one row.
         size = min(pool.smallest_group(min(origin.guarantees)), origin.fitted.n)
-        return Coverage.of(table, by=groups, own=origin.n_own > 0, n_calibration=size)
+        return CoverageTable.of(table, by=groups, own=origin.n_own > 0, n_calibration=size)
 
     def explain(
         self, label: Hashable, alpha: float | None = None, *, occurrence: int = 0

@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 
 from pdconformal.display import markup, studies
-from pdconformal.display.table import Table
+from pdconformal.display.table import CaptionedFrame
 from pdconformal.studies.summary import heading, notes, summarise
 
 
-class StudySummary(Table):
+class StudySummary(CaptionedFrame):
     """The means of a study, with the sentences that go with them."""
 
     def _caption(self) -> list[str]:
@@ -22,7 +22,7 @@ class StudySummary(Table):
         return studies.chart(self, None, _title(self))
 
 
-class Study(Table):
+class Study(CaptionedFrame):
     """One row for each repeat, method and alpha (and `n`, model and score).
 
     It shows as its summary, and ``.plot()`` gives that picture as an Altair chart. It is a real
@@ -100,7 +100,7 @@ class Study(Table):
         return f"{markup.wrapped([title])}\n{table}\n{markup.wrapped([self._footer(), *said])}"
 
 
-def _title(table: Table) -> dict[str, Any]:
+def _title(table: CaptionedFrame) -> dict[str, Any]:
     title, *said = table._caption()
     title += f": {table._facts['about'].formula}"
     lines = [line for sentence in said for line in textwrap.wrap(sentence, 135)]

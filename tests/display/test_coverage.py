@@ -9,7 +9,7 @@ from scipy import integrate, stats
 
 import pdconformal as pc
 from pdconformal.core.binomial import chance_range, shortfall_p_value
-from pdconformal.display.diagnostics import Coverage
+from pdconformal.display.diagnostics import CoverageTable
 from pdconformal.results.coverage import coverage_of_frame
 from tests.display.common import Page, data, layers, scene, words
 
@@ -35,7 +35,7 @@ def test_valid_intervals_are_seldom_marked_below_the_target(groups):
     n = 2000 // groups
     table = pd.DataFrame({"g": range(groups), "n": n, "alpha": 0.1, "coverage": 0.9})
     table = table.assign(ci_lower=0.0, ci_upper=1.0, mean_width=1.0)
-    chart = Coverage.of(table, by=["g"], own=False, n_calibration=99)._chart()
+    chart = CoverageTable.of(table, by=["g"], own=False, n_calibration=99)._chart()
     least = layers(chart, "rule")[1]["least"].to_numpy()
     # Split conformal by hand, with uniform scores: a new one is covered with this probability.
     rng = np.random.default_rng(0)
