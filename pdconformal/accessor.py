@@ -468,7 +468,7 @@ class ConformalAccessor:
         self,
         formula: str,
         *,
-        method: Method | str = "jackknife_plus",
+        method: Method | str | None = None,
         alpha: float = 0.1,
         model: Any = None,
         score: Any = "absolute",
@@ -487,7 +487,8 @@ class ConformalAccessor:
         Parameters
         ----------
         formula, method, alpha, model, score
-            Where the controls start. Your own model or score joins the menu.
+            Where the controls start. Your own model or score joins the menu. The default method
+            is jackknife+ if that needs no refits, and otherwise one that is quick for the model.
         test_size : float, default 0.25
             The share of rows on which a second fit, made without them, is tested.
         side, by, shift, sample_weight, missing, clip, random_state, n_jobs

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.display import markup
+from pdconformal.display.notebook import NotebookDisplay
 from pdconformal.display.pictures import picture
 from pdconformal.display.steps import (
     ExplainedRow,
@@ -27,7 +28,7 @@ MOST_ROWS = 25
 KEY = "Each line is one fit: 'fitted' is its value at the row left out, 'prediction' at this row."
 
 
-class Explanation:
+class Explanation(NotebookDisplay):
     """How one row's interval came about, as `IntervalFrame.explain` returns it.
 
     Attributes

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -33,7 +33,8 @@ class Roles:
     long: bool  # there is an `alpha` column
     titles: dict[Hashable, Hashable] = field(default_factory=dict)  # of renamed columns
     halves: Array | None = None  # which of two fits predicted each row
-    training: tuple[pd.DataFrame, Array] | None = None  # the training rows, and their responses
+    #: Gives at most so many training rows, and their responses.
+    training: Callable[[int], tuple[pd.DataFrame, Array]] | None = None
 
     def title(self, name: Hashable) -> str:
         return str(self.titles.get(name, name))
@@ -228,16 +229,15 @@ def training_points(
     """`x`, `y` and any `panel` of some training rows, to draw behind a band."""
     if roles.training is None or places.band is None or not len(places.x):
         return None
-    rows, y = roles.training
+    rows, y = roles.training(MOST_TRAINING_POINTS)
     if places.column not in rows.columns or not (facet is None or facet in rows.columns):
         return None
-    at = np.random.default_rng(0).choice(len(y), min(len(y), MOST_TRAINING_POINTS), replace=False)
-    found = on_axis(rows[places.column].iloc[at], roles.predictors.get(places.column))
+    found = on_axis(rows[places.column], roles.predictors.get(places.column))
     if found is None:
         return None
-    points = pd.DataFrame({"x": found[1], "y": y[at]})
+    points = pd.DataFrame({"x": found[1], "y": y})
     if places.panel is not None:
-        points["panel"] = markup.labels(rows[facet].iloc[at])
+        points["panel"] = markup.labels(rows[facet])
         points = points[points["panel"].isin(places.panel.categories)]
     points = points[points["x"].between(*spec.span(places.x, margin=0.02))].dropna()
     return points if len(points) else None

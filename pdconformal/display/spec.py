@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.display import theme
-from pdconformal.display.rendering import page_size, png  # noqa: F401 (for the explorer)
 
 Spec = dict[str, Any]
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from pdconformal.display import markup, theme
 from pdconformal.display.spec import (
+    OWN_LEGENDS,
     Spec,
     category,
     evenly,
@@ -75,13 +76,9 @@ def _with_errors(means: pd.Series, errors: pd.Series) -> list[str]:
 
 
 def pictures(summary: pd.DataFrame, repeats: pd.DataFrame | None) -> str:
-    """The panels as HTML."""
-    rows = (
-        "".join(markup.image(panel, panel["title"]["text"]) for panel in row)
-        for row in panels(summary, repeats)
-    )
-    style = "display:flex;flex-wrap:wrap;align-items:flex-start"
-    return "".join(f'<div style="{style}">{row}</div>' for row in rows)
+    """The panels as one picture in HTML."""
+    rows = [{"hconcat": row, "resolve": OWN_LEGENDS} for row in panels(summary, repeats)]
+    return markup.image({"vconcat": rows, "resolve": OWN_LEGENDS}, "Charts of the study")
 
 
 def chart(summary: pd.DataFrame, repeats: pd.DataFrame | None, title: Spec) -> Any:

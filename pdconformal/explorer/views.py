@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -18,12 +16,13 @@ from pdconformal.data.batch import Batch
 from pdconformal.display import markup
 from pdconformal.display.intervals import Drawing
 from pdconformal.display.spec import Spec
-from pdconformal.errors import ConformalError, ConformalWarning
+from pdconformal.errors import ConformalError, ConformalWarning, counted
 from pdconformal.explorer import menus
-from pdconformal.explorer.code import Source
-from pdconformal.explorer.widget import Choice, Explorer, Menus, Slow, View
+from pdconformal.explorer.code import CodeWriter, ExploredFrame
+from pdconformal.explorer.planning import Plan
+from pdconformal.explorer.widget import Choice, Explorer, Menus, SlowChoice, View
 from pdconformal.fitting.options import Alphas, Options, parse_alphas, parse_seed
-from pdconformal.fitting.predictor import Intervals, Predictor
+from pdconformal.fitting.predictor import Intervals
 from pdconformal.methods import METHODS, Nested, method_for
 from pdconformal.methods.base import Method
 from pdconformal.results import reports
@@ -33,8 +32,11 @@ from pdconformal.results.frame import IntervalFrame, interval_frame
 from pdconformal.scores import SCORES, score_for
 
 NAMED = ("split", "full", "jackknife_plus", "cv_plus", "jab")
+#: Defaults, which the line of code leaves out.
+USUAL = {"model": None, "score": "absolute", "side": "both", "missing": "auto", "random_state": 0}
 KEPT_FITS = 12
 KEPT_NUMBERS = 2**25  # of predictions, for each fit
+QUICK_ROWS = 20_000  # for which the chart follows a drag of the slider
 PATIENCE = 30.0  # seconds
 
 
@@ -54,16 +56,17 @@ def explore(
         raise ConformalError("explore has a slider for one alpha. Start it at alpha=0.1, say.")
     check_share("test_size", test_size, 0.25)
     shared["random_state"] = parse_seed(shared["random_state"])  # the code must repeat it
-    first = method_for(method)
-    if first is None:
-        options = Options.of(model=model, score=score, **shared)
-        first = FittedFormula.of(frame, formula, options, namespace).predictor.settings
     views = ViewMaker(
         frame, namespace, test_size, {k: v for k, v in shared.items() if v is not None}
     )
+    if method is None or (first := method_for(method)) is None:
+        options = Options.of(alpha=alpha, model=model, score=score, **shared)
+        plan = Plan(frame, formula, options, namespace)
+        with captured():  # the view's own fits will give any warning
+            first = plan.opening() if method is None else plan.automatic()
     views.methods[first.name], views.scores[(scorer := score_for(score)).name] = first, score
     if model is not None:
-        mine = Source(namespace).name(model) or getattr(model, "__name__", type(model).__name__)
+        mine = CodeWriter(namespace).name(model) or getattr(model, "__name__", type(model).__name__)
         views.models = {f"yours: {mine}": lambda: model, **views.models}
     settings = {name: menus.settings(known) for name, known in views.methods.items()}
     chosen = tuple((name, value) for name, (value, _) in settings[first.name].items())
@@ -91,6 +94,8 @@ class _PreparedRows:
 
 @dataclass(eq=False)
 class _PreparedChoice:
+    method: Method
+    unused: set[str]  # settings that have no effect with this model
     own: _PreparedRows
     outer: _PreparedRows | str  # or why there is none
     warnings: list[str]
@@ -112,8 +117,8 @@ class ViewMaker:
         test_size: float,
         shared: dict[str, Any],
     ) -> None:
-        self.name = Source(namespace).name(frame)
-        self.frame, self.namespace, self.shared = frame.copy(), namespace, shared
+        self.explored = ExploredFrame(frame, namespace)
+        self.frame, self.namespace, self.shared = self.explored.copy, namespace, shared
         self.methods, self.models = dict(METHODS), dict(menus.MODELS)
         self.scores: dict[str, Any] = {name: name for name in SCORES}
         place = np.random.default_rng(shared["random_state"]).permutation(len(frame))
@@ -122,9 +127,8 @@ class ViewMaker:
 
     def view(self, choice: Choice, patient: bool, draw: Callable[[Spec], None]) -> View:
         key, alpha = replace(choice, alpha=0.0), choice.alpha
-        method = replace(self.methods[choice.method], **dict(choice.settings))
         given = {"model": self.models[choice.model](), "score": self.scores[choice.score]}
-        entry = self.cache.pop(key, None) or self._prepare(choice, method, given, patient)
+        entry = self.cache.pop(key, None) or self._prepare(choice, given, patient)
         self.cache = dict([*self.cache.items(), (key, entry)][-KEPT_FITS:])
         with captured() as caught:
             found = entry.own.at(alpha)
@@ -132,7 +136,9 @@ class ViewMaker:
 
         options, notes = entry.own.fitted.options, entry.drawing.notes
         fitted_at = options.alphas.first
-        if fitted_at != alpha and (options.score.name == "quantile" or isinstance(method, Nested)):
+        if fitted_at != alpha and (
+            options.score.name == "quantile" or isinstance(entry.method, Nested)
+        ):
             notes.append(f"It was fitted for alpha={fitted_at:g}; the slider only recalibrates.")
         else:
             fitted_at = alpha
@@ -144,7 +150,9 @@ class ViewMaker:
             replace(report, notes=report.notes + notes),
             _outer_test(entry.outer, alpha),
             list(dict.fromkeys(entry.warnings + _texts(caught))),
-            self._code(choice, method, given, fitted_at),
+            self._code(choice, entry, given, fitted_at),
+            entry.unused,
+            quick=entry.own.kept is not None and len(result) <= QUICK_ROWS,
         )
 
     def chart(self, choice: Choice) -> Spec:
@@ -152,83 +160,63 @@ class ViewMaker:
         with captured():
             return entry.chart(entry.own.at(choice.alpha))
 
-    def _prepare(
-        self, choice: Choice, method: Method, given: Any, patient: bool
-    ) -> _PreparedChoice:
-        def fit(method: Method | str, **which: Any) -> FittedFormula:
-            settings = {"method": method, "alpha": choice.alpha, **given, **self.shared}
-            options = Options.of(**settings, progress=False)
-            return FittedFormula.of(self.frame, choice.formula, options, self.namespace, **which)
+    def _prepare(self, choice: Choice, given: Any, patient: bool) -> _PreparedChoice:
+        def options(method: Method) -> Options:
+            return Options.of(method=method, alpha=choice.alpha, **given, **self.shared)
 
-        if not patient and choice.method != "split":
-            with captured(), suppress(ConformalError):  # the real fit will say what is wrong
-                self._check_time(fit("split").predictor, method)
+        def fit(**which: Any) -> FittedFormula:
+            return FittedFormula.of(frame, choice.formula, options(method), self.namespace, **which)
+
+        frame, method = self.frame, replace(self.methods[choice.method], **dict(choice.settings))
+        with captured():  # the real fits will give any warning
+            plan = Plan(frame, choice.formula, options(method), self.namespace)
+            unused = plan.unused_settings(method)
+            method = replace(method, **{k: getattr(METHODS[method.name], k) for k in unused})
+            if not patient and (seconds := plan.seconds(method)) > PATIENCE:
+                raise SlowChoice(
+                    f"That takes roughly {counted(max(1, round(seconds / 60)), 'minute')}, for "
+                    f"{counted(plan.fits(method), 'fit')} and {len(frame):,} rows."
+                )
         with captured() as caught:
-            fitted = fit(method, own_rows_next=True)
+            fitted = fit(own_rows_next=True)
             own = _PreparedRows(fitted, *fitted.read(None))
         outer: _PreparedRows | str
         with captured():
             try:
-                fitted, test = (
-                    fit(method, subset=np.flatnonzero(~self.tested)),
-                    self.frame[self.tested],
-                )
+                fitted, test = fit(subset=np.flatnonzero(~self.tested)), frame[self.tested]
                 outer = _PreparedRows(fitted, test, fitted.reader.read(test))
             except ConformalError as error:
                 outer = f"It could not be run. {error}"
-            return _PreparedChoice(own, outer, _texts(caught), _drawing(own, choice.alpha))
+            drawing = _drawing(own, choice.alpha)
+        return _PreparedChoice(method, unused, own, outer, _texts(caught), drawing)
 
-    def _check_time(self, probe: Predictor, method: Method) -> None:
-        """Time one fit, and ask before making thousands."""
-        problem, cost = probe.problem, method.resolved(probe.training.resolver).cost(probe.problem)
-        fits, started = 2 * cost.fits + cost.own_fits, time.perf_counter()
-        if fits > 20:
-            METHODS["split"].calibrate(problem)
-            if (seconds := fits * (time.perf_counter() - started)) > PATIENCE:
-                minutes = markup.count(max(1, round(seconds / 60)), "minute")
-                raise Slow(f"That takes about {fits:,} fits, or roughly {minutes}.")
-
-    def _code(self, choice: Choice, method: Method, given: Any, fitted_at: float) -> str:
-        source, alpha = Source(self.namespace), choice.alpha
-        usual: dict[str, Any] = {
-            "model": None,
-            "score": "absolute",
-            "side": "both",
-            "missing": "auto",
-        }
-        usual["random_state"] = 0
-        asked = {k: v for k, v in (given | self.shared).items() if k not in usual or v != usual[k]}
-        name = self.name or next(n for n in _spare_names() if n not in self.namespace)
+    def _code(self, choice: Choice, entry: _PreparedChoice, given: Any, fitted_at: float) -> str:
+        writer, method, alpha = CodeWriter(self.namespace), entry.method, choice.alpha
+        asked = {k: v for k, v in (given | self.shared).items() if k not in USUAL or v != USUAL[k]}
         if method.name in NAMED and fitted_at == alpha:
-            offered = dict(choice.settings)
-            if choice.method == "full" and given["model"] is None:
-                offered = {}  # least squares needs no grid
-            for setting in (f.name for f in fields(method) if f.name not in dict(choice.settings)):
-                if getattr(method, setting) is not getattr(METHODS[method.name], setting):
-                    offered[setting] = getattr(method, setting)
-            call = source.call(method.name, choice.formula, **offered, **asked, alpha=alpha)
+            menus_shown = {name for name, _ in choice.settings} - entry.unused
+            settings = {
+                field.name: value
+                for field in fields(method)
+                if (value := getattr(method, field.name))
+                is not getattr(METHODS[method.name], field.name)
+                or field.name in menus_shown
+            }
+            call = writer.call(method.name, choice.formula, **settings, **asked, alpha=alpha)
         else:
             plain = method.name if repr(method) == repr(METHODS[method.name]) else method
-            call = source.call("fit", choice.formula, method=plain, **asked, alpha=fitted_at)
+            call = writer.call("fit", choice.formula, method=plain, **asked, alpha=fitted_at)
             call += ".predict()" if fitted_at == alpha else f".predict(alpha={alpha!r})"
-        comment = "" if self.name else f"  # {name} is the frame being explored"
-        return "\n".join([*source.imports, f"{name}.conformal.{call}{comment}"])
-
-
-def _spare_names() -> Iterator[str]:
-    yield from ("df", "data")
-    yield from (f"df{k}" for k in range(2, 10**6))
+        return "\n".join([*writer.imports, f"{self.explored.name}.conformal.{call}"])
 
 
 def _drawing(own: _PreparedRows, alpha: float) -> Drawing:
     """On an axis with room for the slider's wider intervals, so that it holds still."""
-    reach: list[float] = []
-    for level in (0.01, 0.02, 0.05, alpha):
-        found = own.at(level)
-        ends = np.concatenate([found.bounds[0].lower, found.bounds[0].upper])
-        if len(finite := ends[np.isfinite(ends)]):
-            reach += [finite.min(), finite.max()]
-    result = own.result(found, alpha)
+    found = own.fitted.predictor.intervals(own.batch, [alpha, 0.01, 0.02, 0.05], own.kept)
+    ends = np.array([(bounds.lower, bounds.upper) for bounds in found.bounds])
+    finite = ends[np.isfinite(ends)]
+    reach = [finite.min(), finite.max()] if len(finite) else []
+    result = own.result(found._replace(bounds=found.bounds[:1]), alpha)
     return Drawing(result, reports.roles(result, result._origin), most=1000, reach=reach)
 
 
@@ -245,7 +233,7 @@ def _outer_test(outer: _PreparedRows | str, alpha: float) -> str:
     hits = int(((level.lower <= y) & (y <= level.upper)).sum())
     low, high = clopper_pearson(hits, n)
     return (
-        f"Refitted to {markup.count(outer.fitted.n, 'row')}, it covers {hits / n:.1%} of the other "
+        f"Refitted to {counted(outer.fitted.n, 'row')}, it covers {hits / n:.1%} of the other "
         f"{n:,} (95% limits {low:.0%} to {high:.0%}), with mean width "
         f"{markup.number(level.width[known].mean())}."
     )

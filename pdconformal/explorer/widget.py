@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import base64
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol
@@ -12,12 +11,18 @@ from typing import Any, Protocol
 import ipywidgets as widgets
 import numpy as np
 import pandas as pd
+from IPython import get_ipython
+from IPython.display import publish_display_data
 
+from pdconformal.core.progress import progress_shown_by
 from pdconformal.display import markup
+from pdconformal.display.rendering import picture_bundle
 from pdconformal.display.report import Report
-from pdconformal.display.spec import Spec, page_size, plain, png
+from pdconformal.display.spec import Spec, plain
 from pdconformal.errors import ConformalError
+from pdconformal.explorer.code import ExploredFrame
 from pdconformal.explorer.live_chart import LiveChart
+from pdconformal.explorer.saved_picture import LIVE_CLASS, saved_picture
 
 #: How long to spend on the charts of other alphas, after each new choice.
 AHEAD_SECONDS = 1.0
@@ -51,15 +56,19 @@ class View:
     tested: str  # how it did on the outer test split
     warnings: list[str]
     code: str
+    unused: set[str]  # settings that have no effect with this model, whose menus are hidden
+    quick: bool  # whether another alpha takes only a moment
 
 
-class Slow(Exception):
+class SlowChoice(Exception):
     """A choice that would take so long that the user is asked first."""
 
 
 class Viewer(Protocol):
+    explored: ExploredFrame
+
     def view(self, choice: Choice, patient: bool, draw: Callable[[Spec], None]) -> View:
-        """Call `draw` as early as possible. Raise `Slow` only if not told to be patient."""
+        """Call `draw` as early as possible. Raise `SlowChoice` only if not told to be patient."""
 
     def chart(self, choice: Choice) -> Spec:
         """Only the chart, for a choice that has been viewed at some alpha."""
@@ -74,6 +83,8 @@ class Explorer(widgets.VBox):
         The intervals on view.
     code : str
         The Python that gives `result`.
+    frame : DataFrame
+        The rows being explored, as they were when it opened.
     alpha, method, model, score, formula : widget
         The controls. Setting ``.value`` is the same as using them.
     settings : dict
@@ -101,7 +112,6 @@ class Explorer(widgets.VBox):
             max=max(0.5, first.alpha),
             step=step,
             readout_format=".2f" if step == 0.01 else ".3f",
-            continuous_update=len(shown.result) <= 20_000,
             **_look("alpha", 358),
         )
         methods = [(title, name) for name, title in menus.methods.items()]
@@ -113,14 +123,15 @@ class Explorer(widgets.VBox):
             for method, own in menus.settings.items()
         }
         self.status, self._above, self._below = widgets.HTML(), widgets.HTML(), widgets.HTML()
+        self._frame_warning = widgets.HTML()
         self.proceed = widgets.Button(description="Run it anyway", layout={"display": "none"})
         wrap = {"flex_flow": "row wrap"}
         self._tuning = widgets.HBox(layout=wrap)
         choices = widgets.HBox([self.method, self.model, self.score], layout=wrap)
         controls = [self.formula, choices, self._tuning, self.status, self.proceed]
         # The words that change length come last, so that the chart holds still.
-        super().__init__([*controls, self._above, self.chart, self._below])
-        self._arrange()
+        super().__init__([*controls, self._above, self.chart, self._below, self._frame_warning])
+        self.add_class(LIVE_CLASS)
         self._show(first, shown)
 
         self.chart.alpha = first.alpha
@@ -140,14 +151,30 @@ class Explorer(widgets.VBox):
     def code(self) -> str:
         return self._view.code
 
-    def _arrange(self) -> dict[str, Any]:
+    @property
+    def frame(self) -> pd.DataFrame:
+        return self._viewer.explored.copy.copy()
+
+    def _arrange(self, hidden: Collection[str] = ()) -> dict[str, Any]:
+        """Show the chosen method's own menus, and return them."""
         own = self.settings.get(self.method.value, {})
-        self._tuning.children = [self.alpha, *own.values()]
+        self._tuning.children = [self.alpha, *(own[name] for name in own if name not in hidden)]
         return own
+
+    def _check_frame(self, *_: Any) -> None:
+        warning = markup.escape(self._viewer.explored.warning())
+        self._frame_warning.value = warning and markup.block(markup.callout(warning, good=False))
+
+    def _show_progress(self, bar: str) -> None:
+        self.status.value = markup.block(
+            markup.callout(f"<b>Fitting…</b> {bar and markup.code(bar)}")
+        )
 
     def _slide(self, _: Any) -> None:
         """The slider acts on the last good view, whatever the other controls now say."""
-        self._try(replace(self._choice, alpha=round(self.alpha.value, 10)), True, fresh=False)
+        before = self.status.value
+        if self._try(replace(self._choice, alpha=round(self.alpha.value, 10)), True, fresh=False):
+            self.status.value = before
 
     def _choose(self, patient: bool) -> None:
         choice = Choice(
@@ -159,7 +186,7 @@ class Explorer(widgets.VBox):
             round(self.alpha.value, 10),
         )
         self.proceed.layout.display = "none"
-        self.status.value = markup.block(markup.callout("<b>Fitting…</b>"))
+        self._show_progress("")
         self.add_class("pdconformal-busy")
         try:
             shown = self._try(choice, patient, fresh=True)
@@ -170,7 +197,7 @@ class Explorer(widgets.VBox):
             self._look_ahead()
 
     def _look_ahead(self) -> None:
-        if self.chart.watched:
+        if self.chart.watched and self._view.quick:
             self.chart.stock(self._neighbours())
 
     def _neighbours(self) -> Iterator[tuple[float, Spec]]:
@@ -185,8 +212,9 @@ class Explorer(widgets.VBox):
         draw = partial(self.chart.show, fresh=fresh)
         # An exception that left a callback would go to the browser's log, where nobody looks.
         try:
-            self._show(choice, self._viewer.view(choice, patient, draw))
-        except Slow as error:
+            with progress_shown_by(self._show_progress):
+                self._show(choice, self._viewer.view(choice, patient, draw))
+        except SlowChoice as error:
             message, self.proceed.layout.display = str(error), None
         except KeyboardInterrupt:
             message = "Interrupted."
@@ -203,6 +231,10 @@ class Explorer(widgets.VBox):
 
     def _show(self, choice: Choice, view: View) -> None:
         self._choice, self._view, report = choice, view, view.report
+        self.alpha.continuous_update = view.quick
+        if choice.method == self.method.value:
+            self._arrange(view.unused)
+        self._check_frame()
         self._above.value = markup.block(markup.heading(report.title, report.formula))
         box = "background:rgba(128,128,128,0.13);padding:6px 8px;border-radius:4px;margin:6px 0"
         code = (
@@ -221,14 +253,20 @@ class Explorer(widgets.VBox):
         view = self._view
         lines = [view.report.how, *(claim.words for claim in view.report.claims), view.tested]
         title = {"text": view.report.title, "subtitle": markup.wrapped(lines).splitlines()}
-        picture = png(plain(view.chart) | {"title": title})
-        bundle = super()._repr_mimebundle_(**kwargs)
-        bundle |= {"image/png": base64.b64encode(picture).decode(), "text/plain": repr(self)}
-        return bundle, {"image/png": page_size(picture)}
+        data, metadata = picture_bundle(plain(view.chart) | {"title": title}, repr(self))
+        return super()._repr_mimebundle_(**kwargs) | data, metadata
+
+    def _ipython_display_(self) -> None:
+        data, metadata = self._repr_mimebundle_()
+        publish_display_data(data, metadata)
+        if "image/png" in data:
+            publish_display_data(saved_picture(data["image/png"], metadata["image/png"]["width"]))
+        get_ipython().events.register("post_run_cell", self._check_frame)  # any cell may edit it
 
     def __repr__(self) -> str:
         view = self._view
-        return f"{view.report.text()}\n{markup.wrapped([view.tested])}\n{view.code}"
+        lines = markup.wrapped([view.tested, self._viewer.explored.warning()])
+        return f"{view.report.text()}\n{lines}\n{view.code}"
 
 
 def _look(name: str, width: int) -> dict[str, Any]:

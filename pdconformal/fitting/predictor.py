@@ -23,6 +23,9 @@ from pdconformal.models.base import Regressor
 from pdconformal.sets.base import Pieces, Sets, TooFewRows, join_pieces
 from pdconformal.sets.ranks import exact
 
+#: Counting the sets that have gaps repeats work, so it is done only up to this many pairs of rows.
+MOST_PAIRS_FOR_GAPS = 2_000_000
+
 
 class Chunk(NamedTuple):
     """The sets of some of a batch's usable rows."""
@@ -46,6 +49,7 @@ class Intervals(NamedTuple):
     pred: Array
     bounds: list[Bounds]  # for each alpha
     n_fits: int
+    n_in_pieces: int | None  # sets that have gaps, or None if they were not counted
 
 
 class KeptSets(NamedTuple):
@@ -151,12 +155,16 @@ class Predictor:
         pred, ends = np.empty(len(rows)), np.empty((len(alphas), 2, len(rows)))
         used: dict[int, Calibration] = {}
         too_few: set[TooFewRows] = set()
+        small = len(rows) * len(self.problem) <= MOST_PAIRS_FOR_GAPS
+        in_pieces = 0 if small and self.description.unions else None
         with self.problem.runner.call() as call:
             chunks, before = kept.chunks if kept else self.chunks(rows), call.n_fits
             for positions, sets, calibration in chunks:
                 used[id(calibration)], pred[positions] = calibration, sets.pred
                 for a, alpha in enumerate(alphas):
                     ends[a, 0, positions], ends[a, 1, positions] = sets.bounds(exact(alpha))
+                    if in_pieces is not None:
+                        in_pieces += int((np.bincount(sets.pieces(exact(alpha)).row) > 1).sum())
                 too_few |= sets.too_few_rows(exact(min(alphas)))
         warn_of_infinite_bounds(self.calibration, batch, min(alphas), ends, too_few)
         observed = None if batch.observed is None else batch.observed[batch.usable]
@@ -169,7 +177,7 @@ class Predictor:
             bounds.append(Bounds(alpha, lower, upper, width, proven))
         n_fits = self.n_fits + call.n_fits - before + (kept.n_fits if kept else 0)
         n_fits += self._own_rows_and_fits[1] if own else 0
-        return Intervals(batch.spread(self.scale.response.undo(pred)), bounds, n_fits)
+        return Intervals(batch.spread(self.scale.response.undo(pred)), bounds, n_fits, in_pieces)
 
     def guarantee(
         self, alpha: float, used: Sequence[Calibration] = (), own: bool = False

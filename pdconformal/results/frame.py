@@ -13,6 +13,7 @@ from pdconformal.display import markup, report
 from pdconformal.display.diagnostics import CoverageTable, SummaryTable
 from pdconformal.display.explanation import Explanation
 from pdconformal.display.intervals import Drawing
+from pdconformal.display.notebook import NotebookDisplay
 from pdconformal.display.spec import Spec
 from pdconformal.display.table import Plotter, fingerprint
 from pdconformal.errors import ConformalError
@@ -26,7 +27,13 @@ from pdconformal.results.origin import Origin, OwnRowRecord, claimed_columns
 
 
 class IntervalPlotter(Plotter):
-    def __call__(self, x: Hashable | None = None, color: Any = None, **kwargs: Any) -> Any:
+    def __call__(
+        self,
+        x: Hashable | None = None,
+        color: Any = None,
+        facet: Hashable | None = None,
+        **kwargs: Any,
+    ) -> Any:
         """Chart the intervals. ``r.plot.scatter(...)`` and pandas' other kinds work as usual.
 
         One numeric predictor gives a band, split by any categorical ones. More give a bar for
@@ -38,11 +45,13 @@ class IntervalPlotter(Plotter):
             What to put along the horizontal axis.
         color : column name, optional
             What to colour by. A number with many values is cut at its quintiles.
+        facet : column name, optional
+            Draw a panel for each of its levels, on shared axes.
 
         Returns
         -------
-        altair.LayerChart
-            It draws without the internet, and can be restyled and saved like any other.
+        altair.LayerChart or altair.FacetChart
+            It draws without the internet. ``.save("figure.pdf")`` makes a figure for a paper.
 
         Examples
         --------
@@ -51,11 +60,11 @@ class IntervalPlotter(Plotter):
         >>> r.plot().properties(title="Engel's law").title
         "Engel's law"
         """
-        given = {name: value for name, value in (("x", x), ("color", color)) if value is not None}
-        return super().__call__(**given, **kwargs)
+        given = {"x": x, "color": color, "facet": facet}
+        return super().__call__(**{k: v for k, v in given.items() if v is not None}, **kwargs)
 
 
-class IntervalFrame(pd.DataFrame):
+class IntervalFrame(NotebookDisplay, pd.DataFrame):
     """The input's rows, followed by `pred`, `lower`, `upper`, `width` and `covered`.
 
     It is a real DataFrame. Frames derived from it are plain ones, since a guarantee does not
@@ -83,7 +92,7 @@ class IntervalFrame(pd.DataFrame):
 
     @property
     def plot(self) -> IntervalPlotter:
-        """``r.plot(x=None, color=None)`` is an Altair chart; ``r.plot.scatter`` is pandas'."""
+        """``r.plot(x=, color=, facet=)`` is an Altair chart; ``r.plot.scatter`` is pandas'."""
         return IntervalPlotter(self)
 
     @with_keyword_hints
@@ -147,7 +156,7 @@ class IntervalFrame(pd.DataFrame):
         Parameters
         ----------
         by : column name, list of names, or one value per row, optional
-            A number or date with more than ten distinct values is cut at its quintiles.
+            A number or date with more than twelve distinct values is cut at its quintiles.
 
         Returns
         -------
@@ -211,12 +220,17 @@ class IntervalFrame(pd.DataFrame):
             return False
         return fingerprint(self, claimed_columns(origin.response, origin.long)) == origin.checksum
 
-    def _chart(self, x: Hashable | None = None, color: Hashable | None = None) -> Spec:
+    def _chart(
+        self,
+        x: Hashable | None = None,
+        color: Hashable | None = None,
+        facet: Hashable | None = None,
+    ) -> Spec:
         origin = self._origin
         title = "Edited intervals"
         if self._intact:
             title = f"{reports.title(origin)} by {reports.method_words(origin.fitted)}"
-        return Drawing(self, reports.roles(self, origin), x, color).chart(title)
+        return Drawing(self, reports.roles(self, origin), x, color, facet).chart(title)
 
     def _repr_html_(self) -> str | None:
         if not (hasattr(self, "_origin") and pd.get_option("display.notebook_repr_html")):
@@ -264,6 +278,7 @@ def interval_frame(
         response=label,
         renamed=renamed,
         n_fits=found.n_fits,
+        n_in_pieces=found.n_in_pieces,
         gap_counts=batch.gap_counts,
         n_unseen=int(batch.has_unseen_level.sum()),
         n_undefined=len({row for rows in batch.undefined.values() for row in rows.tolist()}),

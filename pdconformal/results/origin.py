@@ -24,6 +24,7 @@ class Origin:
     response: Hashable | None  # the result's column of responses, if it has one
     renamed: dict[Hashable, str]  # input columns that made way for the result's
     n_fits: int
+    n_in_pieces: int | None  # sets that have gaps, if they were counted
     gap_counts: Mapping[Hashable, int]  # of the predictors, in the rows predicted
     n_unseen: int  # rows with a level that training lacked
     n_undefined: int  # rows for which a term could not be computed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -51,7 +52,16 @@ def roles(frame: pd.DataFrame, origin: Origin) -> Roles:
         origin.long,
         {new: old for old, new in origin.renamed.items()},
         halves,
+        partial(_training_rows, origin),
     )
+
+
+def _training_rows(origin: Origin, most: int) -> tuple[pd.DataFrame, np.ndarray]:
+    """A random sample of the training rows, under the result's names, and their responses."""
+    reader, observed = origin.fitted.reader, origin.fitted.predictor.training.observed
+    chosen = np.random.default_rng(0).choice(len(observed), min(most, len(observed)), replace=False)
+    rows = reader.frame.iloc[np.flatnonzero(reader.design.trained)[chosen]]
+    return rows.rename(columns=origin.renamed), observed[chosen]
 
 
 def title(origin: Origin) -> str:
@@ -75,10 +85,11 @@ def of_result(frame: pd.DataFrame, origin: Origin) -> Report:
         else gap_counts + Counter(origin.gap_counts)
     )
     notes = [*_row_notes(frame, origin), *_fit_notes(fitted, gap_counts)]
-    if fitted.predictor.description.unions:
-        notes.append(
-            "A set may have gaps: the bounds are its hull, and .fit.sets() gives its pieces."
-        )
+    hull = "The bounds are each set's hull, and .fit.sets() gives the pieces."
+    if origin.n_in_pieces:
+        notes.append(f"Sets with gaps: {origin.n_in_pieces:,}. {hull}")
+    elif origin.n_in_pieces is None and fitted.predictor.description.unions:
+        notes.append(f"A set may have gaps. {hull}")
     return Report(title(origin), fitted.formula, how, claims(origin.guarantees), notes)
 
 

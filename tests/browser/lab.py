@@ -147,6 +147,35 @@ class Notebook:
         cell.scroll_into_view_if_needed()
         return output
 
+    def output(self, number: int) -> Any:
+        return self.page.locator(".jp-Notebook .jp-CodeCell").nth(number).locator(".jp-OutputArea")
+
+    def wait_for_kernel(self) -> None:
+        self.page.wait_for_function(
+            """() => {
+                const kernel = window.jupyterapp?.shell.currentWidget?.sessionContext?.session
+                    ?.kernel;
+                return kernel?.connectionStatus === "connected" && kernel.status === "idle";
+            }"""
+        )
+
+    def save_restart_and_reopen(self) -> None:
+        self.command("docmanager:save")
+        self.page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+        self.page.reload()
+        self.wait_for_kernel()
+
+    def export_from_menu(self) -> Path:
+        """File > Save and Export Notebook As > HTML, with the dialog's defaults."""
+        self.page.locator(".lm-MenuBar-itemLabel").get_by_text("File", exact=True).click()
+        items = self.page.locator(".lm-Menu-itemLabel")
+        items.get_by_text("Save and Export Notebook As").click()
+        items.get_by_text("HTML", exact=True).click()
+        assert self.page.locator(".jp-Dialog input[type=checkbox]:visible").is_checked()  # Sanitize
+        with self.page.expect_download() as download:
+            self.page.locator(".jp-Dialog .jp-mod-accept").click()
+        return Path(download.value.path())
+
 
 @contextmanager
 def notebook(home: Path, cells: list[str], dark: bool = False) -> Iterator[Notebook]:
@@ -163,13 +192,7 @@ def notebook(home: Path, cells: list[str], dark: bool = False) -> Iterator[Noteb
         try:
             book = Notebook(browser.new_page(viewport={"width": 1250, "height": 1100}), address)
             book.page.goto(f"{address}/lab/tree/notebook.ipynb?token={token}")
-            book.page.wait_for_function(
-                """() => {
-                    const kernel = window.jupyterapp?.shell.currentWidget?.sessionContext?.session
-                        ?.kernel;
-                    return kernel?.connectionStatus === "connected" && kernel.status === "idle";
-                }"""
-            )
+            book.wait_for_kernel()
             yield book
         finally:
             browser.close()

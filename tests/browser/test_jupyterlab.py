@@ -1,6 +1,7 @@
 """Every display in a real JupyterLab, with no network."""
 
 import os
+import re
 
 import pytest
 
@@ -18,6 +19,7 @@ r""",
     "explorer = penguins.conformal.explore(f)\nexplorer",
     """pd.testing.assert_frame_equal(eval(explorer.code), explorer.result, check_exact=True)
 print(explorer.code, "misses", (~explorer.result["covered"]).sum(), "rows")""",
+    "penguins.conformal.compare(f, methods=['split', 'full'], repeats=3, progress=True)",
 ]
 
 # The share of a picture's pixels that are close to the first colour of the palette.
@@ -47,7 +49,7 @@ def test_a_class_with_no_internet(tmp_path):
     with lab.notebook(tmp_path, CELLS) as book:
         result = book.run(0)
         expect(result).to_contain_text("Coverage is at least 80% on average")
-        expect(result.locator("th", has_text="$<b>mass</b>$")).to_be_visible()
+        expect(result.locator("td", has_text="$<b>mass</b>$")).to_be_visible()
         assert result.locator("img").evaluate(BLUE) > 0.02
         assert result.bounding_box()["height"] < 650
 
@@ -61,8 +63,32 @@ def test_a_class_with_no_internet(tmp_path):
 
         missed = drive_the_explorer(book.run(4), expect)
         expect(book.run(5)).to_contain_text(f"folds=10, alpha=0.5) misses {missed} rows")
-    assert book.errors == []
-    assert book.outside == []
+        expect(book.output(4).locator("img:visible")).to_have_count(0)
+        assert book.run(6).locator("img").evaluate(BLUE) > 0.0005
+        assert book.errors == []
+
+        book.save_restart_and_reopen()
+        # The widget's model is gone, which JupyterLab finds out after a while, and logs.
+        expect(book.output(4).get_by_text("model not found")).to_be_attached()
+        expect_every_picture_and_no_debris(book.page, expect)
+        assert all("widget model not found" in error for error in book.errors)
+        assert book.outside == []
+
+        exported = book.page.context.browser.new_page(offline=True)
+        exported.set_content(book.export_from_menu().read_text(encoding="utf-8"))
+        expect_every_picture_and_no_debris(exported, expect)
+
+
+def expect_every_picture_and_no_debris(page, expect):
+    outputs = page.locator(".jp-CodeCell .jp-OutputArea")
+    for cell in (0, 1, 2, 3, 4, 6):
+        picture = outputs.nth(cell).locator("img:visible, canvas:visible")
+        expect(picture).to_have_count(1)
+        assert picture.evaluate(BLUE) > 0.0005
+    text = " ".join(outputs.all_inner_texts())
+    assert "Coverage is at least 80% on average" in text
+    shown = text.replace("$<b>mass</b>$", "")
+    assert not re.findall(r"</?[a-z]+[ >]|Error|widget|pdconformal:|%\|", shown)
 
 
 def drive_the_explorer(explorer, expect):

@@ -262,3 +262,28 @@ def test_a_users_own_offline_chart_is_encoded_and_faceted_as_in_altair():
     chart = (base.mark_point() + base.mark_line()).encode(x="x", y="y").facet("g")
     assert MIME in chart._repr_mimebundle_()[0]
     assert len(scene(chart)[0]["symbol"]) == 60
+
+
+def test_each_panel_has_its_own_rows_and_its_own_band(tmp_path):
+    df = data(120).assign(town=[f"t{k % 10}" for k in range(119)] + ["t0"])
+    r = df.conformal.jackknife_plus("y ~ x + town")
+    chart = r._chart(facet="town")
+    bands = chart["data"].query("table == 0")
+    np.testing.assert_array_equal(bands[["panel", "lower", "upper"]], r[["town", "lower", "upper"]])
+    marks, texts = scene(chart)
+    assert len(marks["area"]) == len(marks["symbol"]) == 120
+    assert {"town", *df["town"]} <= set(texts)
+    figure = r.plot(facet="town").properties(width=90).encode(y=alt.Y(title="Price"))
+    figure.save(tmp_path / "figure.svg")
+    assert ">Price<" in (tmp_path / "figure.svg").read_text("utf-8")
+    with pytest.raises(pc.ConformalError, match="'town'"):
+        r.plot(facet="towns")
+
+
+def test_a_band_over_a_grid_has_the_training_rows_behind_it():
+    df = data()
+    df.loc[3, "y"] = np.nan
+    fit = df.conformal.fit("log(y) ~ x")
+    (faint,) = layers(fit.predict({"x": np.linspace(1, 5, 30)})._chart(), "circle")
+    np.testing.assert_array_equal(faint.sort_values("x"), df.dropna()[["x", "y"]].sort_values("x"))
+    assert not layers(fit.predict(data(seed=1))._chart(), "circle")  # these have their own points

@@ -8,13 +8,15 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import Ridge
 
 import pdconformal as pc
+from pdconformal.explorer import planning
 from pdconformal.explorer import views as exploring
 from pdconformal.explorer import widget as explorer_module
-from pdconformal.explorer.code import Source
-from tests.display.common import Page, data, quietly
+from pdconformal.explorer.code import CodeWriter
+from tests.display.common import Page, data, quietly, words
 
 
 def run(code, names):
@@ -88,7 +90,7 @@ def test_the_users_own_functions_models_and_text():
 
 def test_values_without_a_name_are_written_out():
     family = sm.families.Gamma(sm.families.links.Log())
-    source = Source({})
+    source = CodeWriter({})
     text = source.of([pc.Statsmodels(sm.GLM, family=family), pc.Scaled(Ridge(2)), (1,), -np.inf])
     model, score, one, low = run("\n".join([*source.imports, text]), {})
     assert type(model.kwargs["family"].link) is sm.families.links.Log
@@ -96,7 +98,8 @@ def test_values_without_a_name_are_written_out():
     with pytest.raises(pc.ConformalError, match="Assign it to a variable"):
         source.of(partial(print))
     explorer = data().conformal.explore("y ~ x", method="auto")
-    reproduces(explorer, df=data())
+    assert "no name. To run the code, first set df to this explorer's .frame" in words(explorer)
+    reproduces(explorer, df=explorer.frame)
 
 
 @pytest.mark.parametrize("method", [pc.CVPlus(3), pc.Full(5), pc.Nested(pc.Split(), 0.5)], ids=repr)
@@ -168,7 +171,7 @@ def test_a_very_slow_choice_asks_first(monkeypatch):
     rows = data()
     explorer = rows.conformal.explore("y ~ x")
     explorer.method.value = "jab"
-    assert "fits, or roughly" in explorer.status.value
+    assert "That takes roughly" in explorer.status.value
     assert explorer.result.fit.method.name == "jackknife_plus"
     explorer.proceed.click()
     assert explorer.result.fit.method.name == "jab"
@@ -179,3 +182,47 @@ def test_a_very_slow_choice_asks_first(monkeypatch):
 def test_bad_settings_are_errors(bad):
     with pytest.raises(pc.ConformalError):
         data().conformal.explore("y ~ x", **bad)
+
+
+def test_it_opens_on_a_method_that_suits_the_model_with_no_idle_menu(monkeypatch):
+    rows, forest = data(), RandomForestRegressor(20)
+    explorer = rows.conformal.explore("y ~ x", model=forest)
+    assert explorer.code == 'rows.conformal.jab("y ~ x", aggregate="mean", model=forest, alpha=0.1)'
+    assert explorer.result.summary()["n_fits"].item() == 1
+    resamples = explorer.settings["jab"]["resamples"]
+    assert resamples not in explorer._tuning.children
+    explorer.model.value, resamples.value = "least squares", 50
+    assert resamples in explorer._tuning.children
+    assert "resamples=50" in explorer.code
+    explorer.model.index = 0
+    assert "resamples=" not in explorer._below.value
+    reproduces(explorer, rows=rows, forest=forest)
+    monkeypatch.setattr(planning, "OPENING_SECONDS", 0)
+    assert rows.conformal.explore("y ~ x", model=Counting()).method.value == "split"
+
+
+def test_many_rows_ask_first_though_the_fits_are_few():
+    explorer = data(50_000).conformal.explore("y ~ x", method="split")
+    explorer.settings["jab"]["resamples"].value = 10
+    explorer.method.value = "jab"
+    assert "for 20 fits and 50,000 rows" in explorer.status.value
+    assert explorer.result.fit.method.name == "split"
+
+
+def test_a_long_fit_shows_its_progress_in_place(monkeypatch, capsys):
+    explorer, seen = data().conformal.explore("y ~ x", method="split", model=Counting()), []
+    explorer.status.observe(lambda change: seen.append(Page(change.new).text), "value")
+    monkeypatch.setattr("pdconformal.core.progress.QUIET_SECONDS", 0)
+    explorer.method.value = "cv_plus"
+    assert any("Fitting…" in text and "/11" in text for text in seen)
+    assert seen[-1] == capsys.readouterr().err == ""
+
+
+def test_the_view_says_when_the_frame_has_changed():
+    rows = data()
+    explorer = rows.conformal.explore("y ~ x")
+    assert not explorer._frame_warning.value
+    rows["y"] *= 2
+    explorer.alpha.value = 0.2
+    assert "rows has changed since the explorer opened" in explorer._frame_warning.value
+    reproduces(explorer, rows=explorer.frame)

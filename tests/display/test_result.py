@@ -158,8 +158,8 @@ engel, f = pc.datasets.load("engel"), "foodexp ~ income"
 r = engel.conformal.jackknife_plus(f)
 for shown in (r, r.explain(0), engel.conformal.compare(f, methods=["split"], repeats=2)):
     html = shown._repr_html_()
-    assert "<table" in html and "<img" not in html and "ulimit -v" in html
-for shown in (r.plot(), r.coverage().plot()):
+    assert "<table" in html and "<img" not in html and html.count("ulimit -v") == 1
+for shown in (r.plot(), engel.conformal.explore(f)):
     data, _ = shown._repr_mimebundle_()
     assert "image/png" not in data and "ulimit -v" in data["text/plain"]
 with pytest.raises(pc.ConformalError, match="ulimit -v"):
@@ -218,3 +218,21 @@ assert pd.describe_option(_print_desc=False) == before
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+def test_gaps_are_mentioned_only_if_a_set_has_them():
+    fit = data(12).conformal.fit("y ~ x + z", method="full", alpha=0.3)
+    near, far = {"x": [2, 3], "z": 0}, {"x": np.linspace(-40, 40, 50), "z": 9}
+    assert fit.sets(near).index.is_unique
+    assert "gaps" not in words(fit.predict(near))
+    with_gaps = (fit.sets(far).index.value_counts() > 1).sum()
+    assert with_gaps > 0
+    assert f"Sets with gaps: {with_gaps}." in words(quietly(fit.predict, far))
+
+
+@pytest.mark.parametrize("method", ["split", "jackknife_plus"])
+def test_a_row_is_explained_after_sorting_and_renumbering(method):
+    r = getattr(data().conformal, method)("y ~ x + g")
+    r.sort_values("pred", inplace=True, ignore_index=True)
+    how = r.explain(0)
+    assert (how.lower, how.upper) == pytest.approx(tuple(r.loc[0, ["lower", "upper"]]))

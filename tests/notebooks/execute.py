@@ -47,7 +47,7 @@ def compacted(notebook):
 
 
 def _is_progress_bar(output):
-    return output.get("data", {}).get("text/plain", "").startswith("pdconformal:")
+    return output.get("data") == {"text/plain": ""}  # all that a finished one leaves
 
 
 def _with_palette(png):

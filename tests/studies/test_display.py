@@ -35,7 +35,7 @@ def test_the_chart_draws_the_summary(make, measures):
     spec = chart.to_dict(validate=False)
     for panel, measure in zip(spec["hconcat"], ["coverage", *measures], strict=True):
         np.testing.assert_allclose(means(panel, spec["datasets"]), summary[measure])
-    assert study._repr_html_().count("<img") == 1 + len(measures)
+    assert study._repr_html_().count("<img") == 1
 
 
 def test_infinite_widths_are_marked_in_a_chart_that_needs_no_internet():
