@@ -14,6 +14,7 @@ nav:
   - Formulas: formulas.md
   - Models: models.md
   - Methods and guarantees: methods.md
+  - Exact solvers: solvers.md
   - Displays: displays.md
   - Studies: studies.md
   - Performance: performance.md

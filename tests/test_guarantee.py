@@ -14,7 +14,8 @@ import pdconformal as pc
 from tests.common import FORMULA, infinite_bounds_allowed, sample
 
 TRAIN, TEST, NONE = sample(100), sample(2, 1, 500), np.nan
-KNN, FOLDS = {"model": KNeighborsRegressor()}, np.arange(100) % 10
+# This metric has no exact solver, so full conformal uses its grid.
+KNN, FOLDS = {"model": KNeighborsRegressor(metric="chebyshev")}, np.arange(100) % 10
 
 # The method, its options, and the guarantee for new rows and for own rows.
 TABLE = [
@@ -113,7 +114,8 @@ def test_parts_that_the_user_chose_have_none(method):
         (100, {"sample_weight": "w"}, "jackknife_plus"),
         (60, {"score": "scaled"}, "jackknife_plus"),
         (60, {"model": sm.GLM}, "jackknife_plus"),
-        (60, {"model": Lasso()}, "jackknife_plus"),
+        (60, {"model": Lasso()}, "full"),
+        (60, {"model": Lasso(max_iter=100)}, "jackknife_plus"),
         (1000, {"model": sm.GLM}, "cv_plus"),
         (4000, {"model": sm.GLM}, "split"),
         (100, {"model": RandomForestRegressor(30)}, "jab"),
@@ -201,7 +203,11 @@ def test_the_discretised_model_holds_on_a_coarse_grid():
     for _ in range(150):
         rows = heavy_tailed(rng, 22)
         result = rows.head(20).conformal.full(
-            "y ~ x", model=KNeighborsRegressor(2), grid=[-2, 0, 2], new_data=rows.tail(2), alpha=0.2
+            "y ~ x",
+            model=KNeighborsRegressor(2, metric="chebyshev"),
+            grid=[-2, 0, 2],
+            new_data=rows.tail(2),
+            alpha=0.2,
         )
         covered.append(result["covered"].mean())
     assert 0.8 - error(np.array(covered)) <= np.mean(covered) < 0.95

@@ -45,6 +45,8 @@ class Terms:
     relearns_levels = False  # whether a fit whose rows lack a level gets no column for it
     has_classes = True  # whether `same_without` and `same_with` know the answer
     has_rescaling = False  # whether scale(x), center(x) or poly(x) leaves the span as it is
+    #: The terms such as scale(x) that `with_fixed_standardising` has fixed, each with its ddof.
+    standardised: Mapping[str, int] = {}
     #: Imputed columns in which no training row has a gap.
     complete_columns: tuple[Hashable, ...] = ()
     #: Imputed columns that enter only additively, each with its was-missing column of X.
@@ -95,6 +97,10 @@ class Terms:
 
     def with_fixed_levels(self) -> Self:
         """For a model that predicts a level that it lacks at the average, without being told."""
+        return self
+
+    def with_fixed_standardising(self) -> Self:
+        """For a solver that itself learns the mean and standard deviation of each scale(x)."""
         return self
 
     def with_fixed_rescaling(self) -> Self:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
@@ -300,6 +301,15 @@ class Factor:
         return is_one_of(expression.function(expression.tree), rescalings) and learned == {
             outermost
         }
+
+    def standardising_ddof(self, states: States) -> int | None:
+        """1 if it is scale(x) and 0 if it is standardize(x), with no options and a fixed x."""
+        call = self.expression.tree
+        if not (isinstance(call, ast.Call) and len(call.args) == 1 and self.is_rescaling(states)):
+            return None
+        if any(keyword.arg != "_state" for keyword in call.keywords):
+            return None
+        return {bases.scale: 1, bases.standardize: 0}.get(self.expression.function(call))
 
 
 def _agrees(row: int, alone: np.ndarray, column: np.ndarray) -> bool:

@@ -128,6 +128,18 @@ class FormulaTerms(Terms):
         other._relearn([key for key in self.learning if not self._is_rescaling(key)])
         return other
 
+    def with_fixed_standardising(self) -> Self:
+        other, builder, found = copy.copy(self), self.builder, {}
+        for key in self.learning:
+            factor, terms = self.factors[key], [term for term in builder.terms if key in term]
+            has_gaps = any(label in builder.flagged for label in factor.expression.labels)
+            if terms == [{key}] and not has_gaps and set(builder.scales) == {1}:
+                found[key] = factor.standardising_ddof(self.first.states[key])
+        fixed = {key: ddof for key, ddof in found.items() if ddof is not None}
+        other.standardised = {builder.titles[key]: ddof for key, ddof in fixed.items()}
+        other._relearn([key for key in self.learning if key not in fixed])
+        return other
+
     def with_fixed_levels(self) -> Self:
         parts = (part for term in self.builder.layout.terms for part in term)
         if any(part.width < len(part.levels) - 1 for part in parts):  # some contrasts are left out

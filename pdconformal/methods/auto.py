@@ -21,6 +21,8 @@ def choose(problem: Problem, regressor: Regressor) -> tuple[Method, str]:
     n, solver, shifted = len(problem), problem.solver, problem.rows.ratio is not None
     if solver.add_row_is_quick and solver.add_row_is_quick(problem.rows):
         return Full(), "it is exact and quick for this model, and uses every row"
+    if solver.leave_one_out_is_quick:
+        return JackknifePlus(), f"it uses all {n:,} rows, and this model needs no refits for it"
     if solver.ensemble and not shifted:
         return JaB(), "the ensemble's own bootstrap samples give it at no extra cost"
     if n >= MANY_ROWS:

@@ -25,15 +25,16 @@ from pdconformal.methods.engines.closed_form import Solved, solved_own_rows
 from pdconformal.methods.engines.full_grid import GridFull
 from pdconformal.methods.engines.problem import Problem
 from pdconformal.methods.jackknife_plus import leave_one_out
-from pdconformal.sets.full import ExactFullSets
+from pdconformal.sets.full_paths import exact_full_sets
 
 
 @dataclass(frozen=True, repr=False)
 class Full(Method):
     """Full conformal prediction (Vovk, Gammerman and Shafer 2005). Covers 1 - alpha.
 
-    It is exact for least squares and ridge. Any other model is refitted at each grid value for
-    each new row, with the responses rounded to the grid (Chen, Chun and Barber 2018).
+    It is exact for least squares, ridge, the lasso, the elastic net, kernel ridge, a Gaussian
+    process with a fixed kernel, and nearest neighbours. Any other model is refitted at each grid
+    value for each new row, with the responses rounded to the grid (Chen, Chun and Barber 2018).
 
     Parameters
     ----------
@@ -72,7 +73,7 @@ class Full(Method):
     def calibrate(self, problem: Problem) -> Calibration:
         if (solve := problem.solver.add_row) is None:
             return GridFull(problem, self.grid)
-        return _ExactFull(problem, solve(problem.rows, problem.runner), ExactFullSets)
+        return _ExactFull(problem, solve(problem.rows, problem.runner), exact_full_sets)
 
     def theorem(self, alpha: float, calibration: Calibration) -> Theorem:
         if not isinstance(calibration, GridFull):
@@ -87,7 +88,7 @@ class Full(Method):
         """Row i gets full conformal on the other rows, if that has a closed form."""
         if (solve := problem.solver.add_own_row) is None:
             return super().own_rows(problem, calibration)
-        return solved_own_rows(problem, solve(problem.rows, problem.runner), ExactFullSets)
+        return solved_own_rows(problem, solve(problem.rows, problem.runner), exact_full_sets)
 
     @property
     def needs(self) -> Needs:

@@ -29,6 +29,7 @@ from pdconformal.core.terms import Terms
 from pdconformal.errors import ConformalError
 from pdconformal.models.base import Regressor, checked_predictions
 from pdconformal.models.ensembles import BootstrappedEnsemble
+from pdconformal.models.exact import solver_for
 from pdconformal.models.features import Features, components
 from pdconformal.models.least_squares.regressor import LeastSquares
 from pdconformal.models.solver import Solver
@@ -112,7 +113,7 @@ class Scikit(Regressor):
     def solver(self, terms: Terms, rows: Rows) -> Solver:
         if ensemble := BootstrappedEnsemble.inside(self, terms, rows):
             return Solver(ensemble=ensemble)
-        return Solver()
+        return solver_for(self.estimator, rows, terms) or Solver()
 
     def at_quantile(self, level: float) -> Regressor | None:
         prefix, last = _last_step(self.estimator)

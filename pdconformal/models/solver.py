@@ -16,6 +16,7 @@ import numpy as np
 
 from pdconformal.core.rows import Array, Rows, chunks_of
 from pdconformal.core.runner import FitRunner
+from pdconformal.models.paths import ResidualPaths
 
 PointModel = Callable[[Rows], Array]
 Answer = TypeVar("Answer", covariant=True)
@@ -55,6 +56,13 @@ class AddedRowResiduals(Bracketed):
     @abstractmethod
     def intercepts_and_slopes(self, rows: Array, cols: Array) -> tuple[Array, Array]:
         """e_i, which may be one row for all; and a new matrix of c_i."""
+
+
+class AddedRowPaths(Bracketed):
+    """The same residuals, where they are only piecewise linear in y or have no brackets."""
+
+    def __init__(self, pred: Array, paths: ResidualPaths) -> None:
+        self.pred, self.paths, self.reach = pred, paths, np.full(len(pred), np.inf)
 
 
 class ClosedForm(ABC, Generic[Answer]):
@@ -118,6 +126,7 @@ class Ensemble(Protocol):
 #: Takes the rows drawn and the rows held out; gives the fit and its predictions for the held-out
 #: rows, or None if that sample needs a real refit.
 SampleFitter = Callable[[Array, Array], tuple[PointModel, Array] | None]
+AddedRowFits = ClosedForm[AddedRowResiduals | AddedRowPaths]
 Build = Callable[[Rows, FitRunner], Answer]
 
 
@@ -130,10 +139,11 @@ class Solver:
 
     leave_one_out: Build[LeaveOneOutFits] | None = None  # jackknife+
     leave_two_out: Build[ClosedForm[HeldOutPredictions]] | None = None  # that, on own rows
-    add_row: Build[ClosedForm[AddedRowResiduals]] | None = None  # full conformal
-    add_own_row: Build[ClosedForm[AddedRowResiduals]] | None = None  # that, on own rows
+    add_row: Build[AddedRowFits] | None = None  # full conformal
+    add_own_row: Build[AddedRowFits] | None = None  # that, on own rows
     #: Whether `method="auto"` should choose `add_row` for these rows.
     add_row_is_quick: Callable[[Rows], bool] | None = None
+    leave_one_out_is_quick: bool = False  # the same for `leave_one_out`, if `add_row` is not
     samples: Callable[[Rows], SampleFitter] | None = None  # folds and resamples
     ensemble: Ensemble | None = None
     normal_theory: Build[NormalTheory] | None = None

@@ -8,6 +8,7 @@ Otherwise it is unbounded, and the set is found by a sweep.
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import cached_property
@@ -28,26 +29,20 @@ from pdconformal.sets.trace import Trace, accepted_ranges, p_value_trace
 TIE = 1e-9
 
 
-class ExactFullSets(PrunedSets):
-    """The candidates are values of u."""
+class FullSets(PrunedSets):
+    """Order statistics where each training row accepts one interval, and otherwise a sweep."""
 
-    def __init__(self, pool: Pool, new: Rows, residuals: AddedRowResiduals) -> None:
-        super().__init__(pool, new, residuals, residuals.centre)
-        self.terms, self.stretch = residuals.intercepts_and_slopes, residuals.stretch
-        self.slope_limit = residuals.slope_limit
+    @cached_property
+    @abstractmethod
+    def swept(self) -> Array:
+        """Which rows need the sweep."""
 
-    def candidates(self, tail: Tail, rows: Array, cols: Array) -> Array:
-        e, c = self.terms(rows, cols)
-        if tail.both:
-            c *= np.copysign(1, tail.sign * e)
-        c += 1
-        return np.divide(tail.score(e), c, out=c)
+    @abstractmethod
+    def accepted(self, one: Ranking) -> Iterator[tuple[Tail, Array, Array, Array]]:
+        """For one new row and each score, the intervals of y where a row is at least as strange.
 
-    def to_end(self, tail: Tail, rows: Array, candidate: Array) -> Array:
-        return super().to_end(tail, rows, self.stretch[rows] * candidate)
-
-    def from_end(self, tail: Tail, rows: Array, end: Array) -> Array:
-        return super().from_end(tail, rows, end) / self.stretch[rows]
+        Each entry has a tail, left and right ends, and their places in the ranking.
+        """
 
     def bounds(self, alpha: Fraction) -> tuple[Array, Array]:
         lower, upper = super().bounds(alpha)
@@ -79,20 +74,6 @@ class ExactFullSets(PrunedSets):
         table = accepted_ranges(self.pool, ranking, list(self.accepted(ranking)), labels)
         return p_value_trace(self, alpha, "exact", table, ranking)
 
-    @cached_property
-    def swept(self) -> Array:
-        """The rows with some |c_i| of 1 or more."""
-        limit, found = self.slope_limit, np.zeros(len(self.new), bool)
-        with np.errstate(invalid="ignore"):  # no reach times no limit is no slope
-            rows = np.flatnonzero(self.reach * limit.max() >= 1 - 2 * TIE)
-            cols = np.flatnonzero(limit * self.reach.max() >= 1 - 2 * TIE)
-        for run in blocks(len(rows), len(cols)):
-            large = np.abs(self.terms(rows[run], cols)[1]) >= 1 - TIE
-            if self.pool.own:
-                large &= self.new.id[rows[run], None] != cols
-            found[rows[run]] = large.any(axis=1)
-        return found
-
     def _swept_rows(self) -> Iterator[Ranking]:
         for ranking in self.rankings:
             for place in np.flatnonzero(self.swept[ranking.rows]):
@@ -109,8 +90,43 @@ class ExactFullSets(PrunedSets):
             found.append((one.rows, sweep(votes)))
         return join_pieces(found)
 
+
+class LinearFullSets(FullSets):
+    """The candidates are values of u."""
+
+    def __init__(self, pool: Pool, new: Rows, residuals: AddedRowResiduals) -> None:
+        super().__init__(pool, new, residuals, residuals.centre)
+        self.terms, self.stretch = residuals.intercepts_and_slopes, residuals.stretch
+        self.slope_limit = residuals.slope_limit
+
+    def candidates(self, tail: Tail, rows: Array, cols: Array) -> Array:
+        e, c = self.terms(rows, cols)
+        if tail.both:
+            c *= np.copysign(1, tail.sign * e)
+        c += 1
+        return np.divide(tail.score(e), c, out=c)
+
+    def to_end(self, tail: Tail, rows: Array, candidate: Array) -> Array:
+        return super().to_end(tail, rows, self.stretch[rows] * candidate)
+
+    def from_end(self, tail: Tail, rows: Array, end: Array) -> Array:
+        return super().from_end(tail, rows, end) / self.stretch[rows]
+
+    @cached_property
+    def swept(self) -> Array:
+        """The rows with some |c_i| of 1 or more."""
+        limit, found = self.slope_limit, np.zeros(len(self.new), bool)
+        with np.errstate(invalid="ignore"):  # no reach times no limit is no slope
+            rows = np.flatnonzero(self.reach * limit.max() >= 1 - 2 * TIE)
+            cols = np.flatnonzero(limit * self.reach.max() >= 1 - 2 * TIE)
+        for run in blocks(len(rows), len(cols)):
+            large = np.abs(self.terms(rows[run], cols)[1]) >= 1 - TIE
+            if self.pool.own:
+                large &= self.new.id[rows[run], None] != cols
+            found[rows[run]] = large.any(axis=1)
+        return found
+
     def accepted(self, one: Ranking) -> Iterator[tuple[Tail, Array, Array, Array]]:
-        """For one new row and each score, the intervals of y where a row is at least as strange."""
         e, c = (np.ravel(values) for values in self.terms(one.rows, one.cols))
         c = np.where(np.abs(np.abs(c) - 1) < TIE, np.sign(c), c)
         tails = self.pool.tails

@@ -68,7 +68,7 @@ def test_equals_the_librarys_own_refits(kind, method):
     learn, rule = literal.plain(fit), literal.Rule(0.25)
     floor = 0 if kind in ("GLM", "Poisson") else -np.inf
     if method == "full":
-        exact = kind in ("LinearRegression", "Ridge", "OLS")
+        exact = kind in ("LinearRegression", "Ridge", "OLS", "neighbours")
         grid = None if exact else np.linspace(data.y.min(), data.y.max(), 5)
         for j, (lower, upper) in enumerate(result[ENDS].to_numpy()):
             probes = [(upper - 1e-3, True), (upper + 1e-3, False), (lower + 1e-3, True)]
@@ -232,8 +232,9 @@ def test_an_unseeded_estimator_is_seeded_by_random_state():
 
 def test_the_grid_moves_with_the_responses():
     train = sample(30).assign(y=lambda f: np.resize(np.arange(0, 9.0), 30))  # ties at midpoints
+    model = KNeighborsRegressor(metric="chebyshev")  # it has no exact solver
     a, b = (
-        frame.conformal.full(FORMULA, model=KNeighborsRegressor(), grid=5, new_data=TEST, alpha=0.3)
+        frame.conformal.full(FORMULA, model=model, grid=5, new_data=TEST, alpha=0.3)
         for frame in (train, train.assign(y=train.y + 1000.1))
     )
     assert_close(a[["pred", *ENDS]] + 1000.1, b[["pred", *ENDS]])

@@ -1,0 +1,84 @@
+"""Which exact solver an estimator gets, by its exact type and settings, and which parts of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import ElasticNet, Lasso
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
+
+from pdconformal.core.rows import Rows
+from pdconformal.core.terms import Terms
+from pdconformal.models.exact.base import ExactModel
+from pdconformal.models.exact.designs import Algorithm, predictors
+from pdconformal.models.exact.forms import (
+    ExactAddedOwnRow,
+    ExactAddedRow,
+    ExactLeaveOneOut,
+    ExactLeaveTwoOut,
+)
+from pdconformal.models.exact.kernel import gaussian_process_settings, kernel_ridge_settings
+from pdconformal.models.exact.lasso import lasso_settings
+from pdconformal.models.exact.neighbours import neighbour_settings
+from pdconformal.models.solver import Solver
+
+#: A subclass may fit or predict in another way, so it is not looked up.
+SETTINGS: dict[type, Callable[[Any], ExactModel | None]] = {
+    Lasso: lasso_settings,
+    ElasticNet: lasso_settings,
+    KernelRidge: kernel_ridge_settings,
+    GaussianProcessRegressor: gaussian_process_settings,
+    KNeighborsRegressor: neighbour_settings,
+}
+#: Powers of larger predictors could overflow.
+MAX_VALUE = 1e30
+#: `method="auto"` uses a solver below this many rows, since each new row costs a pass over them,
+MANY_ROWS = 3000
+#: and if the design matrices that knots, rare levels and medians call for have this many in all.
+MANY_DESIGN_ROWS = 30_000
+
+
+def solver_for(estimator: Any, rows: Rows, terms: Terms) -> Solver | None:
+    """The closed forms of an unfitted estimator, or None if it must be refitted."""
+    steps = [step for _, step in estimator.steps] if type(estimator) is Pipeline else [estimator]
+    *before, last = (step for step in steps if step not in (None, "passthrough"))
+    if type(last) not in SETTINGS or [type(step) for step in before] not in ([], [StandardScaler]):
+        return None
+    X = predictors(rows)
+    if rows.weight is not None or len(rows) < 4 or not np.abs(X).max() < MAX_VALUE:
+        return None
+    try:
+        model = SETTINGS[type(last)](last)
+        if model is None:
+            return None
+        algorithm = Algorithm.of(estimator, model, before[0] if before else None, terms, rows)
+        scaling = algorithm.scaling(rows.layout)
+        adds, removes = model.can_add_rows(scaling, X), model.can_remove_rows(scaling, X)
+    except (TypeError, ValueError):  # a setting that scikit-learn will refuse in its own words
+        return None
+
+    (n, p), follows = X.shape, model.follows(scaling)
+    classes = algorithm.held_out_classes(rows) if follows else None
+    designs = n if classes is None else len(np.unique(classes))
+    quick = classes is not None and n < MANY_ROWS and n * designs <= MANY_DESIGN_ROWS
+    has_singles = removes and classes is not None
+    has_pairs = removes and follows and model.pairs_are_quick(scaling, n, p)
+    return Solver(
+        leave_one_out=partial(ExactLeaveOneOut, algorithm) if has_singles else None,
+        leave_two_out=partial(ExactLeaveTwoOut, algorithm) if has_pairs else None,
+        add_row=partial(ExactAddedRow, algorithm) if adds else None,
+        add_own_row=partial(ExactAddedOwnRow, algorithm) if adds and removes else None,
+        add_row_is_quick=partial(_is, adds and quick and model.paths_are_quick(n, p)),
+        leave_one_out_is_quick=has_singles and quick and model.held_out_fits_are_quick(n, p),
+    )
+
+
+def _is(answer: bool, rows: Rows) -> bool:
+    return answer

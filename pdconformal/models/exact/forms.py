@@ -1,0 +1,204 @@
+"""The closed forms of `models/solver.py`, for any exact model.
+
+Refits that learn the same knots, levels and medians share one solved design. For the training
+rows themselves these are learned once, from the predictors of all rows, which treats them alike.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from pdconformal.core.rows import Array, Rows, chunks_of, combinations, members
+from pdconformal.core.runner import FitRunner
+from pdconformal.core.terms import Encoder
+from pdconformal.models.exact.base import ExactFit, HeldOutFits
+from pdconformal.models.exact.designs import Algorithm, predictors
+from pdconformal.models.paths import ResidualPaths
+from pdconformal.models.solver import AddedRowPaths, ClosedForm, HeldOutPredictions, LeaveOneOutFits
+
+FOLLOWS_NEW_ROW = (
+    "the model can follow a new row so closely that no response looks strange. Use "
+    "jackknife_plus, or a stronger penalty or more neighbours"
+)
+
+
+class _Matrices(HeldOutPredictions):
+    def __init__(self, pred: Array, residuals: Array, predictions: Array) -> None:
+        self.pred, self.reach = pred, np.full(len(pred), np.inf)
+        self.residuals, self.shifts = residuals, predictions - pred[:, None]
+
+    def residuals_and_shifts(self, rows: Array, cols: Array) -> tuple[Array, Array]:
+        residuals = self.residuals if self.residuals.ndim == 1 else self.residuals[rows]
+        return residuals.take(cols, axis=-1), self.shifts[rows].take(cols, axis=1)
+
+
+class _HeldOutClass(NamedTuple):
+    ids: Array
+    encoder: Encoder
+    fits: HeldOutFits
+
+
+def _held_out_class(
+    algorithm: Algorithm, rows: Rows, classes: list[tuple[int, Array]], number: int
+) -> _HeldOutClass:
+    label, ids = classes[number]
+    encoder = algorithm.terms.learn(rows, None if label < 0 else np.arange(len(rows)) != ids[0])
+    return _HeldOutClass(ids, encoder, algorithm.solve(encoder(rows)).held_out(ids))
+
+
+class ExactLeaveOneOut(LeaveOneOutFits):
+    def __init__(self, algorithm: Algorithm, rows: Rows, runner: FitRunner) -> None:
+        self.rows, self.terms, self.model = rows, algorithm.terms, algorithm.real_fit(rows, runner)
+        self.width, self.pairs = 3 * len(rows), len(rows)
+        labels = algorithm.held_out_classes(rows)
+        assert labels is not None
+        classes = list(members(labels))
+        job = partial(_held_out_class, algorithm, rows, classes)
+        # One design is the fit to all rows again, and is not counted twice.
+        run = runner.fit if len(classes) > 1 else runner.predict
+        self.classes = run(job, len(classes), lambda _: "The fit without a row")
+        self._residuals = np.empty(len(rows))
+        for ids, _, fits in self.classes:
+            self._residuals[ids] = fits.residuals
+
+    @property
+    def residuals(self) -> Array:
+        return self._residuals
+
+    def at(self, new: Rows) -> HeldOutPredictions:
+        predictions = np.empty((len(new), len(self.rows)))
+        for which, fills, labels in self._fills(new):
+            some = new[which]
+            for ids, encoder, fits in self.classes:
+                for _, alike in members(labels[ids]):
+                    i = ids[alike]
+                    rows = encoder.refilled({k: v[i[0]] for k, v in fills.items()})(some)
+                    found = fits.predict(predictors(rows), alike)
+                    if rows.offset is not None:
+                        found += rows.offset[:, None]
+                    predictions[which if len(i) == len(self.rows) else np.ix_(which, i)] = found
+        return _Matrices(self.model(new), self.residuals, predictions)
+
+    def _fills(self, new: Rows) -> Iterator[tuple[Array, dict, Array]]:
+        """Gaps in columns that were complete in training get each held-out fit's own median.
+
+        For each pattern of such gaps: its rows, those medians, and labels for fits that agree.
+        """
+        gaps = {name: self.terms.gaps(name, new) for name in self.terms.complete_columns}
+        gaps = {name: gap for name, gap in gaps.items() if gap.any()}
+        medians = {name: self.terms.medians_without(name, self.rows) for name in gaps}
+        for _, which in members(combinations(list(gaps.values()), len(new))):
+            fills = {name: medians[name] for name, gap in gaps.items() if gap[which[0]]}
+            yield which, fills, combinations(list(fills.values()), len(self.rows))
+
+
+class ExactAddedRow(ClosedForm[AddedRowPaths]):
+    unbounded = FOLLOWS_NEW_ROW
+
+    def __init__(self, algorithm: Algorithm, rows: Rows, runner: FitRunner) -> None:
+        self.algorithm, self.rows, self.runner = algorithm, rows, runner
+        self.model, self.pairs = algorithm.real_fit(rows, runner), len(rows)
+        self.width = algorithm.model.path_width(*rows.X.shape)
+        self.follows = algorithm.model.follows(algorithm.scaling(rows.layout))
+        self._latest: tuple[Encoder, ExactFit] | None = None
+
+    def _alone(self, new: Rows) -> Array:
+        """The new rows that need a design of their own, because of the scaling."""
+        terms = self.algorithm.terms
+        alone = np.full(len(new), not self.follows)
+        for name in terms.complete_columns if terms.standardised else ():
+            alone |= terms.gaps(name, new)  # scale(x) learns nothing from a gap
+        return alone
+
+    def _classes(self, new: Rows) -> list[Array]:
+        """New rows that teach the terms the same thing when each is added."""
+        terms, each = self.algorithm.terms, np.arange(len(new))
+        labels = terms.same_with(self.rows, new, terms.complete_columns)
+        labels = each if labels is None else np.where(self._alone(new), -2 - each, labels)
+        return [which for _, which in members(labels)]
+
+    def runs(self, new: Rows) -> list[Array]:
+        return [run for which in self._classes(new) for run in chunks_of(which, self.width)]
+
+    def refits(self, new: Rows) -> int:
+        return max(len(self._classes(new)) - 1, 0)
+
+    def at(self, new: Rows) -> AddedRowPaths:
+        algorithm = self.algorithm.relearning_all if self._alone(new)[0] else self.algorithm
+        encoder = algorithm.terms.learn(self.rows + new[:1], min_count=2)
+        added = encoder(new)
+        X = predictors(added)
+        if not algorithm.model.follows(algorithm.scaling(added.layout)):
+            rows = encoder(self.rows)
+            solve = partial(algorithm.solve_scaled_by, rows, np.vstack([predictors(rows), X]))
+            fit, standardiser = self.runner.fit_once(solve, "The fit with a new row added")
+            X = standardiser(X)
+        elif algorithm is self.algorithm:
+            fit = self._shared_fit(encoder)
+        else:
+            solve_alone = partial(algorithm.solve, encoder(self.rows))
+            fit = self.runner.fit_once(solve_alone, "The fit with a new row added")
+        return AddedRowPaths(self.model(new), _with_offset(fit.paths_of_new_rows(X), added))
+
+    def _shared_fit(self, encoder: Encoder) -> ExactFit:
+        """Runs of one class come together, and most calls have one class: keep the latest."""
+        latest = self._latest
+        if latest is not None:
+            unused = {k: latest[0].fills[k] for k in self.algorithm.terms.complete_columns}
+            if encoder.refilled(unused).same_as(latest[0]):
+                return latest[1]
+        run = self.runner.predict if latest is None else self.runner.fit
+        solve = partial(self.algorithm.solve, encoder(self.rows))
+        (fit,) = run(lambda _: solve(), 1, lambda _: "The fit with a new row added")
+        self._latest = (encoder, fit)
+        return fit
+
+
+class _OwnRows:
+    """One design for all the training rows, in which a level that one row has is the average."""
+
+    def __init__(self, algorithm: Algorithm, rows: Rows, runner: FitRunner) -> None:
+        self.rows = rows = algorithm.terms.learn(rows, min_count=2)(rows)
+        self.pairs = len(rows)
+
+        def solve(_: int) -> ExactFit:
+            if algorithm.model.follows(algorithm.scaling(rows.layout)):
+                return algorithm.solve(rows)
+            return algorithm.solve_scaled_by(rows, predictors(rows))[0]
+
+        (self.fit,) = runner.predict(solve, 1, lambda _: "The fit to all rows")
+        self.pred = rows.y - self.fit.held_out(np.arange(len(rows))).residuals
+
+
+class ExactAddedOwnRow(_OwnRows, ClosedForm[AddedRowPaths]):
+    """Row i added to the other n - 1. The n rows together are then the same for every i."""
+
+    unbounded = FOLLOWS_NEW_ROW
+
+    def __init__(self, algorithm: Algorithm, rows: Rows, runner: FitRunner) -> None:
+        super().__init__(algorithm, rows, runner)
+        self.width = algorithm.model.path_width(*rows.X.shape)
+
+    def at(self, new: Rows) -> AddedRowPaths:
+        paths = self.fit.paths_of_own_rows(new.id)
+        return AddedRowPaths(self.pred[new.id], _with_offset(paths, self.rows[new.id]))
+
+
+class ExactLeaveTwoOut(_OwnRows, ClosedForm[HeldOutPredictions]):
+    @property
+    def width(self) -> int:  # type: ignore[override]
+        return 6 * len(self.rows)
+
+    def at(self, new: Rows) -> HeldOutPredictions:
+        predictions, residuals = self.fit.held_out_pairs(new.id)
+        if self.rows.offset is not None:
+            predictions = predictions + self.rows.offset[new.id, None]
+        return _Matrices(self.pred[new.id], residuals, predictions)
+
+
+def _with_offset(paths: ResidualPaths, rows: Rows) -> ResidualPaths:
+    return paths if rows.offset is None else paths.shifted(rows.offset)

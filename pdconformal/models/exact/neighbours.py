@@ -1,0 +1,233 @@
+"""Nearest neighbours, where a row that joins or leaves changes only the fits that it is near.
+
+A new row enters those fits with a fixed share, so every residual is linear in its response
+(Papadopoulos, Vovk and Gammerman 2011). A training row is among its own neighbours, as it is when
+scikit-learn predicts it.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from pdconformal.core.rows import Array, blocks
+from pdconformal.errors import ConformalError
+from pdconformal.models.exact.base import ExactFit, ExactModel, HeldOutFits, HeldOutPairs
+from pdconformal.models.exact.neighbourhoods import Neighbourhood, NeighbourSearch
+from pdconformal.models.exact.scaling import Columns, Scaling
+from pdconformal.models.paths import ResidualPaths
+
+
+def neighbour_settings(estimator: Any) -> NeighbourSettings | None:
+    """Of a KNeighborsRegressor with a Minkowski distance, and equal or inverse-distance weights."""
+    powers = {"minkowski": estimator.p, "euclidean": 2, "l2": 2}
+    powers |= {"manhattan": 1, "cityblock": 1, "l1": 1}
+    power = powers.get(estimator.metric) if isinstance(estimator.metric, str) else None
+    if power is None or not 1 <= power <= 8 or estimator.metric_params:
+        return None
+    if callable(estimator.weights) or estimator.n_neighbors is None:
+        return None
+    by_distance = estimator.weights == "distance"
+    return NeighbourSettings(int(estimator.n_neighbors), float(power), by_distance)
+
+
+@dataclass(frozen=True)
+class NeighbourSettings(ExactModel):
+    k: int
+    power: float  # of the Minkowski distance
+    by_distance: bool
+
+    def fit(self, scaling: Scaling, X: Array, y: Array) -> NeighbourFit:
+        return NeighbourFit(self, scaling, X, y)
+
+    def can_add_rows(self, scaling: Scaling, X: Array) -> bool:
+        # Weighted by distance, the fit passes through every row, and leaves nothing to rank.
+        return len(X) > self.k and not self.by_distance
+
+    def can_remove_rows(self, scaling: Scaling, X: Array) -> bool:
+        return len(X) >= self.k + 2
+
+    def follows(self, scaling: Scaling) -> bool:
+        return True
+
+    def pairs_are_quick(self, scaling: Scaling, n: int, p: int) -> bool:
+        return n <= (1000 if scaling.scaled.any() else 3000)
+
+    def paths_are_quick(self, n: int, p: int) -> bool:
+        return self.k >= 3  # with fewer, a new row drags its own fit along, and sets are unbounded
+
+
+class NeighbourFit(ExactFit):
+    def __init__(self, settings: NeighbourSettings, scaling: Scaling, X: Array, y: Array) -> None:
+        if len(y) <= settings.k:
+            raise ConformalError(f"It needs more rows than its {settings.k:,} neighbours.")
+        self.settings, self.k, self.columns = settings, settings.k, Columns(X, scaling)
+        self.X, self.n, self.rescales = X, len(y), bool(scaling.scaled.any())
+        self.level = float(np.median(y))
+        self.y = y - self.level
+        self.tolerance = 1e-12 * float(np.abs(self.y).mean())
+        self.search = NeighbourSearch(X, self.columns, settings.power)
+        self.scale = self.columns.scale[None]
+
+    def held_out(self, own: Array) -> HeldOutFits:
+        fitted = np.empty(self.n)
+        if self.rescales:
+            for i in (own[run] for run in blocks(len(own), self.n)):
+                scales = self.columns.scale_without(i[:, None])
+                distances = self.search.to_every_row(self.X[i], scales)
+                distances[np.arange(len(i)), i] = np.inf
+                fitted[i] = self._mean(distances, self.y)
+        else:
+            distinct, point_of = self._distinct
+            asked = np.unique(point_of[own])
+            found = self.search.candidates(distinct[asked], self.k + 1, self.scale)
+            for _, points, rows, (distances,) in found:
+                here = point_of[rows] == asked[points, None]
+                fitted[rows[here]] = self._means_without_each(distances, self.y[rows])[here]
+        return HeldOutFits(self.y[own] - fitted[own], partial(self._held_out_predictions, own))
+
+    def _held_out_predictions(self, own: Array, new: Array, fits: Array) -> Array:
+        if self.rescales:
+            distinct, point_of = _distinct_rows(new)
+            return self._rescaled_predictions(distinct, own[fits, None])[point_of]
+        return self._predictions(new, own[fits], np.zeros((len(new), 0), int))
+
+    def held_out_pairs(self, own: Array) -> HeldOutPairs:
+        return HeldOutPairs(self._pairs[own], self.y + self.level - self._pairs[:, own].T)
+
+    def paths_of_new_rows(self, new: Array) -> ResidualPaths:
+        scales = self.columns.scale_with(new) if self.rescales else self.scale
+        distances = self.search.to_every_row(new, scales)
+        summary = self._summarise(scales) if self.rescales else self._summary
+        radius, places, ties, nearer_sum, tied_sum = summary
+        residuals = self.y - (nearer_sum + tied_sum * (places / ties)) / self.k
+        residuals = np.array(np.broadcast_to(residuals, distances.shape))
+        # The new row takes a place from the tied rows, or joins them.
+        met = np.nonzero(distances <= radius)
+        radius, places, ties, nearer_sum, tied_sum = (
+            np.broadcast_to(values, distances.shape)[met] for values in summary
+        )
+        nearer = distances[met] < radius
+        tied_share = np.where(nearer, (places - 1) / ties, places / (ties + 1))
+        share = np.where(nearer, 1, tied_share)
+        residuals[met] = self.y[met[1]] - (nearer_sum + tied_sum * tied_share) / self.k
+        slopes = np.zeros(distances.shape)
+        slopes[met] = -share / self.k
+        origin = np.full(len(new), self.level)
+        own = self._own_residuals(distances)
+        return ResidualPaths.straight(origin, (residuals, slopes), own, self.tolerance)
+
+    def paths_of_own_rows(self, own: Array) -> ResidualPaths:
+        radius, places, ties, nearer_sum, tied_sum = self._summary
+        distances = self.search.to_every_row(self.X[own], self.scale)
+        nearer, within = distances < radius, distances <= radius
+        slopes = np.where(nearer, -1 / self.k, within * (places / ties / -self.k))
+        place = (np.arange(len(own)), own)
+        slopes[place] += 1
+        residuals = self.y - (nearer_sum + tied_sum * (places / ties)) / self.k
+        residuals = residuals - slopes * self.y[own, None]
+        origin, itself = np.full(len(own), self.level), (residuals[place], slopes[place])
+        return ResidualPaths.straight(origin, (residuals, slopes), itself, self.tolerance)
+
+    def _own_residuals(self, distances: Array) -> tuple[Array, Array]:
+        """Each new row's residual at y = level, and its slope. It is its own nearest neighbour."""
+        residuals, slopes = np.empty((2, len(distances)))
+        for run in blocks(len(distances), self.n):
+            shares = Neighbourhood.of(np.pad(distances[run], ((0, 0), (1, 0))), self.k).shares
+            residuals[run], slopes[run] = (
+                shares[:, 1:] @ self.y / -self.k,
+                1 - shares[:, 0] / self.k,
+            )
+        return residuals, slopes
+
+    @cached_property
+    def _distinct(self) -> tuple[Array, Array]:
+        return _distinct_rows(self.X)
+
+    @cached_property
+    def _summary(self) -> Array:
+        return self._summarise(self.scale)
+
+    def _summarise(self, scales: Array) -> Array:
+        """Radius, places, ties, and the sums of y over the nearer and the tied: scales by rows."""
+        distinct, point_of = self._distinct
+        summary = np.empty((5, len(scales), len(distinct)))
+        for which, points, rows, distances in self.search.candidates(distinct, self.k, scales):
+            near = Neighbourhood.of(distances, self.k)
+            sums = [
+                np.einsum("spc,pc->sp", part, self.y[rows]) for part in (near.nearer, near.tied)
+            ]
+            counts = [part[..., 0] for part in (near.radius, near.places, near.ties)]
+            summary[:, which[:, None], points] = counts + sums
+        return summary[:, :, point_of]
+
+    @cached_property
+    def _pairs(self) -> Array:
+        """At (i, j), the prediction at x_i without rows i and j."""
+        each = np.arange(self.n)
+        if not self.rescales:
+            return self._predictions(self.X, each, each[:, None])
+        pairs = np.zeros((self.n, self.n))
+        for i in each:
+            removed = np.column_stack([np.full(self.n - 1, i), np.delete(each, i)])
+            pairs[i, removed[:, 1]] = self._rescaled_predictions(self.X[[i]], removed)[0]
+        return pairs
+
+    def _predictions(self, at: Array, own: Array, absent: Array) -> Array:
+        """Without each of `own` in turn, and always without each point's `absent` rows."""
+        predictions, column = np.empty((len(at), len(own) + 1)), np.full(self.n, -1)
+        column[own] = np.arange(len(own))  # the last column takes what was not asked for
+        rank = self.k + 1 + absent.shape[1]
+        for _, points, rows, (distances,) in self.search.candidates(at, rank, self.scale):
+            distances[(rows[:, :, None] == absent[points, None]).any(axis=2)] = np.inf
+            predictions[points] = self.level + self._mean(distances, self.y[rows])[:, None]
+            without = self._means_without_each(distances, self.y[rows])
+            predictions[points[:, None], column[rows]] = self.level + without
+        return predictions[:, :-1]
+
+    def _rescaled_predictions(self, at: Array, removed: Array) -> Array:
+        """Without the rows in each row of `removed`, under the scales that the others have."""
+        predictions = np.empty((len(at), len(removed)))
+        scales, rank = self.columns.scale_without(removed), self.k + removed.shape[1]
+        for which, points, rows, distances in self.search.candidates(at, rank, scales):
+            for gone in removed[which].T:
+                distances[rows == gone[:, None, None]] = np.inf
+            predictions[points, which[:, None]] = self.level + self._mean(distances, self.y[rows])
+        return predictions
+
+    def _mean(self, distances: Array, y: Array) -> Array:
+        weights = Neighbourhood.of(distances, self.k).shares * self._weights(distances)
+        return np.einsum("...c,...c->...", weights, y) / weights.sum(axis=-1)
+
+    def _means_without_each(self, distances: Array, y: Array) -> Array:
+        """If one of the k + 1 nearest leaves, the k nearest are the rest of them."""
+        near, weights = Neighbourhood.of(distances, self.k + 1), self._weights(distances)
+        tied_share = (near.places - near.tied) / np.maximum(near.ties - near.tied, 1)
+        total, weight = (
+            _sums_of_others(near.nearer * values) + _sums_of_others(near.tied * values) * tied_share
+            for values in (weights * y, weights)
+        )
+        return np.where(near.nearer | near.tied, total / weight, self._mean(distances, y)[:, None])
+
+    def _weights(self, distances: Array) -> Array | float:
+        if not self.settings.by_distance:
+            return 1.0
+        # Rows at the point itself take all of the weight.
+        return 1 / np.maximum(distances ** (1 / self.settings.power), 1e-150)
+
+
+def _distinct_rows(X: Array) -> tuple[Array, Array]:
+    """The distinct points, and which of them each row is at. Repeated points have many ties."""
+    distinct, point_of = np.unique(X, axis=0, return_inverse=True)
+    return distinct, point_of.ravel()
+
+
+def _sums_of_others(values: Array) -> Array:
+    """Each row's sum without each of its entries, with no subtraction to lose digits in."""
+    sums = np.zeros(values.shape)
+    sums[:, 1:] += values[:, :-1].cumsum(axis=1)
+    sums[:, :-1] += values[:, :0:-1].cumsum(axis=1)[:, ::-1]
+    return sums
