@@ -106,23 +106,23 @@ def test_bad_options(options, message):
 
 
 @pytest.mark.parametrize(
-    "make",
+    ("make", "words"),
     [
-        lambda: pc.Split(50),
-        lambda: pc.Split(delta=1),
-        lambda: pc.CVPlus(1),
-        lambda: pc.CVPlus(2.5),
-        lambda: pc.JaB(0),
-        lambda: pc.JaB(aggregate="max"),
-        lambda: pc.Full([1]),
-        lambda: pc.Nested(holdout=0),
-        lambda: pc.Nested(inner=3),
-        lambda: pc.Aggregated([[0]]),
-        lambda: pc.Quantile(levels=(0.9, 0.1)),
+        (lambda: pc.Split(50), "calibration=50 must be a number between 0 and 1"),
+        (lambda: pc.Split(delta=1), "delta=1 must be a number between 0 and 1"),
+        (lambda: pc.CVPlus(1), "folds=1 must be a whole number, 2 or more"),
+        (lambda: pc.CVPlus(2.5), "folds=2.5 must be a whole number"),
+        (lambda: pc.JaB(0), "resamples=0 must be a whole number, 1 or more"),
+        (lambda: pc.JaB(aggregate="max"), "aggregate='max' is unknown"),
+        (lambda: pc.Full([1]), "two or more finite responses"),
+        (lambda: pc.Nested(holdout=0), "holdout=0 must be a number between 0 and 1"),
+        (lambda: pc.Nested(inner=3), "inner=3 must be a method"),
+        (lambda: pc.Aggregated([[0]]), "draws its own resamples"),
+        (lambda: pc.Quantile(levels=(0.9, 0.1)), "two rising numbers"),
     ],
 )
-def test_bad_settings(make):
-    with pytest.raises(pc.ConformalError):
+def test_bad_settings(make, words):
+    with pytest.raises(pc.ConformalError, match=words):
         make()
 
 
@@ -174,20 +174,27 @@ def test_a_small_group_is_named():
     assert (np.isinf(result["width"]) == (frame.g == "few")).all()
 
 
+TOO_FEW = {("jackknife", 2), ("jackknife_minmax", 2)}  # a block's fits would have no rows
+
+
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("n", [1, 2, 3])
 @infinite_bounds_allowed()
 def test_hardly_any_rows(method, n):
-    try:
-        result = (
-            TRAIN.head(n)
-            .conformal.fit(FORMULA, method=method)
-            .predict(pd.concat([TEST, TRAIN.head(n)]))
-        )
-    except pc.ConformalError as error:
-        assert "rows" in str(error)
+    def run():
+        fit = TRAIN.head(n).conformal.fit(FORMULA, method=method)
+        return fit.predict(pd.concat([TEST, TRAIN.head(n)]))
+
+    if method in ("cv_plus", "cross_conformal"):
+        with pytest.raises(pc.ConformalError, match=f"folds=10 is more than the {n} complete"):
+            run()
+    elif (
+        method == "nested" or (n == 1 and method not in ("jab", "full")) or (method, n) in TOO_FEW
+    ):
+        with pytest.raises(pc.ConformalError, match="No rows are left to fit|folds=10 is more"):
+            run()
     else:
-        assert np.isinf(result["width"]).all()
+        assert np.isinf(run()["width"]).all()
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -190,7 +190,7 @@ def test_refits_at_prediction_count_too(options, message):
 
 def test_own_rows_with_many_lone_levels_are_limited(monkeypatch):
     monkeypatch.setattr("pdconformal.core.limits.MAX_OPERATIONS", 1000)
-    with pytest.raises(pc.ConformalError, match="3 rows each decide a coefficient.*use full"):
+    with pytest.raises(pc.ConformalError, match="3 rows have very high leverage.*use full"):
         TRAIN.assign(g=[*"xyz", *TRAIN.g[3:]]).conformal.jackknife_plus("y ~ g")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
@@ -137,6 +138,8 @@ def _on_workers(
     # As one array the data travels once: joblib memory-maps it, and Dask scatters it.
     packed = np.frombuffer(cloudpickle.dumps(job), dtype=np.uint8)
     tasks = (joblib.delayed(_attempt_packed)(packed, number) for number in range(count))
+    # Under joblib's threading backend, libraries leave each other's warning filters in place.
+    filters = list(warnings.filters)
     outcomes = joblib.Parallel(n_jobs=n_jobs, return_as="generator", max_nbytes="32K")(tasks)
     done = 0
     try:
@@ -152,3 +155,4 @@ def _on_workers(
     finally:
         with captured():  # joblib warns of the tasks that an error cancels
             outcomes.close()
+        warnings.filters = filters

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -29,6 +29,7 @@ def read_frame(
     options: Options,
     namespace: Mapping[str, Any],
     subset: Array | None = None,
+    reserved: Collection[Hashable] = (),
 ) -> tuple[Reader, Regressor]:
     """Read the training frame as this model needs it, and adapt the model to the formula."""
     needs = options.needs
@@ -41,7 +42,7 @@ def read_frame(
         sample_weight=options.sample_weight,
         gaps=_gaps(options),
         spread_formula=options.score.other_formula,
-        reserved=needs.columns,
+        reserved=[*needs.columns, *reserved],
         new_weights=needs.new_weights,
         subset=subset,
     )

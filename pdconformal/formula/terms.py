@@ -32,8 +32,8 @@ _OPERATORS = re.compile(r"in|\*\*|[-+*/:^]|[-+*/:^]*[-+]")
 
 
 @dataclass
-class Terms:
-    """A parsed formula. Terms refer to `factors` by their keys, and come lowest order first."""
+class ParsedFormula:
+    """Terms refer to `factors` by their keys, and come lowest order first."""
 
     response: Expression
     factors: dict[str, Expression]
@@ -42,7 +42,7 @@ class Terms:
     row_numbers: list[Hashable]  # the saved row numbers that `.` left out
 
 
-def parse(formula: str, scope: Scope, reserved: Collection[Hashable]) -> Terms:
+def parse(formula: str, scope: Scope, reserved: Collection[Hashable]) -> ParsedFormula:
     if not isinstance(formula, str):
         raise ConformalError(
             f'The formula must be text such as "y ~ x", not a {type(formula).__name__}.'
@@ -146,7 +146,7 @@ class _Parser(DefaultOperatorResolver):
         self.factors.setdefault(key, expression)
         return key
 
-    def parse(self) -> Terms:
+    def parse(self) -> ParsedFormula:
         try:
             words = self.words()
             named = {label for factor in self.factors.values() for label in factor.labels}
@@ -174,7 +174,7 @@ class _Parser(DefaultOperatorResolver):
                 "predict itself. Remove it from the right-hand side."
             )
         row_numbers = [label for label in self.row_numbers if label not in named]
-        return Terms(self.response, factors, terms, labels - named, row_numbers)
+        return ParsedFormula(self.response, factors, terms, labels - named, row_numbers)
 
     def words(self) -> list[str]:
         """formulaic's tokens, with placeholders for the expressions."""

@@ -1,6 +1,7 @@
 """An explanation's own table and steps must lead to the result's bounds."""
 
 import math
+import re
 from fractions import Fraction
 
 import numpy as np
@@ -36,10 +37,6 @@ def agrees(r, label, **which):
     return how
 
 
-def drawn(how):
-    return how.plot()
-
-
 @pytest.mark.parametrize("method", METHODS, ids=repr)
 def test_every_method_and_option_leads_to_the_bounds(method, monkeypatch):
     skip_pixels(monkeypatch)
@@ -69,7 +66,17 @@ def test_every_method_and_option_leads_to_the_bounds(method, monkeypatch):
 def test_other_models_and_scores(method, options):
     fit = data().conformal.fit("y ~ x", method=method, alpha=0.3, **options)
     how = agrees(fit.predict(data(2, seed=1)), 1)
-    assert scene(drawn(how))[0]
+    # The picture labels the bounds that the result has, and draws the scores or the p-values.
+    marks, texts = scene(how.plot())
+    numbers = [
+        float(n) for text in texts for n in re.findall(r"-?\d+\.?\d*", text.replace("−", "-"))
+    ]
+    shown = [how.lower, how.upper]
+    if isinstance(method, pc.Split):  # there it is the chosen score that is labelled
+        shown = [float(re.search(r"score is (-?[\d.]*\d)", how.steps[2])[1])]
+    for value in filter(np.isfinite, shown):
+        assert np.isclose(np.abs(numbers), abs(value), rtol=1e-3).any()
+    assert "line" in marks or len(marks["symbol"]) >= len(how.table)
 
 
 @pytest.mark.parametrize("method", ["full", "jackknife_plus"])
@@ -85,7 +92,7 @@ def line(rows, x):
 @pytest.mark.parametrize("own", [False, True])
 def test_jackknife_plus_by_hand(own):
     df = data(10 + own)
-    r = df.conformal.jackknife_plus("y ~ x", alpha=0.2, new_data=None if own else df[["x"]][:1])
+    r = df.conformal.jackknife_plus("y ~ x", alpha=0.2, new_data=None if own else {"x": df.x[0]})
     ten, how = df.iloc[1:] if own else df, r.explain(0)
     fitted = np.array([line(ten.drop(i), ten.x[i]) for i in ten.index])
     here = np.array([line(ten.drop(i), df.x[0]) for i in ten.index])
@@ -98,7 +105,7 @@ def test_jackknife_plus_by_hand(own):
     assert how.table.query("`upper rank` == 9")["upper"].item() == pytest.approx(r.upper[0])
     assert how.table.query("`lower rank` == 2")["lower"].item() == pytest.approx(r.lower[0])
     assert "⌈8.8⌉ = 9" in words(how)
-    assert f"9th smallest: {r.upper[0]:.6g}" in scene(drawn(how))[1]
+    assert f"9th smallest: {r.upper[0]:.6g}" in scene(how.plot())[1]
 
 
 def test_split_by_hand():
@@ -181,7 +188,7 @@ def test_an_outlier_does_not_flatten_the_picture(method):
     kept_out = "its own response is" if method == "jackknife_plus" else "the same part are"
     assert f"{kept_out} kept out" in words(r.explain(0))
     how = agrees(r, 1)
-    chart = drawn(how)
+    chart = how.plot()
     axis = chart.to_dict()["layer"][0]["encoding"]["y" if method == "jackknife" else "x"]
     assert np.ptp(axis["scale"]["domain"]) < 20 * (how.upper - how.lower)
     assert any("beyond it" in text for text in scene(chart)[1])
@@ -190,7 +197,7 @@ def test_an_outlier_does_not_flatten_the_picture(method):
 def test_the_labels_of_close_bounds_point_away_from_each_other():
     r = data(20).conformal.jackknife_plus("y ~ x", alpha=0.2, new_data={"x": 3.0, "y": 1e4})
     how = r.explain(0)
-    texts = scene(drawn(how))[0]["text"]
+    texts = scene(how.plot())[0]["text"]
     low, high = (text for text in texts if "smallest" in text["text"])
     assert (low["align"], high["align"]) == ("right", "left")
     assert low["x"] + low["dx"] < high["x"] + high["dx"]

@@ -268,11 +268,14 @@ def test_names_in_the_index_or_in_levels():
     assert "flatten" in message(design, "y ~ x", pd.concat({"y": TRAIN}, axis=1))
 
 
-def test_the_frame_and_the_table_share_nothing():
-    frame = TRAIN[["y", "x", "z"]].copy()
-    table = design("y ~ x + scale(z) + offset(x)", frame).table
-    for array in table.X, table.y, table.observed, table.offset, *table.inputs.values():
-        assert not any(np.shares_memory(array, frame[name].to_numpy()) for name in frame)
+def test_a_fit_shares_nothing_with_the_frame():
+    frame, formula = TRAIN[["y", "x", "z", "g"]].copy(), "y ~ x + ns(z, 2) + g + offset(x)"
+    fit, expected = frame.conformal.fit(formula, method="cv_plus"), TRAIN.conformal.cv_plus(formula)
+    for name in "y", "x", "z":
+        values = frame[name].to_numpy()
+        values.flags.writeable = True
+        values[:] = 0
+    np.testing.assert_array_equal(fit.predict()[["y", "upper"]], expected[["y", "upper"]])
 
 
 @pytest.mark.parametrize(

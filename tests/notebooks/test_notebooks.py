@@ -34,8 +34,11 @@ def assert_clean(notebook):
         assert output.get("name") != "stderr", output.text
 
 
-def test_the_course_has_six_notebooks():
-    assert [path.name[:2] for path in NOTEBOOKS] == ["01", "02", "03", "04", "05", "06"]
+def test_the_course_teaches_each_main_method():
+    cells = [cell for path in NOTEBOOKS for cell in nbformat.read(path, as_version=4).cells]
+    code = "\n".join(cell.source for cell in cells if cell.cell_type == "code")
+    for method in "split", "full", "jackknife_plus", "cv_plus", "jab":
+        assert f".conformal.{method}(" in code or f'"{method}"' in code
 
 
 @each_notebook
