@@ -15,6 +15,7 @@ nav:
   - Models: models.md
   - Methods and guarantees: methods.md
   - Exact solvers: solvers.md
+  - Forecasts: forecasts.md
   - Displays: displays.md
   - Studies: studies.md
   - Performance: performance.md

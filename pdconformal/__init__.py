@@ -28,6 +28,7 @@ from pdconformal.methods import (
 )
 from pdconformal.models.spec import Statsmodels
 from pdconformal.results.fit import Fit
+from pdconformal.results.forecast import Forecast
 from pdconformal.results.frame import IntervalFrame
 from pdconformal.scores import Quantile, Scaled
 from pdconformal.studies import Study, simulate
@@ -43,6 +44,7 @@ __all__ = [
     "ConformalWarning",
     "CrossConformal",
     "Fit",
+    "Forecast",
     "Full",
     "IntervalFrame",
     "JaB",

@@ -11,12 +11,14 @@ import pandas as pd
 
 from pdconformal import studies
 from pdconformal.fitting.options import Options
+from pdconformal.forecasting.forecaster import Timing, forecast
 from pdconformal.formula import caller_namespace
 from pdconformal.methods import CVPlus, Full, JaB, JackknifePlus, Split
 from pdconformal.methods.base import Method
 from pdconformal.results.coverage import coverage_of_frame
 from pdconformal.results.fit import Fit
 from pdconformal.results.fitted_formula import FittedFormula
+from pdconformal.results.forecast import Forecast, forecast_frame
 from pdconformal.results.frame import IntervalFrame
 from pdconformal.results.keywords import with_keyword_hints
 
@@ -361,6 +363,101 @@ class ConformalAccessor:
         0.8
         """
         return self._run(JaB(resamples, aggregate), locals())
+
+    @_documented
+    def forecast(
+        self,
+        formula: str,
+        *,
+        time: Hashable | None = None,
+        horizon: int = 1,
+        series: Hashable | list[Hashable] | None = None,
+        new_data: Any = None,
+        alpha: float | Sequence[float] = 0.1,
+        model: Any = None,
+        side: str = "both",
+        window: int | None = None,
+        start: int | None = None,
+        refit: int | None = None,
+        missing: str = "auto",
+        clip: tuple[float | None, float | None] | None = None,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> Forecast:
+        """Forecast a time series, with intervals that learn from their own past misses.
+
+        The model is fitted at each past origin to what was known then, and each step ahead is
+        calibrated on its own errors. In the long run at most a share `alpha` of the intervals
+        miss, whatever the data. Nothing is promised for any one forecast.
+
+        Parameters
+        ----------
+        formula : str
+            It may also use ``lag(expression, k)``, ``trend()`` and ``season(period=None)``.
+            Beyond one step, lags of the response take the model's own forecasts.
+        time : column name, optional
+            Dates, periods or integers, in any order. The default is a DatetimeIndex or
+            PeriodIndex. Lags count periods, so an absent period is a gap.
+        horizon : int, default 1
+            How many periods to forecast, after each series' last response.
+        series : column name or list of names, optional
+            One model is fitted to all the series. Lags and calibration stay within each.
+        new_data : DataFrame or dict, optional
+            Future values of the other predictors, matched by time and series.
+        alpha : float or list of float, default 0.1
+            The miscoverage: 0.1 asks for 90% intervals. A list gives long form.
+        model : optional
+            Any model that `fit` takes. The default is least squares.
+        side : {"both", "upper", "lower"}
+            "upper" and "lower" give a one-sided bound.
+        window : int, optional
+            Train on only the last so many periods.
+        start : int, optional
+            The periods known at the first origin. The default is the fewest that give twice as
+            many rows as coefficients, and at least ten more; for a flexible model, 30 or more.
+        refit : int, optional
+            Fit again every so many periods, and at the end. The default is 1 for least squares,
+            and enough for about 50 fits otherwise.
+        missing : {"auto", "impute", "drop"}, default "auto"
+            As in `fit`, for the other predictors. A row that lacks a lag of the response is
+            never trained on.
+        clip : (low, high), optional
+            Limits of the bounds; either may be None. The default is the model's support.
+        random_state : int or None, default 0
+            Seeds an unseeded estimator.
+        n_jobs : int, optional
+            Workers for the refits, as in joblib. The numbers do not depend on it.
+        progress : bool, optional
+            Force the progress bar on or off. By default it appears after two seconds.
+
+        Returns
+        -------
+        Forecast
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> equipment = pc.datasets.load("equipment")
+        >>> formula = "log(turnover) ~ lag(log(turnover), 1:3) + season()"
+        >>> f = equipment.conformal.forecast(formula, time="month", horizon=12)
+        >>> str(f["month"].iloc[-1].date())
+        '2017-05-01'
+        """
+        timing = Timing(horizon, window, start, refit)
+        options = Options.of(
+            alpha=alpha,
+            model=model,
+            side=side,
+            missing=missing,
+            clip=clip,
+            random_state=random_state,
+            n_jobs=n_jobs,
+            progress=progress,
+        )
+        layout = {"time": time, "series": series, "new_data": new_data}
+        made = forecast(self._frame, formula, caller_namespace(), options, timing, **layout)
+        return forecast_frame(made, options.alphas.listed)
 
     @_documented
     def compare(

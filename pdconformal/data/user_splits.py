@@ -15,6 +15,8 @@ from pdconformal.core.splitter import GivenSplits
 from pdconformal.errors import ConformalError, listing
 from pdconformal.formula import column, labels
 
+_FORECAST = "for a time series, use df.conformal.forecast"
+
 
 @dataclass(frozen=True, eq=False)
 class FrameSplitResolver:
@@ -38,7 +40,18 @@ class FrameSplitResolver:
                 f"calibration= leaves no complete rows to {'fit' if mask.all() else 'calibrate'} "
                 "on. Mark some rows True and others False."
             )
+        if self._is_chronological(mask):
+            return GivenSplits(mask, f"the latest rows to calibrate on ({_FORECAST})")
         return GivenSplits(mask, "the calibration rows")
+
+    def _is_chronological(self, mask: Array) -> bool:
+        """Whether the marked rows come last: in the frame, or by any of its dates."""
+        dated = self.frame.select_dtypes(["datetime", "datetimetz"])
+        orders = [np.arange(len(self.frame)), *(values.array for _, values in dated.items())]
+        orders += [v.array for _, v in self.frame.items() if isinstance(v.dtype, pd.PeriodDtype)]
+        if isinstance(self.frame.index, pd.DatetimeIndex | pd.PeriodIndex):
+            orders.append(self.frame.index)
+        return any(o[self.trained[mask]].min() > o[self.trained[~mask]].max() for o in orders)
 
     def folds(self, value: Any) -> GivenSplits | int:
         if is_count(value):
@@ -97,11 +110,17 @@ class FrameSplitResolver:
 
     def _split(self, splitter: Any) -> tuple[Array, bool]:
         """Each training row's fold, and whether the folds are as good as random."""
-        from sklearn.model_selection import KFold, LeaveOneOut
+        from sklearn.model_selection import KFold, LeaveOneOut, TimeSeriesSplit
 
         n, name = len(self.frame), type(splitter).__name__
         if type(splitter) is LeaveOneOut:
             return self.trained, True
+        if isinstance(splitter, TimeSeriesSplit):
+            raise ConformalError(
+                f"folds={name}() fits to the past only, and this method needs folds that hold out "
+                "each row once. To move the origin forward and calibrate on the errors, as it "
+                'does, use df.conformal.forecast("y ~ lag(y, 1)", time=...).'
+            )
         splitter = copy.deepcopy(splitter)
         if getattr(splitter, "random_state", 0) is None:
             splitter.random_state = self.seed % 2**31

@@ -159,8 +159,6 @@ def test_errors(formula):
         "y ~ I(x > x.median())",
         "y ~ pmin(x, x.quantile(0.98))",
         "y ~ x.rank()",
-        "y ~ lag(x)",
-        "y ~ x.shift(1)",
         "y ~ np.gradient(x)",
         "y ~ x.groupby(g).transform('mean')",
         "y ~ gappy.fillna(gappy.mean())",

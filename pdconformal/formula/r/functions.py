@@ -153,7 +153,9 @@ DEFAULTS: dict[str, Any] = {
     "rep": lambda x, times=1, each=1: np.tile(np.repeat(x, int(each)), int(times)),
 }
 # R functions that are refused, with a reason or with what to write in their place.
-ACROSS_ROWS = {"lag", "lead", "diff", "rank", "order", "sort", "rev", "cumsum", "seq_along"}
+OVER_TIME = {"lag", "diff", "trend", "season"}
+METHODS_OVER_TIME = {"shift", "diff", "pct_change", "rolling", "ewm", "expanding"}
+ACROSS_ROWS = {"lead", "rank", "order", "sort", "rev", "cumsum", "seq_along"}
 ALTERNATIVES = {
     **dict.fromkeys(["s", "lo", "te", "rcs", "pspline"], "For a smooth curve, use ns(x, df=4)."),
     **dict.fromkeys(["paste", "paste0"], "To combine categories, use interaction(a, b)."),

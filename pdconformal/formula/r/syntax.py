@@ -24,7 +24,9 @@ from pdconformal.formula.r.functions import (
     DEFAULTS,
     FUNCTIONS,
     LITERALS,
+    METHODS_OVER_TIME,
     MODULES,
+    OVER_TIME,
 )
 
 _LETTER = r"(?:[A-Za-z_]|[^\x00-\x7f\s])"
@@ -54,6 +56,14 @@ def across_rows_error(text: str) -> ConformalError:
         f"{text} depends on the other rows, so a row's interval would change with the rows "
         "predicted alongside it. Use center(x) or scale(x), which remember what they learned in "
         "training, or a fixed number, or compute it as a column of the frame first."
+    )
+
+
+def _over_time(text: str) -> ConformalError:
+    return ConformalError(
+        f"{text} depends on the order of the rows in time. For a time series, use "
+        'df.conformal.forecast("y ~ lag(y, 1) + trend() + season()", time=...). Only there can a '
+        "formula look back, and it does so with lag(), as in I(lag(y, 1) - lag(y, 2))."
     )
 
 
@@ -139,7 +149,8 @@ class Source(ast.NodeTransformer):
                 elif word in ("lambda", "for") and after in local:
                     in_lambda = word == "lambda"
                 elif word[0] == "." and before.endswith((")", "]", "`", "'", '"')):
-                    pass  # an attribute
+                    if word[1:] in METHODS_OVER_TIME:  # any other attribute stays as it is
+                        raise _over_time(self.text)
                 elif word.partition(".")[0] not in local:
                     word = self._name(word.rpartition("::")[2], called=after == "(")
             elif word + after == "[,":  # R's m[, 1:2] is read as m[..., 1:2], with R's colon
@@ -196,6 +207,8 @@ class Source(ast.NodeTransformer):
         for stop in range(len(parts) - 1, 0, -1):
             # `x.abs()` is a method of x, but `x.typo` is more likely a misspelt column.
             if scope.has(head := ".".join(parts[:stop])) and parts[stop] in _METHODS:
+                if parts[stop] in METHODS_OVER_TIME:
+                    raise _over_time(self.text)
                 return ".".join([self._column(head), *parts[stop:]])
         is_contrast = name in CONTRASTS or name in ("treatment", "sum", "helmert", "poly", "SAS")
         if is_contrast and not called and re.search(r"\bC\s*\(", self.text):
@@ -210,6 +223,8 @@ class Source(ast.NodeTransformer):
             return self._object(getattr(builtins, name), [])
         if not called:
             raise missing(scope.frame, name, "The formula")
+        if name in OVER_TIME:
+            raise _over_time(self.text)
         if name in ACROSS_ROWS:
             raise across_rows_error(self.text)
         fix = ALTERNATIVES.get(name) or "Define or import it first."

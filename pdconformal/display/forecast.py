@@ -1,0 +1,223 @@
+"""A forecast's chart: each series' history and fan of intervals, beside its running coverage."""
+
+from __future__ import annotations
+
+import textwrap
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.core.rows import Array
+from pdconformal.display import markup, spec, theme
+from pdconformal.display.diagnostics import DASHED, CoverageTable
+from pdconformal.display.intervals import CROSS
+from pdconformal.display.spec import Spec, category, layer, quantity
+
+MOST_SERIES = 8
+MOST_PERIODS = 2000  # drawn for each series
+FAN_WIDTH, COVERAGE_WIDTH = 440, 160
+
+
+@dataclass(frozen=True)
+class Track:
+    """One series up to its last response. Forecasts and bounds are by origin and step."""
+
+    name: str
+    observed: Array
+    pred: Array
+    bounds: dict[float, tuple[Array, Array]]  # by alpha
+
+    def past(self, alpha: float, step: int) -> tuple[Array, Array]:
+        """The bounds that each period was given, `step` periods before it."""
+        n = len(self.observed)
+        lower, upper = (np.r_[[np.nan] * step, end[:, step - 1]][:n] for end in self.bounds[alpha])
+        return lower, upper
+
+
+class BacktestCoverage(CoverageTable):
+    """Coverage by group, as `Forecast.coverage` returns it."""
+
+    def _caption(self) -> list[str]:
+        note = (
+            "From the backtest. The limits treat its forecasts as independent, which they are not."
+        )
+        return [*super()._caption(), note]
+
+
+def chart(
+    tracks: list[Track],
+    times: pd.Index,
+    response: str,
+    title: str,
+    notes: list[str],
+    step: int,
+    history: int | None,
+) -> Spec:
+    """`step` is that of the backtest to draw, and `history` the periods of it."""
+    horizon, alpha = tracks[0].pred.shape[1], next(iter(tracks[0].bounds))
+    history = min(history or max(60, 5 * horizon), MOST_PERIODS)
+    height = 220 if len(tracks) == 1 else 130
+    axis = _TimeAxis(times)
+    rows = [
+        {
+            "hconcat": [
+                _fan(track, axis, response, step, history, height),
+                _running_coverage(track, axis, height),
+            ]
+        }
+        for track in tracks
+    ]
+    words = (
+        f"Blue: the forecasts. Grey: the {markup.percent(1 - alpha)} intervals given "
+        f"{markup.count(step, 'step')} ahead in the past, with crosses at their misses."
+    )
+    lines = textwrap.wrap(" ".join([words, *notes]), 140)
+    return {"vconcat": rows, "title": {"text": title, "subtitle": lines}}
+
+
+def as_altair(chart: Spec) -> Any:
+    """The Altair chart for a result of `chart`."""
+    import altair as alt
+
+    from pdconformal.display.chart import from_spec
+
+    rows = [alt.hconcat(*map(from_spec, row["hconcat"])) for row in chart["vconcat"]]
+    return alt.vconcat(*rows, title=chart["title"]).resolve_scale(color="shared")
+
+
+def table_html(frame: pd.DataFrame, most: int = 12) -> str:
+    """A forecast's rows, or its first and last few."""
+    n = len(frame)
+    whole = n <= most or pd.get_option("display.max_rows") is None
+    shown = pd.DataFrame(frame).iloc[np.arange(n) if whole else np.r_[:4, n - 3 : n]].copy()
+    names = ["pred", "lower", "upper", "width"]
+    for name, texts in zip(names, markup.interval_cells(*(shown[k] for k in names)), strict=True):
+        shown[name] = texts
+    size = "" if whole else markup.note(f"{n:,} rows.")
+    return markup.table(shown, gaps=[] if whole else [4]) + size
+
+
+class _TimeAxis:
+    def __init__(self, times: pd.Index) -> None:
+        self.times, self.is_dated = times, times.dtype.kind != "i"
+        dates = times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times
+        # UTC shows the clock times in the table, wherever the browser is.
+        self.x = dates.tz_localize(None).as_unit("ms").asi8 if self.is_dated else times.to_numpy()
+
+    def channel(self, first: int, last: int, ticks: int) -> Spec:
+        domain = spec.span(self.x[[first, last]], margin=0.01)
+        if not self.is_dated:
+            axis = spec.ticks(domain, tickCount=ticks, tickMinStep=1, grid=False)
+            return quantity("x", scale=spec.fixed(domain), axis=axis)
+        scale, axis = {"type": "utc", "domain": [*domain]}, {"tickCount": ticks, "grid": False}
+        return quantity("x", scale=scale, axis=axis) | {"type": "temporal"}
+
+    def table(self, periods: Array, **columns: object) -> pd.DataFrame:
+        when = [markup.label(time) for time in self.times[periods]]
+        return pd.DataFrame({"x": self.x[periods], "when": when, **columns})
+
+
+def _fan(track: Track, axis: _TimeAxis, name: str, step: int, history: int, height: int) -> Spec:
+    n, horizon = track.pred.shape
+    first = max(n - history, int(np.isnan(track.observed).argmin()))
+    periods, ahead = np.arange(first, n), np.arange(n - 1, n + horizon)
+    observed = track.observed[periods]
+    lower, upper = (end[periods] for end in track.past(next(iter(track.bounds)), step))
+    # The fan opens from the last response.
+    pred = np.r_[observed[-1], track.pred[-1]]
+    fans = {
+        a: [np.r_[observed[-1], end[n - 1]] for end in ends] for a, ends in track.bounds.items()
+    }
+    # Early intervals can be very wide, so the past ones may run off the axis.
+    reach = spec.span(observed, pred, *fans.values(), margin=0.3)
+    given = np.r_[lower, upper]
+    past = np.clip(given[np.isfinite(given)], *reach)
+    domain = spec.span(observed, pred, *fans.values(), past, margin=0.04)
+
+    x = axis.channel(first, ahead[-1], 6)
+    scale, ticks = spec.fixed(domain), spec.ticks(domain, tickCount=5)
+    y = {k: quantity(k, name, scale=scale, axis=ticks) for k in ("y", "lower")}
+    band = {"x": x, "y": y["lower"], "y2": {"field": "upper"}}
+    known = axis.table(
+        periods, y=observed, lower=np.clip(lower, *domain), upper=np.clip(upper, *domain)
+    )
+    known = known.assign(
+        value=markup.cells(known["y"]), interval=_intervals(observed, lower, upper)
+    )
+    layers = [layer(known, "area", {"color": theme.GREY, "opacity": 0.2}, **band)]
+    points = axis.table(ahead, y=pred, value=markup.cells(pd.Series(pred)))
+    titles = {"when": axis.times.name, "value": "Forecast"}
+    for k, (alpha, (low, high)) in enumerate(fans.items()):
+        ends = axis.table(ahead, lower=np.clip(low, *domain), upper=np.clip(high, *domain))
+        layers.append(layer(ends, "area", {"color": theme.BLUE, "opacity": 0.22}, **band))
+        points[f"interval_{k}"] = _intervals(pred, low, high)
+        titles[f"interval_{k}"] = f"{markup.percent(1 - alpha)} interval"
+    tips = spec.tooltip(when=axis.times.name, value=name, interval="Interval")
+    size = float(np.clip(900 / (len(periods) + horizon), 2, 22))
+    line, dots = {"x": x, "y": y["y"]}, {"filled": True, "opacity": 1, "size": size}
+    cross = dots | {"shape": CROSS, "size": 55, "color": theme.RED}
+    layers += [
+        layer(known, "line", {"color": theme.INK, "strokeWidth": 1.2}, **line),
+        layer(known, "point", dots | {"color": theme.INK}, **line, tooltip=tips),
+        layer(known[(observed < lower) | (observed > upper)], "point", cross, **line, tooltip=tips),
+        layer(points, "line", {"color": theme.BLUE, "strokeWidth": 1.8}, **line),
+        layer(
+            points[1:],
+            "point",
+            dots | {"color": theme.BLUE},
+            **line,
+            tooltip=spec.tooltip(**titles),
+        ),
+    ]
+    panel = spec.layered(layers, width=FAN_WIDTH, height=height)
+    return panel | ({"title": {"text": track.name, "fontSize": 12}} if track.name else {})
+
+
+def _intervals(centre: Array, lower: Array, upper: Array) -> list[str]:
+    _, lows, highs = markup.interval_cells(centre, lower, upper)
+    return ["none" if a == "NaN" else f"{a} to {b}" for a, b in zip(lows, highs, strict=True)]
+
+
+def _running_coverage(track: Track, axis: _TimeAxis, height: int) -> Spec:
+    """The share covered so far, at the nearest and the farthest step."""
+    (n, horizon), y, alpha = track.pred.shape, track.observed, next(iter(track.bounds))
+    names = {step: markup.count(step, "step") for step in (1, horizon)}
+    tables, first = [], n - 1
+    for step, name in names.items():
+        lower, upper = track.past(alpha, step)
+        periods = np.flatnonzero(~np.isnan(lower) & ~np.isnan(y))
+        counts = np.arange(1, len(periods) + 1)
+        share = np.cumsum(((lower <= y) & (y <= upper))[periods]) / counts
+        at = spec.evenly(len(periods), 200)
+        table = axis.table(periods[at], share=share[at], step=name)
+        tables.append(table.assign(text=[f"{share[i]:.1%} of {counts[i]:,}" for i in at]))
+        first = periods.min(initial=first)
+    data = pd.concat(tables, ignore_index=True)
+    lowest = max(0.0, min([1 - 3 * alpha, *(t["share"].iloc[-1] - 0.05 for t in tables if len(t))]))
+    ticks = {"format": "~%", "tickCount": 4}
+    share_axis = quantity(
+        "share", "Covered so far", scale=spec.fixed([float(lowest), 1.0]), axis=ticks
+    )
+    legend = {"offset": 8, "symbolType": "stroke"}
+    colour = category(
+        "step",
+        scale={"domain": [*names.values()], "range": [theme.GREY, theme.PALETTE[1]]},
+        legend=legend,
+    )
+    tips = spec.tooltip(when=axis.times.name, step="Ahead", text="Covered so far")
+    style = {"strokeWidth": 1.5, "clip": True}
+    layers = [
+        layer(pd.DataFrame({"share": [1 - alpha]}), "rule", DASHED, y=share_axis),
+        layer(
+            data,
+            "line",
+            style,
+            x=axis.channel(first, n - 1, 3),
+            y=share_axis,
+            color=colour,
+            tooltip=tips,
+        ),
+    ]
+    return spec.layered(layers, width=COVERAGE_WIDTH, height=height)

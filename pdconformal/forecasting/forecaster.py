@@ -1,0 +1,181 @@
+"""From a frame and a formula to forecasts with intervals, at every origin."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.core.rows import Array
+from pdconformal.core.runner import FitRunner
+from pdconformal.core.settings import is_count
+from pdconformal.core.terms import Encoder, Relearning
+from pdconformal.data.frames import as_frame
+from pdconformal.errors import ConformalError
+from pdconformal.fitting.options import Options
+from pdconformal.fitting.response_scale import ResponseScale
+from pdconformal.forecasting import calibration, rolling, shortfalls
+from pdconformal.forecasting.history import History
+from pdconformal.forecasting.least_squares import LeastSquaresPath
+from pdconformal.forecasting.panel import Panel
+from pdconformal.forecasting.schedule import Schedule, default_start
+from pdconformal.models.least_squares.factorisation import Factorisation
+from pdconformal.models.least_squares.regressor import LeastSquares
+
+DEFAULT_FITS = 50
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The options that count periods. `df.conformal.forecast` documents them."""
+
+    horizon: int
+    window: int | None = None
+    start: int | None = None
+    refit: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if (value is not None or name == "horizon") and not (is_count(value) and value >= 1):
+                raise ConformalError(
+                    f"{name}={value!r} must be a whole number of periods, 1 or more."
+                )
+
+
+@dataclass(frozen=True, eq=False)
+class Forecasts:
+    """Every forecast of one call, in the response's units, by origin, series and step."""
+
+    formula: str
+    model: str
+    side: str
+    timing: Timing  # with its defaults filled in
+    period: str  # its length, in words
+    times: pd.Index  # of the grid, under the name of the time
+    keys: pd.DataFrame  # a row for each series
+    response: Hashable
+    observed: Array  # by period and series
+    last: Array  # each series' last period with a response
+    pred: Array
+    bounds: dict[float, tuple[Array, Array]]  # by alpha
+    n_rows: int  # in the last fit
+    n_fits: int
+    other_predictors: list[Hashable]  # whose realised values the backtest uses
+    doubt: str | None  # why the clipping limits may defeat the feedback
+
+
+def forecast(
+    frame: pd.DataFrame,
+    formula: str,
+    namespace: Mapping[str, Any],
+    options: Options,
+    timing: Timing,
+    *,
+    time: Any,
+    series: Any,
+    new_data: Any,
+) -> Forecasts:
+    horizon, runner = int(timing.horizon), FitRunner(options.n_jobs, options.progress)
+    panel = Panel(frame, time, series, horizon)
+    history = History(formula, panel, namespace)
+    errors = calibration.errors_needed(min(options.alphas.values))
+    shortfalls.check_some_rows(history, timing.start, horizon, errors)
+    history.read_training_rows(options, namespace)
+    start = timing.start or default_start(history)
+    shortfalls.check_length(history, start, horizon, errors)
+    history.add_future(None if new_data is None else as_frame(new_data), horizon)
+    rows, known, regressor = history.rows, history.known, history.regressor
+    present = ~np.isnan(known.y)
+    scale = ResponseScale(
+        history.response, known.y[present], known.observed[present], regressor.support, options.clip
+    )
+    origins = int(history.last.max()) + 2 - start
+    refit = timing.refit or _default_refit(history, origins)
+    schedule = Schedule.of(history, start, refit, timing.window)
+    shortfalls.check_window(history, schedule, timing.window)
+
+    y = known.y.reshape(panel.n_periods, panel.n_series)
+    pred = np.full((*y.shape, horizon), np.nan)
+    pred[start - 1 : start - 1 + origins] = _point_forecasts(history, schedule, horizon, runner)
+    margins = _nested_margins(y, pred, options)
+    shortfalls.check_last_forecasts(history, pred, margins[min(margins)], start, errors)
+    bounds = {a: _bounds(pred, margins[a], options.side, scale) for a in options.alphas.values}
+    return Forecasts(
+        formula,
+        regressor.name,
+        options.side,
+        Timing(horizon, timing.window, start, refit),
+        panel.calendar.description,
+        panel.times,
+        panel.keys,
+        history.response.label,
+        known.observed.reshape(y.shape),
+        history.last,
+        history.response.undo(pred),
+        bounds,
+        len(rows.id[schedule.rows(-1)]),
+        len(schedule),
+        [label for label, lag in history.other_predictors.items() if lag < horizon],
+        scale.doubt,
+    )
+
+
+def _is_least_squares(history: History) -> bool:
+    return isinstance(history.regressor, LeastSquares) and not history.regressor.penalty
+
+
+def _default_refit(history: History, origins: int) -> int:
+    return 1 if _is_least_squares(history) else max(1, round(origins / DEFAULT_FITS))
+
+
+def _point_forecasts(
+    history: History, schedule: Schedule, horizon: int, runner: FitRunner
+) -> Array:
+    with runner.call() as call:
+        if encoder := _lasting_encoder(history, schedule):
+            path = LeastSquaresPath(history.rows, encoder, schedule, call.progress)
+            origins = np.arange(schedule.periods[0], schedule.periods[-1] + 1)
+            return rolling.from_origins(history, origins, horizon, path)
+        schedule.check_cost()
+        learner = Relearning(history.regressor, history.reader.design.terms)
+        # Least squares is quicker than reading the rows to predict, so its fits share that work.
+        together = 32 if _is_least_squares(history) else 1
+        return rolling.by_refitting(history, learner, schedule, horizon, runner, together)
+
+
+def _lasting_encoder(history: History, schedule: Schedule) -> Encoder | None:
+    """Columns that give every refit's own predictions, if there are such, and updates apply."""
+    # Least squares predicts a level that it has not met at the average, column or no column.
+    terms = history.reader.design.terms.with_fixed_levels()
+    if not _is_least_squares(history) or terms.relearns_levels:
+        return None
+    if not terms.learns:
+        return terms.first
+    # With full rank it sees only the span of its columns, so the first fit's scales serve for all.
+    first = history.rows[schedule.rows(0)]
+    if terms.with_fixed_rescaling().learns or schedule.first_rows.any() or not len(first):
+        return None
+    encoder = terms.learn(first)
+    rank = Factorisation(encoder(first).X, None, first.layout).rank
+    return encoder if rank == first.X.shape[1] else None
+
+
+def _nested_margins(y: Array, pred: Array, options: Options) -> dict[float, Array]:
+    """Each alpha is calibrated alone, and then widened to hold the intervals of larger ones."""
+    margins: dict[float, Array] = {}
+    least = 1e-12 * np.abs(pred)  # so that rounding error is no miss
+    for alpha in sorted(options.alphas.values, reverse=True):
+        margins[alpha] = np.maximum(calibration.margins(y, pred, alpha, options.side), least)
+        least = np.fmax(margins[alpha], least)
+    return margins
+
+
+def _bounds(pred: Array, margin: Array, side: str, scale: ResponseScale) -> tuple[Array, Array]:
+    endless = np.where(np.isnan(margin), np.nan, np.inf)
+    low = pred - (endless if side == "upper" else margin)
+    high = pred + (endless if side == "lower" else margin)
+    lower, upper = (np.clip(scale.response.undo(end), scale.low, scale.high) for end in (low, high))
+    return lower, upper

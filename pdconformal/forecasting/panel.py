@@ -1,0 +1,234 @@
+"""A frame laid on a grid of periods and series, so that a lag is a fixed number of cells.
+
+Cell `period * n_series + series` holds that series at that period. The grid runs on past the
+data, for the periods that are to be forecast.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.core.rows import Array
+from pdconformal.errors import ConformalError, listing
+from pdconformal.forecasting.calendar import calendar_of
+from pdconformal.forecasting.times import check_not_coded_dates, read_times
+from pdconformal.formula import column
+
+MAX_FORECASTS = 20_000_000  # periods, times series, times steps
+
+
+class Panel:
+    """Where each row of a frame lies. `time` and `series` are as the user gave them."""
+
+    def __init__(self, frame: pd.DataFrame, time: Any, series: Any, horizon: int) -> None:
+        if not len(frame):
+            raise ConformalError("The frame has no rows to forecast from.")
+        self.series: list[Hashable] = (
+            [] if series is None else list(series) if isinstance(series, list) else [series]
+        )
+        for role, names in ("time", [time]), ("series", self.series):
+            for name in (name for name in names if not isinstance(name, Hashable)):
+                raise ConformalError(f"{role}= takes a column's name, not a {type(name).__name__}.")
+        self.time = _time_in_index(frame) if time is None else time
+        frequency = getattr(frame.index, "freq", None) if self.time not in list(frame) else None
+        if frequency is not None and frequency.n < 0:  # the rows run backwards
+            frequency = -frequency
+        self.frame = self._with_keys(frame, index_is_time=time is None)
+        if self.time in self.series:
+            raise ConformalError(f"{self.time!r} cannot be both the time and the series.")
+        times = read_times(column(self.frame, self.time, "time"))
+        position, distinct = pd.factorize(times, sort=True)
+        check_not_coded_dates(distinct, self.time)
+        self.keys, series_of_row = self._find_series()
+        self.n_series = len(self.keys)
+        self._check_no_repeats(position * self.n_series + series_of_row, times)
+        self.calendar = calendar_of(distinct, frequency)
+        periods = self.calendar.periods
+        self._check_regular(periods[position], series_of_row, times)
+        self.n_periods = int(periods[-1]) + 1 + horizon
+        self._check_size(horizon)
+        grid = self.calendar.grid(self.n_periods).to_series()
+        grid.iloc[periods] = distinct  # a holiday may have moved one
+        self.times = pd.Index(grid, name=self.time)
+        self.cells = periods[position] * self.n_series + series_of_row  # of the frame's rows
+        self._row_in_cell = np.full(self.n_periods * self.n_series + 1, -1)
+        self._row_in_cell[self.cells] = np.arange(len(frame))
+        self._columns: dict[Hashable, Any] = {}
+
+    def values(self, label: Hashable, cells: Array) -> Any:
+        """A column at some cells. It is missing where there is no row, or before the grid."""
+        if label == self.time:
+            return self.times.array.take(np.maximum(cells // self.n_series, -1), allow_fill=True)
+        if label in self.series:
+            return self.keys[label].array.take(cells % self.n_series)
+        if label not in self._columns:
+            self._columns[label] = _with_gaps(column(self.frame, label, "The formula"))
+        rows = self._row_in_cell[np.maximum(cells, -1)]
+        return self._columns[label].take(rows, allow_fill=True)
+
+    def has_row(self, cells: Array) -> Array:
+        return self._row_in_cell[cells] >= 0
+
+    def name(self, cell: int) -> str:
+        """A cell in words, for messages."""
+        time = self.time_text(cell // self.n_series)
+        return f"{time} of {self.series_text(cell % self.n_series)}" if self.series else time
+
+    def time_text(self, period: int) -> str:
+        return str(self.times[period]).removesuffix(" 00:00:00")
+
+    def series_text(self, series: int) -> str:
+        return listing(self.keys.iloc[series])
+
+    def add_future(self, new: pd.DataFrame, labels: list[Hashable], last: Array) -> None:
+        """Take the columns `labels` from the new rows that are later than their series' `last`."""
+        in_index = isinstance(new.index, pd.DatetimeIndex | pd.PeriodIndex)
+        new = self._with_keys(new, index_is_time=in_index and self.time not in list(new))
+        cells, rows = self._cells_of(new)
+        later = cells // self.n_series > last[cells % self.n_series]
+        cells, rows = cells[later], rows[later]
+        if len(repeated := cells[pd.Index(cells).duplicated()]):
+            raise ConformalError(f"new_data has several rows for {self.name(repeated[0])}.")
+        future = {label: column(new, label, "For new_data, the formula") for label in labels}
+        for label, values in future.items():
+            past, values = self.frame[label], values.iloc[rows]
+            if isinstance(past.dtype, pd.CategoricalDtype):  # its levels keep their order
+                known = past.cat.categories
+                past = past.cat.add_categories(
+                    [v for v in values.dropna().unique() if v not in known]
+                )
+                values = values.astype(object).astype(past.dtype)
+            self._columns[label] = _with_gaps(pd.concat([past, values], ignore_index=True))
+        self._row_in_cell[cells] = len(self.frame) + np.arange(len(cells))
+
+    def _cells_of(self, new: pd.DataFrame) -> tuple[Array, Array]:
+        """The cells that new rows fall in, and which row falls in each."""
+        if self.time not in list(new):
+            raise ConformalError(
+                f"new_data is matched by time, so it needs the column {self.time!r}."
+            )
+        period = self.times.get_indexer(read_times(column(new, self.time, "time"), "new_data"))
+        # A row that names no series is for all of them.
+        shared = [label for label in self.series if label in new.columns]
+        left = pd.DataFrame({i: new[label].to_numpy(object) for i, label in enumerate(shared)})
+        right = pd.DataFrame(
+            {i: self.keys[label].to_numpy(object) for i, label in enumerate(shared)}
+        )
+        left = left.assign(row=np.arange(len(new)))[period >= 0]
+        right = right.assign(series=np.arange(self.n_series))
+        pairs = left.merge(right, how="inner" if shared else "cross")
+        rows = pairs["row"].to_numpy()
+        return period[rows] * self.n_series + pairs["series"].to_numpy(), rows
+
+    def _with_keys(self, frame: pd.DataFrame, index_is_time: bool) -> pd.DataFrame:
+        """The frame with the time and the series as columns, if they were in its index."""
+        frame = pd.DataFrame(frame).copy(deep=False)
+        for name in (self.time, *self.series):
+            if name in list(frame.index.names) and name not in list(frame):
+                frame[name] = frame.index.get_level_values(frame.index.names.index(name))
+        if index_is_time and frame.index.nlevels == 1:
+            frame[self.time] = frame.index
+        return frame
+
+    def _find_series(self) -> tuple[pd.DataFrame, Array]:
+        """One row for each series, sorted, and the series of each of the frame's rows."""
+        if not self.series:
+            return pd.DataFrame(index=[0]), np.zeros(len(self.frame), np.intp)
+        keys = pd.DataFrame({k: column(self.frame, k, "series").array for k in self.series})
+        if absent := int(keys.isna().any(axis=1).sum()):
+            raise ConformalError(
+                f"The series {listing(self.series)} is missing in {absent:,} of the rows. Fill "
+                "it in, or drop those rows."
+            )
+        numbers = keys.groupby(list(keys), observed=True).ngroup().to_numpy()
+        first_rows = np.unique(numbers, return_index=True)[1]
+        return keys.iloc[first_rows].reset_index(drop=True), numbers
+
+    def _check_no_repeats(self, cells: Array, times: pd.Index) -> None:
+        repeated = np.flatnonzero(pd.Index(cells).duplicated())
+        if not len(repeated):
+            return
+        time = times[repeated[0]]
+        found = f"The time {str(time).removesuffix(' 00:00:00')} is repeated"
+        if self.series:
+            found += f" in {self.series_text(cells[repeated[0]] % self.n_series)}"
+        text = self.frame.select_dtypes(exclude="float").drop(columns=self.time, errors="ignore")
+        apart = (
+            label
+            for label, values in text.items()
+            if values.dtype != object or values.map(pd.api.types.is_hashable).all()
+            if not pd.DataFrame({"cell": cells, "value": values.array}).duplicated().any()
+            and values.nunique() <= len(values) / 2
+        )
+        labels = [*self.series, next(apart, "store")]
+        fix = (
+            f"If the rows are of several series, name them with "
+            f"series={labels if self.series else labels[0]!r}. Otherwise keep one row for each "
+            "time, or add the rows up with groupby."
+        )
+        if isinstance(time, pd.Timestamp) and time.tz is None and 1 <= time.hour <= 3:
+            fix += ' If the clocks went back then, use .dt.tz_localize(zone, ambiguous="infer").'
+        raise ConformalError(f"{found} ({len(repeated):,} repeats in all). {fix}")
+
+    def _check_regular(self, periods: Array, series: Array, times: pd.Index) -> None:
+        """Refuse times that are seldom one period apart: their step was not found."""
+        order = np.lexsort([periods, series])
+        within = np.flatnonzero(np.diff(series[order]) == 0)
+        gaps = np.diff(periods[order])[within]
+        if not len(gaps) or np.mean(gaps == 1) >= 1 / 3:
+            return
+        usual = int(pd.Series(gaps).mode().iloc[0])
+        if len(np.unique(periods)) > 1.5 * np.bincount(series).max():
+            cause = "the series fall on different times"
+        elif len(odd := within[gaps % usual != 0]):
+            earlier, later = (times[order[odd[0] + i]] for i in (0, 1))
+            cause = f"{earlier} is followed by {later}, out of step with the rest"
+        else:
+            cause = "most periods are absent"
+        fix = "number the periods 1, 2, 3 and so on"
+        if isinstance(times, pd.DatetimeIndex):
+            fix = f'round them with df[{self.time!r}].dt.to_period("M"), "W" or "D", or resample'
+        raise ConformalError(
+            f"The times in {self.time!r} are not evenly spaced: {cause}. Lags count periods, so "
+            f"{fix}."
+        )
+
+    def _check_size(self, horizon: int) -> None:
+        count = self.n_periods * self.n_series * horizon
+        if count > MAX_FORECASTS:
+            raise ConformalError(
+                f"{self.n_series:,} series over {self.n_periods:,} periods of "
+                f"{self.calendar.description}, each {horizon:,} steps ahead, make {count:,} "
+                f"forecasts, and the limit is {MAX_FORECASTS:,}. Use a shorter horizon or "
+                "history, or fewer series at a time."
+            )
+
+
+def _time_in_index(frame: pd.DataFrame) -> Hashable:
+    """The name under which the index's times will be a column."""
+    index = frame.index
+    levels = [index.get_level_values(level) for level in range(index.nlevels)]
+    dated = [level for level in levels if isinstance(level, pd.DatetimeIndex | pd.PeriodIndex)]
+    if len(dated) == 1 and dated[0].name is not None:
+        return dated[0].name
+    if dated and len(levels) == 1:
+        name = "time"
+        while name in list(frame):
+            name += "_"
+        return name
+    dates = [k for k, kind in frame.dtypes.items() if kind.kind == "M" or "period" in str(kind)]
+    example = dates[0] if dates else index.name or "month"
+    raise ConformalError(
+        f"The index holds no dates, so name the column of dates, periods or integers: "
+        f"time={example!r}. If the rows are simply in order, use df.assign(t=range(len(df))) "
+        'and time="t".'
+    )
+
+
+def _with_gaps(values: pd.Series) -> Any:
+    """The values as an array that can take a missing one and keep its kind."""
+    return values.astype("boolean").array if values.dtype == bool else values.array

@@ -1,0 +1,118 @@
+"""Forecasts from every origin, each by a fit to what was known there."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from pdconformal.core.rows import Array, Learner, Rows, members
+from pdconformal.core.runner import FitRunner
+from pdconformal.forecasting.history import History, Responses, values_at
+from pdconformal.forecasting.schedule import Schedule
+
+#: Predicts rows, each with the fit that was in use at its own origin (a period).
+Predict = Callable[[Rows, Array], Array]
+
+
+def by_refitting(
+    history: History,
+    learner: Learner[Array],
+    schedule: Schedule,
+    horizon: int,
+    runner: FitRunner,
+    together: int,
+) -> Array:
+    """The forecasts from all origins of the schedule. A job makes `together` fits and uses them."""
+    periods = np.append(schedule.periods, schedule.periods[-1] + 1)
+
+    def job(number: int) -> Array:
+        fits = range(number * together, min((number + 1) * together, len(schedule)))
+        training = ((fit, history.rows[schedule.rows(fit)]) for fit in fits)
+        models = {fit: learner.fit(rows) for fit, rows in training if len(rows)}
+
+        def predict(rows: Rows, origins: Array) -> Array:
+            pred = np.full(len(rows), np.nan)  # where the window lies in a gap
+            for fit, positions in members(schedule.fit_at(origins)):
+                if fit in models:
+                    pred[positions] = models[fit](rows[positions])
+            return pred
+
+        origins = np.arange(periods[fits.start], periods[fits.stop])
+        return from_origins(history, origins, horizon, predict)
+
+    def name(number: int) -> str:
+        time = history.panel.time_text(periods[number * together])
+        name = f"The fit to the rows up to {time}" + " or soon after" * (together > 1)
+        return name + " (a larger start= would give it more)" * (number == 0)
+
+    jobs = math.ceil(len(schedule) / together)
+    return np.concatenate(runner.fit(job, jobs, name, keep=False))
+
+
+def from_origins(history: History, periods: Array, horizon: int, predict: Predict) -> Array:
+    """Forecasts on the model's scale, by origin, series and step. NaN where there is none."""
+    n_series = history.panel.n_series
+    running = (history.first <= periods[:, None]) & (periods[:, None] <= history.last)
+    origin, series = np.nonzero(running)
+    cells = periods[origin] * n_series + series
+    paths = _paths(history, history.known, cells, periods[origin], horizon, predict)
+    # A gap shortly before the end must not cost the user the forecast that was asked for.
+    stuck = (periods[origin] == history.last[series]) & np.isnan(paths).any(axis=1)
+    if stuck.any() and history.own_lags:
+        filled = _with_gaps_filled(history, cells[stuck], predict)
+        origins = periods[origin[stuck]]
+        paths[stuck] = _paths(history, filled, cells[stuck], origins, horizon, predict)
+    forecasts = np.full((len(periods), n_series, horizon), np.nan)
+    forecasts[running] = paths
+    return forecasts
+
+
+def _paths(
+    history: History, known: Responses, cells: Array, origins: Array, steps: int, predict: Predict
+) -> Array:
+    """Forecast the steps after some cells. Lags that reach past a cell take its own forecasts."""
+    n_series = history.panel.n_series
+    future = Responses(*np.full((2, steps, len(cells)), np.nan))
+    for step in range(1, steps + 1):
+        lags = {
+            name: future.lagged(shifted)[step - shifted.lag - 1]
+            if shifted.lag < step
+            else values_at(known.lagged(shifted), cells + (step - shifted.lag) * n_series)
+            for name, shifted in history.own_lags.items()
+        }
+        at = np.flatnonzero(np.all([np.ones(len(cells)), *map(np.isfinite, lags.values())], axis=0))
+        if not len(at):
+            continue
+        batch = history.read(cells[at] + step * n_series, {k: v[at] for k, v in lags.items()})
+        if len(at := at[batch.usable]):
+            with np.errstate(over="ignore", invalid="ignore"):  # an early fit can be explosive
+                pred = predict(batch.rows, origins[at])
+            future.y[step - 1, at] = np.where(np.isfinite(pred), pred, np.nan)
+            future.observed[step - 1] = history.response.undo(future.y[step - 1])
+    return future.y.T
+
+
+def _recent_gaps(history: History, cells: Array, periods: int) -> Array:
+    """For each of some cells, which of the `periods` before it are gaps, earliest first."""
+    n_series = history.panel.n_series
+    earlier = cells[:, None] - n_series * np.arange(min(periods, history.panel.n_periods), 0, -1)
+    began = history.first[cells % n_series, None] <= earlier // n_series
+    return began & np.isnan(values_at(history.known.y, earlier))
+
+
+def _with_gaps_filled(history: History, cells: Array, predict: Predict) -> Responses:
+    """The responses, with the model's one-step forecast in each gap shortly before these cells."""
+    n_series = history.panel.n_series
+    filled = Responses(history.known.y.copy(), history.known.observed.copy())
+    # The lags of a gap may be gaps too, so start well before those that the forecast needs.
+    gaps = _recent_gaps(history, cells, 3 * history.longest_lag + 30)
+    for back in np.flatnonzero(gaps.any(axis=0)):
+        ends = cells[gaps[:, back]]
+        absent = ends - n_series * (gaps.shape[1] - back)
+        filled.y[absent] = _paths(history, filled, absent - n_series, ends // n_series, 1, predict)[
+            :, 0
+        ]
+        filled.observed[absent] = history.response.undo(filled.y[absent])
+    return filled

@@ -1,0 +1,119 @@
+"""Why a forecast cannot be made, or has no interval, in words that say what to change."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from pdconformal.core.rows import Array
+from pdconformal.errors import ConformalError, counted, listing, warn
+from pdconformal.forecasting.calibration import by_target
+from pdconformal.forecasting.history import History, values_at
+from pdconformal.forecasting.schedule import Schedule, fewest_coefficients, rows_needed
+
+
+def check_some_rows(history: History, start: int | None, horizon: int, errors: int) -> None:
+    """Refuse data too short to read the formula on, before its terms fail in some other way."""
+    if len(history.trainable) > errors + 1:
+        return
+    rows = math.ceil(rows_needed(fewest_coefficients(history)) / history.panel.n_series)
+    first_fit = int(history.first.min()) + history.longest_lag + rows
+    check_length(history, start or first_fit, horizon, errors)
+    if not len(history.trainable):
+        raise ConformalError(
+            f"No row has the response and all of its lags, in periods of "
+            f"{history.panel.calendar.description}. Fill in the gaps, or use fewer lags."
+        )
+
+
+def check_length(history: History, start: int, horizon: int, errors: int) -> None:
+    began = int(history.first[history.last >= 0].min())
+    have, first_fit = int(history.last.max()) + 1 - began, start - began
+    if have >= (needed := first_fit + horizon - 1 + errors):
+        return
+    raise ConformalError(
+        f"The data are too short: they have {counted(have, 'period')}, and this call needs at "
+        f"least {needed:,}. The lags and the first fit take {first_fit:,}, and another "
+        f"{needed - first_fit:,} give the errors that calibrate step {horizon:,}. Use a shorter "
+        "horizon, fewer lags or terms, a larger alpha, or a smaller start=."
+    )
+
+
+def check_window(history: History, schedule: Schedule, window: int | None) -> None:
+    most = int((schedule.end_rows - schedule.first_rows).max())
+    columns = history.rows.X.shape[1]
+    if window is not None and history.regressor.linear and most < min(columns, len(history.rows)):
+        raise ConformalError(
+            f"window={window} leaves {counted(most, 'row')} to fit {columns:,} coefficients. Use "
+            "a longer window, or fewer terms."
+        )
+
+
+def check_last_forecasts(
+    history: History, pred: Array, margins: Array, start: int, errors: int
+) -> None:
+    """Warn of series whose forecasts lack an interval, or refuse if that is true of all."""
+    series = np.arange(history.panel.n_series)
+    last = history.last, series
+    bounded = ~np.isnan(margins[last]) & (history.last >= 0)[:, None]
+    if len(short := series[~bounded.all(axis=1)]):
+        cause = _cause(history, pred, int(short[0]), start, errors)
+        if not bounded.any():
+            raise ConformalError(f"No forecast has an interval. {cause}")
+        names = [history.panel.series_text(s) for s in short[:5]]
+        which = f" in {len(short):,} series ({', '.join(names)}{', ...' * (len(short) > 5)})"
+        warn(f"Some forecasts have no interval{which * bool(history.panel.series)}. {cause}")
+    _warn_of_filled_gaps(history, series[bounded.any(axis=1)], pred.shape[2])
+    _warn_of_unseen_levels(history, series[bounded.any(axis=1)], pred.shape[2])
+
+
+def _cause(history: History, pred: Array, series: int, start: int, errors: int) -> str:
+    panel, horizon = history.panel, pred.shape[2]
+    name = f"The series {panel.series_text(series)}" if panel.series else "The series"
+    first, last = int(history.first[series]), int(history.last[series])
+    y = history.known.y[series :: panel.n_series]
+    seen = np.count_nonzero(~np.isnan(y[:, None] - by_target(pred[:, [series]])[:, 0]), axis=0)
+    have = last + 1 - first if last >= 0 else 0
+    if seen.min() < errors:
+        needed = max(start - first, history.longest_lag, 1) + horizon - 1 + errors
+        return (
+            f"{name} is too short: it has {counted(have, 'period')}, and needs at least "
+            f"{max(needed, have + errors - seen.min()):,} to show {errors:,} errors at step "
+            f"{horizon:,}, or more if it has gaps. Use a shorter horizon or a larger alpha."
+        )
+    cell = (last + 1 + int(np.isnan(pred[last, series]).argmax())) * panel.n_series + series
+    others = list(history.other_predictors)
+    return (
+        f"The terms cannot be computed for {panel.name(cell)}. "
+        + f"Check {listing(others)} for gaps, in the frame and in new_data. " * bool(others)
+        + "A lag may lie in a long gap, or a term such as log(lag(y, 1)) may be undefined at a "
+        "forecast."
+    )
+
+
+def _last_cells(history: History, series: Array, steps: Array) -> Array:
+    """The cells that lie `steps` after the end of some series."""
+    return ((history.last[series] + steps[:, None]) * history.panel.n_series + series).ravel()
+
+
+def _warn_of_filled_gaps(history: History, series: Array, horizon: int) -> None:
+    lags = {shifted.lag for shifted in history.own_lags.values()}
+    steps = np.array([step - k for k in lags for step in range(1, min(k, horizon) + 1)], int)
+    cells = np.unique(_last_cells(history, series, steps))
+    if len(gaps := cells[np.isnan(values_at(history.known.y, cells))]):
+        more = f" and {len(gaps) - 1:,} more" * (len(gaps) > 1)
+        warn(
+            f"The response is missing at {history.panel.name(gaps[0])}{more}, which the lags "
+            "need, so the model's own forecast stands in. The intervals do not allow for that."
+        )
+
+
+def _warn_of_unseen_levels(history: History, series: Array, horizon: int) -> None:
+    cells = _last_cells(history, series, np.arange(1, horizon + 1))
+    # Any value will do for the response's lags, as only the levels of the others are looked at.
+    latest = np.tile(_last_cells(history, series, np.array([0])), horizon)
+    lags = {name: history.known.lagged(s)[latest] for name, s in history.own_lags.items()}
+    if unseen := history.read(cells, lags).unseen_levels:
+        found = "; ".join(f"{name} = {listing(levels)}" for name, levels in unseen.items())
+        warn(f"No training row has {found}. Such periods are forecast at the average level.")

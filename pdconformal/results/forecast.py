@@ -1,0 +1,297 @@
+"""`Forecast`: the next periods with their intervals, and the backtest behind them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.core.rows import Array
+from pdconformal.display import forecast as display
+from pdconformal.display import markup
+from pdconformal.display.diagnostics import SummaryTable
+from pdconformal.display.report import Claim, Report
+from pdconformal.display.spec import Spec
+from pdconformal.display.table import CaptionedFrame
+from pdconformal.errors import ConformalError, counted, listing, suggestion
+from pdconformal.forecasting.forecaster import Forecasts
+from pdconformal.results import coverage
+
+_ADDED = ("alpha", "origin", "horizon", "pred", "lower", "upper", "width", "covered")
+_KINDS = {"both": "forecast intervals", "upper": "upper bounds", "lower": "lower bounds"}
+
+
+class Forecast(CaptionedFrame):
+    """One row for each series and step: the series, the time, `horizon`, `pred` and the bounds.
+
+    It is a real DataFrame, and frames derived from it are plain ones. It shows as the history,
+    the fan of intervals and the running coverage. ``.plot(series=None, horizon=1, history=None)``
+    gives that picture as an Altair chart: of the chosen series, with the backtest of that step,
+    over the last `history` periods.
+
+    Examples
+    --------
+    >>> import pdconformal as pc
+    >>> equipment = pc.datasets.load("equipment")
+    >>> f = equipment.conformal.forecast("turnover ~ lag(turnover, 12)", time="month", horizon=3)
+    >>> list(f.columns)
+    ['month', 'horizon', 'pred', 'lower', 'upper', 'width']
+    """
+
+    def backtest(self) -> pd.DataFrame:
+        """Every past forecast that had an interval, as it could have been made at its origin.
+
+        Returns
+        -------
+        DataFrame
+            The series, `origin` (the last period that was known), the time, `horizon`, the
+            response, `pred`, `lower`, `upper`, `width` and `covered`. Periods with no response
+            are left out. Other predictors have their realised values.
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> equipment = pc.datasets.load("equipment")
+        >>> f = equipment.conformal.forecast("turnover ~ lag(turnover, 12)", time="month")
+        >>> list(f.backtest().columns)[:5]
+        ['origin', 'month', 'horizon', 'turnover', 'pred']
+        """
+        made, tables = self._made, {}
+        for alpha in made.bounds:
+            origin, series, step = at = _scored(made, alpha)
+            y, bounds = made.observed[origin + step + 1, series], _bounds(made, alpha, at)
+            columns = _keys(made, series) | {"origin": made.times[origin].array}
+            columns |= _targets(made, origin, step) | {_free(made.response): y} | bounds
+            tables[alpha] = columns | {"covered": (bounds["lower"] <= y) & (y <= bounds["upper"])}
+        return _stacked(tables, self._facts["long"])
+
+    def coverage(self, by: Any = "horizon") -> pd.DataFrame:
+        """The share of the backtest's intervals that covered the response.
+
+        Parameters
+        ----------
+        by : column name, list of names, or None, default "horizon"
+            Columns of `backtest`. The time is cut into five spans. None gives the overall share.
+
+        Returns
+        -------
+        DataFrame
+            As from `IntervalFrame.coverage`. Its limits treat the forecasts as independent,
+            which those of several steps are not.
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> equipment = pc.datasets.load("equipment")
+        >>> formula = "turnover ~ lag(turnover, 12)"
+        >>> f = equipment.conformal.forecast(formula, time="month", horizon=2)
+        >>> f.coverage()["coverage"].round(1).tolist()
+        [0.9, 0.9]
+        """
+        made, past = self._made, self.backtest()
+        if not len(past):
+            raise ConformalError(
+                "The backtest is empty: the series is only just long enough for its first interval."
+            )
+        alpha = past["alpha"] if self._facts["long"] else np.repeat([*made.bounds], len(past))
+        y = past[_free(made.response)].to_numpy()
+        table = coverage.coverage(past, y, np.asarray(alpha), by)
+        groups = [name for name in table.columns if name not in coverage.COLUMNS]
+        return display.BacktestCoverage.of(table, by=groups, own=False, n_calibration=None)
+
+    def summary(self) -> pd.DataFrame:
+        """What was done, how the backtest went, and what is promised, for each alpha.
+
+        Returns
+        -------
+        DataFrame
+            `method`, `model`, `formula`, `n` (the rows of the last fit), `n_fits`, `start`,
+            `refit`, `alpha`, `target` and `guarantee`; then `n_scored`, `coverage`, `mean_width`
+            and `interval_score` over the whole backtest; and `note`. The guarantee is about the
+            long run, so its column is NaN and `note` gives it in words.
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> equipment = pc.datasets.load("equipment")
+        >>> f = equipment.conformal.forecast("turnover ~ lag(turnover, 12)", time="month")
+        >>> f.summary()[["n", "target", "guarantee"]]
+             n  target  guarantee
+        0  245     0.9        NaN
+        """
+        made = self._made
+        rows = (
+            {"method": "forecast", "model": made.model, "formula": made.formula, "n": made.n_rows}
+            | {"n_fits": made.n_fits, "start": made.timing.start, "refit": made.timing.refit}
+            | {"alpha": alpha, "target": round(1 - alpha, 15), "guarantee": np.nan}
+            | _backtest_figures(made, alpha)
+            | {"note": " ".join([_promise(made, alpha), *_caveats(made)])}
+            for alpha in made.bounds
+        )
+        return SummaryTable.of(pd.DataFrame(rows))
+
+    @property
+    def _made(self) -> Forecasts:
+        return self._facts["made"]
+
+    def _report(self) -> Report:
+        made, timing = self._made, self._made.timing
+        how = f"{counted(timing.horizon, 'step')} of {made.period}"
+        how += f" for {len(made.keys):,} series" * (len(made.keys) > 1) + f", by {made.model}"
+        how += ", refitted every " + ("period" if timing.refit == 1 else f"{timing.refit} periods")
+        how += "." if timing.window is None else f" to the last {timing.window:,}."
+        first, *others = made.bounds
+        claims = [
+            Claim(1 - first, f"{_record(made, first)} {_promise(made, first)}", not made.doubt)
+        ]
+        claims += [Claim(1 - alpha, _record(made, alpha), not made.doubt) for alpha in others]
+        return Report(_title(made), made.formula, how, claims, _caveats(made))
+
+    def _chart(self, series: Any = None, horizon: int = 1, history: int | None = None) -> Any:
+        made = self._made
+        for name, value, most in ("horizon", horizon, made.timing.horizon), ("history", history, 0):
+            is_whole = isinstance(value, int | np.integer) and 1 <= value <= (most or value)
+            if not is_whole and (most or value is not None):
+                limit = f"from 1 to {most}" if most else "of periods, 1 or more"
+                raise ConformalError(f"{name}={value!r} must be a whole number {limit}.")
+        chosen = _chosen(made, series, display.MOST_SERIES)
+        return display.as_altair(self._drawing(chosen, horizon, history))
+
+    def _drawing(self, chosen: list[int], horizon: int, history: int | None) -> Spec:
+        made = self._made
+        names = markup.labels(made.keys.itertuples(index=False, name=None)) or [""]
+        tracks = [
+            display.Track(
+                names[s],
+                made.observed[: made.last[s] + 1, s],
+                made.pred[: made.last[s] + 1, s],
+                {a: (low[:, s], high[:, s]) for a, (low, high) in made.bounds.items()},
+            )
+            for s in chosen
+        ]
+        left_out = len(made.keys) - len(chosen)
+        notes = [f"{left_out:,} more series: choose with .plot(series=[...])."] * bool(left_out)
+        return display.chart(
+            tracks, made.times, str(made.response), _title(made), notes, horizon, history
+        )
+
+    def _repr_html_(self) -> str | None:
+        if not (self._intact and pd.get_option("display.notebook_repr_html")):
+            return super()._repr_html_()
+        report = self._report()
+        chart = self._drawing(_chosen(self._made, None, 3), 1, None)
+        key = chart.pop("title")["subtitle"]
+        picture = markup.image(chart, f"A chart of {report.title}")
+        notes = markup.note(" ".join([*key, *report.notes]))
+        return markup.block(report.head(), picture, display.table_html(self), notes)
+
+    def __repr__(self) -> str:
+        if not self._intact:
+            return super().__repr__()
+        return f"{self._report().text()}\n\n{pd.DataFrame(self)!r}"
+
+
+def forecast_frame(made: Forecasts, long: bool) -> Forecast:
+    """The forecasts from the end of each series. `long`: with an `alpha` column."""
+    series, step = np.nonzero(np.tile((made.last >= 0)[:, None], made.timing.horizon))
+    origin = made.last[series]
+    keys = _keys(made, series) | _targets(made, origin, step)
+    tables = {alpha: keys | _bounds(made, alpha, (origin, series, step)) for alpha in made.bounds}
+    return Forecast.of(_stacked(tables, long), made=made, long=long)
+
+
+def _free(name: Hashable) -> Hashable:
+    """A user's column makes way for the result's own."""
+    return f"{name}_input" if name in _ADDED else name
+
+
+def _keys(made: Forecasts, series: Array) -> dict[Hashable, Any]:
+    return {_free(name): values.array.take(series) for name, values in made.keys.items()}
+
+
+def _targets(made: Forecasts, origin: Array, step: Array) -> dict[Hashable, Any]:
+    return {_free(made.times.name): made.times[origin + step + 1].array, "horizon": step + 1}
+
+
+def _bounds(made: Forecasts, alpha: float, at: tuple[Array, ...]) -> dict[Hashable, Any]:
+    lower, upper = (end[at] for end in made.bounds[alpha])
+    return {"pred": made.pred[at], "lower": lower, "upper": upper, "width": upper - lower}
+
+
+def _stacked(tables: dict[float, dict[Hashable, Any]], long: bool) -> pd.DataFrame:
+    frames = [pd.DataFrame(columns) for columns in tables.values()]
+    for alpha, frame in zip(tables, frames, strict=True) if long else ():
+        frame.insert(frame.columns.get_loc("pred"), "alpha", alpha)
+    return pd.concat(frames, ignore_index=True)
+
+
+def _scored(made: Forecasts, alpha: float) -> tuple[Array, Array, Array]:
+    """The origin, series and step of each interval whose response is known, series by series."""
+    series, origin, step = np.nonzero(~np.isnan(made.bounds[alpha][0]).transpose(1, 0, 2))
+    known = ~np.isnan(made.observed[origin + step + 1, series])
+    return origin[known], series[known], step[known]
+
+
+def _backtest_figures(made: Forecasts, alpha: float) -> dict[str, Any]:
+    origin, series, step = at = _scored(made, alpha)
+    y, (pred, lower, upper, width) = (
+        made.observed[origin + step + 1, series],
+        _bounds(made, alpha, at).values(),
+    )
+    figures = {
+        "coverage": (lower <= y) & (y <= upper),
+        "mean_width": width,
+        "interval_score": coverage.interval_score(y, pred, lower, upper, alpha),
+    }
+    return {"n_scored": len(y)} | {k: v.mean() if len(y) else np.nan for k, v in figures.items()}
+
+
+def _chosen(made: Forecasts, series: Any, most: int) -> list[int]:
+    """The positions of the series that a user names, or of the first few."""
+    present = np.flatnonzero(made.last >= 0).tolist()
+    if series is None:
+        return present[:most]
+    if made.keys.columns.empty:
+        raise ConformalError("This forecast is of one series, so plot takes no series=.")
+    keys = [key if len(key) > 1 else key[0] for key in made.keys.itertuples(False, None)]
+    known = {keys[s]: s for s in present}
+    wanted = list(series) if isinstance(series, list | np.ndarray | pd.Index) else [series]
+    if not 0 < len(wanted) <= most:
+        raise ConformalError(f"series= names {len(wanted):,} series. A chart holds 1 to {most}.")
+    for name in (name for name in wanted if name not in known):
+        raise ConformalError(f"There is no series {name!r}. {suggestion(name, known)}")
+    return [known[name] for name in wanted]
+
+
+def _title(made: Forecasts) -> str:
+    return f"{markup.series(markup.percent(1 - a) for a in made.bounds)} {_KINDS[made.side]}"
+
+
+def _record(made: Forecasts, alpha: float) -> str:
+    figures = _backtest_figures(made, alpha)
+    if not figures["n_scored"]:
+        return "No past forecast had an interval yet."
+    count = counted(figures["n_scored"], "past forecast")
+    return f"The backtest covered {figures['coverage']:.1%} of {count}."
+
+
+def _promise(made: Forecasts, alpha: float) -> str:
+    if made.doubt:
+        return f"Nothing is promised, because {made.doubt}."
+    where = "for each series and step" if len(made.keys) > 1 else "at each step"
+    return (
+        f"Intervals widen after a miss and narrow after a hit, so in the long run at most "
+        f"{markup.percent(alpha)} miss {where}, whatever the data. Nothing is promised for any "
+        "one forecast, a short run of them, or a whole path."
+    )
+
+
+def _caveats(made: Forecasts) -> list[str]:
+    if not made.other_predictors:
+        return []
+    return [
+        f"The backtest uses the realised values of {listing(made.other_predictors)}. If their "
+        "future values are guesses, the intervals do not allow for that."
+    ]

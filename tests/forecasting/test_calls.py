@@ -1,0 +1,155 @@
+"""The result and its display, future predictors, refusals, and the advice that leads here."""
+
+import pickle
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.model_selection import TimeSeriesSplit
+
+import pdconformal as pc
+from tests.forecasting.common import BOUNDS, monthly, stores
+
+PANEL = stores((72, 72, 72))
+IS_PAST = PANEL["month"] < "2006-11"
+PAST, PLANS = PANEL[IS_PAST], PANEL[~IS_PAST].drop(columns="y")
+OPTIONS = {"time": "month", "series": "store", "horizon": 2}
+
+
+@pytest.fixture(scope="module")
+def result():
+    return PAST.conformal.forecast("y ~ lag(y, 1) + x", new_data=PLANS[::-1], **OPTIONS)
+
+
+def test_the_result_and_its_backtest(result):
+    assert isinstance(result, pc.Forecast) and type(result.head()) is pd.DataFrame
+    assert list(result) == ["store", "month", "horizon", *BOUNDS, "width"]
+    past = result.backtest()
+    assert list(past) == ["store", "origin", "month", "horizon", "y", *BOUNDS, "width", "covered"]
+    np.testing.assert_array_equal(past["y"], past[["store", "month"]].merge(PAST)["y"])
+    by_step = past.groupby("horizon")["covered"].mean()
+    np.testing.assert_allclose(result.coverage()["coverage"], by_step)
+    assert len(result.coverage(by=["store", "horizon"])) == 6
+    summary = result.summary().iloc[0]
+    assert np.isnan(summary["guarantee"]) and summary["coverage"] == past["covered"].mean()
+    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(result)).backtest(), past)
+
+
+def test_the_display_says_what_is_promised(result):
+    for shown in (" ".join(repr(result).split()), result._repr_html_()):
+        assert "in the long run" in shown and "Nothing is promised for any one" in shown
+        assert "realised values" in shown
+    assert "<img" in shown and "crosses at their misses" in shown
+    assert len(result.plot().vconcat) == 3
+    assert len(result.plot(series="s1", horizon=2, history=20).to_dict()["vconcat"]) == 1
+    with pytest.raises(pc.ConformalError, match="no series 's9'"):
+        result.plot(series="s9")
+
+
+def test_an_edited_result_promises_nothing():
+    edited = monthly().conformal.forecast("y ~ lag(y)", time="month")
+    edited["upper"] -= 1
+    assert "long run" not in repr(edited) + edited._repr_html_()
+
+
+def test_future_predictors_may_be_rows_without_a_response(result):
+    whole = pd.concat([PAST, PLANS]).set_index(["store", "month"])
+    before = whole.copy()
+    same = whole.conformal.forecast("y ~ lag(y, 1) + x", series="store", horizon=2)
+    pd.testing.assert_frame_equal(pd.DataFrame(same), pd.DataFrame(result))
+    pd.testing.assert_frame_equal(whole, before)
+
+
+def test_a_plan_without_a_series_is_for_all_and_long_lags_need_none():
+    plan = {"month": PLANS["month"][:2], "x": [0.0, 10.0]}
+    pred = PAST.conformal.forecast("y ~ x", new_data=plan, **OPTIONS)["pred"]
+    assert pred.nunique() == 2 and pred[1] > pred[0] + 5
+    assert PAST.conformal.forecast("y ~ lag(x, 2)", **OPTIONS)["upper"].notna().all()
+
+
+def test_an_unseen_level_is_forecast_with_a_warning():
+    with pytest.warns(pc.ConformalWarning, match="g = 'new'"):
+        found = PAST.conformal.forecast("y ~ g", new_data=PLANS.assign(g="new"), **OPTIONS)
+    np.testing.assert_allclose(found["pred"], PAST.groupby("g")["y"].mean().mean())
+
+
+def test_columns_make_way_for_the_results():
+    data = PAST.rename(columns={"store": "origin", "y": "width"})
+    past = data.conformal.forecast("width ~ lag(width)", time="month", series="origin").backtest()
+    assert {"origin", "origin_input", "width", "width_input"} < set(past)
+
+
+@pytest.mark.parametrize("terms", ["lag(y, 1)", "lag(y, 12) + trend() + season()"])
+@pytest.mark.parametrize("periods", [3, 14, 22])
+def test_a_short_series_says_how_many_periods_are_needed(terms, periods):
+    def call(n):
+        return monthly()[:n].conformal.forecast(f"y ~ {terms}", time="month", horizon=4)
+
+    with pytest.raises(pc.ConformalError, match="too short") as error:
+        call(periods)
+    needed = int(re.search(r"at least (\d+)", str(error.value))[1])
+    assert np.isfinite(call(needed)["width"]).all()
+    with pytest.raises(pc.ConformalError, match=f"at least {needed}"):
+        call(needed - 1)
+
+
+def test_a_short_series_does_not_stop_the_others():
+    data = PAST[(PAST["store"] != "s1") | (PAST["month"] > "2006-05")]
+    with pytest.warns(pc.ConformalWarning, match="'s1' is too short: it has 5 .* at least 11 "):
+        found = data.conformal.forecast("y ~ lag(y, 1)", **OPTIONS)
+    assert found["upper"].isna().tolist() == (found["store"] == "s1").tolist()
+    assert found["pred"].notna().all() and found.plot(series="s1").vconcat
+
+
+@pytest.mark.parametrize(
+    ("formula", "options", "words"),
+    [
+        ("y ~ x", {}, "future values of 'x'.*new_data"),
+        ("y ~ x", {"new_data": PLANS[:-1]}, "no row for 2006-12-01 of 's2'"),
+        ("y ~ x", {"new_data": PLANS[["x"]]}, "needs the column 'month'"),
+        ("y ~ x", {"new_data": PLANS.drop(columns="x")}, "new_data.*'x'"),
+        ("y ~ x", {"new_data": PLANS.drop(columns="store")}, "several rows"),
+        ("y ~ x", {"new_data": PLANS.assign(x=np.nan)}, "Check 'x' for gaps"),
+        ("y ~ lag(y)", {"series": None}, "repeated.*series='store'"),
+        ("y ~ lag(y)", {"time": None}, "time='month'"),
+        ("y ~ lag(y)", {"time": PAST["month"]}, "a column's name"),
+        ("y ~ lag(y)", {"horizon": 0}, "horizon=0"),
+        ("y ~ lag(y)", {"horizon": 10**9}, "the limit is"),
+        ("y ~ lag(y)", {"refit": 1.5}, "refit=1.5"),
+        ("y ~ lag(y)", {"start": 500}, "at least 510"),
+        ("y ~ season()", {"window": 2}, "window=2 leaves 6 rows"),
+        ("y ~ lag(y, 0)", {}, "whole numbers of 1 or more"),
+        ("y ~ lag(y, -1)", {}, "whole numbers of 1 or more"),
+        ("y ~ lag(y, x)", {}, "whole numbers of 1 or more"),
+        ("y ~ lag(y, 1, 2)", {}, "The forms are"),
+        ("y ~ lag(yy, 1)", {}, "Did you mean 'y'"),
+        ("y ~ lag(y, 1) + y", {}, "both sides"),
+        ("y ~ lag(y, 1", {}, "not closed"),
+        ("y ~ y.shift(1)", {}, r"with lag\(\)"),
+        ("g ~ lag(y)", {}, "numeric response"),
+        ("I(y - lag(y)) ~ 1", {}, "offset"),
+        ("I(y * x) ~ lag(y)", {}, "Lag the whole response"),
+    ],
+)
+def test_refusals(formula, options, words):
+    with pytest.raises(pc.ConformalError, match=words):
+        PAST.conformal.forecast(formula, **OPTIONS | options)
+
+
+@pytest.mark.parametrize(
+    "term", ["lag(y, 1)", "y.shift(1)", "log(y).shift(1)", "x.diff()", "trend()", "season()"]
+)
+def test_terms_over_time_point_here(term):
+    with pytest.raises(pc.ConformalError, match="df.conformal.forecast"):
+        monthly().conformal.split(f"y ~ {term}")
+
+
+def test_splits_by_time_point_here():
+    data = monthly().sample(frac=1, random_state=0)
+    with pytest.raises(pc.ConformalError, match="df.conformal.forecast") as error:
+        data.conformal.cv_plus("y ~ x", folds=TimeSeriesSplit())
+    assert "shuffle" not in str(error.value)
+    for mask, advised in (data["month"] > "2005", True), (data["x"] > 0, False):
+        note = data.conformal.split("y ~ x", calibration=mask).summary()["note"].iloc[0]
+        assert ("df.conformal.forecast" in note) == advised
