@@ -79,7 +79,11 @@ class Explanation(NotebookDisplay):
 
     def _title(self) -> str:
         row = self._row
-        found = f"{number(self.lower)} to {number(self.upper)}"
+        ends = [number(self.lower), number(self.upper)]
+        if self.upper - self.lower < 1e-4 * abs(self.upper):  # six digits would hide the width
+            _, *cells = markup.interval_cells([np.nan], [self.lower], [self.upper])
+            ends = [text for (text,) in cells]
+        found = " to ".join(ends)
         if np.isnan(self.lower):
             found = "no interval" if self._trace is None else "an empty set"
         return f"Row {row.label} at {markup.percent(1 - row.alpha)}: {found}"

@@ -41,7 +41,11 @@ class Drawing:
     ) -> None:
         self.roles, self.reach, self.facet = roles, reach, facet
         drawn = choose_rows(frame, roles, most, x)
-        self.places = places = arrange(drawn, roles, x, color, facet)
+        places = arrange(drawn, roles, x, color, facet)
+        if np.isnan(places.x).any():  # a few gaps in the predictor that it chose for the axis
+            drawn = choose_rows(frame, roles, most, places.column)
+            places = arrange(drawn, roles, places.column, color, facet)
+        self.places = places
         self.n, self.band, self.paired = len(drawn.pred), places.band, False
         self.barred = np.ones(self.n, bool)
         if self.band is not None:
@@ -80,7 +84,9 @@ class Drawing:
         drawn, notes = self.drawn, []
         if self.n < drawn.total:
             notes.append(f"Thinned for drawing: a random {self.n:,} of {drawn.total:,} rows.")
-        if not self.n:
+        if drawn.n_lacking_x:
+            notes.append(f"Not drawn: {counted(drawn.n_lacking_x, 'row')} with no {self.places.title}.")
+        elif not self.n:
             notes.append("No row has an interval.")
         if np.isinf(drawn.lower).any() or np.isinf(drawn.upper).any():
             notes.append("Intervals that reach the edge are unbounded.")

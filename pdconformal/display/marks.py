@@ -53,6 +53,7 @@ class DrawnRows:
     upper: Array
     half: Array
     total: int  # rows that could have been drawn
+    n_lacking_x: int  # rows that have an interval, but no place along the axis
 
 
 def choose_rows(frame: pd.DataFrame, roles: Roles, most: int, x: Hashable | None) -> DrawnRows:
@@ -63,9 +64,10 @@ def choose_rows(frame: pd.DataFrame, roles: Roles, most: int, x: Hashable | None
 
     pred = read("pred")
     y = read(roles.response) if roles.response in frame.columns else np.full(len(frame), np.nan)
-    known = ~np.isnan(pred)
+    known, lacking = ~np.isnan(pred), np.zeros(len(frame), bool)
     if x is not None:
-        known &= column(frame, x, "x=").notna().to_numpy()
+        lacking = known & column(frame, x, "x=").isna().to_numpy()
+        known &= ~lacking
     alphas, levels = sorted(roles.alphas)[:1], [np.flatnonzero(known)]
     if roles.long:
         alphas, levels = _paired(sorted(roles.alphas), read("alpha"), known, pred, y)
@@ -75,9 +77,8 @@ def choose_rows(frame: pd.DataFrame, roles: Roles, most: int, x: Hashable | None
         at = at[:, np.sort(np.random.default_rng(0).choice(total, most, replace=False))]
     half = np.zeros(at.shape[1], int) if roles.halves is None else roles.halves[at[0]]
     rows = pd.DataFrame(frame).iloc[at[0]]
-    return DrawnRows(
-        rows, at, alphas, pred[at[0]], y[at[0]], read("lower")[at], read("upper")[at], half, total
-    )
+    lower, upper, n_lacking = read("lower")[at], read("upper")[at], lacking.sum() // len(alphas)
+    return DrawnRows(rows, at, alphas, pred[at[0]], y[at[0]], lower, upper, half, total, n_lacking)
 
 
 def _paired(
@@ -139,7 +140,7 @@ def arrange(
     factors = [name for name in varying if name not in numeric and name != x]
     combined = _combined(rows, factors)
     few = len(combined.categories) <= MOST_GROUPS
-    if x is None and len(numeric) == 1 and few and rows[numeric[0]].notna().all():
+    if x is None and len(numeric) == 1 and few and rows[numeric[0]].notna().mean() >= 0.8:
         x = numeric[0]
     elif x is None and not numeric and factors and distinct[factors[0]] <= MOST_CATEGORIES:
         x = factors.pop(0)

@@ -44,7 +44,7 @@ STEP = """async (output, key) => {
     }).observe([...output.querySelectorAll(selector)].pop(), options));
     const times = [
         painted(".pdconformal-chart", { attributeFilter: ["data-drawn"] }),
-        painted(".widget-html-content", { childList: true }),
+        painted(".widget-html-content:not(:empty)", { childList: true }),
     ];
     const press = new KeyboardEvent("keydown", { key, bubbles: true });
     output.querySelector(".noUi-handle").dispatchEvent(press);

@@ -19,7 +19,8 @@ r""",
     "explorer = penguins.conformal.explore(f)\nexplorer",
     """pd.testing.assert_frame_equal(eval(explorer.code), explorer.result, check_exact=True)
 print(explorer.code, "misses", (~explorer.result["covered"]).sum(), "rows")""",
-    "penguins.conformal.compare(f, methods=['split', 'full'], repeats=3, progress=True)",
+    """penguins = penguins.head(200)
+penguins.conformal.compare(f, methods=["split", "full"], repeats=3, progress=True)""",
 ]
 
 # The share of a picture's pixels that are close to the first colour of the palette.
@@ -65,6 +66,7 @@ def test_a_class_with_no_internet(tmp_path):
         expect(book.run(5)).to_contain_text(f"folds=10, alpha=0.5) misses {missed} rows")
         expect(book.output(4).locator("img:visible")).to_have_count(0)
         assert book.run(6).locator("img").evaluate(BLUE) > 0.0005
+        expect(book.output(4)).to_contain_text("penguins has changed since the explorer opened")
         assert book.errors == []
 
         book.save_restart_and_reopen()

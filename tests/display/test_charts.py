@@ -287,3 +287,11 @@ def test_a_band_over_a_grid_has_the_training_rows_behind_it():
     (faint,) = layers(fit.predict({"x": np.linspace(1, 5, 30)})._chart(), "circle")
     np.testing.assert_array_equal(faint.sort_values("x"), df.dropna()[["x", "y"]].sort_values("x"))
     assert not layers(fit.predict(data(seed=1))._chart(), "circle")  # these have their own points
+
+
+def test_a_few_gaps_in_the_predictor_leave_the_band_and_are_counted():
+    df = data()
+    df.loc[:2, "x"] = np.nan
+    chart = df.conformal.split("y ~ x", missing="impute")._chart()
+    assert len(layers(chart, "area")[0]) == 57
+    assert "Not drawn: 3 rows with no x." in " ".join(chart["title"]["subtitle"])

@@ -186,6 +186,8 @@ def test_every_rows_bounds_can_be_told_apart(case, monkeypatch):
     for shown in (in_html[:, 2:4], np.array(in_text)[:, 2:4], np.array(in_tips)):
         error = np.abs(shown.astype(float) - r[["lower", "upper"]].to_numpy())
         assert (error < r[["width"]].to_numpy() / 100).all()
+    low, high = map(float, repr(r.explain(0)).split("\n")[0].split(": ")[1].split(" to "))
+    assert high - low == pytest.approx(r["width"][0], rel=0.05, abs=0)
 
 
 def test_a_small_number_among_large_ones_keeps_its_digits():
