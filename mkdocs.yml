@@ -5,6 +5,7 @@ theme:
   name: material
   font: false
   features: [content.code.copy]
+extra_css: [stylesheets/manual.css]
 validation:
   omitted_files: warn
   anchors: warn

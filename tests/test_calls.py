@@ -188,9 +188,7 @@ def test_hardly_any_rows(method, n):
     if method in ("cv_plus", "cross_conformal"):
         with pytest.raises(pc.ConformalError, match=f"folds=10 is more than the {n} complete"):
             run()
-    elif (
-        method == "nested" or (n == 1 and method not in ("jab", "full")) or (method, n) in TOO_FEW
-    ):
+    elif method == "nested" or (n == 1 and method not in ("jab", "full")) or (method, n) in TOO_FEW:
         with pytest.raises(pc.ConformalError, match="No rows are left to fit|folds=10 is more"):
             run()
     else:

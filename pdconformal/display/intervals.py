@@ -14,6 +14,7 @@ import pandas as pd
 from pdconformal.display import markup, spec, theme
 from pdconformal.display.marks import Array, DrawnRows, Roles, arrange, choose_rows, training_points
 from pdconformal.display.spec import Spec, category, layer, quantity
+from pdconformal.errors import counted
 
 CROSS = "M-1,-.6L-.6,-1L0,-.4L.6,-1L1,-.6L.4,0L1,.6L.6,1L0,.4L-.6,1L-1,.6L-.4,0Z"
 MISS_SHAPES = (CROSS, "triangle-up", "diamond", "square", "triangle-down", "cross")
@@ -85,7 +86,9 @@ class Drawing:
         if self.n < drawn.total:
             notes.append(f"Thinned for drawing: a random {self.n:,} of {drawn.total:,} rows.")
         if drawn.n_lacking_x:
-            notes.append(f"Not drawn: {counted(drawn.n_lacking_x, 'row')} with no {self.places.title}.")
+            notes.append(
+                f"Not drawn: {counted(drawn.n_lacking_x, 'row')} with no {self.places.title}."
+            )
         elif not self.n:
             notes.append("No row has an interval.")
         if np.isinf(drawn.lower).any() or np.isinf(drawn.upper).any():
@@ -93,9 +96,7 @@ class Drawing:
         if self.paired:
             notes.append("The bands come in pairs: each part is predicted by a fit to the other.")
         if outlying := int(self.outlying.sum()):
-            notes.append(
-                f"Off the scale, and drawn at its edge: {markup.count(outlying, 'response')}."
-            )
+            notes.append(f"Off the scale, and drawn at its edge: {counted(outlying, 'response')}.")
         if self.training is not None:
             notes.append("Grey points are training rows.")
         return notes

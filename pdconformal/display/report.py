@@ -11,6 +11,7 @@ import pandas as pd
 from pdconformal.display import markup
 from pdconformal.display.intervals import Drawing
 from pdconformal.display.marks import Roles
+from pdconformal.errors import counted
 from pdconformal.formula import numbers
 
 EDITED = (
@@ -109,7 +110,7 @@ def _columns(frame: pd.DataFrame, roles: Roles) -> tuple[np.ndarray, str]:
         columns = np.arange(len(names))
     elif len(names) > MOST_COLUMNS:
         columns = columns[np.take(rank, columns) < 2]
-    size = f"{markup.count(n, 'row')} × {len(names):,} columns"
+    size = f"{counted(n, 'row')} × {len(names):,} columns"
     if len(columns) < len(names):
         size += f" ({len(names) - len(columns):,} not shown)"
     return np.sort(columns), f"{size}."

@@ -8,6 +8,7 @@ import numpy as np
 
 from pdconformal.display import markup
 from pdconformal.display.report import Claim
+from pdconformal.errors import counted
 from pdconformal.methods.base import Description
 from pdconformal.sets.trace import BoundTrace, PValueTrace, RankTrace
 
@@ -55,9 +56,9 @@ def origin(row: ExplainedRow, end: BoundTrace) -> str:
 
 
 def _scored(row: ExplainedRow, n: int) -> str:
-    rows = markup.count(n, "other row" if row.own else "row")
+    rows = counted(n, "other row" if row.own else "row")
     rows += f" with {row.group}" if row.group else ""
-    return row.method.scoring.format(rows=rows, scores=markup.count(n, "score"))
+    return row.method.scoring.format(rows=rows, scores=counted(n, "score"))
 
 
 def _score(row: ExplainedRow) -> str:
@@ -136,7 +137,7 @@ def ranked_steps(row: ExplainedRow, trace: RankTrace) -> list[str]:
 
 
 def curve_steps(row: ExplainedRow, trace: PValueTrace) -> list[str]:
-    rows = markup.count(trace.n, "other row" if row.own else "training row")
+    rows = counted(trace.n, "other row" if row.own else "training row")
     rows += f" with {row.group}" if row.group else ""
     if trace.kind == "classical":
         error, t = (number(trace.numbers[name]) for name in ("error", "t"))

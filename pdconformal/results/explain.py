@@ -12,7 +12,7 @@ from pdconformal.data.batch import Batch
 from pdconformal.display import markup
 from pdconformal.display.explanation import Explanation
 from pdconformal.display.steps import ExplainedRow
-from pdconformal.errors import ConformalError, listing
+from pdconformal.errors import ConformalError, counted, listing
 from pdconformal.results import reports
 from pdconformal.results.origin import Origin
 from pdconformal.sets.ranks import exact
@@ -34,7 +34,7 @@ def explain(
         found = found[frame["alpha"].to_numpy()[found] == alpha]
     if not isinstance(occurrence, int | np.integer) or not 0 <= occurrence < len(found):
         raise ConformalError(
-            f"occurrence={occurrence!r} is out of range: {markup.count(len(found), 'row')} at "
+            f"occurrence={occurrence!r} is out of range: {counted(len(found), 'row')} at "
             f"alpha={alpha:g} can be called {label!r}. The first is occurrence=0."
         )
     position, notes = int(found[occurrence]), []
