@@ -48,6 +48,9 @@ side : {"both", "upper", "lower"}
     "upper" and "lower" give a one-sided bound.
 by : column name or list of names, optional
     Fit one model, and calibrate it within each group.
+cluster : column name, optional
+    Rows that share its value, such as one patient's, are held out together, and the guarantee
+    is for a row of a new cluster. New rows need not have the column.
 shift : column name or function of a frame, optional
     The likelihood ratio of new rows to training rows, under covariate shift.
 sample_weight : column name, optional
@@ -100,6 +103,7 @@ class ConformalAccessor:
         score: Any = "absolute",
         side: str = "both",
         by: Hashable | list[Hashable] | None = None,
+        cluster: Hashable | None = None,
         shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
         sample_weight: Hashable | None = None,
         missing: str = "auto",
@@ -147,6 +151,7 @@ class ConformalAccessor:
         score: Any = "absolute",
         side: str = "both",
         by: Hashable | list[Hashable] | None = None,
+        cluster: Hashable | None = None,
         shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
         sample_weight: Hashable | None = None,
         missing: str = "auto",
@@ -196,6 +201,7 @@ class ConformalAccessor:
         score: Any = "absolute",
         side: str = "both",
         by: Hashable | list[Hashable] | None = None,
+        cluster: Hashable | None = None,
         shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
         sample_weight: Hashable | None = None,
         missing: str = "auto",
@@ -240,6 +246,7 @@ class ConformalAccessor:
         score: Any = "absolute",
         side: str = "both",
         by: Hashable | list[Hashable] | None = None,
+        cluster: Hashable | None = None,
         shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
         sample_weight: Hashable | None = None,
         missing: str = "auto",
@@ -283,6 +290,7 @@ class ConformalAccessor:
         score: Any = "absolute",
         side: str = "both",
         by: Hashable | list[Hashable] | None = None,
+        cluster: Hashable | None = None,
         shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
         sample_weight: Hashable | None = None,
         missing: str = "auto",
@@ -329,6 +337,7 @@ class ConformalAccessor:
         score: Any = "absolute",
         side: str = "both",
         by: Hashable | list[Hashable] | None = None,
+        cluster: Hashable | None = None,
         shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
         sample_weight: Hashable | None = None,
         missing: str = "auto",
@@ -475,6 +484,7 @@ class ConformalAccessor:
         score: Any = "absolute",
         side: str = "both",
         by: Hashable | list[Hashable] | None = None,
+        cluster: Hashable | None = None,
         shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
         sample_weight: Hashable | None = None,
         missing: str = "auto",
@@ -527,6 +537,7 @@ class ConformalAccessor:
         score: Any = "absolute",
         side: str = "both",
         by: Hashable | list[Hashable] | None = None,
+        cluster: Hashable | None = None,
         shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
         sample_weight: Hashable | None = None,
         missing: str = "auto",
@@ -572,6 +583,7 @@ class ConformalAccessor:
         test_size: float = 0.25,
         side: str = "both",
         by: Hashable | list[Hashable] | None = None,
+        cluster: Hashable | None = None,
         shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
         sample_weight: Hashable | None = None,
         missing: str = "auto",
@@ -588,7 +600,7 @@ class ConformalAccessor:
             is jackknife+ if that needs no refits, and otherwise one that is quick for the model.
         test_size : float, default 0.25
             The share of rows on which a second fit, made without them, is tested.
-        side, by, shift, sample_weight, missing, clip, random_state, n_jobs
+        side, by, cluster, shift, sample_weight, missing, clip, random_state, n_jobs
             As for `fit`. They apply to every view.
 
         Returns

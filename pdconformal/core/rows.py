@@ -63,6 +63,7 @@ class Rows:
     weight: Array | None = None  # `sample_weight`
     group: Array | None = None  # `by`, as codes
     ratio: Array | None = None  # `shift`
+    cluster: Array | None = None  # `cluster`, as codes; -1 for one that training lacked
     #: For each categorical, by name: positions in its `Part.levels`, or UNSEEN or MISSING.
     codes: dict[str, Array] = field(default_factory=dict)
     #: Whether a row has a level or a gap that would have had a column of its own in training.

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,37 +18,56 @@ from pdconformal.core.rows import Array, Rows
 
 @dataclass(frozen=True, eq=False)
 class Splitter:
-    """Random splits of n rows. Each purpose has its own stream, so none disturbs another."""
+    """Random splits of n rows. Each purpose has its own stream, so none disturbs another.
+
+    What is dealt out are units: whole clusters if there are any, and otherwise single rows.
+    """
 
     n: int
     seed: tuple[int, ...]
+    cluster: Array | None = None  # each row's unit, from 0; None if each row is its own
+
+    @classmethod
+    def of(cls, rows: Rows, seed: int) -> Splitter:
+        alone = rows.cluster is None or rows.cluster.max() + 1 == len(rows)
+        return cls(len(rows), (seed,), None if alone else rows.cluster)
+
+    @cached_property
+    def n_units(self) -> int:
+        return self.n if self.cluster is None else int(self.cluster.max(initial=-1)) + 1
 
     def rng(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng([*self.seed, zlib.crc32(purpose.encode()), 0])
 
     def part(self, keep: Array, number: int) -> Splitter:
         """An independent splitter for the rows in a mask."""
-        return Splitter(int(keep.sum()), (*self.seed, number + 1))
+        cluster = None if self.cluster is None else renumbered(self.cluster[keep])
+        return replace(self, n=int(keep.sum()), seed=(*self.seed, number + 1), cluster=cluster)
 
     def hold_out(self, share: Fraction) -> Array:
-        """A mask of this share of the rows, which leaves at least one."""
-        return self.rng("split").permutation(self.n) < min(math.ceil(share * self.n), self.n - 1)
+        """A mask of the rows of this share of the units, which leaves at least one."""
+        count = min(math.ceil(share * self.n_units), self.n_units - 1)
+        return self._to_rows(self.rng("split").permutation(self.n_units) < count)
 
     def folds(self, count: int, purpose: str = "folds") -> Array:
-        """Each row's fold. The sizes differ by at most one."""
-        return self.rng(purpose).permutation(self.n) % count
+        """Each row's fold. Their numbers of units differ by at most one."""
+        return self._to_rows(self.rng(purpose).permutation(self.n_units) % count)
 
     def leave_one_out(self) -> Array:
-        """A fold for each row."""
-        return np.arange(self.n)
+        """A fold for each unit."""
+        return self._to_rows(np.arange(self.n_units))
 
     def resamples(self, count: int) -> Bootstrap:
-        return Bootstrap(self.n, self.rng("resamples").integers(2**62, size=count))
+        seeds = self.rng("resamples").integers(2**62, size=count)
+        return Bootstrap(self.n_units, seeds, self.cluster)
 
     def resample_count(self, expected: int, draws: int | None = None) -> int:
-        """How many resamples of n + 1 rows happen to omit the new row. JaB's theorem needs this."""
-        omitted = (1 - 1 / (self.n + 1)) ** (self.n if draws is None else draws)
+        """How many resamples of n + 1 units happen to omit the new one, as JaB's theorem asks."""
+        omitted = (1 - 1 / (self.n_units + 1)) ** (self.n_units if draws is None else draws)
         return int(self.rng("count").binomial(min(math.floor(expected / omitted), 2**62), omitted))
+
+    def _to_rows(self, of_units: Array) -> Array:
+        return of_units if self.cluster is None else of_units[self.cluster]
 
     def random_order(self) -> Array:
         """An order in which to show a model its rows, so that their positions do not matter."""
@@ -63,15 +83,25 @@ class Splitter:
         return np.argsort(hashes, kind="stable")
 
 
+def renumbered(codes: Array) -> Array:
+    """The same partition and order, with no number skipped."""
+    return (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
+
+
 def inner_folds(rows: Rows, count: int) -> Array:
-    """Folds within one fit, whose rows are already shuffled. Copies of a row share a fold."""
-    _, first, copy_of = np.unique(rows.id, return_index=True, return_inverse=True)
-    return (np.argsort(np.argsort(first)) % count)[copy_of]
+    """Folds within one fit, whose rows are already shuffled. A unit's rows share a fold."""
+    unit = rows.id if rows.cluster is None else rows.cluster
+    _, first, unit = np.unique(unit, return_index=True, return_inverse=True)
+    return (np.argsort(np.argsort(first)) % count)[unit]
 
 
-def draw_test_rows(rng: np.random.Generator, eligible: Array, count: int) -> Array:
-    """The positions of a study's test rows."""
-    return np.sort(rng.permutation(eligible)[:count])
+def draw_test_rows(
+    rng: np.random.Generator, eligible: Array, count: int, cluster: Array | None = None
+) -> Array:
+    """The positions of a study's test rows: `count` rows or, given their clusters, clusters."""
+    if cluster is None:
+        return np.sort(rng.permutation(eligible)[:count])
+    return eligible[np.isin(cluster, rng.permutation(cluster.max() + 1)[:count])]
 
 
 class Samples(Protocol):
@@ -110,17 +140,24 @@ def omitted_rows(drawn: Array, n: int) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Bootstrap:
-    """Resamples of n rows, each drawn from its own seed when it is needed."""
+    """Resamples of n units, each drawn from its own seed when it is needed."""
 
     n: int
     seeds: Array
+    cluster: Array | None = None
 
     def __len__(self) -> int:
         return len(self.seeds)
 
     def __getitem__(self, number: int) -> tuple[Array, Array]:
         drawn = np.random.default_rng(self.seeds[number]).integers(self.n, size=self.n)
-        return drawn, omitted_rows(drawn, self.n)
+        if self.cluster is None:
+            return drawn, omitted_rows(drawn, self.n)
+        copies = np.bincount(drawn, minlength=self.n)[self.cluster]
+        rows = np.repeat(np.arange(len(copies)), copies)
+        return np.random.default_rng(self.seeds[number]).permutation(rows), np.flatnonzero(
+            copies == 0
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,6 +12,7 @@ class Theorem(NamedTuple):
     under_shift: bool = False  # whether it also holds with covariate-shift weights
     assumes: tuple[str, ...] = ()  # anything more that it needs, each as a clause
     user_splits: str | None = None  # splits that it needs to be random, and that the user gave
+    for_clusters: bool = False  # whether it also holds for a row of a new cluster
 
 
 class NoTheorem(NamedTuple):

@@ -12,10 +12,11 @@ import pandas as pd
 
 from pdconformal.core.rows import Array, Rows
 from pdconformal.data.batch import Batch, TrainingSet
+from pdconformal.data.clusters import Clusters
 from pdconformal.data.groups import Groups
 from pdconformal.data.matching import match_training_rows
 from pdconformal.data.user_splits import FrameSplitResolver
-from pdconformal.data.weights import Shift, Weights
+from pdconformal.data.weights import Shift, Weights, check_column_name
 from pdconformal.errors import ConformalError
 from pdconformal.formula import Design, column
 from pdconformal.formula.design import EncodedFrame
@@ -36,6 +37,7 @@ class Reader:
         namespace: Mapping[str, Any],
         *,
         by: Any = None,
+        cluster: Any = None,
         shift: Any = None,
         sample_weight: Any = None,
         gaps: Gaps = Gaps.DROP,
@@ -52,6 +54,9 @@ class Reader:
         self.weights = None if sample_weight is None else Weights(sample_weight, "sample_weight")
         self.shift = None if shift is None else Shift(shift)
         named = [o.name for o in (self.weights, self.shift) if o and o.name is not None]
+        if cluster is not None:
+            check_column_name(cluster, "cluster")
+            named.append(cluster)
         design_of = partial(Design, frame=frame, namespace=namespace, gaps=gaps)
         design_of = partial(design_of, reserved=[*reserved, *named])
         self.design = design_of(formula, keep=self.groups.present(frame) if self.groups else None)
@@ -67,11 +72,12 @@ class Reader:
         if leaked := [name for name in self.response_columns if name in named]:
             raise ConformalError(
                 f"{leaked[0]!r} is the response, which a new row does not have yet, so it cannot "
-                "set by, shift or sample_weight. Use another column."
+                "set by, cluster, shift or sample_weight. Use another column."
             )
         self.model_columns: Collection[Hashable] = ()
         if self.groups:
             self.groups.learn(frame, design.trained)
+        self.clusters = None if cluster is None else Clusters(cluster, frame, design.trained)
         spread_rows = self.spread.training if self.spread else None
         self.training = self._batch(frame, design.training, spread_rows, weigh=True)
         rows = self.training.rows
@@ -97,7 +103,7 @@ class Reader:
             design.terms,
             self.spread.terms if self.spread else None,
             design.response,
-            FrameSplitResolver(self.whole_frame, in_whole, observed[trained], seed),
+            FrameSplitResolver(self.whole_frame, in_whole, observed[trained], seed, self.clusters),
             int(design.complete.sum() - trained.sum()),
         )
 
@@ -143,6 +149,7 @@ class Reader:
             _usable_rows(main, usable),
             spread=None if spread is None else _usable_rows(spread, usable),
             group=group,
+            cluster=self._clusters(frame, usable, main),
             weight=self.weights.read(frame, usable) if self.weights and weigh else None,
             ratio=self.shift.ratios(frame, usable, self.response_columns) if self.shift else None,
             columns=self._model_columns(frame, usable),
@@ -157,6 +164,12 @@ class Reader:
             main.unseen_levels | other.unseen_levels,
             main.undefined | other.undefined,
         )
+
+    def _clusters(self, frame: pd.DataFrame, usable: Array, main: EncodedFrame) -> Array | None:
+        if self.clusters is None:
+            return None
+        is_training = main is self.design.training
+        return self.clusters.codes if is_training else self.clusters.read(frame, usable)
 
     def _model_columns(self, frame: pd.DataFrame, usable: Array) -> dict[Hashable, Any]:
         return {k: column(frame, k, "The model").array[usable] for k in self.model_columns}

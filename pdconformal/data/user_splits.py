@@ -12,6 +12,7 @@ import pandas as pd
 from pdconformal.core.rows import Array
 from pdconformal.core.settings import is_count
 from pdconformal.core.splitter import GivenSplits
+from pdconformal.data.clusters import Clusters
 from pdconformal.errors import ConformalError, listing
 from pdconformal.formula import column, labels
 
@@ -26,6 +27,7 @@ class FrameSplitResolver:
     trained: Array  # the positions of the training rows in the frame
     response: Array  # of the training rows
     seed: int
+    clusters: Clusters | None = None
 
     def mask(self, value: Any) -> GivenSplits:
         values = self._per_row(value, "calibration")
@@ -40,6 +42,7 @@ class FrameSplitResolver:
                 f"calibration= leaves no complete rows to {'fit' if mask.all() else 'calibrate'} "
                 "on. Mark some rows True and others False."
             )
+        self._check_whole_clusters(mask, "calibration")
         if self._is_chronological(mask):
             return GivenSplits(mask, f"the latest rows to calibrate on ({_FORECAST})")
         return GivenSplits(mask, "the calibration rows")
@@ -55,10 +58,13 @@ class FrameSplitResolver:
 
     def folds(self, value: Any) -> GivenSplits | int:
         if is_count(value):
-            if value > len(self.trained):
+            count, unit = len(self.trained), "complete rows"
+            if self.clusters:
+                count, unit = len(self.clusters.known), "clusters"
+            if value > count:
                 raise ConformalError(
-                    f"folds={value} is more than the {len(self.trained)} complete rows. Use fewer "
-                    "folds, or jackknife_plus, which leaves out one row at a time."
+                    f"folds={value} is more than the {count} {unit}. Use fewer folds, or "
+                    "jackknife_plus, which leaves out one at a time."
                 )
             return int(value)
         if hasattr(value, "get_n_splits"):
@@ -71,6 +77,19 @@ class FrameSplitResolver:
             raise ConformalError(f"folds= has no label for the rows {rows}. Give each row one.")
         if fold.min() == fold.max():
             raise ConformalError("folds= puts every complete row in one fold. Use two or more.")
+        self._check_whole_clusters(fold, "folds")
+        if self.clusters:  # a fold for each cluster involves no choice
+            random |= len(np.unique(fold)) == len(self.clusters.known)
+        elif (
+            isinstance(value, str)
+            and 10 < fold.max() + 1 < len(fold)
+            and "fold" not in value.lower()
+        ):
+            raise ConformalError(
+                f"folds={value!r} has {fold.max() + 1:,} values, like a column of subjects or "
+                f"sites. Use cluster={value!r}, which holds them out whole and has a guarantee for "
+                f"new ones. If they really are folds, pass folds=df[{value!r}]."
+            )
         return GivenSplits(fold, None if random else "the folds")
 
     def resamples(self, value: Any) -> GivenSplits:
@@ -86,7 +105,22 @@ class FrameSplitResolver:
             )
         place = np.full(n, -1)
         place[self.trained] = np.arange(len(self.trained))
-        return GivenSplits([place[r][place[r] >= 0] for r in drawn], "the resamples")
+        drawn = [place[r][place[r] >= 0] for r in drawn]
+        for rows in drawn if self.clusters else ():
+            self._check_whole_clusters(np.isin(np.arange(len(self.trained)), rows), "resamples")
+        return GivenSplits(drawn, "the resamples")
+
+    def _check_whole_clusters(self, part: Array, option: str) -> None:
+        if self.clusters is None:
+            return
+        codes, of_cluster = self.clusters.codes, np.empty(len(self.clusters.known), part.dtype)
+        of_cluster[codes] = part
+        if len(cut := np.unique(codes[of_cluster[codes] != part])):
+            raise ConformalError(
+                f"{option}= separates rows of the same {self.clusters.name!r} "
+                f"({listing(self.clusters.known[g] for g in cut)}), and a cluster must be held out "
+                f"whole. Leave {option}= at a number, which deals whole clusters."
+            )
 
     def _per_row(self, value: Any, name: str) -> pd.Series:
         """One value for each row of the frame, cut down to the training rows."""
@@ -110,7 +144,7 @@ class FrameSplitResolver:
 
     def _split(self, splitter: Any) -> tuple[Array, bool]:
         """Each training row's fold, and whether the folds are as good as random."""
-        from sklearn.model_selection import KFold, LeaveOneOut, TimeSeriesSplit
+        from sklearn.model_selection import GroupKFold, KFold, LeaveOneOut, TimeSeriesSplit
 
         n, name = len(self.frame), type(splitter).__name__
         if type(splitter) is LeaveOneOut:
@@ -121,6 +155,15 @@ class FrameSplitResolver:
                 "each row once. To move the origin forward and calibrate on the errors, as it "
                 'does, use df.conformal.forecast("y ~ lag(y, 1)", time=...).'
             )
+        groups = np.full(n, -1)
+        by_group = "Group" in name
+        if by_group and self.clusters is None:
+            raise ConformalError(
+                f"folds={name}() needs to know the groups. Name their column with cluster=, as in "
+                'cluster="Subject"; folds=5 then deals whole clusters, with a guarantee.'
+            )
+        if self.clusters:
+            groups[self.trained] = self.clusters.codes
         splitter = copy.deepcopy(splitter)
         if getattr(splitter, "random_state", 0) is None:
             splitter.random_state = self.seed % 2**31
@@ -128,7 +171,9 @@ class FrameSplitResolver:
         response = np.full(n, np.nan)
         response[self.trained] = self.response
         try:
-            for number, (train, test) in enumerate(splitter.split(self.frame.copy(), response)):
+            for number, (train, test) in enumerate(
+                splitter.split(self.frame.copy(), response, *[groups] * by_group)
+            ):
                 fold[test] = number
                 np.add.at(times, test, 1)
                 whole = len(train) + len(test) == n
@@ -144,4 +189,4 @@ class FrameSplitResolver:
                 f"folds={name}() must hold out each row exactly once, and fit to all the others. "
                 "Use a count, or KFold(shuffle=True)."
             )
-        return fold[self.trained], type(splitter) is KFold and splitter.shuffle
+        return fold[self.trained], type(splitter) in (KFold, GroupKFold) and splitter.shuffle

@@ -31,6 +31,7 @@ class ExplainedRow:
     observed: float
     claim: Claim | None
     notes: list[str]
+    clustered: bool = False
     no_interval: str | None = None  # why it has none, unless a predictor is missing
     pred: float = np.nan
     y: float = np.nan
@@ -58,7 +59,10 @@ def origin(row: ExplainedRow, end: BoundTrace) -> str:
 def _scored(row: ExplainedRow, n: int) -> str:
     rows = counted(n, "other row" if row.own else "row")
     rows += f" with {row.group}" if row.group else ""
-    return row.method.scoring.format(rows=rows, scores=counted(n, "score"))
+    text = row.method.scoring.format(rows=rows, scores=counted(n, "score"))
+    if row.clustered:
+        text += ". Its whole cluster is held out with it, and a cluster's rows share one weight"
+    return text
 
 
 def _score(row: ExplainedRow) -> str:

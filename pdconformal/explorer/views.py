@@ -13,6 +13,7 @@ from pdconformal.core.binomial import clopper_pearson
 from pdconformal.core.capture import Caught, captured
 from pdconformal.core.settings import check_share
 from pdconformal.data.batch import Batch
+from pdconformal.data.weights import check_column_name
 from pdconformal.display import markup
 from pdconformal.display.intervals import Drawing
 from pdconformal.display.spec import Spec
@@ -23,6 +24,7 @@ from pdconformal.explorer.planning import Plan
 from pdconformal.explorer.widget import Choice, Explorer, Menus, SlowChoice, View
 from pdconformal.fitting.options import Alphas, Options, parse_alphas, parse_seed
 from pdconformal.fitting.predictor import Intervals
+from pdconformal.formula import column
 from pdconformal.methods import METHODS, Nested, method_for
 from pdconformal.methods.base import Method
 from pdconformal.results import reports
@@ -121,8 +123,14 @@ class ViewMaker:
         self.frame, self.namespace, self.shared = self.explored.copy, namespace, shared
         self.methods, self.models = dict(METHODS), dict(menus.MODELS)
         self.scores: dict[str, Any] = {name: name for name in SCORES}
-        place = np.random.default_rng(shared["random_state"]).permutation(len(frame))
-        self.tested = place < test_size * len(frame)
+        unit = np.arange(len(frame))
+        if shared.get("cluster") is not None:  # the test rows are whole clusters
+            check_column_name(shared["cluster"], "cluster")
+            unit = pd.factorize(column(frame, shared["cluster"], "cluster"), use_na_sentinel=False)[
+                0
+            ]
+        place = np.random.default_rng(shared["random_state"]).permutation(unit.max(initial=-1) + 1)
+        self.tested = (place < test_size * len(place))[unit]
         self.cache: dict[Choice, _PreparedChoice] = {}
 
     def view(self, choice: Choice, patient: bool, draw: Callable[[Spec], None]) -> View:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pdconformal.core.rows import Rows
 from pdconformal.core.theorem import NoTheorem, Theorem
 from pdconformal.errors import counted
 from pdconformal.fitting.response_scale import ResponseScale
@@ -31,11 +32,12 @@ def guarantee(
     method: Method,
     used: Sequence[Calibration],
     alpha: float,
-    own: bool,
+    rows: Rows | None,
     scale: ResponseScale,
     n_missing_responses: int,
 ) -> Guarantee:
-    """`used` are the calibrations behind the result; `own` says that it has training rows."""
+    """`used` are the calibrations behind the intervals of `rows`, or of new rows in general."""
+    own = rows is not None and (rows.id >= 0).any()
     pool, theorems = used[0].pool, []
     share, shifted = pool.tails[0].share, pool.rows.ratio is not None
     for calibration in used:
@@ -51,6 +53,16 @@ def guarantee(
         return Guarantee.none(
             f"no theorem covers this form of {method.title} under covariate shift"
         )
+    clustered, familiar = pool.rows.cluster is not None, 0
+    if used[0].problem.splitter.cluster is not None and not theorems[0].for_clusters:
+        return Guarantee.none(f"no theorem covers {method.title} on clusters")
+    if rows is not None and rows.cluster is not None:
+        familiar = int(((rows.cluster >= 0) & (rows.id < 0)).sum())
+        if familiar == len(rows) > 0:
+            return Guarantee.none(
+                f"it is for rows of new clusters, and these {counted(familiar, 'row')} belong to "
+                "clusters that were trained on"
+            )
     if scale.doubt:
         return Guarantee.none(scale.doubt)
     if chosen := theorems[0].user_splits:
@@ -59,7 +71,7 @@ def guarantee(
             f"coverage would be at least {_percent(value)}"
         )
 
-    assumed = ["the rows are exchangeable"]
+    assumed = [f"the {'clusters' if clustered else 'rows'} are exchangeable"]
     if shifted:
         assumed = ["the rows are independent", "shift is their true likelihood ratio"]
     elif pool.delta is not None:
@@ -72,19 +84,25 @@ def guarantee(
         verb = "is" if n_missing_responses == 1 else verb
         assumed.append(f"the {missing} {verb} missing completely at random")
     grouped = pool.rows.group is not None
-    words = f"Coverage is at least {_percent(value)} on average" + " within each group" * grouped
+    words = f"Coverage is at least {_percent(value)} on average"
+    words += " for a row of a new cluster" * clustered + " within each group" * grouped
     if pool.delta is not None:
         words += f", and at least {_percent(1 - alpha)} given the data"
         words += f" with probability {_percent(1 - pool.delta / share)}"
         words += " for each group separately (not for all groups at once)" * grouped
-    return Guarantee(value, f"{words}, if {' and '.join(assumed)}.")
+    words += f", if {' and '.join(assumed)}."
+    if familiar:
+        words += (
+            f" That leaves out the {counted(familiar, 'row')} from clusters that were trained on."
+        )
+    return Guarantee(value, words)
 
 
 def _miscoverage(theorem: Theorem, calibration: Calibration, alpha: float) -> float:
     pool, miss = calibration.pool, theorem.miscoverage
     if pool.delta is not None:  # a large delta can lower the rank
         level = ranks.exact(alpha) * pool.tails[0].share
-        for n in {len(cols) - pool.own for cols in pool.groups.values()}:
+        for n in {pool.size(cols) for cols in pool.groups.values()}:
             miss = max(miss, 1 - ranks.rank(level, n, pool.delta) / (n + 1))
     return miss
 

@@ -40,7 +40,8 @@ def _warn_of_too_few(
     alpha: float, found: set[TooFewRows], groups: Sequence[str], pool: Pool, own: bool
 ) -> None:
     have, need = min((s.have, s.need) for s in found)
-    message = f"alpha={alpha:g} needs at least {need:,} calibration rows"
+    unit = "row" if pool.rows.cluster is None else "cluster"
+    message = f"alpha={alpha:g} needs at least {need:,} calibration {unit}s"
     if not groups:
         message += f" and there {'is' if have == 1 else 'are'} {have:,}"
     else:
@@ -50,8 +51,8 @@ def _warn_of_too_few(
         named = [f"{groups[g]} has {fewest[g]:,}" for g in sorted(fewest, key=fewest.__getitem__)]
         more = f" ({len(named) - 5:,} more groups are short)" if len(named) > 5 else ""
         message += f" in each group, and {'; '.join(named[:5])}{more}"
-    message += " once a row is kept out of its own interval" * own
-    fixes = ["more rows"]
+    message += f" once a {unit} is kept out of its own interval" * own
+    fixes = [f"more {unit}s"]
     if pool.delta is not None:
         fixes.append("a larger alpha or delta")
     elif (least := 1 / (pool.tails[0].share * (have + 1))) <= 0.5:
@@ -60,6 +61,6 @@ def _warn_of_too_few(
     if groups:
         fixes.append("larger groups")
     if len(pool.source) < len(pool.rows) and have:
-        fixes.append("jackknife_plus, which calibrates on all rows")
+        fixes.append(f"jackknife_plus, which calibrates on all {unit}s")
     which = "those" if groups else "the"
     warn(f"{message}, so {which} bounds are infinite. Use {', or '.join(fixes)}.")

@@ -37,6 +37,7 @@ class Options:
     model: Any = None
     side: str = "both"
     by: Any = None
+    cluster: Any = None
     shift: Any = None
     sample_weight: Any = None
     missing: str = "auto"
@@ -63,8 +64,17 @@ class Options:
             raise ConformalError(
                 f"missing={self.missing!r} is unknown. {suggestion(self.missing, MISSING)}"
             )
+        if self.cluster is not None and self.shift is not None:
+            raise ConformalError(
+                "cluster= cannot be used with shift=: the weights are for rows, and no theorem "
+                "carries them over to clusters. Leave out one of them."
+            )
         asked = {self.score.name: f"score={self.score.name!r}"}
-        asked |= {name: f"{name}=" for name in ("by", "shift") if getattr(self, name) is not None}
+        asked |= {
+            name: f"{name}="
+            for name in ("by", "shift", "cluster")
+            if getattr(self, name) is not None
+        }
         for option in asked:
             if self.method and (why := self.needs.refuses.get(option)):
                 raise ConformalError(

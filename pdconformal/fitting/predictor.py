@@ -173,18 +173,18 @@ class Predictor:
             lower, upper = self.scale.interval(low, high, rows.y, observed)
             width = np.subtract(upper, lower, out=np.zeros(len(rows)), where=lower < upper)
             lower, upper, width = map(batch.spread, (lower, upper, width))
-            proven = self.guarantee(alpha, list(used.values()), own)
+            proven = self.guarantee(alpha, list(used.values()), rows)
             bounds.append(Bounds(alpha, lower, upper, width, proven))
         n_fits = self.n_fits + call.n_fits - before + (kept.n_fits if kept else 0)
         n_fits += self._own_rows_and_fits[1] if own else 0
         return Intervals(batch.spread(self.scale.response.undo(pred)), bounds, n_fits, in_pieces)
 
     def guarantee(
-        self, alpha: float, used: Sequence[Calibration] = (), own: bool = False
+        self, alpha: float, used: Sequence[Calibration] = (), rows: Rows | None = None
     ) -> Guarantee:
         """What is proven of intervals from these calibrations, by default that for new rows."""
         missing = self.training.n_missing_responses
-        return guarantee(self.method, used or [self.calibration], alpha, own, self.scale, missing)
+        return guarantee(self.method, used or [self.calibration], alpha, rows, self.scale, missing)
 
     def p_values(self, batch: Batch) -> Array:
         """The p-value of each row's response, or NaN where it has none."""

@@ -38,6 +38,7 @@ def read_frame(
         formula,
         namespace,
         by=options.by,
+        cluster=options.cluster,
         shift=options.shift,
         sample_weight=options.sample_weight,
         gaps=_gaps(options),
@@ -60,7 +61,7 @@ def build_problem(training: TrainingSet, regressor: Regressor, options: Options)
     context = ScoreContext(
         regressor, rows, training.spread_terms, alpha, options.side, options.seed
     )
-    solver = Solver()
+    solver, splitter = Solver(), Splitter.of(rows, options.seed)
     if score.is_residual:  # the model is then the whole algorithm, so its shortcuts apply
         terms = regressor.terms_that_matter(terms, rows)
         solver = regressor.solver(terms, rows)
@@ -68,10 +69,10 @@ def build_problem(training: TrainingSet, regressor: Regressor, options: Options)
         rows,
         terms,
         score.learner(context),
-        solver,
+        solver if splitter.cluster is None else solver.for_clusters(),
         score.tails(options.side),
         alpha,
-        Splitter(len(rows), (options.seed,)),
+        splitter,
         FitRunner(options.n_jobs, options.progress),
         training.labels,
     )

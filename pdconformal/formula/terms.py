@@ -209,10 +209,12 @@ class _Parser(DefaultOperatorResolver):
 
     def check_operator(self, word: str, rest: str) -> None:
         if "|" in word:
+            group = (re.findall(r"[\w.]+", rest) or ["g"])[0]
             raise ConformalError(
                 f"The | in {self.text.strip()!r} is not supported: there are no random effects or "
-                'multi-part formulas. Use factor(g) for an effect per group, by="g" to '
-                "calibrate within groups, or I(a | b) for a logical or."
+                f'multi-part formulas. For new groups, drop the term and use cluster="{group}". '
+                f'Use factor({group}) for an effect per group, by="{group}" to calibrate within '
+                "groups, or I(a | b) for a logical or."
             )
         if word == "$":
             raise ConformalError("Write x for df$x: the columns come from the frame.")

@@ -64,11 +64,11 @@ class Aggregated(Method):
 
     @property
     def needs(self) -> Needs:
-        why = "each resample would need its own weights for each new row. Use jackknife_plus"
-        return Needs({"shift": why})
+        why = "each resample would need its own weights. Use jackknife_plus"
+        return Needs({"shift": why, "cluster": why})
 
     def cost(self, problem: Problem) -> Cost:
-        return Cost.by_blocks(self.resamples)
+        return Cost.by_blocks(self.resamples, problem)
 
     def describe(self, calibration: Calibration) -> Description:
         return Description(

@@ -14,11 +14,14 @@ from pdconformal.sets.pool import Pool
 
 MANY_ROWS = 3000
 FEW_ROWS = 500
+FEW_CLUSTERS = 60
 
 
 def choose(problem: Problem, regressor: Regressor) -> tuple[Method, str]:
     """A method, and the reason for it."""
     n, solver, shifted = len(problem), problem.solver, problem.rows.ratio is not None
+    if problem.rows.cluster is not None:
+        return _for_clusters(problem, regressor)
     if solver.add_row_is_quick and solver.add_row_is_quick(problem.rows):
         return Full(), "it is exact and quick for this model, and uses every row"
     if solver.leave_one_out_is_quick:
@@ -41,3 +44,18 @@ def choose(problem: Problem, regressor: Regressor) -> tuple[Method, str]:
                 return JackknifePlus(), why
             return (Split() if size * alpha >= 4 else JaB()), why
     return CVPlus(folds), f"it uses all {n:,} rows for the price of {folds + 1} fits"
+
+
+def _for_clusters(problem: Problem, regressor: Regressor) -> tuple[Method, str]:
+    count, alpha = problem.splitter.n_units, problem.alpha * float(problem.tails[0].share)
+    size = Pool.of_all(problem.rows, problem.tails).smallest_group(alpha)
+    can_split = size * alpha >= 4  # half of them is then twice what a finite bound needs
+    if problem.solver.leave_one_out:
+        return JackknifePlus(), f"it leaves out each of the {count:,} clusters without refitting"
+    if can_split and len(problem) >= MANY_ROWS:
+        return Split(), f"with {count:,} clusters, one fit to half of them loses little"
+    if count <= (FEW_ROWS if regressor.linear else FEW_CLUSTERS) or not can_split:
+        return JackknifePlus(), f"it uses all {count:,} clusters, for one fit each"
+    if fold_penalty(alpha, 10, size) > alpha:
+        return Split(), f"{size:,} clusters would weaken the guarantee of CV+"
+    return CVPlus(10), f"it uses all {count:,} clusters for the price of 11 fits"

@@ -12,8 +12,6 @@ from pdconformal.core.theorem import NoTheorem, Theorem
 from pdconformal.methods.engines.calibration import Calibration, OwnRows
 from pdconformal.methods.engines.problem import Problem
 
-#: Unless a method knows better, its own rows are predicted in this many blocks.
-OWN_BLOCKS = 5
 SCORE_SETS_WIDTH = "The score at the rank that alpha chooses sets the width for new rows."
 
 
@@ -34,8 +32,8 @@ class Cost(NamedTuple):
     own_pairs: int = 0  # candidates for each own row, where no shortcut avoids them
 
     @classmethod
-    def by_blocks(cls, fits: int) -> Cost:
-        return cls(fits, (OWN_BLOCKS - 1) * fits)
+    def by_blocks(cls, fits: int, problem: Problem) -> Cost:
+        return cls(fits, (problem.own_blocks - 1) * fits)
 
 
 class Description(NamedTuple):
@@ -76,7 +74,7 @@ class Method(ABC):
 
     def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
         """Deal the rows into blocks, and predict each by running the method on the others."""
-        block = problem.splitter.folds(min(OWN_BLOCKS, len(problem)), "own rows")
+        block = problem.splitter.folds(problem.own_blocks, "own rows")
         parts = (
             problem.part(block != b, b, problem.rows[block == b]) for b in range(block.max() + 1)
         )
@@ -91,7 +89,7 @@ class Method(ABC):
         return self
 
     def cost(self, problem: Problem) -> Cost:
-        return Cost.by_blocks(1)
+        return Cost.by_blocks(1, problem)
 
     def describe(self, calibration: Calibration) -> Description:
         return Description()

@@ -89,8 +89,9 @@ class Classical(Method):
 
     @property
     def needs(self) -> Needs:
-        why = "it assumes one normal law for all errors. Use jackknife_plus, cv_plus or split"
-        return Needs(dict.fromkeys(["by", "shift", "scaled", "quantile"], why), new_weights=True)
+        why = "it assumes independent errors with one normal law. Use jackknife_plus or split"
+        refused = ["by", "shift", "cluster", "scaled", "quantile"]
+        return Needs(dict.fromkeys(refused, why), new_weights=True)
 
     def describe(self, calibration: Calibration) -> Description:
         note = "The classical interval uses their standard deviation, and no rank."

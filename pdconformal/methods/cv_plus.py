@@ -4,7 +4,7 @@
 
 Theorem: with K folds it covers at least 1 - 2 alpha - c, where c = 2 (1 - alpha)(K - 1)/(n + K)
 (see the manual). For equal folds c is also at most (1 - K/n)/(K + 1) (Barber et al. 2021,
-Theorem 4).
+Theorem 4). With clusters, n counts them, and only the first bound is used.
 """
 
 from __future__ import annotations
@@ -75,9 +75,9 @@ class CVPlus(Method):
         if sizes.max() > 1:  # otherwise it is jackknife+
             K = len(sizes)
             c = fold_penalty(alpha, K, n)
-            if n == K * sizes.max():  # equal folds, in one group
-                c = min(c, (1 - K / n) / (K + 1))
-        return Theorem(2 * alpha + c, user_splits=not_random(self.folds))
+            if n == K * sizes.max() and calibration.problem.splitter.cluster is None:
+                c = min(c, (1 - K / n) / (K + 1))  # equal folds of rows, in one group
+        return Theorem(2 * alpha + c, user_splits=not_random(self.folds), for_clusters=True)
 
     def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
         """A fold's rows get CV+ on the other folds, which needs a fit without each pair."""
@@ -114,7 +114,7 @@ class CVPlus(Method):
         count = self._count(problem)
         if self._by_pairs(problem):
             return Cost(count + 1, count * (count - 1) // 2)
-        return Cost.by_blocks(count + 1)
+        return Cost.by_blocks(count + 1, problem)
 
     def describe(self, calibration: Calibration) -> Description:
         return Description(
@@ -126,16 +126,16 @@ class CVPlus(Method):
     def _count(self, problem: Problem) -> int:
         if isinstance(self.folds, GivenSplits):
             return len(np.unique(self.folds.of(problem.rows)))
-        return min(self.folds, len(problem))
+        return min(self.folds, problem.splitter.n_units)
 
     def _is_solved_jackknife(self, problem: Problem) -> bool:
         solved = self.sets is FoldSets and problem.solver.leave_one_out is not None
-        return solved and self._count(problem) == len(problem)
+        return solved and self._count(problem) == problem.splitter.n_units
 
     def _by_pairs(self, problem: Problem) -> bool:
         # With a fold for each row, pairs would cost n^2 / 2 fits and blocks only 4n.
         count = self._count(problem)
-        return count >= 3 and (count < len(problem) or count <= 10)
+        return count >= 3 and (count < problem.splitter.n_units or count <= 10)
 
     def _deal(self, problem: Problem) -> tuple[Array, Array | None]:
         """Each row's fold, and the order in which the fits see the rows."""
@@ -152,6 +152,10 @@ def fold_penalty(alpha: float, K: int, n: int) -> float:
 
 
 def _fold_sizes(calibration: Calibration) -> Array:
-    if isinstance(calibration, HeldOut):
+    """The rows, or the clusters, in each fold."""
+    splitter = calibration.problem.splitter
+    if not isinstance(calibration, HeldOut):
+        return np.ones(splitter.n_units, int)
+    if splitter.cluster is None:
         return np.array([len(fit.held) for fit in calibration.fits])
-    return np.ones(len(calibration.problem), int)
+    return np.array([len(np.unique(splitter.cluster[fit.held])) for fit in calibration.fits])

@@ -93,7 +93,8 @@ class Full(Method):
     @property
     def needs(self) -> Needs:
         why = "it takes only the absolute and signed scores. Use jackknife_plus, cv_plus or split"
-        return Needs({"scaled": why, "quantile": why}, new_weights=True)
+        no_clusters = "it would need every response of the new cluster. Use jackknife_plus"
+        return Needs({"scaled": why, "quantile": why, "cluster": no_clusters}, new_weights=True)
 
     def cost(self, problem: Problem) -> Cost:
         if problem.solver.add_row:

@@ -3,7 +3,7 @@
     interval = [Q-{mu_-i(x) - R_i}, Q+{mu_-i(x) + R_i}]
 
 Theorem (Kim, Xu and Barber 2020): it covers at least 1 - 2 alpha, if the number of resamples is
-itself binomial.
+itself binomial. The manual carries the proof over to resamples of whole clusters.
 """
 
 from __future__ import annotations
@@ -89,7 +89,7 @@ class JaB(Method):
             return NoTheorem(
                 "no theorem covers pooling every pair of a fit and a row that it omits"
             )
-        return Theorem(2 * alpha, user_splits=not_random(self.resamples))
+        return Theorem(2 * alpha, user_splits=not_random(self.resamples), for_clusters=True)
 
     def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
         """Row i gets JaB on the resamples that omit it."""

@@ -53,7 +53,7 @@ class Jackknife(Method):
         return Description(scores_note=SCORE_SETS_WIDTH)
 
     def cost(self, problem: Problem) -> Cost:
-        return Cost.by_blocks(leave_one_out_fits(problem))
+        return Cost.by_blocks(leave_one_out_fits(problem), problem)
 
 
 @dataclass(frozen=True, repr=False)
@@ -83,7 +83,7 @@ class JackknifeMinmax(Method):
         return Description(scores_note=SCORE_SETS_WIDTH, widens=widens)
 
     def cost(self, problem: Problem) -> Cost:
-        return Cost.by_blocks(leave_one_out_fits(problem))
+        return Cost.by_blocks(leave_one_out_fits(problem), problem)
 
 
 class _Widened(Calibration):

@@ -3,7 +3,8 @@
     interval = [Q-{mu_-i(x) - R_i}, Q+{mu_-i(x) + R_i}]
 
 Theorem (Barber et al. 2021, Theorem 1): it covers at least 1 - 2 alpha. With weights, that holds
-under covariate shift (Prinster, Liu and Saria 2022).
+under covariate shift (Prinster, Liu and Saria 2022), and for whole clusters (Lee, Barber and
+Willett 2023).
 
 `leave_one_out` makes the fits, and `sets/ranked.py` takes Q- and Q+.
 """
@@ -11,6 +12,8 @@ under covariate shift (Prinster, Liu and Saria 2022).
 from __future__ import annotations
 
 from dataclasses import dataclass
+
+import numpy as np
 
 from pdconformal.core.theorem import Theorem
 from pdconformal.errors import listing
@@ -44,7 +47,7 @@ class JackknifePlus(Method):
         return leave_one_out(problem)
 
     def theorem(self, alpha: float, calibration: Calibration) -> Theorem:
-        return Theorem(2 * alpha, under_shift=True)
+        return Theorem(2 * alpha, under_shift=True, for_clusters=True)
 
     def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
         """Row i gets jackknife+ on the other rows, if leaving out two rows has a closed form."""
@@ -54,20 +57,24 @@ class JackknifePlus(Method):
 
     def cost(self, problem: Problem) -> Cost:
         fits = leave_one_out_fits(problem)
-        return Cost(fits, 0) if problem.solver.leave_two_out else Cost.by_blocks(fits)
+        return Cost(fits, 0) if problem.solver.leave_two_out else Cost.by_blocks(fits, problem)
 
 
 def leave_one_out(problem: Problem) -> HeldOut | SolvedLeaveOneOut:
     """The n fits mu_-i: in closed form where the model has one, and otherwise by refitting."""
-    if (solve := problem.solver.leave_one_out) and len(problem) > 1:
+    if (solve := problem.solver.leave_one_out) and problem.splitter.n_units > 1:
         return SolvedLeaveOneOut(problem, solve(problem.rows, problem.runner))
 
-    def name(i: int) -> str:
-        return f"The fit without row {listing([problem.labels[problem.rows.id[i]]])}"
+    fold = problem.splitter.leave_one_out()
 
-    fits, full = fit_folds(problem, problem.splitter.leave_one_out(), name, problem.order)
+    def name(k: int) -> str:
+        what = "row" if problem.splitter.cluster is None else "the cluster of row"
+        first = problem.rows.id[np.argmax(fold == k)]
+        return f"The fit without {what} {listing([problem.labels[first]])}"
+
+    fits, full = fit_folds(problem, fold, name, problem.order)
     return HeldOut(problem, fits, full)
 
 
 def leave_one_out_fits(problem: Problem) -> int:
-    return 1 if problem.solver.leave_one_out else len(problem) + 1
+    return 1 if problem.solver.leave_one_out else problem.splitter.n_units + 1

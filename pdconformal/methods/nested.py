@@ -84,7 +84,7 @@ class Nested(Method):
         given = (not_random(setting) for setting in vars(self.inner).values())
         inner = self.inner.theorem(alpha, calibration.inner)
         user_splits = next(filter(None, given), getattr(inner, "user_splits", None))
-        return Theorem(alpha, under_shift=True, user_splits=user_splits)
+        return Theorem(alpha, under_shift=True, user_splits=user_splits, for_clusters=True)
 
     @property
     def needs(self) -> Needs:
@@ -97,7 +97,9 @@ class Nested(Method):
     def cost(self, problem: Problem) -> Cost:
         inner = self.inner.cost(problem)
         refits_for_each_row = inner.own_fits if isinstance(self.inner, Full) else 0
-        return Cost(inner.fits, max(Cost.by_blocks(inner.fits).own_fits, refits_for_each_row))
+        return Cost(
+            inner.fits, max(Cost.by_blocks(inner.fits, problem).own_fits, refits_for_each_row)
+        )
 
     def describe(self, calibration: Calibration) -> Description:
         held = counted(len(calibration.pool.source), "calibration row")

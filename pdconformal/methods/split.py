@@ -4,7 +4,7 @@
 
 Theorem (Lei et al. 2018): it covers at least 1 - alpha, since the new row's score is exchangeable
 with the calibration scores. With weights, that holds under covariate shift (Tibshirani et al.
-2019).
+2019). It holds for whole clusters too (Lee, Barber and Willett 2023).
 """
 
 from __future__ import annotations
@@ -85,7 +85,7 @@ class Split(Method):
 
     def theorem(self, alpha: float, calibration: Calibration) -> Theorem:
         assumes = ("the model never saw these rows",) if self.prefit else ()
-        return Theorem(alpha, True, assumes, not_random(self.calibration))
+        return Theorem(alpha, True, assumes, not_random(self.calibration), for_clusters=True)
 
     def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
         """Rank each row among the others of its part; then the parts swap roles."""
@@ -96,6 +96,7 @@ class Split(Method):
         if trained.any():
             fits.append(self._fit_without(problem, trained))
             how = "it is ranked among the other rows of its part, by the fit to the other part"
+        how += ", leaving out its own cluster" * (problem.splitter.cluster is not None)
         parts = [HeldOut(problem, [fit], delta=self.delta, own=True) for fit in fits]
         return OwnRows(trained.astype(int), parts, how)
 
@@ -123,4 +124,5 @@ class Split(Method):
 def refused_by_delta(delta: float | None) -> dict[str, str]:
     if delta is None:
         return {}
-    return {"shift": "delta's binomial bound needs rows of equal weight. Leave out one of them"}
+    why = "delta's binomial bound needs independent rows of equal weight. Leave out one of them"
+    return {"shift": why, "cluster": why}

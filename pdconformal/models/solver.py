@@ -139,6 +139,7 @@ class Solver:
 
     leave_one_out: Build[LeaveOneOutFits] | None = None  # jackknife+
     leave_two_out: Build[ClosedForm[HeldOutPredictions]] | None = None  # that, on own rows
+    leave_cluster_out: Build[LeaveOneOutFits] | None = None  # jackknife+ with `cluster=`
     add_row: Build[AddedRowFits] | None = None  # full conformal
     add_own_row: Build[AddedRowFits] | None = None  # that, on own rows
     #: Whether `method="auto"` should choose `add_row` for these rows.
@@ -148,3 +149,9 @@ class Solver:
     ensemble: Ensemble | None = None
     normal_theory: Build[NormalTheory] | None = None
     ignores_order: bool = False  # the fit does not depend on the order of the rows
+
+    def for_clusters(self) -> Solver:
+        """What still applies when whole clusters are held out."""
+        return Solver(
+            self.leave_cluster_out, samples=self.samples, ignores_order=self.ignores_order
+        )

@@ -31,6 +31,11 @@ def scores(fitted: FittedFormula) -> pd.DataFrame:
     note = described.scores_note
     if pool.rows.ratio is not None:
         note, alphas = "Under covariate shift the rank depends on each new row's weight.", ()
+    elif pool.cluster_masses is not None:
+        note, alphas = (
+            "Each cluster's scores share one unit of weight, so no one rank is chosen.",
+            (),
+        )
     elif described.one_rank:
         note += f" Here alpha = {listing(alphas)}."
     axis = f"{fitted.options.score.name.title()} score"

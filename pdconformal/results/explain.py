@@ -85,6 +85,7 @@ def explain(
     explained = replace(
         explained,
         pred=float(sets.pred[0]),
+        clustered=options.cluster is not None,
         y=float(rows.y[0]),
         own=predictor.own_rows.how if rows.id[0] >= 0 else "",
         group=None if rows.group is None else batch.group_names[rows.group[0]],

@@ -116,6 +116,9 @@ def _how(fitted: FittedFormula) -> str:
         words.append(f"weighted by {reader.weights.name}")
     if reader.groups:
         words.append(f"calibrated within each {markup.series(reader.groups.names)}")
+    if reader.clusters:
+        count = len(reader.clusters.known)
+        words.append(f"holding out whole clusters ({count:,} values of {reader.clusters.name})")
     if reader.shift:
         words.append("reweighted for covariate shift")
     if np.isfinite(scale.high) or scale.low > scale.response.undo(np.array([-np.inf]))[0]:

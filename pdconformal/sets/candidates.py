@@ -94,6 +94,17 @@ class FoldSets(RankedSets):
         quantile = ordered.at(need)
         if ranking.own is None:
             return quantile
+        if ranking.cluster is not None:
+            # Each cluster's own mass below its quantile pushes that up, until no more falls below.
+            (cluster, mass), own = (ranking.cluster, ranking.mass), ranking.cluster[ranking.own]
+            quantiles = np.full(cluster.max() + 1, quantile[0])
+            while True:
+                pushed = ordered.at(
+                    need[0] + np.bincount(cluster, mass * (scores <= quantiles[cluster]))
+                )
+                if (pushed <= quantiles).all():
+                    return quantiles[own]
+                quantiles = np.maximum(quantiles, pushed)
         return np.where(
             scores[ranking.own] <= quantile, ordered.at(need + ranking.new_mass), quantile
         )
@@ -104,8 +115,17 @@ class FoldSets(RankedSets):
         below = np.zeros(len(ranking.rows))
         for fit, ordered in self.lists(tail, ranking).items():
             below += ordered.mass[np.searchsorted(ordered.values, levels[fit])]
-        if ranking.own is not None:
-            below -= (self.scores(tail)[ranking.cols[ranking.own]] < levels[0]) * ranking.new_mass
+        if ranking.own is None:
+            return below
+        scores = self.scores(tail)[ranking.cols]
+        if ranking.cluster is None or ranking.mass is None:
+            return below - (scores[ranking.own] < levels[0]) * ranking.new_mass
+        # Sorted by cluster and then by score, a cluster's scores below a level are one run.
+        distinct, rank = np.unique(scores, return_inverse=True)
+        start = ranking.cluster * (len(distinct) + 1)
+        keys, start = np.sort(start + rank), start[ranking.own]
+        stop = start + np.searchsorted(distinct, levels[0])
+        below -= (keys.searchsorted(stop) - keys.searchsorted(start)) * ranking.mass[ranking.own]
         return below
 
 

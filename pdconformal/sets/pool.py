@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from pdconformal.core.bands import Tail
-from pdconformal.core.rows import Array, Rows, members
+from pdconformal.core.rows import Array, Rows, combinations, members
 from pdconformal.sets import ranks
 
 
@@ -33,9 +33,24 @@ class Pool:
             return {None: np.arange(len(self.source))}
         return dict(members(self.rows.group[self.source]))
 
+    @cached_property
+    def cluster_masses(self) -> Array | None:
+        """Each candidate's share of its cluster's rows in its group. None if all are 1."""
+        cluster, group = self.rows.cluster, self.rows.group
+        if cluster is None:
+            return None
+        cell = cluster if group is None else combinations([cluster, group], len(cluster))
+        sizes = np.bincount(cell)
+        return None if sizes.max() == 1 else 1 / sizes[cell[self.source]]
+
+    def size(self, cols: Array) -> int:
+        """How many rows, or clusters, a new row is ranked among by these candidates."""
+        masses = self.cluster_masses
+        return (len(cols) if masses is None else round(masses[cols].sum())) - self.own
+
     def smallest_group(self, alpha: float) -> int:
         """The size of the smallest group that can miss. One too small for alpha never does."""
-        sizes = [len(cols) - self.own for cols in self.groups.values()]
+        sizes = [self.size(cols) for cols in self.groups.values()]
         enough = ranks.rows_needed(ranks.exact(alpha))
         return min((size for size in sizes if size >= enough), default=max(sizes, default=0))
 
@@ -50,6 +65,7 @@ class Ranking:
     mass: Array | None  # of each candidate; None if all count alike
     new_mass: Array  # of each new row, which sits at infinity
     own: Array | None  # each row's place in `cols`; its own candidate is that infinity
+    cluster: Array | None = None  # of each candidate, if a row's whole cluster goes to infinity
 
     def __getitem__(self, which: Array | slice) -> Ranking:
         own = None if self.own is None else self.own[which]
@@ -68,6 +84,8 @@ class Ranking:
     @property
     def others(self) -> Array:
         """For one row: the places of the candidates, less its own."""
+        if self.cluster is not None and self.own is not None:
+            return np.flatnonzero(self.cluster != self.cluster[self.own])
         return np.delete(np.arange(len(self.cols)), [] if self.own is None else self.own)
 
     def weigh(self, chosen: Array) -> Array:

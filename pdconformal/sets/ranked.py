@@ -1,7 +1,7 @@
 """Intervals whose ends are order statistics of candidate ends: [Q-{L_i}, Q+{U_i}].
 
-Groups, covariate shift, one-sided bounds and own rows are all handled here, once. A subclass
-says what the candidates are, and may know a faster way to the same order statistic.
+Groups, clusters, covariate shift, one-sided bounds and own rows are all handled here, once. A
+subclass says what the candidates are, and may know a faster way to the same order statistic.
 """
 
 from __future__ import annotations
@@ -72,7 +72,8 @@ class RankedSets(Sets):
 
     def too_few_rows(self, alpha: Fraction) -> set[TooFewRows]:
         need = ranks.rows_needed(alpha * self.pool.tails[0].share, self.pool.delta)
-        return {TooFewRows(r.group, r.n, need) for r in self.rankings if r.n < need}
+        sizes = ((r.group, max(0, self.pool.size(r.cols))) for r in self.rankings)
+        return {TooFewRows(group, size, need) for group, size in sizes if size < need}
 
     @cached_property
     def rankings(self) -> list[Ranking]:
@@ -81,15 +82,20 @@ class RankedSets(Sets):
         found = []
         for group, rows in groups:
             cols = pool.groups.get(group, np.zeros(0, int))
-            own = None
+            own = cluster = None
             if pool.own:
                 place = np.empty(len(pool.rows), np.intp)
                 place[pool.source[cols]] = np.arange(len(cols))
                 own = place[new.id[rows]]
-            found.append(Ranking(group, rows, cols, *self.masses(rows, cols), own))
+                if pool.cluster_masses is not None:
+                    cluster = np.asarray(pool.rows.cluster)[pool.source[cols]]
+            found.append(Ranking(group, rows, cols, *self.masses(rows, cols), own, cluster))
         return found
 
     def masses(self, rows: Array, cols: Array) -> tuple[Array | None, Array]:
+        """Of the candidates, or None if all count alike; and of the new rows."""
+        if self.pool.cluster_masses is not None:
+            return self.pool.cluster_masses[cols], np.ones(len(rows))
         if self.new.ratio is None or self.pool.rows.ratio is None:
             return None, np.ones(len(rows))
         unit = self.pool.rows.ratio.max() or 1  # so that their sum cannot overflow
@@ -113,7 +119,9 @@ class RankedSets(Sets):
     def matrix(self, tail: Tail, ranking: Ranking) -> Array:
         """The ranking's candidates, with each row's own at infinity."""
         values = self.candidates(tail, ranking.rows, ranking.cols)
-        if ranking.own is not None:
+        if ranking.own is not None and ranking.cluster is not None:
+            values[ranking.cluster[ranking.own, None] == ranking.cluster] = np.inf
+        elif ranking.own is not None:
             inside = np.flatnonzero(ranking.own >= 0)
             values[inside, ranking.own[inside]] = np.inf
         return values

@@ -48,6 +48,8 @@ def select(values: Array, need: Array, mass: Array | None = None) -> Array:
     rows, n = np.arange(len(values)), values.shape[1]
     if not n or not len(rows):
         return np.full(len(rows), np.inf)
+    if mass is not None and 0 < mass[0] == mass.min() == mass.max():
+        need, mass = np.maximum(np.ceil(need / mass[0]), 1), None
     if mass is None:
         position = need.astype(np.intp) - 1
         if n > 256 and position.min() == position.max():

@@ -245,7 +245,8 @@ class _PooledOwnRows(Calibration):
 
     def _row(self, row: Rows) -> Sets:
         pairs, i = self.bag.all_pairs, row.id
-        keep = np.flatnonzero(self.bag.omits[pairs.fit_of, i] & (self.pool.source != i))
+        unit = self.problem.splitter.leave_one_out()
+        keep = np.flatnonzero(self.bag.omits[pairs.fit_of, i] & (unit[self.pool.source] != unit[i]))
         return FoldSets(
             replace(self.pool, source=self.pool.source[keep]),
             row,

@@ -16,6 +16,8 @@ from pdconformal.core.splitter import Splitter
 from pdconformal.core.terms import Relearning, Terms
 from pdconformal.models.solver import Solver
 
+OWN_BLOCKS = 5
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -44,6 +46,13 @@ class Problem:
     def order(self) -> Array | None:
         """The order in which held-out fits see the rows, if it could matter."""
         return None if self.solver.ignores_order else self.splitter.random_order()
+
+    @property
+    def own_blocks(self) -> int:
+        """How many blocks the frame's own rows are dealt into, unless a method knows better."""
+        units, (n, p) = self.splitter.n_units, self.rows.X.shape
+        cheap = units <= 12 or (self.solver.leave_one_out and units * n * (p**2 + 100) <= 1e9)
+        return units if self.splitter.cluster is not None and cheap else min(OWN_BLOCKS, units)
 
     def part(self, keep: Array, number: int, targets: Rows | None = None) -> Problem:
         """The same problem on the rows in a mask. Each `number` has its own random draws."""

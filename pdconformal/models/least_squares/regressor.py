@@ -10,11 +10,13 @@ import numpy as np
 
 from pdconformal.core.rows import Rows
 from pdconformal.core.runner import FitRunner
-from pdconformal.core.terms import Terms
+from pdconformal.core.splitter import renumbered
+from pdconformal.core.terms import Relearning, Terms
 from pdconformal.models.base import Regressor
 from pdconformal.models.least_squares.added_row import AddedOwnRow, AddedRow
 from pdconformal.models.least_squares.designs import Designs, free_fills
 from pdconformal.models.least_squares.factorisation import Factorisation
+from pdconformal.models.least_squares.leave_cluster_out import LeaveClusterOut
 from pdconformal.models.least_squares.leave_one_out import LeaveOneOut
 from pdconformal.models.least_squares.leave_two_out import LeaveTwoOut
 from pdconformal.models.least_squares.normal_theory import NormalErrors
@@ -22,7 +24,7 @@ from pdconformal.models.least_squares.reweighting import Reweighting
 from pdconformal.models.least_squares.solution import Solution
 from pdconformal.models.linear import LinearModel
 from pdconformal.models.quantile import LinearQuantile
-from pdconformal.models.solver import Solver
+from pdconformal.models.solver import LeaveOneOutFits, PointModel, Solver
 
 #: From this many rows, a factorisation for each new row is too slow for `method="auto"`.
 MANY_ROWS = 3000
@@ -62,6 +64,7 @@ class LeastSquares(Regressor):
         return Solver(
             leave_one_out=forms.leave_one_out if terms.has_classes else None,
             leave_two_out=forms.leave_two_out,
+            leave_cluster_out=None if terms.learns else forms.leave_cluster_out,
             add_row=forms.add_row,
             add_own_row=forms.add_own_row,
             add_row_is_quick=forms.add_row_is_quick,
@@ -92,6 +95,24 @@ class _ClosedForms:
 
     def leave_one_out(self, rows: Rows, runner: FitRunner) -> LeaveOneOut:
         return LeaveOneOut(self.designs(rows, runner))
+
+    def leave_cluster_out(self, rows: Rows, runner: FitRunner) -> LeaveOneOutFits:
+        assert rows.cluster is not None
+        cluster, inexact = renumbered(rows.cluster), []
+        for codes in rows.codes.values() if self.terms.relearns_levels else ():
+            # A fit without the only cluster that has a level must lose that level's column.
+            level, owner = np.unique([codes, cluster], axis=1)
+            inexact += owner[np.bincount(level)[level] == 1].tolist()
+        if self.terms.lacks_a_level(rows, np.arange(len(rows))):
+            inexact = cluster.tolist()
+        learner = Relearning(LeastSquares(self.penalty), self.terms)
+
+        def refit(others: Rows) -> PointModel:
+            return runner.fit_once(partial(learner.fit, others), "The fit without a cluster")
+
+        return LeaveClusterOut(
+            self.solve(runner, rows), cluster, np.unique(inexact).astype(int), refit
+        )
 
     def add_row(self, rows: Rows, runner: FitRunner) -> AddedRow:
         return AddedRow(self.designs(rows, runner), self.rare_levels)

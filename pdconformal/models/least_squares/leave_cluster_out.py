@@ -1,0 +1,84 @@
+"""Leaving out whole clusters from least squares or ridge, by block updates of one factorisation.
+
+With Z_g and e_g the weighted rows and residuals of cluster g, the fit without it is
+
+    mu_-g(x) = mu(x) + z . d_g,
+    d_g = -(I - Z_g'Z_g)^-1 Z_g'e_g = -Z_g'(I - Z_g Z_g')^-1 e_g.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pdconformal.core.rows import Array, Rows, blocks, members
+from pdconformal.models.least_squares.solution import MIN_SLACK, Solution
+from pdconformal.models.solver import HeldOutPredictions, LeaveOneOutFits, PointModel
+
+
+class LeaveClusterOut(LeaveOneOutFits):
+    """`refit` is for the clusters in `inexact`, and for any that alone decides a coefficient."""
+
+    def __init__(
+        self, fit: Solution, cluster: Array, inexact: Array, refit: Callable[[Rows], PointModel]
+    ) -> None:
+        self.factors, self.model, self.cluster, rows = fit.factors, fit.model, cluster, fit.rows
+        self.changes = _changes(fit, cluster)
+        self.changes[inexact] = self.changes[cluster[fit.outliers]] = np.nan
+        self.refitted = np.flatnonzero(np.isnan(self.changes).any(axis=1))
+        self.changes[self.refitted] = 0
+        self.sizes = np.linalg.norm(self.changes, axis=1)
+        self.r = fit.e - np.einsum("ij,ij->i", fit.Z, self.changes[cluster])
+        self.refits_made = [refit(rows[cluster != g]) for g in self.refitted]
+        for g, model in zip(self.refitted, self.refits_made, strict=True):
+            self.r[cluster == g] = rows.y[cluster == g] - model(rows[cluster == g])
+        self.width = fit.factors.rank + 1 + len(self.refitted)
+
+    @property
+    def residuals(self) -> Array:
+        return self.r
+
+    def at(self, new: Rows) -> HeldOutPredictions:
+        return _LeaveClusterOutPredictions(self, new)
+
+
+def _changes(fit: Solution, cluster: Array) -> Array:
+    """Each d_g, or NaN where it would lose digits. Clusters of one size are solved together."""
+    sizes, rank, root = np.bincount(cluster), fit.factors.rank, np.sqrt(fit.w)
+    order, starts = np.argsort(cluster, kind="stable"), np.cumsum(sizes) - sizes
+    leverage, changes = np.bincount(cluster, fit.h), np.empty((len(sizes), rank))
+    for size, alike in members(sizes):
+        for run in blocks(len(alike), size * rank, cells=2**20):
+            g = alike[run]
+            i = order[starts[g, None] + np.arange(size)]
+            Z, e = fit.Z[i] * root[i, None], (fit.e[i] * root[i])[..., None]
+            Zt = Z.transpose(0, 2, 1)
+            slack = np.eye(min(size, rank)) - (Z @ Zt if size < rank else Zt @ Z)
+            singular = leverage[g] > 1 - MIN_SLACK  # a necessary sign, which is cheap to see
+            singular[singular] = np.linalg.eigvalsh(slack[singular]).min(axis=1) < MIN_SLACK
+            slack[singular] = np.eye(slack.shape[1])
+            d = Zt @ np.linalg.solve(slack, e) if size < rank else np.linalg.solve(slack, Zt @ e)
+            changes[g] = np.where(singular[:, None], np.nan, -d[..., 0])
+    return changes
+
+
+class _LeaveClusterOutPredictions(HeldOutPredictions):
+    def __init__(self, fits: LeaveClusterOut, new: Rows) -> None:
+        self.fits, self.pred, self.Z = fits, fits.model(new), fits.factors.whiten(new.X)
+        self.reach = np.sqrt(np.einsum("ij,ij->i", self.Z, self.Z))
+        self.place = np.full(len(fits.changes), -1)
+        self.place[fits.refitted] = np.arange(len(fits.refitted))
+        self.refit_shifts = np.transpose([model(new) - self.pred for model in fits.refits_made])
+
+    def residuals_and_shifts(self, rows: Array, cols: Array) -> tuple[Array, Array]:
+        cluster = self.fits.cluster[cols]
+        shifts = self.Z.take(rows, axis=0) @ self.fits.changes[cluster].T
+        if (refitted := self.place[cluster] >= 0).any():
+            shifts[:, refitted] = self.refit_shifts[np.ix_(rows, self.place[cluster[refitted]])]
+        return self.fits.r[cols], shifts
+
+    def bracket(self, reach: float, cols: Array) -> tuple[Array, Array]:
+        cluster = self.fits.cluster[cols]
+        slack = np.where(self.place[cluster] < 0, reach * self.fits.sizes[cluster], np.inf)
+        return self.fits.r[cols], slack
