@@ -142,10 +142,10 @@ def _days(times: pd.DatetimeIndex) -> Iterator[Calendar]:
     if span < 14:  # too short to tell a closed day from an absent one, but for a whole weekend
         is_open = (np.arange(7) < 5) | is_open[5:].any() | (span < 7)
     first, per_day, per_week = days[0], len(clock), int(is_open.sum())
-    numbers = np.busday_count(first, days, weekmask=is_open) * per_day + slot
+    numbers = np.busday_count(first, days, weekmask=is_open.tolist()) * per_day + slot
 
     def dates(numbers: Array) -> pd.Index:
-        day = np.busday_offset(first, numbers // per_day, weekmask=is_open)
+        day = np.busday_offset(first, numbers // per_day, weekmask=is_open.tolist())
         return _like(times, day + clock[numbers % per_day])
 
     if per_day > 1:
@@ -174,7 +174,7 @@ def _months(times: pd.DatetimeIndex) -> Iterator[Calendar]:
     if not np.diff(months).all():
         return
     date, last = times.day.max(), times[-1]
-    week, weekday = (last.day - 1) // 7, np.arange(7) == last.day_of_week
+    week, weekday = (last.day - 1) // 7, _WEEKDAYS[last.day_of_week]
 
     def start(month: Array) -> Array:
         return month.astype("datetime64[D]")

@@ -14,7 +14,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.rows import Array
+from pdconformal.core.rows import Array, blocks
 
 LEARNING_RATE = 0.05  # at one step
 LEAST_THETA = -1.0  # so that a long calm cannot be spent on a long run of misses
@@ -34,6 +34,11 @@ def margins(y: Array, pred: Array, alpha: float, side: str) -> Array:
 
     `y[t, s]` is the response of series s, and `pred[t, s, j]` the forecast made at t of t + j + 1.
     """
+    runs = blocks(y.shape[1], len(y) * pred.shape[2], cells=2**20)  # to bound the memory
+    return np.concatenate([_margins(y[:, run], pred[:, run], alpha, side) for run in runs], axis=1)
+
+
+def _margins(y: Array, pred: Array, alpha: float, side: str) -> Array:
     errors = y[:, :, None] - by_target(pred)
     scores = np.abs(errors) if side == "both" else np.maximum(_SIGNS[side] * errors, 0)
     with np.errstate(all="ignore"):  # a zero error or scale gives NaN, which is passed over

@@ -97,7 +97,12 @@ class Forecast(CaptionedFrame):
             )
         alpha = past["alpha"] if self._facts["long"] else np.repeat([*made.bounds], len(past))
         y = past[_free(made.response)].to_numpy()
+        # Steps and series are never cut into bins, however many there are.
+        dtypes = past.dtypes[["horizon", *map(_free, made.keys)]]
+        past = past.astype(dict.fromkeys(dtypes.index, "category"))
         table = coverage.coverage(past, y, np.asarray(alpha), by)
+        named = by if isinstance(by, list | tuple) else [by]
+        table = table.astype({k: dtypes[k] for k in named if np.isscalar(k) and k in dtypes})
         groups = [name for name in table.columns if name not in coverage.COLUMNS]
         return display.BacktestCoverage.of(table, by=groups, own=False, n_calibration=None)
 

@@ -36,6 +36,13 @@ def test_the_result_and_its_backtest(result):
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(result)).backtest(), past)
 
 
+def test_many_steps_and_numbered_series_keep_a_row_each():
+    data = stores((45,) * 14).assign(store=lambda d: d["store"].str[1:].astype(int))
+    found = data.conformal.forecast("y ~ lag(y)", time="month", series="store", horizon=14)
+    assert found.coverage()["horizon"].tolist() == list(range(1, 15))
+    assert found.coverage(by="store")["store"].tolist() == list(range(14))
+
+
 def test_the_display_says_what_is_promised(result):
     for shown in (" ".join(repr(result).split()), result._repr_html_()):
         assert "in the long run" in shown and "Nothing is promised for any one" in shown

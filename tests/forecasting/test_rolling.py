@@ -177,7 +177,7 @@ def test_the_backtest_is_what_a_call_at_each_origin_would_have_given():
     data, formula = stores(), "log(y) ~ lag(log(y), 1) + season() + x"
     options = {"time": "month", "series": "store", "horizon": 2, "new_data": data}
     past = data[data["month"] < "2006-09"].conformal.forecast(formula, **options).backtest()
-    for origin in pd.to_datetime(["2003-06", "2005-02"]):
+    for origin in pd.to_datetime(["2003-06-01", "2005-02-01"]):
         then = data[data["month"] <= origin].conformal.forecast(formula, **options)
         np.testing.assert_allclose(past[past["origin"] == origin][BOUNDS], then[BOUNDS], rtol=1e-9)
 
