@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -471,7 +471,7 @@ class ConformalAccessor:
     @_documented
     def compare(
         self,
-        formula: str,
+        formula: str | Sequence[str] | Mapping[Any, str],
         *,
         methods: Any = None,
         models: Any = None,
@@ -493,26 +493,28 @@ class ConformalAccessor:
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> studies.Study:
-        """Coverage, width and cost of several methods, on the same test splits of this frame.
+        """Coverage, width and cost of several formulas, methods and models, on the same rows.
 
         Parameters
         ----------
-        formula : str
-            As in R: ``"y ~ x1 + log(x2) + g"``.
+        formula : str, list or dict
+            As in R: ``"y ~ x1 + log(x2) + g"``. Several must have the same response, though some
+            may take its log. A row that one of them cannot use is left out for all.
         methods : list or dict, optional
             Names such as ``"split"``, or settings such as ``pc.CVPlus(folds=5)``. A dict gives
             them your own labels. The default is the five main methods for least squares, and
             split and CV+ for other models and adaptive scores.
         models, scores : list or dict, optional
-            Several models or scores, each run with every method.
+            Several models or scores, each run with every formula and method. `model` and `score`
+            take a list or a dict too.
         {splits}
         {options}
 
         Returns
         -------
         Study
-            A DataFrame with one row for each repeat, method and alpha, and with ``.summary()``
-            and ``.plot()``.
+            A DataFrame with one row for each repeat, candidate and alpha, and with ``.plot()`` and
+            ``.summary()``, which gives paired differences from the best.
 
         Examples
         --------

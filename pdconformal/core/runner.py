@@ -7,6 +7,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
 import cloudpickle
@@ -21,13 +22,25 @@ from pdconformal.errors import ConformalError, warn
 T = TypeVar("T")
 Namer = Callable[[int], str]  # what to call a numbered job in an error
 
+_shared_bar: ContextVar[Progress | None] = ContextVar("shared_bar", default=None)
+
+
+@contextmanager
+def one_bar(progress: Progress) -> Iterator[None]:
+    """Count the steps of every call that this thread makes on one bar, which they leave open."""
+    token = _shared_bar.set(progress)
+    try:
+        yield
+    finally:
+        _shared_bar.reset(token)
+
 
 class Call:
     """The record of one call by the user. It has one bar, and each kind of warning once."""
 
     def __init__(self, progress: bool | None) -> None:
         self.n_fits = 0
-        self.progress = Progress(progress)
+        self.progress = _shared_bar.get() or Progress(progress)
         self.warning_counts: Counter[str] = Counter()
         self.warning_examples: dict[str, str] = {}
 
@@ -60,7 +73,8 @@ class FitRunner:
             yield call
         finally:
             del self._calls[thread]
-            call.progress.close()
+            if call.progress is not _shared_bar.get():
+                call.progress.close()
         for kind, count in call.warning_counts.items():
             warn(f"{count:,} fit{'s' * (count != 1)} gave this {call.warning_examples[kind]}")
 

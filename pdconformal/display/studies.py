@@ -29,6 +29,8 @@ TITLES = {
     "mean_width": "Mean width",
     "mean_bound": "Mean bound",
     "interval_score": "Interval score",
+    "quantile_score": "Quantile score",
+    "difference": "Difference",
     "n_fits": "Model fits",
 }
 AXES = {"n": "training rows", "folds": "folds", "target": "target coverage"}
@@ -37,12 +39,15 @@ AXES = {"n": "training rows", "folds": "folds", "target": "target coverage"}
 def digest(summary: pd.DataFrame) -> pd.DataFrame:
     """The summary to read: each mean beside its error, and no column that says nothing."""
     first = "folds" if "folds" in summary else "method"
-    keys = [k for k in ("n", first, "model", "score", "alpha") if k in summary]
+    keys = [k for k in ("n", "formula", first, "model", "score", "alpha") if k in summary]
     shown = {k: summary[k] for k in keys if k == first or summary[k].nunique() > 1}
-    for name in ("coverage", "mean_width", "mean_bound", "interval_score"):
+    for name in ("coverage", "mean_width", "mean_bound", "interval_score", "quantile_score"):
         one_sided = "mean_bound" in summary
         if name in summary and not (one_sided and np.isinf(summary[name]).all()):
             shown[TITLES[name].lower()] = _with_errors(summary[name], summary[f"{name}_se"])
+    if summary["difference"].fillna(0).any():
+        texts = _with_errors(summary["difference"], summary["difference_se"])
+        shown["difference"] = np.where(summary["difference"] == 0, "best", texts)
     if summary["n_infinite"].any():
         shown["median width"] = [
             t.replace("inf", "∞") for t in markup.cells(summary["median_width"], 3)
@@ -96,7 +101,8 @@ def chart(summary: pd.DataFrame, repeats: pd.DataFrame | None, title: Spec) -> A
 
 def panels(summary: pd.DataFrame, repeats: pd.DataFrame | None) -> list[list[Spec]]:
     """Rows of charts: against the folds, the sample size or many alphas, or else by method."""
-    names = [k for k in ("method", "model", "score") if k in summary and summary[k].nunique() > 1]
+    names = ["formula", "method", "model", "score"]
+    names = [k for k in names if k in summary and summary[k].nunique() > 1]
     if "folds" in summary and "method" in names:
         names.remove("method")
 

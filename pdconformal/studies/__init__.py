@@ -3,10 +3,10 @@
 The files, from the front door down:
 
     comparison, simulation     where the rows of each repeat come from
-    study, summary             the result
+    study, summary, pairing    the result
     runner                     the repeats: seeds, workers, limits, warnings
     trial                      one candidate on one training set and one test set
-    setup, candidates          the formula and options; the methods, models and scores
+    setup, candidates          the options and shared rows; the formulas, methods, models and scores
 """
 
 from pdconformal.studies.comparison import choose_folds, compare

@@ -1,4 +1,4 @@
-"""What a study compares: every combination of its methods, models and scores, each labelled."""
+"""What a study compares: every combination of its formulas, methods, models and scores."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ FEW_FITS = ("split", "cv_plus")
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
+    formula: str
     method: Method | None  # None is "auto"
     model: Any
     score: Score
@@ -29,18 +30,22 @@ class Candidate:
     title: str  # the labels that tell it from the others, for messages
 
 
-def candidates(methods: Any, model: Any, models: Any, score: Any, scores: Any) -> list[Candidate]:
+def candidates(
+    formula: Any, methods: Any, model: Any, models: Any, score: Any, scores: Any
+) -> list[Candidate]:
     if models is not None and model is not None:
         raise ConformalError("Give model= or models=, not both. Put every model in models=[...].")
     if scores is not None and not (isinstance(score, str) and score == "absolute"):
         raise ConformalError("Give score= or scores=, not both. Put every score in scores=[...].")
-    fitters = _labelled(model if models is None else models, "models", lambda m: m, _model_name)
+    given, option = (model, "model") if models is None else (models, "models")
+    fitters = _labelled(given, option, lambda m: m, _model_name)
     scorers = _labelled(score if scores is None else scores, "scores", score_for, _name)
     if methods is None:
         plain = all(m is None for m in fitters.values())
         plain &= all(s.name in ("absolute", "signed") for s in scorers.values())
         methods = QUICK if plain else FEW_FITS
     choices = {
+        "formula": _labelled(formula, "formula", _formula, lambda text: " ".join(text.split())),
         "method": _labelled(methods, "methods", method_for, _name),
         "model": fitters,
         "score": scorers,
@@ -49,9 +54,18 @@ def candidates(methods: Any, model: Any, models: Any, score: Any, scores: Any) -
     for names in itertools.product(*choices.values()):
         labels = dict(zip(choices, names, strict=True))
         shown = [v for k, v in labels.items() if k == "method" or len(choices[k]) > 1]
-        method, fitter, scorer = (choices[k][v] for k, v in labels.items())
-        found.append(Candidate(method, fitter, scorer, labels, ", ".join(shown)))
+        text, method, fitter, scorer = (choices[k][v] for k, v in labels.items())
+        found.append(Candidate(text, method, fitter, scorer, labels, ", ".join(shown)))
     return found
+
+
+def _formula(text: Any) -> str:
+    if not isinstance(text, str):
+        raise ConformalError(
+            f'A formula must be text such as "y ~ x", not a {type(text).__name__}. To compare '
+            "several, give a list or a dict of them."
+        )
+    return text
 
 
 def _labelled(
@@ -68,7 +82,7 @@ def _labelled(
         items = [resolve(v) for v in (given if listed or hasattr(given, "tolist") else [given])]
         labels = [_label(v, name(v), [w for w in items if name(w) == name(v)]) for v in items]
     if not items:
-        raise ConformalError(f"{option}= is empty. Give at least one, or leave it out.")
+        raise ConformalError(f"{option}= is empty. Give at least one.")
     seen: Counter[str] = Counter()
     result = {}
     for label, item in zip(labels, items, strict=True):

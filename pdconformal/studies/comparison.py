@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.rows import Array
 from pdconformal.core.splitter import draw_test_rows
 from pdconformal.data.frames import as_frame, has_labels
 from pdconformal.errors import ConformalError
@@ -20,7 +19,7 @@ from pdconformal.methods import CVPlus
 from pdconformal.sets.ranks import exact
 from pdconformal.studies.candidates import Candidate, candidates
 from pdconformal.studies.runner import Repeat, check_size, count, run
-from pdconformal.studies.setup import StudySetup
+from pdconformal.studies.setup import SharedRows, StudySetup
 from pdconformal.studies.study import Study
 from pdconformal.studies.summary import StudyKind
 from pdconformal.studies.trial import TrialData
@@ -31,7 +30,7 @@ FOLDS = (2, 5, 10, 20)
 
 def compare(
     frame: pd.DataFrame,
-    formula: str,
+    formula: Any,
     *,
     methods: Any,
     model: Any,
@@ -40,22 +39,22 @@ def compare(
     scores: Any,
     **others: Any,
 ) -> Study:
-    chosen = candidates(methods, model, models, score, scores)
-    return _Comparison(frame, formula, chosen, **others).run("compare")
+    chosen = candidates(formula, methods, model, models, score, scores)
+    return _Comparison(frame, chosen, **others).run("compare")
 
 
 def choose_folds(
-    frame: pd.DataFrame, formula: str, *, folds: Any, model: Any, score: Any, **others: Any
+    frame: pd.DataFrame, formula: Any, *, folds: Any, model: Any, score: Any, **others: Any
 ) -> Study:
     # The number of training rows, which bounds K, is known only once the frame has been read.
     comparison = _Comparison(
-        frame, formula, candidates("cv_plus", model, None, score, None), **others
+        frame, candidates(formula, "cv_plus", model, None, score, None), **others
     )
     counts = _fold_counts(folds, comparison.n_train)
     methods = {f"cv_plus(folds={K})": CVPlus(K) for K in counts}
     chosen = [
         replace(c, labels=c.labels | {"folds": K})
-        for c in candidates(methods, model, None, score, None)
+        for c in candidates(formula, methods, model, None, score, None)
         for K in [methods[c.labels["method"]].folds]
     ]
     comparison.setup = replace(comparison.setup, candidates=chosen)
@@ -81,7 +80,6 @@ class _Comparison:
     def __init__(
         self,
         frame: pd.DataFrame,
-        formula: str,
         chosen: list[Candidate],
         *,
         repeats: int | None,
@@ -91,18 +89,17 @@ class _Comparison:
     ) -> None:
         default = REPEATS if test is None else 1
         self.repeats = default if repeats is None else count("repeats", repeats)
-        setup = StudySetup(formula, chosen, Options.of(**shared), caller_namespace())
-        self.setup, complete = setup.checked(frame)
-        self.n_rows, self.n_train = len(frame), len(complete)
+        setup = StudySetup(chosen, Options.of(**shared), caller_namespace())
+        self.setup, rows = setup.checked(frame)
+        self.n_rows, self.n_train = len(frame), int(rows.complete.sum())
         if test is None:
-            n_test = _test_rows(test_size, len(complete))
+            n_test = _test_rows(test_size, self.n_train)
             self.n_train -= n_test
-            self.draw = partial(_split, frame, complete, n_test)
+            self.draw = partial(_split, frame, rows, n_test)
             self.varies = "splits only"
         else:
-            data = TrialData(
-                frame, None, _test_frame(test, test_size, self.setup), has_labels(test)
-            )
+            tested, every = _test_frame(test, test_size, self.setup), np.ones(len(frame), bool)
+            data = TrialData(frame, every, rows.disputed, tested, has_labels(test))
             self.n_rows += len(data.test)
             self.draw = partial(_given, data)
             self.varies = "seeds only" if self.repeats > 1 else "test rows only"
@@ -110,12 +107,14 @@ class _Comparison:
     def run(self, kind: str) -> Study:
         check_size(self.setup, self.repeats, [self.n_rows])
         table = run(self.setup, self.draw, self.repeats)
-        return Study.of(table, about=StudyKind(kind, self.setup.formula, self.varies))
+        return Study.of(table, about=StudyKind(kind, self.setup.formulas, self.varies))
 
 
-def _split(frame: pd.DataFrame, complete: Array, n_test: int, repeat: Repeat) -> TrialData:
-    test = draw_test_rows(repeat.rng(), complete, n_test)
-    return TrialData(frame, np.delete(np.arange(len(frame)), test), frame.iloc[test])
+def _split(frame: pd.DataFrame, rows: SharedRows, n_test: int, repeat: Repeat) -> TrialData:
+    test = draw_test_rows(repeat.rng(), np.flatnonzero(rows.complete), n_test)
+    offered = np.ones(len(frame), bool)
+    offered[test] = False
+    return TrialData(frame, offered, rows.disputed, frame.iloc[test])
 
 
 def _given(sample: TrialData, repeat: Repeat) -> TrialData:

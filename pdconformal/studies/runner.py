@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -12,11 +12,12 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.capture import Caught, captured
-from pdconformal.core.runner import FitRunner
+from pdconformal.core.runner import FitRunner, one_bar
 from pdconformal.core.settings import is_count
 from pdconformal.errors import ConformalError, listing, warn
+from pdconformal.studies.pairing import differences_from_best
 from pdconformal.studies.setup import StudySetup
-from pdconformal.studies.trial import TrialData, trial
+from pdconformal.studies.trial import Trial, TrialData
 
 MAX_REPEATS = 100_000  # over all sample sizes
 MAX_RESULT_ROWS = 2_000_000
@@ -80,6 +81,7 @@ class _RepeatJob:
     draw: Callable[[Repeat], TrialData]
     seed: int
     sizes: Sequence[int | None]
+    total: int
 
     def repeat(self, k: int) -> Repeat:
         # Sizes take turns, so that a fault at any size shows early and the bar keeps good time.
@@ -87,22 +89,26 @@ class _RepeatJob:
 
     def __call__(self, k: int) -> _RepeatOutcome:
         repeat = self.repeat(k)
-        rows, notes, n_fits, seed = [], [], 0, repeat.fit_seed
+        trials, notes, seed = [], [], repeat.fit_seed
         with captured() as caught:
             sample = self.draw(repeat)
             notes += [("make_data", w) for w in caught]
             for candidate in self.setup.candidates:
                 caught.clear()
                 try:
-                    found = trial(self.setup, sample, candidate, seed)
+                    trials.append(Trial.run(self.setup, sample, candidate, seed))
                 except ConformalError as error:
                     cause = error.__cause__
                     raise ConformalError(f"With {candidate.title}: {error}") from cause
-                size = {"n": repeat.n} if repeat.n else {}
-                rows += [{"repeat": repeat.number, **row, **size} for row in found]
                 notes += [(candidate.title, w) for w in caught]
-                n_fits += found[0]["n_fits"]
-        return _RepeatOutcome(rows, notes, n_fits)
+        scored = np.all([trial.scorable for trial in trials], axis=0)
+        size = {"n": repeat.n} if repeat.n else {}
+        rows = [{"repeat": repeat.number, **r, **size} for t in trials for r in t.results(scored)]
+        if self.total == 1 and len(trials) > 1:  # only test rows are left to give an error
+            by_alpha = np.stack([trial.losses(scored) for trial in trials], axis=1)
+            errors = np.column_stack([differences_from_best(each).error for each in by_alpha])
+            rows = [r | {"difference_se": e} for r, e in zip(rows, errors.flat, strict=True)]
+        return _RepeatOutcome(rows, notes, sum(trial.found.n_fits for trial in trials))
 
 
 def run(
@@ -114,15 +120,19 @@ def run(
     """A row for each size, repeat, candidate and alpha, in that order."""
     total, seed = repeats * len(sizes), setup.options.seed
     runner = FitRunner(setup.options.n_jobs, setup.options.progress)
-    # The workers go to the repeats or, if there is only one, to its refits.
+    # The workers and the bar go to the repeats or, if there is only one, to its refits.
     setup = replace(
         setup, options=replace(setup.options, n_jobs=runner.n_jobs if total == 1 else 1)
     )
-    job = _RepeatJob(setup, draw, seed, sizes)
+    job = _RepeatJob(setup, draw, seed, sizes, total)
     outcomes: list[_RepeatOutcome] = []
     each = runner.each(job, total, lambda k: f"The study's {job.repeat(k)}")
     try:
-        with runner.call(), closing(each):
+        with (
+            runner.call() as call,
+            one_bar(call.progress) if total == 1 else nullcontext(),
+            closing(each),
+        ):
             for outcome in each:
                 outcomes.append(outcome)
                 if len(outcomes) == len(sizes):

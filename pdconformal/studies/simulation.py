@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +26,7 @@ MakeData = Callable[[int, np.random.Generator], pd.DataFrame]
 @with_keyword_hints
 def simulate(
     make_data: MakeData,
-    formula: str,
+    formula: str | Sequence[str] | Mapping[Any, str],
     *,
     n: int | Sequence[int] = 100,
     methods: Any = None,
@@ -57,8 +57,8 @@ def simulate(
     make_data : function of (rows, rng)
         Returns a DataFrame with that many rows. It must draw only from `rng`, a NumPy
         ``Generator``, or the study cannot be repeated.
-    formula : str
-        As in R: ``"y ~ x1 + log(x2) + g"``.
+    formula : str, list or dict
+        As in R: ``"y ~ x1 + log(x2) + g"``. Several must have the same response.
     n : int or list of int, default 100
         The numbers of training rows.
     methods : list or dict, optional
@@ -120,8 +120,8 @@ def simulate(
         n_jobs=n_jobs,
         progress=progress,
     )
-    chosen = candidates(methods, model, models, score, scores)
-    setup = StudySetup(formula, chosen, options, caller_namespace())
+    chosen = candidates(formula, methods, model, models, score, scores)
+    setup = StudySetup(chosen, options, caller_namespace())
     check_size(setup, repeats, [size + n_test for size in sizes])
 
     first = Repeat(options.seed, 0, sizes[0])
@@ -133,9 +133,9 @@ def simulate(
         setup, _ = setup.checked(frame)
     except ConformalError as error:
         raise ConformalError(f"{error} (On the data of {first}.)") from error.__cause__
-    draw = _Draw(make_data, n_test, first, frame)
+    draw = _Draw(make_data, setup, n_test, first, frame)
     table = run(setup, draw, repeats, sizes)
-    return Study.of(table, about=StudyKind("simulate", formula, "data sets"))
+    return Study.of(table, about=StudyKind("simulate", setup.formulas, "data sets"))
 
 
 def _sizes(n: Any, n_test: int) -> list[int]:
@@ -157,6 +157,7 @@ def _sizes(n: Any, n_test: int) -> list[int]:
 @dataclass(frozen=True, eq=False)
 class _Draw:
     make_data: MakeData
+    setup: StudySetup
     n_test: int
     first: Repeat
     frame: pd.DataFrame  # of the first repeat, which was drawn early to check the formula
@@ -165,7 +166,9 @@ class _Draw:
         frame = self.frame
         if repeat != self.first:
             frame = _generate(self.make_data, repeat, self.n_test)
-        return TrialData(frame.iloc[: repeat.n], None, frame.iloc[repeat.n :])
+        training, test = frame.iloc[: repeat.n], frame.iloc[repeat.n :]
+        disputed = self.setup.disputed_rows(training)
+        return TrialData(training, np.ones(len(training), bool), disputed, test)
 
 
 def _generate(make_data: MakeData, repeat: Repeat, n_test: int) -> pd.DataFrame:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from pdconformal.display import markup, studies
 from pdconformal.display.table import CaptionedFrame
-from pdconformal.studies.summary import heading, notes, summarise
+from pdconformal.studies.summary import StudyKind, heading, notes, repeats_in_words, summarise
 
 
 class StudySummary(CaptionedFrame):
@@ -23,14 +23,14 @@ class StudySummary(CaptionedFrame):
 
 
 class Study(CaptionedFrame):
-    """One row for each repeat, method and alpha (and `n`, model and score).
+    """One row for each repeat, method and alpha (and `n`, formula, model and score).
 
     It shows as its summary, and ``.plot()`` gives that picture as an Altair chart. It is a real
     DataFrame, and frames derived from it, such as ``.head()``, are plain ones. Its columns are:
 
-    - `repeat`, `n`, `method`, `model`, `score`, `alpha`: which trial the row is.
+    - `repeat`, `n`, `formula`, `method`, `model`, `score`, `alpha`: which trial the row is.
     - `coverage`, `mean_width`, `median_width`, `interval_score`: over the test rows. With a
-      one-sided bound there is also `mean_bound`.
+      one-sided bound there are also `mean_bound` and `quantile_score`.
     - `guarantee`: the proven lower bound on coverage, or NaN. `note` says what it assumes.
     - `n_fits`, `seconds`: the cost of fitting and predicting, for all alphas together.
     - `n_test`: the test rows scored. Of these, `n_unseen` had a level or group that training
@@ -52,12 +52,14 @@ class Study(CaptionedFrame):
         Returns
         -------
         DataFrame
-            One row for each method and alpha (and `n`, model and score). `coverage`,
+            One row for each method and alpha (and `n`, formula, model and score). `coverage`,
             `mean_width` and `interval_score` each have a standard error, `coverage_se` and so
             on, and `se_over` says what those measure: over splits of one data set, they do not
             cover sampling of the data. `median_width` is the median over the repeats, and stays
             finite when a few intervals are not. `guarantee` is the least. `n_fits`, `seconds`
-            and `n_dropped` are means, and the other counts are totals.
+            and `n_dropped` are means, and the other counts are totals. `difference` is how far
+            the interval score (for one side, the quantile score) lies above the best candidate's,
+            and `difference_se` is its paired standard error.
 
         Examples
         --------
@@ -82,26 +84,39 @@ class Study(CaptionedFrame):
     def _body(self) -> str:
         summary = self.summary()
         table = markup.table(studies.digest(summary), index=False)
-        formula = markup.paragraph(markup.code(self._facts["about"].formula))
-        return formula + table + studies.pictures(summary, self) + markup.note(self._footer())
+        lines = _formulas(self._facts["about"])
+        formulas = markup.paragraph("<br>".join(map(markup.code, lines))) if lines else ""
+        return formulas + table + studies.pictures(summary, self) + markup.note(self._footer())
 
     def _footer(self) -> str:
         return (
-            f"Means ± standard errors of this frame's {markup.count(len(self), 'row')}. "
-            ".head() shows the rows, and .summary() the means as numbers."
+            f"Means ± standard errors, from {repeats_in_words(self, self._facts['about'])}. "
+            ".head() shows the figures of each, and .summary() the means as numbers."
         )
 
     def __repr__(self) -> str:
         if not self._intact:
             return super().__repr__()
         title, *said = self._caption()
-        title += f": {self._facts['about'].formula}"
+        title = _with_formulas(title, self._facts["about"])
         table = studies.digest(self.summary()).to_string(index=False, max_rows=60)
         return f"{markup.wrapped([title])}\n{table}\n{markup.wrapped([self._footer(), *said])}"
 
 
+def _formulas(about: StudyKind) -> list[str]:
+    """Those that the table's own labels do not spell out."""
+    if len(about.formulas) == 1:
+        return list(about.formulas.values())
+    return [f"{k}: {text}" for k, text in about.formulas.items() if k.split() != text.split()]
+
+
+def _with_formulas(title: str, about: StudyKind) -> str:
+    lines = _formulas(about)
+    return f"{title}: {'; '.join(lines)}" if lines else title
+
+
 def _title(table: CaptionedFrame) -> dict[str, Any]:
     title, *said = table._caption()
-    title += f": {table._facts['about'].formula}"
+    title = _with_formulas(title, table._facts["about"])
     lines = [line for sentence in said for line in textwrap.wrap(sentence, 135)]
     return {"text": textwrap.shorten(title, 110), "subtitle": lines, "offset": 12}

@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-MEASURES = ("coverage", "mean_width", "interval_score", "mean_bound")
+from pdconformal.errors import counted
+from pdconformal.studies.pairing import criterion, differences_from_best
+
+MEASURES = ("coverage", "mean_width", "interval_score", "mean_bound", "quantile_score")
 COUNTS = ("n_test", "n_missing", "n_unseen", "n_infinite", "n_empty")
 
 #: By what varies between repeats, which is also what the standard errors measure.
@@ -22,25 +25,42 @@ _ERRORS = {
         "rows. They do not cover sampling of the data."
     ),
     "test rows only": (
-        "There is one repeat, so only coverage has a standard error, over the test rows. It does "
-        "not cover sampling of the training data."
+        "There is one repeat, so the standard errors that are shown are over the test rows. They "
+        "do not cover sampling of the training data."
     ),
 }
 
 
 class StudyKind(NamedTuple):
     kind: str  # compare, choose_folds or simulate
-    formula: str
+    formulas: dict[str, str]  # by label
     varies: str  # a key of _ERRORS
 
 
 def summarise(table: pd.DataFrame, about: StudyKind) -> pd.DataFrame:
-    keys = ["n"] * (about.kind == "simulate") + ["method"] + ["folds"] * ("folds" in table)
-    keys += [name for name in ("model", "score") if table[name].nunique() > 1] + ["alpha"]
-    return pd.DataFrame(
+    sizes = ["n"] * (about.kind == "simulate")
+    keys = [*sizes, *_varying(table, "formula"), "method", *["folds"] * ("folds" in table)]
+    keys += [*_varying(table, "model", "score"), "alpha"]
+    groups = list(table.groupby(keys, sort=False))
+    summary = pd.DataFrame(
         {"n": rows["n"].min(), **dict(zip(keys, key, strict=True)), **_means(rows, about.varies)}
-        for key, rows in table.groupby(keys, sort=False)
+        for key, rows in groups
     )
+    name, paired = criterion(table), np.empty((2, len(summary)))
+    for rivals in summary.groupby([*sizes, "alpha"]).indices.values():
+        repeats = [groups[k][1] for k in rivals]
+        losses = np.array([rows.loc[rows["n_test"] > 0, name] for rows in repeats], dtype=float)
+        paired[:, rivals] = differences_from_best(losses)
+    if about.varies == "test rows only" and "difference_se" in table:
+        paired[1] = [rows["difference_se"].iloc[0] for _, rows in groups]
+    place = summary.columns.get_loc(f"{name}_se") + 1
+    summary.insert(place, "difference", paired[0])
+    summary.insert(place + 1, "difference_se", paired[1])
+    return summary
+
+
+def _varying(table: pd.DataFrame, *names: str) -> list[str]:
+    return [name for name in names if table[name].nunique() > 1]
 
 
 def _means(rows: pd.DataFrame, varies: str) -> dict[str, Any]:
@@ -63,10 +83,13 @@ def _means(rows: pd.DataFrame, varies: str) -> dict[str, Any]:
     return found | {"se_over": varies, "note": rows["note"].iloc[weakest]}
 
 
-def heading(table: pd.DataFrame, about: StudyKind) -> str:
-    repeats = table["repeat"].nunique()
+def repeats_in_words(table: pd.DataFrame, about: StudyKind) -> str:
     data = {"data sets": "simulated data set", "splits only": "split"}.get(about.varies, "run")
-    text = f"{repeats:,} {data}{'s' * (repeats != 1)}"
+    return counted(table["repeat"].nunique(), data)
+
+
+def heading(table: pd.DataFrame, about: StudyKind) -> str:
+    text = repeats_in_words(table, about)
     if table["n"].nunique() == 1:
         text += f", {_rows(table['n'].iloc[0], 'training ')}"
     if table["alpha"].nunique() == 1:
@@ -80,6 +103,11 @@ def heading(table: pd.DataFrame, about: StudyKind) -> str:
 def notes(table: pd.DataFrame, about: StudyKind) -> list[str]:
     """Sentences for the display: what the errors mean, and every row that was out of the way."""
     said = [_ERRORS[about.varies], *_conditions(table, about)]
+    if _varying(table, "formula", "method", "model", "score"):
+        said.append(
+            f"The difference is in {criterion(table).replace('_', ' ')}, from the best (lowest), "
+            "on the same test rows. One within two standard errors of 0 may well be chance."
+        )
     repeat = ["n", "repeat"] if about.kind == "simulate" else ["repeat"]
     # Candidates share their rows, so these are counted once in each repeat.
     each = table.groupby(repeat)[["n_dropped", "n_missing", "n_unseen", "n_test"]].max()
@@ -96,6 +124,11 @@ def notes(table: pd.DataFrame, about: StudyKind) -> list[str]:
         said.append(
             f"Not scored, for missing values: {_rows(missing, 'test ')}{often('n_missing')}."
         )
+    if (dropped or missing) and _varying(table, "formula", "model"):
+        said.append(
+            'A row that any candidate cannot use is left out for all. missing="impute" keeps those '
+            "that lack a predictor."
+        )
     if idle := int((each["n_test"] == 0).sum()):
         said.append(f"{idle:,} of {len(each):,} repeats had no row to score, so no mean uses them.")
     if unseen := each["n_unseen"].sum():
@@ -111,7 +144,7 @@ def notes(table: pd.DataFrame, about: StudyKind) -> list[str]:
             who = ", ".join(table.loc[table[name] > 0, "method"].unique())
             said.append(f"{total:,} of {table['n_test'].sum():,} intervals ({who}) {words}.")
     if "mean_bound" in table:
-        said.append("The bounds are one-sided, so compare their means, not their widths.")
+        said.append("The bounds are one-sided, so compare their quantile scores, not their widths.")
     return said
 
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import time
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array
-from pdconformal.fitting.predictor import Bounds
+from pdconformal.fitting.predictor import Bounds, Intervals
 from pdconformal.results.coverage import interval_score
 from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.studies.candidates import Candidate
@@ -20,73 +21,114 @@ class TrialData(NamedTuple):
     """The training rows and the test rows of one repeat."""
 
     frame: pd.DataFrame
-    subset: Array | None  # the positions of the training rows, if not all of them
+    offered: Array  # a mask of the rows for training
+    disputed: Array  # and of those that not every candidate can use
     test: pd.DataFrame
     given_test: bool = False  # the user gave it, so it may hold training rows
 
 
-def trial(
-    setup: StudySetup, data: TrialData, candidate: Candidate, seed: int
-) -> list[dict[str, Any]]:
-    """A row of results for each alpha."""
-    started, options = time.perf_counter(), setup.options_of(candidate, seed)
-    fitted = FittedFormula.of(
-        data.frame, setup.formula, options, setup.namespace, subset=data.subset
-    )
-    reader = fitted.reader
-    batch = reader.any_rows(data.test) if data.given_test else reader.read(data.test)
-    batch.warn_of_odd_rows(data.test.index, levels=False)  # those are counted instead
-    found = fitted.predictor.intervals(batch, options.alphas.values)
-    seconds = time.perf_counter() - started
-    y, unseen = batch.observed, batch.has_unseen_level
-    assert y is not None
-    if reader.groups:
-        unseen |= np.asarray(batch.rows.group) >= len(reader.groups.known)
-    scored = batch.usable & ~np.isnan(y)
-    return [
-        {
-            "n": fitted.n,
-            **candidate.labels,
-            "alpha": bounds.alpha,
-            **_performance(bounds, found.pred, y, scored, options.side),
-            "guarantee": bounds.guarantee.value,
-            "n_fits": found.n_fits,
-            "seconds": seconds,
-            "n_test": int(scored.sum()),
-            "n_dropped": fitted.n_dropped,
-            "n_missing": int((~scored).sum()),
-            "n_unseen": int(unseen[scored[batch.usable]].sum()),
-            **_oddities(bounds, scored, options.side),
-            "note": bounds.guarantee.words,
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """One candidate's predictions. They are measured once it is known which rows all can score."""
+
+    labels: dict[str, Any]
+    found: Intervals
+    side: str
+    y: Array  # this and the next two are for each test row
+    scorable: Array
+    unseen: Array
+    n: int
+    n_dropped: int
+    seconds: float
+
+    @classmethod
+    def run(cls, setup: StudySetup, data: TrialData, candidate: Candidate, seed: int) -> Trial:
+        started, options = time.perf_counter(), setup.options_of(candidate, seed)
+        subset = np.flatnonzero(data.offered & ~data.disputed)
+        fitted = FittedFormula.of(
+            data.frame, candidate.formula, options, setup.namespace, subset=subset
+        )
+        reader = fitted.reader
+        batch = reader.any_rows(data.test) if data.given_test else reader.read(data.test)
+        batch.warn_of_odd_rows(data.test.index, levels=False)  # those are counted instead
+        found = fitted.predictor.intervals(batch, options.alphas.values)
+        seconds = time.perf_counter() - started
+        y, unseen = batch.observed, batch.has_unseen_level
+        assert y is not None
+        if reader.groups:
+            unseen |= np.asarray(batch.rows.group) >= len(reader.groups.known)
+        return cls(
+            candidate.labels,
+            found,
+            options.side,
+            y,
+            batch.usable & ~np.isnan(y),
+            batch.spread(unseen) == 1,
+            fitted.n,
+            int(data.offered.sum()) - fitted.n,
+            seconds,
+        )
+
+    def results(self, scored: Array) -> list[dict[str, Any]]:
+        """A row for each alpha."""
+        return [
+            {
+                "n": self.n,
+                **self.labels,
+                "alpha": level.alpha,
+                **self._performance(level, scored),
+                "guarantee": level.guarantee.value,
+                "n_fits": self.found.n_fits,
+                "seconds": self.seconds,
+                "n_test": int(scored.sum()),
+                "n_dropped": self.n_dropped,
+                "n_missing": int((~scored).sum()),
+                "n_unseen": int((self.unseen & scored).sum()),
+                **self._oddities(level, scored),
+                "note": level.guarantee.words,
+            }
+            for level in self.found.bounds
+        ]
+
+    def losses(self, scored: Array) -> list[Array]:
+        """For each alpha, every scored row's share in the measure that ranks the candidates."""
+        loss = self._interval_scores if self.side == "both" else self._quantile_scores
+        return [loss(level, scored) for level in self.found.bounds]
+
+    def _performance(self, level: Bounds, scored: Array) -> dict[str, float]:
+        lower, upper, width, y = (
+            values[scored] for values in (level.lower, level.upper, level.width, self.y)
+        )
+        found = {
+            "coverage": _mean((lower <= y) & (y <= upper)),
+            "mean_width": _mean(width),
+            "median_width": float(np.median(width)) if len(y) else np.nan,
+            "interval_score": _mean(self._interval_scores(level, scored)),
         }
-        for bounds in found.bounds
-    ]
+        if self.side != "both":  # every width is infinite, so the bound is what tells them apart
+            bound = upper if self.side == "upper" else lower
+            found["mean_bound"] = _mean(bound[~np.isnan(bound)])
+            found["quantile_score"] = _mean(self._quantile_scores(level, scored))
+        return found
 
+    def _interval_scores(self, level: Bounds, scored: Array) -> Array:
+        y, pred, lower, upper = (
+            values[scored] for values in (self.y, self.found.pred, level.lower, level.upper)
+        )
+        return interval_score(y, pred, lower, upper, level.alpha)
 
-def _performance(
-    level: Bounds, pred: Array, y: Array, scored: Array, side: str
-) -> dict[str, float]:
-    lower, upper, width, pred, y = (
-        values[scored] for values in (level.lower, level.upper, level.width, pred, y)
-    )
-    found = {
-        "coverage": _mean((lower <= y) & (y <= upper)),
-        "mean_width": _mean(width),
-        "median_width": float(np.median(width)) if len(y) else np.nan,
-        "interval_score": _mean(interval_score(y, pred, lower, upper, level.alpha)),
-    }
-    if side != "both":  # every width is infinite, so the bound is what tells methods apart
-        bound = upper if side == "upper" else lower
-        found["mean_bound"] = _mean(bound[~np.isnan(bound)])
-    return found
+    def _quantile_scores(self, level: Bounds, scored: Array) -> Array:
+        """The pinball loss of a one-sided bound. An empty set is scored as the point `pred`."""
+        bound, sign = (level.upper, 1) if self.side == "upper" else (level.lower, -1)
+        room = sign * (np.where(np.isnan(bound), self.found.pred, bound) - self.y)[scored]
+        return np.maximum(level.alpha * room, (level.alpha - 1) * room)
 
-
-def _oddities(level: Bounds, scored: Array, side: str) -> dict[str, int]:
-    asked = {"both": (level.lower, level.upper), "lower": (level.lower,), "upper": (level.upper,)}
-    return {
-        "n_infinite": int((np.isinf(asked[side]).any(axis=0) & scored).sum()),
-        "n_empty": int((np.isnan(level.lower) & scored).sum()),
-    }
+    def _oddities(self, level: Bounds, scored: Array) -> dict[str, int]:
+        ends = {"lower": [level.lower], "upper": [level.upper], "both": [level.lower, level.upper]}
+        return {
+            "n_infinite": int((np.isinf(ends[self.side]).any(axis=0) & scored).sum()),
+            "n_empty": int((np.isnan(level.lower) & scored).sum()),
+        }
 
 
 def _mean(values: Array) -> float:

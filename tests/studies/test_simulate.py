@@ -68,7 +68,7 @@ def test_workers_get_only_the_variables_in_use_and_give_the_same_numbers():
     shared = pc.simulate(line, "y ~ bend(x)", n_jobs=2, **options)
     spelt = pc.simulate(line, "y ~ I(x^3)", **options)
     pd.testing.assert_frame_equal(timeless(shared), timeless(alone))
-    pd.testing.assert_frame_equal(timeless(spelt), timeless(alone))
+    pd.testing.assert_frame_equal(timeless(spelt).assign(formula="y ~ bend(x)"), timeless(alone))
 
 
 def test_a_test_row_is_never_taken_for_a_training_row():

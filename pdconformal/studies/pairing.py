@@ -1,0 +1,38 @@
+"""Differences from the best candidate, paired by repeat or by test row."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.core.rows import Array
+
+#: The measures that rank candidates, of which a study uses the first that it has. Less is better.
+CRITERIA = ("quantile_score", "interval_score")
+
+
+class Differences(NamedTuple):
+    mean: Array
+    error: Array
+
+
+def criterion(table: pd.DataFrame) -> str:
+    return next(name for name in CRITERIA if name in table)
+
+
+def differences_from_best(losses: Array) -> Differences:
+    """`losses` has a row for each candidate, and a column for each repeat or test row.
+
+    What is hard for all the candidates cancels within a column, so these errors are usually
+    smaller than those of the separate means.
+    """
+    mean, error = np.full((2, len(losses)), np.nan)
+    finite, n = np.isfinite(losses).all(axis=1), losses.shape[1]
+    if n and finite.any():
+        best = losses[finite][losses[finite].mean(axis=1).argmin()]
+        mean = (losses - best).mean(axis=1)
+        if n > 1:
+            error[finite] = (losses[finite] - best).std(axis=1, ddof=1) / np.sqrt(n)
+    return Differences(mean, error)
