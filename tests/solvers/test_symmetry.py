@@ -54,3 +54,15 @@ def test_a_held_out_row_has_no_say_among_several_lasso_solutions():
         for change in (-20, 20)
     ]
     assert_close(*(result.loc[0, ["pred", *ENDS]] for result in results))
+
+
+@pytest.mark.parametrize("method", ["full", "jackknife_plus"])
+@pytest.mark.parametrize("name", ["lasso", "process", "neighbours"])
+def test_a_wild_response_leaves_its_own_interval_alone(name, method):
+    frame, formula = messy(14, 3), f"y ~ x0 + g + {'x2' if name == 'process' else 'scale(x2)'}"
+    options = {"method": method, "model": MODELS[name], "alpha": 0.3, "missing": "impute"}
+    usual, wild = (
+        rows.conformal.fit(formula, **options).predict().loc[4, ENDS]
+        for rows in (frame, frame.assign(y=frame["y"].mask(frame.index == 4, 1e14)))
+    )
+    assert_close(wild, usual)

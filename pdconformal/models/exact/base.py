@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
+
 from pdconformal.core.rows import Array
 from pdconformal.models.exact.scaling import Scaling
 from pdconformal.models.paths import ResidualPaths
@@ -84,3 +86,9 @@ class ExactModel(ABC):
     def held_out_fits_are_quick(self, n: int, p: int) -> bool:
         """Whether it should otherwise choose jackknife+."""
         return True
+
+
+def typical_deviation(y: Array) -> float:
+    """A scale for the responses that neither wild values nor many ties can spoil."""
+    deviations = np.abs(y - np.median(y))
+    return float(np.median(deviations[deviations > 0])) if deviations.any() else 0.0

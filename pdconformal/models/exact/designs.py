@@ -12,7 +12,7 @@ from sklearn.base import clone
 from pdconformal.core.layout import Layout
 from pdconformal.core.rows import Array, Rows
 from pdconformal.core.runner import FitRunner
-from pdconformal.core.terms import Relearning, Terms
+from pdconformal.core.terms import Encoder, Relearning, Terms
 from pdconformal.models.base import checked_predictions
 from pdconformal.models.exact.base import ExactFit, ExactModel
 from pdconformal.models.exact.scaling import Columns, Scaling, Standardiser
@@ -51,6 +51,12 @@ class Algorithm:
     @property
     def relearning_all(self) -> Algorithm:
         return replace(self, terms=self.formula)
+
+    def always_encoded_by(self, encoder: Encoder) -> Algorithm:
+        """With these knots, levels and medians in every refit. Only the scaling is relearned."""
+        terms = Terms()
+        terms.first, terms.standardised = encoder, self.terms.standardised
+        return replace(self, terms=terms)
 
     def scaling(self, layout: Layout) -> Scaling:
         ddof = _columns_of(layout, self.terms)[_first_predictor(layout) :]

@@ -8,17 +8,23 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from pdconformal.core.rows import Array, Rows, chunks_of, combinations, members
 from pdconformal.core.runner import FitRunner
 from pdconformal.core.terms import Encoder
-from pdconformal.models.exact.base import ExactFit, HeldOutFits
+from pdconformal.models.exact.base import ExactFit, HeldOutFits, typical_deviation
 from pdconformal.models.exact.designs import Algorithm, predictors
 from pdconformal.models.paths import ResidualPaths
-from pdconformal.models.solver import AddedRowPaths, ClosedForm, HeldOutPredictions, LeaveOneOutFits
+from pdconformal.models.solver import (
+    AddedRowPaths,
+    Answer,
+    ClosedForm,
+    HeldOutPredictions,
+    LeaveOneOutFits,
+)
 
 FOLLOWS_NEW_ROW = (
     "the model can follow a new row so closely that no response looks strange. Use "
@@ -29,11 +35,15 @@ FOLLOWS_NEW_ROW = (
 class _Matrices(HeldOutPredictions):
     def __init__(self, pred: Array, residuals: Array, predictions: Array) -> None:
         self.pred, self.reach = pred, np.full(len(pred), np.inf)
-        self.residuals, self.shifts = residuals, predictions - pred[:, None]
+        self.residuals, self.predictions = residuals, predictions
 
     def residuals_and_shifts(self, rows: Array, cols: Array) -> tuple[Array, Array]:
         residuals = self.residuals if self.residuals.ndim == 1 else self.residuals[rows]
-        return residuals.take(cols, axis=-1), self.shifts[rows].take(cols, axis=1)
+        shifts = self.predictions[rows]
+        if len(cols) < shifts.shape[1]:
+            residuals, shifts = residuals.take(cols, axis=-1), shifts.take(cols, axis=1)
+        shifts -= self.pred[rows, None]
+        return residuals, shifts
 
 
 class _HeldOutClass(NamedTuple):
@@ -158,46 +168,51 @@ class ExactAddedRow(ClosedForm[AddedRowPaths]):
         return fit
 
 
-class _OwnRows:
+class _OwnRows(ClosedForm[Answer]):
     """One design for all the training rows, in which a level that one row has is the average."""
 
+    rerun: ClassVar[type]  # the same closed form for new rows
+
     def __init__(self, algorithm: Algorithm, rows: Rows, runner: FitRunner) -> None:
-        self.rows = rows = algorithm.terms.learn(rows, min_count=2)(rows)
-        self.pairs = len(rows)
+        encoder, each = algorithm.terms.learn(rows, min_count=2), np.arange(len(rows))
+        self.rows, self.pairs = encoder(rows), len(rows)
+        self.width = algorithm.model.path_width(*rows.X.shape)
+        (self.fit,) = runner.predict(lambda _: self._solve(algorithm), 1, lambda _: "The fit")
+        self.pred = rows.y - self.fit.held_out(each).residuals
+        fixed = algorithm.always_encoded_by(encoder)
+        self.reruns = {i: self.rerun(fixed, rows[each != i], runner) for i in _wild(rows.target)}
 
-        def solve(_: int) -> ExactFit:
-            if algorithm.model.follows(algorithm.scaling(rows.layout)):
-                return algorithm.solve(rows)
-            return algorithm.solve_scaled_by(rows, predictors(rows))[0]
-
-        (self.fit,) = runner.predict(solve, 1, lambda _: "The fit to all rows")
-        self.pred = rows.y - self.fit.held_out(np.arange(len(rows))).residuals
+    def _solve(self, algorithm: Algorithm) -> ExactFit:
+        if algorithm.model.follows(algorithm.scaling(self.rows.layout)):
+            return algorithm.solve(self.rows)
+        return algorithm.solve_scaled_by(self.rows, predictors(self.rows))[0]
 
 
-class ExactAddedOwnRow(_OwnRows, ClosedForm[AddedRowPaths]):
+class ExactAddedOwnRow(_OwnRows[AddedRowPaths]):
     """Row i added to the other n - 1. The n rows together are then the same for every i."""
 
-    unbounded = FOLLOWS_NEW_ROW
-
-    def __init__(self, algorithm: Algorithm, rows: Rows, runner: FitRunner) -> None:
-        super().__init__(algorithm, rows, runner)
-        self.width = algorithm.model.path_width(*rows.X.shape)
+    unbounded, rerun = FOLLOWS_NEW_ROW, ExactAddedRow
 
     def at(self, new: Rows) -> AddedRowPaths:
         paths = self.fit.paths_of_own_rows(new.id)
         return AddedRowPaths(self.pred[new.id], _with_offset(paths, self.rows[new.id]))
 
 
-class ExactLeaveTwoOut(_OwnRows, ClosedForm[HeldOutPredictions]):
-    @property
-    def width(self) -> int:  # type: ignore[override]
-        return 6 * len(self.rows)
+class ExactLeaveTwoOut(_OwnRows[HeldOutPredictions]):
+    rerun = ExactLeaveOneOut
 
     def at(self, new: Rows) -> HeldOutPredictions:
         predictions, residuals = self.fit.held_out_pairs(new.id)
         if self.rows.offset is not None:
-            predictions = predictions + self.rows.offset[new.id, None]
+            predictions += self.rows.offset[new.id, None]
         return _Matrices(self.pred[new.id], residuals, predictions)
+
+
+def _wild(y: Array) -> list[int]:
+    """The few responses so far out that to take one out by formula would lose digits."""
+    deviations = np.abs(y - np.median(y))
+    largest = np.argsort(deviations)[-3:]
+    return largest[deviations[largest] > 1e5 * typical_deviation(y)].tolist()
 
 
 def _with_offset(paths: ResidualPaths, rows: Rows) -> ResidualPaths:

@@ -15,7 +15,13 @@ import numpy as np
 
 from pdconformal.core.rows import Array, blocks
 from pdconformal.errors import ConformalError
-from pdconformal.models.exact.base import ExactFit, ExactModel, HeldOutFits, HeldOutPairs
+from pdconformal.models.exact.base import (
+    ExactFit,
+    ExactModel,
+    HeldOutFits,
+    HeldOutPairs,
+    typical_deviation,
+)
 from pdconformal.models.exact.neighbourhoods import Neighbourhood, NeighbourSearch
 from pdconformal.models.exact.scaling import Columns, Scaling
 from pdconformal.models.paths import ResidualPaths
@@ -68,7 +74,7 @@ class NeighbourFit(ExactFit):
         self.X, self.n, self.rescales = X, len(y), bool(scaling.scaled.any())
         self.level = float(np.median(y))
         self.y = y - self.level
-        self.tolerance = 1e-12 * float(np.abs(self.y).mean())
+        self.tolerance = 1e-12 * typical_deviation(y)
         self.search = NeighbourSearch(X, self.columns, settings.power)
         self.scale = self.columns.scale[None]
 
