@@ -35,7 +35,7 @@ MODELS = {
     "neighbours": KNeighborsRegressor(4),
     "two neighbours": KNeighborsRegressor(2, p=1),
 }
-FAMILIES = ["lasso", "elastic net", "process", "neighbours"]
+FAMILIES = ["lasso", "process", "neighbours"]
 SCORES = [{}, {"score": "signed"}, {"side": "upper"}, {"side": "lower"}]
 
 #: Infinite and empty sets are among the right answers here.

@@ -115,3 +115,9 @@ def test_a_fit_can_be_pickled_and_explained(name, method):
     result = fit.predict(NEW)
     assert_close(pickle.loads(pickle.dumps(fit)).predict(NEW)[ENDS], result[ENDS], 0)
     assert "<table" in result.explain(NEW.index[0])._repr_html_()
+
+
+def test_unbounded_sets_are_explained():
+    with pytest.warns(pc.ConformalWarning, match="follow a new row.*more neighbours"):
+        result = FRAME.conformal.full("y ~ .", model=KNeighborsRegressor(1), alpha=0.3)
+    assert np.isinf(result["width"]).all()

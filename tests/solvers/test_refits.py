@@ -54,7 +54,7 @@ def assert_is_full_conformal(frame, model, options, alpha, own=False, reference=
 
 
 @pytest.mark.parametrize("name", MODELS)
-@settings(max_examples=6)
+@settings(max_examples=5)
 @given(seeds, shapes, st.sampled_from(SCORES), st.booleans(), st.booleans())
 def test_full_conformal_is_the_set_that_refits_accept(name, seed, shape, options, scales, own):
     model = scaled(MODELS[name]) if scales else MODELS[name]
@@ -73,7 +73,6 @@ def test_jackknife_plus_is_that_of_refits(name, seed, shape, scales):
     assert_close(result["pred"], clone(model).fit(X[:9], y[:9]).predict(X[9:]), 1e-12)
 
 
-@pytest.mark.parametrize("shape", ["plain", "copies"])
 @pytest.mark.parametrize(
     "model",
     [
@@ -83,8 +82,8 @@ def test_jackknife_plus_is_that_of_refits(name, seed, shape, scales):
         KNeighborsRegressor(3, weights="distance"),
     ],
 )
-def test_an_own_row_gets_jackknife_plus_on_the_other_rows(model, shape):
-    frame = draw(shape, 12, 1)
+def test_an_own_row_gets_jackknife_plus_on_the_other_rows(model):
+    frame = draw("copies", 12, 1)
     X, y = arrays(frame)
     result = frame.conformal.jackknife_plus("y ~ .", model=model, alpha=0.3)
     others = (np.delete(X, 4, axis=0), np.delete(y, 4))

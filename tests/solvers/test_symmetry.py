@@ -8,7 +8,7 @@ import pytest
 from sklearn.linear_model import Lasso
 
 from tests.common import ENDS, assert_close
-from tests.solvers.common import MODELS, allow_any_set, messy, scaled, tied
+from tests.solvers.common import FAMILIES, MODELS, allow_any_set, messy, scaled, tied
 
 pytestmark = allow_any_set
 
@@ -57,7 +57,7 @@ def test_a_held_out_row_has_no_say_among_several_lasso_solutions():
 
 
 @pytest.mark.parametrize("method", ["full", "jackknife_plus"])
-@pytest.mark.parametrize("name", ["lasso", "process", "neighbours"])
+@pytest.mark.parametrize("name", FAMILIES)
 def test_a_wild_response_leaves_its_own_interval_alone(name, method):
     frame, formula = messy(14, 3), f"y ~ x0 + g + {'x2' if name == 'process' else 'scale(x2)'}"
     options = {"method": method, "model": MODELS[name], "alpha": 0.3, "missing": "impute"}

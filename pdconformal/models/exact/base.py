@@ -52,6 +52,15 @@ class ExactFit(ABC):
 class ExactModel(ABC):
     """An estimator's settings, and what its solver can do with them. Sizes are n rows by p."""
 
+    steadier = "a larger alpha in the model"  # what makes it follow one row less closely
+
+    @property
+    def why_unbounded(self) -> str:
+        return (
+            "the model can follow a new row so closely that even a wild response does not look "
+            f"strange. Use jackknife_plus, or {self.steadier}"
+        )
+
     @abstractmethod
     def fit(self, scaling: Scaling, X: Array, y: Array) -> ExactFit:
         """The scaling must be one that it `follows`."""

@@ -26,11 +26,6 @@ from pdconformal.models.solver import (
     LeaveOneOutFits,
 )
 
-FOLLOWS_NEW_ROW = (
-    "the model can follow a new row so closely that no response looks strange. Use "
-    "jackknife_plus, or a stronger penalty or more neighbours"
-)
-
 
 class _Matrices(HeldOutPredictions):
     def __init__(self, pred: Array, residuals: Array, predictions: Array) -> None:
@@ -107,12 +102,11 @@ class ExactLeaveOneOut(LeaveOneOutFits):
 
 
 class ExactAddedRow(ClosedForm[AddedRowPaths]):
-    unbounded = FOLLOWS_NEW_ROW
-
     def __init__(self, algorithm: Algorithm, rows: Rows, runner: FitRunner) -> None:
         self.algorithm, self.rows, self.runner = algorithm, rows, runner
         self.model, self.pairs = algorithm.real_fit(rows, runner), len(rows)
         self.width = algorithm.model.path_width(*rows.X.shape)
+        self.unbounded = algorithm.model.why_unbounded
         self.follows = algorithm.model.follows(algorithm.scaling(rows.layout))
         self._latest: tuple[Encoder, ExactFit] | None = None
 
@@ -191,7 +185,7 @@ class _OwnRows(ClosedForm[Answer]):
 class ExactAddedOwnRow(_OwnRows[AddedRowPaths]):
     """Row i added to the other n - 1. The n rows together are then the same for every i."""
 
-    unbounded, rerun = FOLLOWS_NEW_ROW, ExactAddedRow
+    rerun = ExactAddedRow
 
     def at(self, new: Rows) -> AddedRowPaths:
         paths = self.fit.paths_of_own_rows(new.id)

@@ -45,6 +45,7 @@ class NeighbourSettings(ExactModel):
     k: int
     power: float  # of the Minkowski distance
     by_distance: bool
+    steadier = "more neighbours"
 
     def fit(self, scaling: Scaling, X: Array, y: Array) -> NeighbourFit:
         return NeighbourFit(self, scaling, X, y)
