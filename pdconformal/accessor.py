@@ -210,7 +210,7 @@ class ConformalAccessor:
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> IntervalFrame:
-        """Full conformal intervals: no splitting, and exact for least squares and ridge.
+        """Full conformal intervals: no splitting, and exact for least squares, the lasso and more.
 
         Parameters
         ----------

@@ -163,8 +163,8 @@ def curve_steps(row: ExplainedRow, trace: PValueTrace) -> list[str]:
         steps = [
             f"Try a response y for this row: add it to the data, refit, and compare its score with "
             f"those of the {rows}. The score is {_score(row)}.",
-            "The residuals are linear in y, so the range of y over which each row's score is at "
-            "least this row's is known exactly. The table gives it.",
+            "The residuals are linear in y, or piecewise so. The range of y over which each "
+            "row's score is at least this row's is thus known exactly. The table gives it.",
         ]
     else:
         steps = [

@@ -181,3 +181,14 @@ def test_many_rows_at_once_get_what_each_gets_alone(name, method):
     if method == "full":
         frame = frame.loc[[*range(300), 650]].reset_index(drop=True)
         assert_is_full_conformal(frame, scaled(MODELS[name]), {}, 0.1)
+
+
+@pytest.mark.parametrize("method", ["jackknife_plus", "auto"])
+def test_clusters_are_still_held_out_whole(method):
+    frame = draw("plain", 20, 6).assign(c=np.arange(20) // 3)
+    options = {"cluster": "c", "alpha": 0.3}
+    fit = frame[:18].conformal.fit("y ~ x0 + x1", method=method, model=MODELS["lasso"], **options)
+    refitted = frame[:18].conformal.fit(
+        "y ~ x0 + x1", method=fit.method, model=Refitted(MODELS["lasso"]), **options
+    )
+    assert_close(fit.predict(frame[18:])[ENDS], refitted.predict(frame[18:])[ENDS])
