@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,7 @@ class TrainingSet:
     response: Response
     resolver: SplitResolver
     n_missing_responses: int  # rows that lack only that
+    dtypes: Mapping[Hashable, Any]  # of the user's frame
 
 
 @dataclass(frozen=True, eq=False)

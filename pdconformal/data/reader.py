@@ -41,6 +41,8 @@ class Reader:
         shift: Any = None,
         sample_weight: Any = None,
         gaps: Gaps = Gaps.DROP,
+        gapless: Collection[str] = (),
+        uncoded: Collection[Hashable] = (),
         spread_formula: str | None = None,
         reserved: Collection[Hashable] = (),
         new_weights: bool = False,
@@ -58,14 +60,15 @@ class Reader:
             check_column_name(cluster, "cluster")
             named.append(cluster)
         design_of = partial(Design, frame=frame, namespace=namespace, gaps=gaps)
-        design_of = partial(design_of, reserved=[*reserved, *named])
-        self.design = design_of(formula, keep=self.groups.present(frame) if self.groups else None)
+        design_of = partial(design_of, reserved=[*reserved, *named], gapless=gapless)
+        main_design = partial(design_of, formula, uncoded=uncoded)
+        self.design = main_design(keep=self.groups.present(frame) if self.groups else None)
         self.spread: Design | None = None
         if spread_formula is not None:
             text = f"{formula.partition('~')[0]} ~ {spread_formula.rpartition('~')[2]}"
             self.spread = spread = design_of(text, keep=self.design.complete)
             if spread.complete.sum() < self.design.complete.sum():
-                self.design = design_of(formula, keep=spread.complete)
+                self.design = main_design(keep=spread.complete)
         design = self.design
         self.response_columns = [c for c in design.response.columns if c not in design.predictors]
         named += self.groups.names if self.groups else []
@@ -74,7 +77,8 @@ class Reader:
                 f"{leaked[0]!r} is the response, which a new row does not have yet, so it cannot "
                 "set by, cluster, shift or sample_weight. Use another column."
             )
-        self.model_columns: Collection[Hashable] = ()
+        self.model_columns: Collection[Hashable] = design.uncoded
+        self.setting_columns: Collection[Hashable] = ()
         if self.groups:
             self.groups.learn(frame, design.trained)
         self.clusters = None if cluster is None else Clusters(cluster, frame, design.trained)
@@ -85,9 +89,13 @@ class Reader:
             if option and values is not None and not values.any():
                 raise ConformalError(f"{option} is zero in every row. Give some rows a weight.")
 
-    def carry(self, names: Collection[Hashable]) -> None:
-        """Have these columns travel with the rows, as the user stored them, for the model."""
-        self.model_columns, rows = names, self.training.rows
+    def carry(self, names: Collection[Hashable], settings: Collection[Hashable] = ()) -> None:
+        """Have these columns travel with the rows, as the user stored them, for the model.
+
+        Only fitting needs the `settings`, so new rows may lack them.
+        """
+        self.model_columns = list(dict.fromkeys([*self.model_columns, *names, *settings]))
+        self.setting_columns, rows = set(settings) - set(names), self.training.rows
         columns = self._model_columns(self.frame, self.training.usable)
         self.training = replace(self.training, rows=replace(rows, columns=columns))
 
@@ -105,6 +113,7 @@ class Reader:
             design.response,
             FrameSplitResolver(self.whole_frame, in_whole, observed[trained], seed, self.clusters),
             int(design.complete.sum() - trained.sum()),
+            dict(self.frame.dtypes.items()),
         )
 
     @cached_property
@@ -172,7 +181,12 @@ class Reader:
         return self.clusters.codes if is_training else self.clusters.read(frame, usable)
 
     def _model_columns(self, frame: pd.DataFrame, usable: Array) -> dict[Hashable, Any]:
-        return {k: column(frame, k, "The model").array[usable] for k in self.model_columns}
+        return {
+            label: np.full(usable.sum(), np.nan)
+            if label in self.setting_columns and label not in frame and frame is not self.frame
+            else column(frame, label, "The model").array[usable]
+            for label in self.model_columns
+        }
 
 
 def _usable_rows(encoded: EncodedFrame, usable: Array) -> Rows:

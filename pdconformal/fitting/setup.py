@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -16,9 +17,11 @@ from pdconformal.errors import ConformalError
 from pdconformal.fitting.options import Options
 from pdconformal.formula.gaps import Gaps
 from pdconformal.methods.engines.problem import Problem
-from pdconformal.models import regressor_for, takes_gaps
+from pdconformal.models import Reading, reading_for, regressor_for
 from pdconformal.models.base import Regressor
-from pdconformal.models.prefit import Prefit
+from pdconformal.models.fitted_inputs import CALIBRATE, CalibrationFrame
+from pdconformal.models.gaps import input_names
+from pdconformal.models.prefit import prefit_regressor
 from pdconformal.models.solver import Solver
 from pdconformal.scores.residual import ScoreContext
 
@@ -32,34 +35,57 @@ def read_frame(
     reserved: Collection[Hashable] = (),
 ) -> tuple[Reader, Regressor]:
     """Read the training frame as this model needs it, and adapt the model to the formula."""
-    needs = options.needs
-    reader = Reader(
-        frame,
-        formula,
-        namespace,
-        by=options.by,
-        cluster=options.cluster,
-        shift=options.shift,
-        sample_weight=options.sample_weight,
-        gaps=_gaps(options),
-        spread_formula=options.score.other_formula,
-        reserved=[*needs.columns, *reserved],
-        new_weights=needs.new_weights,
-        subset=subset,
-    )
-    if needs.fitted_model:
-        regressor = _fitted_regressor(reader, options)
-    else:
-        regressor = regressor_for(options.model, reader.training.rows, options.seed)
-    reader.carry(regressor.columns)
-    return reader, regressor
+    needs, other = options.needs, options.score.other_model
+    reading = reading_for(options.model, frame, needs.fitted_model)
+    other_reading = Reading(may_take_gaps=True) if other is None else reading_for(other, frame)
+
+    def read(gaps: Gaps, gapless: Collection[str] = ()) -> tuple[Reader, Regressor]:
+        reader = Reader(
+            frame,
+            formula,
+            namespace,
+            by=options.by,
+            cluster=options.cluster,
+            shift=options.shift,
+            sample_weight=options.sample_weight,
+            gaps=gaps,
+            gapless=gapless,
+            uncoded=reading.uncoded,
+            spread_formula=options.score.other_formula,
+            reserved=[*needs.columns, *reserved, *reading.groups],
+            new_weights=needs.new_weights,
+            subset=subset,
+        )
+        if needs.fitted_model:
+            regressor = _fitted_regressor(reader, options)
+        else:
+            rows, dtypes = reader.training.rows, dict(frame.dtypes.items())
+            regressor = regressor_for(options.model, rows, options.seed, dtypes)
+        reader.carry(regressor.columns, [*reading.settings, *other_reading.settings])
+        return reader, regressor
+
+    if options.missing != "auto":
+        return read(Gaps(options.missing))
+    if not (reading.may_take_gaps and other_reading.may_take_gaps):
+        return read(Gaps.DROP_FEW)
+    reader, regressor = read(Gaps.PASS)
+    rows = reader.training.rows
+    gapless = regressor.refuses_gaps(rows)
+    if other is not None:
+        own = replace(rows.spread or rows, offset=None, weight=None)
+        dtypes = dict(frame.dtypes.items())
+        gapless |= regressor_for(other, own, options.seed, dtypes).refuses_gaps(own)
+    if not gapless:
+        return reader, regressor
+    takes_none = gapless >= {*input_names(rows), *input_names(rows.spread or rows)}
+    return read(Gaps.DROP_FEW) if takes_none else read(Gaps.PASS_SOME, gapless)
 
 
 def build_problem(training: TrainingSet, regressor: Regressor, options: Options) -> Problem:
     """Put the terms, the model and the score together into the algorithm to conformalize."""
     score, rows, terms, alpha = options.score, training.rows, training.terms, options.alphas.first
     context = ScoreContext(
-        regressor, rows, training.spread_terms, alpha, options.side, options.seed
+        regressor, rows, training.spread_terms, alpha, options.side, options.seed, training.dtypes
     )
     solver, splitter = Solver(), Splitter.of(rows, options.seed)
     if score.is_residual:  # the model is then the whole algorithm, so its shortcuts apply
@@ -78,21 +104,14 @@ def build_problem(training: TrainingSet, regressor: Regressor, options: Options)
     )
 
 
-def _gaps(options: Options) -> Gaps:
-    if options.missing != "auto":
-        return Gaps(options.missing)
-    other = options.score.other_model
-    passes = takes_gaps(options.model) and (other is None or takes_gaps(other))
-    return Gaps.PASS if passes else Gaps.DROP_FEW
-
-
 def _fitted_regressor(reader: Reader, options: Options) -> Regressor:
     design, score = reader.design, options.score
     for conflict, fix in (
         (reader.weights is not None, "use sample_weight. Leave it out"),
         (
             not score.is_residual,
-            f"fit the extra models of the {score.name} score. Use the absolute or signed score",
+            f"fit the extra models of the {score.name} score. Use the absolute or signed score, "
+            "or pass their predictions to df.conformal.calibrate",
         ),
         (
             design.gaps is Gaps.IMPUTE,
@@ -102,10 +121,15 @@ def _fitted_regressor(reader: Reader, options: Options) -> Regressor:
     ):
         if conflict:
             raise ConformalError(f"prefit=True fits nothing, so it cannot {fix}.")
-    regressor = Prefit(options.model, design.predictors, reader.training.rows)
-    if design.terms.learns and not regressor.columns:
+    # The model may know a column that `.` left out as empty, or as a saved row number.
+    predictors = [*design.predictors, *design.empty_columns, *design.row_numbers]
+    data = CalibrationFrame(
+        reader.frame, reader.training.rows, predictors, design.left_side, design.response_of
+    )
+    regressor = prefit_regressor(options.model, data)
+    if design.terms.learns and regressor.inputs.uses_design:
         raise ConformalError(
             "prefit=True fits nothing, so it cannot learn knots, centres or scales as the model's "
-            "own fit did. Compute those columns first, or give the knots in full."
+            "own fit did. Compute those columns first, or give the knots in full. " + CALIBRATE
         )
     return regressor

@@ -45,6 +45,8 @@ class Design:
 
     Those are the rows of `frame` with a response, where `keep` is True and `gaps` allows.
     `namespace` holds the caller's variables, and `.` leaves out the columns in `reserved`.
+    A column in `uncoded` gets no dummies where it is a term by itself. Under `Gaps.PASS_SOME`, a
+    row is dropped for a gap in a factor or column that `gapless` names.
     """
 
     def __init__(
@@ -56,6 +58,8 @@ class Design:
         reserved: Collection[Hashable] = (),
         keep: Array | None = None,
         gaps: Gaps = Gaps.DROP,
+        gapless: Collection[str] = (),
+        uncoded: Collection[Hashable] = (),
     ) -> None:
         scope, self.gaps = Scope(frame, namespace), gaps
         empty = _empty_columns(frame) if gaps.keeps_rows else []
@@ -70,6 +74,14 @@ class Design:
                 key: Factor(expression, self.columns, imputes=gaps is Gaps.IMPUTE)
                 for key, expression in parsed.factors.items()
             }
+            self.uncoded = self._leave_uncoded(uncoded, parsed.terms)
+            self._gapless = [
+                factor
+                for factor in self._factors.values()
+                if not gaps.keeps_rows
+                or (factor.expression.is_offset and not factor.imputes)
+                or not {factor.name, *map(str, factor.required)}.isdisjoint(gapless)
+            ]
             if len(frame) > 2 * _SAMPLE:
                 self._check_level_counts(frame, keep, parsed.by_dot)
             data = self._learn_columns(frame)
@@ -132,6 +144,18 @@ class Design:
         failed = {name: positions[bad] for name, bad in failed.items()}
         return EncodedFrame(usable, rows, observed, gap_counts, unseen, failed)
 
+    def response_of(self, frame: pd.DataFrame) -> Array:
+        """The left-hand side in any frame, on the model's scale."""
+        with np.errstate(all="ignore"):
+            return self._left.read(frame)[0]
+
+    def _leave_uncoded(self, labels: Collection[Hashable], terms: Any) -> list[Hashable]:
+        crossed = {symbol.expr for term in terms if term.degree > 1 for symbol in term.factors}
+        for key, factor in self._factors.items():
+            alone = factor.expression.is_column and key not in crossed
+            factor.uncoded = alone and factor.expression.labels[0] in labels
+        return [f.expression.labels[0] for f in self._factors.values() if f.uncoded]
+
     def _check_level_counts(
         self, frame: pd.DataFrame, keep: Array | None, by_dot: Collection[Hashable]
     ) -> None:
@@ -142,7 +166,8 @@ class Design:
         for series in () if self.gaps.keeps_rows else head.values():
             usable &= series.notna().to_numpy()
         for factor in self._factors.values():
-            if factor.expression.is_column or factor.expression.is_plain_factor:
+            is_plain = factor.expression.is_column or factor.expression.is_plain_factor
+            if is_plain and not factor.uncoded:
                 [label] = factor.expression.labels
                 sample = head[label][usable].dropna()
                 factor.check_level_count(frame[label], sample, label in by_dot)
@@ -161,9 +186,8 @@ class Design:
     def _complete(self, data: Data, n: int, states: dict[str, States] | None) -> Array:
         """The rows with no gap but those that are filled, or left to the model."""
         complete = np.ones(n, dtype=bool)
-        for factor in self._factors.values():
-            if not self.gaps.keeps_rows or (factor.expression.is_offset and not factor.imputes):
-                complete &= ~factor.gaps(data)
+        for factor in self._gapless:
+            complete &= ~factor.gaps(data)
         for key, factor in self._factors.items():  # a term such as is.na(x) may not fill them all
             if (
                 factor.expression.gap_filling_columns
@@ -185,8 +209,11 @@ class Design:
     def _check_enough_rows(self, frame: pd.DataFrame, with_response: Array, data: Data) -> None:
         if not len(frame):
             raise ConformalError("The frame has no rows to train on.")
-        if self.gaps is Gaps.DROP_FEW and (lost := int((with_response & ~self.trained).sum())):
+        lost = int((with_response & ~self.trained).sum())
+        if lost and self.gaps in (Gaps.DROP_FEW, Gaps.PASS_SOME):
+            needed = {label for factor in self._gapless for label in factor.required}
             counts = self._gap_counts(take(data, with_response))
+            counts = {label: count for label, count in counts.items() if label in needed}
             check_rows_lost(lost, int(with_response.sum()), counts)
         if not self.trained.any():
             gaps = {k: int(frame[k].isna().sum()) for k in [*self.response.columns, *self.columns]}

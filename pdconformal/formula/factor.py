@@ -66,6 +66,7 @@ class Factor:
     expression: Expression
     columns: Mapping[Hashable, Column]
     imputes: bool = False  # whether gaps are filled, or else left for the model
+    uncoded: bool = False  # the model reads the column itself, and X has only a column of zeros
     learns: bool = False  # whether it learns knots, a scale or the like from the rows
     learns_only_quantiles: bool = False
     width: int = 0  # of a numeric factor
@@ -121,6 +122,8 @@ class Factor:
         """Run the expression on rows that have no gaps."""
         expression = self.expression
         first = expression.labels[0]
+        if self.uncoded:
+            return [np.zeros(len(data[first]))]
         if expression.is_column and self.columns[first].kind != "logical":
             return data[first] if self.columns[first].is_categorical else [data[first]]
         try:

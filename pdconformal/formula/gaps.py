@@ -21,10 +21,11 @@ class Gaps(Enum):
     DROP_FEW = "drop, if few rows are lost"
     IMPUTE = "impute"
     PASS = "pass them to the model"
+    PASS_SOME = "pass those that it takes, and drop other rows if few are lost"
 
     @property
     def keeps_rows(self) -> bool:
-        return self in (Gaps.IMPUTE, Gaps.PASS)
+        return self in (Gaps.IMPUTE, Gaps.PASS, Gaps.PASS_SOME)
 
 
 def is_gap(values: ColumnValues) -> Array:

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Collection, Hashable, Mapping
+from typing import Any, NamedTuple
+
+import pandas as pd
 
 from pdconformal.core.rows import Rows
 from pdconformal.errors import ConformalError
 from pdconformal.models.base import Regressor
 from pdconformal.models.least_squares.regressor import LeastSquares
+from pdconformal.models.prefit import wanted_by
 from pdconformal.models.spec import Statsmodels
 
 
-def regressor_for(model: Any, rows: Rows, seed: int) -> Regressor:
-    """The regressor that `model=` stands for. Its library is imported only now."""
+def regressor_for(model: Any, rows: Rows, seed: int, dtypes: Mapping[Hashable, Any]) -> Regressor:
+    """The regressor that `model=` stands for. `dtypes` are those of the user's frame.
+
+    Its library is imported only now.
+    """
     if model is None:
         return LeastSquares()
     kind, from_statsmodels = (
@@ -24,7 +31,7 @@ def regressor_for(model: Any, rows: Rows, seed: int) -> Regressor:
     if isinstance(model, Statsmodels):
         from pdconformal.models import stats
 
-        return stats.from_statsmodels(model, rows)
+        return stats.from_statsmodels(model, rows, dtypes)
     if from_statsmodels:
         name = type(getattr(model, "model", model)).__name__
         if hasattr(model, "variance"):
@@ -35,7 +42,15 @@ def regressor_for(model: Any, rows: Rows, seed: int) -> Regressor:
             f"This {kind.__name__} cannot be refitted to other rows. Pass {right}. A result "
             "that was fitted to other rows works with split(..., prefit=True)."
         )
-    if not (hasattr(model, "fit") and hasattr(model, "predict")):
+    from pdconformal.models import scikit, wrappers
+
+    if hasattr(model, "predict") and not hasattr(model, "fit"):
+        raise ConformalError(
+            f"This {kind.__name__} has no fit, so it cannot be refitted to other rows. If it was "
+            "fitted to other rows, use split(..., prefit=True). Otherwise pass an estimator, such "
+            "as LGBMRegressor() or XGBRegressor()."
+        )
+    if not wrappers.is_estimator(model):
         raise ConformalError(
             f"model={model!r:.60} has no fit and predict. Pass a scikit-learn regressor such as "
             "Ridge(), a statsmodels class such as sm.RLM, or nothing for least squares."
@@ -44,18 +59,33 @@ def regressor_for(model: Any, rows: Rows, seed: int) -> Regressor:
         raise ConformalError(
             f"model= needs an instance, not the class. Write model={model.__name__}()."
         )
-    from pdconformal.models import scikit
-
-    return scikit.from_estimator(model, rows, seed)
+    return scikit.from_estimator(model, rows, seed, dtypes)
 
 
-def takes_gaps(model: Any) -> bool:
-    """Whether a model can be given rows that lack a predictor."""
-    if model is None or isinstance(model, Statsmodels | type) or _is_statsmodels(model):
-        return False
-    from pdconformal.models import scikit
+class Reading(NamedTuple):
+    """What must be known of a model before the frame is read for it."""
 
-    return scikit.takes_gaps(model)
+    may_take_gaps: bool = False  # if so, `Regressor.refuses_gaps` says where it does not
+    uncoded: Collection[Hashable] = ()  # columns that it gets as stored, and not as dummies
+    settings: Collection[Hashable] = ()  # columns that its settings name; new rows may lack them
+    groups: Collection[Hashable] = ()  # those of them that `.` leaves out
+
+
+def reading_for(model: Any, frame: pd.DataFrame, fitted: bool = False) -> Reading:
+    if fitted:
+        as_stored = wanted_by(model).reads_stored_columns
+        text = [label for label, dtype in frame.dtypes.items() if dtype.kind == "O"]
+        return Reading(True, text if as_stored else ())
+    if isinstance(model, Statsmodels):
+        return Reading(settings=model.columns, groups=model.column_settings.get("groups", ()))
+    if isinstance(model, type) or _is_statsmodels(model) or not hasattr(model, "fit"):
+        return Reading()
+    from pdconformal.models.column_requests import Requests
+    from pdconformal.models.trainer import may_take_gaps
+    from pdconformal.models.wrappers import fresh_copy
+
+    estimator = fresh_copy(model, 0)
+    return Reading(may_take_gaps(estimator), Requests.of(estimator).uncoded(frame))
 
 
 def _is_statsmodels(model: Any) -> bool:

@@ -7,10 +7,12 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pdconformal.core.rows import Array, Rows
 from pdconformal.core.terms import Terms
 from pdconformal.errors import ConformalError
+from pdconformal.models.gaps import input_names
 from pdconformal.models.solver import PointModel, Solver
 
 
@@ -25,13 +27,26 @@ class Regressor(ABC):
     linear: bool = False  # few parameters, so it is quick and its own residuals are informative
     minimum_norm: bool = False  # a collinear design gets the fit whose effects have least norm
     support: tuple[float, float] = (-np.inf, np.inf)
+    link: str | None = "identity"  # an offset adds; under "log" it multiplies; None is any other
     columns: tuple[Hashable, ...] = ()  # columns of the frame that it needs in `Rows.columns`
 
     @abstractmethod
     def fit(self, rows: Rows) -> PointModel: ...
 
-    def at_quantile(self, level: float) -> Regressor | None:
-        """The same kind of model for a conditional quantile, if there is one."""
+    def at_quantile(self, level: float, rows: Rows) -> Regressor | None:
+        """The same kind of model for a conditional quantile of such rows, if there is one."""
+        return None
+
+    def refuses_gaps(self, rows: Rows) -> set[str]:
+        """The factors and columns in which it cannot take a gap."""
+        return set(input_names(rows))
+
+    def library_model(self, rows: Rows, model: PointModel | None) -> Any:
+        """The library's own object for the fit to these rows, which is `model` if that is kept."""
+        raise ConformalError(f"There is no fitted model behind {self.name}.")
+
+    def coefficients(self, rows: Rows, model: PointModel | None) -> pd.DataFrame | None:
+        """The coefficients of the same fit, if it has any."""
         return None
 
     def terms_that_matter(self, terms: Terms, rows: Rows) -> Terms:

@@ -24,13 +24,13 @@ class BootstrappedEnsemble:
     @classmethod
     def inside(cls, regressor: Any, terms: Terms, rows: Rows) -> BootstrappedEnsemble | None:
         estimator = regressor.estimator
-        if terms.learns or rows.weight is not None:
+        exposed = rows.offset is not None and regressor.link == "log"  # that is a weight too
+        if terms.learns or rows.weight is not None or exposed:
             return None
         from sklearn.ensemble import BaggingRegressor, ExtraTreesRegressor, RandomForestRegressor
 
-        bagged = isinstance(
-            estimator, RandomForestRegressor | ExtraTreesRegressor | BaggingRegressor
-        )
+        # A subclass may fit or predict in its own way, which its members know nothing of.
+        bagged = type(estimator) in (RandomForestRegressor, ExtraTreesRegressor, BaggingRegressor)
         if not (bagged and estimator.bootstrap):
             return None
         # Settings that scikit-learn will refuse are left for it to name.
@@ -66,14 +66,16 @@ class BootstrappedEnsemble:
             # Bagging would hand it every row, the omitted ones with weight zero, and some
             # models look at those. A Pipeline takes no weights, so it gets the resample alone.
             estimator.set_params(estimator=make_pipeline(base))
-        self.regressor.fit_estimator(estimator, rows)
-        first = self.regressor.features.first
+        ensemble = self.regressor.fit_estimator(estimator, rows)
+        first = int(rows.layout.intercept and rows.X.shape[1] > 1)
         columns = getattr(estimator, "estimators_features_", [None] * size)
         fits: list[tuple[PointModel, Array]] = []
         for member, chosen, drawn in zip(
             estimator.estimators_, columns, estimator.estimators_samples_, strict=True
         ):
-            model = _Member(member, slice(first, None) if chosen is None else first + chosen)
+            model = Member(
+                member, slice(first, None) if chosen is None else first + chosen, ensemble
+            )
             # To a member, a level that its resample lacks must be like one that all rows lack.
             encoder = self.terms.averaging_absent_levels(rows, drawn)
             fits.append((EncodedModel(model, encoder), drawn))
@@ -81,9 +83,10 @@ class BootstrappedEnsemble:
 
 
 @dataclass(frozen=True, eq=False)
-class _Member:
+class Member:
     estimator: Any
     columns: Array | slice
+    ensemble: PointModel
 
     def __call__(self, rows: Rows) -> Array:
         return rows.plus_offset(

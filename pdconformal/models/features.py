@@ -1,108 +1,275 @@
-"""The design matrix as a scikit-learn estimator wants it: an array, or a frame with names."""
+"""The formula's terms as an estimator's input: an array, or a frame with names and levels."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterable
+import copy
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.compose import ColumnTransformer
-from sklearn.ensemble import BaggingRegressor
 from sklearn.pipeline import Pipeline
 
 from pdconformal.core.layout import Layout, Part
-from pdconformal.core.rows import Array, Rows
+from pdconformal.core.rows import CHUNK, MISSING, UNSEEN, Array, Rows, blocks, combinations, members
 from pdconformal.errors import ConformalError, suggestion
+from pdconformal.models.column_requests import Requests
+from pdconformal.models.levels import Levels, level_combinations
+from pdconformal.models.libraries import (
+    FOREIGN,
+    CatBoost,
+    ScikitLearn,
+    flattened,
+    library_of,
+    plain_name,
+)
+from pdconformal.models.wrappers import components
 
-
-def components(estimator: Any) -> list[Any]:
-    """The estimator, and every object among its settings at any depth."""
-    inner: Iterable[Any] = ()
-    if isinstance(estimator, list | tuple | dict):  # steps, or a search's grid
-        inner = estimator.values() if isinstance(estimator, dict) else estimator
-    elif hasattr(estimator, "get_params") and not isinstance(estimator, type):
-        inner = estimator.get_params(deep=False).values()
-    return [estimator, *(part for value in inner for part in components(value))]
-
-
-@dataclass(frozen=True, eq=False)
-class Undummied:
-    """A categorical that the estimator encodes itself, so it gets the levels back."""
-
-    part: Part
-    dtype: Any
-
-    def values(self, rows: Rows) -> pd.Series:
-        levels = pd.Series(list(self.part.levels), dtype=self.dtype)
-        return levels.reindex(rows.codes[self.part.name]).reset_index(drop=True)
+CATEGORY = pd.CategoricalDtype()
 
 
 class Features:
-    """Turns rows of the design matrix into one estimator's input."""
+    """Decides once how each term reaches an estimator. `dtypes` are those of the user's frame."""
 
-    def __init__(self, estimator: Any, layout: Layout) -> None:
-        self.layout = layout
-        # Estimators add their own intercept, but cannot do without a column.
-        self.first = int(layout.intercept and len(layout.names) > 1)
-        self.names: dict[str, int | Undummied] | None = None
-        parts = components(estimator)
-        libraries = {type(part).__module__.partition(".")[0] for part in parts}
-        # LightGBM makes up names for an array, and then warns that the next array lacks them.
-        wants_names = "lightgbm" in libraries or any(isinstance(p, Pipeline) for p in parts)
-        # Bagging hands its members arrays, whatever it is given.
-        if not wants_names or isinstance(estimator, BaggingRegressor):
-            return
-        choosers = [p for p in parts if isinstance(p, ColumnTransformer)]
-        choices = [columns for chooser in choosers for _, _, columns in chooser.transformers]
-        named = {
-            name
-            for columns in choices
-            if not callable(columns) and not isinstance(columns, slice)
-            for name in np.atleast_1d(np.asarray(columns, dtype=object))
-            if isinstance(name, str)
+    def __init__(self, estimator: Any, rows: Rows, dtypes: Mapping[Hashable, Any]) -> None:
+        self.requests = requests = Requests.of(estimator)
+        self.layout = layout = rows.layout
+        self.stored = {str(label): dtype for label, dtype in dtypes.items()}
+        self.categoricals = {
+            term[0].name: term[0]
+            for term in layout.terms
+            if len(term) == 1 and term[0].coding is not None
         }
-        boosted = bool(libraries & {"xgboost", "lightgbm"})
-        self.names = {}
-        for term, columns in list(layout.runs())[self.first :]:
-            if len(term) == 1 and (dtype := _wanted_as(term[0], named, choices)) is not False:
-                self.names[term[0].name] = Undummied(term[0], dtype)
-                continue
-            for column in range(columns.start, columns.stop):
-                name = layout.names[column]
-                if boosted and name not in named:  # they refuse or change these characters
-                    name = re.sub(r'[][{}<>:,"\s]', "_", name)
-                self.names[name if name not in self.names else f"{name}_{column}"] = column
-        opens = isinstance(estimator, Pipeline) and estimator.steps[0][1] in choosers
-        if opens and len(choosers) == 1 and (missing := sorted(named - set(self.names))):
+        alone = {term[0].name for term in layout.terms if len(term) == 1}
+        #: The label of each term that the formula left uncoded.
+        self.uncoded = {
+            str(label): label
+            for label, values in rows.columns.items()
+            if str(label) in alone - set(self.categoricals) and values.dtype.kind == "O"
+        }
+        width = len(layout.names) - layout.intercept
+        positional = requests.positional or any(n != width for n in requests.lengths)
+        #: The categoricals that it gets as levels, each with its dtype.
+        self.levels: dict[str, Any] = {name: self._own_dtype(name) for name in self.uncoded}
+        for name in self.categoricals:
+            if positional or requests.all_levels or name in requests.named:
+                self.levels[name] = self._own_dtype(name)
+            elif (dtype := self._selected_as(name)) is not False:
+                self.levels[name] = dtype
+        if positional:
+            _check_positions_are_fixed(layout)
+        parts = [part for part in components(estimator) if hasattr(part, "fit")]
+        libraries = [library_of(part) for part in parts]
+        self.plain_names = any(library.plain_names for library in libraries)
+        # A frame costs more than a quick fit, and a user's own estimator may index an array.
+        bare = len(parts) == 1 and isinstance(libraries[0], ScikitLearn)
+        subclassed = any(
+            library is FOREIGN or not type(part).__module__.startswith(_LIBRARY_MODULES)
+            for part, library in zip(parts, libraries, strict=True)
+        )
+        self.named = bool(
+            any(isinstance(part, Pipeline) for part in parts)
+            or self.levels
+            or self.plain_names
+            or requests.named & set(layout.names)
+            or requests.as_text
+            or not (bare or subclassed)
+        )
+        names = list(self.learn(rows).sources)
+        if missing := sorted(requests.required - set(names)):
             raise ConformalError(
                 f"The Pipeline selects the column {missing[0]!r}, which is not a term of the "
-                f"formula. Add it to the formula, or select a term. "
-                f"{suggestion(missing[0], self.names)}"
+                f"formula. Add it to the formula, or select a term. {suggestion(missing[0], names)}"
+            )
+        if requests.one_document and len(names) > 1:
+            raise ConformalError(
+                f"The Pipeline starts by reading one column of text, and the formula has "
+                f"{len(names)} columns. Select the text with a ColumnTransformer."
             )
 
-    def __call__(self, rows: Rows) -> Array | pd.DataFrame:
-        X = rows.X
-        if self.names is None:
-            return np.array(X[:, self.first :], order="C")  # a copy: some estimators overwrite it
-        return pd.DataFrame(
-            {
-                name: source.values(rows) if isinstance(source, Undummied) else X[:, source]
-                for name, source in self.names.items()
-            }
-        )
+    def with_all_levels(self) -> Features:
+        other = copy.copy(self)
+        other.levels = {name: self._own_dtype(name) for name in self.categoricals} | self.levels
+        return other
 
+    def _own_dtype(self, name: str) -> Any:
+        """A category stays one. None is for text or numbers, whichever the levels are."""
+        stored = self.stored.get(name)
+        if isinstance(stored, pd.CategoricalDtype):
+            return pd.CategoricalDtype(ordered=stored.ordered)
+        return CATEGORY if self.requests.as_category else None
 
-def _wanted_as(part: Part, named: set[str], choices: list[Any]) -> Any:
-    """The dtype in which a ColumnTransformer would select this categorical, or False."""
-    if part.coding is None:
+    def _selected_as(self, name: str) -> Any:
+        """The dtype in which a ColumnTransformer would select this categorical, or False."""
+        if not self.requests.selectors:
+            return False
+        levels = pd.Series(list(self.categoricals[name].levels))
+        own = self._own_dtype(name)
+        if own is None and levels.dtype.kind != "b":  # factor(k) is not to be taken for a number
+            own = object
+        for dtype in own, object, CATEGORY, "string":
+            example = pd.DataFrame({name: levels if dtype is None else levels.astype(dtype)})
+            if any(_selects(selector(example), name) for selector in self.requests.selectors):
+                return dtype
         return False
-    if part.name in named:
-        return None
-    for dtype in (object, pd.CategoricalDtype(list(part.levels)), "string"):
-        example = pd.DataFrame({part.name: pd.Series(list(part.levels), dtype=dtype)})
-        if any(callable(choose) and part.name in list(choose(example)) for choose in choices):
-            return dtype
-    return False
+
+    def learn(self, rows: Rows) -> Inputs:
+        """The columns of one fit, whose rows may lack some levels."""
+        layout, requests = rows.layout, self.requests
+        sources: dict[str, Source] = {}
+        for term, columns in layout.runs():
+            if len(term) == 1 and (name := term[0].name) in self.levels:
+                label = self.uncoded.get(name)
+                if label is not None and (name in requests.text or len(sources) in requests.text):
+                    sources[name] = _Text(label, columns.start)
+                else:
+                    sources[name] = Levels(term[0], label, self.levels[name], rows)
+            elif term:  # estimators add their own intercept
+                for column in range(columns.start, columns.stop):
+                    name = layout.names[column]
+                    sources[name if name not in sources else f"{name}_{column}"] = column
+        for name in sorted(requests.named & set(self.layout.names) - set(sources)):
+            sources[name] = _LostColumn.of(name, self.layout)
+        sources = sources or {"Intercept": _LostColumn(None, {}, 1.0)}  # they need a column
+        if self.plain_names:
+            renamed: dict[str, Source] = {}
+            for j, (name, source) in enumerate(sources.items()):
+                name = name if name in requests.named else plain_name(name)
+                renamed[name if name not in renamed else f"{name}_{j}"] = source
+            sources = renamed
+        names = list(sources)
+        as_text = [names[k] if isinstance(k, Integral) else k for k in requests.as_text]
+        return Inputs(sources, self.named, requests.one_document, as_text, rows[:1])
+
+
+_LIBRARY_MODULES = ("sklearn.", "xgboost.", "lightgbm.", "catboost.")
+
+
+def _selects(chosen: Any, name: str) -> bool:
+    """Whether a selector's answer, as names or as a mask, has its frame's only column."""
+    return any(key == name or key is True or key is np.True_ for key in flattened(chosen))
+
+
+def _check_positions_are_fixed(layout: Layout) -> None:
+    for term in layout.terms:
+        if len(term) > 1 and any(part.coding is not None for part in term):
+            raise ConformalError(
+                f"The model refers to columns by position, and the term "
+                f"{':'.join(part.name for part in term)} has a column for each level that a fit "
+                "happens to see. Refer to the columns by name."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class _Text:
+    label: Hashable
+    column: int  # of X, which is NaN only for a gap that is left to the model
+
+    def __call__(self, rows: Rows) -> pd.Series:
+        values = pd.Series(np.asarray(rows.columns[self.label], object), dtype=object)
+        return values.where(values.notna(), "").where(~np.isnan(rows.X[:, self.column]))
+
+
+@dataclass(frozen=True, eq=False)
+class _LostColumn:
+    """A dummy that the estimator names, in a fit whose rows do not give rise to it."""
+
+    factor: str | None
+    values: Mapping[Hashable, float]  # by level
+    otherwise: float = 0.0
+
+    @classmethod
+    def of(cls, name: str, layout: Layout) -> _LostColumn:
+        column = layout.names.index(name)
+        term, run = next((t, run) for t, run in layout.runs() if run.start <= column < run.stop)
+        if len(term) != 1 or term[0].coding is None:
+            return cls(None, {})
+        values = term[0].coding[:, column - run.start]
+        return cls(term[0].name, dict(zip(term[0].levels, values, strict=True)))
+
+    def __call__(self, rows: Rows) -> Array:
+        if self.factor is None:
+            return np.full(len(rows), self.otherwise)
+        part: Part = next(p for t in rows.layout.terms for p in t if p.name == self.factor)
+        values = [self.values[level] for level in part.levels]
+        return np.array([*values, np.nan, np.mean(values or [0])])[rows.codes[self.factor]]
+
+
+Source = int | Levels | _Text | _LostColumn  # a number is a column of X
+
+
+class Inputs:
+    """Turns any rows into one fit's input."""
+
+    def __init__(
+        self,
+        sources: dict[str, Source],
+        named: bool,
+        one_document: bool,
+        as_text: list[str],
+        example: Rows,
+    ) -> None:
+        self.sources, self.named, self.one_document = sources, named, one_document
+        self.as_text = [name for name in as_text if name in sources]
+        self.levels = {k: source for k, source in sources.items() if isinstance(source, Levels)}
+        columns = [source for source in sources.values() if isinstance(source, int)]
+        self.columns = np.array(columns) if len(columns) == len(sources) else None
+        self.example = example[np.arange(len(example))] if self.levels else None
+        self._takes_gap: dict[str, bool] = {}
+
+    def __call__(self, rows: Rows, codes: Mapping[str, Array] | None = None) -> Any:
+        if self.columns is not None and not self.as_text:
+            X = rows.X.take(self.columns, axis=1)  # a copy: some estimators overwrite it
+            return pd.DataFrame(X, columns=list(self.sources), copy=False) if self.named else X
+        codes = codes or self._codes(rows)
+        columns = {}
+        for name, source in self.sources.items():
+            if isinstance(source, Levels):
+                columns[name] = source.values(codes[name])
+            else:
+                columns[name] = rows.X[:, source] if isinstance(source, int) else source(rows)
+        frame = pd.DataFrame(columns)
+        for name in self.as_text:
+            frame[name] = CatBoost.level_names(frame[name])
+        if self.one_document:
+            return frame.iloc[:, 0]
+        return frame if self.named else frame.to_numpy()
+
+    def _codes(self, rows: Rows) -> dict[str, Array]:
+        return {name: levels.codes(rows) for name, levels in self.levels.items()}
+
+    def apply(self, predict: Callable[[Any], Any], rows: Rows) -> Array:
+        """The predictions. At a level that the fit lacks, they are the mean over its levels."""
+        codes = self._codes(rows)
+        for name, found in codes.items():
+            if (found == MISSING).any() and not self._knows_gaps(name, predict):
+                found[found == MISSING] = UNSEEN
+        lacking = {
+            name: found == UNSEEN for name, found in codes.items() if (found == UNSEEN).any()
+        }
+        result = np.array(predict(self(rows, codes)), dtype=float)
+        for _, alike in members(combinations([*lacking.values()], len(rows))) if lacking else ():
+            if not (names := [name for name, mask in lacking.items() if mask[alike[0]]]):
+                continue
+            choices = level_combinations([len(self.levels[name].seen) for name in names])
+            count = choices.shape[1]
+            for run in blocks(len(alike), count * rows.X.shape[1], CHUNK):
+                at = np.repeat(alike[run], count)
+                tried = {name: found[at] for name, found in codes.items()}
+                tried |= dict(zip(names, np.tile(choices, len(at) // count), strict=True))
+                values = np.asarray(predict(self(rows[at], tried)), dtype=float)
+                result[alike[run]] = values.reshape(-1, count, *values.shape[1:]).mean(axis=1)
+        return result
+
+    def _knows_gaps(self, name: str, predict: Callable[[Any], Any]) -> bool:
+        """To an encoder that was fitted without gaps, a gap may be a level that it refuses."""
+        if not self.levels[name].had_gaps and name not in self._takes_gap:
+            assert self.example is not None
+            try:
+                predict(self(self.example, self._codes(self.example) | {name: np.array([MISSING])}))
+                self._takes_gap[name] = True
+            except (ValueError, TypeError):
+                self._takes_gap[name] = False
+        return self._takes_gap.get(name, True)

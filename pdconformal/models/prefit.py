@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection, Hashable
+import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,81 +12,47 @@ import pandas as pd
 
 from pdconformal.core.rows import Array, Rows
 from pdconformal.core.terms import Terms
-from pdconformal.errors import ConformalError, listing
+from pdconformal.errors import ConformalError
 from pdconformal.models.base import Regressor, checked_predictions
+from pdconformal.models.coefficients import coefficient_table, estimator_coefficients
+from pdconformal.models.fitted_inputs import (
+    CALIBRATE,
+    CalibrationFrame,
+    Constant,
+    FittedInputs,
+    Wanted,
+)
+from pdconformal.models.gaps import complete_sample, input_names, refused_among, with_gaps
 from pdconformal.models.solver import PointModel
 
 
-class Prefit(Regressor):
-    """The model reads either `columns` of the frame, which travel in `Rows.columns`, or `terms`."""
+def is_result(model: Any) -> bool:
+    """Whether it is what a statsmodels `fit` returns."""
+    return hasattr(model, "params") and hasattr(getattr(model, "model", None), "endog")
 
-    def __init__(self, model: Any, predictors: Collection[Hashable], rows: Rows) -> None:
-        self.layout, self.takes_offset = rows.layout, False
-        self.terms: list[int] = []  # columns of the design matrix
-        self.named = False
-        if hasattr(model, "params") and hasattr(model, "model"):
-            self._read_result(model, predictors, rows)
-        else:
-            self._read_estimator(model, predictors)
-        if self.takes_offset != (rows.offset is not None):
-            raise ConformalError(
-                f"The {self.name} was fitted {'with' if self.takes_offset else 'without'} an "
-                "offset, and the formula must agree. Add or remove its offset() term."
-            )
-        self.model = copy.deepcopy(model)
 
-    def _read_estimator(self, model: Any, predictors: Collection[Hashable]) -> None:
-        _check_fitted(model)
-        self.name = type(model).__name__
-        names = list(getattr(model, "feature_names_in_", []))
-        if names and names[0] != "Column_0":  # LightGBM's name for a column of an array
-            self._by_name(names, predictors)
-        else:
-            self._by_position(getattr(model, "n_features_in_", None), None)
+def wanted_by(model: Any) -> Wanted:
+    """What a fitted model records of its columns, wherever its library keeps that."""
+    return _wanted_by_result(model.model) if is_result(model) else _wanted_by_estimator(model)
 
-    def _read_result(self, result: Any, predictors: Collection[Hashable], rows: Rows) -> None:
-        from pdconformal.models.stats import support
 
-        model = result.model
-        self.name = type(model).__name__
-        self.support = support(type(model), getattr(model, "family", None))
-        self.takes_offset = any(getattr(model, k, None) is not None for k in ("offset", "exposure"))
-        if np.array_equal(model.endog, rows.y):
-            raise ConformalError(
-                f"The {self.name} was fitted to these very rows, so they cannot calibrate it. "
-                f"Pass other rows, or leave out prefit and use model=sm.{self.name}."
-            )
-        constant = model.data.const_idx
-        if getattr(model, "formula", None) is not None:
-            self.columns = tuple(predictors)
-        elif isinstance(model.data.orig_exog, pd.DataFrame):
-            names = model.data.orig_exog.columns
-            self._by_name(["Intercept" if name == "const" else str(name) for name in names], ())
-        else:
-            self._by_position(len(model.data.xnames), constant if self.layout.intercept else None)
-
-    def _by_name(self, names: list[str], predictors: Collection[Hashable]) -> None:
-        if set(names) <= set(predictors):
-            self.columns = tuple(names)
-        elif set(names) <= set(self.layout.names):
-            self.terms, self.named = [self.layout.names.index(name) for name in names], True
-        else:
-            missing = [name for name in names if name not in {*predictors, *self.layout.names}]
-            raise self._mismatch(f"the columns {listing(missing or names)}")
-
-    def _by_position(self, count: int | None, constant: int | None) -> None:
-        self.terms = list(range(int(self.layout.intercept), len(self.layout.names)))
-        if constant is not None:
-            self.terms.insert(int(constant), 0)
-        if count not in (None, len(self.terms)):
-            raise self._mismatch(f"{count} columns")
-
-    def _mismatch(self, wanted: str) -> ConformalError:
-        return ConformalError(
-            f"The fitted {self.name} takes {wanted}, and the formula gives "
-            f"{listing(self.layout.names[int(self.layout.intercept) :])}. Write the terms that it "
-            "was fitted to."
+def prefit_regressor(model: Any, data: CalibrationFrame) -> Prefit:
+    regressor = (FittedResult if is_result(model) else FittedEstimator)(model, data)
+    if regressor.takes_offset != (data.rows.offset is not None):
+        raise ConformalError(
+            f"The {regressor.name} was fitted {'with' if regressor.takes_offset else 'without'} an "
+            f"offset, and the formula must agree. Add or remove its offset() term. {CALIBRATE}"
         )
+    return regressor
+
+
+class Prefit(Regressor):
+    model: Any
+    inputs: FittedInputs
+    takes_offset = False
+
+    def _predict(self, X: Any, rows: Rows) -> Any:
+        raise NotImplementedError
 
     def terms_that_matter(self, terms: Terms, rows: Rows) -> Terms:
         return Terms()  # nothing is refitted
@@ -94,31 +61,206 @@ class Prefit(Regressor):
         return self.predict
 
     def predict(self, rows: Rows) -> Array:
-        inputs: Any = rows.X[:, self.terms]
-        if self.columns:
-            inputs = pd.DataFrame({name: rows.columns[name] for name in self.columns})
-        elif self.named:
-            inputs = pd.DataFrame(inputs, columns=[self.layout.names[j] for j in self.terms])
-        offset = {"offset": rows.offset} if self.takes_offset else {}
-        return checked_predictions(self.model.predict(inputs, **offset), rows)
-
-
-def _check_fitted(model: Any) -> None:
-    from sklearn.exceptions import NotFittedError
-    from sklearn.utils.validation import check_is_fitted
-
-    from pdconformal.models.scikit import refuse_classifier
-
-    fitted = hasattr(model, "predict") and not isinstance(model, type)
-    if fitted and hasattr(model, "__sklearn_tags__"):
-        refuse_classifier(model)
         try:
-            check_is_fitted(model)
-        except NotFittedError:
-            # Only libraries' own estimators are sure to record that they were fitted.
-            fitted = not type(model).__module__.startswith(("sklearn", "xgboost", "lightgbm"))
-    if not fitted:
+            return checked_predictions(self._predict(self.inputs(rows), rows), rows)
+        except Exception as error:
+            cause = "" if isinstance(error, ConformalError) else f"{type(error).__name__}: "
+            raise ConformalError(
+                f"The fitted {self.name} cannot predict these rows. {cause}"
+                f"{str(error).strip().rstrip('.')}. Give it the columns and levels that it was "
+                f"fitted to. {CALIBRATE}"
+            ) from error
+
+    def refuses_gaps(self, rows: Rows) -> set[str]:
+        row = complete_sample(rows, 1)[0]
+        self.predict(row)  # any other failure is not to be blamed on gaps
+
+        def trial(names: Sequence[str]) -> Array:
+            tried = with_gaps(row, ["", *names])  # a whole row too, so that no column is empty
+            values = np.asarray(self._predict(self.inputs(tried), tried), float)
+            return np.isfinite(values.reshape(len(tried)))[1:]
+
+        return refused_among(input_names(rows), trial)
+
+    def library_model(self, rows: Rows, model: PointModel | None) -> Any:
+        return self.model
+
+
+class FittedEstimator(Prefit):
+    """A fitted estimator or wrapper, or a native Booster."""
+
+    def __init__(self, model: Any, data: CalibrationFrame) -> None:
+        from pdconformal.models.libraries import library_of, plain_name
+        from pdconformal.models.scikit import refuse_classifier
+
+        self.name, wanted = type(model).__name__, wanted_by(model)
+        refuse_classifier(_chosen(model))
+        self.model = copy.deepcopy(model)  # the user may go on to fit theirs again
+        self.first = _first_step(self.model)
+        self.library, self.first_library = library_of(model), library_of(self.first)
+        spelt = plain_name if self.first_library.plain_names else str
+        self.inputs = FittedInputs(self.name, wanted, data, spelt)
+        self.columns = self.inputs.columns
+
+    def _predict(self, X: Any, rows: Rows) -> Any:
+        if isinstance(X, pd.DataFrame):
+            X = self.first_library.prepared(self.first, X)
+            if self.inputs.wanted.stored and self.inputs.wanted.count is not None:
+                X = X.set_axis(range(X.shape[1]), axis=1)  # it was fitted without names
+        return self.library.predict(self.model, X)
+
+    def coefficients(self, rows: Rows, model: PointModel | None) -> pd.DataFrame | None:
+        return estimator_coefficients(self.model, [str(name) for name in self.inputs.sources])
+
+
+def _chosen(model: Any) -> Any:
+    """The estimator behind a search or a `FrozenEstimator`."""
+    from sklearn.frozen import FrozenEstimator
+
+    if isinstance(model, FrozenEstimator):
+        return _chosen(model.estimator)
+    return _chosen(model.best_estimator_) if hasattr(model, "best_estimator_") else model
+
+
+def _first_step(model: Any) -> Any:
+    """The part of a fitted wrapper that its columns reach unchanged."""
+    from sklearn.pipeline import Pipeline
+
+    from pdconformal.models.wrappers import steps
+
+    model = _chosen(model)
+    if isinstance(model, Pipeline):
+        return _first_step(steps(model)[0])
+    return _first_step(model.regressor_) if hasattr(model, "regressor_") else model
+
+
+def _wanted_by_estimator(model: Any) -> Wanted:
+    from sklearn.pipeline import Pipeline
+
+    from pdconformal.models.column_requests import Requests
+    from pdconformal.models.libraries import library_of
+    from pdconformal.models.wrappers import steps
+
+    last = _chosen(model)
+    while isinstance(last, Pipeline):
+        last = _chosen(steps(last)[-1])
+    if (
+        isinstance(model, type)
+        or not hasattr(model, "predict")
+        or not (library_of(last).is_fitted(last))
+    ):
         raise ConformalError(
             "prefit=True needs a model that is already fitted, to other rows. Pass "
-            "model=estimator.fit(X, y) or a statsmodels result, or leave out prefit."
+            "model=estimator.fit(X, y) or a statsmodels result, or leave out prefit. For "
+            "predictions made elsewhere, use df.conformal.calibrate(response, pred=column)."
         )
+    first = _first_step(model)
+    found = library_of(first).fitted_columns(first)
+    if isinstance(found, list):
+        return Wanted(names=found)
+    requests = Requests.of(_chosen(model)) if hasattr(model, "fit") else Requests()
+    if requests.one_document:
+        return Wanted(count=1, stored=True, one_document=True)
+    takes_levels = requests.all_levels or requests.positional or bool(requests.as_text)
+    if hasattr(first, "get_cat_feature_indices"):  # CatBoost, which may be told in `fit`
+        takes_levels = bool(first.get_cat_feature_indices())
+    return Wanted(count=found, stored=takes_levels or (found is None and first is not last))
+
+
+class FittedResult(Prefit):
+    """A statsmodels result. It is not copied: it cannot be refitted, and a copy loses functions."""
+
+    def __init__(self, result: Any, data: CalibrationFrame) -> None:
+        from pdconformal.models.stats import refuse_class, support
+
+        self.model, model = result, result.model
+        self.name = type(model).__name__
+        refuse_class(type(model), fitted=True)
+        self.support = support(type(model), getattr(model, "family", None))
+        self.takes_offset = any(getattr(model, k, None) is not None for k in ("offset", "exposure"))
+        if np.array_equal(model.endog, data.rows.y):
+            raise ConformalError(
+                f"The {self.name} was fitted to these very rows, so they cannot calibrate it. "
+                f"Pass other rows, or leave out prefit and use model=sm.{self.name}."
+            )
+        if other := _other_response(model, data):
+            raise ConformalError(
+                f"The {self.name} was fitted to {other}, and the formula's response is "
+                f"{data.left_side}. Write the model's own response on the left-hand side, as in "
+                f"log(y) ~ ...: the bounds still come back in the units of y. {CALIBRATE}"
+            )
+        self.inputs = FittedInputs(self.name, wanted_by(result), data)
+        self.columns = self.inputs.columns
+
+    def _predict(self, X: Any, rows: Rows) -> Any:
+        if self.inputs.wanted.any_columns:  # its formula takes no levels beyond its own
+            unused = X.select_dtypes("category").items()
+            X = X.assign(**{k: v.astype(object) for k, v in unused if isinstance(k, str)})
+        return self.model.predict(X, **({"offset": rows.offset} if self.takes_offset else {}))
+
+    def coefficients(self, rows: Rows, model: PointModel | None) -> pd.DataFrame | None:
+        from pdconformal.models.stats import mean_parameters
+
+        result = self.model
+        names = list(result.model.exog_names)
+        if not self.inputs.wanted.reads_stored_columns:
+            names = [str(name) for name in self.inputs.sources]
+        at = mean_parameters(result.model)
+        errors = np.asarray(result.bse)[at] if hasattr(result, "bse") else None
+        estimate = np.asarray(result.params)[at]
+        return coefficient_table(
+            names[at] if len(names) > len(estimate) else names, estimate, errors
+        )
+
+
+def _wanted_by_result(model: Any) -> Wanted:
+    if getattr(model, "formula", None) is not None:
+        return Wanted(any_columns=True)
+    constant, given = model.data.const_idx, model.data.orig_exog
+    constant = None if constant is None else int(constant)
+    if isinstance(given, pd.DataFrame | pd.Series):
+        table = pd.DataFrame(given)
+        names = list(table.columns)
+        if constant is not None:
+            names[constant] = Constant(names[constant], table.iloc[0, constant])
+        return Wanted(names=names)
+    if model.exog is None:
+        raise ConformalError(
+            f"The {type(model).__name__} no longer records its columns, as after remove_data(). "
+            f"Pass the whole result. {CALIBRATE}"
+        )
+    return Wanted(count=model.exog.shape[1], constant=constant)
+
+
+def _other_response(model: Any, data: CalibrationFrame) -> str | None:
+    """What it was fitted to, if that is shown not to be the formula's response."""
+    name, theirs = str(model.endog_names), model.endog
+    has_formula = getattr(model, "formula", None) is not None
+    if has_formula and _plain(name) == _plain(data.left_side):
+        return None
+    if theirs is None:
+        return name if has_formula else None
+    if has_formula and isinstance(frame := getattr(model.data, "frame", None), pd.DataFrame):
+        try:
+            ours = np.sort(data.response_of(frame))
+        except ConformalError:  # its frame lacks the column
+            pass
+        else:
+            nearest = ours[
+                np.searchsorted(ours, theirs - 1e-9 * np.abs(theirs)).clip(0, len(ours) - 1)
+            ]
+            return None if np.allclose(nearest, theirs, rtol=1e-6) else name
+    if name != "y" and name in data.frame and data.frame[name].dtype.kind in "iuf":
+        values = data.frame[name].to_numpy(float, na_value=np.nan)
+        same = np.isclose(values, data.response_of(data.frame), equal_nan=True).all()
+        # np.log(df.price) keeps the name "price", so that name alone proves nothing.
+        if not same and not re.search(rf"\b{re.escape(name)}\b", data.left_side):
+            return name
+    low, high = np.quantile(data.rows.y, [0.25, 0.75])
+    if high < theirs.min() or low > theirs.max():
+        return f"values from {theirs.min():.4g} to {theirs.max():.4g}, unlike most of these rows'"
+    return None
+
+
+def _plain(expression: str) -> str:
+    return re.sub(r"\b(np|numpy)\.|\s", "", expression)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from pdconformal.core.rows import Array, Rows
 from pdconformal.models.base import Regressor
 from pdconformal.models.least_squares.factorisation import Factorisation
 from pdconformal.models.linear import LinearModel
+from pdconformal.models.solver import PointModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +26,35 @@ class LinearQuantile(Regressor):
         Z = factors.whiten(rows.X) * w[:, None]
         fit = minimise_pinball(Z, (target - middle) * w, self.level)
         return LinearModel(factors.centre, middle, factors.T @ fit)
+
+
+@dataclass(frozen=True, eq=False)
+class QuantileOfRate(Regressor):
+    """A quantile that is proportional to an exposure t, where the offset is log(t).
+
+    The pinball loss of y - t q is t times that of y / t - q.
+    """
+
+    inner: Regressor
+
+    @staticmethod
+    def rates(rows: Rows) -> Rows:
+        assert rows.offset is not None
+        exposure = np.exp(rows.offset)
+        weight = exposure if rows.weight is None else rows.weight * exposure
+        return replace(rows, y=rows.y / exposure, weight=weight, offset=None)
+
+    def fit(self, rows: Rows) -> PointModel:
+        return _TimesExposure(self.inner.fit(self.rates(rows)))
+
+
+@dataclass(frozen=True, eq=False)
+class _TimesExposure:
+    rate: PointModel
+
+    def __call__(self, rows: Rows) -> Array:
+        assert rows.offset is not None
+        return self.rate(replace(rows, offset=None)) * np.exp(rows.offset)
 
 
 def minimise_pinball(Z: Array, y: Array, level: float) -> Array:

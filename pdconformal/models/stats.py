@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
-from dataclasses import dataclass
+import inspect
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from statsmodels.discrete import discrete_model as counts
 from statsmodels.genmod.families import Family
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import GLS, OLS, WLS, RegressionModel
+from statsmodels.regression.mixed_linear_model import MixedLM
 from statsmodels.regression.quantile_regression import QuantReg
 from statsmodels.robust.robust_linear_model import RLM
 
 from pdconformal.core.rows import Array, Rows
-from pdconformal.errors import ConformalError
+from pdconformal.errors import ConformalError, suggestion
 from pdconformal.models.base import Regressor, checked_predictions
+from pdconformal.models.coefficients import coefficient_table, uncentred, undetermined
 from pdconformal.models.irls import irls
 from pdconformal.models.least_squares.factorisation import Factorisation
 from pdconformal.models.least_squares.regressor import LeastSquares
 from pdconformal.models.linear import LinearModel
 from pdconformal.models.solver import PointModel
-from pdconformal.models.spec import Statsmodels, keywords
+from pdconformal.models.spec import DESIGN_SETTINGS, Statsmodels, keywords
 
 _LOG_LINEAR = (
     counts.Poisson,
@@ -31,18 +35,60 @@ _LOG_LINEAR = (
     counts.NegativeBinomialP,
     counts.GeneralizedPoisson,
 )
+TINY_WEIGHT = 0.01
+_CLASSIFIER = "is a classifier, and intervals need a regression model such as model=sm.OLS"
+_IN_TIME = "depends on the order of the rows in time. Use df.conformal.forecast"
+_NO_RESPONSE = "does not predict one response from a row's columns"
+#: Why a class cannot be used, by the name of any of its bases.
+_REFUSED = {
+    **dict.fromkeys(["BinaryModel", "OrderedModel", "NominalGEE", "OrdinalGEE"], _CLASSIFIER),
+    **dict.fromkeys(["TimeSeriesModel"], _IN_TIME),
+    **dict.fromkeys(["_ConditionalModel", "PHReg", "Factor", "MANOVA", "QIF"], _NO_RESPONSE),
+    **dict.fromkeys(["MultivariateLS", "_MultivariateOLS"], _NO_RESPONSE),
+}
+_NOT_REFITTED = {
+    "GLSAR": _IN_TIME,
+    "GLMGam": "holds its rows in its smoother. Use sm.GLM, with bs() or ns() in the formula",
+    "_BayesMixedGLM": "holds its rows in exog_vc. Use sm.GEE, with groups=",
+}
 
 
-def from_statsmodels(spec: Statsmodels, rows: Rows) -> Regressor:
+def from_statsmodels(spec: Statsmodels, rows: Rows, dtypes: Mapping[Hashable, Any]) -> Regressor:
+    refuse_class(spec.model, fitted=False)
     if spec.model in (OLS, WLS, GLS) and not spec.kwargs and not spec.fit_kwargs:
         return LeastSquares(name=spec.model.__name__)
+    if unknown := [name for name in spec.columns if name not in dtypes]:
+        raise ConformalError(
+            f"{spec!r} names {unknown[0]!r}, which is not a column. "
+            + suggestion(unknown[0], dtypes)
+        )
     return StatsmodelsRegressor(spec, rows)
+
+
+def refuse_class(model: type, fitted: bool) -> None:
+    reasons = _REFUSED if fitted else _REFUSED | _NOT_REFITTED
+    for base in model.__mro__:
+        if base.__name__ in reasons:
+            raise ConformalError(
+                f"{model.__name__} {reasons[base.__name__]}. For predictions made elsewhere, use "
+                "df.conformal.calibrate(response, pred=column)."
+            )
+
+
+def mean_parameters(model: Any) -> slice:
+    """Where the coefficients of its design lie among its parameters."""
+    start = getattr(model, "k_inflate", 0)
+    if type(model).__name__ == "HurdleCountModel":  # those of its zeros come first
+        start = model.exog.shape[1] + model.k_extra1
+    return slice(
+        start, start + (len(model.exog_names) if model.exog is None else model.exog.shape[1])
+    )
 
 
 def support(model: type, family: Any) -> tuple[float, float]:
     """The range of responses that a model allows."""
     kind = type(family).__name__
-    if kind == "Binomial":
+    if kind == "Binomial" or model.__name__ == "BetaModel":
         return 0, 1
     positive = kind in ("Poisson", "NegativeBinomial", "Gamma", "InverseGaussian") or (
         kind == "Tweedie" and family.var_power >= 1
@@ -54,72 +100,162 @@ class StatsmodelsRegressor(Regressor):
     linear = minimum_norm = True
 
     def __init__(self, spec: Statsmodels, rows: Rows) -> None:
-        self.model = spec.model
+        self.model, name = spec.model, spec.model.__name__
         self.kwargs, self.fit_kwargs = copy.deepcopy((spec.kwargs, spec.fit_kwargs))
         family = self.kwargs.get("family")
-        self.name = (f"{type(family).__name__} " if family else "") + self.model.__name__
-        self.support = support(self.model, family)
+        self.name = (f"{type(family).__name__} " if family else "") + name
+        self.support, self.link = support(self.model, family), _link(self.model, family)
         plain = spec.model is GLM and set(spec.kwargs) == {"family"} and not spec.fit_kwargs
         self.family = family if plain and isinstance(family, Family) else None  # for `irls`
-        if "disp" in keywords(self.model, "fit"):
+        if "disp" in keywords(self.model, "fit") and not issubclass(self.model, MixedLM):
             self.fit_kwargs.setdefault("disp", False)
+        self.settings = spec.column_settings
+        self.columns = tuple(k for k in self.settings.get("exog_infl", ()) if k != "Intercept")
+        own = list(inspect.signature(self.model).parameters.values())[2:]
+        needed = [p.name for p in own if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD]
+        self.grouped_by_cluster = "groups" in needed and "groups" not in self.kwargs
+        given = {*self.kwargs, *["groups"] * (rows.cluster is not None)}
+        if absent := [key for key in needed if key not in given]:
+            raise ConformalError(
+                f'{name} needs {absent[0]}. Write pc.Statsmodels(sm.{name}, {absent[0]}="column")'
+                + (', or pass cluster="column".' if absent[0] == "groups" else ".")
+            )
         takes = keywords(self.model, "__init__")
-        self.takes_offset = "offset" in takes
+        self.takes_offset = "offset" in takes and name != "HurdleCountModel"
+        if rows.offset is not None and not self.takes_offset and self.link != "identity":
+            raise ConformalError(
+                f"{name} cannot take an offset(). Leave it out, or use sm.GLM or sm.Poisson."
+            )
         self.weight_keyword = next((k for k in ("var_weights", "weights") if k in takes), None)
         if issubclass(self.model, OLS | QuantReg):
             self.weight_keyword = None  # they inherit the name, but not the meaning
-        weighable = self.weight_keyword or issubclass(self.model, QuantReg)
-        if rows.weight is not None and not weighable:
+        if rows.weight is not None and not (
+            self.weight_keyword or issubclass(self.model, QuantReg)
+        ):
             raise ConformalError(
-                f"{self.model.__name__} cannot be fitted with weights. Leave out sample_weight, "
+                f"{name} cannot be fitted with weights. Leave out sample_weight, "
                 "or use least squares, sm.GLM or sm.QuantReg."
             )
 
     def fit(self, rows: Rows) -> PointModel:
-        if rows.weight is not None:
-            rows = rows[rows.weight > 0]
-        # statsmodels drops the directions of a badly scaled design, or fails on an absent level.
-        X, centre, T = rows.X, np.zeros(rows.X.shape[1]), None
-        scaled = X / (np.abs(X).max() or 1)  # so that its squares cannot overflow
-        least, greatest = np.linalg.eigvalsh(scaled.T @ scaled)[[0, -1]]
-        if least <= 1e-12 * greatest:
-            factors = Factorisation(X, None, rows.layout)
-            centre, T = factors.centre, factors.T * np.sqrt(len(rows))
-            X = (X - centre) @ T
+        rows = self._reweighted(rows)
+        X, factors, T = _well_conditioned(rows)
+        centre = np.zeros(rows.X.shape[1]) if factors is None else factors.centre
         if self.family is not None and (found := irls(X, rows, self.family)) is not None:
             coefficients, link = found, self.family.link.inverse
         else:
             result = self._result(X, rows)
             if (link := _inverse_link(result.model)) is None:
-                return _Result(result, centre, T, self.takes_offset)
+                return _Result(result, centre, T, self)
             # The coefficients are all that prediction needs; the result holds a copy of the data.
             coefficients = np.array(result.params[: X.shape[1]])
         linear = LinearModel(centre, 0, coefficients if T is None else T @ coefficients)
         return _Linked(linear, link)
 
-    def _result(self, X: Array, rows: Rows) -> Any:
-        y, settings = rows.target, dict(self.kwargs)
+    def _reweighted(self, rows: Rows) -> Rows:
+        """statsmodels' tolerances are absolute, so it would stop too soon under tiny weights."""
+        if rows.weight is None:
+            return rows
+        rows = rows[rows.weight > 0]
+        assert rows.weight is not None
+        size = rows.weight.mean()
+        if size < TINY_WEIGHT or issubclass(self.model, QuantReg):
+            return replace(rows, weight=rows.weight / size)
+        return rows
+
+    def _result(self, X: Any, rows: Rows, **fit_kwargs: Any) -> Any:
+        y, fit_kwargs = rows.target, copy.deepcopy(self.fit_kwargs) | fit_kwargs
+        # A setting such as GEE's cov_struct learns, so each fit has its own.
+        settings = copy.deepcopy(self.kwargs)
+        for key in self.settings:
+            owner = settings if key in settings else fit_kwargs["cov_kwds"]
+            owner[key] = self.values_of(key, rows)
+        if self.grouped_by_cluster:
+            settings["groups"] = rows.cluster
         if self.takes_offset and rows.offset is not None:
             y, settings["offset"] = rows.y, rows.offset
         if rows.weight is not None and self.weight_keyword:
             settings[self.weight_keyword] = rows.weight
         elif rows.weight is not None:  # the pinball loss is linear in each row's size
             X, y = X * rows.weight[:, None], y * rows.weight
-        return self.model(y, X, **settings).fit(**self.fit_kwargs)
+        return self.model(y, X, **settings).fit(**fit_kwargs)
 
-    def at_quantile(self, level: float) -> Regressor | None:
+    def values_of(self, setting: str, rows: Rows) -> Array:
+        """A setting that names columns, for these rows."""
+        columns = []
+        for name in self.settings[setting]:
+            if setting in DESIGN_SETTINGS and name == "Intercept":
+                columns.append(np.ones(len(rows)))
+                continue
+            values = np.asarray(rows.columns[name])
+            if gaps := pd.isna(values).sum():
+                raise ConformalError(
+                    f"{setting}= names the column {name!r}, which {gaps:,} of the rows lack. Fill "
+                    "it in, or drop those rows. Full conformal needs it in new_data too."
+                )
+            is_label = setting in ("groups", "dep_data")
+            columns.append(pd.factorize(values, sort=True)[0] if is_label else values)
+        if len(columns) == 1 and setting not in DESIGN_SETTINGS:
+            return columns[0]
+        return np.column_stack(columns).astype(float if setting in DESIGN_SETTINGS else int)
+
+    def at_quantile(self, level: float, rows: Rows) -> Regressor | None:
         if not issubclass(self.model, QuantReg):
             return None
         other = copy.copy(self)
         other.fit_kwargs = {**self.fit_kwargs, "q": level}
         return other
 
+    def _whole_result(self, X: Any, rows: Rows) -> Any:
+        """With the weights as they were given, on which a GLM's standard errors depend."""
+        fitted = self._reweighted(rows)
+        kept = slice(None) if rows.weight is None else rows.weight > 0
+        result = self._result(X[kept], fitted)
+        if self.model is GLM and rows.weight is not None and rows.weight[kept].mean() < TINY_WEIGHT:
+            return self._result(X[kept], rows[kept], start_params=result.params)
+        return result
+
+    def library_model(self, rows: Rows, model: PointModel | None) -> Any:
+        return self._whole_result(pd.DataFrame(rows.X, columns=rows.layout.names), rows)
+
+    def coefficients(self, rows: Rows, model: PointModel | None) -> pd.DataFrame | None:
+        X, factors, T = _well_conditioned(rows)
+        result = self._whole_result(X, rows)
+        at = mean_parameters(result.model)
+        estimate, errors = np.asarray(result.params)[at], np.asarray(result.bse)[at]
+        if factors is not None and T is not None:
+            back = uncentred(factors.centre, T)
+            variances = (back @ np.asarray(result.cov_params())[at, at] * back).sum(axis=1)
+            estimate = back @ estimate
+            errors = np.where(undetermined(factors), np.nan, np.sqrt(np.abs(variances)))
+        return coefficient_table(rows.layout.names, estimate, errors)
+
+
+def _well_conditioned(rows: Rows) -> tuple[Array, Factorisation | None, Array | None]:
+    """statsmodels drops the directions of a badly scaled design, or fails on an absent level."""
+    scaled = rows.X / (np.abs(rows.X).max() or 1)  # so that its squares cannot overflow
+    least, greatest = np.linalg.eigvalsh(scaled.T @ scaled)[[0, -1]]
+    if least > 1e-12 * greatest:
+        return rows.X, None, None
+    factors = Factorisation(rows.X, None, rows.layout)
+    T = factors.T * np.sqrt(len(rows))
+    return (rows.X - factors.centre) @ T, factors, T
+
+
+def _link(model: type, family: Any) -> str | None:
+    if issubclass(model, GLM):
+        name = type(family.link).__name__.lower() if isinstance(family, Family) else "identity"
+        return name if name in ("identity", "log") else None
+    if issubclass(model, counts.CountModel):
+        return "log"
+    return "identity" if issubclass(model, RegressionModel | RLM | MixedLM) else None
+
 
 def _inverse_link(model: Any) -> Callable[[Array], Array] | None:
     predict = type(model).predict
     if predict is GLM.predict:
         return model.family.link.inverse
-    if predict in (RegressionModel.predict, RLM.predict):
+    if predict in (RegressionModel.predict, RLM.predict, MixedLM.predict):
         return np.asarray
     return np.exp if type(model) in _LOG_LINEAR else None
 
@@ -138,10 +274,15 @@ class _Result:
     result: Any
     centre: Array
     T: Array | None
-    takes_offset: bool
+    regressor: StatsmodelsRegressor
 
     def __call__(self, rows: Rows) -> Array:
         X = rows.X if self.T is None else (rows.X - self.centre) @ self.T
-        if self.takes_offset and rows.offset is not None:
-            return checked_predictions(self.result.predict(X, offset=rows.offset), rows)
-        return rows.plus_offset(checked_predictions(self.result.predict(X), rows))
+        given = {}
+        if "exog_infl" in self.regressor.settings:
+            given["exog_infl"] = self.regressor.values_of("exog_infl", rows)
+        elif hasattr(self.result.model, "exog_infl"):
+            given["exog_infl"] = np.ones((len(rows), 1))
+        if self.regressor.takes_offset and rows.offset is not None:
+            return checked_predictions(self.result.predict(X, offset=rows.offset, **given), rows)
+        return rows.plus_offset(checked_predictions(self.result.predict(X, **given), rows))

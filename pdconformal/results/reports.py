@@ -25,6 +25,7 @@ GAP_TREATMENTS = {
         "of its own)"
     ),
     Gaps.PASS: "Gaps were passed to the model",
+    Gaps.PASS_SOME: "Gaps were passed to the model where it takes them; other rows were left out",
     Gaps.DROP: "Rows with gaps were left out",
     Gaps.DROP_FEW: 'Rows with gaps were left out (missing="impute" keeps them)',
 }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from pdconformal.core.rows import Learner, Rows
 from pdconformal.errors import ConformalError
 from pdconformal.models import regressor_for
 from pdconformal.models.base import Regressor
+from pdconformal.models.quantile import QuantileOfRate
 from pdconformal.models.solver import PointModel
 from pdconformal.scores.residual import Score, ScoreContext
 
@@ -64,16 +65,28 @@ class Quantile(Score):
 
     def learner(self, context: ScoreContext) -> Learner[Band]:
         tail = context.alpha / 2 if context.side == "both" else context.alpha
-        source = context.regressor
+        source, rows = context.regressor, context.rows
+        # The offset acts on the quantiles as it does on the prediction.
+        link = "identity" if rows.offset is None else source.link
+        if link is None:
+            raise ConformalError(
+                f"The quantile score cannot apply an offset() under the link of {source.name}. Use "
+                'score="scaled".'
+            )
+        rows = QuantileOfRate.rates(rows) if link == "log" else rows
         if self.model is not None:
-            source = regressor_for(self.model, context.rows, context.seed)
-        low, high = (source.at_quantile(level) for level in self.levels or (tail, 1 - tail))
+            source = regressor_for(
+                self.model, replace(rows, offset=None), context.seed, context.dtypes
+            )
+        low, high = (source.at_quantile(level, rows) for level in self.levels or (tail, 1 - tail))
         if low is None or high is None:
             raise ConformalError(
                 f"The quantile score needs a model that can fit quantiles, and {source.name} "
                 "cannot. Name one: score=pc.Quantile(model=HistGradientBoostingRegressor()), or "
                 "pc.Quantile(model=sm.QuantReg)."
             )
+        if link == "log":
+            low, high = QuantileOfRate(low), QuantileOfRate(high)
         return _QuantileLearner(context.regressor, low, high)
 
 

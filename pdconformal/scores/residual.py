@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, ClassVar
@@ -26,6 +27,7 @@ class ScoreContext:
     alpha: float
     side: str
     seed: int
+    dtypes: Mapping[Hashable, Any]  # of the user's frame
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,9 @@ class Scaled(Score):
     def learner(self, context: ScoreContext) -> Learner[Band]:
         spread: Learner[Array] = LogLinearSpread()
         if self.model is not None:
-            spread = regressor_for(self.model, _spread_rows(context.rows), context.seed)
+            spread = regressor_for(
+                self.model, _spread_rows(context.rows), context.seed, context.dtypes
+            )
         if context.spread_terms is not None:
             spread = Relearning(spread, context.spread_terms)
         return _ScaledLearner(context.regressor, spread)

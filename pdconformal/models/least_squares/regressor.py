@@ -5,14 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pdconformal.core.rows import Rows
 from pdconformal.core.runner import FitRunner
 from pdconformal.core.splitter import renumbered
 from pdconformal.core.terms import Relearning, Terms
 from pdconformal.models.base import Regressor
+from pdconformal.models.coefficients import linear_coefficients
 from pdconformal.models.least_squares.added_row import AddedOwnRow, AddedRow
 from pdconformal.models.least_squares.designs import Designs, free_fills
 from pdconformal.models.least_squares.factorisation import Factorisation
@@ -43,8 +46,18 @@ class LeastSquares(Regressor):
     def fit(self, rows: Rows) -> LinearModel:
         return Solution(rows, self.penalty).model
 
-    def at_quantile(self, level: float) -> Regressor | None:
+    def at_quantile(self, level: float, rows: Rows) -> Regressor | None:
         return None if self.penalty else LinearQuantile(level)
+
+    def library_model(self, rows: Rows, model: PointModel | None) -> Any:
+        from statsmodels.regression.linear_model import OLS, WLS
+
+        X = pd.DataFrame(rows.X, columns=rows.layout.names)
+        linear = OLS(rows.target, X) if rows.weight is None else WLS(rows.target, X, rows.weight)
+        return linear.fit()
+
+    def coefficients(self, rows: Rows, model: PointModel | None) -> pd.DataFrame | None:
+        return linear_coefficients(self.fit(rows), rows, classical=not self.penalty)
 
     def terms_that_matter(self, terms: Terms, rows: Rows) -> Terms:
         if self.penalty:

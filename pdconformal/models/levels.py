@@ -1,0 +1,64 @@
+"""A categorical that an estimator gets as levels, and the average level for one that it lacks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.core.layout import Part
+from pdconformal.core.rows import MISSING, UNSEEN, Array, Rows
+
+#: A row with unseen levels is predicted at no more than this many combinations of known ones.
+MOST_COMBINATIONS = 256
+
+
+class Levels:
+    """The levels that one fit's training rows have. `label` is set if the column is uncoded."""
+
+    def __init__(self, part: Part, label: Hashable | None, dtype: Any, rows: Rows) -> None:
+        self.name, self.label, self.dtype = part.name, label, dtype
+        if label is None:
+            found, levels = rows.codes[part.name], part.levels
+        else:
+            found, distinct = pd.factorize(np.asarray(rows.columns[label], object))
+            levels = tuple(distinct)
+        counts = np.bincount(found[found >= 0], minlength=len(levels))
+        present = np.flatnonzero(counts).tolist()
+        if label is not None:
+            present.sort(key=lambda k: str(levels[k]))
+        self.seen = pd.Index([levels[k] for k in present] or ["(other)"], tupleize_cols=False)
+        self.table = np.append(np.full(len(levels), UNSEEN), [MISSING, UNSEEN])
+        self.table[present] = np.arange(len(present))
+        self.commonest = int(counts[present].argmax()) if present else 0
+        self.had_gaps = bool((self.codes(rows) == MISSING).any())
+
+    def codes(self, rows: Rows) -> Array:
+        """Positions in `seen`, or UNSEEN or MISSING."""
+        if self.label is None:
+            return self.table[rows.codes[self.name]]
+        values = np.asarray(rows.columns[self.label], object)
+        return np.where(pd.isna(values), MISSING, self.seen.get_indexer(values))
+
+    def values(self, codes: Array) -> pd.Series:
+        """A training row may have a level that gets no column. It joins the commonest level."""
+        codes = np.where(codes == UNSEEN, self.commonest, np.maximum(codes, -1))
+        if isinstance(self.dtype, pd.CategoricalDtype):
+            return pd.Series(pd.Categorical.from_codes(codes, self.seen, bool(self.dtype.ordered)))
+        if self.dtype is None and self.seen.dtype.kind in "biuf" and codes.min(initial=0) >= 0:
+            return pd.Series(self.seen.to_numpy()[codes])
+        values = np.append(self.seen.to_numpy(object), np.nan)[codes]
+        numeric = self.dtype is None and self.seen.dtype.kind in "iuf"
+        return pd.Series(values, dtype=float if numeric else self.dtype or object)
+
+
+def level_combinations(sizes: Sequence[int]) -> Array:
+    """Every combination of some categoricals' levels or, of too many, a fixed balanced sample."""
+    if math.prod(sizes) <= MOST_COMBINATIONS:
+        return np.indices(sizes).reshape(len(sizes), -1)
+    rng = np.random.default_rng(0)
+    spread = (np.arange(MOST_COMBINATIONS) * size // MOST_COMBINATIONS for size in sizes)
+    return np.array([rng.permutation(levels) for levels in spread])
