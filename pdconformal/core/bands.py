@@ -30,6 +30,10 @@ class Tail(NamedTuple):
         return np.abs(residual) if self.both else self.sign * residual
 
 
+#: The tails of the two one-sided bounds.
+LOWER, UPPER = Tail(-1, both=False), Tail(1, both=False)
+
+
 class Band(NamedTuple):
     """What a fit expects of some rows."""
 

@@ -104,6 +104,11 @@ def draw_test_rows(
     return eligible[np.isin(cluster, rng.permutation(cluster.max() + 1)[:count])]
 
 
+def first_clusters(cluster: Array, rows: int) -> Array:
+    """A mask of the first clusters, as many as come nearest to this number of rows."""
+    return cluster <= np.abs(np.cumsum(np.bincount(cluster))[:-1] - rows).argmin()
+
+
 class Samples(Protocol):
     """The training sets of a method's fits."""
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pdconformal.core import limits
+from pdconformal.core.bands import Tail
 from pdconformal.core.rows import CHUNK, Array, Rows, members
 from pdconformal.data.batch import Batch, TrainingSet
 from pdconformal.fitting.guarantee import Guarantee, guarantee
@@ -107,11 +108,25 @@ class Predictor:
         limits.check_refits(cost.own_fits, len(self.problem), name)
         limits.check_pairs(cost.own_pairs * asked, name)
 
-    def chunks(self, rows: Rows) -> Iterator[Chunk]:
+    def chunks(self, rows: Rows, tails: tuple[Tail, ...] | None = None) -> Iterator[Chunk]:
         """The sets of the rows, a bounded number at a time. Use it within `runner.call()`.
 
-        This is the one place that tells training rows from new ones: each training row goes to a
-        calibration that did not use its response.
+        `tails` asks for another side than the fit's.
+        """
+        routes = self._routes(rows)
+        check_cost([(calibration, these) for calibration, _, these in routes], self.method.name)
+        chunks = self._chunks(routes)
+        if tails is None or tails == self.problem.tails:
+            return chunks
+        return (Chunk(at, sets.with_tails(tails), used) for at, sets, used in chunks)
+
+    def calibrations_for(self, rows: Rows) -> list[Calibration]:
+        return [calibration for calibration, _, _ in self._routes(rows)] or [self.calibration]
+
+    def _routes(self, rows: Rows) -> list[tuple[Calibration, Array, Rows]]:
+        """The one place that tells training rows from new ones.
+
+        Each training row goes to a calibration that did not use its response.
         """
         is_own = rows.id >= 0
         part, calibrations = np.zeros(len(rows), int), [self.calibration]
@@ -119,12 +134,10 @@ class Predictor:
             self._check_own_cost(int(is_own.sum()))
             part[is_own] = 1 + self.own_rows.part[rows.id[is_own]]
             calibrations += self.own_rows.calibrations
-        routes = [
+        return [
             (calibrations[k], at, _take(self.problem.rows, rows.id[at]) if k else _take(rows, at))
             for k, at in members(part)
         ]
-        check_cost([(calibration, these) for calibration, _, these in routes], self.method.name)
-        return self._chunks(routes)
 
     def _chunks(self, routes: list[tuple[Calibration, Array, Rows]]) -> Iterator[Chunk]:
         runs = [(c, at[run], rows, run) for c, at, rows in routes for run in c.runs(rows)]
@@ -148,7 +161,11 @@ class Predictor:
         return KeptSets(kept, call.n_fits - before)
 
     def intervals(
-        self, batch: Batch, alphas: Sequence[float], kept: KeptSets | None = None
+        self,
+        batch: Batch,
+        alphas: Sequence[float],
+        kept: KeptSets | None = None,
+        tails: tuple[Tail, ...] | None = None,
     ) -> Intervals:
         """Each row's prediction and bounds, in the response's own units."""
         rows, own = batch.rows, bool((batch.rows.id >= 0).any())
@@ -158,7 +175,7 @@ class Predictor:
         small = len(rows) * len(self.problem) <= MOST_PAIRS_FOR_GAPS
         in_pieces = 0 if small and self.description.unions else None
         with self.problem.runner.call() as call:
-            chunks, before = kept.chunks if kept else self.chunks(rows), call.n_fits
+            chunks, before = kept.chunks if kept else self.chunks(rows, tails), call.n_fits
             for positions, sets, calibration in chunks:
                 used[id(calibration)], pred[positions] = calibration, sets.pred
                 for a, alpha in enumerate(alphas):
@@ -166,14 +183,17 @@ class Predictor:
                     if in_pieces is not None:
                         in_pieces += int((np.bincount(sets.pieces(exact(alpha)).row) > 1).sum())
                 too_few |= sets.too_few_rows(exact(min(alphas)))
-        warn_of_infinite_bounds(self.calibration, batch, min(alphas), ends, too_few)
+        calibrations = list(used.values()) or [self.calibration]
+        calibrations = [c.with_tails(tails) for c in calibrations] if tails else calibrations
+        main = self.calibration.with_tails(tails) if tails else self.calibration
+        warn_of_infinite_bounds(main, batch, min(alphas), ends, too_few)
         observed = None if batch.observed is None else batch.observed[batch.usable]
         bounds = []
         for alpha, (low, high) in zip(alphas, ends, strict=True):
             lower, upper = self.scale.interval(low, high, rows.y, observed)
             width = np.subtract(upper, lower, out=np.zeros(len(rows)), where=lower < upper)
             lower, upper, width = map(batch.spread, (lower, upper, width))
-            proven = self.guarantee(alpha, list(used.values()), rows)
+            proven = self.guarantee(alpha, calibrations, rows)
             bounds.append(Bounds(alpha, lower, upper, width, proven))
         n_fits = self.n_fits + call.n_fits - before + (kept.n_fits if kept else 0)
         n_fits += self._own_rows_and_fits[1] if own else 0

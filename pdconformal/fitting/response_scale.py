@@ -77,6 +77,14 @@ class ResponseScale:
             result[tied] = exact[tied]
         return np.clip(result, self.low, self.high, out=result)
 
+    def just_above(self, limits: Array) -> Array:
+        """The least values on the model's scale that `bound` would put above these limits."""
+        inside = (limits >= self.low) & (limits < self.high)
+        y = np.fmax(self.response.apply(limits), -np.inf)
+        with np.errstate(invalid="ignore"):
+            y = np.where(np.isfinite(y), y + 2 * self.tolerance(y), y)
+        return np.where(inside, y, np.where(limits < self.low, -np.inf, np.inf))
+
     def neighbourhood(self, y: Array, observed: Array) -> tuple[Array, Array]:
         """The values on the model's scale that `bound` turns into each response."""
         least = max(self.low, self.response.undo(np.array([-np.inf]))[0])

@@ -126,7 +126,7 @@ class _WidenedSets(FoldSets):
         return self.scores_below(tail, ranking, level[None])
 
     def to_end(self, tail: Tail, rows: Array, candidate: Array) -> Array:
-        return self._bands(rows).end(candidate, tail).max(axis=0)
+        return self._bands(rows).end(candidate[..., None, :], tail).max(axis=-2)
 
     def from_end(self, tail: Tail, rows: Array, end: Array) -> Array:
         return self._bands(rows).score(tail.sign * end, tail._replace(both=False)).min(axis=0)

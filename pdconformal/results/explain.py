@@ -72,7 +72,7 @@ def explain(
         return Explanation(replace(explained, no_interval=cause), None, np.nan, np.nan)
 
     with predictor.problem.runner.call(), np.errstate(invalid="ignore", divide="ignore"):
-        ((_, sets, _),) = predictor.chunks(rows)
+        ((_, sets, _),) = predictor.chunks(rows, options.score.tails(options.side))
         trace = sets.trace(exact(alpha), predictor.training.labels)
     low, high = np.array(trace.hull)[:, None]
     (lower,), (upper,) = scale.interval(low, high, rows.y, batch.observed)

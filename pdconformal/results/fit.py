@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from pdconformal.fitting.options import Alphas, parse_alphas
-from pdconformal.results import diagnostics, reports
+from pdconformal.results import diagnostics, distributions, reports
 from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.results.frame import IntervalFrame, interval_frame
 from pdconformal.results.keywords import with_keyword_hints
@@ -57,7 +58,9 @@ class Fit:
         self.n, self.n_dropped = fitted.n, fitted.n_dropped
 
     @with_keyword_hints
-    def predict(self, new_data: Any = None, alpha: Any = None) -> IntervalFrame:
+    def predict(
+        self, new_data: Any = None, alpha: Any = None, *, side: str | None = None
+    ) -> IntervalFrame:
         """Prediction intervals.
 
         Parameters
@@ -66,6 +69,8 @@ class Fit:
             The rows to predict. The default is the frame's own rows, each held out.
         alpha : float or list of float, optional
             The default is the fit's.
+        side : {"both", "upper", "lower"}, optional
+            The default is the fit's. Another needs no refit.
 
         Returns
         -------
@@ -80,8 +85,87 @@ class Fit:
         """
         fitted, alphas = self._fitted, self._alphas(alpha)
         frame, batch = fitted.read(new_data)
-        found = fitted.predictor.intervals(batch, alphas.values)
+        tails = None
+        if side is not None:
+            tails = fitted.options.score.tails(side)
+            fitted = replace(fitted, options=replace(fitted.options, side=side))
+        found = fitted.predictor.intervals(batch, alphas.values, tails=tails)
         return interval_frame(self, fitted, frame, batch, found, alphas.listed)
+
+    def quantiles(self, new_data: Any = None, levels: Any = (0.1, 0.5, 0.9)) -> pd.DataFrame:
+        """Quantiles of each row's predictive distribution.
+
+        Each is a one-sided bound, with that bound's guarantee: the upper one at alpha = 1 - q from
+        the median up, and the lower one at alpha = q below it.
+
+        Parameters
+        ----------
+        new_data : DataFrame or dict, optional
+            The rows to predict. The default is the frame's own rows, each held out.
+        levels : float or list of float, default (0.1, 0.5, 0.9)
+
+        Returns
+        -------
+        DataFrame
+            Under the input's index, with one column for each level, labelled by the level.
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> fit = pc.datasets.load("engel").conformal.fit("foodexp ~ income")
+        >>> fit.quantiles({"income": 1000}, [0.1, 0.5, 0.9]).round(-1).values.tolist()
+        [[530.0, 630.0, 750.0]]
+        """
+        return distributions.quantiles(self._fitted, new_data, levels)
+
+    def probability(
+        self, new_data: Any = None, *, above: Any = None, below: Any = None
+    ) -> pd.Series:
+        """The chance that each row's response is above a limit, at or below one, or between two.
+
+        The chances are calibrated on average over rows, not for each row. A one-sided chance is
+        never 0 or 1.
+
+        Parameters
+        ----------
+        new_data : DataFrame or dict, optional
+            The rows to predict. The default is the frame's own rows, each held out.
+        above, below : number or column name, optional
+            In the response's own units. With both, it is the chance that above < y <= below.
+
+        Returns
+        -------
+        Series
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> fit = pc.datasets.load("engel").conformal.fit("foodexp ~ income")
+        >>> fit.probability({"income": [500, 1500]}, above=600).round(1).tolist()
+        [0.0, 1.0]
+        """
+        return distributions.probability(self._fitted, new_data, above, below)
+
+    def plot_distribution(self, new_data: Any = None) -> Any:
+        """Chart the distribution functions of up to eight rows.
+
+        Parameters
+        ----------
+        new_data : DataFrame or dict, optional
+            The default is the frame's first rows, each held out.
+
+        Returns
+        -------
+        altair.LayerChart
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> fit = pc.datasets.load("engel").conformal.fit("foodexp ~ income", score="scaled")
+        >>> fit.plot_distribution({"income": [500, 1500]}).properties(width=300).width
+        300
+        """
+        return distributions.plot_distribution(self._fitted, new_data)
 
     def scores(self) -> pd.DataFrame:
         """The held-out score of each calibration row, and its rank within its group.
@@ -107,7 +191,8 @@ class Fit:
     def p_values(self, new_data: Any = None) -> pd.Series:
         """The conformal p-value of each row's response.
 
-        A response is in its prediction set exactly when its p-value exceeds alpha.
+        A response is in its prediction set exactly when its p-value exceeds alpha. This says
+        how unusual a response is. It is not the chance of exceeding it: that is `probability`.
 
         Parameters
         ----------

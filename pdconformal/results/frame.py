@@ -96,8 +96,10 @@ class IntervalFrame(NotebookDisplay, pd.DataFrame):
         return IntervalPlotter(self)
 
     @with_keyword_hints
-    def predict(self, new_data: Any = None, alpha: Any = None) -> IntervalFrame:
-        """Predict other rows, or at another alpha, as `Fit.predict` does.
+    def predict(
+        self, new_data: Any = None, alpha: Any = None, *, side: str | None = None
+    ) -> IntervalFrame:
+        """Predict other rows, or at another alpha or side, as `Fit.predict` does.
 
         Examples
         --------
@@ -106,7 +108,7 @@ class IntervalFrame(NotebookDisplay, pd.DataFrame):
         >>> len(r.predict({"income": [500, 1000]}, alpha=[0.05, 0.1]))
         4
         """
-        return self.fit.predict(new_data, alpha)
+        return self.fit.predict(new_data, alpha, side=side)
 
     def summary(self) -> pd.DataFrame:
         """What was done, and what is proven, with one row for each alpha.

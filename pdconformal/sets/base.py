@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from pdconformal.core.bands import Tail
 from pdconformal.core.rows import Array
+from pdconformal.sets.pool import Pool
 from pdconformal.sets.trace import Trace
 
 
@@ -30,10 +33,15 @@ class Pieces(NamedTuple):
     upper: Array
 
 
+#: Some rows, a matrix of their candidates, and each column's mass unless all are equal.
+Distributions = Iterator[tuple[Array, Array, Array | None]]
+
+
 class Sets(ABC):
     """The prediction sets of some new rows."""
 
     pred: Array
+    pool: Pool
 
     @abstractmethod
     def bounds(self, alpha: Fraction) -> tuple[Array, Array]:
@@ -54,12 +62,31 @@ class Sets(ABC):
     def too_few_rows(self, alpha: Fraction) -> set[TooFewRows]:
         return set()
 
+    def with_tails(self, tails: tuple[Tail, ...], keep_delta: bool = True) -> Sets:
+        """The sets that the same fits give for another side."""
+        other = copy.copy(self)
+        other.pool = self.pool.with_tails(tails, keep_delta)
+        return other
+
+    def one_sided_bounds(self, alphas: Sequence[Fraction]) -> Array:
+        """For sets with one tail: that bound, with a row for each alpha."""
+        return np.array([self.bounds(alpha)[self.pool.tails[0].sign > 0] for alpha in alphas])
+
+    def new_row_shares(self) -> Array:
+        """Each row's own share of the mass in its p-value: 1 / (n + 1), if all count alike."""
+        return np.zeros(len(self.pred))
+
+    def distributions(self, most: int) -> Distributions:
+        """For sets with an upper tail alone: up to `most` of the responses that bounds can be."""
+        levels = [Fraction(2 * k + 1, 2 * most) for k in range(most)]
+        yield np.arange(len(self.pred)), self.one_sided_bounds(levels).T, None
+
 
 class StackedSets(Sets):
     """Sets that were computed in parts, each for some of the rows."""
 
     def __init__(self, parts: Sequence[tuple[Array, Sets]]) -> None:
-        self.parts = parts
+        self.parts, self.pool = parts, parts[0][1].pool
         self.pred = self._gather(lambda _, sets: sets.pred)
 
     def _gather(self, function: Callable[[Array, Sets], Array]) -> Array:
@@ -72,6 +99,19 @@ class StackedSets(Sets):
 
     def p_values(self, low: Array, high: Array) -> Array:
         return self._gather(lambda rows, sets: sets.p_values(low[rows], high[rows]))
+
+    def with_tails(self, tails: tuple[Tail, ...], keep_delta: bool = True) -> Sets:
+        return StackedSets(
+            [(rows, sets.with_tails(tails, keep_delta)) for rows, sets in self.parts]
+        )
+
+    def new_row_shares(self) -> Array:
+        return self._gather(lambda _, sets: sets.new_row_shares())
+
+    def distributions(self, most: int) -> Distributions:
+        for rows, sets in self.parts:
+            for some, values, masses in sets.distributions(most):
+                yield rows[some], values, masses
 
     def trace(self, alpha: Fraction, labels: pd.Index) -> Trace:
         return self.parts[0][1].trace(alpha, labels)

@@ -33,9 +33,12 @@ class PathSets(FullSets):
 
     def __init__(self, pool: Pool, new: Rows, added: AddedRowPaths) -> None:
         super().__init__(pool, new, added, np.zeros(len(new)))
-        self.paths = added.paths
+        self.added, self.paths = added, added.paths
         self.first = np.searchsorted(self.paths.row, np.arange(len(new) + 1))  # of a row's pieces
         self._accepted: dict[int, list[tuple[Tail, Array, Array, Array]]] = {}
+
+    def with_tails(self, tails: tuple[Tail, ...], keep_delta: bool = True) -> PathSets:
+        return PathSets(self.pool.with_tails(tails, keep_delta), self.new, self.added)
 
     def candidates(self, tail: Tail, rows: Array, cols: Array) -> Array:
         ends = self._crossings[tail.sign][rows]

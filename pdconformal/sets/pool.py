@@ -26,6 +26,12 @@ class Pool:
     def of_all(cls, rows: Rows, tails: tuple[Tail, ...], own: bool = False) -> Pool:
         return cls(rows, np.arange(len(rows)), tails, own=own)
 
+    def with_tails(self, tails: tuple[Tail, ...], keep_delta: bool = True) -> Pool:
+        delta = None
+        if self.delta is not None and keep_delta:  # tails share delta as they share alpha
+            delta = self.delta * float(tails[0].share / self.tails[0].share)
+        return replace(self, tails=tails, delta=delta)
+
     @cached_property
     def groups(self) -> dict[int | None, Array]:
         """The candidates of each group."""
@@ -70,6 +76,16 @@ class Ranking:
     def __getitem__(self, which: Array | slice) -> Ranking:
         own = None if self.own is None else self.own[which]
         return replace(self, rows=self.rows[which], new_mass=self.new_mass[which], own=own)
+
+    def thinned(self, most: int) -> Ranking:
+        """With evenly spaced candidates, and the rows' own, if there are more than `most`."""
+        if len(self.cols) <= most:
+            return self
+        kept = np.linspace(0, len(self.cols) - 1, most).astype(int)
+        kept = kept if self.own is None else np.union1d(kept, self.own)
+        mass, cluster = (None if v is None else v[kept] for v in (self.mass, self.cluster))
+        own = None if self.own is None else np.searchsorted(kept, self.own)
+        return replace(self, cols=self.cols[kept], mass=mass, own=own, cluster=cluster)
 
     @property
     def n(self) -> int:

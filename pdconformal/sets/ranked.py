@@ -16,7 +16,7 @@ import pandas as pd
 from pdconformal.core.bands import Band, Tail
 from pdconformal.core.rows import Array, Rows, blocks, members
 from pdconformal.sets import ranks
-from pdconformal.sets.base import Sets, TooFewRows
+from pdconformal.sets.base import Distributions, Sets, TooFewRows
 from pdconformal.sets.pool import Pool, Ranking
 from pdconformal.sets.trace import BoundTrace, RankTrace, Trace
 
@@ -74,6 +74,23 @@ class RankedSets(Sets):
         need = ranks.rows_needed(alpha * self.pool.tails[0].share, self.pool.delta)
         sizes = ((r.group, max(0, self.pool.size(r.cols))) for r in self.rankings)
         return {TooFewRows(group, size, need) for group, size in sizes if size < need}
+
+    def new_row_shares(self) -> Array:
+        shares = np.ones(len(self.new))
+        for ranking in self.rankings:
+            total = ranking.total
+            shares[ranking.rows] = np.where(total > 0, ranking.new_mass / np.fmax(total, 1e-300), 1)
+        return shares
+
+    def distributions(self, most: int) -> Distributions:
+        (tail,) = self.pool.tails
+        for ranking in self.rankings:
+            ranking = ranking.thinned(most)
+            for run in blocks(len(ranking.rows), len(ranking.cols), cells=2**20):
+                some = ranking[run]
+                with np.errstate(invalid="ignore", divide="ignore"):
+                    values = self.to_end(tail, some.rows, self.matrix(tail, some).T).T
+                yield some.rows, np.fmin(values, np.inf), some.mass
 
     @cached_property
     def rankings(self) -> list[Ranking]:

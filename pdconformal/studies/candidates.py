@@ -31,7 +31,13 @@ class Candidate:
 
 
 def candidates(
-    formula: Any, methods: Any, model: Any, models: Any, score: Any, scores: Any
+    formula: Any,
+    methods: Any,
+    model: Any,
+    models: Any,
+    score: Any,
+    scores: Any,
+    cluster: Any = None,
 ) -> list[Candidate]:
     if models is not None and model is not None:
         raise ConformalError("Give model= or models=, not both. Put every model in models=[...].")
@@ -44,6 +50,7 @@ def candidates(
         plain = all(m is None for m in fitters.values())
         plain &= all(s.name in ("absolute", "signed") for s in scorers.values())
         methods = QUICK if plain else FEW_FITS
+        methods = [name for name in methods if name != "full" or cluster is None]
     choices = {
         "formula": _labelled(formula, "formula", _formula, lambda text: " ".join(text.split())),
         "method": _labelled(methods, "methods", method_for, _name),

@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pdconformal.core.rows import Array
 from pdconformal.core.splitter import draw_test_rows
+from pdconformal.data.clusters import cluster_codes
 from pdconformal.data.frames import as_frame, has_labels
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.options import Options
@@ -39,7 +41,7 @@ def compare(
     scores: Any,
     **others: Any,
 ) -> Study:
-    chosen = candidates(formula, methods, model, models, score, scores)
+    chosen = candidates(formula, methods, model, models, score, scores, others["cluster"])
     return _Comparison(frame, chosen, **others).run("compare")
 
 
@@ -50,7 +52,7 @@ def choose_folds(
     comparison = _Comparison(
         frame, candidates(formula, "cv_plus", model, None, score, None), **others
     )
-    counts = _fold_counts(folds, comparison.n_train)
+    counts = _fold_counts(folds, comparison.n_train, comparison.unit)
     methods = {f"cv_plus(folds={K})": CVPlus(K) for K in counts}
     chosen = [
         replace(c, labels=c.labels | {"folds": K})
@@ -61,7 +63,7 @@ def choose_folds(
     return comparison.run("choose_folds")
 
 
-def _fold_counts(folds: Any, n: int) -> list[int]:
+def _fold_counts(folds: Any, n: int, unit: str) -> list[int]:
     if folds is None:
         return [K for K in FOLDS if n >= K] or [2]
     given = list(folds) if np.iterable(folds) and not isinstance(folds, str) else [folds]
@@ -70,8 +72,8 @@ def _fold_counts(folds: Any, n: int) -> list[int]:
     counts = {n if isinstance(K, str) and K == "n" else count("folds", K, 2) for K in given}
     if max(counts) > n:
         raise ConformalError(
-            f"folds={max(counts):,} is more than the {n:,} complete training rows. Use fewer "
-            "folds, or 'n' for one fold for each row."
+            f"folds={max(counts):,} is more than the {n:,} {unit}. Use fewer "
+            "folds, or 'n' for one fold for each."
         )
     return sorted(counts)
 
@@ -92,10 +94,14 @@ class _Comparison:
         setup = StudySetup(chosen, Options.of(**shared), caller_namespace())
         self.setup, rows = setup.checked(frame)
         self.n_rows, self.n_train = len(frame), int(rows.complete.sum())
+        cluster, self.unit = None, "complete training rows"
+        if (name := setup.options.cluster) is not None:  # it is then clusters that are counted
+            cluster, known = cluster_codes(name, frame, rows.complete)
+            self.n_train, self.unit = len(known), "training clusters"
         if test is None:
-            n_test = _test_rows(test_size, self.n_train)
+            n_test = _test_count(test_size, self.n_train, self.unit.replace("training ", ""))
             self.n_train -= n_test
-            self.draw = partial(_split, frame, rows, n_test)
+            self.draw = partial(_split, frame, rows, n_test, cluster)
             self.varies = "splits only"
         else:
             tested, every = _test_frame(test, test_size, self.setup), np.ones(len(frame), bool)
@@ -110,8 +116,10 @@ class _Comparison:
         return Study.of(table, about=StudyKind(kind, self.setup.formulas, self.varies))
 
 
-def _split(frame: pd.DataFrame, rows: SharedRows, n_test: int, repeat: Repeat) -> TrialData:
-    test = draw_test_rows(repeat.rng(), np.flatnonzero(rows.complete), n_test)
+def _split(
+    frame: pd.DataFrame, rows: SharedRows, n_test: int, cluster: Array | None, repeat: Repeat
+) -> TrialData:
+    test = draw_test_rows(repeat.rng(), np.flatnonzero(rows.complete), n_test, cluster)
     offered = np.ones(len(frame), bool)
     offered[test] = False
     return TrialData(frame, offered, rows.disputed, frame.iloc[test])
@@ -121,7 +129,7 @@ def _given(sample: TrialData, repeat: Repeat) -> TrialData:
     return sample
 
 
-def _test_rows(size: Any, n: int) -> int:
+def _test_count(size: Any, n: int, unit: str) -> int:
     size = 0.25 if size is None else size
     if isinstance(size, float | np.floating) and 0 < size < 1:
         size = math.ceil(exact(float(size)) * n)
@@ -132,7 +140,7 @@ def _test_rows(size: Any, n: int) -> int:
         )
     if n - size < 2:
         raise ConformalError(
-            f"Testing on {size:,} of the {n:,} complete rows leaves too few to train on. Use more "
+            f"Testing on {size:,} of the {n:,} {unit} leaves too few to train on. Use more "
             "rows, or a smaller test_size."
         )
     return int(size)

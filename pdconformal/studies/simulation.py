@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pdconformal.core.splitter import first_clusters
+from pdconformal.data.clusters import cluster_codes
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.options import Options
 from pdconformal.formula import caller_namespace
@@ -39,6 +41,7 @@ def simulate(
     scores: Any = None,
     side: str = "both",
     by: Hashable | list[Hashable] | None = None,
+    cluster: Hashable | None = None,
     shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
     sample_weight: Hashable | None = None,
     missing: str = "auto",
@@ -50,7 +53,7 @@ def simulate(
     """Measure coverage, width and cost on data that you generate.
 
     Each repeat calls ``make_data(n + n_test, rng)`` once. Every method trains on the first `n`
-    rows and is tested on the rest.
+    rows, or the whole clusters that come nearest to that, and is tested on the rest.
 
     Parameters
     ----------
@@ -71,7 +74,7 @@ def simulate(
         Test rows in each repeat.
     models, scores : list or dict, optional
         Several models or scores, each run with every method.
-    alpha, model, score, side, by, shift, sample_weight, missing, clip
+    alpha, model, score, side, by, cluster, shift, sample_weight, missing, clip
         As for ``df.conformal.fit``.
     random_state : int or None, default 0
         Seeds the data and the methods. More repeats or sizes leave the others' numbers alone.
@@ -112,6 +115,7 @@ def simulate(
         alpha=alpha,
         side=side,
         by=by,
+        cluster=cluster,
         shift=shift,
         sample_weight=sample_weight,
         missing=missing,
@@ -120,7 +124,7 @@ def simulate(
         n_jobs=n_jobs,
         progress=progress,
     )
-    chosen = candidates(formula, methods, model, models, score, scores)
+    chosen = candidates(formula, methods, model, models, score, scores, cluster)
     setup = StudySetup(chosen, options, caller_namespace())
     check_size(setup, repeats, [size + n_test for size in sizes])
 
@@ -166,7 +170,11 @@ class _Draw:
         frame = self.frame
         if repeat != self.first:
             frame = _generate(self.make_data, repeat, self.n_test)
-        training, test = frame.iloc[: repeat.n], frame.iloc[repeat.n :]
+        trains = np.arange(len(frame)) < (repeat.n or 0)
+        if (name := self.setup.options.cluster) is not None:
+            cluster = cluster_codes(name, frame, np.ones(len(frame), bool))[0]
+            trains = first_clusters(cluster, repeat.n or 0)
+        training, test = frame[trains], frame[~trains]
         disputed = self.setup.disputed_rows(training)
         return TrialData(training, np.ones(len(training), bool), disputed, test)
 

@@ -29,7 +29,7 @@ class Study(CaptionedFrame):
     DataFrame, and frames derived from it, such as ``.head()``, are plain ones. Its columns are:
 
     - `repeat`, `n`, `formula`, `method`, `model`, `score`, `alpha`: which trial the row is.
-    - `coverage`, `mean_width`, `median_width`, `interval_score`: over the test rows. With a
+    - `coverage`, `mean_width`, `median_width`, `interval_score`, `crps`: over the test rows. With a
       one-sided bound there are also `mean_bound` and `quantile_score`.
     - `guarantee`: the proven lower bound on coverage, or NaN. `note` says what it assumes.
     - `n_fits`, `seconds`: the cost of fitting and predicting, for all alphas together.

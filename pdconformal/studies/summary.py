@@ -10,7 +10,7 @@ import pandas as pd
 from pdconformal.errors import counted
 from pdconformal.studies.pairing import criterion, differences_from_best
 
-MEASURES = ("coverage", "mean_width", "interval_score", "mean_bound", "quantile_score")
+MEASURES = ("coverage", "mean_width", "interval_score", "crps", "mean_bound", "quantile_score")
 COUNTS = ("n_test", "n_missing", "n_unseen", "n_infinite", "n_empty")
 
 #: By what varies between repeats, which is also what the standard errors measure.

@@ -9,12 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.rows import Array
-from pdconformal.fitting.predictor import Bounds, Intervals
+from pdconformal.core.rows import CHUNK, Array
+from pdconformal.data.batch import Batch
+from pdconformal.fitting import distributions
+from pdconformal.fitting.predictor import Bounds, Intervals, KeptSets
 from pdconformal.results.coverage import interval_score
 from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.studies.candidates import Candidate
 from pdconformal.studies.setup import StudySetup
+
+MOST_CRPS_ROWS = 2000
 
 
 class TrialData(NamedTuple):
@@ -34,9 +38,10 @@ class Trial:
     labels: dict[str, Any]
     found: Intervals
     side: str
-    y: Array  # this and the next two are for each test row
+    y: Array  # this and the next three are for each test row
     scorable: Array
     unseen: Array
+    crps: Array
     n: int
     n_dropped: int
     seconds: float
@@ -51,7 +56,9 @@ class Trial:
         reader = fitted.reader
         batch = reader.any_rows(data.test) if data.given_test else reader.read(data.test)
         batch.warn_of_odd_rows(data.test.index, levels=False)  # those are counted instead
-        found = fitted.predictor.intervals(batch, options.alphas.values)
+        few = len(batch.rows) <= MOST_CRPS_ROWS
+        kept = fitted.predictor.keep_sets(batch, CHUNK) if few else None
+        found = fitted.predictor.intervals(batch, options.alphas.values, kept)
         seconds = time.perf_counter() - started
         y, unseen = batch.observed, batch.has_unseen_level
         assert y is not None
@@ -64,6 +71,7 @@ class Trial:
             y,
             batch.usable & ~np.isnan(y),
             batch.spread(unseen) == 1,
+            _crps(fitted, batch, kept),
             fitted.n,
             int(data.offered.sum()) - fitted.n,
             seconds,
@@ -104,6 +112,7 @@ class Trial:
             "mean_width": _mean(width),
             "median_width": float(np.median(width)) if len(y) else np.nan,
             "interval_score": _mean(self._interval_scores(level, scored)),
+            "crps": _mean(self.crps[scored & ~np.isnan(self.crps)]),
         }
         if self.side != "both":  # every width is infinite, so the bound is what tells them apart
             bound = upper if self.side == "upper" else lower
@@ -129,6 +138,20 @@ class Trial:
             "n_infinite": int((np.isinf(ends[self.side]).any(axis=0) & scored).sum()),
             "n_empty": int((np.isnan(level.lower) & scored).sum()),
         }
+
+
+def _crps(fitted: FittedFormula, batch: Batch, kept: KeptSets | None) -> Array:
+    """For each test row, or evenly spaced ones if there are many. NaN for the others."""
+    predictor, scores = fitted.predictor, np.full(len(batch.usable), np.nan)
+    if batch.observed is None or distributions.why_no_distribution(predictor, fitted.options):
+        return scores
+    count = len(batch.rows)
+    some = np.linspace(0, count - 1, min(count, MOST_CRPS_ROWS)).astype(int)
+    places = np.flatnonzero(batch.usable)[some]
+    with predictor.problem.runner.call():
+        chunks = kept.chunks if kept else predictor.chunks(batch.rows[some])
+        scores[places] = distributions.crps(predictor, chunks, batch.observed[places])
+    return scores
 
 
 def _mean(values: Array) -> float:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -36,6 +37,12 @@ class Calibration(ABC):
     def cost(self, new: Rows) -> tuple[int, int]:
         """The refits that these rows need, and the candidates that no shortcut avoids."""
         return 0, 0
+
+    def with_tails(self, tails: tuple[Tail, ...]) -> Calibration:
+        """The same fits, for working out what is proven of another side."""
+        other = copy.copy(self)
+        other.pool = self.pool.with_tails(tails)
+        return other
 
     def scores(self, tail: Tail) -> Array:
         """The score behind each candidate in the pool."""

@@ -12,18 +12,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.bands import Band
+from pdconformal.core.bands import Band, Tail
 from pdconformal.core.rows import Array, Learner, Rows
 from pdconformal.core.splitter import Splitter
 from pdconformal.core.terms import Terms
 from pdconformal.methods.engines.calibration import Calibration
 from pdconformal.methods.engines.held_out import fit_all
 from pdconformal.methods.engines.problem import Problem
-from pdconformal.sets.base import Pieces, Sets, TooFewRows, hull, join_pieces
+from pdconformal.sets.base import Distributions, Pieces, Sets, TooFewRows, hull, join_pieces
 from pdconformal.sets.candidates import MatrixSets
 from pdconformal.sets.pool import Pool
 from pdconformal.sets.trace import Trace, p_value_trace
@@ -116,6 +117,23 @@ class _GridSets(Sets):
         right = np.minimum(high[:, None], self.cuts[1:])
         p = self.ends.p_values(left.ravel(), right.ravel()).reshape(left.shape)
         return np.where(left <= right, p, 0).max(axis=1)
+
+    def with_tails(self, tails: tuple[Tail, ...], keep_delta: bool = True) -> Sets:
+        ends: Any = self.ends.with_tails(tails, keep_delta)
+        return replace(self, pool=ends.pool, ends=ends)
+
+    def new_row_shares(self) -> Array:
+        return self.ends.new_row_shares()[:: len(self.grid)]
+
+    def distributions(self, most: int) -> Distributions:
+        """A training row's candidate is the last response at which it is as strange."""
+        size, (tail,) = len(self.grid), self.pool.tails
+        for ranking in (ranking.thinned(most) for ranking in self.ends.rankings):
+            rows = ranking.rows[::size] // size
+            ends = self.ends.matrix(tail, ranking).reshape(len(rows), size, len(ranking.cols))
+            reached = ends >= self.cuts[:-1, None]
+            ends = np.where(reached, np.minimum(ends, self.cuts[1:, None]), -np.inf)
+            yield rows, ends.max(axis=1), ranking.mass
 
     def too_few_rows(self, alpha: Fraction) -> set[TooFewRows]:
         return self.ends.too_few_rows(alpha)

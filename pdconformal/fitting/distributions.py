@@ -1,0 +1,125 @@
+"""Conformal predictive distributions (Vovk et al. 2019, 2020).
+
+With signed held-out scores e_i, the candidates at x are C_i = mu_-i(x) + sigma_-i(x) e_i. The
+one-sided bounds are already their order statistics, so:
+
+    quantile q = the upper bound at alpha = 1 - q if q >= 1/2, else the lower bound at alpha = q
+    P(y > t)   = (#{C_i > t} + 1/2) / (n + 1)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+
+from pdconformal.core.bands import LOWER, UPPER
+from pdconformal.core.rows import Array
+from pdconformal.data.batch import Batch
+from pdconformal.errors import ConformalError
+from pdconformal.fitting.infinite_bounds import warn_of_infinite_bounds
+from pdconformal.fitting.options import Options
+from pdconformal.fitting.predictor import Chunk, Predictor
+from pdconformal.sets.base import TooFewRows
+from pdconformal.sets.ranks import exact
+
+#: Charts and the CRPS use at most so many of each row's candidates, evenly thinned.
+MOST_CANDIDATES = 1000
+
+
+def why_no_distribution(predictor: Predictor, options: Options) -> str | None:
+    if options.score.name == "quantile":
+        return (
+            "The quantile score widens two fitted quantiles, and gives no distribution between "
+            'them. For one whose spread follows the data, use score="scaled".'
+        )
+    if widened := predictor.description.widens:
+        return (
+            f"This method widens {widened}, which gives no distribution. Use split, full, "
+            "jackknife_plus, cv_plus or jab."
+        )
+    return None
+
+
+def check_has_distribution(predictor: Predictor, options: Options) -> None:
+    if reason := why_no_distribution(predictor, options):
+        raise ConformalError(reason)
+
+
+def quantiles(predictor: Predictor, batch: Batch, levels: Sequence[float]) -> Array:
+    """A column for each level, in the response's own units."""
+    rows, too_few = batch.rows, set[TooFewRows]()
+    tails = [UPPER if q >= 0.5 else LOWER for q in levels]
+    alphas = [min(exact(q), 1 - exact(q)) for q in levels]
+    ends = np.empty((len(levels), len(rows)))
+    with predictor.problem.runner.call():
+        for positions, sets, _ in predictor.chunks(rows):
+            for tail in set(tails):
+                which = [k for k in range(len(levels)) if tails[k] == tail]
+                one_sided, asked = sets.with_tails((tail,)), [alphas[k] for k in which]
+                ends[np.array(which)[:, None], positions] = one_sided.one_sided_bounds(asked)
+                too_few |= one_sided.too_few_rows(min(alphas))
+    if too_few:
+        calibration = predictor.calibration.with_tails((UPPER,))
+        warn_of_infinite_bounds(calibration, batch, float(min(alphas)), ends, too_few)
+    observed = None if batch.observed is None else batch.observed[batch.usable]
+    return np.transpose([batch.spread(predictor.scale.bound(e, rows.y, observed)) for e in ends])
+
+
+def chances_above(predictor: Predictor, batch: Batch, limits: Sequence[Array]) -> list[Array]:
+    """P(y > t) for each array of limits t, which has one for every row of the batch."""
+    rows, scale = batch.rows, predictor.scale
+    chances = np.empty((len(limits), len(rows)))
+    levels = [
+        scale.just_above(np.nan_to_num(t[batch.usable], nan=0, posinf=np.inf, neginf=-np.inf))
+        for t in limits
+    ]
+    with predictor.problem.runner.call():
+        for positions, sets, _ in predictor.chunks(rows):
+            upper = sets.with_tails((UPPER,), keep_delta=False)
+            for chance, level in zip(chances, levels, strict=True):
+                # The p-value counts the candidates from there up, and the whole of the new row.
+                p = upper.p_values(level[positions], np.full(len(positions), np.inf))
+                chance[positions] = p - upper.new_row_shares() / 2
+    pairs = zip(limits, chances, strict=True)
+    return [np.where(np.isnan(t), np.nan, batch.spread(chance)) for t, chance in pairs]
+
+
+def sorted_candidates(
+    predictor: Predictor, chunks: Iterable[Chunk]
+) -> Iterator[tuple[Array, Array, Array]]:
+    """For some rows at a time: their positions, candidates in the response's units, and masses.
+
+    A row's masses add up to 1, less the share that the row itself has.
+    """
+    scale = predictor.scale
+    for positions, sets, _ in chunks:
+        upper = sets.with_tails((UPPER,), keep_delta=False)
+        shares = upper.new_row_shares()
+        for rows, values, masses in upper.distributions(MOST_CANDIDATES):
+            if masses is None:
+                values, masses = np.sort(values, axis=1), np.ones(values.shape)
+            else:
+                order = np.argsort(values, axis=1)
+                values, masses = np.take_along_axis(values, order, axis=1), masses[order]
+            masses = masses * np.isfinite(values)  # such as a training row's own candidate
+            total = masses.sum(axis=1, keepdims=True)
+            masses *= (1 - shares[rows, None]) / np.where(total > 0, total, 1)
+            yield (
+                positions[rows],
+                np.clip(scale.response.undo(values), scale.low, scale.high),
+                masses,
+            )
+
+
+def crps(predictor: Predictor, chunks: Iterable[Chunk], observed: Array) -> Array:
+    """The continuous ranked probability score of the candidates, E|C - y| - E|C - C'| / 2."""
+    scores = np.full(len(observed), np.inf)  # for a row with no candidates
+    for positions, values, masses in sorted_candidates(predictor, chunks):
+        some = masses.any(axis=1)
+        positions, values, masses = positions[some], values[some], masses[some]
+        masses = masses / masses.sum(axis=1, keepdims=True)
+        errors = np.where(masses > 0, values, 0) - observed[positions, None]
+        below = np.cumsum(masses, axis=1) - masses / 2
+        scores[positions] = 2 * (masses * ((errors > 0) - below) * errors).sum(axis=1)
+    return scores

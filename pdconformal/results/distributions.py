@@ -1,0 +1,105 @@
+"""A fit's predictive distributions, as frames and a chart."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from datetime import date, timedelta
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.core.bands import UPPER
+from pdconformal.core.rows import Array
+from pdconformal.display import markup
+from pdconformal.display.distributions import MOST_CURVES, QuantileTable, distribution_chart
+from pdconformal.errors import ConformalError
+from pdconformal.fitting import distributions
+from pdconformal.formula import column, numbers
+from pdconformal.results.fitted_formula import FittedFormula
+
+
+def quantiles(fitted: FittedFormula, new_data: Any, levels: Any) -> pd.DataFrame:
+    predictor, levels = fitted.predictor, _checked_levels(levels)
+    distributions.check_has_distribution(predictor, fitted.options)
+    frame, batch = fitted.read(new_data)
+    table = pd.DataFrame(distributions.quantiles(predictor, batch, levels), frame.index, levels)
+    # Each quantile is a one-sided bound. The most extreme one stands for the others.
+    level = min(levels, key=lambda q: min(q, 1 - q))
+    used = [c.with_tails((UPPER,)) for c in predictor.calibrations_for(batch.rows)]
+    proven = predictor.guarantee(round(min(level, 1 - level), 12), used, batch.rows)
+    return QuantileTable.of(table, name=_name(fitted), level=level, guarantee=proven.words)
+
+
+def probability(fitted: FittedFormula, new_data: Any, above: Any, below: Any) -> pd.Series:
+    distributions.check_has_distribution(fitted.predictor, fitted.options)
+    if above is None and below is None:
+        raise ConformalError("Give a limit: above=, below=, or both for the range between them.")
+    frame, batch = fitted.read(new_data)
+    given = {"above": above, "below": below}
+    limits = [_limits(v, name, frame) for name, v in given.items() if v is not None]
+    if len(limits) == 2 and (limits[0] > limits[1]).any():
+        raise ConformalError(
+            "With both limits it is the chance that above < y <= below, so above= must be the "
+            "smaller. For the chance of either tail, add up two calls."
+        )
+    chances = distributions.chances_above(fitted.predictor, batch, limits)
+    chance = 1 - chances[0] if above is None else chances[0] - sum(chances[1:])
+    return pd.Series(chance, index=frame.index, name="probability")
+
+
+def plot_distribution(fitted: FittedFormula, new_data: Any) -> Any:
+    from pdconformal.display.chart import from_spec  # Altair is slow to import
+
+    predictor = fitted.predictor
+    distributions.check_has_distribution(predictor, fitted.options)
+    frame, batch = fitted.read(new_data)
+    if not len(places := np.flatnonzero(batch.usable)[:MOST_CURVES]):
+        raise ConformalError("No row has all its predictors, so there is no distribution to draw.")
+    curves: dict[int, tuple[Array, Array]] = {}
+    with predictor.problem.runner.call():
+        chunks = predictor.chunks(batch.rows[: len(places)])
+        for positions, values, masses in distributions.sorted_candidates(predictor, chunks):
+            curves |= dict(zip(positions, zip(values, masses, strict=True), strict=True))
+    observed = np.full(len(frame), np.nan) if batch.observed is None else batch.observed
+    names, shown = _row_names(fitted, frame.iloc[places]), [curves[k] for k in sorted(curves)]
+    spec = distribution_chart(_name(fitted), names, shown, observed[places], len(batch.rows))
+    return from_spec(spec)
+
+
+def _name(fitted: FittedFormula) -> str:
+    return str(fitted.reader.design.response.label)
+
+
+def _row_names(fitted: FittedFormula, rows: pd.DataFrame) -> list[str]:
+    """Each row's label, with its predictors if they are few."""
+    names = [f"row {label}" for label in markup.labels(rows.index)]
+    predictors = list(fitted.reader.design.predictors)
+    for k, name in enumerate(predictors if len(predictors) <= 2 else []):
+        cells = markup.cells(rows[name])
+        names = [f"{n}{':,'[k]} {name} = {cell}" for n, cell in zip(names, cells, strict=True)]
+    return [name if names.count(name) == 1 else f"{name} ({k + 1})" for k, name in enumerate(names)]
+
+
+def _checked_levels(levels: Any) -> list[float]:
+    given = list(levels) if np.iterable(levels) and not isinstance(levels, str) else [levels]
+    if not given or not all(isinstance(q, Real) and 0 < float(q) < 1 for q in given):
+        raise ConformalError(
+            f"The levels {levels!r:.60} must be numbers between 0 and 1, as in "
+            "fit.quantiles(new, [0.1, 0.5, 0.9])."
+        )
+    # Through text, so that a float32 0.1 is 0.1.
+    return list(dict.fromkeys(float(str(q) if isinstance(q, np.floating) else q) for q in given))
+
+
+def _limits(value: Any, option: str, frame: pd.DataFrame) -> Array:
+    """A number, a date or a column's name, as one limit for each row."""
+    if isinstance(value, Real | date | timedelta | np.datetime64) and not isinstance(value, bool):
+        return np.repeat(numbers(pd.Series([value])), len(frame))
+    if not isinstance(value, Hashable):
+        raise ConformalError(
+            f"{option}= takes one number, or the name of a column. For a limit for each row, add "
+            f"it first: new.assign(limit=...), then {option}='limit'."
+        )
+    return numbers(column(frame, value, f"{option}="))
