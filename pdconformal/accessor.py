@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pandas as pd
 
 from pdconformal import studies
+from pdconformal.fitting.given import GivenColumns
 from pdconformal.fitting.options import Options
 from pdconformal.forecasting.forecaster import Timing, forecast
 from pdconformal.formula import caller_namespace
@@ -467,6 +468,59 @@ class ConformalAccessor:
         layout = {"time": time, "series": series, "new_data": new_data}
         made = forecast(self._frame, formula, caller_namespace(), options, timing, **layout)
         return forecast_frame(made, options.alphas.listed)
+
+    @_documented
+    def calibrate(
+        self,
+        response: Hashable,
+        *,
+        pred: Hashable | None = None,
+        scale: Hashable | None = None,
+        lower: Hashable | None = None,
+        upper: Hashable | None = None,
+        alpha: float | Sequence[float] = 0.1,
+        new_data: pd.DataFrame | dict[Any, Any] | None = None,
+        side: str = "both",
+        by: Hashable | list[Hashable] | None = None,
+        cluster: Hashable | None = None,
+        shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
+        clip: tuple[float | None, float | None] | None = None,
+        delta: float | None = None,
+    ) -> IntervalFrame:
+        """Split conformal intervals around predictions that were made elsewhere, by any tool.
+
+        Every row calibrates, so whatever made the predictions must not have seen these rows.
+
+        Parameters
+        ----------
+        response : column name
+            Or an expression such as ``"log(price)"``, if the predictions are on that scale.
+        pred : column name
+            The predictions. With `lower` and `upper`, the default is their midpoint.
+        scale : column name, optional
+            The expected size of each row's error, for the scaled score.
+        lower, upper : column names, optional
+            Predicted quantiles, for the quantile score.
+        {new_data}
+        alpha, side, by, cluster, shift, clip, delta
+            As for `split`.
+
+        Returns
+        -------
+        IntervalFrame
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> engel = pc.datasets.load("engel").assign(p=lambda d: 150 + d["income"] / 2)
+        >>> r = engel.conformal.calibrate("foodexp", pred="p", new_data={"p": [400, 800]})
+        >>> r["pred"].tolist(), round(r.summary()["guarantee"].item(), 2)
+        ([400.0, 800.0], 0.9)
+        """
+        given = GivenColumns(pred, scale, lower, upper)
+        formula, model, score = given.as_call(self._frame, response, side)
+        arguments = _without(locals(), "response", "given", *given._fields)
+        return self._run(Split(prefit=True, delta=delta), arguments | {"missing": "drop"})
 
     @_documented
     def compare(

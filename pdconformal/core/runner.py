@@ -146,6 +146,13 @@ def _attempt_packed(packed: np.ndarray, number: int) -> _Attempt:
     return _attempt(cloudpickle.loads(packed.data), number)
 
 
+def _in_parallel(tasks: Iterator[Any], n_jobs: int | None) -> Generator[_Attempt]:
+    # The multiprocessing backend gives its results only when it has them all.
+    streams = joblib.parallel.get_active_backend()[0].supports_return_generator
+    form = "generator" if streams else "list"
+    yield from joblib.Parallel(n_jobs=n_jobs, return_as=form, max_nbytes="32K")(tasks)
+
+
 def _on_workers(
     job: Callable[[int], Any], count: int, name: Namer, n_jobs: int | None
 ) -> Generator[_Attempt]:
@@ -154,7 +161,7 @@ def _on_workers(
     tasks = (joblib.delayed(_attempt_packed)(packed, number) for number in range(count))
     # Under joblib's threading backend, libraries leave each other's warning filters in place.
     filters = list(warnings.filters)
-    outcomes = joblib.Parallel(n_jobs=n_jobs, return_as="generator", max_nbytes="32K")(tasks)
+    outcomes = _in_parallel(tasks, n_jobs)
     done = 0
     try:
         for outcome in outcomes:

@@ -21,6 +21,7 @@ from pdconformal.models import Reading, reading_for, regressor_for
 from pdconformal.models.base import Regressor
 from pdconformal.models.fitted_inputs import CALIBRATE, CalibrationFrame
 from pdconformal.models.gaps import input_names
+from pdconformal.models.given import GivenPredictions
 from pdconformal.models.prefit import prefit_regressor
 from pdconformal.models.solver import Solver
 from pdconformal.scores.residual import ScoreContext
@@ -106,6 +107,8 @@ def build_problem(training: TrainingSet, regressor: Regressor, options: Options)
 
 def _fitted_regressor(reader: Reader, options: Options) -> Regressor:
     design, score = reader.design, options.score
+    if isinstance(options.model, GivenPredictions):
+        return options.model
     for conflict, fix in (
         (reader.weights is not None, "use sample_weight. Leave it out"),
         (

@@ -10,6 +10,7 @@ import pandas as pd
 from pdconformal.core.rows import Rows
 from pdconformal.errors import ConformalError
 from pdconformal.models.base import Regressor
+from pdconformal.models.given import GivenPredictions
 from pdconformal.models.least_squares.regressor import LeastSquares
 from pdconformal.models.prefit import wanted_by
 from pdconformal.models.spec import Statsmodels
@@ -72,6 +73,8 @@ class Reading(NamedTuple):
 
 
 def reading_for(model: Any, frame: pd.DataFrame, fitted: bool = False) -> Reading:
+    if isinstance(model, GivenPredictions):
+        return Reading()
     if fitted:
         as_stored = wanted_by(model).reads_stored_columns
         text = [label for label, dtype in frame.dtypes.items() if dtype.kind == "O"]

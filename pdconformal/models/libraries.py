@@ -14,6 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from sklearn import ensemble, linear_model
+from sklearn.dummy import DummyRegressor
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
 
 from pdconformal.errors import ConformalError, listing
 
@@ -112,10 +115,10 @@ class ScikitLearn(Library):
             found.add(estimator.monotonic_cst)
         return found
 
-    def is_fitted(self, model: Any) -> bool:
-        from sklearn.exceptions import NotFittedError
-        from sklearn.utils.validation import check_is_fitted
+    def takes_gaps(self, estimator: Any) -> bool:
+        return isinstance(estimator, DummyRegressor) or super().takes_gaps(estimator)
 
+    def is_fitted(self, model: Any) -> bool:
         try:
             check_is_fitted(model)
         except NotFittedError:

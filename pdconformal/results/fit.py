@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
+from pdconformal.display.coefficients import fit_html, fit_text
+from pdconformal.errors import ConformalError
+from pdconformal.fitting.main_model import MainModel
 from pdconformal.fitting.options import Alphas, parse_alphas
 from pdconformal.results import diagnostics, distributions, reports
 from pdconformal.results.fitted_formula import FittedFormula
@@ -167,6 +171,54 @@ class Fit:
         """
         return distributions.plot_distribution(self._fitted, new_data)
 
+    @property
+    def estimator(self) -> Any:
+        """The fitted model that gives `pred`: a scikit-learn estimator or a statsmodels result.
+
+        Least squares gives statsmodels' OLS result. Under split conformal the model was fitted to
+        the training part. Where no one model gives `pred`, as under JaB with refits, it is one
+        fitted to all rows. It predicts the formula's left-hand side, less any additive offset.
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> fit = pc.datasets.load("engel").conformal.fit("foodexp ~ income")
+        >>> round(float(fit.estimator.rsquared), 2)
+        0.83
+        """
+        return self._main_model.estimator
+
+    def coefficients(self) -> pd.DataFrame:
+        """The coefficients of `estimator`.
+
+        Returns
+        -------
+        DataFrame
+            One row for each column of the design, labelled by term: `estimate`, and `std_error`
+            if the model has them. Those rest on the model's own assumptions, and are no part of
+            the conformal guarantee.
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> fit = pc.datasets.load("engel").conformal.fit("foodexp ~ income")
+        >>> fit.coefficients().round(3)
+                   estimate  std_error
+        term
+        Intercept   147.475     15.957
+        income        0.485      0.014
+        """
+        if (table := self._main_model.coefficients) is None:
+            raise ConformalError(
+                f"There are no coefficients of the formula's terms in {self.model}. Look inside "
+                "the fitted model with fit.estimator."
+            )
+        return table.copy()
+
+    @cached_property
+    def _main_model(self) -> MainModel:
+        return MainModel(self._fitted.predictor)
+
     def scores(self) -> pd.DataFrame:
         """The held-out score of each calibration row, and its rank within its group.
 
@@ -266,10 +318,10 @@ class Fit:
         return self._fitted.options.alphas if alpha is None else parse_alphas(alpha)
 
     def __repr__(self) -> str:
-        return reports.of_fit(self._fitted).text()
+        return fit_text(reports.of_fit(self._fitted), self._main_model.coefficients_to_show)
 
     def _repr_html_(self) -> str:
-        return reports.of_fit(self._fitted).html()
+        return fit_html(reports.of_fit(self._fitted), self._main_model.coefficients_to_show)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Fit, (self._fitted,)

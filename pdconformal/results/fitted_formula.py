@@ -57,6 +57,11 @@ class FittedFormula(CloudPickled):
         rows = self.predictor.problem.rows
         return Factorisation(rows.X, rows.weight, rows.layout).rank
 
+    @property
+    def knows_levels(self) -> bool:
+        """A fitted model that reads the frame's own columns has its own list of their levels."""
+        return self.options.needs.fitted_model and bool(self.predictor.regressor.columns)
+
     def read(self, new_data: Any) -> tuple[pd.DataFrame, Batch]:
         """The frame that `new_data` stands for, and its rows. It warns of any odd ones."""
         reader = self.reader
@@ -67,7 +72,5 @@ class FittedFormula(CloudPickled):
             batch = reader.any_rows(frame) if has_labels(new_data) else reader.new_rows(frame)
         if reader.groups:
             reader.groups.check_some_are_known(batch)
-        # A fitted model that reads the frame's own columns may well know more levels.
-        knows_levels = self.options.needs.fitted_model and bool(self.predictor.regressor.columns)
-        batch.warn_of_odd_rows(frame.index, levels=not knows_levels)
+        batch.warn_of_odd_rows(frame.index, levels=not self.knows_levels)
         return frame, batch

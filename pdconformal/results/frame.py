@@ -282,7 +282,7 @@ def interval_frame(
         n_fits=found.n_fits,
         n_in_pieces=found.n_in_pieces,
         gap_counts=batch.gap_counts,
-        n_unseen=int(batch.has_unseen_level.sum()),
+        n_unseen=0 if fitted.knows_levels else int(batch.has_unseen_level.sum()),
         n_undefined=len({row for rows in batch.undefined.values() for row in rows.tolist()}),
         n_coincidences=batch.n_coincidences,
         own_rows=own_rows,

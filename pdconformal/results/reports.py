@@ -15,6 +15,7 @@ from pdconformal.errors import counted, listing
 from pdconformal.fitting.guarantee import Guarantee
 from pdconformal.formula import numbers
 from pdconformal.formula.gaps import Gaps, describe_gaps
+from pdconformal.models.prefit import Prefit
 from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.results.origin import Origin
 
@@ -109,7 +110,8 @@ def method_words(fitted: FittedFormula) -> str:
 
 def _how(fitted: FittedFormula) -> str:
     reader, options, scale = fitted.reader, fitted.options, fitted.predictor.scale
-    model = "a prefitted " * options.needs.fitted_model + fitted.predictor.regressor.name
+    regressor = fitted.predictor.regressor
+    model = "a prefitted " * isinstance(regressor, Prefit) + regressor.name
     words = [f"{markup.capital(method_words(fitted))} with {model}"]
     if options.score.name != "absolute":
         words[0] += f" and the {options.score.name} score"

@@ -1,0 +1,80 @@
+"""`MainModel`: the one fit that gives `pred`, for a user who wants to look inside it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.core.capture import captured
+from pdconformal.core.rows import Rows
+from pdconformal.core.settings import is_count
+from pdconformal.core.splitter import not_random
+from pdconformal.core.terms import EncodedModel
+from pdconformal.errors import ConformalError
+from pdconformal.fitting.predictor import Predictor
+from pdconformal.methods.engines.held_out import HeldOut
+from pdconformal.methods.engines.out_of_bag import OutOfBag
+from pdconformal.methods.jab import JaB
+from pdconformal.methods.split import Split
+from pdconformal.models.solver import PointModel
+
+T = TypeVar("T")
+MOST_OPERATIONS = 10**10
+
+
+class MainModel:
+    """It is fitted on demand where a closed form stands in for it, or no one fit gives `pred`."""
+
+    def __init__(self, predictor: Predictor) -> None:
+        self.predictor = predictor
+
+    @cached_property
+    def estimator(self) -> Any:
+        return self._ask(self.predictor.regressor.library_model)
+
+    @cached_property
+    def coefficients(self) -> pd.DataFrame | None:
+        return self._ask(self.predictor.regressor.coefficients)
+
+    @cached_property
+    def coefficients_to_show(self) -> pd.DataFrame | None:
+        """Those of a linear model, if they come quickly. Showing a fit never fails or warns."""
+        n, p = self.predictor.problem.rows.X.shape
+        if not self.predictor.regressor.linear or n * p**2 > MOST_OPERATIONS:
+            return None
+        with captured(), suppress(ConformalError):
+            return self.coefficients
+        return None
+
+    def _ask(self, question: Callable[[Rows, PointModel | None], T]) -> T:
+        runner = self.predictor.problem.runner
+        return runner.fit_once(lambda: question(self._rows(), self._kept_fit()), "The model's fit")
+
+    def _rows(self) -> Rows:
+        """Its training rows, in the order in which it sees them."""
+        predictor = self.predictor
+        method, rows = predictor.method, predictor.problem.rows
+        if isinstance(method, Split) and not method.prefit:
+            assert isinstance(predictor.calibration, HeldOut)
+            order = None if not_random(method.calibration) else predictor.problem.order
+            order = np.arange(len(rows)) if order is None else order
+            rows = rows[order[~np.isin(order, predictor.calibration.fits[0].held)]]
+        return predictor.training.terms.learn(rows)(rows)
+
+    def _kept_fit(self) -> PointModel | None:
+        """The regressor's part of the fit that the calibration holds, if it holds one."""
+        calibration = self.predictor.calibration
+        model: Any = getattr(calibration, "full", None)
+        method, solver = self.predictor.method, self.predictor.problem.solver
+        has_members = isinstance(method, JaB) and solver.ensemble and is_count(method.resamples)
+        if isinstance(method, Split) or has_members:
+            assert isinstance(calibration, HeldOut | OutOfBag)
+            model = calibration.fits[0].model if calibration.fits else None
+        while isinstance(model, EncodedModel) or hasattr(model, "mu"):
+            model = model.model if isinstance(model, EncodedModel) else model.mu
+        return model
