@@ -4,16 +4,26 @@ from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array, Rows
+
+
+class Draw(NamedTuple):
+    """All that the outcome of one random draw depends on. Saved fits store these fields."""
+
+    seed: tuple[int, ...]
+    purpose: str
+    rows: int
+    units: int
+    size: int | None  # how many units are held out, or how many folds or resamples are asked for
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +36,8 @@ class Splitter:
     n: int
     seed: tuple[int, ...]
     cluster: Array | None = None  # each row's unit, from 0; None if each row is its own
+    #: Every outcome so far, its parts' too. A saved fit keeps them, as NumPy's streams may change.
+    drawn: dict[Draw, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, rows: Rows, seed: int) -> Splitter:
@@ -39,6 +51,12 @@ class Splitter:
     def rng(self, purpose: str) -> np.random.Generator:
         return np.random.default_rng([*self.seed, zlib.crc32(purpose.encode()), 0])
 
+    def _draw(self, purpose: str, size: int | None, outcome: Callable[[], Any]) -> Any:
+        draw = Draw(self.seed, purpose, self.n, self.n_units, None if size is None else int(size))
+        if draw not in self.drawn:
+            self.drawn[draw] = outcome()
+        return self.drawn[draw]
+
     def part(self, keep: Array, number: int) -> Splitter:
         """An independent splitter for the rows in a mask."""
         cluster = None if self.cluster is None else renumbered(self.cluster[keep])
@@ -47,35 +65,44 @@ class Splitter:
     def hold_out(self, share: Fraction) -> Array:
         """A mask of the rows of this share of the units, which leaves at least one."""
         count = min(math.ceil(share * self.n_units), self.n_units - 1)
-        return self._to_rows(self.rng("split").permutation(self.n_units) < count)
+        return self._to_rows(self._draw("split", count, lambda: self._shuffled("split") < count))
 
     def folds(self, count: int, purpose: str = "folds") -> Array:
         """Each row's fold. Their numbers of units differ by at most one."""
-        return self._to_rows(self.rng(purpose).permutation(self.n_units) % count)
+        return self._to_rows(self._draw(purpose, count, lambda: self._shuffled(purpose) % count))
+
+    def _shuffled(self, purpose: str) -> Array:
+        return self.rng(purpose).permutation(self.n_units)
 
     def leave_one_out(self) -> Array:
         """A fold for each unit."""
         return self._to_rows(np.arange(self.n_units))
 
-    def resamples(self, count: int) -> Bootstrap:
+    def resamples(self, count: int) -> Samples:
         seeds = self.rng("resamples").integers(2**62, size=count)
-        return Bootstrap(self.n_units, seeds, self.cluster)
+        return self._draw("resamples", count, lambda: Bootstrap(self.n_units, seeds, self.cluster))
 
     def resample_count(self, expected: int, draws: int | None = None) -> int:
         """How many resamples of n + 1 units happen to omit the new one, as JaB's theorem asks."""
         omitted = (1 - 1 / (self.n_units + 1)) ** (self.n_units if draws is None else draws)
-        return int(self.rng("count").binomial(min(math.floor(expected / omitted), 2**62), omitted))
+        total = min(math.floor(expected / omitted), 2**62)
+        return self._draw(
+            "count", expected, lambda: int(self.rng("count").binomial(total, omitted))
+        )
 
     def _to_rows(self, of_units: Array) -> Array:
         return of_units if self.cluster is None else of_units[self.cluster]
 
     def random_order(self) -> Array:
         """An order in which to show a model its rows, so that their positions do not matter."""
-        return self.rng("order").permutation(self.n)
+        return self._draw("order", None, lambda: self.rng("order").permutation(self.n))
+
+    def hash_seed(self) -> int:
+        return self._draw("hash seed", None, lambda: int(self.rng("order").integers(2**63)))
 
     def order_by_value(self, columns: Sequence[Array]) -> Array:
         """An order that looks random but depends only on the rows' values, and on the seed."""
-        hashes = np.full(len(columns[0]), self.rng("order").integers(2**63), np.uint64)
+        hashes = np.full(len(columns[0]), self.hash_seed(), np.uint64)
         for values in columns:
             if values.dtype.kind == "f":  # one form each for zero and NaN
                 values = np.where(np.isnan(values), np.nan, values + 0.0)

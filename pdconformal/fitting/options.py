@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from pdconformal.core.splitter import Draw
 from pdconformal.errors import ConformalError, suggestion, warn
 from pdconformal.methods import method_for
 from pdconformal.methods.base import Method, Needs
@@ -43,6 +45,7 @@ class Options:
     missing: str = "auto"
     n_jobs: int | None = None
     progress: bool | None = None
+    drawn: Mapping[Draw, Any] = field(default_factory=dict)  # the splits of a saved fit
 
     @classmethod
     def of(
@@ -57,6 +60,14 @@ class Options:
     ) -> Options:
         checked = parse_alphas(alpha), parse_clip(clip), parse_seed(random_state)
         return cls(method_for(method), score_for(score), *checked, **others)
+
+    def keywords(self) -> dict[str, Any]:
+        """The arguments from which `of` would make these options."""
+        found = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "drawn"}
+        alphas = found.pop("alphas")
+        found["alpha"] = list(alphas.values) if alphas.listed else alphas.first
+        found["random_state"] = found.pop("seed")
+        return found | {"method": self.method or "auto"}
 
     def __post_init__(self) -> None:
         self.score.tails(self.side)

@@ -66,7 +66,8 @@ class Design:
         with np.errstate(all="ignore"):  # a value such as log(0) is looked for afterwards
             parsed = parse(formula, scope, [*reserved, *empty])
             self.captured, self.empty_columns = scope.captured, empty if parsed.by_dot else []
-            self.row_numbers = parsed.row_numbers
+            self.row_numbers, self.dot = parsed.row_numbers, parsed.dot
+            self.named = list(scope.named)
             self._left = LeftSide(parsed.response, frame)
             self.response, self.left_side = self._left.response, parsed.response.text
             self.columns: dict[Hashable, Column] = {}

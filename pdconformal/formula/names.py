@@ -18,6 +18,10 @@ from pdconformal.formula.text import folded
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?|all")
 _ID_LABEL = re.compile(r"(?i:(.*[\W_])?(id|no|nr)|obs|row|Unnamed: 0)|.*[a-z]I[Dd]")
 
+#: A saved fit keeps only the columns that it uses. It puts these keys in the namespace, for the
+#: columns that `.` stood for, and for those that the formula names only to take them out.
+DOT, UNUSED = ".", "unused columns"
+
 
 class Scope:
     """The names that a formula can use: a frame's columns and the caller's variables."""
@@ -28,7 +32,8 @@ class Scope:
         self.frame = frame
         self.namespace = namespace
         self.captured: dict[str, Any] = {}
-        labels = frame.columns.tolist()
+        self.named: dict[Hashable, None] = {}  # the columns that were asked for, in order
+        labels = [*frame.columns, *namespace.get(UNUSED, ())]
         # A formula is text, so `1` finds the label 1, and a Greek mu finds a micro sign.
         self.labels: dict[str, Hashable] = {
             **{_normalised(str(label)): label for label in labels},
@@ -42,7 +47,9 @@ class Scope:
     def label(self, name: str) -> Hashable:
         if not self.has(name):
             raise missing(self.frame, name, "The formula")
-        return self.labels[name if name in self.labels else _normalised(name)]
+        label = self.labels[name if name in self.labels else _normalised(name)]
+        self.named[label] = None
+        return label
 
     def capture(self, name: str) -> Any:
         if name not in self.captured:

@@ -23,7 +23,7 @@ from formulaic.parser.types import Factor, Operator, OrderedSet, Term, Token
 from pdconformal.errors import ConformalError
 from pdconformal.formula.expression import Expression
 from pdconformal.formula.limits import MAX_COLUMNS, check_size
-from pdconformal.formula.names import Scope, blank_columns
+from pdconformal.formula.names import DOT, Scope, blank_columns
 from pdconformal.formula.r.syntax import TOKEN
 from pdconformal.formula.row_numbers import row_number_columns
 from pdconformal.formula.text import quoted
@@ -40,6 +40,7 @@ class ParsedFormula:
     terms: list[Term]
     by_dot: set[Hashable]  # the columns that only `.` brought in
     row_numbers: list[Hashable]  # the saved row numbers that `.` left out
+    dot: list[Hashable] | None  # the columns that `.` stands for, if there is one
 
 
 def parse(formula: str, scope: Scope, reserved: Collection[Hashable]) -> ParsedFormula:
@@ -137,6 +138,7 @@ class _Parser(DefaultOperatorResolver):
         self.keys: dict[Hashable, str] = {}
         self.intercept = True
         self.row_numbers: list[Hashable] = []
+        self.dot_columns: list[Hashable] | None = None
 
     def key(self, expression: Expression) -> str:
         """The placeholder for an expression, the same however it is spaced or quoted."""
@@ -174,7 +176,9 @@ class _Parser(DefaultOperatorResolver):
                 "predict itself. Remove it from the right-hand side."
             )
         row_numbers = [label for label in self.row_numbers if label not in named]
-        return ParsedFormula(self.response, factors, terms, labels - named, row_numbers)
+        return ParsedFormula(
+            self.response, factors, terms, labels - named, row_numbers, self.dot_columns
+        )
 
     def words(self) -> list[str]:
         """formulaic's tokens, with placeholders for the expressions."""
@@ -243,6 +247,9 @@ class _Parser(DefaultOperatorResolver):
         self.row_numbers = [k for k in row_number_columns(frame) if k not in self.left_out]
         left_out = {*self.left_out, *self.row_numbers, *blank_columns(frame)}
         labels = [label for label in frame.columns if label not in left_out]
+        if (saved := self.scope.namespace.get(DOT)) is not None:
+            labels, self.row_numbers = saved, [k for k in self.row_numbers if k not in saved]
+        self.dot_columns = labels
         check_size("The formula", len(labels))
         keys = [self.key(Expression(str(label), label)) for label in labels]
         return OrderedSet(Term([Factor(key)]) for key in keys)
