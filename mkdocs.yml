@@ -19,6 +19,7 @@ nav:
   - Forecasts: forecasts.md
   - Displays: displays.md
   - Studies: studies.md
+  - With scikit-learn: scikit-learn.md
   - Performance: performance.md
   - Limits: limits.md
   - From MAPIE or R: coming-from.md

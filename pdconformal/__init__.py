@@ -9,6 +9,8 @@ Examples
 ['pred', 'lower', 'upper', 'width', 'covered']
 """
 
+from typing import TYPE_CHECKING, Any
+
 from pdconformal import datasets
 from pdconformal.accessor import ConformalAccessor
 from pdconformal.errors import ConformalError, ConformalWarning
@@ -33,6 +35,9 @@ from pdconformal.results.frame import IntervalFrame
 from pdconformal.scores import Quantile, Scaled
 from pdconformal.studies import Study, simulate
 
+if TYPE_CHECKING:
+    from pdconformal.estimators import ConformalRegressor
+
 __version__ = "0.2.0"
 
 __all__ = [
@@ -41,6 +46,7 @@ __all__ = [
     "Classical",
     "ConformalAccessor",
     "ConformalError",
+    "ConformalRegressor",
     "ConformalWarning",
     "CrossConformal",
     "Fit",
@@ -61,3 +67,16 @@ __all__ = [
     "datasets",
     "simulate",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The estimators are imported on first use, as scikit-learn is slow to import."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from pdconformal import estimators
+
+    return getattr(estimators, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -10,7 +10,7 @@ import numpy as np
 
 from pdconformal.core import limits
 from pdconformal.core.bands import Tail
-from pdconformal.core.rows import CHUNK, Array, Rows, members
+from pdconformal.core.rows import CHUNK, Array, Rows, chunks_of, members
 from pdconformal.data.batch import Batch, TrainingSet
 from pdconformal.fitting.guarantee import Guarantee, guarantee
 from pdconformal.fitting.infinite_bounds import warn_of_infinite_bounds
@@ -147,6 +147,19 @@ class Predictor:
         for calibration, positions, rows, run in runs:
             yield Chunk(positions, calibration.at(_take(rows, run)), calibration)
             progress.advance()
+
+    def predictions(self, rows: Rows) -> Array:
+        """Only the point predictions, in the response's own units, taking every row to be new."""
+        calibration, found = self.calibration, np.empty(len(rows))
+        with self.problem.runner.call():
+            for run in self._prediction_runs(rows):
+                found[run] = calibration.predictions(rows[run])
+        return self.scale.response.undo(found)
+
+    def _prediction_runs(self, rows: Rows) -> list[Array]:
+        if self.calibration.full is None and len(rows):
+            return self.calibration.runs(rows)
+        return chunks_of(np.arange(len(rows)), rows.X.shape[1])
 
     def keep_sets(self, batch: Batch, most_numbers: int) -> KeptSets | None:
         """None if the sets would be larger than this, and keeping them would save no refits."""

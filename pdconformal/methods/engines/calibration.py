@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,12 +23,17 @@ class Calibration(ABC):
 
     problem: Problem
     pool: Pool
+    full: Any = None  # the fit to all rows, if that is what gives `pred`
     width = 1  # numbers held for each row while it is predicted
     unbounded: str | None = None  # why bounds can be infinite though there are enough rows
 
     @abstractmethod
     def at(self, new: Rows) -> Sets:
         """The sets of one of `runs(new)`."""
+
+    def predictions(self, new: Rows) -> Array:
+        """`at(new).pred`, without the work for the sets where that can be spared."""
+        return self.at(new).pred if self.full is None else self.problem.band(self.full, new).pred
 
     def runs(self, new: Rows) -> list[Array]:
         """The positions of the rows, in runs that `at` can take together in bounded memory."""

@@ -1,0 +1,164 @@
+"""The scikit-learn estimators: its own checks, its tools, and the same numbers as the accessor."""
+
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, Ridge
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.tree import DecisionTreeRegressor
+from sklearn.utils.estimator_checks import check_estimator
+
+import pdconformal as pc
+from pdconformal.methods import METHODS
+
+BOUNDS = ["lower", "upper"]
+
+
+@pytest.fixture(scope="module")
+def frame():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.uniform(1, 3, 90), "y": rng.normal(size=90)})
+    frame["g"] = rng.choice(["a", "b"], 90)
+    frame["target"] = 2 * frame["x"] + frame["y"] + (frame["g"] == "a") + rng.normal(size=90)
+    return frame.set_axis([f"row {k}" for k in range(90)])
+
+
+def parts(frame, columns=("x", "y", "g")):
+    return frame[list(columns)][:70], frame["target"][:70], frame[list(columns)][70:]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["ConformalRegressor"])
+def test_scikit_learns_checks_pass_with_no_exception(name):
+    results = check_estimator(getattr(pc, name)(), on_fail=None)
+    assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
+    assert sum(r["status"] == "passed" for r in results) > 40
+
+
+def test_importing_the_package_does_not_import_scikit_learn():
+    code = "import sys, pdconformal as pc; assert 'ConformalRegressor' in dir(pc); "
+    subprocess.run([sys.executable, "-c", code + "assert 'sklearn' not in sys.modules"], check=True)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("model", [None, DecisionTreeRegressor(max_depth=2)], ids=["ols", "tree"])
+def test_it_gives_the_accessors_numbers(frame, method, model):
+    if model and method in ("classical", "full", "jab", "nested"):
+        method = {"full": pc.Full(4), "jab": pc.JaB(10)}.get(method, "auto")
+    X, y, new = parts(frame[45:].iloc[np.r_[:45, :28]].reset_index(drop=True))
+    options = {"model": model, "method": method, "alpha": 0.3}
+    regressor = pc.ConformalRegressor(formula="~ log(x) + y + g", **options).fit(X, y)
+    fit = X.assign(target=y).conformal.fit("target ~ log(x) + y + g", **options)
+    expected = fit.predict(new)
+    pd.testing.assert_frame_equal(regressor.predict_interval(new), expected[BOUNDS])
+    np.testing.assert_allclose(regressor.predict(new), expected["pred"])
+
+
+def test_every_option_reaches_the_fit(frame):
+    frame = frame.assign(w=frame["x"], subject=np.arange(90) // 2)
+    X, y, new = parts(frame, ["x", "g", "subject"])
+    options = {"side": "upper", "by": "g", "cluster": "subject", "clip": (-9, 99), "alpha": 0.3}
+    options |= {"method": "split", "missing": "impute", "random_state": 5}
+    regressor = pc.ConformalRegressor(conformity_score="scaled", **options)
+    regressor.fit(X, y, sample_weight=frame["w"][:70])
+    fit = frame[:70].conformal.fit("target ~ x + g", score="scaled", sample_weight="w", **options)
+    found = regressor.predict_interval(new, alpha=[0.2, 0.4])
+    pd.testing.assert_frame_equal(found, fit.predict(new, [0.2, 0.4])[["alpha", *BOUNDS]])
+
+
+@pytest.mark.parametrize(
+    ("convert", "columns"),
+    [
+        (pd.DataFrame.to_numpy, ["x", "y"]),
+        (pd.DataFrame.to_numpy, ["x", "y", "g"]),
+        (lambda X: X.to_numpy().tolist(), ["x", "y", "g"]),
+        (lambda X: sparse.csr_array(X.to_numpy()), ["x", "y"]),
+        (lambda X: X.set_axis(range(3), axis=1), ["x", "y", "g"]),
+        (lambda X: pl.DataFrame(X.to_dict("list")), ["x", "y", "g"]),
+    ],
+    ids=["array", "objects", "lists", "sparse", "numbered", "polars"],
+)
+def test_every_container_gives_the_same_intervals(frame, convert, columns):
+    X, y, new = parts(frame, columns)
+    before = X.copy()
+    expected = pc.ConformalRegressor().fit(X, y).predict_interval(new)
+    regressor = pc.ConformalRegressor().fit(convert(X), pl.Series(y.to_numpy()))
+    regressor = pickle.loads(pickle.dumps(regressor))
+    np.testing.assert_allclose(regressor.predict_interval(convert(new)), expected)
+    pd.testing.assert_frame_equal(X, before)
+
+
+def test_training_rows_are_held_out_of_intervals_but_not_of_predictions(frame):
+    X, y, _ = parts(frame, ["x", "y"])
+    regressor = pc.ConformalRegressor(method="jackknife_plus").fit(X, y)
+    own = frame[:70].conformal.jackknife_plus("target ~ x + y")
+    pd.testing.assert_frame_equal(regressor.predict_interval(X), own[BOUNDS])
+    np.testing.assert_allclose(regressor.predict(X), LinearRegression().fit(X, y).predict(X))
+
+
+def test_predict_makes_no_fits_and_a_gap_gives_nan(frame):
+    fits = []
+
+    class Counted(DecisionTreeRegressor):
+        def fit(self, X, y):
+            fits.append(len(y))
+            return super().fit(X, y)
+
+    X, y, new = parts(frame)
+    regressor = pc.ConformalRegressor(Counted(), "full", missing="drop").fit(X, y)
+    fits.clear()
+    found = regressor.predict(new.assign(x=new["x"].mask(new.index == "row 71")))
+    assert not fits
+    assert np.flatnonzero(np.isnan(found)).tolist() == [1]
+
+
+def test_it_works_in_scikit_learns_tools(frame):
+    X, y, new = parts(frame)
+    encode = make_column_transformer((OneHotEncoder(), ["g"]), remainder=StandardScaler())
+    ours, plain = (
+        make_pipeline(clone(encode), m) for m in (pc.ConformalRegressor(Ridge()), Ridge())
+    )
+    np.testing.assert_allclose(
+        cross_val_score(ours, X, y, cv=3), cross_val_score(plain, X, y, cv=3)
+    )
+
+    grid = {"conformalregressor__model__alpha": [1e4, 0.1]}
+    best = GridSearchCV(ours, grid, cv=2).fit(X, y).best_estimator_
+    assert best[-1].model.alpha == 0.1
+    bounds = best[-1].predict_interval(best[:-1].transform(new))
+    assert (bounds["lower"] < best.predict(new)).all() and (
+        best.predict(new) < bounds["upper"]
+    ).all()
+
+
+@pytest.mark.parametrize("model", [Lasso(0.1), RandomForestRegressor(20)])
+def test_predictions_agree_with_the_fit_under_shortcuts(frame, model):
+    X, y, new = parts(frame)
+    regressor = pc.ConformalRegressor(model).fit(X, y)
+    np.testing.assert_allclose(regressor.predict(new), regressor.fit_.predict(new)["pred"])
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"formula": "log(target) ~ x"}, "right-hand side only"),
+        ({"formula": "x + options"}, "'options', which is not a column"),
+        ({"model": LogisticRegression()}, "ConformalClassifier"),
+        ({"alpha": 90}, "alpha=0.1"),
+    ],
+)
+def test_bad_parameters_are_refused_by_fit(frame, options, words):
+    regressor = pc.ConformalRegressor(**options)
+    with pytest.raises(pc.ConformalError, match=words):
+        regressor.fit(*parts(frame)[:2])
