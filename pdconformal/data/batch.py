@@ -59,7 +59,7 @@ class Batch:
                 found |= codes == UNSEEN
         return found
 
-    def warn_of_odd_rows(self, index: pd.Index, levels: bool) -> None:
+    def warn_of_odd_rows(self, index: pd.Index, levels: bool = True) -> None:
         """One warning for the rows that cannot be computed, and one for all the unseen levels."""
         if self.undefined:
             where = "; ".join(

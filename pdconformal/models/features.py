@@ -13,10 +13,10 @@ import pandas as pd
 from sklearn.pipeline import Pipeline
 
 from pdconformal.core.layout import Layout, Part
-from pdconformal.core.rows import CHUNK, MISSING, UNSEEN, Array, Rows, blocks, combinations, members
+from pdconformal.core.rows import MISSING, UNSEEN, Array, Rows
 from pdconformal.errors import ConformalError, suggestion
 from pdconformal.models.column_requests import Requests
-from pdconformal.models.levels import Levels, level_combinations
+from pdconformal.models.levels import Levels, mean_over_levels
 from pdconformal.models.libraries import (
     FOREIGN,
     CatBoost,
@@ -242,26 +242,18 @@ class Inputs:
 
     def apply(self, predict: Callable[[Any], Any], rows: Rows) -> Array:
         """The predictions. At a level that the fit lacks, they are the mean over its levels."""
-        codes = self._codes(rows)
+        if not (codes := self._codes(rows)):
+            return predict(self(rows))
         for name, found in codes.items():
             if (found == MISSING).any() and not self._knows_gaps(name, predict):
                 found[found == MISSING] = UNSEEN
-        lacking = {
-            name: found == UNSEEN for name, found in codes.items() if (found == UNSEEN).any()
-        }
-        result = np.array(predict(self(rows, codes)), dtype=float)
-        for _, alike in members(combinations([*lacking.values()], len(rows))) if lacking else ():
-            if not (names := [name for name, mask in lacking.items() if mask[alike[0]]]):
-                continue
-            choices = level_combinations([len(self.levels[name].seen) for name in names])
-            count = choices.shape[1]
-            for run in blocks(len(alike), count * rows.X.shape[1], CHUNK):
-                at = np.repeat(alike[run], count)
-                tried = {name: found[at] for name, found in codes.items()}
-                tried |= dict(zip(names, np.tile(choices, len(at) // count), strict=True))
-                values = np.asarray(predict(self(rows[at], tried)), dtype=float)
-                result[alike[run]] = values.reshape(-1, count, *values.shape[1:]).mean(axis=1)
-        return result
+        sizes = {name: len(levels.seen) for name, levels in self.levels.items()}
+        return mean_over_levels(
+            lambda at, tried: predict(self(rows[at], tried)),
+            codes,
+            sizes,
+            (len(rows), rows.X.shape[1]),
+        )
 
     def _knows_gaps(self, name: str, predict: Callable[[Any], Any]) -> bool:
         """To an encoder that was fitted without gaps, a gap may be a level that it refuses."""

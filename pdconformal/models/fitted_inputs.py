@@ -78,10 +78,13 @@ class _Stored:
 class _Dummy:
     label: Hashable
     level: str
+    at_gap: float  # `pd.get_dummies` gives a gap zeros, and a formula leaves it missing
 
     def __call__(self, rows: Rows) -> Array:
         codes, levels = pd.factorize(pd.Series(rows.columns[self.label]))
-        return np.array([*(float(str(level) == self.level) for level in levels), np.nan])[codes]
+        return np.array([*(float(str(level) == self.level) for level in levels), self.at_gap])[
+            codes
+        ]
 
 
 Source = int | float | _Stored | _Dummy  # a column of the design, a constant, or as they say
@@ -185,5 +188,9 @@ def _dummies(
         matches = (pattern.fullmatch(name) for name in names if name not in frame.columns)
         levels = {match[0]: match[match.lastindex or 0] for match in matches if match}
         if levels and set(levels.values()) & set(map(str, frame[label].dropna().unique())):
-            found |= {name: _Dummy(label, level) for name, level in levels.items()}
+            for dummy, level in levels.items():
+                from_pandas = dummy == f"{label}_{level}"
+                found[dummy] = _Dummy(
+                    label, level, float(level == "nan") if from_pandas else np.nan
+                )
     return found

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pdconformal.core.layout import Part
-from pdconformal.core.rows import MISSING, UNSEEN, Array, Rows
+from pdconformal.core.rows import CHUNK, MISSING, UNSEEN, Array, Rows, blocks, combinations, members
 
 #: A row with unseen levels is predicted at no more than this many combinations of known ones.
 MOST_COMBINATIONS = 256
+
+Codes = Mapping[Any, Array]  # for each categorical
 
 
 class Levels:
@@ -55,7 +57,34 @@ class Levels:
         return pd.Series(values, dtype=float if numeric else self.dtype or object)
 
 
-def level_combinations(sizes: Sequence[int]) -> Array:
+def mean_over_levels(
+    predict: Callable[[Any, Codes], Any],
+    codes: Codes,
+    sizes: Mapping[Any, int],
+    shape: tuple[int, int],
+) -> Array:
+    """Predictions for some rows. Where a code is UNSEEN, they are the mean over its levels.
+
+    `predict` takes the positions of some of the rows, and codes for them; `shape` is the input's.
+    """
+    lacking = {name: found == UNSEEN for name, found in codes.items() if (found == UNSEEN).any()}
+    known = {name: np.where(found == UNSEEN, 0, found) for name, found in codes.items()}
+    result = np.array(predict(slice(None), known), dtype=float)
+    for _, alike in members(combinations([*lacking.values()], shape[0])) if lacking else ():
+        if not (names := [name for name, mask in lacking.items() if mask[alike[0]]]):
+            continue
+        choices = _level_combinations([sizes[name] for name in names])
+        count = choices.shape[1]
+        for run in blocks(len(alike), count * shape[1], CHUNK):
+            at = np.repeat(alike[run], count)
+            tried = {name: found[at] for name, found in codes.items()}
+            tried |= dict(zip(names, np.tile(choices, len(at) // count), strict=True))
+            values = np.asarray(predict(at, tried), dtype=float)
+            result[alike[run]] = values.reshape(-1, count, *values.shape[1:]).mean(axis=1)
+    return result
+
+
+def _level_combinations(sizes: Sequence[int]) -> Array:
     """Every combination of some categoricals' levels or, of too many, a fixed balanced sample."""
     if math.prod(sizes) <= MOST_COMBINATIONS:
         return np.indices(sizes).reshape(len(sizes), -1)

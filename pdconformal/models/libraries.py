@@ -6,16 +6,21 @@ The boosters are optional, so none is imported unless the user has handed over o
 from __future__ import annotations
 
 import ast
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from sklearn import ensemble, linear_model
+from sklearn.compose import ColumnTransformer
 from sklearn.dummy import DummyRegressor
 from sklearn.exceptions import NotFittedError
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from pdconformal.errors import ConformalError, listing
@@ -76,6 +81,10 @@ class Library:
         names = getattr(model, "feature_names_in_", None)
         return getattr(model, "n_features_in_", None) if names is None else list(names)
 
+    def strict_levels(self, model: Any) -> dict[str, list[Any]]:
+        """The levels that it knows, of each column in which it cannot take any other."""
+        return {}
+
     def prepared(self, model: Any, frame: pd.DataFrame) -> pd.DataFrame:
         """The fitted model's columns, in the dtypes that it needs."""
         return frame
@@ -118,12 +127,38 @@ class ScikitLearn(Library):
     def takes_gaps(self, estimator: Any) -> bool:
         return isinstance(estimator, DummyRegressor) or super().takes_gaps(estimator)
 
+    def strict_levels(self, model: Any) -> dict[str, list[Any]]:
+        if not isinstance(model, ColumnTransformer):
+            return _encoders_levels(model, getattr(model, "feature_names_in_", ()))
+        names = getattr(model, "feature_names_in_", None)
+        found: dict[str, list[Any]] = {}
+        for _, step, columns in model.transformers_ if names is not None else ():
+            keys = [] if isinstance(columns, slice) else flattened(columns)
+            if keys and not isinstance(keys[0], str):  # positions, or a mask
+                keys = list(np.asarray(names)[keys])
+            found |= _encoders_levels(step, keys)
+        return found
+
     def is_fitted(self, model: Any) -> bool:
         try:
             check_is_fitted(model)
         except NotFittedError:
             return not type(model).__module__.startswith("sklearn.")
         return True
+
+
+def _encoders_levels(step: Any, names: Any) -> dict[str, list[Any]]:
+    if isinstance(step, Pipeline):  # an imputer leaves the levels as they are
+        later = [
+            inner
+            for _, inner in step.steps
+            if not (isinstance(inner, SimpleImputer) and pd.isna(inner.missing_values))
+        ]
+        step = later[0] if later else None
+    levels = getattr(step, "categories_", ())
+    if getattr(step, "handle_unknown", None) != "error" or len(levels) != len(names):
+        return {}
+    return {k: [v for v in known if not pd.isna(v)] for k, known in zip(names, levels, strict=True)}
 
 
 class XGBoost(Library):
@@ -160,6 +195,22 @@ class XGBoost(Library):
     def fitted_columns(self, model: Any) -> list[str] | int | None:
         booster = model.get_booster() if hasattr(model, "fit") else model
         return booster.feature_names or booster.num_features()
+
+    def strict_levels(self, model: Any) -> dict[str, list[Any]]:
+        """It refuses some unknown levels, and takes others for the next in the alphabet."""
+        booster = model.get_booster() if hasattr(model, "fit") else model
+        if "c" not in (booster.feature_types or ()):
+            return {}
+        trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
+        recorded = trees.get("model", {}).get("cats", {}).get("enc", ())
+        found = {}
+        for name, column in zip(booster.feature_names or (), recorded, strict=False):
+            values, offsets = column["values"], column.get("offsets")
+            if values and offsets is None:
+                found[name] = values
+            elif values and min(values) >= 0:  # it does not record other text than ASCII in full
+                found[name] = [bytes(values[a:b]).decode() for a, b in pairwise(offsets)]
+        return found
 
     def prepared(self, model: Any, frame: pd.DataFrame) -> pd.DataFrame:
         booster = model.get_booster() if hasattr(model, "fit") else model

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import copy
 import re
-from collections.abc import Sequence
+from abc import abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.rows import Array, Rows
+from pdconformal.core.rows import MISSING, UNSEEN, Array, Rows
 from pdconformal.core.terms import Terms
 from pdconformal.errors import ConformalError
 from pdconformal.models.base import Regressor, checked_predictions
@@ -23,6 +24,7 @@ from pdconformal.models.fitted_inputs import (
     Wanted,
 )
 from pdconformal.models.gaps import complete_sample, input_names, refused_among, with_gaps
+from pdconformal.models.levels import Codes, mean_over_levels
 from pdconformal.models.solver import PointModel
 
 
@@ -50,9 +52,46 @@ class Prefit(Regressor):
     model: Any
     inputs: FittedInputs
     takes_offset = False
+    #: The levels of each column in which it refuses others. Those get the average level.
+    strict_levels: Mapping[str, list[Any]] = {}
 
-    def _predict(self, X: Any, rows: Rows) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def _predict(self, X: Any, rows: Rows) -> Any: ...
+
+    def _codes(self, X: Any) -> dict[str, Array]:
+        return {
+            name: np.where(
+                X[name].isna(), MISSING, pd.Index(known).get_indexer(X[name].astype(object))
+            )
+            for name, known in self.strict_levels.items()
+            if name in getattr(X, "columns", ()) and known
+        }
+
+    def unknown_levels(self, rows: Rows) -> dict[str, list[Hashable]]:
+        if not self.strict_levels:
+            return {}
+        X = self.inputs(rows)
+        unknown = {name: X[name][codes == UNSEEN] for name, codes in self._codes(X).items()}
+        return {name: values.unique().tolist() for name, values in unknown.items() if len(values)}
+
+    def _with_levels(self, known: list[Any], codes: Array, given: pd.Series) -> Any:
+        values = np.array([*known, np.nan], object)[np.maximum(codes, -1)]
+        values = pd.Series(np.where(codes < 0, given.to_numpy(object), values), dtype=object)
+        return values if given.dtype.kind == "O" else values.infer_objects()
+
+    def _answers(self, rows: Rows) -> Any:
+        X = self.inputs(rows)
+        if not (codes := self._codes(X)):
+            return self._predict(X, rows)
+
+        def predict(at: Any, tried: Codes) -> Any:
+            some = X.iloc[at].reset_index(drop=True)
+            for name, found in tried.items():
+                some[name] = self._with_levels(self.strict_levels[name], found, some[name])
+            return self._predict(some, rows[at])
+
+        sizes = {name: len(known) for name, known in self.strict_levels.items()}
+        return mean_over_levels(predict, codes, sizes, X.shape)
 
     def terms_that_matter(self, terms: Terms, rows: Rows) -> Terms:
         return Terms()  # nothing is refitted
@@ -62,7 +101,7 @@ class Prefit(Regressor):
 
     def predict(self, rows: Rows) -> Array:
         try:
-            return checked_predictions(self._predict(self.inputs(rows), rows), rows)
+            return checked_predictions(self._answers(rows), rows)
         except Exception as error:
             cause = "" if isinstance(error, ConformalError) else f"{type(error).__name__}: "
             raise ConformalError(
@@ -77,7 +116,7 @@ class Prefit(Regressor):
 
         def trial(names: Sequence[str]) -> Array:
             tried = with_gaps(row, ["", *names])  # a whole row too, so that no column is empty
-            values = np.asarray(self._predict(self.inputs(tried), tried), float)
+            values = np.asarray(self._answers(tried), float)
             return np.isfinite(values.reshape(len(tried)))[1:]
 
         return refused_among(input_names(rows), trial)
@@ -101,6 +140,12 @@ class FittedEstimator(Prefit):
         spelt = plain_name if self.first_library.plain_names else str
         self.inputs = FittedInputs(self.name, wanted, data, spelt)
         self.columns = self.inputs.columns
+        self.strict_levels = self.first_library.strict_levels(self.first)
+
+    def _with_levels(self, known: list[Any], codes: Array, given: pd.Series) -> Any:
+        if self.first_library.plain_names:  # a booster
+            return pd.Categorical.from_codes(np.maximum(codes, -1), known)
+        return super()._with_levels(known, codes, given)
 
     def _predict(self, X: Any, rows: Rows) -> Any:
         if isinstance(X, pd.DataFrame):
@@ -190,7 +235,7 @@ class FittedResult(Prefit):
                 f"log(y) ~ ...: the bounds still come back in the units of y. {CALIBRATE}"
             )
         self.inputs = FittedInputs(self.name, wanted_by(result), data)
-        self.columns = self.inputs.columns
+        self.columns, self.strict_levels = self.inputs.columns, _formulas_levels(model)
 
     def _predict(self, X: Any, rows: Rows) -> Any:
         if self.inputs.wanted.any_columns:  # its formula takes no levels beyond its own
@@ -230,6 +275,17 @@ def _wanted_by_result(model: Any) -> Wanted:
             f"Pass the whole result. {CALIBRATE}"
         )
     return Wanted(count=model.exog.shape[1], constant=constant)
+
+
+def _formulas_levels(model: Any) -> dict[str, list[Any]]:
+    """The levels of the columns that are categoricals of a patsy formula."""
+    design = getattr(model.data, "model_spec", getattr(model.data, "design_info", None))
+    found = {}
+    for factor, info in getattr(design, "factor_infos", {}).items():
+        column = re.fullmatch(r"(\w+)|C\((\w+)(?:,.*)?\)", factor.name())
+        if column and info.categories:
+            found[column[1] or column[2]] = list(info.categories)
+    return found
 
 
 def _other_response(model: Any, data: CalibrationFrame) -> str | None:

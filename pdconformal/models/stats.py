@@ -126,7 +126,8 @@ class StatsmodelsRegressor(Regressor):
             raise ConformalError(
                 f"{name} cannot take an offset(). Leave it out, or use sm.GLM or sm.Poisson."
             )
-        self.weight_keyword = next((k for k in ("var_weights", "weights") if k in takes), None)
+        # In this order, as GEE inherits var_weights and ignores it.
+        self.weight_keyword = next((k for k in ("weights", "var_weights") if k in takes), None)
         if issubclass(self.model, OLS | QuantReg):
             self.weight_keyword = None  # they inherit the name, but not the meaning
         if rows.weight is not None and not (

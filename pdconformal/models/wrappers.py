@@ -51,7 +51,7 @@ def steps(pipeline: Pipeline) -> list[Any]:
 
 def search_grids(estimator: Any) -> list[Mapping[str, Any]]:
     """The settings that it searches over. There are none unless it is a search."""
-    grid = getattr(estimator, "param_grid", None) or getattr(estimator, "param_distributions", None)
+    grid = getattr(estimator, "param_grid", getattr(estimator, "param_distributions", None))
     if grid is None or not hasattr(estimator, "estimator"):
         return []
     return [grid] if isinstance(grid, Mapping) else list(grid)

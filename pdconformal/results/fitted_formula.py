@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -18,6 +18,7 @@ from pdconformal.fitting.predictor import Predictor
 from pdconformal.fitting.setup import read_frame
 from pdconformal.formula.capture import CloudPickled
 from pdconformal.models.least_squares.factorisation import Factorisation
+from pdconformal.models.prefit import Prefit
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,5 +73,8 @@ class FittedFormula(CloudPickled):
             batch = reader.any_rows(frame) if has_labels(new_data) else reader.new_rows(frame)
         if reader.groups:
             reader.groups.check_some_are_known(batch)
-        batch.warn_of_odd_rows(frame.index, levels=not self.knows_levels)
+        regressor = self.predictor.regressor
+        if self.knows_levels and isinstance(regressor, Prefit):
+            batch = replace(batch, unseen_levels=regressor.unknown_levels(batch.rows))
+        batch.warn_of_odd_rows(frame.index)
         return frame, batch
