@@ -19,6 +19,7 @@ nav:
   - Forecasts: forecasts.md
   - Displays: displays.md
   - Studies: studies.md
+  - Saving a fit: saving.md
   - With scikit-learn: scikit-learn.md
   - Performance: performance.md
   - Limits: limits.md

@@ -29,7 +29,7 @@ from pdconformal.methods import (
     Split,
 )
 from pdconformal.models.spec import Statsmodels
-from pdconformal.results.fit import Fit
+from pdconformal.results.fit import Fit, load
 from pdconformal.results.forecast import Forecast
 from pdconformal.results.frame import IntervalFrame
 from pdconformal.scores import Quantile, Scaled
@@ -65,6 +65,7 @@ __all__ = [
     "Statsmodels",
     "Study",
     "datasets",
+    "load",
     "simulate",
 ]
 

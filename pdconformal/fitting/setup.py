@@ -89,6 +89,7 @@ def build_problem(training: TrainingSet, regressor: Regressor, options: Options)
         regressor, rows, training.spread_terms, alpha, options.side, options.seed, training.dtypes
     )
     solver, splitter = Solver(), Splitter.of(rows, options.seed)
+    splitter.drawn.update(options.drawn)
     if score.is_residual:  # the model is then the whole algorithm, so its shortcuts apply
         terms = regressor.terms_that_matter(terms, rows)
         solver = regressor.solver(terms, rows)

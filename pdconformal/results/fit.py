@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +14,7 @@ from pdconformal.display.coefficients import fit_html, fit_text
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.main_model import MainModel
 from pdconformal.fitting.options import Alphas, parse_alphas
-from pdconformal.results import diagnostics, distributions, reports
+from pdconformal.results import diagnostics, distributions, reports, saving
 from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.results.frame import IntervalFrame, interval_frame
 from pdconformal.results.keywords import with_keyword_hints
@@ -22,8 +24,8 @@ class Fit:
     """A fitted conformal predictor, as `df.conformal.fit` returns it.
 
     Changing alpha or the rows never refits, except in full conformal for a model with no closed
-    form. The extra fits that the frame's own rows need are made once, on first use. A pickled
-    fit opens only in the same version of pdconformal.
+    form. The extra fits that the frame's own rows need are made once, on first use. Keep a fit
+    with `save`: a pickled one opens only in the same version of pdconformal.
 
     Attributes
     ----------
@@ -314,6 +316,26 @@ class Fit:
         """
         return diagnostics.stability(self._fitted, new_data)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit to one file, which `pc.load` opens in this and every later release.
+
+        The file holds the training rows, but no column that the fit does not use. It can also hold
+        code, as a pickle can. An existing file is replaced only once the new one is complete.
+
+        Parameters
+        ----------
+        path : str or path
+            Such as ``"price.conformal"``.
+
+        Examples
+        --------
+        >>> import tempfile, pdconformal as pc
+        >>> fit = pc.datasets.load("engel").conformal.fit("foodexp ~ income")
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     fit.save(f"{folder}/food.conformal")
+        """
+        saving.save(self._fitted, path)
+
     def _alphas(self, alpha: Any) -> Alphas:
         return self._fitted.options.alphas if alpha is None else parse_alphas(alpha)
 
@@ -325,3 +347,32 @@ class Fit:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Fit, (self._fitted,)
+
+
+def load(path: str | os.PathLike[str], objects: Mapping[str, Any] | None = None) -> Fit:
+    """Open a file that `Fit.save` wrote. It can run code, so open only files that you trust.
+
+    The version that saved it does not refit. Any other rebuilds the fit on the same splits, and
+    warns if it disagrees with the intervals that are stored in the file.
+
+    Parameters
+    ----------
+    path : str or path
+    objects : dict, optional
+        Stand-ins, by name, for what cannot be restored, such as a function under another version of
+        Python. A name is a variable of the formula, or an option such as ``"model"``.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import tempfile, pdconformal as pc
+    >>> fit = pc.datasets.load("engel").conformal.fit("foodexp ~ income")
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     fit.save(f"{folder}/food.conformal")
+    ...     pc.load(f"{folder}/food.conformal").formula
+    'foodexp ~ income'
+    """
+    return Fit(saving.load(path, objects or {}))

@@ -15,6 +15,7 @@ from pdconformal.data.frames import as_frame, has_labels
 from pdconformal.data.reader import Reader
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.predictor import Predictor
+from pdconformal.fitting.private_models import with_private_models
 from pdconformal.fitting.setup import read_frame
 from pdconformal.formula.capture import CloudPickled
 from pdconformal.models.least_squares.factorisation import Factorisation
@@ -43,7 +44,7 @@ class FittedFormula(CloudPickled):
     ) -> FittedFormula:
         reader, regressor = read_frame(frame, formula, options, namespace, subset)
         predictor = Predictor(reader.training_set(options.seed), regressor, options, own_rows_next)
-        return cls(formula, options, reader, predictor)
+        return cls(formula, with_private_models(options, regressor), reader, predictor)
 
     @property
     def n(self) -> int:

@@ -1,0 +1,54 @@
+"""The fitted objects as a pickle, which spares the same code and Python a refit."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.results.fitted_formula import FittedFormula
+from pdconformal.results.saving import pickles
+from pdconformal.results.saving.recipe import Recipe
+
+
+@functools.cache
+def key() -> str:
+    """What a cache is good for. It holds private classes, so any change to the source ends it."""
+    digest = hashlib.sha256(pickles.PYTHON.encode())
+    for path in sorted(Path(__file__).parents[2].rglob("*.py"), key=Path.as_posix):
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def dumps(fitted: FittedFormula) -> bytes:
+    """What the recipe has is left out, and so is every trace of the columns that it lacks."""
+    reader = fitted.reader
+    names = {id(reader.frame): "frame", id(reader.whole_frame): "frame"}
+    if fitted.options.needs.fitted_model:
+        names[id(fitted.options.model)] = "model"
+    for design in filter(None, (reader.design, reader.spread)):
+        names |= {id(design.row_numbers): "no columns", id(design.empty_columns): "no columns"}
+    labels = set(reader.frame.columns)
+
+    def name_of(value: Any) -> str | None:
+        lists_dtypes = (
+            type(value) is dict
+            and value.keys() == labels
+            and all(
+                isinstance(v, np.dtype | pd.api.extensions.ExtensionDtype) for v in value.values()
+            )
+        )
+        return "dtypes" if lists_dtypes else names.get(id(value))
+
+    return pickles.dumps_without((reader, fitted.predictor), name_of)
+
+
+def loads(content: bytes, recipe: Recipe) -> FittedFormula:
+    options, frame = recipe.options, recipe.frame
+    named = {"frame": frame, "dtypes": dict(frame.dtypes.items()), "model": options.model}
+    reader, predictor = pickles.loads_with(content, named | {"no columns": []})
+    return FittedFormula(recipe.formula, options, reader, predictor)

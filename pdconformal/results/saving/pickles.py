@@ -1,0 +1,67 @@
+"""Pickles, for what has no plainer form: users' functions, fitted models, and the cache."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import sys
+import types
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import cloudpickle
+import pandas as pd
+
+from pdconformal.errors import ConformalError
+
+PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
+_PROTOCOL = 5
+
+
+class Pickled(NamedTuple):
+    content: bytes
+    python: str | None  # the only Python that can run it, if it holds compiled code
+    labels_seen: set[Any]  # of the frames inside it
+
+
+class _Pickler(cloudpickle.Pickler):
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file, _PROTOCOL)
+        self.python: str | None = None
+        self.labels_seen: set[Any] = set()
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, types.CodeType):
+            self.python = PYTHON
+        elif isinstance(value, pd.DataFrame):
+            self.labels_seen.update(value.columns)
+        return super().reducer_override(value)
+
+
+def dumps(value: Any) -> Pickled:
+    pickler = _Pickler(buffer := io.BytesIO())
+    pickler.dump(value)
+    return Pickled(buffer.getvalue(), pickler.python, pickler.labels_seen)
+
+
+def loads(content: bytes, python: str | None) -> Any:
+    if python not in (None, PYTHON):  # another Python's bytecode can crash this one
+        raise ConformalError(f"it holds code compiled by {python}, and this is {PYTHON}")
+    return pickle.loads(content)
+
+
+def dumps_without(value: Any, name_of: Callable[[Any], str | None]) -> bytes:
+    """Pickle a value, with only a name for each object in it to which `name_of` gives one."""
+
+    class Pickler(cloudpickle.Pickler):
+        persistent_id = staticmethod(name_of)
+
+    Pickler(buffer := io.BytesIO(), _PROTOCOL).dump(value)
+    return buffer.getvalue()
+
+
+def loads_with(content: bytes, named: Mapping[str, Any]) -> Any:
+    class Unpickler(pickle.Unpickler):
+        persistent_load = staticmethod(named.__getitem__)
+
+    return Unpickler(io.BytesIO(content)).load()

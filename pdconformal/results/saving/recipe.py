@@ -1,0 +1,157 @@
+"""`Recipe`: all that it takes to make a fit again, in the terms of the public API."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.core.splitter import Draw, GivenSplits, ListedResamples, Splitter
+from pdconformal.data.reader import Reader
+from pdconformal.errors import ConformalError
+from pdconformal.fitting.options import Options
+from pdconformal.fitting.setup import read_frame
+from pdconformal.formula.names import DOT, UNUSED
+from pdconformal.methods.base import Method
+from pdconformal.results.fitted_formula import FittedFormula
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """Its fields are the keys of a file's manifest."""
+
+    formula: str
+    dot: list[Hashable] | None  # the columns that `.` stands for
+    unused: list[Hashable]  # columns that the formula names only to take them out
+    variables: dict[str, Any]
+    settings: dict[str, Any]  # the keywords of `df.conformal.fit`, with the method that was used
+    reason: str | None  # why "auto" chose that method
+    frame: pd.DataFrame
+    draws: list[dict[str, Any]]
+
+    @classmethod
+    def of(cls, fitted: FittedFormula) -> Recipe:
+        reader, predictor = fitted.reader, fitted.predictor
+        designs = [design for design in (reader.design, reader.spread) if design]
+        frame = _with_columns(reader.frame, _used_columns(fitted))
+        dots = [design.dot for design in designs if design.dot is not None]
+        return cls(
+            fitted.formula,
+            [label for label in dots[0] if label in frame.columns] if dots else None,
+            [label for design in designs for label in design.named if label not in frame.columns],
+            {name: value for design in designs for name, value in design.captured.items()},
+            fitted.options.keywords() | {"method": _method(fitted)},
+            predictor.reason,
+            frame,
+            _draws(predictor.problem.splitter),
+        )
+
+    @property
+    def options(self) -> Options:
+        return Options.of(**self.settings)
+
+    @property
+    def namespace(self) -> dict[str, Any]:
+        return {**self.variables, DOT: self.dot, UNUSED: self.unused}
+
+    def rebuild(self) -> FittedFormula:
+        options = replace(self.options, drawn=dict(map(_replayed, self.draws)))
+        fitted = FittedFormula.of(self.frame, self.formula, options, self.namespace)
+        fitted.predictor.reason = self.reason
+        return fitted
+
+    def check_reads_as(self, original: Reader) -> None:
+        """Refuse, while the fit is still at hand, a recipe that would give the model other rows."""
+        again = read_frame(self.frame, self.formula, self.options, self.namespace)[0].training
+        for name in ("X", "y", "offset", "weight", "ratio", "group", "cluster"):
+            old, new = (getattr(batch.rows, name) for batch in (original.training, again))
+            if old is not None and not (
+                np.shape(old) == np.shape(new) and np.allclose(old, new, 1e-9, 0, equal_nan=True)
+            ):
+                raise ConformalError(
+                    "the training rows no longer give the values that were fitted. A function in "
+                    "the formula or in shift= may be random, or may have changed since"
+                )
+
+
+def _with_columns(frame: pd.DataFrame, labels: set[Hashable]) -> pd.DataFrame:
+    return frame.loc[:, [label in labels for label in frame.columns]]
+
+
+def _used_columns(fitted: FittedFormula) -> set[Hashable]:
+    reader, options = fitted.reader, fitted.options
+    used = {*reader.design.response.columns, *reader.design.columns, *reader.model_columns}
+    used |= {*(reader.spread.columns if reader.spread else ()), *options.needs.columns}
+    used |= {*(reader.groups.names if reader.groups else ())}
+    named = (reader.weights, reader.shift, reader.clusters)
+    used |= {option.name for option in named if option and option.name is not None}
+    return used | _read_by_shift(reader, used)
+
+
+def _read_by_shift(reader: Reader, used: set[Hashable]) -> set[Hashable]:
+    """A shift function gets the whole frame. It reads the columns that it cannot do without."""
+    shift, training = reader.shift, reader.training
+    if shift is None or shift.function is None:
+        return set()
+
+    def suffice(others: set[Hashable]) -> bool:
+        frame = _with_columns(reader.frame, used | others)
+        try:
+            ratios = shift.ratios(frame, training.usable, reader.response_columns)
+        except ConformalError:
+            return False
+        return np.array_equal(ratios, np.asarray(training.rows.ratio))
+
+    if suffice(set()):
+        return set()
+    needed = set(reader.frame.columns) - used
+    for label in reader.frame.columns:
+        if label in needed and suffice(needed - {label}):
+            needed.remove(label)
+    return needed
+
+
+def _method(fitted: FittedFormula) -> Method:
+    """The method, with the user's own splits as plain arrays over the frame's rows."""
+    settings, trained = fitted.predictor.settings, fitted.reader.design.trained
+    for field in fields(settings):
+        given, used = (
+            getattr(settings, field.name),
+            getattr(fitted.predictor.method, field.name, None),
+        )
+        if not isinstance(used, GivenSplits) or np.isscalar(given):  # a column's name stays
+            continue
+        if (
+            hasattr(given, "get_n_splits")
+            and type(given).__name__.endswith("KFold")
+            and not used.not_random
+        ):
+            continue  # as labels, a shuffled KFold would lose its guarantee
+        if isinstance(used.values, list):
+            plain: Any = [np.flatnonzero(trained)[rows] for rows in used.values]
+        else:
+            plain = np.zeros(len(trained), used.values.dtype)
+            plain[trained] = used.values
+        settings = replace(settings, **{field.name: plain})
+    return settings
+
+
+def _draws(splitter: Splitter) -> list[dict[str, Any]]:
+    splitter.hash_seed()  # workers draw it for themselves, so it may not be on record yet
+    small = np.min_scalar_type(splitter.n)
+    records = []
+    for draw, outcome in list(splitter.drawn.items()):
+        if draw.purpose == "resamples":
+            outcome = [outcome[k][0].astype(small) for k in range(len(outcome))]
+        records.append({**draw._asdict(), "seed": list(draw.seed), "outcome": outcome})
+    return records
+
+
+def _replayed(record: dict[str, Any]) -> tuple[Draw, Any]:
+    draw = Draw(tuple(record["seed"]), *(record[name] for name in Draw._fields[1:]))
+    if draw.purpose == "resamples":
+        return draw, ListedResamples(draw.rows, [r.astype(np.intp) for r in record["outcome"]])
+    return draw, record["outcome"]
