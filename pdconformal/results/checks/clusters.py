@@ -1,0 +1,227 @@
+"""The check "clusters": new rows come from new groups, and the groups matter.
+
+A random split of clustered rows is exchangeable, so groups alone are no alarm. The first test is of
+the split: more new rows are in groups that training lacked than a random split would give. Only if
+it rejects does the second ask whether rows of a group have like errors. The p-value is the larger.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from pdconformal.core.rows import Array
+from pdconformal.results.checks.evidence import (
+    MOST_COMPARED,
+    NewEvidence,
+    TrainingEvidence,
+    stream,
+    thinned,
+)
+from pdconformal.results.checks.findings import LEVEL, Finding
+from pdconformal.results.checks.permutation import MOST_PERMUTED, permutation_p_value
+from pdconformal.results.checks.variables import (
+    Variable,
+    as_codes,
+    holds_dates,
+    is_number,
+    is_whole,
+    shared_codes,
+)
+
+#: With fewer groups than this, `cluster=` cannot give 90% intervals.
+MANY_GROUPS = 10
+#: At least this share of the new rows must be in new groups.
+LEAST_SHARE = 0.2
+_MOST_SCREENED, _MOST_TESTED = 40, 3  # columns
+
+
+class _Split(NamedTuple):
+    """How one column's groups fall between the training rows and the new ones."""
+
+    variable: Variable
+    p_value: float
+    unseen_share: float
+    n_groups: int
+
+
+def check_clusters(
+    training: TrainingEvidence, new: NewEvidence, periods: list[Variable]
+) -> Finding | None:
+    """`periods` are times that the new rows come after, which is for the time check to judge."""
+    splits = [
+        split
+        for variable in _candidates(training)
+        if variable not in periods and (split := _split(variable, training, new))
+    ]
+    if not splits:
+        return None
+    p_values = {split: min(1.0, split.p_value * len(splits)) for split in splits}
+    suspects = [split for split in splits if p_values[split] <= LEVEL]
+    if not suspects:
+        words = "the new rows come from new groups no more than a random split explains"
+        return Finding("clusters", min(p_values.values()), words)
+    # Of nested columns, the coarsest that has enough groups is the one to hold out.
+    suspects.sort(
+        key=lambda s: (
+            not _is_label(s.variable, training),
+            s.n_groups < MANY_GROUPS,
+            -round(s.unseen_share, 1),
+            s.n_groups,
+        )
+    )
+    variable, p = _first_that_matters([split.variable for split in suspects], training)
+    split = next(split for split in suspects if split.variable == variable)
+    if (p := max(p, p_values[split])) > LEVEL:
+        words = f"the new rows come from new groups of {variable}, but no group effect shows"
+        return Finding("clusters", p, words)
+    few = f", with {MANY_GROUPS} groups or more" * (split.n_groups < MANY_GROUPS)
+    return Finding.alarm(
+        "clusters",
+        p,
+        f"new rows come from groups of {variable} that training lacked, and rows of one group are "
+        f"alike. Use {_call(variable, training)}{few}",
+    )
+
+
+def advise_on_clusters(training: TrainingEvidence) -> Finding | None:
+    """For the frame's own rows, whose guarantee holds only for more rows of the same groups."""
+    sizes = {}
+    for variable in _candidates(training):
+        values = training.values(variable, training.sample)
+        if variable.name in training.predictors or variable.has_time_name or holds_dates(values):
+            continue
+        codes = as_codes(values)
+        counts = np.bincount(codes[codes >= 0])
+        labels = _is_label(variable, training) or _is_laid_out_as_groups(codes, counts)
+        if labels and _has_groups(counts, MANY_GROUPS, training):
+            sizes[variable] = len(counts)
+    if not sizes:
+        return None
+    ranked = sorted(sizes, key=lambda v: (not v.has_label_name, not _is_label(v, training)))
+    variable, p = _first_that_matters(ranked, training)
+    if p > LEVEL:
+        return Finding("clusters", p, f"no effect of the groups of {variable} shows")
+    call = _call(variable, training)
+    words = f"rows with the same {variable} are alike: to predict for new groups, use {call}"
+    return Finding.advice("clusters", p, words)
+
+
+def _call(variable: Variable, training: TrainingEvidence) -> str:
+    name = f'"{variable.name}"' if isinstance(variable.name, str) else repr(variable.name)
+    if variable.name is None:
+        return "cluster=, with the index as a column"
+    after = " after df.reset_index()" * variable.in_index
+    left_out = ", and leave it out of the formula" * (variable.name in training.predictors)
+    return f"cluster={name}{after}{left_out}"
+
+
+def _candidates(training: TrainingEvidence) -> list[Variable]:
+    """What could label groups. A number in the formula is a measurement, and may be on a grid."""
+    found = []
+    for variable, values in training.variables.items():
+        name = variable.name
+        if name in training.by or (name is not None and name == training.cluster):
+            continue
+        is_measured = training.predictors.get(name, "categorical") != "categorical"
+        if (variable.has_label_name or not is_measured) and (
+            not is_number(values) or is_whole(values)
+        ):
+            found.append(variable)
+    found.sort(key=lambda v: (not v.has_label_name, not _is_label(v, training)))
+    return found[:_MOST_SCREENED]
+
+
+def _is_label(variable: Variable, training: TrainingEvidence) -> bool:
+    return variable.has_label_name or not is_number(training.variables[variable])
+
+
+def _is_laid_out_as_groups(codes: Array, counts: Array) -> bool:
+    """Whole numbers label groups if these are of one size, or each is stored in one run."""
+    in_runs = np.count_nonzero(np.diff(codes[codes >= 0])) < len(counts)
+    return in_runs or bool(np.mean(counts == np.median(counts)) >= 0.75)
+
+
+def _has_groups(counts: Array, least: int, training: TrainingEvidence) -> bool:
+    """Whether a quarter of the rows repeat a label. A sample shows proportionally fewer."""
+    repeats = (counts.sum() - len(counts)) * len(training.units) / len(training.sample)
+    return len(counts) >= least and repeats >= counts.sum() / 4
+
+
+def _split(variable: Variable, training: TrainingEvidence, new: NewEvidence) -> _Split | None:
+    if (values := new.unit_values(variable, training)) is None:
+        return None
+    ours, theirs = shared_codes(training.values(variable, training.sample), values)
+    ours, theirs = ours[ours >= 0], theirs[theirs >= 0]
+    counts = np.bincount(ours)
+    # A predictor with a few levels is a factor, and a new level has a warning of its own.
+    least = MANY_GROUPS if variable.name in training.predictors else 3
+    if not (len(theirs) and _has_groups(counts, least, training)):
+        return None
+    unseen = int((theirs >= len(counts)).sum())
+    share, sizes = unseen / len(theirs), np.bincount(np.append(ours, theirs))
+    p = unseen_p_value(sizes, len(theirs), unseen) if share >= LEAST_SHARE else 1.0
+    return _Split(variable, p, share, len(counts))
+
+
+def unseen_p_value(sizes: Array, m: int, unseen: int) -> float:
+    """At most this chance that m random rows of groups of these sizes have `unseen` in whole groups.
+
+    A group of s rows is all new with the hypergeometric chance q. Those events are negatively
+    associated, so Chernoff's bound holds as if they were independent (Dubhashi and Ranjan 1998):
+    the chance is at most exp(-t unseen) prod (1 - q + q exp(t s)), for any t >= 0.
+    """
+    s, n_groups = np.unique(sizes[sizes <= m], return_counts=True)
+    total, t = sizes.sum(), np.geomspace(1e-3, 30, 100)
+    log_q = special.gammaln([m + 1, total + 1]) @ [1, -1]
+    log_q = log_q - special.gammaln(m - s + 1) + special.gammaln(total - s + 1)
+    log_bounds = np.logaddexp(np.log(-np.expm1(log_q)), log_q + t[:, None] * s) @ n_groups
+    return float(np.exp(min(0, (log_bounds - t * unseen).min())))
+
+
+def _first_that_matters(
+    ranked: list[Variable], training: TrainingEvidence
+) -> tuple[Variable, float]:
+    """Or else the one that comes nearest. The p-value allows for trying several."""
+    tested, p_values = ranked[:_MOST_TESTED], {}
+    for variable in tested:
+        p = _group_effect_p_value(variable, training, LEVEL / len(tested))
+        p_values[variable] = min(1.0, p * len(tested))
+        if p_values[variable] <= LEVEL:
+            break
+    return min(p_values.items(), key=lambda item: item[1])
+
+
+def _group_effect_p_value(variable: Variable, training: TrainingEvidence, level: float) -> float:
+    """A permutation test of the errors' sum of squares between groups."""
+    rng = stream(training.seed, "clusters")
+    codes = as_codes(training.values(variable, training.units))
+    chosen = _rows_of_some_groups(codes, rng)
+    rows, codes = training.units[chosen], codes[chosen]
+    _, start, size = np.unique(codes, return_index=True, return_counts=True)
+    if len(start) < 2:
+        return 1.0
+    regressors: Array | slice = slice(None)
+    if variable.name in training.predictors:  # its own columns would absorb the groups
+        regressors = (training.X[rows] != training.X[rows[np.repeat(start, size)]]).any(axis=0)
+    errors = training.errors(rows, regressors)
+
+    def between_groups(orders: Array) -> Array:
+        sums = np.add.reduceat(errors.take(orders, axis=1), start, axis=2)
+        return (sums**2 @ (1 / size)).max(axis=0)
+
+    return permutation_p_value(between_groups, len(rows), level, rng)
+
+
+def _rows_of_some_groups(codes: Array, rng: np.random.Generator) -> Array:
+    """Several rows from each of some random groups, with those of a group together."""
+    sizes = np.bincount(codes + 1)[1:]
+    groups = rng.permutation(np.flatnonzero(sizes > 1))
+    most_each = max(20, MOST_PERMUTED // max(1, len(groups)))
+    groups = groups[np.cumsum(np.minimum(sizes[groups], most_each)) <= MOST_PERMUTED]
+    rows = rng.permutation(thinned(np.flatnonzero(np.isin(codes, groups)), MOST_COMPARED, rng))
+    rows = rows[pd.Series(rows).groupby(codes[rows]).cumcount().to_numpy() < most_each]
+    return rows[np.argsort(codes[rows], kind="stable")]

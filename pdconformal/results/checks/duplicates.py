@@ -1,0 +1,128 @@
+"""The check "duplicates": whole rows repeat more than ties in discrete data explain.
+
+Independent draws of discrete data tie too, so repeats alone are no alarm. Copies show in two ways:
+
+- The number of times that each distinct row occurs is mostly a multiple of 2, 3, 5 or 7.
+- A varied response repeats almost whenever the other columns do.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from pdconformal.core.rows import Array
+from pdconformal.results.checks.evidence import MOST_COMPARED, TrainingEvidence, stream
+from pdconformal.results.checks.findings import LEVEL, Finding
+from pdconformal.results.checks.permutation import permutation_p_value
+from pdconformal.results.checks.variables import Variable, as_codes, holds_dates
+
+#: Fewer repeats than this share of the rows can hardly change the coverage.
+LEAST_SHARE = 0.05
+_FACTORS = (2, 3, 5, 7)
+_MOST_PAIRS = 100
+
+
+class _Keys(NamedTuple):
+    """Hashes of some rows, among which are all the copies of each."""
+
+    others: Array  # of all but the response
+    response: Array
+    identifiers: list[Variable]  # left out, as they may have been added after the copies were
+
+    @property
+    def whole(self) -> Array:
+        return pd.util.hash_array(self.others) + self.response
+
+
+def check_duplicates(training: TrainingEvidence) -> Finding:
+    if training.cluster is not None:
+        return Finding("duplicates", 1.0, "copies of a row share its cluster, so they do no harm")
+    keys = _keys(training)
+    if keys is None or (share := _repeated_share(keys.whole)) < LEAST_SHARE:
+        return Finding("duplicates", 1.0, "few rows or none repeat another")
+    counts = np.unique(keys.whole, return_counts=True)[1]
+    rng = stream(training.seed, "duplicates")
+    p = min(1.0, 2 * _multiples_p_value(counts), 2 * _copied_response_p_value(keys, rng))
+    if p > LEVEL:
+        return Finding("duplicates", p, "rows repeat, but ties in discrete data can explain it")
+    call, apart = "df.drop_duplicates()", ""
+    if columns := [v.name for v in keys.identifiers if not v.in_index]:
+        call = f"df.drop_duplicates(df.columns.drop({columns!r}))"
+        apart = f" in all but {', '.join(map(repr, columns))}"
+    return Finding.alarm(
+        "duplicates",
+        p,
+        f"about {share:.0%} of the training rows repeat another{apart}, more than ties explain, so "
+        f"a held-out row can have a copy in the fit. Use {call}",
+    )
+
+
+def _keys(training: TrainingEvidence) -> _Keys | None:
+    """None as soon as the columns read so far show that few rows can repeat."""
+    rows, identifiers = np.arange(len(training)), []
+    key = np.zeros(len(rows), np.uint64)
+    for variable in sorted(training.variables, key=lambda v: v.name not in training.predictors):
+        values = training.values(variable, rows)
+        codes = as_codes(values)
+        measured = values.dtype.kind == "f" or variable.name in training.predictors
+        if codes.max() + 1 == len(rows) and not (measured or holds_dates(values)):
+            identifiers.append(variable)
+            continue
+        key = pd.util.hash_array(key) + pd.util.hash_array(codes + len(rows)) * np.uint64(3)
+        distinct = len(pd.unique(key))
+        if 1 - distinct / len(rows) < LEAST_SHARE:
+            return None
+        # Thinning by the hash keeps or drops all the copies of a row together.
+        if (step := min(len(rows) // MOST_COMPARED, distinct // 10)) > 1:
+            kept = pd.util.hash_array(key) % np.uint64(step) == 0
+            rows, key = rows[kept], key[kept]
+            if not len(rows):
+                return None
+    response = pd.util.hash_pandas_object(pd.DataFrame(training.y[rows] + 0.0), index=False)
+    return _Keys(key, response.to_numpy(), identifiers)
+
+
+def _repeated_share(keys: Array) -> float:
+    return 1 - len(pd.unique(keys)) / len(keys)
+
+
+def _multiples_p_value(counts: Array) -> float:
+    """A sign test that holds for independent draws from any distribution, however discrete.
+
+    Were the number of rows Poisson, the counts would be independent and Poisson. One that is not 0
+    is then even with a chance under 1/2, and a multiple of 3, 5 or 7 with a chance under 1/3.
+    Fixing the number of rows at n multiplies any chance by at most e sqrt(n).
+    """
+    tails = (
+        special.bdtrc(int((counts % k == 0).sum()) - 1, len(counts), 1 / min(k, 3))
+        for k in _FACTORS
+    )
+    return float(min(tails)) * len(_FACTORS) * math.e * math.sqrt(counts.sum())
+
+
+def _copied_response_p_value(keys: _Keys, rng: np.random.Generator) -> float:
+    """A permutation test of the responses, among pairs of rows that agree in all else.
+
+    Discrete responses that depend on the other columns agree more than by chance too. So it is
+    made only if the response is varied, most rows differ, and nine pairs in ten agree.
+    """
+    order = rng.permutation(len(keys.others))
+    order = order[np.argsort(keys.others[order], kind="stable")]
+    _, start, size = np.unique(keys.others[order], return_index=True, return_counts=True)
+    first = rng.permutation(start[size > 1])
+    pairs = keys.response[order[np.column_stack([first, first + 1])]]
+    shares = np.unique(keys.response, return_counts=True)[1] / len(order)
+    varied = shares @ shares < 0.1 and len(start) >= len(order) / 4
+    if not (varied and len(pairs) and np.mean(pairs[:, 0] == pairs[:, 1]) >= 0.9):
+        return 1.0
+    responses = pairs[:_MOST_PAIRS].ravel()
+
+    def agreements(orders: Array) -> Array:
+        return (responses[orders[:, ::2]] == responses[orders[:, 1::2]]).sum(axis=1)
+
+    return permutation_p_value(agreements, len(responses), LEVEL / 2, rng)

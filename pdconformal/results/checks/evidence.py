@@ -1,0 +1,151 @@
+"""What the checks look at: the training rows, and a sample of the new ones.
+
+Rows are only ever thinned at random, or by a column other than the one that a test permutes. That
+keeps exchangeable rows exchangeable, so every test keeps its level.
+"""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.core.rows import Array
+from pdconformal.data.batch import Batch
+from pdconformal.formula.row_numbers import row_number_columns
+from pdconformal.results.checks.variables import Variable, as_codes, variables
+
+#: The most training rows, and the most new rows, that are compared.
+MOST_COMPARED = 20_000
+_MOST_CELLS = 2_000_000  # of the copy of the new rows
+_MOST_REGRESSORS = 100
+
+
+def stream(seed: int, purpose: str) -> np.random.Generator:
+    """Each check has its own random numbers, so the order in which they run does not matter."""
+    return np.random.default_rng([seed, zlib.crc32(f"checks: {purpose}".encode())])
+
+
+def thinned(positions: Array, most: int, rng: np.random.Generator) -> Array:
+    if len(positions) <= most:
+        return positions
+    return positions[np.sort(rng.choice(len(positions), most, replace=False))]
+
+
+def one_of_each(codes: Array, rng: np.random.Generator) -> Array:
+    """The position of one row, drawn at random, for each code but -1."""
+    order, chosen = rng.permutation(len(codes)), np.full(codes.max(initial=-1) + 2, -1)
+    chosen[codes[order]] = order
+    return np.sort(chosen[:-1][chosen[:-1] >= 0])
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingEvidence:
+    """The training rows. Positions count among them, not among the rows of `frame`."""
+
+    frame: pd.DataFrame
+    trained: Array  # where they are in the frame
+    X: Array
+    y: Array  # numbers with a column for each part of the response, such as each class
+    scores: Sequence[Array]  # held out, of any kinds; NaN for a row that has none
+    responses: Collection[Hashable]  # the columns of the left-hand side
+    predictors: Mapping[Hashable, str]  # and of the right, each with its kind
+    by: Collection[Hashable]
+    cluster: Hashable | None
+    #: Whether the model may learn a group or a period from the predictors, as a forest does. Its
+    #: held-out errors then hide the dependence, so the response itself is examined too.
+    memorises: bool
+    seed: int
+
+    def __len__(self) -> int:
+        return len(self.trained)
+
+    @cached_property
+    def variables(self) -> dict[Variable, pd.Series]:
+        """All but the response and row numbers, for every row of the frame."""
+        skipped = {*self.responses, *row_number_columns(self.frame)} - {*self.predictors}
+        return {v: values for v, values in variables(self.frame).items() if v.name not in skipped}
+
+    def values(self, variable: Variable, rows: Array) -> pd.Series:
+        values = self.variables[variable]
+        return values if len(rows) == len(values) else values.iloc[self.trained[rows]]
+
+    @cached_property
+    def units(self) -> Array:
+        """The rows that should be exchangeable: all, or under `cluster=` one of each cluster."""
+        if self.cluster is None:
+            return np.arange(len(self))
+        codes = as_codes(self.frame[self.cluster])[self.trained]
+        return one_of_each(codes, stream(self.seed, "units"))
+
+    @cached_property
+    def sample(self) -> Array:
+        return thinned(self.units, MOST_COMPARED, stream(self.seed, "sample"))
+
+    def errors(self, rows: Array, regressors: Array | slice = slice(None)) -> Array:
+        """Several kinds of error, one in each row of the matrix, as standardised ranks.
+
+        Besides the held-out scores, they are the residuals of least squares on some `regressors`,
+        and their sizes. That quick fit treats the rows alike, and serves a method with no scores.
+        """
+        X = self.X[rows][:, regressors][:, : min(_MOST_REGRESSORS, len(rows) // 4)]
+        X, y = _standardised(X), _standardised(self.y[rows])
+        residuals = (y - X @ np.linalg.lstsq(X, y, rcond=1e-8)[0]).round(9)
+        kinds = [*residuals.T, np.abs(residuals).sum(axis=1), *(s[rows] for s in self.scores)]
+        if not residuals.any():  # in an exact fit, the scores are rounding errors
+            kinds = kinds[:1]
+        ranks = pd.DataFrame(np.transpose(kinds + [*y.T] * self.memorises)).rank().to_numpy()
+        return np.ascontiguousarray(_standardised(ranks).T)
+
+
+def _standardised(columns: Array) -> Array:
+    """With mean 0 and variance 1, or all 0. A gap is put at the mean."""
+    known = np.isfinite(columns)
+    columns = np.where(known, columns, 0.0)
+    columns /= np.fmax(np.abs(columns).max(axis=0, initial=0), np.finfo(float).tiny)
+    columns = (columns - columns.sum(axis=0) / np.maximum(known.sum(axis=0), 1)) * known
+    spread = np.sqrt((columns**2).mean(axis=0))
+    return columns / np.where(spread > 1e-13, spread, np.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class NewEvidence:
+    """A sample of the new rows that were predicted. It is a copy, so later edits do not show.
+
+    If some have a response, it has only those, since only such rows were trained on.
+    """
+
+    frame: pd.DataFrame
+    positions: Array  # in the frame that was predicted
+    total: int  # that it was drawn from
+    has_response: bool
+    group: Array | None  # `by`, as codes
+
+    @classmethod
+    def of(cls, frame: pd.DataFrame, batch: Batch, seed: int) -> NewEvidence:
+        usable, rows = np.flatnonzero(batch.usable), batch.rows
+        new = rows.id < 0
+        known = new & (False if batch.observed is None else ~pd.isna(batch.observed)[usable])
+        eligible = np.flatnonzero(known if known.any() else new)
+        most = int(np.clip(_MOST_CELLS // max(1, frame.shape[1]), 1000, MOST_COMPARED))
+        chosen = thinned(eligible, most, stream(seed, "new rows"))
+        group = None if rows.group is None else rows.group[chosen]
+        positions = usable[chosen]
+        return cls(frame.take(positions), positions, len(eligible), bool(known.any()), group)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def unit_values(self, variable: Variable, training: TrainingEvidence) -> pd.Series | None:
+        """Its values in the rows that should be exchangeable with the training's `units`."""
+        values = variable.of(self.frame)
+        if values is None or training.cluster is None:
+            return values
+        # If the clusters are not given, rows that share a value may well be one cluster.
+        clusters = Variable(training.cluster).of(self.frame)
+        codes = as_codes(values if clusters is None else clusters)
+        return values.iloc[one_of_each(codes, stream(training.seed, "new units"))]

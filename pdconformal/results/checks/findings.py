@@ -1,0 +1,63 @@
+"""`Finding`: the outcome of one check, and what failed checks do to a guarantee."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import pandas as pd
+
+from pdconformal.display.checks import CheckTable
+from pdconformal.fitting.guarantee import Guarantee
+
+#: The level of each check. Four can withdraw a guarantee, so together they stay under 1%.
+LEVEL = 0.002
+
+
+class Finding(NamedTuple):
+    check: str
+    p_value: float
+    words: str  # a clause, and after a failure the call to make instead; no final stop
+    passed: bool = True
+    withdraws: bool = False  # a failure that does not is advice
+
+    @classmethod
+    def alarm(cls, check: str, p_value: float, words: str) -> Finding:
+        return cls(check, p_value, words, passed=False, withdraws=True)
+
+    @classmethod
+    def advice(cls, check: str, p_value: float, words: str) -> Finding:
+        return cls(check, p_value, words, passed=False)
+
+    @property
+    def message(self) -> str:
+        return f"{self.words[0].upper()}{self.words[1:]}."
+
+
+def checked_guarantees(
+    guarantees: Mapping[float, Guarantee], findings: Sequence[Finding]
+) -> dict[float, Guarantee]:
+    """The guarantees, withdrawn if a check says so. One that never held keeps its own reason."""
+    alarms = [finding for finding in findings if finding.withdraws]
+    if not alarms:
+        return dict(guarantees)
+    # Low coverage is a symptom, so it is given only if no cause was found.
+    first, *others = [alarm for alarm in alarms if alarm.check != "coverage"] or alarms
+    withdrawn = Guarantee.none(". Also, ".join(alarm.words for alarm in (first, *others)))
+    return {alpha: withdrawn if g.value >= 0 else g for alpha, g in guarantees.items()}
+
+
+def advice_lines(guarantees: Mapping[float, Guarantee], findings: Sequence[Finding]) -> list[str]:
+    """What a display says below the headline. Clusters and time share one line."""
+    in_headline = any(guarantee.value >= 0 for guarantee in guarantees.values())
+    failed = [f for f in findings if not f.passed and not (f.withdraws and in_headline)]
+    dependence = [f for f in failed if f.check in ("clusters", "time") and not f.withdraws]
+    return [finding.message for finding in failed if finding not in dependence[1:]]
+
+
+def check_table(findings: Sequence[Finding]) -> pd.DataFrame:
+    table = pd.DataFrame(
+        [(f.check, f.passed, f.p_value, f.message) for f in findings],
+        columns=["check", "passed", "p_value", "message"],
+    )
+    return CheckTable.of(table, alarms=[f.check for f in findings if f.withdraws], level=LEVEL)

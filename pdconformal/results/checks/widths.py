@@ -1,0 +1,65 @@
+"""The checks "evenness" and "range", which advise on intervals whose guarantee is not in doubt."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import special
+
+from pdconformal.core.rows import Array
+from pdconformal.fitting.options import Options
+from pdconformal.results.checks.evidence import stream
+from pdconformal.results.checks.findings import LEVEL, Finding
+
+#: Negative bounds in more than this share of the rows are many.
+MANY_NEGATIVE = 0.05
+_LEAST_ROWS = 25
+_DRAWS = 1999
+
+
+def check_evenness(pred: Array, covered: Array, alpha: float, options: Options) -> Finding | None:
+    """A permutation test of the chi-squared statistic of misses by fifth of the prediction."""
+    if len(pred) < _LEAST_ROWS:
+        return None
+    edges = np.quantile(pred, [0.2, 0.4, 0.6, 0.8], method="lower")
+    fifth = np.unique(np.searchsorted(edges, pred), return_inverse=True)[1]  # ties stay together
+    sizes, misses = np.bincount(fifth), np.bincount(fifth, ~covered).astype(int)
+    if len(sizes) < 2:
+        return None
+    rng = stream(options.seed, "evenness")
+    shuffled = rng.multivariate_hypergeometric(sizes, misses.sum(), _DRAWS)
+    as_large = shuffled**2 @ (1 / sizes) >= misses**2 @ (1 / sizes) * (1 - 1e-12)
+    p, shares = (1 + int(as_large.sum())) / (1 + _DRAWS), 1 - misses / sizes
+    words = (
+        f"held-out coverage runs from {shares.min():.0%} to {shares.max():.0%} across fifths of "
+        "the prediction"
+    )
+    if p > LEVEL:
+        return Finding("evenness", p, f"{words}, which chance can explain")
+    if np.ptp(shares) < alpha:  # with many rows, a slight difference is significant
+        return Finding("evenness", p, f"{words}, which is a small difference")
+    return Finding.advice("evenness", p, f"{words}: {_how_to_even(options)}")
+
+
+def _how_to_even(options: Options) -> str:
+    if options.needs.fitted_model or options.score.name == "quantile":
+        return 'by= evens it between groups, and score="scaled" by a model of the spread'
+    if options.score.name == "scaled":
+        return 'try score="quantile"'
+    return 'try score="scaled"' + " with cv_plus" * ("scaled" in options.needs.refuses)
+
+
+def check_range(bounds: Array, observed: Array, name: object) -> Finding | None:
+    """A binomial test of the share of finite bounds that are negative, if no response is."""
+    bounds = bounds[np.isfinite(bounds)]
+    if len(observed) < _LEAST_ROWS or (observed < 0).any() or not len(bounds):
+        return None
+    negative = int((bounds < 0).sum())
+    p = float(special.bdtrc(negative - 1, len(bounds), MANY_NEGATIVE))
+    if p > LEVEL:
+        return Finding("range", p, "few bounds or none are negative")
+    return Finding.advice(
+        "range",
+        p,
+        f"the response {name!r} is never negative, but {negative / len(bounds):.0%} of the rows "
+        "have a negative bound: use clip=(0, None), a log or a count model",
+    )
