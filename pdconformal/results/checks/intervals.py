@@ -51,7 +51,9 @@ def exchangeability(fitted: FittedFormula) -> Exchangeability:
             by=reader.groups.names if reader.groups else (),
             cluster=None,
             # Under `shift` the predictors are expected to move, and the response with them.
-            memorises=not (predictor.regressor.linear or options.needs.fitted_model or reader.shift),
+            memorises=not (
+                predictor.regressor.linear or options.needs.fitted_model or reader.shift
+            ),
             seed=options.seed,
         )
         _OF_PREDICTOR[predictor] = Exchangeability(training)
