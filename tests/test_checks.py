@@ -17,7 +17,7 @@ import pdconformal as pc
 from pdconformal.results.checks.clusters import unseen_p_value
 from pdconformal.results.checks.permutation import permutation_p_value
 
-pytestmark = pytest.mark.filterwarnings("ignore::pdconformal.ConformalWarning")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::pdconformal.ConformalWarning")
 DAYS = pd.date_range("2020-01-01", periods=200)
 
 
@@ -114,7 +114,7 @@ def test_every_kind_of_call_is_checked(options):
 
 @pytest.mark.parametrize("method", [pc.Full(grid=3), "jackknife_plus", pc.JaB(5), "split"])
 def test_checks_never_call_the_model(method):
-    frame = clustered(groups=12)
+    frame = clustered(groups=12, effect=4)
     r = frame.iloc[:50].conformal.fit("y ~ x", method=method, model=Counting()).predict(frame[55:])
     before = Counting.calls
     assert "clusters" in failed(r)
@@ -137,7 +137,7 @@ def test_checks_describe_the_rows_as_they_were_predicted():
     expected = frame.iloc[:150].conformal.split("y ~ x", new_data=new).checks()
     new.loc[:, "clinic"] = r.loc[:, "clinic"] = "c0"
     r["lower"] += 100
-    r.drop(index=r.index[:40], inplace=True)
+    del r["pred"]
 
     assert r.checks().equals(expected) and withdrawn(r)
     assert pickle.loads(pickle.dumps(r)).checks().equals(expected)
@@ -184,6 +184,21 @@ def test_new_groups_of_one_row_each_are_noticed():
     frame = clustered()
     r = frame.iloc[:150].conformal.split("y ~ x", new_data=frame.iloc[150::5])
     assert "clusters" in failed(r)
+
+
+def test_the_call_named_restores_the_guarantee():
+    frame = clustered().assign(code=np.arange(200) // 5, date=DAYS.repeat(5)[:200][::-1])
+    doubled = pd.concat([frame.iloc[:150]] * 2)
+    for new in (None, frame.iloc[150:], frame.iloc[150:].drop(columns="clinic")):
+        r = doubled.conformal.cv_plus("y ~ x", new_data=new, cluster="clinic")
+        assert failed(r) == [] and not withdrawn(r)
+
+
+def test_clusters_within_larger_groups_that_matter():
+    frame = clustered(groups=20, size=10).assign(patient=np.arange(200) // 2)
+    r = ends(frame, method="cv_plus", cluster="patient")
+    assert withdrawn(r) and 'cluster="clinic"' in words(r)
+    assert 'cluster="clinic"' in words(ends(frame))
 
 
 def test_labels_stored_another_way_are_not_new_groups():
@@ -294,9 +309,11 @@ def test_a_frame_that_is_only_sorted_is_no_alarm():
 
 
 def test_a_grid_of_new_rows_is_no_alarm():
-    fit = pc.datasets.load("gapminder").conformal.fit("lifeExp ~ gdpPercap + year", method="split")
+    fit = pc.datasets.load("gapminder").conformal.fit(
+        "life_expectancy ~ gdp_per_capita + year", method="split"
+    )
     for year in (2007, np.linspace(1950, 2010, 100)):
-        grid = pd.DataFrame({"gdpPercap": np.linspace(500, 50_000, 100), "year": year})
+        grid = pd.DataFrame({"gdp_per_capita": np.linspace(500, 50_000, 100), "year": year})
         assert not withdrawn(fit.predict(grid))
     doses = independent().assign(x=np.arange(200) % 20).eval("y = y + x ** 2")
     assert not withdrawn(doses.conformal.split("y ~ x", new_data={"x": np.arange(0.5, 20)}))
@@ -377,6 +394,19 @@ def test_coverage_allows_for_delta_groups_weights_and_several_alphas():
     assert p_value(frame, shift="w") > 10 * plain
 
 
+def test_coverage_counts_clusters():
+    fit = clustered(groups=98).conformal.fit("y ~ x", method="split", cluster="clinic")
+    new = pd.DataFrame({"x": 0.0, "clinic": np.arange(1000) // 100})
+    new["y"] = 100.0 * (new["clinic"] >= 7)
+    familiar = pd.DataFrame({"x": 0.0, "clinic": ["c0", "c1"], "y": 100.0})
+
+    found = row(fit.predict(pd.concat([new, familiar])), "coverage")
+    assert found["p_value"] == pytest.approx(stats.betabinom.cdf(7, 10, 45, 5))
+    assert found["passed"] and "70.0% in 10 new clusters" in found["message"]
+    assert withdrawn(fit.predict(new.assign(clinic=np.arange(1000))))
+    assert not withdrawn(fit.predict(new.drop(columns="clinic")))
+
+
 def test_own_rows_are_not_a_test_of_coverage():
     assert "coverage" not in set(independent().conformal.split("y ~ x").checks()["check"])
 
@@ -421,7 +451,7 @@ def test_no_column_makes_a_display_fail(n):
         "complex": k * 1j,
         "bytes": [bytes([200 + i % 50]) for i in k],
         "bins": pd.cut(k, 4),
-        "nullable": pd.array(k).astype("Int64").copy(),
+        "nullable": pd.array([None, *k[1:]], "Int64"),
         "sparse": pd.arrays.SparseArray(k),
         "flag": pd.array([True, None] * n),
         "pred": k,

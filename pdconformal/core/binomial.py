@@ -37,11 +37,11 @@ def chance_range(n: int, target: float, n_calibration: int | None, tail: float) 
 
 def _cumulative_chances(n: int, target: float, n_calibration: int | None) -> np.ndarray:
     """P(at most j of n are covered), for j = 0, ..., n."""
-    from scipy.stats import betabinom, binom  # which takes half a second
-
-    counts = np.arange(n + 1)
+    # From scipy.special, as importing scipy.stats would add half a second to a display.
+    j = np.arange(n + 1)
     if n_calibration is None or not 0 < target < 1:
-        return binom.cdf(counts, n, target)
+        return special.bdtr(j, n, target)
     # The rank is not rounded up, so that the mean is the target and no shortfall is overstated.
-    rank = target * (n_calibration + 1)
-    return np.cumsum(betabinom.pmf(counts, n, rank, n_calibration + 1 - rank))
+    a, b = target * (n_calibration + 1), (1 - target) * (n_calibration + 1)
+    log_ways = -np.log1p(n) - special.betaln(j + 1, n - j + 1)
+    return np.cumsum(np.exp(log_ways + special.betaln(j + a, n - j + b) - special.betaln(a, b)))

@@ -11,7 +11,7 @@ from pdconformal.display.table import CaptionedFrame
 class CheckTable(CaptionedFrame):
     """A result's checks, as `IntervalFrame.checks` returns them.
 
-    Its facts are `alarms` (the checks that withdraw the guarantee) and `level`.
+    Its facts are `alarms` (the checks that withdraw the guarantee) and `levels`.
     """
 
     @property
@@ -19,8 +19,12 @@ class CheckTable(CaptionedFrame):
         return list(self.columns) == ["check", "passed", "p_value", "message"] and super()._intact
 
     def _caption(self) -> list[str]:
-        level = f"Each test is at the {markup.percent(self._facts['level'])} level."
-        return ["Checks", f"{level} Passing does not prove that the rows are exchangeable."]
+        level, advice = map(markup.percent, self._facts["levels"])
+        return [
+            "Checks",
+            f"Exchangeability is tested at the {level} level, and evenness and range at {advice}. "
+            "Passing proves nothing.",
+        ]
 
     def _lines(self) -> list[tuple[str, str, bool]]:
         """For each check: its verdict, its message, and whether it passed."""
@@ -42,4 +46,4 @@ class CheckTable(CaptionedFrame):
             return super().__repr__()
         lines = (f"{verdict} {message}" for verdict, message, _ in self._lines())
         wrapped = [textwrap.fill(line, 100, subsequent_indent="    ") for line in lines]
-        return "\n".join([*wrapped, *self._caption()[1:]])
+        return "\n".join([*wrapped, markup.wrapped(self._caption()[1:])])

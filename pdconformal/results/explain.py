@@ -61,7 +61,7 @@ def explain(
         scale=fitted.reader.design.left_side,
         transformed=bool(scale.response.steps),
         observed=np.nan if batch.observed is None else float(batch.observed[0]),
-        claim=reports.claims({alpha: origin.guarantees[alpha]})[0] if intact else None,
+        claim=reports.claims({alpha: origin.checks.guarantees[alpha]})[0] if intact else None,
         notes=notes,
     )
     shown = row[["lower", "upper"]].to_numpy(dtype=float, na_value=np.nan)[0]

@@ -20,6 +20,8 @@ from pdconformal.errors import ConformalError
 from pdconformal.fitting.predictor import Bounds, Intervals
 from pdconformal.formula import numbers
 from pdconformal.results import coverage, reports
+from pdconformal.results.checks.findings import check_table
+from pdconformal.results.checks.intervals import IntervalChecks
 from pdconformal.results.explain import explain
 from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.results.keywords import with_keyword_hints
@@ -118,7 +120,8 @@ class IntervalFrame(NotebookDisplay, pd.DataFrame):
         DataFrame
             `method`, `model`, `formula`, `n`, `n_dropped`, `n_fits`, `alpha`, `target`,
             `guarantee`, `mean_width` and `note`. `guarantee` is the proven lower bound on
-            coverage for this very call, or NaN; `note` says what it assumes, or why it is NaN.
+            coverage for this very call, or NaN; `note` says what it assumes, or why it is NaN,
+            as it is when one of the `checks` finds that the rows are not exchangeable.
 
         Examples
         --------
@@ -145,9 +148,33 @@ class IntervalFrame(NotebookDisplay, pd.DataFrame):
                 "mean_width": origin.mean_widths[alpha],
                 "note": guarantee.words + chosen + edited,
             }
-            for alpha, guarantee in origin.guarantees.items()
+            for alpha, guarantee in origin.checks.guarantees.items()
         )
         return SummaryTable.of(table)
+
+    def checks(self) -> pd.DataFrame:
+        """Test the assumptions behind the intervals, as they were when they were made.
+
+        If "duplicates", "clusters", "time" or "coverage" fails, the rows are not exchangeable, and
+        the summary and the display give no guarantee. "evenness" and "range" only advise, as do
+        signs of clusters or time in the frame's own rows. The bounds never change.
+
+        Returns
+        -------
+        DataFrame
+            `check`, `passed`, `p_value` and `message`, with a row for each check that applies.
+            The first four are at the 0.2% level, and the others at 1%. A failure's message names
+            the call to make instead.
+
+        Examples
+        --------
+        >>> import pandas as pd, pdconformal as pc
+        >>> engel = pc.datasets.load("engel")
+        >>> r = pd.concat([engel, engel]).conformal.jackknife_plus("foodexp ~ income")
+        >>> r.checks().query("not passed")["check"].tolist()
+        ['duplicates', 'evenness']
+        """
+        return check_table(self._origin.checks.findings)
 
     def coverage(self, by: Any = None) -> pd.DataFrame:
         """The share of responses that the intervals cover, overall or in each group.
@@ -275,6 +302,7 @@ def interval_frame(
         fit,
         fitted,
         guarantees={bounds.alpha: bounds.guarantee for bounds in found.bounds},
+        checks=IntervalChecks.of(fitted, frame, batch, found),
         mean_widths={bounds.alpha: _mean(bounds.width, batch.usable) for bounds in found.bounds},
         long=long,
         response=label,

@@ -11,6 +11,7 @@ import pandas as pd
 
 from pdconformal.core.rows import Array
 from pdconformal.fitting.guarantee import Guarantee
+from pdconformal.results.checks.intervals import IntervalChecks
 from pdconformal.results.fitted_formula import FittedFormula
 
 
@@ -18,7 +19,8 @@ from pdconformal.results.fitted_formula import FittedFormula
 class Origin:
     fit: Any  # the `Fit` that users see
     fitted: FittedFormula
-    guarantees: dict[float, Guarantee]  # by alpha
+    guarantees: dict[float, Guarantee]  # by alpha; what is shown is `checks.guarantees`
+    checks: IntervalChecks
     mean_widths: dict[float, float]
     long: bool  # there is an `alpha` column
     response: Hashable | None  # the result's column of responses, if it has one

@@ -16,6 +16,8 @@ from pdconformal.fitting.guarantee import Guarantee
 from pdconformal.formula import numbers
 from pdconformal.formula.gaps import Gaps, describe_gaps
 from pdconformal.models.prefit import Prefit
+from pdconformal.results.checks.findings import checked_guarantees
+from pdconformal.results.checks.intervals import exchangeability
 from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.results.origin import Origin
 
@@ -92,11 +94,13 @@ def of_result(frame: pd.DataFrame, origin: Origin) -> Report:
         notes.append(f"Sets with gaps: {origin.n_in_pieces:,}. {hull}")
     elif origin.n_in_pieces is None and fitted.predictor.description.unions:
         notes.append(f"A set may have gaps. {hull}")
-    return Report(title(origin), fitted.formula, how, claims(origin.guarantees), notes)
+    notes += origin.checks.advice
+    return Report(title(origin), fitted.formula, how, claims(origin.checks.guarantees), notes)
 
 
 def of_fit(fitted: FittedFormula) -> Report:
     proven = {alpha: fitted.predictor.guarantee(alpha) for alpha in fitted.options.alphas.values}
+    proven = checked_guarantees(proven, [exchangeability(fitted).duplicates])
     notes = _fit_notes(fitted, Counter(fitted.reader.training.gap_counts))
     notes.insert(0, "That is for new rows; each result states its own.")
     return Report("Conformal fit", fitted.formula, _how(fitted), claims(proven), notes)

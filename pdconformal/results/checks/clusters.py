@@ -62,7 +62,7 @@ def check_clusters(
     p_values = {split: min(1.0, split.p_value * len(splits)) for split in splits}
     suspects = [split for split in splits if p_values[split] <= LEVEL]
     if not suspects:
-        words = "the new rows come from new groups no more than a random split explains"
+        words = "no more rows come from new groups than a random split explains"
         return Finding("clusters", min(p_values.values()), words)
     # Of nested columns, the coarsest that has enough groups is the one to hold out.
     suspects.sort(
@@ -89,20 +89,20 @@ def check_clusters(
 
 def advise_on_clusters(training: TrainingEvidence) -> Finding | None:
     """For the frame's own rows, whose guarantee holds only for more rows of the same groups."""
-    sizes = {}
+    grouping = []
     for variable in _candidates(training):
         values = training.values(variable, training.sample)
         if variable.name in training.predictors or variable.has_time_name or holds_dates(values):
             continue
         codes = as_codes(values)
         counts = np.bincount(codes[codes >= 0])
-        labels = _is_label(variable, training) or _is_laid_out_as_groups(codes, counts)
-        if labels and _has_groups(counts, MANY_GROUPS, training):
-            sizes[variable] = len(counts)
-    if not sizes:
+        if _has_groups(counts, MANY_GROUPS, training) and (
+            _is_label(variable, training) or _is_laid_out_as_groups(codes, counts)
+        ):
+            grouping.append(variable)
+    if not grouping:
         return None
-    ranked = sorted(sizes, key=lambda v: (not v.has_label_name, not _is_label(v, training)))
-    variable, p = _first_that_matters(ranked, training)
+    variable, p = _first_that_matters(grouping, training)
     if p > LEVEL:
         return Finding("clusters", p, f"no effect of the groups of {variable} shows")
     call = _call(variable, training)
@@ -142,7 +142,7 @@ def _is_label(variable: Variable, training: TrainingEvidence) -> bool:
 def _is_laid_out_as_groups(codes: Array, counts: Array) -> bool:
     """Whole numbers label groups if these are of one size, or each is stored in one run."""
     in_runs = np.count_nonzero(np.diff(codes[codes >= 0])) < len(counts)
-    return in_runs or bool(np.mean(counts == np.median(counts)) >= 0.75)
+    return bool(in_runs or np.mean(counts == max(2, np.median(counts))) >= 0.75)
 
 
 def _has_groups(counts: Array, least: int, training: TrainingEvidence) -> bool:
@@ -168,7 +168,7 @@ def _split(variable: Variable, training: TrainingEvidence, new: NewEvidence) -> 
 
 
 def unseen_p_value(sizes: Array, m: int, unseen: int) -> float:
-    """At most this chance that m random rows of groups of these sizes have `unseen` in whole groups.
+    """A bound on the chance that, of m random rows, `unseen` or more make up whole groups.
 
     A group of s rows is all new with the hypergeometric chance q. Those events are negatively
     associated, so Chernoff's bound holds as if they were independent (Dubhashi and Ranjan 1998):

@@ -13,6 +13,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
@@ -55,7 +56,8 @@ class TrainingEvidence:
     responses: Collection[Hashable]  # the columns of the left-hand side
     predictors: Mapping[Hashable, str]  # and of the right, each with its kind
     by: Collection[Hashable]
-    cluster: Hashable | None
+    cluster: Hashable | None  # the column's name
+    cluster_codes: Array | None
     #: Whether the model may learn a group or a period from the predictors, as a forest does. Its
     #: held-out errors then hide the dependence, so the response itself is examined too.
     memorises: bool
@@ -77,17 +79,16 @@ class TrainingEvidence:
     @cached_property
     def units(self) -> Array:
         """The rows that should be exchangeable: all, or under `cluster=` one of each cluster."""
-        if self.cluster is None:
+        if self.cluster_codes is None:
             return np.arange(len(self))
-        codes = as_codes(self.frame[self.cluster])[self.trained]
-        return one_of_each(codes, stream(self.seed, "units"))
+        return one_of_each(self.cluster_codes, stream(self.seed, "units"))
 
     @cached_property
     def sample(self) -> Array:
         return thinned(self.units, MOST_COMPARED, stream(self.seed, "sample"))
 
     def errors(self, rows: Array, regressors: Array | slice = slice(None)) -> Array:
-        """Several kinds of error, one in each row of the matrix, as standardised ranks.
+        """Several kinds of error, one in each row of the matrix, as normal scores.
 
         Besides the held-out scores, they are the residuals of least squares on some `regressors`,
         and their sizes. That quick fit treats the rows alike, and serves a method with no scores.
@@ -98,8 +99,9 @@ class TrainingEvidence:
         kinds = [*residuals.T, np.abs(residuals).sum(axis=1), *(s[rows] for s in self.scores)]
         if not residuals.any():  # in an exact fit, the scores are rounding errors
             kinds = kinds[:1]
-        ranks = pd.DataFrame(np.transpose(kinds + [*y.T] * self.memorises)).rank().to_numpy()
-        return np.ascontiguousarray(_standardised(ranks).T)
+        ranks = pd.DataFrame(np.transpose(kinds + [*y.T] * self.memorises)).rank()
+        normal_scores = special.ndtri((ranks / (ranks.count() + 1)).to_numpy())
+        return np.ascontiguousarray(_standardised(normal_scores).T)
 
 
 def _standardised(columns: Array) -> Array:
@@ -124,6 +126,7 @@ class NewEvidence:
     total: int  # that it was drawn from
     has_response: bool
     group: Array | None  # `by`, as codes
+    familiar: Array  # whether a row belongs to a training cluster
 
     @classmethod
     def of(cls, frame: pd.DataFrame, batch: Batch, seed: int) -> NewEvidence:
@@ -134,18 +137,28 @@ class NewEvidence:
         most = int(np.clip(_MOST_CELLS // max(1, frame.shape[1]), 1000, MOST_COMPARED))
         chosen = thinned(eligible, most, stream(seed, "new rows"))
         group = None if rows.group is None else rows.group[chosen]
-        positions = usable[chosen]
-        return cls(frame.take(positions), positions, len(eligible), bool(known.any()), group)
+        familiar = (
+            np.zeros(len(chosen), bool) if rows.cluster is None else rows.cluster[chosen] >= 0
+        )
+        positions, has_response = usable[chosen], bool(known.any())
+        return cls(frame.take(positions), positions, len(eligible), has_response, group, familiar)
 
     def __len__(self) -> int:
         return len(self.positions)
 
+    def unit_codes(self, training: TrainingEvidence) -> Array:
+        """A code for each row, or for its cluster. If these are not given, all may be one."""
+        if training.cluster is None:
+            return np.arange(len(self))
+        clusters = Variable(training.cluster).of(self.frame)
+        return np.zeros(len(self), int) if clusters is None else as_codes(clusters)
+
+    def units(self, training: TrainingEvidence) -> Array:
+        """The rows that should be exchangeable with the training's `units`."""
+        return one_of_each(self.unit_codes(training), stream(training.seed, "new units"))
+
     def unit_values(self, variable: Variable, training: TrainingEvidence) -> pd.Series | None:
-        """Its values in the rows that should be exchangeable with the training's `units`."""
         values = variable.of(self.frame)
         if values is None or training.cluster is None:
             return values
-        # If the clusters are not given, rows that share a value may well be one cluster.
-        clusters = Variable(training.cluster).of(self.frame)
-        codes = as_codes(values if clusters is None else clusters)
-        return values.iloc[one_of_each(codes, stream(training.seed, "new units"))]
+        return values.iloc[self.units(training)]

@@ -10,8 +10,10 @@ import pandas as pd
 from pdconformal.display.checks import CheckTable
 from pdconformal.fitting.guarantee import Guarantee
 
-#: The level of each check. Four can withdraw a guarantee, so together they stay under 1%.
+#: The level of each of the four checks that can withdraw a guarantee. Together they are under 1%.
 LEVEL = 0.002
+#: That of the checks that can only advise.
+ADVICE_LEVEL = 0.01
 
 
 class Finding(NamedTuple):
@@ -60,4 +62,5 @@ def check_table(findings: Sequence[Finding]) -> pd.DataFrame:
         [(f.check, f.passed, f.p_value, f.message) for f in findings],
         columns=["check", "passed", "p_value", "message"],
     )
-    return CheckTable.of(table, alarms=[f.check for f in findings if f.withdraws], level=LEVEL)
+    alarms = [finding.check for finding in findings if finding.withdraws]
+    return CheckTable.of(table, alarms=alarms, levels=(LEVEL, ADVICE_LEVEL))

@@ -21,14 +21,12 @@ from pdconformal.results.checks.evidence import (
     MOST_COMPARED,
     NewEvidence,
     TrainingEvidence,
-    one_of_each,
     stream,
     thinned,
 )
 from pdconformal.results.checks.exchangeability import Exchangeability
 from pdconformal.results.checks.findings import Finding, advice_lines, checked_guarantees
 from pdconformal.results.checks.shortfall import check_coverage
-from pdconformal.results.checks.variables import Variable, as_codes
 from pdconformal.results.checks.widths import check_evenness, check_range
 from pdconformal.results.fitted_formula import FittedFormula
 
@@ -49,7 +47,8 @@ def exchangeability(fitted: FittedFormula) -> Exchangeability:
             responses=reader.response_columns,
             predictors=reader.design.predictors,
             by=reader.groups.names if reader.groups else (),
-            cluster=None,
+            cluster=options.cluster,
+            cluster_codes=rows.cluster,
             # Under `shift` the predictors are expected to move, and the response with them.
             memorises=not (
                 predictor.regressor.linear or options.needs.fitted_model or reader.shift
@@ -142,10 +141,7 @@ class IntervalChecks:
         own, new = (~np.isnan(rows.observed) for rows in (self.of_own, self.of_new))
         if training.cluster is not None:
             own &= np.isin(self.own_ids, training.units)
-            clusters, units = Variable(training.cluster).of(self.new.frame), np.zeros(0, int)
-            if clusters is not None:
-                units = one_of_each(as_codes(clusters), stream(options.seed, "new units"))
-            new &= np.isin(np.arange(len(new)), units)
+            new &= np.isin(np.arange(len(new)), self.new.units(training))
         choices = [
             (rows.pred[known], rows.covered[alpha][known])
             for rows, known in ((self.of_own, own), (self.of_new, new))

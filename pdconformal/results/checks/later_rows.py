@@ -46,7 +46,7 @@ def check_time(training: TrainingEvidence, orders: list[TimeOrder]) -> Finding |
         return None
     later = [order for order in orders if order.p_value <= LEVEL]
     if not (later := later or [order for order in orders if order.all_later]):
-        words = "the new rows are later than the training rows no more than a random split explains"
+        words = "the new rows are no later than a random split explains"
         return Finding("time", min(order.p_value for order in orders), words)
     variable, p_later, _ = later[0]
     p_errors = _dependence_p_value(variable, training)

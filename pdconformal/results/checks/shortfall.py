@@ -13,7 +13,7 @@ from pdconformal.errors import counted
 from pdconformal.fitting.guarantee import Guarantee
 from pdconformal.results.checks.evidence import NewEvidence, TrainingEvidence
 from pdconformal.results.checks.findings import LEVEL, Finding
-from pdconformal.results.checks.variables import Variable, as_codes, shared_codes
+from pdconformal.results.checks.variables import Variable
 from pdconformal.sets import ranks
 from pdconformal.sets.pool import Pool
 
@@ -29,8 +29,10 @@ def check_coverage(
     alphas = [alpha for alpha, guarantee in guarantees.items() if guarantee.value > 0]
     if not (alphas and new.has_response):
         return None
-    unit = _units(training, new)
-    counts = unit >= 0
+    if training.cluster is not None and Variable(training.cluster).of(new.frame) is None:
+        return None  # the clusters cannot be counted
+    unit = new.unit_codes(training)
+    counts = (unit >= 0) & ~new.familiar  # the guarantee is not for rows of training clusters
     if not counts.any():
         return None
     unit = np.unique(unit[counts], return_inverse=True)[1]
@@ -57,31 +59,16 @@ def check_coverage(
     )
 
 
-def _units(training: TrainingEvidence, new: NewEvidence) -> Array:
-    """A code for each new row, or its new cluster. It is -1 if the guarantee is not for the row."""
-    if training.cluster is None:
-        return np.arange(len(new))
-    variable = Variable(training.cluster)
-    if (values := variable.of(new.frame)) is None:  # then the clusters cannot be counted
-        return np.full(len(new), -1)
-    known = training.frame[training.cluster].iloc[training.trained[training.units]]
-    ours, theirs = shared_codes(known, values)
-    return np.where(theirs > ours.max(), theirs, -1)
-
-
 def _calibration_size(
     training: TrainingEvidence, new: NewEvidence, pool: Pool, alpha: float
 ) -> int:
     """The number of equal, independent scores with which coverage would vary as much."""
-    clusters = None
-    if training.cluster is not None:
-        clusters = as_codes(training.frame[training.cluster])[training.trained]
     variance = 0.0
     for group, candidates in pool.groups.items():
         if not (share := 1.0 if new.group is None else float(np.mean(new.group == group))):
             continue
         rows = np.flatnonzero(np.bincount(pool.source[candidates]))  # each of them once
-        size = float(len(rows) if clusters is None else len(np.unique(clusters[rows])))
+        size = float(min(pool.size(candidates), len(rows), len(training.units)))
         if pool.rows.ratio is not None and (weights := pool.rows.ratio[rows]).any():
             size = min(size, weights.sum() / weights.max())  # as if the heaviest rows missed
         elif size < ranks.rows_needed(ranks.exact(alpha)):
@@ -95,6 +82,6 @@ def _mean_coverage_under_delta(pool: Pool, alpha: float) -> float:
     if pool.delta is None:
         return 0.0
     share = pool.tails[0].share
-    sizes = {len(candidates) for candidates in pool.groups.values()}
+    sizes = {pool.size(candidates) for candidates in pool.groups.values()}
     level = ranks.exact(alpha) * share
     return 1 - max(1 - ranks.rank(level, n, pool.delta) / (n + 1) for n in sizes) / float(share)

@@ -96,6 +96,8 @@ def as_times(values: pd.Series) -> Array:
         values = values.dt.to_timestamp()
     elif isinstance(values.dtype, pd.CategoricalDtype):
         values = values.astype(object)
+    if pd.api.types.infer_dtype(values).startswith("mixed"):
+        values = values.map(str)
     dates = pd.DatetimeIndex(pd.to_datetime(values, errors="coerce", format="ISO8601", utc=True))
     return (dates.tz_localize(None).to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
@@ -125,5 +127,5 @@ def _factorized(values: pd.Series) -> tuple[Array, pd.Index]:
 
 
 def _spelt(labels: pd.Index) -> pd.Index:
-    texts = pd.Series(labels.to_flat_index()).astype(str).astype("string")
-    return pd.Index(texts.str.strip().str.lower().str.removesuffix(".0"))
+    texts = [str(label).strip().lower().removesuffix(".0") for label in labels.tolist()]
+    return pd.Index(texts, dtype=object)

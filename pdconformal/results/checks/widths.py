@@ -8,7 +8,7 @@ from scipy import special
 from pdconformal.core.rows import Array
 from pdconformal.fitting.options import Options
 from pdconformal.results.checks.evidence import stream
-from pdconformal.results.checks.findings import LEVEL, Finding
+from pdconformal.results.checks.findings import ADVICE_LEVEL, Finding
 
 #: Negative bounds in more than this share of the rows are many.
 MANY_NEGATIVE = 0.05
@@ -33,7 +33,7 @@ def check_evenness(pred: Array, covered: Array, alpha: float, options: Options) 
         f"held-out coverage runs from {shares.min():.0%} to {shares.max():.0%} across fifths of "
         "the prediction"
     )
-    if p > LEVEL:
+    if p > ADVICE_LEVEL:
         return Finding("evenness", p, f"{words}, which chance can explain")
     if np.ptp(shares) < alpha:  # with many rows, a slight difference is significant
         return Finding("evenness", p, f"{words}, which is a small difference")
@@ -55,7 +55,7 @@ def check_range(bounds: Array, observed: Array, name: object) -> Finding | None:
         return None
     negative = int((bounds < 0).sum())
     p = float(special.bdtrc(negative - 1, len(bounds), MANY_NEGATIVE))
-    if p > LEVEL:
+    if p > ADVICE_LEVEL:
         return Finding("range", p, "few bounds or none are negative")
     return Finding.advice(
         "range",
