@@ -416,7 +416,7 @@ def test_own_rows_are_not_a_test_of_coverage():
 
 def test_uneven_coverage_and_negative_bounds_are_only_advice():
     rng = np.random.default_rng(0)
-    x = rng.uniform(0, 10, 600)
+    x = rng.uniform(1, 10, 600)
     frame = pd.DataFrame({"x": x, "y": x * rng.gamma(4, 1 / 4, 600)})
     r = frame.conformal.cv_plus("y ~ x")
 
