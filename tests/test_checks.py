@@ -357,6 +357,12 @@ def test_ties_in_discrete_data_are_no_alarm():
         assert row(frame.conformal.split("y ~ ."), "duplicates")["passed"]
 
 
+def test_a_column_that_gives_away_a_discrete_response_is_no_alarm():
+    frame = discrete(600, 40, 20, 0).eval("twice = 2 * y")
+    assert frame.duplicated().mean() > 0.1
+    assert row(frame.conformal.split("y ~ x"), "duplicates")["passed"]
+
+
 # Coverage
 
 

@@ -30,6 +30,7 @@ _MOST_PAIRS = 100
 class _Keys(NamedTuple):
     """Hashes of some rows, among which are all the copies of each."""
 
+    predictors: Array
     others: Array  # of all but the response
     response: Array
     identifiers: list[Variable]  # left out, as they may have been added after the copies were
@@ -65,7 +66,7 @@ def check_duplicates(training: TrainingEvidence) -> Finding:
 def _keys(training: TrainingEvidence) -> _Keys | None:
     """None as soon as the columns read so far show that few rows can repeat."""
     rows, identifiers = np.arange(len(training)), []
-    key = np.zeros(len(rows), np.uint64)
+    key = of_predictors = np.zeros(len(rows), np.uint64)
     for variable in sorted(training.variables, key=lambda v: v.name not in training.predictors):
         values = training.values(variable, rows)
         codes = as_codes(values)
@@ -74,17 +75,18 @@ def _keys(training: TrainingEvidence) -> _Keys | None:
             identifiers.append(variable)
             continue
         key = pd.util.hash_array(key) + pd.util.hash_array(codes + len(rows)) * np.uint64(3)
+        of_predictors = key if variable.name in training.predictors else of_predictors
         distinct = len(pd.unique(key))
         if 1 - distinct / len(rows) < LEAST_SHARE:
             return None
         # Thinning by the hash keeps or drops all the copies of a row together.
         if (step := min(len(rows) // MOST_COMPARED, distinct // 10)) > 1:
             kept = pd.util.hash_array(key) % np.uint64(step) == 0
-            rows, key = rows[kept], key[kept]
+            rows, key, of_predictors = rows[kept], key[kept], of_predictors[kept]
             if not len(rows):
                 return None
     response = pd.util.hash_pandas_object(pd.DataFrame(training.y[rows] + 0.0), index=False)
-    return _Keys(key, response.to_numpy(), identifiers)
+    return _Keys(of_predictors, key, response.to_numpy(), identifiers)
 
 
 def _repeated_share(keys: Array) -> float:
@@ -109,8 +111,14 @@ def _copied_response_p_value(keys: _Keys, rng: np.random.Generator) -> float:
     """A permutation test of the responses, among pairs of rows that agree in all else.
 
     Discrete responses that depend on the other columns agree more than by chance too. So it is
-    made only if the response is varied, most rows differ, and nine pairs in ten agree.
+    made only if the response is varied, most rows differ, and nine pairs in ten agree. And since
+    another column may be the response in disguise, the predictors or the response must seldom
+    repeat unless the whole row does.
     """
+    if _repeated_share(keys.whole) < 2 / 3 * min(
+        map(_repeated_share, (keys.predictors, keys.response))
+    ):
+        return 1.0
     order = rng.permutation(len(keys.others))
     order = order[np.argsort(keys.others[order], kind="stable")]
     _, start, size = np.unique(keys.others[order], return_index=True, return_counts=True)
