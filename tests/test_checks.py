@@ -149,6 +149,27 @@ def test_a_method_with_no_guarantee_keeps_its_own_reason():
     assert 'cluster="clinic"' in words(r)
 
 
+def test_a_study_checks_the_test_rows_that_it_is_given():
+    frame = drifting().assign(date=DAYS)
+    mixed, methods = frame.sample(frac=1, random_state=0), ["split", "cv_plus"]
+    later = frame[:150].conformal.compare("y ~ x", test=frame[150:], methods=methods)
+    random = mixed[:150].conformal.compare("y ~ x", test=mixed[150:], methods=methods)
+    assert withdrawn(later) and "df.conformal.forecast(" in words(later)
+    assert random.summary()["guarantee"].notna().all()
+
+
+def test_the_explorer_shows_an_alarm():
+    explorer = pd.concat([independent(50)] * 2).conformal.explore("y ~ x")
+    assert "No guarantee" in words(explorer) and "drop_duplicates" in words(explorer)
+
+
+def test_predictions_made_elsewhere_are_checked():
+    frame = clustered()
+    assert failed(frame[:150].conformal.calibrate("y", pred="x", new_data=frame[150:])) == [
+        "clusters"
+    ]
+
+
 # Clusters
 
 
@@ -158,7 +179,7 @@ def test_a_method_with_no_guarantee_keeps_its_own_reason():
         (lambda d: d.assign(clinic=np.arange(200) // 5), "y ~ x", 'cluster="clinic"'),
         (lambda d: d.astype({"clinic": "category"}), "y ~ x", 'cluster="clinic"'),
         (lambda d: d.set_index("clinic"), "y ~ x", "reset_index"),
-        (lambda d: d, "y ~ x + clinic", "leave it out of the formula"),
+        (lambda d: d, "y ~ x + clinic", 'cluster="clinic"'),
         (lambda d: d.assign(beds=np.arange(200) // 5 * 7), "y ~ x", 'cluster="clinic"'),
     ],
 )

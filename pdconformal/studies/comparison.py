@@ -105,7 +105,7 @@ class _Comparison:
             self.varies = "splits only"
         else:
             tested, every = _test_frame(test, test_size, self.setup), np.ones(len(frame), bool)
-            data = TrialData(frame, every, rows.disputed, tested, has_labels(test))
+            data = TrialData(frame, every, rows.disputed, tested, has_labels(test), checked=True)
             self.n_rows += len(data.test)
             self.draw = partial(_given, data)
             self.varies = "seeds only" if self.repeats > 1 else "test rows only"

@@ -102,7 +102,7 @@ def heading(table: pd.DataFrame, about: StudyKind) -> str:
 
 def notes(table: pd.DataFrame, about: StudyKind) -> list[str]:
     """Sentences for the display: what the errors mean, and every row that was out of the way."""
-    said = [_ERRORS[about.varies], *_conditions(table, about)]
+    said = [_ERRORS[about.varies], *_conditions(table, about), *_without_guarantee(table, about)]
     if _varying(table, "formula", "method", "model", "score"):
         said.append(
             f"The difference is in {criterion(table).replace('_', ' ')}, from the best (lowest), "
@@ -157,6 +157,15 @@ def _conditions(table: pd.DataFrame, about: StudyKind) -> list[str]:
     if about.varies in ("seeds only", "test rows only"):
         said[0] += " That includes the test rows: it says nothing of later or different ones."
     return said
+
+
+def _without_guarantee(table: pd.DataFrame, about: StudyKind) -> list[str]:
+    """Why a method has none on the user's test rows, which may have failed a check."""
+    if about.varies not in ("seeds only", "test rows only"):
+        return []
+    lacking = table[table["guarantee"].isna()].drop_duplicates("method")
+    by_reason = lacking.groupby("note", sort=False)["method"]
+    return [f"{note} ({', '.join(methods)})" for note, methods in by_reason]
 
 
 def _rows(count: int, kind: str = "") -> str:

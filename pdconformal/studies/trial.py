@@ -13,6 +13,7 @@ from pdconformal.core.rows import CHUNK, Array
 from pdconformal.data.batch import Batch
 from pdconformal.fitting import distributions
 from pdconformal.fitting.predictor import Bounds, Intervals, KeptSets
+from pdconformal.results.checks.intervals import IntervalChecks
 from pdconformal.results.coverage import interval_score
 from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.studies.candidates import Candidate
@@ -29,6 +30,7 @@ class TrialData(NamedTuple):
     disputed: Array  # and of those that not every candidate can use
     test: pd.DataFrame
     given_test: bool = False  # the user gave it, so it may hold training rows
+    checked: bool = False  # it was not drawn at random, so it may not be exchangeable
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +62,10 @@ class Trial:
         kept = fitted.predictor.keep_sets(batch, CHUNK) if few else None
         found = fitted.predictor.intervals(batch, options.alphas.values, kept)
         seconds = time.perf_counter() - started
+        if data.checked:
+            proven = IntervalChecks.of(fitted, data.test, batch, found).guarantees
+            bounds = [level._replace(guarantee=proven[level.alpha]) for level in found.bounds]
+            found = found._replace(bounds=bounds)
         y, unseen = batch.observed, batch.has_unseen_level
         assert y is not None
         if reader.groups:

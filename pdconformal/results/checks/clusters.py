@@ -83,7 +83,7 @@ def check_clusters(
         "clusters",
         p,
         f"new rows come from groups of {variable} that training lacked, and rows of one group are "
-        f"alike. Use {_call(variable, training)}{few}",
+        f"alike. Use {_call(variable)}{few}",
     )
 
 
@@ -105,18 +105,17 @@ def advise_on_clusters(training: TrainingEvidence) -> Finding | None:
     variable, p = _first_that_matters(grouping, training)
     if p > LEVEL:
         return Finding("clusters", p, f"no effect of the groups of {variable} shows")
-    call = _call(variable, training)
+    call = _call(variable)
     words = f"rows with the same {variable} are alike: to predict for new groups, use {call}"
     return Finding.advice("clusters", p, words)
 
 
-def _call(variable: Variable, training: TrainingEvidence) -> str:
+def _call(variable: Variable) -> str:
     name = f'"{variable.name}"' if isinstance(variable.name, str) else repr(variable.name)
     if variable.name is None:
         return "cluster=, with the index as a column"
     after = " after df.reset_index()" * variable.in_index
-    left_out = ", and leave it out of the formula" * (variable.name in training.predictors)
-    return f"cluster={name}{after}{left_out}"
+    return f"cluster={name}{after}"
 
 
 def _candidates(training: TrainingEvidence) -> list[Variable]:
