@@ -13,8 +13,8 @@ MOST_ROWS = 15
 def fit_html(report: Report, coefficients: pd.DataFrame | None) -> str:
     if coefficients is None:
         return report.html()
-    notes = markup.note(" ".join([*report.notes, *_rest(coefficients)]))
-    return markup.block(report.head(), markup.table(_shown(coefficients)), notes)
+    notes, table = markup.note(" ".join(report.notes)), markup.table(_shown(coefficients))
+    return markup.block(report.head(), notes, table, *map(markup.note, _rest(coefficients)))
 
 
 def fit_text(report: Report, coefficients: pd.DataFrame | None) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
@@ -53,8 +54,15 @@ class Features:
         positional = requests.positional or any(n != width for n in requests.lengths)
         #: The categoricals that it gets as levels, each with its dtype.
         self.levels: dict[str, Any] = {name: self._own_dtype(name) for name in self.uncoded}
+        #: To an estimator that asks for "k", the term factor(k) is that column.
+        self.aliases = {
+            name: match[1]
+            for name in self.categoricals
+            if (match := re.match(r"(?:as\.factor|factor|C)\(`?([^`,()]+)`?[,)]", name))
+            and match[1] in requests.named - alone
+        }
         for name in self.categoricals:
-            if positional or requests.all_levels or name in requests.named:
+            if positional or requests.all_levels or self.aliases.get(name, name) in requests.named:
                 self.levels[name] = self._own_dtype(name)
             elif (dtype := self._selected_as(name)) is not False:
                 self.levels[name] = dtype
@@ -125,7 +133,8 @@ class Features:
                 if label is not None and (name in requests.text or len(sources) in requests.text):
                     sources[name] = _Text(label, columns.start)
                 else:
-                    sources[name] = Levels(term[0], label, self.levels[name], rows)
+                    levels = Levels(term[0], label, self.levels[name], rows)
+                    sources[self.aliases.get(name, name)] = levels
             elif term:  # estimators add their own intercept
                 for column in range(columns.start, columns.stop):
                     name = layout.names[column]

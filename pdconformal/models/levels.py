@@ -33,6 +33,8 @@ class Levels:
         if label is not None:
             present.sort(key=lambda k: str(levels[k]))
         self.seen = pd.Index([levels[k] for k in present] or ["(other)"], tupleize_cols=False)
+        if label is None and self.seen.inferred_type.startswith("mixed"):
+            self.seen = self.seen.map(str)  # numbers, and the level of imputed gaps
         self.table = np.append(np.full(len(levels), UNSEEN), [MISSING, UNSEEN])
         self.table[present] = np.arange(len(present))
         self.commonest = int(counts[present].argmax()) if present else 0

@@ -338,6 +338,11 @@ class CatBoost(Library):
             frame[name] = self.level_names(frame[name])
         return frame
 
+    def predict(self, model: Any, X: Any) -> Any:
+        if self.loss(model).link == "log":  # the base class would give the logarithm
+            return model.predict(X, prediction_type="Exponent")
+        return model.predict(X)
+
     @staticmethod
     def level_names(values: pd.Series) -> pd.Series:
         """It takes levels only as text or whole numbers, which it hashes alike, and no gaps."""

@@ -171,9 +171,13 @@ def _first_step(model: Any) -> Any:
     """The part of a fitted wrapper that its columns reach unchanged."""
     from sklearn.pipeline import Pipeline
 
+    from pdconformal.models.libraries import CatBoost, LightGBM, XGBoost, library_of
     from pdconformal.models.wrappers import steps
 
     model = _chosen(model)
+    for member in getattr(model, "named_estimators_", {}).values():  # a stack, or a vote
+        if isinstance(library_of(member), CatBoost | LightGBM | XGBoost):
+            return member
     if isinstance(model, Pipeline):
         return _first_step(steps(model)[0])
     return _first_step(model.regressor_) if hasattr(model, "regressor_") else model

@@ -46,6 +46,8 @@ def _estimators(settings: Iterable[Any]) -> list[Any]:
 
 
 def steps(pipeline: Pipeline) -> list[Any]:
+    if not all(isinstance(step, tuple | list) and len(step) == 2 for step in pipeline.steps):
+        raise ConformalError("A Pipeline's steps are (name, estimator) pairs. Use make_pipeline.")
     return [step for _, step in pipeline.steps if not isinstance(step, str | None)]
 
 
@@ -61,14 +63,14 @@ def candidates(search: Any) -> list[Any]:
     """A search's estimator, under each setting that could change its kind or its loss."""
     found = []
     for grid in search_grids(search):
-        kinds = {key: values for key, values in grid.items() if _changes_kind(key, values)}
-        count = math.prod(len(v) if hasattr(v, "__len__") else 2 for v in kinds.values())
-        for settings in ParameterSampler(kinds, min(count, MOST_CANDIDATES), random_state=0):
-            try:
+        try:
+            kinds = {key: values for key, values in grid.items() if _changes_kind(key, values)}
+            count = math.prod(len(v) if hasattr(v, "__len__") else 2 for v in kinds.values())
+            for settings in ParameterSampler(kinds, min(count, MOST_CANDIDATES), random_state=0):
                 estimator = unfitted_copy(search.estimator)
                 found.append(estimator.set_params(**clone(settings, safe=False)))
-            except (ValueError, AttributeError) as error:
-                raise ConformalError(f"The search has a wrong setting. {error}") from error
+        except (ValueError, TypeError, AttributeError) as error:
+            raise ConformalError(f"The search has a wrong setting. {error}") from error
     return found
 
 
@@ -114,6 +116,8 @@ def fresh_copy(estimator: Any, seed: int) -> Any:
     """A copy that has learned nothing, with each unset `random_state` seeded."""
     try:
         fresh = unfitted_copy(_with_clonable_catboost(estimator))
+    except ConformalError:
+        raise
     except Exception as error:
         raise ConformalError(
             f"{type(estimator).__name__} could not be copied for refitting: {error}. Its "
@@ -154,6 +158,10 @@ def _with_clonable_catboost(estimator: Any) -> Any:
     replacements = {}
     for part in components(estimator):
         if isinstance(library_of(part), CatBoost):
+            if type(part).__name__ == "CatBoost":
+                raise ConformalError(
+                    "CatBoost's base class cannot be copied. Use CatBoostRegressor."
+                )
             settings = part.get_params()
             for key, value in settings.items():
                 if isinstance(value, dict):

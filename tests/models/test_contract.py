@@ -9,7 +9,7 @@ import sklearn
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 import xgboost
-from catboost import CatBoostRegressor
+from catboost import CatBoost, CatBoostRegressor
 from sklearn.base import clone
 from sklearn.compose import TransformedTargetRegressor, make_column_selector
 from sklearn.compose import make_column_transformer as by_column
@@ -144,6 +144,14 @@ def test_a_held_out_row_is_treated_as_a_new_row_would_be():
     with pytest.warns(pc.ConformalWarning, match="average level"):
         new = pred("y ~ g + x", model, train[:1], train[1:])
     assert_close(score["score"][0], abs(train.y[0] - new[0]))
+
+
+def test_a_factor_of_numbers_answers_to_its_columns_name():
+    model = encoding(["s"], ["x"])
+    assert_close(pred("y ~ factor(s) + x", model), clone(model).fit(TRAIN, TRAIN.y).predict(NEW))
+    train = TRAIN.assign(s=TRAIN.s.mask(TRAIN.x > 1))
+    expected = clone(model).fit(train, train.y).predict(NEW)
+    assert_close(pred("y ~ factor(s) + x", model, train=train, missing="impute"), expected, 1e-5)
 
 
 def test_names_reach_a_bare_estimator_and_positions_need_fixed_columns():
@@ -404,6 +412,7 @@ def fitted_models():
     yield cat().fit(columns(TRAIN), y, cat_features=["g"]), columns
     yield make_pipeline(cat()).fit(X, y), lambda f: f[["x", "z"]]
     yield searched(encoding(["g"], ["x"]), ridge__alpha=[1]).fit(columns(TRAIN), y), columns
+    yield VotingRegressor([("a", lgbm())]).fit(columns(TRAIN), y), columns
     yield Ridge().fit(dummies(TRAIN), y), dummies
     yield smf.ols("y ~ own_function(x) + z * g", TRAIN).fit(), columns
 
@@ -480,6 +489,29 @@ def test_a_fitted_models_response_must_be_the_formulas():
 def test_a_fitted_model_that_cannot_be_used_points_to_calibrate(make, formula):
     with pytest.raises(pc.ConformalError, match=r"conformal\.calibrate"):
         CAL.conformal.split(formula, model=make(), prefit=True)
+
+
+def test_catboosts_base_class_predicts_counts_and_not_their_logarithm():
+    settings = cat(loss_function="Poisson").get_params()
+    base, whole = (
+        m.fit(TRAIN[["x"]], TRAIN.k) for m in (CatBoost(settings), cat(loss_function="Poisson"))
+    )
+    found = CAL.conformal.split("k ~ x", model=base, prefit=True, new_data=NEW)
+    assert_close(found["pred"], whole.predict(NEW[["x"]]))
+
+
+@pytest.mark.parametrize(
+    "model, message",
+    [
+        (Pipeline([Ridge()]), "make_pipeline"),
+        (searched(Ridge(), solver="svd"), "wrong setting"),
+        (CatBoost(), "Use CatBoostRegressor"),
+        (StackingRegressor([("a", Ridge())], cv="prefit"), "keeps what it has learned"),
+    ],
+)
+def test_a_model_that_cannot_be_refitted_says_why(model, message):
+    with pytest.raises(pc.ConformalError, match=message):
+        pred("y ~ x", model)
 
 
 def test_a_booster_cannot_be_refitted():
