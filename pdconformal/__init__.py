@@ -32,6 +32,7 @@ from pdconformal.models.spec import Statsmodels
 from pdconformal.results.fit import Fit, load
 from pdconformal.results.forecast import Forecast
 from pdconformal.results.frame import IntervalFrame
+from pdconformal.results.set_frame import SetFrame
 from pdconformal.scores import Quantile, Scaled
 from pdconformal.studies import Study, simulate
 
@@ -61,6 +62,7 @@ __all__ = [
     "Nested",
     "Quantile",
     "Scaled",
+    "SetFrame",
     "Split",
     "Statsmodels",
     "Study",

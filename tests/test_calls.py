@@ -64,7 +64,7 @@ BAD = [
     ({"score": "scald"}, "Did you mean 'scaled'"),
     ({"side": "left"}, "'both', 'upper', 'lower'"),
     ({"formula": "y ~ x11"}, "x1"),
-    ({"formula": "g ~ x1"}, "numeric"),
+    ({"formula": "log(g) ~ x1"}, "numeric"),
     ({"random_state": 0.5}, "whole number"),
     ({"n_jobs": 0}, "number of workers"),
     ({"by": "gg"}, "Did you mean 'g'"),

@@ -49,7 +49,10 @@ class Band(NamedTuple):
     @classmethod
     def combine(cls, function: Callable[[list[Array]], Array], bands: Sequence[Band]) -> Band:
         """Apply a function to the bands' predictions, to their lows, and so on."""
+        return bands[0]._combine(function, bands)
 
+    @classmethod
+    def _combine(cls, function: Callable[[list[Array]], Array], bands: Sequence[Band]) -> Band:
         def part(name: str) -> Array:
             return function([getattr(band, name) for band in bands])
 
@@ -63,6 +66,10 @@ class Band(NamedTuple):
 
     def take(self, which: Any) -> Band:
         return self.map(lambda values: values[which])
+
+    def of_label(self, label: int) -> Band:
+        """The band from which 0 has this label's score. See `core/label_band.py`."""
+        raise NotImplementedError
 
     def edge(self, tail: Tail) -> Array:
         return self.high if tail.sign > 0 else -self.low

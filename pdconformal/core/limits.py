@@ -8,6 +8,7 @@ MAX_REFITS = 100_000
 MAX_ROWS_FITTED = 2_000_000_000  # refits times training rows
 MAX_PAIRS = 10_000_000_000  # (new row, candidate) pairs, where no shortcut avoids them
 MAX_OPERATIONS = 1_000_000_000_000  # factorisations, times rows, times columns squared
+MAX_LABEL_CELLS = 100_000_000  # rows to predict, times labels
 MAX_MODEL_BYTES = 2 * 1024**3
 
 _CHEAPER = "Use cv_plus with 10 folds (11 fits) or split (1 fit)"
@@ -31,6 +32,14 @@ def check_pairs(count: int, method: str) -> None:
         raise ConformalError(
             f"{method} would compute {count:,} candidate intervals for these rows, and the "
             f"limit is {MAX_PAIRS:,}. {_CHEAPER}, or predict fewer rows."
+        )
+
+
+def check_label_table(rows: int, labels: int) -> None:
+    if rows * labels > MAX_LABEL_CELLS:
+        raise ConformalError(
+            f"{rows:,} rows by {labels:,} labels is over the limit of {MAX_LABEL_CELLS:,} p-values "
+            "in one call. Predict fewer rows at a time."
         )
 
 

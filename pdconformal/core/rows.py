@@ -64,6 +64,7 @@ class Rows:
     group: Array | None = None  # `by`, as codes
     ratio: Array | None = None  # `shift`
     cluster: Array | None = None  # `cluster`, as codes; -1 for one that training lacked
+    fingerprint: Array | None = None  # for classes: a hash of the row's predictors, and no more
     #: For each categorical, by name: positions in its `Part.levels`, or UNSEEN or MISSING.
     codes: dict[str, Array] = field(default_factory=dict)
     #: Whether a row has a level or a gap that would have had a column of its own in training.

@@ -110,6 +110,15 @@ class Splitter:
         return np.argsort(hashes, kind="stable")
 
 
+def uniform_by_value(rows: Rows, seed: int) -> Array:
+    """A uniform number for each row, fixed by the seed and the row's predictors.
+
+    Training rows and new rows get theirs by one rule, so the scores stay exchangeable.
+    """
+    hashes = pd.util.hash_array(np.asarray(rows.fingerprint) + np.uint64(seed % 2**64))
+    return (hashes >> np.uint64(11)) / 2**53
+
+
 def renumbered(codes: Array) -> Array:
     """The same partition and order, with no number skipped."""
     return (np.cumsum(np.bincount(codes) > 0) - 1)[codes]

@@ -27,6 +27,7 @@ class TrainingSet:
     resolver: SplitResolver
     n_missing_responses: int  # rows that lack only that
     dtypes: Mapping[Hashable, Any]  # of the user's frame
+    within_classes: bool = False  # whether `by` names the response too
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -19,9 +19,11 @@ from pdconformal.data.user_splits import FrameSplitResolver
 from pdconformal.data.weights import Shift, Weights, check_column_name
 from pdconformal.errors import ConformalError
 from pdconformal.formula import Design, column
+from pdconformal.formula.classes import LabelSide, read_left_side
 from pdconformal.formula.design import EncodedFrame
 from pdconformal.formula.gaps import Gaps
 from pdconformal.formula.names import check_shifted_columns, index_holds_data
+from pdconformal.formula.response import LeftSide
 
 
 class Reader:
@@ -47,6 +49,7 @@ class Reader:
         reserved: Collection[Hashable] = (),
         new_weights: bool = False,
         subset: Array | None = None,
+        left_side: Callable[..., LeftSide] = LeftSide,
     ) -> None:
         # A copy, since later edits by the user must not show through.
         self.whole_frame = frame = frame.copy() if subset is None else frame
@@ -61,7 +64,13 @@ class Reader:
             named.append(cluster)
         design_of = partial(Design, frame=frame, namespace=namespace, gaps=gaps)
         design_of = partial(design_of, reserved=[*reserved, *named], gapless=gapless)
-        main_design = partial(design_of, formula, uncoded=uncoded)
+        main_design = partial(design_of, formula, uncoded=uncoded, left_side=left_side)
+        self.within_classes = False
+        left = self.groups and read_left_side(formula, frame, namespace, left_side)
+        if self.groups and isinstance(left, LabelSide):  # a new row is ranked in every class
+            others = [name for name in self.groups.names if name != left.response.label]
+            self.within_classes = others != self.groups.names
+            self.groups = Groups(others, frame, gaps.keeps_rows) if others else None
         self.design = main_design(keep=self.groups.present(frame) if self.groups else None)
         self.spread: Design | None = None
         if spread_formula is not None:
@@ -89,6 +98,12 @@ class Reader:
             if option and values is not None and not values.any():
                 raise ConformalError(f"{option} is zero in every row. Give some rows a weight.")
 
+    @property
+    def by_names(self) -> list[Hashable]:
+        """The columns of `by`, with the response if that is one."""
+        names = self.groups.names if self.groups else []
+        return [*names, *[self.design.response.label] * self.within_classes]
+
     def carry(self, names: Collection[Hashable], settings: Collection[Hashable] = ()) -> None:
         """Have these columns travel with the rows, as the user stored them, for the model.
 
@@ -114,6 +129,7 @@ class Reader:
             FrameSplitResolver(self.whole_frame, in_whole, observed[trained], seed, self.clusters),
             int(design.complete.sum() - trained.sum()),
             dict(self.frame.dtypes.items()),
+            self.within_classes,
         )
 
     @cached_property

@@ -51,6 +51,7 @@ class Explanation(NotebookDisplay):
 
     def __init__(self, row: ExplainedRow, trace: Trace | None, lower: float, upper: float) -> None:
         self._row, self._trace, self.lower, self.upper = row, trace, lower, upper
+        self._has_set = trace is not None
         cause = row.no_interval or "A predictor is missing"
         self.steps = [f"{cause}, so this row has no prediction and no interval."]
         self.table = pd.DataFrame()
@@ -95,36 +96,45 @@ class Explanation(NotebookDisplay):
         text = markup.capital(row.how) + f", at {where}" * bool(where) + "."
         return f"{text} This is a training row, so {row.own}." if row.own else text
 
+    def _verdict(self) -> list[str]:
+        row = self._row
+        if np.isnan(row.observed):
+            return []
+        verdict = "covered" if self.lower <= row.observed <= self.upper else "missed"
+        return [f"The observed {row.name}, {number(row.observed)}, is {verdict}."]
+
     def _closing(self) -> list[str]:
         row, lines = self._row, []
-        if self._trace is not None and not np.isnan(row.observed):
-            verdict = "covered" if self.lower <= row.observed <= self.upper else "missed"
-            lines.append(f"The observed {row.name}, {number(row.observed)}, is {verdict}.")
-        if self._trace is not None and row.claim:
+        if self._has_set:
+            lines += self._verdict()
+        if self._has_set and row.claim:
             lines.append(row.claim.words)
             lines += ["That is not a promise about any one row."] * row.claim.proven
         return lines + row.notes
 
-    def _repr_html_(self) -> str:
+    def _working(self) -> list[str]:
+        """The picture and the tables, as HTML."""
         row, trace = self._row, self._trace
+        assert trace is not None
+        tables = (
+            _ranked_html(row, trace) if isinstance(trace, RankTrace) else _curve_html(row, trace)
+        )
+        beside = '<div style="display:inline-block;vertical-align:top;margin-right:24px">'
+        parts = [markup.image(picture(row, trace), self._title())]
+        parts += [f"{beside}{table}</div>" for table in tables]
+        if {"fitted", "prediction"} <= set(self.table) and len(tables) == 1:
+            parts.append(markup.note(KEY))
+        return parts
+
+    def _repr_html_(self) -> str:
         items = "".join(f"<li>{markup.escape(step)}</li>" for step in self.steps)
-        parts = [
-            markup.heading(self._title(), row.formula),
+        return markup.block(
+            markup.heading(self._title(), self._row.formula),
             markup.sentence(self._setting()),
             f'<ol style="margin:4px 0;max-width:730px;line-height:1.45">{items}</ol>',
-        ]
-        if trace is not None:
-            parts.append(markup.image(picture(row, trace), self._title()))
-            tables = (
-                _ranked_html(row, trace)
-                if isinstance(trace, RankTrace)
-                else _curve_html(row, trace)
-            )
-            beside = '<div style="display:inline-block;vertical-align:top;margin-right:24px">'
-            parts += [f"{beside}{table}</div>" for table in tables]
-            if {"fitted", "prediction"} <= set(self.table) and len(tables) == 1:
-                parts.append(markup.note(KEY))
-        return markup.block(*parts, markup.note(" ".join(self._closing())))
+            *(self._working() if self._has_set else ()),
+            markup.note(" ".join(self._closing())),
+        )
 
     def __repr__(self) -> str:
         lines = [markup.wrapped([self._title(), self._setting()])]

@@ -151,7 +151,7 @@ class ViewMaker:
         else:
             fitted_at = alpha
         result = entry.own.result(found, fitted_at)
-        report = reports.of_result(result, result._origin)
+        report = result._view().report
         return View(
             result,
             chart,

@@ -28,6 +28,11 @@ MOST_CANDIDATES = 1000
 
 
 def why_no_distribution(predictor: Predictor, options: Options) -> str | None:
+    if predictor.training.response.classes:
+        return (
+            "The response has classes, which have no quantiles. fit.sets() gives each label's "
+            "p-value, and fit.estimator is the classifier."
+        )
     if options.score.name == "quantile":
         return (
             "The quantile score widens two fitted quantiles, and gives no distribution between "

@@ -22,7 +22,7 @@ def warn_of_infinite_bounds(
     pool, reason = calibration.pool, calibration.unbounded
     if too_few:
         own = bool((batch.rows.id >= 0).any())
-        _warn_of_too_few(alpha, too_few, batch.group_names, pool, own)
+        warn_of_too_few(alpha, too_few, batch.group_names, pool, own, "bounds are infinite")
         return
     if pool.rows.ratio is not None:
         reason = (
@@ -36,8 +36,8 @@ def warn_of_infinite_bounds(
         warn(f"{count:,} of {ends.shape[2]:,} rows have infinite bounds: {reason}.")
 
 
-def _warn_of_too_few(
-    alpha: float, found: set[TooFewRows], groups: Sequence[str], pool: Pool, own: bool
+def warn_of_too_few(
+    alpha: float, found: set[TooFewRows], groups: Sequence[str], pool: Pool, own: bool, result: str
 ) -> None:
     have, need = min((s.have, s.need) for s in found)
     unit = "row" if pool.rows.cluster is None else "cluster"
@@ -51,7 +51,7 @@ def _warn_of_too_few(
         named = [f"{groups[g]} has {fewest[g]:,}" for g in sorted(fewest, key=fewest.__getitem__)]
         more = f" ({len(named) - 5:,} more groups are short)" if len(named) > 5 else ""
         message += f" in each group, and {'; '.join(named[:5])}{more}"
-    message += f" once a {unit} is kept out of its own interval" * own
+    message += f" once a {unit} is kept out of its own calibration" * own
     fixes = [f"more {unit}s"]
     if pool.delta is not None:
         fixes.append("a larger alpha or delta")
@@ -63,4 +63,4 @@ def _warn_of_too_few(
     if len(pool.source) < len(pool.rows) and have:
         fixes.append(f"jackknife_plus, which calibrates on all {unit}s")
     which = "those" if groups else "the"
-    warn(f"{message}, so {which} bounds are infinite. Use {', or '.join(fixes)}.")
+    warn(f"{message}, so {which} {result}. Use {', or '.join(fixes)}.")

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from pdconformal.core.splitter import Draw
-from pdconformal.errors import ConformalError, suggestion, warn
-from pdconformal.methods import method_for
+from pdconformal.errors import ConformalError, listing, suggestion, warn
+from pdconformal.formula import Response
+from pdconformal.methods import Classical, Full, JaB, Nested, method_for
 from pdconformal.methods.base import Method, Needs
-from pdconformal.scores import Score, score_for
+from pdconformal.scores import Probability, Score, score_for
 
 MISSING = ("auto", "impute", "drop")
 
@@ -91,6 +92,42 @@ class Options:
                 raise ConformalError(
                     f"{self.method.name} cannot be used with {asked[option]}: {why}."
                 )
+
+    def for_response(self, response: Response) -> Options:
+        """The options that take effect for numbers or for classes. Any that cannot is refused."""
+        name, for_classes = repr(response.label), isinstance(self.score, Probability)
+        if not response.classes:
+            if for_classes:
+                raise ConformalError(
+                    f"score={self.score.name!r} is for classes, and {name} is taken as a number. "
+                    "Write factor(...) around it, with a classifier or the default model."
+                )
+            return self
+        method, for_intervals = self.method, "is for intervals"
+        for conflict, what, why in (
+            (
+                type(self.score) is not Score and not for_classes,
+                f"score={self.score.name!r}",
+                'is for intervals (use "probability" or "cumulative")',
+            ),
+            (self.side != "both", "side=", for_intervals),
+            (self.clip != (None, None), "clip=", for_intervals),
+            (isinstance(method, Full) and method.grid != Full.grid, "grid=", for_intervals),
+            (isinstance(method, Classical), "The classical method", for_intervals),
+            (isinstance(method, Nested), "The nested method", "moves the ends of an interval"),
+            (
+                isinstance(method, JaB) and method.aggregate == "pooled",
+                'aggregate="pooled"',
+                for_intervals,
+            ),
+        ):
+            if conflict:
+                raise ConformalError(
+                    f"{what} {why}, and {name} has classes ({listing(response.classes, 3)}). Leave "
+                    "it out or, for intervals, use a numeric response."
+                )
+        # The default, |y - mu(x)|, is the probability score if y is 1 for the label.
+        return self if for_classes else replace(self, score=Probability())
 
     @property
     def needs(self) -> Needs:

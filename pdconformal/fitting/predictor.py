@@ -140,7 +140,7 @@ class Predictor:
         ]
 
     def _chunks(self, routes: list[tuple[Calibration, Array, Rows]]) -> Iterator[Chunk]:
-        runs = [(c, at[run], rows, run) for c, at, rows in routes for run in c.runs(rows)]
+        runs = [(c, at[run], rows, run) for c, at, rows in routes for run in self.runs(c, rows)]
         with self.problem.runner.call() as call:
             progress = call.progress
         progress.expect(len(runs))
@@ -160,6 +160,9 @@ class Predictor:
         if self.calibration.full is None and len(rows):
             return self.calibration.runs(rows)
         return chunks_of(np.arange(len(rows)), rows.X.shape[1])
+
+    def runs(self, calibration: Calibration, rows: Rows) -> list[Array]:
+        return calibration.runs(rows)
 
     def keep_sets(self, batch: Batch, most_numbers: int) -> KeptSets | None:
         """None if the sets would be larger than this, and keeping them would save no refits."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -13,17 +14,27 @@ from pdconformal.core.runner import FitRunner
 from pdconformal.core.splitter import Splitter
 from pdconformal.data.batch import TrainingSet
 from pdconformal.data.reader import Reader
-from pdconformal.errors import ConformalError
+from pdconformal.errors import ConformalError, listing
 from pdconformal.fitting.options import Options
+from pdconformal.formula.classes import LabelSide, left_side_by_kind
 from pdconformal.formula.gaps import Gaps
+from pdconformal.formula.response import LeftSide
 from pdconformal.methods.engines.problem import Problem
 from pdconformal.models import Reading, reading_for, regressor_for
 from pdconformal.models.base import Regressor
+from pdconformal.models.classifiers import (
+    classifier_for,
+    classifier_name,
+    fitted_labels,
+    is_classifier,
+    prefit_classifier,
+)
 from pdconformal.models.fitted_inputs import CALIBRATE, CalibrationFrame
 from pdconformal.models.gaps import input_names
 from pdconformal.models.given import GivenPredictions
 from pdconformal.models.prefit import prefit_regressor
 from pdconformal.models.solver import Solver
+from pdconformal.scores import Probability
 from pdconformal.scores.residual import ScoreContext
 
 
@@ -56,11 +67,16 @@ def read_frame(
             reserved=[*needs.columns, *reserved, *reading.groups],
             new_weights=needs.new_weights,
             subset=subset,
+            left_side=_left_side(options),
         )
+        response = reader.design.response
+        options.for_response(response)
+        rows, dtypes = reader.training.rows, dict(frame.dtypes.items())
         if needs.fitted_model:
             regressor = _fitted_regressor(reader, options)
+        elif response.classes:
+            regressor = classifier_for(options.model, rows, response.classes, options.seed, dtypes)
         else:
-            rows, dtypes = reader.training.rows, dict(frame.dtypes.items())
             regressor = regressor_for(options.model, rows, options.seed, dtypes)
         reader.carry(regressor.columns, [*reading.settings, *other_reading.settings])
         return reader, regressor
@@ -85,6 +101,11 @@ def read_frame(
 def build_problem(training: TrainingSet, regressor: Regressor, options: Options) -> Problem:
     """Put the terms, the model and the score together into the algorithm to conformalize."""
     score, rows, terms, alpha = options.score, training.rows, training.terms, options.alphas.first
+    if training.response.classes and not isinstance(score, Probability):
+        raise ConformalError(
+            f"This needs a numeric response, and {training.response.label!r} has classes "
+            f"({listing(training.response.classes, 3)}). Calls such as cv_plus give label sets."
+        )
     context = ScoreContext(
         regressor, rows, training.spread_terms, alpha, options.side, options.seed, training.dtypes
     )
@@ -104,6 +125,16 @@ def build_problem(training: TrainingSet, regressor: Regressor, options: Options)
         FitRunner(options.n_jobs, options.progress),
         training.labels,
     )
+
+
+def _left_side(options: Options) -> Callable[..., LeftSide]:
+    """The model says whether the response has classes. With no model, the response does."""
+    if options.model is None:
+        return left_side_by_kind
+    if not is_classifier(options.model):
+        return LeftSide
+    known = fitted_labels(options.model) if options.needs.fitted_model else ()
+    return partial(LabelSide, known=known, classifier=classifier_name(options.model))
 
 
 def _fitted_regressor(reader: Reader, options: Options) -> Regressor:
@@ -130,7 +161,11 @@ def _fitted_regressor(reader: Reader, options: Options) -> Regressor:
     data = CalibrationFrame(
         reader.frame, reader.training.rows, predictors, design.left_side, design.response_of
     )
-    regressor = prefit_regressor(options.model, data)
+    if classes := design.response.classes:
+        places = design.response.fitted_classes
+        regressor = prefit_classifier(options.model, data, places, len(classes))
+    else:
+        regressor = prefit_regressor(options.model, data)
     if design.terms.learns and regressor.inputs.uses_design:
         raise ConformalError(
             "prefit=True fits nothing, so it cannot learn knots, centres or scales as the model's "

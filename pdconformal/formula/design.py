@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,8 +12,9 @@ import pandas as pd
 
 from pdconformal.core.rows import Array, Rows
 from pdconformal.errors import ConformalError
+from pdconformal.formula.classes import fingerprints
 from pdconformal.formula.columns import Column, ColumnValues
-from pdconformal.formula.expression import States
+from pdconformal.formula.expression import Expression, States
 from pdconformal.formula.factor import Data, Factor, new_states, selection, take, undefined
 from pdconformal.formula.gaps import GAP_LEVEL, Gaps, check_rows_lost, describe_gaps, is_gap, median
 from pdconformal.formula.limits import MAX_COLUMNS
@@ -22,7 +23,7 @@ from pdconformal.formula.names import Scope, column
 from pdconformal.formula.odd_rows import encode_new_rows
 from pdconformal.formula.quantiles import Recorder
 from pdconformal.formula.relearning import FormulaEncoder, FormulaTerms
-from pdconformal.formula.response import LeftSide
+from pdconformal.formula.response import LeftSide, Response
 from pdconformal.formula.terms import parse
 
 _SAMPLE = 4 * MAX_COLUMNS
@@ -60,6 +61,7 @@ class Design:
         gaps: Gaps = Gaps.DROP,
         gapless: Collection[str] = (),
         uncoded: Collection[Hashable] = (),
+        left_side: Callable[[Expression, pd.DataFrame], LeftSide] = LeftSide,
     ) -> None:
         scope, self.gaps = Scope(frame, namespace), gaps
         empty = _empty_columns(frame) if gaps.keeps_rows else []
@@ -68,8 +70,7 @@ class Design:
             self.captured, self.empty_columns = scope.captured, empty if parsed.by_dot else []
             self.row_numbers, self.dot = parsed.row_numbers, parsed.dot
             self.named = list(scope.named)
-            self._left = LeftSide(parsed.response, frame)
-            self.response, self.left_side = self._left.response, parsed.response.text
+            self.left, self.left_side = left_side(parsed.response, frame), parsed.response.text
             self.columns: dict[Hashable, Column] = {}
             self._factors = {
                 key: Factor(expression, self.columns, imputes=gaps is Gaps.IMPUTE)
@@ -89,7 +90,7 @@ class Design:
             keep = np.ones(len(frame), bool) if keep is None else np.asarray(keep, dtype=bool)
             #: The rows that can be predicted, and those among them that have a response.
             self.complete = self._complete(data, len(frame), None) & keep
-            y, observed = self._left.read(frame, training=self.complete)
+            y, observed = self.left.read(frame, training=self.complete)
             self.trained = trained = self.complete & ~np.isnan(y)
             gap_counts = self._gap_counts(data)
             self._check_enough_rows(frame, keep & ~np.isnan(y), data)
@@ -109,6 +110,10 @@ class Design:
             factor.warn_of_levels()
 
     @property
+    def response(self) -> Response:
+        return self.left.response
+
+    @property
     def predictors(self) -> dict[Hashable, str]:
         """Each column on the right-hand side: "numeric", "categorical" or "date"."""
         kinds = {"number": "numeric", "duration": "numeric", "date": "date"}
@@ -116,7 +121,7 @@ class Design:
 
     @property
     def response_columns(self) -> Mapping[Hashable, Column]:
-        return self._left.factor.columns
+        return self.left.factor.columns
 
     def read(self, frame: pd.DataFrame) -> EncodedFrame:
         """Other rows, read as the training rows were. One that cannot be computed is unusable."""
@@ -125,7 +130,7 @@ class Design:
             data = {k: c.read(column(frame, k, "The formula")) for k, c in self.columns.items()}
             y, observed, gap_counts = np.full(len(frame), np.nan), None, self._gap_counts(data)
             if all(label in frame.columns for label in self.response.columns):
-                y, observed = self._left.read(frame)
+                y, observed = self.left.read(frame)
             usable = self._complete(data, len(frame), first.states)
             data, y = take(data, selection(usable)), y[selection(usable)]
             found = {
@@ -148,7 +153,7 @@ class Design:
     def response_of(self, frame: pd.DataFrame) -> Array:
         """The left-hand side in any frame, on the model's scale."""
         with np.errstate(all="ignore"):
-            return self._left.read(frame)[0]
+            return self.left.read(frame)[0]
 
     def _leave_uncoded(self, labels: Collection[Hashable], terms: Any) -> list[Hashable]:
         crossed = {symbol.expr for term in terms if term.degree > 1 for symbol in term.factors}
@@ -271,6 +276,8 @@ class Design:
         first = self.terms.first
         gaps = {label: is_gap(data[label]) for label in first.builder.imputed}
         fields = first.builder.assemble(encoded, gaps, len(y))
+        if self.response.classes:
+            fields["fingerprint"] = fingerprints(data, len(y))
         return Rows(y=y, id=id, inputs=first.inputs(data, encoded), **fields)
 
     def _overflows(self, rows: Rows) -> dict[str, Array]:

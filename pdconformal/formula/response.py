@@ -29,6 +29,8 @@ class Response:
     derived: bool
     columns: tuple[Hashable, ...]
     steps: tuple[Step, ...] = ()  # from the column to the model's scale
+    classes: tuple[Hashable, ...] = ()  # its labels, if it is not a number
+    fitted_classes: tuple[int, ...] = ()  # the positions of those that a fitted classifier has
 
     @classmethod
     def of(cls, expression: Expression) -> Response:
@@ -69,7 +71,7 @@ class Response:
 
 
 class LeftSide:
-    """Reads the response from a frame."""
+    """Reads a numeric response from a frame."""
 
     def __init__(self, expression: Expression, frame: pd.DataFrame) -> None:
         self.response = Response.of(expression)
@@ -84,7 +86,8 @@ class LeftSide:
             elif not self.response.derived:  # I(answer == "yes") is a number
                 levels = columns[label].levels
                 cause = numbers_as_text_message(label, levels, values.codes) or (
-                    f"Column {label!r} holds text or categories ({listing(levels, 3)})."
+                    f"Column {label!r} holds text or categories ({listing(levels, 3)}). For label "
+                    "sets, use the column as it is, with a classifier or the default model."
                 )
                 raise ConformalError(f"Prediction intervals need a numeric response. {cause}")
         self.factor = Factor(expression, columns)
@@ -97,26 +100,35 @@ class LeftSide:
         One that cannot be transformed is an error in the `training` rows, and elsewhere is NaN on
         the model's scale.
         """
-        factor = self.factor
-        data = {k: c.read(column(frame, k, "The formula")) for k, c in factor.columns.items()}
-        present = ~np.any([is_missing(values) for values in data.values()], axis=0)
+        present, values = self.evaluate(frame, check=training is not None)
         y = np.full(len(frame), np.nan)
-        if present.any():
-            rows, states = take(data, selection(present)), new_states()
-            values = factor.evaluate(rows, states)
-            if any(states.values()):
-                raise ConformalError(
-                    f"The response {factor.name} learns from the data, so its scale would change "
-                    "with every refit. Use the column itself, or fixed numbers: I((y - 5) / 2)."
-                )
-            y[selection(present)] = self._one_column(values)
-            if training is not None:
-                factor.check_row_wise(rows, values, states)
-                checked = selection(present & training)
-                factor.check_finite([y[checked]], frame.index[checked])
-            y[np.isinf(y)] = np.nan
-        observed = y if self.response.derived else data[self.response.label]
+        y[selection(present)] = self._one_column(values)
+        if training is not None:
+            checked = selection(present & training)
+            self.factor.check_finite([y[checked]], frame.index[checked])
+        y[np.isinf(y)] = np.nan
+        observed = y if self.response.derived else self._data(frame)[self.response.label]
         return y, np.array(observed)
+
+    def evaluate(self, frame: pd.DataFrame, check: bool = False) -> tuple[np.ndarray, Values]:
+        """The rows that have a response, and its values. `check` that each row's is its own."""
+        factor, data = self.factor, self._data(frame)
+        present = ~np.any([is_missing(values) for values in data.values()], axis=0)
+        if not present.any():
+            return present, [np.empty(0)]
+        rows, states = take(data, selection(present)), new_states()
+        values = factor.evaluate(rows, states)
+        if any(states.values()):
+            raise ConformalError(
+                f"The response {factor.name} learns from the data, so its scale would change "
+                "with every refit. Use the column itself, or fixed numbers: I((y - 5) / 2)."
+            )
+        if check:
+            factor.check_row_wise(rows, values, states)
+        return present, values
+
+    def _data(self, frame: pd.DataFrame) -> dict[Hashable, Any]:
+        return {k: c.read(column(frame, k, "The formula")) for k, c in self.factor.columns.items()}
 
     def _one_column(self, values: Values) -> np.ndarray:
         if isinstance(values, list) and len(values) == 1:

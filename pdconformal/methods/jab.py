@@ -26,7 +26,6 @@ from pdconformal.methods.engines.held_out import (
 from pdconformal.methods.engines.out_of_bag import MeanOutOfBag, OutOfBag, Pooled
 from pdconformal.methods.engines.problem import Problem
 from pdconformal.models.solver import Ensemble
-from pdconformal.scores.residual import PointBand
 
 AGGREGATES = {"mean": MeanOutOfBag, "median": OutOfBag, "pooled": Pooled}
 
@@ -122,7 +121,7 @@ def _fit_members(problem: Problem, ensemble: Ensemble) -> list[HeldOutFit]:
 
     def fit() -> list[HeldOutFit]:
         return [
-            HeldOutFit.of(PointBand(member), rows, omitted_rows(drawn, len(rows)))
+            HeldOutFit.of(problem.as_band(member), rows, omitted_rows(drawn, len(rows)))
             for member, drawn in ensemble.fit(rows, size)
         ]
 

@@ -13,6 +13,12 @@ from pdconformal.core.terms import EncodedModel, Terms
 from pdconformal.models.base import checked_predictions
 from pdconformal.models.solver import PointModel
 
+_BAGGED = [
+    kind + task
+    for kind in ("RandomForest", "ExtraTrees", "Bagging")
+    for task in ("Regressor", "Classifier")
+]
+
 
 @dataclass(frozen=True, eq=False)
 class BootstrappedEnsemble:
@@ -27,10 +33,10 @@ class BootstrappedEnsemble:
         exposed = rows.offset is not None and regressor.link == "log"  # that is a weight too
         if terms.learns or rows.weight is not None or exposed:
             return None
-        from sklearn.ensemble import BaggingRegressor, ExtraTreesRegressor, RandomForestRegressor
+        from sklearn import ensemble
 
         # A subclass may fit or predict in its own way, which its members know nothing of.
-        bagged = type(estimator) in (RandomForestRegressor, ExtraTreesRegressor, BaggingRegressor)
+        bagged = type(estimator) in [getattr(ensemble, name) for name in _BAGGED]
         if not (bagged and estimator.bootstrap):
             return None
         # Settings that scikit-learn will refuse are left for it to name.
@@ -73,7 +79,7 @@ class BootstrappedEnsemble:
         for member, chosen, drawn in zip(
             estimator.estimators_, columns, estimator.estimators_samples_, strict=True
         ):
-            model = Member(
+            model = self.regressor.member(
                 member, slice(first, None) if chosen is None else first + chosen, ensemble
             )
             # To a member, a level that its resample lacks must be like one that all rows lack.

@@ -93,6 +93,9 @@ class Prefit(Regressor):
         sizes = {name: len(known) for name, known in self.strict_levels.items()}
         return mean_over_levels(predict, codes, sizes, X.shape)
 
+    def _checked(self, predictions: Any, rows: Rows) -> Array:
+        return checked_predictions(predictions, rows)
+
     def terms_that_matter(self, terms: Terms, rows: Rows) -> Terms:
         return Terms()  # nothing is refitted
 
@@ -101,7 +104,7 @@ class Prefit(Regressor):
 
     def predict(self, rows: Rows) -> Array:
         try:
-            return checked_predictions(self._answers(rows), rows)
+            return self._checked(self._answers(rows), rows)
         except Exception as error:
             cause = "" if isinstance(error, ConformalError) else f"{type(error).__name__}: "
             raise ConformalError(
@@ -117,7 +120,7 @@ class Prefit(Regressor):
         def trial(names: Sequence[str]) -> Array:
             tried = with_gaps(row, ["", *names])  # a whole row too, so that no column is empty
             values = np.asarray(self._answers(tried), float)
-            return np.isfinite(values.reshape(len(tried)))[1:]
+            return np.isfinite(values.reshape(len(tried), -1)).all(axis=1)[1:]
 
         return refused_among(input_names(rows), trial)
 
@@ -130,10 +133,8 @@ class FittedEstimator(Prefit):
 
     def __init__(self, model: Any, data: CalibrationFrame) -> None:
         from pdconformal.models.libraries import library_of, plain_name
-        from pdconformal.models.scikit import refuse_classifier
 
         self.name, wanted = type(model).__name__, wanted_by(model)
-        refuse_classifier(_chosen(model))
         self.model = copy.deepcopy(model)  # the user may go on to fit theirs again
         self.first = _first_step(self.model)
         self.library, self.first_library = library_of(model), library_of(self.first)
@@ -148,11 +149,14 @@ class FittedEstimator(Prefit):
         return super()._with_levels(known, codes, given)
 
     def _predict(self, X: Any, rows: Rows) -> Any:
+        return self.library.predict(self.model, self._prepared(X))
+
+    def _prepared(self, X: Any) -> Any:
         if isinstance(X, pd.DataFrame):
             X = self.first_library.prepared(self.first, X)
             if self.inputs.wanted.stored and self.inputs.wanted.count is not None:
                 X = X.set_axis(range(X.shape[1]), axis=1)  # it was fitted without names
-        return self.library.predict(self.model, X)
+        return X
 
     def coefficients(self, rows: Rows, model: PointModel | None) -> pd.DataFrame | None:
         return estimator_coefficients(self.model, [str(name) for name in self.inputs.sources])

@@ -41,12 +41,9 @@ from pdconformal.models.wrappers import (
 def from_estimator(
     estimator: Any, rows: Rows, seed: int, dtypes: Mapping[Hashable, Any]
 ) -> Regressor:
-    """A private, unfitted and seeded copy of the estimator, or its closed form."""
-    estimator, layout = fresh_copy(estimator, seed), rows.layout
+    """The estimator as a regressor, or its closed form."""
+    estimator, layout = prepared(estimator, rows.layout, seed), rows.layout
     refuse_classifier(estimator)
-    _check_it_takes_rows(estimator)
-    if not layout.intercept:
-        _drop_intercept(estimator, layout)
     regressor = Scikit(estimator, rows, dtypes)
     if type(estimator) in (LinearRegression, Ridge) and not estimator.positive:
         penalty = getattr(estimator, "alpha", 0)
@@ -54,6 +51,26 @@ def from_estimator(
         if simple and estimator.fit_intercept == layout.intercept:
             return ClosedFormScikit(float(penalty), regressor)
     return regressor
+
+
+def prepared(estimator: Any, layout: Layout, seed: int) -> Any:
+    """A private, unfitted and seeded copy, with no intercept if the formula has none."""
+    estimator = fresh_copy(estimator, seed)
+    _check_it_takes_rows(estimator)
+    if not layout.intercept:
+        _drop_intercept(estimator, layout)
+    return estimator
+
+
+def name_of(estimator: Any) -> str:
+    last = _last_step(estimator)
+    return type(last).__name__ + " in a Pipeline" * (last is not estimator)
+
+
+def _last_step(estimator: Any) -> Any:
+    while isinstance(estimator, Pipeline):
+        estimator = steps(estimator)[-1]
+    return estimator
 
 
 def refuse_classifier(estimator: Any) -> None:
@@ -68,11 +85,8 @@ def refuse_classifier(estimator: Any) -> None:
 
 class Scikit(Regressor):
     def __init__(self, estimator: Any, rows: Rows, dtypes: Mapping[Hashable, Any]) -> None:
-        last = estimator
-        while isinstance(last, Pipeline):
-            last = steps(last)[-1]
-        self.name = type(last).__name__ + " in a Pipeline" * (last is not estimator)
-        self.linear = type(last).__module__.startswith("sklearn.linear_model")
+        self.name = name_of(estimator)
+        self.linear = type(_last_step(estimator)).__module__.startswith("sklearn.linear_model")
         losses = _losses(estimator)
         if all(loss.power >= 1 for loss in losses):
             self.support = (0, np.inf)
@@ -109,6 +123,10 @@ class Scikit(Regressor):
                 scale = np.exp((2 - self.loss.power) * rows.offset)
                 weight = scale if weight is None else weight * scale
         return ScikitModel(self.trainer.fit(rows, y, weight, estimator), self.link == "log")
+
+    def member(self, estimator: Any, columns: Array | slice, ensemble: PointModel) -> PointModel:
+        """A member of a fitted ensemble, which reads these columns of the design."""
+        return Member(estimator, columns, ensemble)
 
     def refuses_gaps(self, rows: Rows) -> set[str]:
         return self.trainer.refuses_gaps(rows, rows.y)

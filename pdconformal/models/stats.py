@@ -36,17 +36,18 @@ _LOG_LINEAR = (
     counts.GeneralizedPoisson,
 )
 TINY_WEIGHT = 0.01
-_CLASSIFIER = "is a classifier, and intervals need a regression model such as model=sm.OLS"
+_CLASSIFIER = "is not supported. For classes, use model=sm.MNLogit"
 _IN_TIME = "depends on the order of the rows in time. Use df.conformal.forecast"
 _NO_RESPONSE = "does not predict one response from a row's columns"
 #: Why a class cannot be used, by the name of any of its bases.
 _REFUSED = {
-    **dict.fromkeys(["BinaryModel", "OrderedModel", "NominalGEE", "OrdinalGEE"], _CLASSIFIER),
+    **dict.fromkeys(["OrderedModel", "NominalGEE", "OrdinalGEE"], _CLASSIFIER),
     **dict.fromkeys(["TimeSeriesModel"], _IN_TIME),
     **dict.fromkeys(["_ConditionalModel", "PHReg", "Factor", "MANOVA", "QIF"], _NO_RESPONSE),
     **dict.fromkeys(["MultivariateLS", "_MultivariateOLS"], _NO_RESPONSE),
 }
 _NOT_REFITTED = {
+    "BinaryModel": "is a classifier, and this needs a regression model such as model=sm.OLS",
     "GLSAR": _IN_TIME,
     "GLMGam": "holds its rows in its smoother. Use sm.GLM, with bs() or ns() in the formula",
     "_BayesMixedGLM": "holds its rows in exog_vc. Use sm.GEE, with groups=",

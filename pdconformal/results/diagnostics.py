@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,9 +10,11 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.bands import Tail
+from pdconformal.data.batch import Batch
 from pdconformal.display.diagnostics import ScoreTable, StabilityTable
 from pdconformal.errors import ConformalError, listing
 from pdconformal.fitting.options import Alphas
+from pdconformal.formula.classes import label_array
 from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.sets import ranks
 
@@ -26,6 +29,10 @@ def scores(fitted: FittedFormula) -> pd.DataFrame:
         rank[cols[np.argsort(values[cols], kind="stable")]] = np.arange(1, len(cols) + 1)
     order = np.argsort(pool.source, kind="stable")
     groups = reader.frame[reader.groups.names if reader.groups else []]
+    if reader.within_classes:
+        labels = fitted.read_labels(reader.frame)
+        groups = groups.copy()
+        groups[reader.design.response.label] = label_array(labels.categories.tolist(), labels.codes)
     groups = groups.rename(columns={"score": "score_input", "rank": "rank_input"})
     table = groups.iloc[np.flatnonzero(reader.training.usable)[pool.source[order]]]
     note = described.scores_note
@@ -73,16 +80,32 @@ def p_values(fitted: FittedFormula, new_data: Any) -> pd.Series:
 
 def sets(fitted: FittedFormula, new_data: Any, alphas: Alphas) -> pd.DataFrame:
     frame, batch = fitted.read(new_data)
-    tables = []
-    for alpha, pieces in zip(
-        alphas.values, fitted.predictor.pieces(batch, alphas.values), strict=True
-    ):
-        table = pd.DataFrame({"lower": pieces.lower, "upper": pieces.upper}, index=pieces.row)
-        table = pd.DataFrame(index=np.arange(len(frame))).join(table).sort_index(kind="stable")
+    tables, found = [], (_members if fitted.has_classes else _pieces)(fitted, batch, alphas.values)
+    for alpha, table in zip(alphas.values, found, strict=True):
         if alphas.listed:
             table.insert(0, "alpha", alpha)
         tables.append(table.set_axis(frame.index[table.index]))
     return pd.concat(tables)
+
+
+def _pieces(fitted: FittedFormula, batch: Batch, alphas: Sequence[float]) -> Iterator[pd.DataFrame]:
+    for pieces in fitted.predictor.pieces(batch, alphas):
+        table = pd.DataFrame({"lower": pieces.lower, "upper": pieces.upper}, index=pieces.row)
+        yield pd.DataFrame(index=np.arange(len(batch.usable))).join(table).sort_index(kind="stable")
+
+
+def _members(
+    fitted: FittedFormula, batch: Batch, alphas: Sequence[float]
+) -> Iterator[pd.DataFrame]:
+    found, classes = (
+        fitted.label_predictor.label_sets(batch, alphas),
+        fitted.label_predictor.classes,
+    )
+    for alpha in alphas:
+        row, place = np.nonzero(found.members_in_order(alpha))
+        label = found.order[row, place]
+        columns = {"label": label_array(classes, label), "p_value": found.p_values[row, label]}
+        yield pd.DataFrame(columns, index=row)
 
 
 def stability(fitted: FittedFormula, new_data: Any) -> pd.DataFrame:

@@ -14,7 +14,7 @@ from pdconformal.display.explanation import Explanation
 from pdconformal.display.steps import ExplainedRow
 from pdconformal.errors import ConformalError, counted, listing
 from pdconformal.results import reports
-from pdconformal.results.origin import Origin
+from pdconformal.results.origin import Origin, OwnRowRecord
 from pdconformal.sets.ranks import exact
 
 
@@ -26,9 +26,56 @@ def explain(
     alpha: float | None,
     occurrence: int,
 ) -> Explanation:
+    row, explained = locate(frame, origin, intact, label, alpha, occurrence, ["lower", "upper"])
+    alpha, predictor, options = explained.alpha, origin.fitted.predictor, origin.fitted.options
+    batch = _batch(row, origin, alpha)
+    scale, rows = predictor.scale, batch.rows
+    if batch.observed is not None:
+        explained = replace(explained, observed=float(batch.observed[0]))
+    shown = row[["lower", "upper"]].to_numpy(dtype=float, na_value=np.nan)[0]
+    if not len(rows):
+        if not np.isnan(shown).all():
+            raise edited("a predictor of this row is now missing")
+        cause = f"{[*batch.undefined][0]} cannot be computed" if batch.undefined else None
+        return Explanation(replace(explained, no_interval=cause), None, np.nan, np.nan)
+
+    with predictor.problem.runner.call(), np.errstate(invalid="ignore", divide="ignore"):
+        ((_, sets, _),) = predictor.chunks(rows, options.score.tails(options.side))
+        trace = sets.trace(exact(alpha), predictor.training.labels)
+    low, high = np.array(trace.hull)[:, None]
+    (lower,), (upper,) = scale.interval(low, high, rows.y, batch.observed)
+    # A library may round one row differently from many, as far as single precision.
+    slack = 1e-6 * float(
+        np.abs(np.delete(predictor.training.observed, rows.id[rows.id >= 0])).max(initial=0)
+    )
+    if not np.allclose([lower, upper], shown, rtol=1e-6, atol=slack, equal_nan=True):
+        raise edited("this row's bounds are not those that the fit gives it")
+    explained = replace(
+        explained,
+        pred=float(sets.pred[0]),
+        clustered=options.cluster is not None,
+        y=float(rows.y[0]),
+        own=predictor.own_rows.how if rows.id[0] >= 0 else "",
+        group=None if rows.group is None else batch.group_names[rows.group[0]],
+        limits=(scale.low, scale.high),
+        unclipped=tuple(scale.response.undo(np.array(trace.hull))),
+    )
+    return Explanation(explained, trace, float(lower), float(upper))
+
+
+def locate(
+    frame: pd.DataFrame,
+    origin: Origin,
+    intact: bool,
+    label: Hashable,
+    alpha: float | None,
+    occurrence: int,
+    columns: list[str],
+) -> tuple[pd.DataFrame, ExplainedRow]:
+    """The row that is meant, which must still have `columns`, and the call that it belongs to."""
     fitted, alpha = origin.fitted, _level(origin, alpha)
-    if lost := [k for k in ("lower", "upper", *["alpha"] * origin.long) if k not in frame.columns]:
-        raise _edited(f"it has no column {listing(lost)}")
+    if lost := [k for k in (*columns, *["alpha"] * origin.long) if k not in frame.columns]:
+        raise edited(f"it has no column {listing(lost)}")
     found = _positions(frame, label)
     if origin.long:
         found = found[frame["alpha"].to_numpy()[found] == alpha]
@@ -46,9 +93,8 @@ def explain(
     if len(origin.guarantees) > 1:
         notes.append(f"This is for alpha={alpha:g}; alpha= picks another.")
     row = pd.DataFrame(frame).iloc[[position]]
-    batch, predictor, options = _batch(row, origin, alpha), fitted.predictor, fitted.options
-    roles, scale, rows = reports.roles(frame, origin), predictor.scale, batch.rows
-    explained = ExplainedRow(
+    predictor, options, roles = fitted.predictor, fitted.options, reports.roles(frame, origin)
+    return row, ExplainedRow(
         label=markup.label(row.index[0]),
         values={roles.title(k): markup.cells(row[k], 6)[0] for k in roles.predictors if k in row},
         method=predictor.description,
@@ -59,43 +105,14 @@ def explain(
         alpha=alpha,
         name=roles.name,
         scale=fitted.reader.design.left_side,
-        transformed=bool(scale.response.steps),
-        observed=np.nan if batch.observed is None else float(batch.observed[0]),
+        transformed=bool(predictor.scale.response.steps),
+        observed=np.nan,
         claim=reports.claims({alpha: origin.checks.guarantees[alpha]})[0] if intact else None,
         notes=notes,
     )
-    shown = row[["lower", "upper"]].to_numpy(dtype=float, na_value=np.nan)[0]
-    if not len(rows):
-        if not np.isnan(shown).all():
-            raise _edited("a predictor of this row is now missing")
-        cause = f"{[*batch.undefined][0]} cannot be computed" if batch.undefined else None
-        return Explanation(replace(explained, no_interval=cause), None, np.nan, np.nan)
-
-    with predictor.problem.runner.call(), np.errstate(invalid="ignore", divide="ignore"):
-        ((_, sets, _),) = predictor.chunks(rows, options.score.tails(options.side))
-        trace = sets.trace(exact(alpha), predictor.training.labels)
-    low, high = np.array(trace.hull)[:, None]
-    (lower,), (upper,) = scale.interval(low, high, rows.y, batch.observed)
-    # A library may round one row differently from many, as far as single precision.
-    slack = 1e-6 * float(
-        np.abs(np.delete(predictor.training.observed, rows.id[rows.id >= 0])).max(initial=0)
-    )
-    if not np.allclose([lower, upper], shown, rtol=1e-6, atol=slack, equal_nan=True):
-        raise _edited("this row's bounds are not those that the fit gives it")
-    explained = replace(
-        explained,
-        pred=float(sets.pred[0]),
-        clustered=options.cluster is not None,
-        y=float(rows.y[0]),
-        own=predictor.own_rows.how if rows.id[0] >= 0 else "",
-        group=None if rows.group is None else batch.group_names[rows.group[0]],
-        limits=(scale.low, scale.high),
-        unclipped=tuple(scale.response.undo(np.array(trace.hull))),
-    )
-    return Explanation(explained, trace, float(lower), float(upper))
 
 
-def _edited(cause: str) -> ConformalError:
+def edited(cause: str) -> ConformalError:
     return ConformalError(
         f"This result was edited after it was made: {cause}. Use .predict() to make a new one."
     )
@@ -123,13 +140,17 @@ def _positions(frame: pd.DataFrame, label: Hashable) -> np.ndarray:
         ) from None
 
 
+def as_given(row: pd.DataFrame, origin: Origin) -> pd.DataFrame:
+    """Rows of a result, with the input's columns under their own names again."""
+    given = row.drop(columns=list(origin.renamed), errors="ignore")
+    return given.rename(columns={new: old for old, new in origin.renamed.items()})
+
+
 def _batch(row: pd.DataFrame, origin: Origin, alpha: float) -> Batch:
     """One row of the result, as the fit reads it."""
     reader, own = origin.fitted.reader, origin.own_rows
-    given = row.drop(columns=list(origin.renamed), errors="ignore")
-    given = given.rename(columns={new: old for old, new in origin.renamed.items()})
-    if own is None or (id := own.id_of(row, alpha, origin.response)) < 0:
-        return reader.read(given)
+    if not isinstance(own, OwnRowRecord) or (id := own.id_of(row, alpha, origin.response)) < 0:
+        return reader.read(as_given(row, origin))
     training = origin.fitted.predictor.training
     one = slice(id, id + 1)
     return Batch(

@@ -18,6 +18,7 @@ from pdconformal.results import diagnostics, distributions, reports, saving
 from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.results.frame import IntervalFrame, interval_frame
 from pdconformal.results.keywords import with_keyword_hints
+from pdconformal.results.set_frame import SetFrame, set_frame
 
 
 class Fit:
@@ -66,8 +67,8 @@ class Fit:
     @with_keyword_hints
     def predict(
         self, new_data: Any = None, alpha: Any = None, *, side: str | None = None
-    ) -> IntervalFrame:
-        """Prediction intervals.
+    ) -> IntervalFrame | SetFrame:
+        """Prediction intervals or, if the response has classes, label sets.
 
         Parameters
         ----------
@@ -80,7 +81,7 @@ class Fit:
 
         Returns
         -------
-        IntervalFrame
+        IntervalFrame or SetFrame
 
         Examples
         --------
@@ -91,6 +92,9 @@ class Fit:
         """
         fitted, alphas = self._fitted, self._alphas(alpha)
         frame, batch = fitted.read(new_data)
+        if fitted.has_classes:
+            replace(fitted.options, side=side or "both").for_response(fitted.reader.design.response)
+            return set_frame(self, fitted, frame, batch, alphas)
         tails = None
         if side is not None:
             tails = fitted.options.score.tails(side)
@@ -267,7 +271,7 @@ class Fit:
         return diagnostics.p_values(self._fitted, new_data)
 
     def sets(self, new_data: Any = None, alpha: Any = None) -> pd.DataFrame:
-        """The pieces of each prediction set, of which `predict` shows only the hull.
+        """The pieces of each prediction set, of which `predict` shows only the hull; or its labels.
 
         Parameters
         ----------
@@ -278,7 +282,8 @@ class Fit:
         -------
         DataFrame
             `lower` and `upper`, with one row for each piece, under the input's index. An empty
-            set, or a row with a missing predictor, has one row of NaN.
+            set, or a row with a missing predictor, has one row of NaN. Label sets have a row for
+            each label, likeliest first, with `label` and `p_value`; an empty one has no row.
 
         Examples
         --------

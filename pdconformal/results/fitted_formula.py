@@ -7,17 +7,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
 from pdconformal.data.frames import as_frame, has_labels
 from pdconformal.data.reader import Reader
+from pdconformal.fitting.label_predictor import LabelPredictor, predictor_for
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.predictor import Predictor
 from pdconformal.fitting.private_models import with_private_models
 from pdconformal.fitting.setup import read_frame
 from pdconformal.formula.capture import CloudPickled
+from pdconformal.formula.classes import LabelSide
 from pdconformal.models.least_squares.factorisation import Factorisation
 from pdconformal.models.prefit import Prefit
 
@@ -43,7 +46,10 @@ class FittedFormula(CloudPickled):
         own_rows_next: bool = False,
     ) -> FittedFormula:
         reader, regressor = read_frame(frame, formula, options, namespace, subset)
-        predictor = Predictor(reader.training_set(options.seed), regressor, options, own_rows_next)
+        options = options.for_response(reader.design.response)
+        predictor = predictor_for(
+            reader.training_set(options.seed), regressor, options, own_rows_next
+        )
         return cls(formula, with_private_models(options, regressor), reader, predictor)
 
     @property
@@ -53,6 +59,20 @@ class FittedFormula(CloudPickled):
     @property
     def n_dropped(self) -> int:
         return len(self.reader.frame) - self.n
+
+    @property
+    def has_classes(self) -> bool:
+        return isinstance(self.predictor, LabelPredictor)
+
+    @property
+    def label_predictor(self) -> LabelPredictor:
+        assert isinstance(self.predictor, LabelPredictor)
+        return self.predictor
+
+    def read_labels(self, frame: pd.DataFrame) -> pd.Categorical:
+        assert isinstance(self.reader.design.left, LabelSide)
+        with np.errstate(all="ignore"):
+            return self.reader.design.left.labels(frame)
 
     @cached_property
     def design_rank(self) -> int:

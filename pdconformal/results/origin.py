@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array
+from pdconformal.data.batch import Batch
 from pdconformal.fitting.guarantee import Guarantee
-from pdconformal.results.checks.intervals import IntervalChecks
+from pdconformal.results.checks.findings import Checks
 from pdconformal.results.fitted_formula import FittedFormula
 
 
@@ -20,8 +21,8 @@ class Origin:
     fit: Any  # the `Fit` that users see
     fitted: FittedFormula
     guarantees: dict[float, Guarantee]  # by alpha; what is shown is `checks.guarantees`
-    checks: IntervalChecks
-    mean_widths: dict[float, float]
+    checks: Checks
+    mean_sizes: dict[float, float]  # widths, or numbers of labels
     long: bool  # there is an `alpha` column
     response: Hashable | None  # the result's column of responses, if it has one
     renamed: dict[Hashable, str]  # input columns that made way for the result's
@@ -31,8 +32,8 @@ class Origin:
     n_unseen: int  # rows with a level that training lacked
     n_undefined: int  # rows for which a term could not be computed
     n_coincidences: int  # new rows that only happen to look like training rows
-    own_rows: OwnRowRecord | None
-    checksum: int | None  # of `claimed_columns`, to notice edits
+    own_rows: OwnRowLabels | None
+    checksum: int | None  # of the columns that its claims are about, to notice edits
 
     @property
     def n_own(self) -> int:
@@ -40,18 +41,25 @@ class Origin:
         return 0 if self.own_rows is None else int((self.own_rows.ids >= 0).sum())
 
 
-def claimed_columns(response: Hashable | None, long: bool) -> list[Hashable]:
-    """The columns that a result's claims are about."""
-    names: list[Hashable] = ["pred", "lower", "upper", "width", *["alpha"] * long]
-    return names if response is None else [*names, "covered", response]
+def training_ids(batch: Batch) -> Array | None:
+    """The training row that each row of the input is, or -1. None if there is none."""
+    if not (batch.rows.id >= 0).any():
+        return None
+    return np.nan_to_num(batch.spread(batch.rows.id), nan=-1).astype(int, copy=False)
 
 
 @dataclass(frozen=True, eq=False)
-class OwnRowRecord:
-    """Which rows of the input were training rows, with enough to find them after sorting."""
+class OwnRowLabels:
+    """Which rows of the input were training rows."""
 
     ids: Array  # -1 for any other row
     labels: pd.Index
+
+
+@dataclass(frozen=True, eq=False)
+class OwnRowRecord(OwnRowLabels):
+    """The same, with enough of their intervals to find them after sorting."""
+
     pred: Array
     observed: Array | None
     lower: dict[float, Array]  # by alpha

@@ -19,7 +19,7 @@ from pdconformal.models.prefit import Prefit
 from pdconformal.results.checks.findings import checked_guarantees
 from pdconformal.results.checks.intervals import exchangeability
 from pdconformal.results.fitted_formula import FittedFormula
-from pdconformal.results.origin import Origin
+from pdconformal.results.origin import Origin, OwnRowRecord
 
 KINDS = {"both": "prediction intervals", "upper": "upper bounds", "lower": "lower bounds"}
 GAP_TREATMENTS = {
@@ -41,7 +41,7 @@ def roles(frame: pd.DataFrame, origin: Origin) -> Roles:
     depends |= dict.fromkeys(reader.groups.names if reader.groups else (), "categorical")
     halves = None
     if (
-        own
+        isinstance(own, OwnRowRecord)
         and predictor.method.name == "split"
         and predictor.own_rows.part.any()
         and own.in_order(frame)
@@ -70,25 +70,27 @@ def _training_rows(origin: Origin, most: int) -> tuple[pd.DataFrame, np.ndarray]
 
 def title(origin: Origin) -> str:
     levels = markup.series(markup.percent(1 - alpha) for alpha in origin.guarantees)
-    return f"{levels} {KINDS[origin.fitted.options.side]}"
+    kind = "label sets" if origin.fitted.has_classes else KINDS[origin.fitted.options.side]
+    return f"{levels} {kind}"
 
 
 def claims(guarantees: dict[float, Guarantee]) -> list[Claim]:
     return [Claim(1 - a, g.words, g.value > 0) for a, g in guarantees.items()]
 
 
-def of_result(frame: pd.DataFrame, origin: Origin) -> Report:
+def of_result(frame: pd.DataFrame, origin: Origin, missing: int, odd_sets: list[str]) -> Report:
+    """`missing` rows have no set, and `odd_sets` are notes on those that have one."""
     fitted, how = origin.fitted, _how(origin.fitted)
-    widths = list(origin.mean_widths.values())
-    if np.isfinite(widths).all():
-        how += f" Mean width {markup.series(map(markup.number, widths))}."
+    sizes, size = list(origin.mean_sizes.values()), "size" if fitted.has_classes else "width"
+    if np.isfinite(sizes).all():
+        how += f" Mean {size} {markup.series(map(markup.number, sizes))}."
     gap_counts = Counter(fitted.reader.training.gap_counts)
     gap_counts = (
         gap_counts | Counter(origin.gap_counts)
         if origin.n_own
         else gap_counts + Counter(origin.gap_counts)
     )
-    notes = [*_row_notes(frame, origin), *_fit_notes(fitted, gap_counts)]
+    notes = [*_row_notes(frame, origin, missing), *odd_sets, *_fit_notes(fitted, gap_counts)]
     hull = "The bounds are each set's hull, and .fit.sets() gives the pieces."
     if origin.n_in_pieces:
         notes.append(f"Sets with gaps: {origin.n_in_pieces:,}. {hull}")
@@ -121,8 +123,8 @@ def _how(fitted: FittedFormula) -> str:
         words[0] += f" and the {options.score.name} score"
     if reader.weights:
         words.append(f"weighted by {reader.weights.name}")
-    if reader.groups:
-        words.append(f"calibrated within each {markup.series(reader.groups.names)}")
+    if reader.by_names:
+        words.append(f"calibrated within each {markup.series(reader.by_names)}")
     if reader.clusters:
         count = len(reader.clusters.known)
         words.append(f"holding out whole clusters ({count:,} values of {reader.clusters.name})")
@@ -162,10 +164,9 @@ def _why_not_full_rank(fitted: FittedFormula) -> str | None:
     return None
 
 
-def _row_notes(frame: pd.DataFrame, origin: Origin) -> list[str]:
-    lower, upper, width = (numbers(frame[name]) for name in ("lower", "upper", "width"))
-    levels, side, notes = len(origin.guarantees), origin.fitted.options.side, []
-    missing = int(np.isnan(width).sum()) // levels
+def _row_notes(frame: pd.DataFrame, origin: Origin, missing: int) -> list[str]:
+    levels, notes = len(origin.guarantees), []
+    lack = "No set (NaN) for {}" if origin.fitted.has_classes else "No interval (NaN) for {}"
     if origin.n_own:
         every = origin.n_own == len(frame) // levels - missing
         which = "These are" if every else f"{origin.n_own:,} of these are"
@@ -185,15 +186,21 @@ def _row_notes(frame: pd.DataFrame, origin: Origin) -> list[str]:
             "not for them: predict them apart from the others."
         )
     for count, words in (
-        (missing - origin.n_undefined, "No interval (NaN) for {} with a missing predictor."),
-        (origin.n_undefined, "No interval (NaN) for {} with a term that cannot be computed."),
+        (missing - origin.n_undefined, f"{lack} with a missing predictor."),
+        (origin.n_undefined, f"{lack} with a term that cannot be computed."),
         (origin.n_unseen, "A level that training lacked: {}."),
     ):
         if count:
             notes.append(words.format(counted(count, "row")))
+    return notes
+
+
+def interval_notes(frame: pd.DataFrame, origin: Origin) -> list[str]:
+    lower, upper, width = (numbers(frame[name]) for name in ("lower", "upper", "width"))
+    side, notes = origin.fitted.options.side, []
     unbounded = (np.isinf(lower) & (side != "upper")) | (np.isinf(upper) & (side != "lower"))
     empty = np.isnan(lower) & (width == 0)
     for which, words in ((unbounded, "Unbounded"), (empty, "Empty sets (NaN bounds, width 0)")):
         if which.any():
-            notes.append(f"{words}: {which.sum():,} of {len(frame) - missing * levels:,}.")
+            notes.append(f"{words}: {which.sum():,} of {(width >= 0).sum():,}.")
     return notes

@@ -9,11 +9,15 @@ from __future__ import annotations
 from typing import Any
 
 from pdconformal.errors import ConformalError, suggestion
+from pdconformal.scores.labels import Cumulative, Probability
 from pdconformal.scores.quantile import Quantile
 from pdconformal.scores.residual import Score, Signed
 from pdconformal.scores.scaled import Scaled
 
-SCORES = {score.name: score for score in (Score(), Signed(), Scaled(), Quantile())}
+SCORES = {
+    score.name: score
+    for score in (Score(), Signed(), Scaled(), Quantile(), Probability(), Cumulative())
+}
 
 
 def score_for(score: Any) -> Score:

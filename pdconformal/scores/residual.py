@@ -73,7 +73,10 @@ class PointLearner:
     regressor: Regressor
 
     def fit(self, rows: Rows) -> BandModel:
-        return PointBand(self.regressor.fit(rows))
+        return self.band(self.regressor.fit(rows))
+
+    def band(self, model: PointModel) -> BandModel:
+        return PointBand(model)
 
 
 @dataclass(frozen=True)

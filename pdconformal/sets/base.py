@@ -6,13 +6,14 @@ import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from pdconformal.core.bands import Tail
-from pdconformal.core.rows import Array
+from pdconformal.core.rows import Array, Rows
+from pdconformal.errors import ConformalError
 from pdconformal.sets.pool import Pool
 from pdconformal.sets.trace import Trace
 
@@ -61,6 +62,10 @@ class Sets(ABC):
 
     def too_few_rows(self, alpha: Fraction) -> set[TooFewRows]:
         return set()
+
+    def of_label(self, label: int, rows: Array | slice, pool: Pool, new: Rows) -> Any:
+        """From a classifier's sets, those that rank one label for some rows (`sets/labels.py`)."""
+        raise ConformalError("This method gives no label sets. Use split, cv_plus or jab.")
 
     def with_tails(self, tails: tuple[Tail, ...], keep_delta: bool = True) -> Sets:
         """The sets that the same fits give for another side."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -38,6 +38,15 @@ class MatrixSets(RankedSets):
     def bands_and_scores(self, tail: Tail, cols: Array) -> tuple[Band, Array]:
         return self.band.take((0, cols)), np.ravel(self.scores(tail))[cols]
 
+    def of_label(self, label: int, rows: Array | slice, pool: Pool, new: Rows) -> RankedSets:
+        band, scores = self.band.of_label(label).take(rows), self._label_scores
+        chosen = scores[rows] if scores.ndim > 1 else scores
+        return MatrixSets(pool, new, self.pred[rows], band, lambda _: chosen)
+
+    @cached_property
+    def _label_scores(self) -> Array:
+        return self.scores(*self.pool.tails)
+
 
 class FoldSets(RankedSets):
     """K models, each with the scores of the rows that it left out.
@@ -61,6 +70,10 @@ class FoldSets(RankedSets):
     def bands_and_scores(self, tail: Tail, cols: Array) -> tuple[Band, Array]:
         fits = slice(None) if self.ranks_scores else self.fit_of[cols]
         return self.bands.take((fits, 0)), self.scores(tail)[cols]
+
+    def of_label(self, label: int, rows: Array | slice, pool: Pool, new: Rows) -> RankedSets:
+        bands = self.bands.of_label(label).take((slice(None), rows))
+        return type(self)(pool, new, self.pred[rows], bands, self.fit_of, self.scores)
 
     def quantile(self, tail: Tail, ranking: Ranking, need: Array) -> Array:
         fits = len(self.bands.pred)

@@ -86,11 +86,18 @@ class _GridJob:
     def __call__(self, number: int) -> Array:
         row, g = divmod(number, len(self.grid))
         rows = self.rounded + replace(self.new[row : row + 1], y=self.grid[[g]])
-        others = [rows.y, rows.weight, rows.offset, *map(np.asarray, rows.columns.values())]
-        values = self.terms.predictor_values(rows) + [v for v in others if v is not None]
-        order = self.splitter.order_by_value(values)
-        rows = self.terms.learn(rows, order, min_count=2)(rows)
-        return self.learner.fit(rows[order])(rows).pred
+        return symmetric_fit(self.terms, self.learner, self.splitter, rows, rows.y).pred
+
+
+def symmetric_fit(
+    terms: Terms, learner: Learner[Band], splitter: Splitter, rows: Rows, responses: Array
+) -> Band:
+    """The band at all the rows, from a fit to them that cannot tell which of them is new."""
+    others = [responses, rows.weight, rows.offset, *map(np.asarray, rows.columns.values())]
+    values = terms.predictor_values(rows) + [v for v in others if v is not None]
+    order = splitter.order_by_value(values)
+    rows = terms.learn(rows, order, min_count=2)(rows)
+    return learner.fit(rows[order])(rows)
 
 
 @dataclass(eq=False)

@@ -102,7 +102,8 @@ class OutOfBag(Calibration):
         return self.out_of_bag.score(self.problem.rows.y, tail)
 
     def point(self, members: Band) -> Array:
-        return self.aggregate(members.pred, np.ones((len(self.fits), 1), bool))[:, 0]
+        every = np.ones((len(self.fits), 1), bool)
+        return members.map(lambda values: self.aggregate(values, every)[:, 0]).pred
 
     def at(self, new: Rows) -> Sets:
         members = self.members(new)

@@ -14,7 +14,9 @@ from pdconformal.core.rows import Array, Learner, Rows
 from pdconformal.core.runner import FitRunner
 from pdconformal.core.splitter import Splitter
 from pdconformal.core.terms import Relearning, Terms
-from pdconformal.models.solver import Solver
+from pdconformal.models.solver import PointModel, Solver
+from pdconformal.scores.labels import LabelLearner
+from pdconformal.scores.residual import PointLearner
 
 OWN_BLOCKS = 5
 
@@ -53,6 +55,11 @@ class Problem:
         units, (n, p) = self.splitter.n_units, self.rows.X.shape
         cheap = units <= 12 or (self.solver.leave_one_out and units * n * (p**2 + 100) <= 1e9)
         return units if self.splitter.cluster is not None and cheap else min(OWN_BLOCKS, units)
+
+    def as_band(self, model: PointModel) -> BandModel:
+        """What the score makes of a model that `solver` fitted."""
+        assert isinstance(self.learner, PointLearner | LabelLearner)
+        return self.learner.band(model)
 
     def part(self, keep: Array, number: int, targets: Rows | None = None) -> Problem:
         """The same problem on the rows in a mask. Each `number` has its own random draws."""

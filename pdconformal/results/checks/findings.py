@@ -36,6 +36,24 @@ class Finding(NamedTuple):
         return f"{self.words[0].upper()}{self.words[1:]}."
 
 
+class Checks:
+    """A result's findings, which a subclass makes when they are first asked for."""
+
+    proven: dict[float, Guarantee]  # by alpha, if the assumptions hold
+
+    @property
+    def findings(self) -> list[Finding]:
+        raise NotImplementedError
+
+    @property
+    def guarantees(self) -> dict[float, Guarantee]:
+        return checked_guarantees(self.proven, self.findings)
+
+    @property
+    def advice(self) -> list[str]:
+        return advice_lines(self.proven, self.findings)
+
+
 def checked_guarantees(
     guarantees: Mapping[float, Guarantee], findings: Sequence[Finding]
 ) -> dict[float, Guarantee]:

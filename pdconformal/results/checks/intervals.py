@@ -25,7 +25,7 @@ from pdconformal.results.checks.evidence import (
     thinned,
 )
 from pdconformal.results.checks.exchangeability import Exchangeability
-from pdconformal.results.checks.findings import Finding, advice_lines, checked_guarantees
+from pdconformal.results.checks.findings import Checks, Finding
 from pdconformal.results.checks.shortfall import check_coverage
 from pdconformal.results.checks.widths import check_evenness, check_range
 from pdconformal.results.fitted_formula import FittedFormula
@@ -42,7 +42,7 @@ def exchangeability(fitted: FittedFormula) -> Exchangeability:
             reader.frame,
             np.flatnonzero(reader.design.trained),
             rows.X,
-            rows.target[:, None],
+            _response_columns(predictor),
             _held_out_scores(predictor),
             responses=reader.response_columns,
             predictors=reader.design.predictors,
@@ -57,6 +57,16 @@ def exchangeability(fitted: FittedFormula) -> Exchangeability:
         )
         _OF_PREDICTOR[predictor] = Exchangeability(training)
     return _OF_PREDICTOR[predictor]
+
+
+def _response_columns(predictor: Predictor) -> Array:
+    """The response, or an indicator of each of the commonest classes."""
+    rows = predictor.problem.rows
+    if not predictor.training.response.classes:
+        return rows.target[:, None]
+    counts = np.bincount(rows.y.astype(np.intp))
+    commonest = np.argsort(-counts, kind="stable")[: np.clip(len(counts) - 1, 1, 5)]
+    return (rows.y[:, None] == commonest).astype(float)
 
 
 def _held_out_scores(predictor: Predictor) -> list[Array]:
@@ -91,7 +101,7 @@ class _Outcomes(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class IntervalChecks:
+class IntervalChecks(Checks):
     """Making one only sets aside a sample of the rows, as they were when they were predicted."""
 
     fitted: FittedFormula
@@ -126,14 +136,6 @@ class IntervalChecks:
             self._range(),
         )
         return tests.findings(self.new, len(self.own_ids) > 0) + [f for f in others if f]
-
-    @property
-    def guarantees(self) -> dict[float, Guarantee]:
-        return checked_guarantees(self.proven, self.findings)
-
-    @property
-    def advice(self) -> list[str]:
-        return advice_lines(self.proven, self.findings)
 
     def _evenness(self, training: TrainingEvidence) -> Finding | None:
         """On whichever held-out rows are most: the own rows, the new ones, or the calibration's."""

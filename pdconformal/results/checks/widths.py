@@ -17,27 +17,31 @@ _DRAWS = 1999
 
 
 def check_evenness(pred: Array, covered: Array, alpha: float, options: Options) -> Finding | None:
-    """A permutation test of the chi-squared statistic of misses by fifth of the prediction."""
     if len(pred) < _LEAST_ROWS:
         return None
     edges = np.quantile(pred, [0.2, 0.4, 0.6, 0.8], method="lower")
-    fifth = np.unique(np.searchsorted(edges, pred), return_inverse=True)[1]  # ties stay together
-    sizes, misses = np.bincount(fifth), np.bincount(fifth, ~covered).astype(int)
-    if len(sizes) < 2:
+    fifth, across = np.searchsorted(edges, pred), "fifths of the prediction"  # ties stay together
+    return compare_coverage(fifth, covered, alpha, options.seed, across, _how_to_even(options))
+
+
+def compare_coverage(
+    group: Array, covered: Array, alpha: float, seed: int, across: str, fix: str
+) -> Finding | None:
+    """A permutation test of the chi-squared statistic of misses by group."""
+    group = np.unique(group, return_inverse=True)[1]
+    sizes, misses = np.bincount(group), np.bincount(group, ~covered).astype(int)
+    if len(sizes) < 2 or len(group) < _LEAST_ROWS:
         return None
-    rng = stream(options.seed, "evenness")
+    rng = stream(seed, "evenness")
     shuffled = rng.multivariate_hypergeometric(sizes, misses.sum(), _DRAWS)
     as_large = shuffled**2 @ (1 / sizes) >= misses**2 @ (1 / sizes) * (1 - 1e-12)
     p, shares = (1 + int(as_large.sum())) / (1 + _DRAWS), 1 - misses / sizes
-    words = (
-        f"held-out coverage runs from {shares.min():.0%} to {shares.max():.0%} across fifths of "
-        "the prediction"
-    )
+    words = f"held-out coverage runs from {shares.min():.0%} to {shares.max():.0%} across {across}"
     if p > ADVICE_LEVEL:
         return Finding("evenness", p, f"{words}, which chance can explain")
     if np.ptp(shares) < alpha:  # with many rows, a slight difference is significant
         return Finding("evenness", p, f"{words}, which is a small difference")
-    return Finding.advice("evenness", p, f"{words}: {_how_to_even(options)}")
+    return Finding.advice("evenness", p, f"{words}: {fix}")
 
 
 def _how_to_even(options: Options) -> str:

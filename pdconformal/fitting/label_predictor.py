@@ -1,0 +1,168 @@
+"""`LabelPredictor`: a `Predictor` whose response has classes, and whose sets hold labels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pdconformal.core import limits
+from pdconformal.core.rows import Array, Rows, chunks_of
+from pdconformal.data.batch import Batch, TrainingSet
+from pdconformal.errors import ConformalError, listing
+from pdconformal.fitting.guarantee import Guarantee
+from pdconformal.fitting.infinite_bounds import warn_of_too_few
+from pdconformal.fitting.options import Options
+from pdconformal.fitting.predictor import Chunk, Intervals, Predictor
+from pdconformal.methods import Full
+from pdconformal.methods.engines.calibration import Calibration
+from pdconformal.methods.full_labels import FullOverLabels
+from pdconformal.models.base import Regressor
+from pdconformal.sets import labels
+from pdconformal.sets.base import TooFewRows
+from pdconformal.sets.ranks import exact
+
+
+@dataclass(frozen=True, eq=False)
+class LabelSets:
+    """The matrices have a row for each row of a batch (NaN if unusable), and a column per label."""
+
+    probabilities: Array
+    p_values: Array
+    guarantees: dict[float, Guarantee]  # by alpha
+    n_fits: int
+
+    def members(self, alpha: float) -> Array:
+        return self.p_values > float(exact(alpha))
+
+    def members_in_order(self, alpha: float) -> Array:
+        return np.take_along_axis(self.members(alpha), self.order, axis=1)
+
+    @cached_property
+    def order(self) -> Array:
+        """Each row's labels, likeliest first."""
+        return np.argsort(-self.probabilities.round(12), axis=1, kind="stable")
+
+    def covered(self, alpha: float, observed: Array) -> Array:
+        """1 or 0, or NaN for a row that lacks a set or a response."""
+        p = of_observed(self.p_values, observed)
+        return np.where(np.isnan(p), np.nan, p > float(exact(alpha)))
+
+
+def of_observed(p_values: Array, observed: Array) -> Array:
+    """The p-value of each row's own label. No set holds a label that training lacked, so 0."""
+    known = observed < p_values.shape[1]
+    p = p_values[np.arange(len(observed)), np.where(known, observed, 0).astype(np.intp)]
+    return np.where(np.isnan(observed), np.nan, p * known)
+
+
+def predictor_for(
+    training: TrainingSet, regressor: Regressor, options: Options, own_rows_next: bool = False
+) -> Predictor:
+    """The predictor for this kind of response."""
+    kind = LabelPredictor if training.response.classes else Predictor
+    return kind(training, regressor, options.for_response(training.response), own_rows_next)
+
+
+class LabelPredictor(Predictor):
+    def __init__(
+        self,
+        training: TrainingSet,
+        regressor: Regressor,
+        options: Options,
+        own_rows_next: bool = False,
+    ) -> None:
+        self.classes, rows, asked = training.response.classes, training.rows, options.method
+        if training.within_classes:
+            group = labels.class_groups(rows.group, rows.y, len(self.classes))
+            training = replace(training, rows=replace(rows, group=group))
+        if type(asked) is Full:
+            options = replace(options, method=FullOverLabels(len(self.classes)))
+        super().__init__(training, regressor, options, own_rows_next)
+        self.settings = asked or self.settings
+
+    def runs(self, calibration: Calibration, rows: Rows) -> list[Array]:
+        # Each number becomes a probability, a score and their working, for every label.
+        return chunks_of(np.arange(len(rows)), 3 * len(self.classes) * calibration.width)
+
+    def ranked_labels(self, chunk: Chunk, rows: Rows) -> Iterator[labels.RankedLabel]:
+        """`rows` are those that `chunks` was given."""
+        rank = labels.within_classes if self.training.within_classes else labels.among_all_rows
+        if chunk.sets.pred.ndim < 2:
+            raise ConformalError("No resample was drawn, so nothing is predicted. Ask for more.")
+        return rank(chunk.sets, chunk.calibration.pool, rows[chunk.positions], len(self.classes))
+
+    def label_sets(self, batch: Batch, alphas: Sequence[float]) -> LabelSets:
+        """Each row's probabilities and p-values, and what is proven at these alphas."""
+        rows, place = batch.rows, np.flatnonzero(batch.usable)
+        limits.check_label_table(len(batch.usable), len(self.classes))
+        probabilities, p = np.full((2, len(batch.usable), len(self.classes)), np.nan)
+        used: dict[int, Calibration] = {}
+        too_few: set[TooFewRows] = set()
+        with self.problem.runner.call() as call:
+            chunks, before = self.chunks(rows), call.n_fits
+            for chunk in chunks:
+                at, used[id(chunk.calibration)] = place[chunk.positions], chunk.calibration
+                for ranked in self.ranked_labels(chunk, rows):
+                    p[at[ranked.rows], ranked.label] = ranked.p_values()
+                    too_few |= ranked.sets.too_few_rows(exact(min(alphas))) if alphas else set()
+                probabilities[at] = chunk.sets.pred
+        if (own := rows.id >= 0).any():
+            p[place] = self.without_lone_labels(p[place], rows)
+        if too_few:
+            result = "sets hold every label"
+            if self.training.within_classes:
+                result = "labels are in every set"
+            names, pool = self.group_names(batch), self.calibration.pool
+            warn_of_too_few(min(alphas), too_few, names, pool, bool(own.any()), result)
+        proven = {alpha: self.guarantee(alpha, list(used.values()), rows) for alpha in alphas}
+        n_fits = self.n_fits + call.n_fits - before
+        n_fits += self._own_rows_and_fits[1] if own.any() else 0
+        return LabelSets(probabilities, p, proven, n_fits)
+
+    def without_lone_labels(self, p_values: Array, rows: Rows) -> Array:
+        """Were a row with a lone label new, its set could not name that. So its own does not."""
+        lone = np.flatnonzero((rows.id >= 0) & self.has_lone_label[rows.id])
+        p_values[lone, self.problem.rows.y[rows.id[lone]].astype(np.intp)] = 0
+        return p_values
+
+    @cached_property
+    def has_lone_label(self) -> Array:
+        """The training rows whose label is known only from them, or from their cluster."""
+        rows = self.problem.rows
+        y, unit = rows.y.astype(np.intp), rows.id if rows.cluster is None else rows.cluster
+        units = np.bincount(np.unique(y * len(rows) + unit) // len(rows))
+        return (units[y] == 1) & ~np.isin(y, self.training.response.fitted_classes)
+
+    def group_names(self, batch: Batch) -> Sequence[str]:
+        if not self.training.within_classes:
+            return batch.group_names
+        classes = [f"{self.training.response.label} = {listing([c])}" for c in self.classes]
+        return [f"{group} and {c}" for group in batch.group_names for c in classes] or classes
+
+    def guarantee(
+        self, alpha: float, used: Sequence[Calibration] = (), rows: Rows | None = None
+    ) -> Guarantee:
+        value, words = super().guarantee(alpha, used, rows)
+        if not np.isnan(value):
+            words += " It assumes too that no new label can occur, since no set can hold one."
+        return Guarantee(value, words)
+
+    def p_values(self, batch: Batch) -> Array:
+        assert batch.observed is not None
+        return of_observed(self.label_sets(batch, ()).p_values, batch.observed)
+
+    def intervals(self, *arguments: Any, **keywords: Any) -> Intervals:
+        raise self.needs_numbers("This gives intervals, and")
+
+    def prediction_shifts(self, rows: Rows) -> Array:
+        raise self.needs_numbers("Stability compares numeric predictions, and")
+
+    def needs_numbers(self, lead: str) -> ConformalError:
+        return ConformalError(
+            f"{lead} {self.training.response.label!r} has classes ({listing(self.classes, 3)}). "
+            "Use a numeric response, or get label sets from a call such as cv_plus."
+        )

@@ -1,0 +1,167 @@
+"""A left-hand side whose values are labels. Below the formula, a label is its position."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.errors import ConformalError, listing
+from pdconformal.formula.columns import (
+    Column,
+    categorical,
+    categories,
+    find,
+    kind_of,
+    recode,
+    spelling,
+)
+from pdconformal.formula.expression import Expression, is_one_of
+from pdconformal.formula.factor import Data, Factor
+from pdconformal.formula.names import Scope, column
+from pdconformal.formula.r.categories import C, factor
+from pdconformal.formula.response import LeftSide, Response
+from pdconformal.formula.terms import parse
+from pdconformal.formula.text import numbers_as_text_message
+
+MAX_LABELS = 1000
+#: Up to this many labels are never taken for measurements or names.
+FEW_LABELS = 10
+
+
+def left_side_by_kind(expression: Expression, frame: pd.DataFrame) -> LeftSide:
+    """Labels for a column of text, categories or booleans, or a term that makes categories."""
+    if expression.is_column:
+        series = column(frame, expression.labels[0], "The formula")
+        declared = isinstance(series.dtype, pd.CategoricalDtype)
+        if not declared and kind_of(series) not in ("text", "logical"):
+            return LeftSide(expression, frame)
+        values = categories(series)
+        found = values.categories.tolist()
+        many = len(found) > min(FEW_LABELS, len(series) / 2) and not declared
+        if many and (cause := numbers_as_text_message(series.name, found, values.codes)):
+            raise ConformalError(
+                f"Prediction intervals need a numeric response. {cause} If they are classes, "
+                f"write factor({expression.text})."
+            )
+        return LabelSide(expression, frame)
+    tree = expression.tree
+    if isinstance(tree, ast.Call) and is_one_of(expression.function(tree), (factor, C)):
+        return LabelSide(expression, frame)
+    left = LeftSide(expression, frame)
+    made = left.evaluate(frame)[1] if left.response.derived else None
+    # A test such as I(g == "a") is the number 0 or 1.
+    if isinstance(made, pd.Categorical) and kind_of(pd.Series(made)) != "logical":
+        return LabelSide(expression, frame)
+    return left
+
+
+def read_left_side(
+    formula: str, frame: pd.DataFrame, namespace: Mapping[str, Any], kind: Callable[..., LeftSide]
+) -> LeftSide:
+    """The left-hand side alone, for what must be settled before the predictors are read."""
+    with np.errstate(all="ignore"):
+        return kind(parse(formula, Scope(frame, namespace), ()).response, frame)
+
+
+class LabelSide(LeftSide):
+    """Reads labels. `known` are a fitted classifier's, which the frame need not all have.
+
+    `classifier` names the user's model, if that is why the response is taken as labels.
+    """
+
+    def __init__(
+        self,
+        expression: Expression,
+        frame: pd.DataFrame,
+        known: Sequence[Hashable] = (),
+        classifier: str = "",
+    ) -> None:
+        self.classifier = classifier
+        self.known, self.is_column = known, expression.is_column or expression.is_plain_factor
+        if self.is_column:
+            [label] = expression.labels
+            series = column(frame, label, "The formula")
+            self.factor = Factor(expression, {label: Column.learn(label, series, True)[0]})
+            self.response = Response(label, False, (label,))
+        else:
+            super().__init__(expression, frame)
+            self.response = Response(expression.text, True, self.response.columns)
+
+    def labels(self, frame: pd.DataFrame, check: bool = False) -> pd.Categorical:
+        """Each row's label. The classes come first, and then any that training lacked."""
+        if self.is_column:
+            found = categories(column(frame, self.response.label, "The formula"))
+        else:
+            present, values = self.evaluate(frame, check)
+            if not isinstance(values, pd.Categorical):
+                values = self._one_column(values)
+            found, codes = categories(pd.Series(values)), np.full(len(frame), -1)
+            codes[present] = found.codes
+            found = categorical(codes, found.categories.tolist())
+        return recode(found, self.response.classes)
+
+    def read(
+        self, frame: pd.DataFrame, training: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        if training is not None:
+            self._learn(self.labels(frame, check=True)[training].dropna())
+        codes = self.labels(frame).codes
+        y = np.where(codes < 0, np.nan, codes.astype(float))
+        return y, y
+
+    def _learn(self, values: pd.Categorical) -> None:
+        name, found = self.response.label, values.remove_unused_categories().categories.tolist()
+        places = find(self.known, found)
+        if self.known and found and max(places) < 0:
+            raise ConformalError(
+                f"The fitted classifier knows the labels {listing(self.known)}, and {name!r} has "
+                f"{listing(found)}. Code the response as it was when the classifier was fitted."
+            )
+        if len(found) > min(MAX_LABELS, max(FEW_LABELS, len(self.known), len(values) / 2)):
+            fix, model = "Merge the rare ones.", self.classifier
+            if model and kind_of(pd.Series(found)) == "number":
+                other = (
+                    model.replace("Classifier", "Regressor") if "Classifier" in model else "Ridge"
+                )
+                fix = (
+                    f"{model} is a classifier, and intervals need a regressor. Try model={other}()."
+                )
+            raise ConformalError(
+                f"{name!r} has {len(found):,} different values in {len(values):,} rows "
+                f"({listing(found, 3)}), which is too many for classes: the limit is half the "
+                f"rows, or {MAX_LABELS:,}. {fix}"
+            )
+        found += [label for label, place in zip(self.known, places, strict=True) if place < 0]
+        if len(found) == 1:
+            raise ConformalError(
+                f"Every training row has {name} = {listing(found)}, so there is only one class "
+                "and nothing to predict. Use rows of two classes or more."
+            )
+        known = tuple(find(self.known, found))
+        self.response = replace(self.response, classes=tuple(found), fitted_classes=known)
+
+
+def label_array(classes: Sequence[Hashable], codes: np.ndarray) -> Any:
+    """The labels at these positions, in their natural dtype. The position -1 is missing."""
+    values = pd.Series(list(classes))
+    if (codes < 0).any() and values.dtype.kind in "bi":
+        values = values.convert_dtypes()
+    return values.array.take(codes, allow_fill=True)
+
+
+def fingerprints(data: Data, count: int) -> np.ndarray:
+    """A hash of each row's values. It does not depend on the other rows, or on how it is stored."""
+    hashes = np.zeros(count, np.uint64)
+    for values in (data[label] for label in sorted(data, key=str)):
+        if isinstance(values, pd.Categorical):
+            spelt = np.array([*map(spelling, values.categories), ""], dtype=object)
+            own = pd.util.hash_array(spelt)[values.codes]
+        else:  # one form each for zero and NaN
+            own = pd.util.hash_array(np.where(np.isnan(values), np.nan, values + 0.0))
+        hashes = pd.util.hash_array(hashes + own)
+    return hashes

@@ -1,0 +1,103 @@
+"""Full conformal for classes: refit with (x, y) added, once for each label y.
+
+    set = {y: the new row's score <= Q+{the training rows' scores}}
+
+Theorem: as for full conformal. Every possible response is tried, so it is exact for any classifier.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pdconformal.core.bands import Band, Tail
+from pdconformal.core.rows import Array, Learner, Rows
+from pdconformal.core.splitter import Splitter
+from pdconformal.core.terms import Terms
+from pdconformal.core.theorem import Theorem
+from pdconformal.methods.base import Cost, Description
+from pdconformal.methods.engines.calibration import Calibration
+from pdconformal.methods.engines.full_grid import symmetric_fit
+from pdconformal.methods.engines.held_out import fit_all
+from pdconformal.methods.engines.problem import Problem
+from pdconformal.methods.full import Full
+from pdconformal.sets.base import Sets
+from pdconformal.sets.candidates import MatrixSets
+from pdconformal.sets.pool import Pool
+
+
+@dataclass(frozen=True, repr=False)
+class FullOverLabels(Full):
+    """What `Full` stands for when the response has classes. `grid` is the number of labels."""
+
+    def calibrate(self, problem: Problem) -> Calibration:
+        return _LabelRefits(problem, self.grid)
+
+    def theorem(self, alpha: float, calibration: Calibration) -> Theorem:
+        return Theorem(alpha, under_shift=True)
+
+    def cost(self, problem: Problem) -> Cost:
+        return Cost(1, self.grid * len(problem))
+
+    def describe(self, calibration: Calibration) -> Description:
+        scoring = "For each label, the model is refitted with this row added, and scores {rows}"
+        return Description(("a refit for each label",), scoring)
+
+
+class _LabelRefits(Calibration):
+    def __init__(self, problem: Problem, n_labels: int) -> None:
+        self.problem, self.n_labels = problem, n_labels
+        self.pool, self.width = Pool.of_all(problem.rows, problem.tails), len(problem)
+        self.full = fit_all(problem)
+
+    def cost(self, new: Rows) -> tuple[int, int]:
+        return self.n_labels * len(new), 0
+
+    def at(self, new: Rows) -> Sets:
+        problem, size = self.problem, self.n_labels
+        job = _RefitJob(
+            problem.terms,
+            problem.learner,
+            problem.splitter,
+            problem.rows,
+            new,
+            size,
+            *problem.tails,
+        )
+        found = problem.runner.fit(
+            job, len(new) * size, lambda _: "A fit with a new row added", keep=False
+        )
+        scores = np.reshape(found, (len(new), size, -1))
+        band = Band.around(np.broadcast_to(-scores[..., -1:], scores[..., :-1].shape))
+        pred = problem.band(self.full, new).pred
+        return _RefitSets(self.pool, new, pred, band, lambda _: scores[..., :-1])
+
+
+@dataclass(frozen=True, eq=False)
+class _RefitJob:
+    """All that a worker needs to score the n + 1 rows, for any one new row and label."""
+
+    terms: Terms
+    learner: Learner[Band]
+    splitter: Splitter
+    rows: Rows
+    new: Rows
+    n_labels: int
+    tail: Tail
+
+    def __call__(self, number: int) -> Array:
+        row, label = divmod(number, self.n_labels)
+        rows = self.rows + replace(self.new[row : row + 1], y=np.array([float(label)]))
+        # Labels are numbered among these rows alone, so that no other row affects their order.
+        numbers = np.unique(rows.y, return_inverse=True)[1]
+        band = symmetric_fit(self.terms, self.learner, self.splitter, rows, numbers)
+        return band.score(rows.y, self.tail)
+
+
+class _RefitSets(MatrixSets):
+    """The band and the scores have a middle axis, for the label that the new row was given."""
+
+    def of_label(self, label: int, rows: Array | slice, pool: Pool, new: Rows) -> MatrixSets:
+        band, scores = self.band.take((rows, label)), self._label_scores[rows, label]
+        return MatrixSets(pool, new, self.pred[rows], band, lambda _: scores)

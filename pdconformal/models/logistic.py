@@ -1,0 +1,131 @@
+"""The default classifier: multinomial logistic regression on standardised columns.
+
+It minimises the negative log-likelihood plus half the sum of the squared slopes, as scikit-learn's
+`make_pipeline(StandardScaler(), LogisticRegression())` does. The penalty gives separable classes a
+finite fit. Newton's method is written out because jackknife+ and full conformal make thousands of
+small fits, and the library's checks take several times as long as such a fit.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse.linalg import LinearOperator, cg
+
+from pdconformal.core.rows import Array, Rows
+from pdconformal.core.terms import Terms
+from pdconformal.models.classifier import AllLabels, Classifier
+from pdconformal.models.coefficients import uncentred
+from pdconformal.models.solver import PointModel, Solver
+
+#: With more coefficients than this, a Newton step is found without forming the Hessian.
+MOST_FOR_HESSIAN = 100
+
+
+class Logistic(Classifier):
+    name = "logistic regression"
+    linear = True
+
+    def fit_present(self, rows: Rows, present: Array) -> PointModel:
+        weight = np.ones(len(rows)) if rows.weight is None else rows.weight
+        centre, spread = standardisation(rows)
+        penalty = np.full((rows.X.shape[1], 1), 2.0 if len(present) == 2 else 1.0)
+        # Two classes share one vector of slopes, split here in halves. Intercepts are all but free.
+        penalty[: int(rows.layout.intercept)] = 1e-10 * weight.sum()
+        outcome = (rows.y[:, None] == present).astype(float)
+        coefficients = _newton((rows.X - centre) / spread, outcome, weight[:, None], penalty)
+        model = Softmax(centre, coefficients / spread[:, None])
+        return AllLabels(model, present, len(self.classes))
+
+    def solver(self, terms: Terms, rows: Rows) -> Solver:
+        return Solver(ignores_order=True)
+
+    def library_model(self, rows: Rows, model: PointModel | None) -> Any:
+        from sklearn.linear_model import LogisticRegression
+        from sklearn.pipeline import make_pipeline
+        from sklearn.preprocessing import StandardScaler
+
+        level, labels = rows.layout.intercept, pd.Series(self.classes).to_numpy()
+        last = LogisticRegression(fit_intercept=level, solver="newton-cg", tol=1e-10)
+        pipeline = make_pipeline(StandardScaler(with_mean=level), last)
+        X = pd.DataFrame(rows.X, columns=list(rows.layout.names))
+        X = X.iloc[:, int(level and X.shape[1] > 1) :]
+        weights = {f"{name}__sample_weight": rows.weight for name, _ in pipeline.steps}
+        return pipeline.fit(X, labels[rows.y.astype(np.intp)], **weights)
+
+    def coefficients(self, rows: Rows, model: PointModel | None) -> pd.DataFrame | None:
+        """Log-odds against the first label, as R's `multinom` gives them."""
+        fit: Any = model or self.fit(rows)
+        if not isinstance(fit.model, Softmax):
+            return None
+        B = uncentred(fit.model.centre, fit.model.coefficients)
+        return self.table(rows.layout.names, fit.places[1:], B[:, 1:] - B[:, :1])
+
+
+def standardisation(rows: Rows) -> tuple[Array, Array]:
+    """Each column's centre and spread. One that does not vary gets an infinite spread."""
+    size = np.abs(rows.X).max(axis=0)
+    X = rows.X / np.where(size > 0, size, 1)  # so that its squares cannot overflow
+    centre = np.average(X, axis=0, weights=rows.weight)
+    spread = np.sqrt(np.average((X - centre) ** 2, axis=0, weights=rows.weight))
+    spread = np.where(spread > 1e-13, spread * size, np.inf)
+    if not rows.layout.intercept:
+        return np.zeros(len(size)), spread
+    centre[0], spread[0] = 0, 1
+    return centre * size, spread
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax:
+    centre: Array
+    coefficients: Array  # with a column for each label
+
+    def __call__(self, rows: Rows) -> Array:
+        return np.exp(_log_softmax((rows.X - self.centre) @ self.coefficients))
+
+
+def _log_softmax(eta: Array) -> Array:
+    eta = np.ascontiguousarray(eta.T)  # NumPy is slow along a short last axis
+    eta = eta - eta.max(axis=0)
+    return (eta - np.log(np.exp(eta).sum(axis=0))).T
+
+
+def _newton(X: Array, outcome: Array, weight: Array, penalty: Array) -> Array:
+    def evaluate(B: Array) -> tuple[float, Array]:
+        log_p = _log_softmax(X @ B)
+        return (penalty * B**2).sum() / 2 - (weight * outcome * log_p).sum(), np.exp(log_p)
+
+    B = np.zeros((X.shape[1], outcome.shape[1]))
+    loss, p = evaluate(B)
+    for _ in range(200):
+        gradient = X.T @ (weight * (p - outcome)) + penalty * B
+        step = _newton_step(X, p, weight, penalty, gradient)
+        if (gain := (step * gradient).sum()) <= 1e-12 * loss:
+            return B - step
+        size = 1.0
+        while (tried := evaluate(B - size * step))[0] > loss - size * gain / 10 and size > 1e-9:
+            size /= 2
+        B, (loss, p) = B - size * step, tried
+    return B
+
+
+def _newton_step(X: Array, p: Array, weight: Array, penalty: Array, gradient: Array) -> Array:
+    shape, size = gradient.shape, gradient.size
+    if size <= MOST_FOR_HESSIAN and len(X) * size <= 2**22:
+        Z = (X[:, :, None] * p[:, None, :]).reshape(len(X), size)
+        hessian = (-Z.T @ (weight * Z)).reshape(shape + shape)
+        labels = np.arange(shape[1])
+        within = (Z.T @ (weight * X)).reshape(*shape, -1).swapaxes(0, 1)
+        hessian[:, labels, :, labels] += within + np.diag(penalty[:, 0])
+        return np.linalg.solve(hessian.reshape(size, size), gradient.ravel()).reshape(shape)
+
+    def times_hessian(vector: Array) -> Array:
+        change = p * (X @ vector.reshape(shape))
+        change -= p * change.sum(axis=1, keepdims=True)
+        return (X.T @ (weight * change) + penalty * vector.reshape(shape)).ravel()
+
+    operator = LinearOperator((size, size), times_hessian, dtype=float)
+    return cg(operator, gradient.ravel(), rtol=1e-2, maxiter=500)[0].reshape(shape)

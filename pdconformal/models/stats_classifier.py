@@ -1,0 +1,79 @@
+"""statsmodels' classifiers: Logit, Probit and MNLogit."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from pdconformal.core.rows import Array, Rows
+from pdconformal.errors import ConformalError, listing
+from pdconformal.models.classifier import AllLabels, Classifier, every_column
+from pdconformal.models.logistic import standardisation
+from pdconformal.models.solver import PointModel
+from pdconformal.models.spec import Statsmodels
+
+
+class StatsmodelsClassifier(Classifier):
+    """It is fitted on orthonormal columns with the design's span, which changes no probability."""
+
+    def __init__(self, spec: Statsmodels, rows: Rows, classes: Sequence[Hashable]) -> None:
+        super().__init__(classes)
+        self.model, self.name = spec.model, spec.model.__name__
+        self.kwargs, given = copy.deepcopy((spec.kwargs, spec.fit_kwargs))
+        # Newton's method, their default, gives NaN where a fit's classes can be separated.
+        robust = {"method": "bfgs", "gtol": 1e-7, "maxiter": 1000, "skip_hessian": True}
+        self.fit_kwargs = {"disp": False} | ({} if "method" in given else robust) | given
+        if len(classes) > 2 and not any(k.__name__ == "MNLogit" for k in self.model.__mro__):
+            raise ConformalError(
+                f"{self.name} takes two classes, and the response has {len(classes):,} "
+                f"({listing(classes)}). Use model=sm.MNLogit."
+            )
+        if rows.weight is not None:
+            raise ConformalError(
+                f"{self.name} cannot be fitted with weights. Leave out sample_weight or model."
+            )
+
+    def fit_present(self, rows: Rows, present: Array) -> PointModel:
+        centre, spread = standardisation(rows)
+        X = (rows.X - centre) / spread
+        _, lengths, axes = np.linalg.svd(X, full_matrices=False)
+        kept = lengths > 1e-9 * lengths[0]
+        T = axes[kept].T / lengths[kept] * np.sqrt(len(rows))
+        model = self.model(np.searchsorted(present, rows.y), X @ T, **self.kwargs)
+        result = _Result(model.fit(**self.fit_kwargs), centre, T / spread[:, None])
+        return AllLabels(result, present, len(self.classes))
+
+    def library_model(self, rows: Rows, model: PointModel | None) -> Any:
+        """The same fit on the design's own columns, started from its answer."""
+        fit: Any = model or self.fit(rows)
+        if not isinstance(fit.model, _Result):
+            return super().library_model(rows, model)
+        start = fit.model.T @ np.asarray(fit.model.result.params)
+        start[0] -= fit.model.centre @ start
+        X = pd.DataFrame(rows.X, columns=list(rows.layout.names))
+        own = self.model(np.searchsorted(fit.places, rows.y), X, **self.kwargs)
+        return own.fit(start.ravel(order="F"), method="bfgs", gtol=np.inf, disp=False)
+
+    def coefficients(self, rows: Rows, model: PointModel | None) -> pd.DataFrame:
+        result, later = self.library_model(rows, model), np.unique(rows.y)[1:]
+        return self.table(rows.layout.names, later, result.params, result.bse)
+
+
+@dataclass(frozen=True, eq=False)
+class _Result:
+    result: Any
+    centre: Array
+    T: Array
+
+    def __call__(self, rows: Rows) -> Array:
+        eta = ((rows.X - self.centre) @ self.T) @ self.result.params
+        if eta.ndim == 1:
+            with np.errstate(over="ignore"):  # the probability is then 0
+                return every_column(self.result.model.cdf(eta))
+        return special.softmax(np.column_stack([np.zeros(len(eta)), eta]), axis=1)

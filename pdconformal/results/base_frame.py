@@ -1,0 +1,270 @@
+"""`ResultFrame`: the input's rows with what was predicted, and a record of how that was made."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.core.rows import Array
+from pdconformal.data.batch import Batch
+from pdconformal.display import markup, report
+from pdconformal.display.diagnostics import CoverageTable, SummaryTable
+from pdconformal.display.notebook import NotebookDisplay
+from pdconformal.display.spec import Spec
+from pdconformal.display.table import fingerprint
+from pdconformal.errors import ConformalError
+from pdconformal.results import coverage, reports
+from pdconformal.results.checks.findings import check_table
+from pdconformal.results.fitted_formula import FittedFormula
+from pdconformal.results.keywords import with_keyword_hints
+from pdconformal.results.origin import Origin
+
+
+class ResultFrame(NotebookDisplay, pd.DataFrame):
+    """What `IntervalFrame` and `SetFrame` have in common."""
+
+    _metadata = ["_origin"]
+    _origin: Origin
+    _columns: ClassVar[tuple[str, ...]]  # those that every result of this kind adds
+    _mean: ClassVar[str]  # what the summary calls their mean size
+
+    @property
+    def _constructor(self) -> type[pd.DataFrame]:
+        return pd.DataFrame
+
+    @property
+    def fit(self) -> Any:
+        """The `Fit` behind this result."""
+        return self._origin.fit
+
+    @with_keyword_hints
+    def predict(self, new_data: Any = None, alpha: Any = None, *, side: str | None = None) -> Self:
+        """Predict other rows, or at another alpha or side, as `Fit.predict` does.
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> r = pc.datasets.load("engel").conformal.jackknife_plus("foodexp ~ income")
+        >>> len(r.predict({"income": [500, 1000]}, alpha=[0.05, 0.1]))
+        4
+        """
+        return self.fit.predict(new_data, alpha, side=side)
+
+    def summary(self) -> pd.DataFrame:
+        """What was done, and what is proven, with one row for each alpha.
+
+        Returns
+        -------
+        DataFrame
+            `method`, `model`, `formula`, `n`, `n_dropped`, `n_fits`, `alpha`, `target`,
+            `guarantee`, `mean_width` (or `mean_size`, of label sets) and `note`. `guarantee` is the
+            proven lower bound on coverage for this very call,
+            or NaN; `note` says what it assumes, or why it is NaN,
+            as it is when one of the `checks` finds that the rows are not exchangeable.
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> r = pc.datasets.load("engel").conformal.jackknife_plus("foodexp ~ income")
+        >>> r.summary()[["method", "n", "target", "guarantee"]]
+                   method    n  target  guarantee
+        0  jackknife_plus  235     0.9        0.8
+        """
+        origin, fit = self._origin, self.fit
+        chosen = f" method='auto' chose {fit.method.name}: {fit.reason}." if fit.reason else ""
+        edited = "" if self._intact else " This describes the result before it was edited."
+        table = pd.DataFrame(
+            {
+                "method": fit.method.name,
+                "model": fit.model,
+                "formula": fit.formula,
+                "n": fit.n,
+                "n_dropped": fit.n_dropped,
+                "n_fits": origin.n_fits,
+                "alpha": alpha,
+                "target": round(1 - alpha, 15),
+                "guarantee": guarantee.value,
+                self._mean: origin.mean_sizes[alpha],
+                "note": guarantee.words + chosen + edited,
+            }
+            for alpha, guarantee in origin.checks.guarantees.items()
+        )
+        return SummaryTable.of(table)
+
+    def checks(self) -> pd.DataFrame:
+        """Test the assumptions behind the result, as it was when it was made.
+
+        If "duplicates", "clusters", "time" or "coverage" fails, the rows are not exchangeable, and
+        the summary and the display give no guarantee. "evenness" and "range" only advise, as do
+        signs of clusters or time in the frame's own rows. The bounds never change.
+
+        Returns
+        -------
+        DataFrame
+            `check`, `passed`, `p_value` and `message`, with a row for each check that applies.
+            The first four are at the 0.2% level, and the others at 1%. A failure's message names
+            the call to make instead.
+
+        Examples
+        --------
+        >>> import pandas as pd, pdconformal as pc
+        >>> engel = pc.datasets.load("engel")
+        >>> r = pd.concat([engel, engel]).conformal.jackknife_plus("foodexp ~ income")
+        >>> r.checks().query("not passed")["check"].tolist()
+        ['duplicates', 'evenness']
+        """
+        return check_table(self._origin.checks.findings)
+
+    def coverage(self, by: Any = None) -> pd.DataFrame:
+        """The share of responses that are covered, overall or in each group.
+
+        On the frame's own rows the overall share is near the target by construction, so it
+        validates nothing. The breakdown by group is informative.
+
+        Parameters
+        ----------
+        by : column name, list of names, or one value per row, optional
+            A number or date with more than twelve distinct values is cut at its quintiles.
+
+        Returns
+        -------
+        DataFrame
+            `alpha`, the groups, `n`, `coverage`, its 95% Clopper-Pearson limits `ci_lower` and
+            `ci_upper`, `mean_width` and `interval_score` (lower is better); label sets have
+            `mean_size` for those two. Its `.plot()` charts them against the target.
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> r = pc.datasets.load("engel").conformal.jackknife_plus("foodexp ~ income")
+        >>> bool(r.coverage(by="income")["coverage"].iloc[-1] < 0.7)
+        True
+        """
+        origin = self._origin
+        if origin.response is None:
+            raise ConformalError(
+                "Coverage needs the response, and these rows have none. Include it in new_data."
+            )
+        alpha = self["alpha"] if origin.long else np.repeat([*origin.guarantees], len(self))
+        table = self._coverage(np.asarray(alpha), by)
+        groups = [name for name in table.columns if name not in (*coverage.COLUMNS, self._mean)]
+        pool = origin.fitted.predictor.calibration.pool
+        # A row that several resamples omit is still one row.
+        size = min(pool.smallest_group(min(origin.guarantees)), origin.fitted.n)
+        return CoverageTable.of(table, by=groups, own=origin.n_own > 0, n_calibration=size)
+
+    @classmethod
+    def _of(
+        cls,
+        fit: Any,
+        fitted: FittedFormula,
+        frame: pd.DataFrame,
+        batch: Batch,
+        observed: Any,
+        columns: dict[float, dict[str, Any]],
+        long: bool,
+        **facts: Any,
+    ) -> Self:
+        """A block of rows for each alpha in `columns`. `facts` are the rest of its `Origin`."""
+        response = fitted.reader.design.response
+        derived = {response.label: observed} if response.derived and observed is not None else {}
+        blocks = [derived | ({"alpha": a} if long else {}) | c for a, c in columns.items()]
+        table, renamed = _rename_clashes(frame, [*blocks[0], "covered"])
+        if len(blocks) > 1:
+            table = table.iloc[np.tile(np.arange(len(table)), len(blocks))]
+        added = pd.concat(map(pd.DataFrame, blocks), ignore_index=True)
+        # Labels may repeat, so the two are joined by position.
+        result = cls(pd.concat([table.reset_index(drop=True), added], axis=1))
+        result.index = table.index
+        label = response.label if derived else renamed.get(response.label, response.label)
+        label = None if observed is None else label
+        result._origin = Origin(
+            fit,
+            fitted,
+            long=long,
+            response=label,
+            renamed=renamed,
+            gap_counts=batch.gap_counts,
+            n_unseen=0 if fitted.knows_levels else int(batch.has_unseen_level.sum()),
+            n_undefined=len({row for rows in batch.undefined.values() for row in rows.tolist()}),
+            n_coincidences=batch.n_coincidences,
+            checksum=result._checksum(label, long),
+            **facts,
+        )
+        return result
+
+    def _claimed(self, response: Hashable | None, long: bool) -> list[Hashable]:
+        """The columns that its claims are about."""
+        names: list[Hashable] = [*self._columns, *["alpha"] * long]
+        return names if response is None else [*names, "covered", response]
+
+    def _checksum(self, response: Hashable | None, long: bool) -> int | None:
+        return fingerprint(self, self._claimed(response, long))
+
+    @property
+    def _intact(self) -> bool:
+        """Whether it still has the rows and values that its guarantee is about, in any order."""
+        origin = getattr(self, "_origin", None)
+        return (
+            origin is not None and self._checksum(origin.response, origin.long) == origin.checksum
+        )
+
+    def _coverage(self, alpha: Array, by: Any) -> pd.DataFrame:
+        raise NotImplementedError
+
+    def _picture(self) -> tuple[Spec | None, list[str]]:
+        """The display's chart, if there is anything to draw, and the notes that go with it."""
+        raise NotImplementedError
+
+    def _cells(self, corner: pd.DataFrame) -> dict[Hashable, list[str]]:
+        """Those columns of a few rows that need their own formatting, as text."""
+        raise NotImplementedError
+
+    def _notes(self) -> list[str]:
+        """What the display says of odd sets."""
+        raise NotImplementedError
+
+    def _chart_title(self, edited: str) -> str:
+        if not self._intact:
+            return edited
+        return f"{reports.title(self._origin)} by {reports.method_words(self._origin.fitted)}"
+
+    def _view(self) -> report.ResultView:
+        origin = self._origin
+        missing = int(self[self._columns[-1]].isna().sum()) // len(origin.guarantees)
+        return report.ResultView(
+            self,
+            reports.of_result(self, origin, missing, self._notes()),
+            self._claimed(origin.response, origin.long),
+            reports.roles(self, origin).predictors,
+            self._cells,
+        )
+
+    def _repr_html_(self) -> str | None:
+        if not (hasattr(self, "_origin") and pd.get_option("display.notebook_repr_html")):
+            return pd.DataFrame(self)._repr_html_()
+        if not self._intact:
+            return markup.block(markup.note(report.EDITED), pd.DataFrame(self)._repr_html_())
+        return self._view().html(*self._picture())
+
+    def __repr__(self) -> str:
+        if not hasattr(self, "_origin"):
+            return repr(pd.DataFrame(self))
+        if not self._intact:
+            return f"{markup.wrapped([report.EDITED])}\n\n{pd.DataFrame(self)!r}"
+        return self._view().text()
+
+
+def _rename_clashes(
+    frame: pd.DataFrame, names: list[Hashable]
+) -> tuple[pd.DataFrame, dict[Hashable, str]]:
+    renamed: dict[Hashable, str] = {}
+    for name in names:
+        if name in frame.columns:
+            renamed[name] = f"{name}_input"
+            while renamed[name] in frame.columns:
+                renamed[name] += "_input"
+    return (frame.rename(columns=renamed) if renamed else frame), renamed

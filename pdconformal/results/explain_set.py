@@ -1,0 +1,109 @@
+"""`SetFrame.explain`: find a row, rank each of its labels again, and check that the two agree."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.core.rows import Rows
+from pdconformal.display.set_explanation import SetExplanation
+from pdconformal.fitting.label_predictor import LabelPredictor, LabelSets
+from pdconformal.results.explain import as_given, edited, locate
+from pdconformal.results.origin import Origin
+from pdconformal.sets.labels import RankedLabel
+
+
+def explain_set(
+    frame: pd.DataFrame,
+    origin: Origin,
+    intact: bool,
+    label: Hashable,
+    alpha: float | None,
+    occurrence: int,
+) -> SetExplanation:
+    row, explained = locate(frame, origin, intact, label, alpha, occurrence, ["labels"])
+    predictor, shown = origin.fitted.label_predictor, row["labels"].item()
+    batch, truth = origin.fitted.reader.read(as_given(row, origin)), None
+    if origin.response in row and row[origin.response].notna().item():
+        truth = row[origin.response].item()
+        if batch.observed is not None and batch.observed[0] < len(predictor.classes):
+            truth = predictor.classes[int(batch.observed[0])]  # as training spells it
+    if not len(batch.rows):
+        if isinstance(shown, tuple):
+            raise edited("a predictor of this row is now missing")
+        cause = f"{[*batch.undefined][0]} cannot be computed" if batch.undefined else None
+        return SetExplanation(replace(explained, no_interval=cause), pd.DataFrame(), None, "")
+
+    for id in _possible_ids(row, batch.rows, origin):
+        table = _table(predictor, replace(batch.rows, id=np.array([id])), explained.alpha)
+        if isinstance(shown, tuple) and set(table.index[table["in_set"]]) == set(shown):
+            explained = replace(explained, own=predictor.own_rows.how if id >= 0 else "")
+            group = None if batch.rows.group is None else batch.group_names[batch.rows.group[0]]
+            return SetExplanation(explained, table, truth, _ranking(predictor, group, id))
+    raise edited("this row's set is not the one that the fit gives it")
+
+
+def _possible_ids(row: pd.DataFrame, rows: Rows, origin: Origin) -> list[int]:
+    """The training rows that it may be, by its label and its values; or -1 for a new row."""
+    if (own := origin.own_rows) is None:
+        return [-1]
+    ids, training = own.ids[own.labels.isin([row.index[0]])], origin.fitted.predictor.problem.rows
+    alike = np.asarray(training.fingerprint)[ids] == np.asarray(rows.fingerprint)[0]
+    alike &= (ids >= 0) & (np.isnan(rows.y[0]) | (training.y[ids] == rows.y[0]))
+    return np.unique(ids[alike] if alike.any() else ids if len(ids) else -1).tolist()
+
+
+def _table(predictor: LabelPredictor, rows: Rows, alpha: float) -> pd.DataFrame:
+    with predictor.problem.runner.call():
+        [chunk] = predictor.chunks(rows)
+        ranked = list(predictor.ranked_labels(chunk, rows))
+    p = np.array([[label.p_values()[0] for label in ranked]])
+    found = LabelSets(chunk.sets.pred, predictor.without_lone_labels(p, rows), {}, 0)
+    table = pd.DataFrame([_working(label) for label in ranked])
+    if table["lowest_score"].equals(table["highest_score"]):
+        table = table.drop(columns="highest_score").rename(columns={"lowest_score": "score"})
+    table.insert(0, "probability", found.probabilities[0])
+    table = table.assign(p_value=found.p_values[0], in_set=found.members(alpha)[0])
+    table.index = pd.Index(list(predictor.classes), name="label", tupleize_cols=False)
+    return table.iloc[found.order[0]]
+
+
+def _working(label: RankedLabel) -> dict[str, float]:
+    """Masses are in units of the new row's, so that equal ones are counts."""
+    sets = label.sets
+    [ranking], [tail] = sets.rankings, sets.pool.tails
+    level = sets.from_end(tail, ranking.rows, np.zeros(1))
+    below, others = sets.mass_below(tail, ranking, level), ranking.total - ranking.new_mass
+    scores = -sets.bands_and_scores(tail, ranking.cols[ranking.others])[0].pred
+    with np.errstate(divide="ignore", invalid="ignore"):
+        at_least, n = np.round(np.ravel([others - below, others]) / ranking.new_mass, 10)
+    return {
+        "lowest_score": np.fmin.reduce(scores, initial=np.nan),
+        "highest_score": np.fmax.reduce(scores, initial=np.nan),
+        "at_least": at_least,
+        "n": n,
+    }
+
+
+def _ranking(predictor: LabelPredictor, group: str | None, id: int) -> str:
+    pool = predictor.calibration.pool
+    among = "calibration rows" + " of that class" * predictor.training.within_classes
+    among += f" with {group}" * (group is not None)
+    words = (
+        f"For each label, at_least counts those of the n {among} whose score is at least this "
+        "row's, under the same fit."
+    )
+    if pool.cluster_masses is not None:
+        words += " Each cluster counts as one, shared among its rows."
+    elif pool.rows.ratio is not None:
+        words += " Each counts by its shift weight, relative to this row's."
+    if pool.delta is None:
+        words += " The p-value is (1 + at_least) / (n + 1)."
+    else:
+        words += f" The p-value is an upper {1 - pool.delta:.4g} confidence limit for at_least / n."
+    if id >= 0 and predictor.has_lone_label[id]:
+        words += " This row's own label is known from no other, so it gets 0, as a new label does."
+    return words

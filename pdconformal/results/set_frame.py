@@ -1,0 +1,182 @@
+"""`SetFrame`: the input's rows with their label sets."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.core.rows import Array
+from pdconformal.data.batch import Batch
+from pdconformal.display import label_sets
+from pdconformal.display.set_explanation import SetExplanation
+from pdconformal.display.spec import Spec
+from pdconformal.display.table import Plotter, fingerprint
+from pdconformal.errors import counted, listing, warn
+from pdconformal.fitting.options import Alphas
+from pdconformal.formula import numbers
+from pdconformal.formula.classes import label_array
+from pdconformal.results import coverage, reports
+from pdconformal.results.base_frame import ResultFrame
+from pdconformal.results.checks.label_sets import LabelSetChecks
+from pdconformal.results.explain_set import explain_set
+from pdconformal.results.fitted_formula import FittedFormula
+from pdconformal.results.origin import OwnRowLabels, training_ids
+
+
+class SetFrame(ResultFrame):
+    """The input's rows, followed by `pred`, `labels`, `size` and `covered`.
+
+    `pred` is the likeliest label, and `labels` is the set: a tuple, likeliest first, which may be
+    empty. Write ``r["size"]``, since ``r.size`` is pandas' count of cells. As for `IntervalFrame`,
+    frames derived from it are plain ones.
+
+    Examples
+    --------
+    >>> import pdconformal as pc
+    >>> penguins = pc.datasets.load("penguins")
+    >>> r = penguins.conformal.cv_plus("species ~ bill_length_mm", new_data={"bill_length_mm": 47})
+    >>> r["labels"].item()
+    ('Gentoo', 'Chinstrap')
+    """
+
+    _columns, _mean = ("pred", "labels", "size"), "mean_size"
+
+    @property
+    def plot(self) -> Plotter:
+        """``r.plot(x=, facet=)`` is an Altair chart; ``r.plot.scatter`` is pandas'.
+
+        With `x`, one numeric predictor or few rows, each label has a lane that shows the sets which
+        hold it. Otherwise each class has a bar of its sets' sizes and misses.
+        """
+        return Plotter(self)
+
+    def explain(
+        self, label: Hashable, alpha: float | None = None, *, occurrence: int = 0
+    ) -> SetExplanation:
+        """Show how one row's set came about, with the numbers to check it by hand.
+
+        Parameters
+        ----------
+        label : index label
+        alpha, occurrence
+            As for `IntervalFrame.explain`.
+
+        Returns
+        -------
+        SetExplanation
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> r = pc.datasets.load("penguins").conformal.split("species ~ bill_length_mm")
+        >>> r.explain(0).labels
+        ('Adelie',)
+        """
+        return explain_set(self, self._origin, self._intact, label, alpha, occurrence)
+
+    def _coverage(self, alpha: Array, by: Any) -> pd.DataFrame:
+        rows = {"covered": numbers(self["covered"]), "mean_size": numbers(self["size"])}
+        return coverage.coverage_by_group(self, pd.DataFrame({"alpha": alpha, **rows}), by)
+
+    def _checksum(self, response: Hashable | None, long: bool) -> int | None:
+        try:  # pandas does not hash tuples, so each set stands as its text
+            codes, distinct = pd.factorize(self["labels"])
+        except (KeyError, TypeError, ValueError):
+            return None
+        texts = np.array([*map(repr, distinct), ""], dtype=object)[codes]
+        return fingerprint(self.assign(labels=texts), self._claimed(response, long))
+
+    def _chart(self, x: Hashable | None = None, facet: Hashable | None = None) -> Spec:
+        return self._drawing(x, facet).chart(self._chart_title("Edited sets"))
+
+    def _picture(self) -> tuple[Spec | None, list[str]]:
+        if not self["labels"].notna().any():
+            return None, []
+        drawing = self._drawing(None, None)
+        return drawing.chart(), drawing.notes
+
+    def _drawing(self, x: Hashable | None, facet: Hashable | None) -> label_sets.SetDrawing:
+        roles, classes = (
+            reports.roles(self, self._origin),
+            self._origin.fitted.label_predictor.classes,
+        )
+        return label_sets.SetDrawing(self, roles, classes, x, facet)
+
+    def _cells(self, corner: pd.DataFrame) -> dict[Hashable, list[str]]:
+        return {"labels": [label_sets.set_text(labels) for labels in corner["labels"]]}
+
+    def _notes(self) -> list[str]:
+        size, response = numbers(self["size"]), self._origin.fitted.reader.design.response
+        notes, known = [], int((size >= 0).sum())
+        if empty := int((size == 0).sum()):
+            notes.append(
+                f"Empty sets: {empty:,} of {known:,}. No label fits those rows as well as the "
+                "target asks; each counts as a miss."
+            )
+        counts = np.bincount(self._origin.fitted.predictor.problem.rows.y.astype(np.intp))
+        if lone := [response.classes[k] for k in np.flatnonzero(counts == 1)]:
+            notes.append(
+                f"Seen only once: {listing(lone, 3)}. That suggests that about {len(lone):,} in "
+                f"{counts.sum():,} new rows will have a new label, which no set can hold."
+            )
+        return notes
+
+
+def set_frame(
+    fit: Any, fitted: FittedFormula, frame: pd.DataFrame, batch: Batch, alphas: Alphas
+) -> SetFrame:
+    """The input's columns with the sets after them, and a block of rows for each alpha."""
+    found = fitted.label_predictor.label_sets(batch, alphas.values)
+    classes, observed, order = fitted.label_predictor.classes, batch.observed, found.order
+    pred = label_array(classes, np.where(np.isnan(found.probabilities[:, 0]), -1, order[:, 0]))
+    columns, means = {}, {}
+    for alpha in alphas.values:
+        members = found.members_in_order(alpha)[batch.usable]
+        sets = np.full(len(pred), np.nan, dtype=object)
+        sets[batch.usable], size = _tuples(classes, order[batch.usable], members), members.sum(1)
+        columns[alpha] = {"pred": pred, "labels": sets, "size": batch.spread(size)}
+        means[alpha] = float(size.mean()) if len(size) else np.nan
+        if observed is not None:
+            covered = found.covered(alpha, observed)
+            columns[alpha]["covered"] = pd.arrays.BooleanArray(covered == 1, np.isnan(covered))
+    ids = training_ids(batch)
+    return SetFrame._of(
+        fit,
+        fitted,
+        frame,
+        batch,
+        None if observed is None else _responses(fitted, frame, observed),
+        columns,
+        alphas.listed,
+        guarantees=found.guarantees,
+        checks=LabelSetChecks.of(fitted, frame, batch, found),
+        mean_sizes=means,
+        n_fits=found.n_fits,
+        n_in_pieces=0,
+        own_rows=None if ids is None else OwnRowLabels(ids, frame.index),
+    )
+
+
+def _responses(fitted: FittedFormula, frame: pd.DataFrame, observed: Array) -> Any:
+    """Each row's label. It warns of any that training lacked."""
+    values, known = fitted.read_labels(frame), len(fitted.label_predictor.classes)
+    if (unseen := observed >= known).any():
+        new = values[unseen].unique().tolist()
+        warn(
+            f"No training row has {fitted.reader.design.response.label} = {listing(new)}, so no "
+            f"set can hold that. The {counted(int(unseen.sum()), 'row')} with such a label "
+            "count as misses. Add rows of each class to the training frame."
+        )
+    return label_array(values.categories.tolist(), values.codes)
+
+
+def _tuples(classes: Sequence[Hashable], order: Array, members: Array) -> Array:
+    """Each row's members, in order. Each distinct set is built once."""
+    chosen = np.ascontiguousarray(np.where(members, order, -1), dtype=np.int16)
+    keys = chosen.view(f"V{2 * len(classes)}")[:, 0]
+    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+    sets = (tuple(classes[k] for k in row if k >= 0) for row in chosen[first].tolist())
+    return np.fromiter(sets, dtype=object, count=len(first))[which]

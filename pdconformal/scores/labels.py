@@ -1,0 +1,58 @@
+"""The scores for classes. Their formulas are in `core/label_band.py`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pdconformal.core.bands import Band, BandModel, Tail
+from pdconformal.core.label_band import LabelBand
+from pdconformal.core.rows import Learner, Rows
+from pdconformal.core.splitter import uniform_by_value
+from pdconformal.models.base import Regressor
+from pdconformal.models.solver import PointModel
+from pdconformal.scores.residual import Score, ScoreContext
+
+
+@dataclass(frozen=True)
+class Probability(Score):
+    """1 - p(y | x), which gives the smallest sets (Sadinle, Lei and Wasserman 2019)."""
+
+    name = "probability"
+
+    def learner(self, context: ScoreContext) -> Learner[Band]:
+        return LabelLearner(context.regressor, None)
+
+    def tails(self, side: str) -> tuple[Tail, ...]:
+        return (Tail(1, both=False),)  # only a large score counts against a label
+
+
+@dataclass(frozen=True)
+class Cumulative(Probability):
+    """The likelier labels' mass plus a share of its own (Romano, Sesia and Candès 2020)."""
+
+    name = "cumulative"
+
+    def learner(self, context: ScoreContext) -> Learner[Band]:
+        return LabelLearner(context.regressor, context.seed)
+
+
+@dataclass(frozen=True)
+class LabelLearner:
+    classifier: Regressor
+    seed: int | None  # of the cumulative score's uniforms
+
+    def fit(self, rows: Rows) -> BandModel:
+        return self.band(self.classifier.fit(rows))
+
+    def band(self, probabilities: PointModel) -> BandModel:
+        return _LabelModel(probabilities, self.seed)
+
+
+@dataclass(frozen=True)
+class _LabelModel:
+    mu: PointModel
+    seed: int | None
+
+    def __call__(self, rows: Rows) -> Band:
+        uniform = None if self.seed is None else uniform_by_value(rows, self.seed)
+        return LabelBand.around(self.mu(rows), uniform)

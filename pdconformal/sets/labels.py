@@ -1,0 +1,68 @@
+"""Label sets: each label is ranked among the calibration scores, as one response would be.
+
+    p(y) = (1 + #{i: S_i >= the score of (x, y) under the fits without i}) / (n + 1)
+    set  = {y: p(y) > alpha}
+
+`Sets.of_label` puts that score s as the band -s. Candidate i is then S_i - s, and p(y) is the
+p-value of 0. So groups, clusters, weights and own rows are ranked as they are for intervals.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.core.rows import Array, Rows
+from pdconformal.sets.base import Sets
+from pdconformal.sets.pool import Pool
+from pdconformal.sets.ranked import RankedSets
+
+
+class RankedLabel(NamedTuple):
+    """One label, for some of the rows being predicted."""
+
+    label: int
+    rows: Array | slice
+    sets: RankedSets
+
+    def p_values(self) -> Array:
+        zero = np.zeros(len(self.sets.new))
+        return self.sets.p_values(zero, zero)
+
+
+def class_groups(group: Array | None, label: Array, n_labels: int) -> Array:
+    """A group for each label, within each of the user's groups."""
+    return label.astype(np.intp) + (0 if group is None else group * n_labels)
+
+
+def among_all_rows(sets: Sets, pool: Pool, new: Rows, n_labels: int) -> Iterator[RankedLabel]:
+    for label in range(n_labels):
+        yield RankedLabel(label, slice(None), sets.of_label(label, slice(None), pool, new))
+
+
+def within_classes(sets: Sets, pool: Pool, new: Rows, n_labels: int) -> Iterator[RankedLabel]:
+    """Rank each label among the rows that have it. The pool's groups are `class_groups`."""
+    others = replace(pool, own=False) if pool.own else pool
+    for label in range(n_labels):
+        asked = replace(new, group=class_groups(new.group, np.full(len(new), label), n_labels))
+        inside = np.zeros(len(new), bool)
+        if pool.own:
+            asked = replace(asked, id=_own_candidates(pool, asked))
+            inside = asked.id >= 0
+        for mask, among in ((inside, pool), (~inside, others)):
+            if len(rows := np.flatnonzero(mask)):
+                yield RankedLabel(label, rows, sets.of_label(label, rows, among, asked[rows]))
+
+
+def _own_candidates(pool: Pool, asked: Rows) -> Array:
+    """For each training row, a row of its own unit in the group where it is ranked, or -1."""
+    rows, source = pool.rows, pool.source
+    unit = rows.id if rows.cluster is None else rows.cluster
+    cells = np.asarray(rows.group)[source] * len(rows) + unit[source]
+    cells, first = np.unique(cells, return_index=True)
+    found = pd.Index(cells).get_indexer(np.asarray(asked.group) * len(rows) + unit[asked.id])
+    return np.append(source[first], -1)[found]
