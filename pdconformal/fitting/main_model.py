@@ -35,7 +35,10 @@ class MainModel:
 
     @cached_property
     def estimator(self) -> Any:
-        return self._ask(self.predictor.regressor.library_model)
+        regressor, method = self.predictor.regressor, self.predictor.method
+        if method.needs.fitted_model:
+            return regressor.library_model(self.predictor.problem.rows, None)
+        return self._ask(regressor.library_model)
 
     @cached_property
     def coefficients(self) -> pd.DataFrame | None:

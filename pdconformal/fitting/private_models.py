@@ -23,6 +23,6 @@ def with_private_models(options: Options, regressor: Regressor) -> Options:
 def _unfitted_copy(model: Any) -> Any:
     if isinstance(model, type) or not hasattr(model, "get_params"):
         return copy.deepcopy(model)
-    from sklearn.base import clone
+    from pdconformal.models.wrappers import unfitted_copy, with_clonable_catboost
 
-    return clone(model)
+    return unfitted_copy(with_clonable_catboost(model))

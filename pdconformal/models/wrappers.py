@@ -115,7 +115,7 @@ def final_estimators(estimator: Any) -> list[Any]:
 def fresh_copy(estimator: Any, seed: int) -> Any:
     """A copy that has learned nothing, with each unset `random_state` seeded."""
     try:
-        fresh = unfitted_copy(_with_clonable_catboost(estimator))
+        fresh = unfitted_copy(with_clonable_catboost(estimator))
     except ConformalError:
         raise
     except Exception as error:
@@ -153,7 +153,7 @@ class _SharedDict(dict):
         return self
 
 
-def _with_clonable_catboost(estimator: Any) -> Any:
+def with_clonable_catboost(estimator: Any) -> Any:
     """CatBoost copies its lists in `get_params`, which `clone` refuses. These are not copied."""
     replacements = {}
     for part in components(estimator):

@@ -514,6 +514,12 @@ def test_a_model_that_cannot_be_refitted_says_why(model, message):
         pred("y ~ x", model)
 
 
+def test_a_catboost_fit_is_saved(tmp_path):
+    fit = TRAIN.conformal.fit("y ~ x + g", model=cat(cat_features=["g"]), method="split")
+    fit.save(tmp_path / "fit")
+    assert_close(pc.load(tmp_path / "fit").predict(NEW)[ENDS], fit.predict(NEW)[ENDS])
+
+
 def test_a_booster_cannot_be_refitted():
     with pytest.raises(pc.ConformalError, match="Booster has no fit.*prefit=True"):
         pred("y ~ x", lgbm().fit(TRAIN[["x"]], TRAIN.y).booster_)
