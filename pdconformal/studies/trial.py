@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +14,7 @@ import pandas as pd
 from pdconformal.core.rows import CHUNK, Array
 from pdconformal.data.batch import Batch
 from pdconformal.fitting import distributions
+from pdconformal.fitting.guarantee import Guarantee
 from pdconformal.fitting.predictor import Bounds, Intervals, KeptSets
 from pdconformal.results.checks.intervals import IntervalChecks
 from pdconformal.results.coverage import interval_score
@@ -47,6 +50,8 @@ class Trial:
     n: int
     n_dropped: int
     seconds: float
+    #: The guarantees that survive the checks of the rows in a mask, if the test rows are checked.
+    check: Callable[[Array], dict[float, Guarantee]] | None
 
     @classmethod
     def run(cls, setup: StudySetup, data: TrialData, candidate: Candidate, seed: int) -> Trial:
@@ -62,10 +67,6 @@ class Trial:
         kept = fitted.predictor.keep_sets(batch, CHUNK) if few else None
         found = fitted.predictor.intervals(batch, options.alphas.values, kept)
         seconds = time.perf_counter() - started
-        if data.checked:
-            proven = IntervalChecks.of(fitted, data.test, batch, found).guarantees
-            bounds = [level._replace(guarantee=proven[level.alpha]) for level in found.bounds]
-            found = found._replace(bounds=bounds)
         y, unseen = batch.observed, batch.has_unseen_level
         assert y is not None
         if reader.groups:
@@ -81,17 +82,20 @@ class Trial:
             fitted.n,
             int(data.offered.sum()) - fitted.n,
             seconds,
+            partial(_checked, fitted, data.test, batch, found) if data.checked else None,
         )
 
     def results(self, scored: Array) -> list[dict[str, Any]]:
         """A row for each alpha."""
+        proven = {level.alpha: level.guarantee for level in self.found.bounds}
+        proven = self.check(scored) if self.check else proven
         return [
             {
                 "n": self.n,
                 **self.labels,
                 "alpha": level.alpha,
                 **self._performance(level, scored),
-                "guarantee": level.guarantee.value,
+                "guarantee": proven[level.alpha].value,
                 "n_fits": self.found.n_fits,
                 "seconds": self.seconds,
                 "n_test": int(scored.sum()),
@@ -99,7 +103,7 @@ class Trial:
                 "n_missing": int((~scored).sum()),
                 "n_unseen": int((self.unseen & scored).sum()),
                 **self._oddities(level, scored),
-                "note": level.guarantee.words,
+                "note": proven[level.alpha].words,
             }
             for level in self.found.bounds
         ]
@@ -144,6 +148,15 @@ class Trial:
             "n_infinite": int((np.isinf(ends[self.side]).any(axis=0) & scored).sum()),
             "n_empty": int((np.isnan(level.lower) & scored).sum()),
         }
+
+
+def _checked(
+    fitted: FittedFormula, test: pd.DataFrame, batch: Batch, found: Intervals, scored: Array
+) -> dict[float, Guarantee]:
+    """Rows that another candidate cannot use were left out of training, so they are here too."""
+    assert batch.observed is not None
+    batch = replace(batch, observed=np.where(scored, batch.observed, np.nan))
+    return IntervalChecks.of(fitted, test, batch, found).guarantees
 
 
 def _crps(fitted: FittedFormula, batch: Batch, kept: KeptSets | None) -> Array:
