@@ -1,0 +1,101 @@
+"""`Library`: what must be known of a library's estimators, and what holds for an unknown one."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+
+class Loss(NamedTuple):
+    """All that an offset needs to know about a loss."""
+
+    link: str | None  # "identity", "log", or None if it cannot be established
+    power: float = 0  # the variance is the mean to this power: 1 is Poisson, and 2 is Gamma
+
+
+ADDITIVE, UNKNOWN, POISSON, GAMMA = Loss("identity"), Loss(None), Loss("log", 1), Loss("log", 2)
+
+
+@dataclass
+class ColumnSettings:
+    """What an estimator's settings say about its columns, each given by name or by position."""
+
+    levels: list[Any] = field(default_factory=list)  # a categorical among them stays one column
+    text: list[Any] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)  # of lists with one entry for each column
+    all_levels: bool = False
+
+    def add(self, setting: Any) -> None:
+        """Take in a setting that is either a dict by column or a list over all the columns."""
+        if isinstance(setting, Mapping):
+            self.levels += list(setting)
+        elif setting is not None:
+            self.lengths.append(len(setting))
+
+
+class Library:
+    """Any object with `fit` and `predict`. Nothing is assumed about its loss."""
+
+    plain_names = False  # whether it refuses or changes brackets and spaces in a column's name
+
+    def loss(self, estimator: Any) -> Loss:
+        return UNKNOWN
+
+    def quantile_settings(self, estimator: Any, level: float) -> dict[str, Any] | None:
+        return None
+
+    def column_settings(self, estimator: Any) -> ColumnSettings:
+        """Any text among its settings may name a column, as `cols=["g"]` does in an encoder."""
+        settings = estimator.get_params(deep=False) if hasattr(estimator, "get_params") else {}
+        return ColumnSettings([k for k in flattened([*settings.values()]) if isinstance(k, str)])
+
+    def takes_gaps(self, estimator: Any) -> bool:
+        tags = getattr(estimator, "__sklearn_tags__", None)
+        return tags is not None and tags().input_tags.allow_nan
+
+    def is_fitted(self, model: Any) -> bool:
+        return True  # it need not record that, and a trial prediction will tell
+
+    def fitted_columns(self, model: Any) -> list[str] | int | None:
+        """The names of the columns that it was fitted to, or else their number."""
+        names = getattr(model, "feature_names_in_", None)
+        return getattr(model, "n_features_in_", None) if names is None else list(names)
+
+    def strict_levels(self, model: Any) -> dict[str, list[Any]]:
+        """The levels that it knows, of each column in which it cannot take any other."""
+        return {}
+
+    def prepared(self, model: Any, frame: pd.DataFrame) -> pd.DataFrame:
+        """The fitted model's columns, in the dtypes that it needs."""
+        return frame
+
+    def predict(self, model: Any, X: Any) -> Any:
+        return model.predict(X)
+
+
+def plain_name(name: str) -> str:
+    return re.sub(r'[][{}<>:,"\s]', "_", name)
+
+
+def flattened(setting: Any) -> list[Any]:
+    """The entries of a setting, at any depth. A dict gives its keys."""
+    if isinstance(setting, list | tuple | set | Mapping | np.ndarray | pd.Index | pd.Series):
+        return [entry for inner in setting for entry in flattened(inner)]
+    return [] if setting is None else [setting]
+
+
+def literal(setting: Any) -> Any:
+    """The boosters also take a list written as text, such as "(1,0,-1)"."""
+    if not isinstance(setting, str):
+        return setting
+    try:
+        value = ast.literal_eval(setting)
+    except (ValueError, SyntaxError):
+        return None  # the library will say what is wrong with it
+    return value if isinstance(value, list | tuple) else [value]

@@ -1,0 +1,94 @@
+"""What scikit-learn's settings and fitted estimators mean."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn import ensemble, linear_model
+from sklearn.compose import ColumnTransformer
+from sklearn.dummy import DummyRegressor
+from sklearn.exceptions import NotFittedError
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from pdconformal.models.libraries.base import (
+    ADDITIVE,
+    GAMMA,
+    POISSON,
+    UNKNOWN,
+    ColumnSettings,
+    Library,
+    Loss,
+    flattened,
+)
+
+
+class ScikitLearn(Library):
+    def loss(self, estimator: Any) -> Loss:
+        if isinstance(estimator, linear_model.TweedieRegressor):
+            power, link = estimator.power, estimator.link
+            if link == "log" or (link == "auto" and power > 0):
+                return Loss("log", power)
+            return Loss(None, power) if power else ADDITIVE
+        named = [getattr(estimator, key, None) for key in ("loss", "criterion")]
+        if isinstance(estimator, linear_model.PoissonRegressor) or "poisson" in named:
+            return POISSON
+        if isinstance(estimator, linear_model.GammaRegressor) or "gamma" in named:
+            return GAMMA
+        return ADDITIVE if all(isinstance(name, str | None) for name in named) else UNKNOWN
+
+    def quantile_settings(self, estimator: Any, level: float) -> dict[str, Any] | None:
+        if isinstance(estimator, linear_model.QuantileRegressor):
+            return {"quantile": level}
+        if isinstance(estimator, ensemble.GradientBoostingRegressor):
+            return {"loss": "quantile", "alpha": level}
+        if isinstance(estimator, ensemble.HistGradientBoostingRegressor):
+            return {"loss": "quantile", "quantile": level}
+        return None
+
+    def column_settings(self, estimator: Any) -> ColumnSettings:
+        found = ColumnSettings()
+        if hasattr(estimator, "categorical_features"):  # histogram boosting
+            for setting in estimator.categorical_features, estimator.interaction_cst:
+                found.levels += [] if isinstance(setting, str) else flattened(setting)
+            found.add(estimator.monotonic_cst)
+        return found
+
+    def takes_gaps(self, estimator: Any) -> bool:
+        return isinstance(estimator, DummyRegressor) or super().takes_gaps(estimator)
+
+    def strict_levels(self, model: Any) -> dict[str, list[Any]]:
+        if not isinstance(model, ColumnTransformer):
+            return _encoders_levels(model, getattr(model, "feature_names_in_", ()))
+        names = getattr(model, "feature_names_in_", None)
+        found: dict[str, list[Any]] = {}
+        for _, step, columns in model.transformers_ if names is not None else ():
+            keys = [] if isinstance(columns, slice) else flattened(columns)
+            if keys and not isinstance(keys[0], str):  # positions, or a mask
+                keys = list(np.asarray(names)[keys])
+            found |= _encoders_levels(step, keys)
+        return found
+
+    def is_fitted(self, model: Any) -> bool:
+        try:
+            check_is_fitted(model)
+        except NotFittedError:
+            return not type(model).__module__.startswith("sklearn.")
+        return True
+
+
+def _encoders_levels(step: Any, names: Any) -> dict[str, list[Any]]:
+    if isinstance(step, Pipeline):  # an imputer leaves the levels as they are
+        later = [
+            inner
+            for _, inner in step.steps
+            if not (isinstance(inner, SimpleImputer) and pd.isna(inner.missing_values))
+        ]
+        step = later[0] if later else None
+    levels = getattr(step, "categories_", ())
+    if getattr(step, "handle_unknown", None) != "error" or len(levels) != len(names):
+        return {}
+    return {k: [v for v in known if not pd.isna(v)] for k, known in zip(names, levels, strict=True)}
