@@ -16,6 +16,7 @@ nav:
   - Models: models.md
   - Methods and guarantees: methods.md
   - Exact solvers: solvers.md
+  - Rows that are not exchangeable: exchangeability.md
   - Forecasts: forecasts.md
   - Displays: displays.md
   - Studies: studies.md
