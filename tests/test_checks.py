@@ -279,6 +279,7 @@ def test_permutation_p_values_that_stop_early_are_still_exact():
         lambda d: d.assign(time=2000 + np.arange(200) / 12),
         lambda d: d.assign(Year=2000 + np.arange(200) // 10),
         lambda d: d.set_axis(DAYS),
+        lambda d: d.set_index([np.arange(200) % 2, DAYS]),
         lambda d: d.set_axis(DAYS.to_period()),
         lambda d: d.set_index([np.arange(200) % 2, DAYS.rename("when")]),
     ],

@@ -80,7 +80,9 @@ def _call(variable: Variable, training: TrainingEvidence) -> str:
     name = f'"{variable.name}"' if isinstance(variable.name, str) else repr(variable.name)
     times = as_times(training.values(variable, training.sample))
     series = ", series=..." * (len(pd.unique(times)) < 0.9 * len(times))
-    time = "" if variable.in_index and training.frame.index.nlevels == 1 else f", time={name}"
+    time = f", time={'...' if variable.name is None else name}"
+    if variable.in_index and isinstance(training.frame.index, pd.DatetimeIndex | pd.PeriodIndex):
+        time = ""
     return f"df.conformal.forecast(...{time}{series})"
 
 

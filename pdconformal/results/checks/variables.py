@@ -25,13 +25,17 @@ class Variable(NamedTuple):
 
     name: Hashable
     in_index: bool = False
+    level: int = 0  # by which one with no name is found
 
     def __str__(self) -> str:
         return "the index" if self.in_index and self.name is None else repr(self.name)
 
     def of(self, frame: pd.DataFrame) -> pd.Series | None:
         """Its values in a frame, where a named level may have become a column, or the reverse."""
-        if not (self.in_index and self.name is None) and list(frame.columns).count(self.name) == 1:
+        if self.in_index and self.name is None:
+            present = self.level < frame.index.nlevels
+            return pd.Series(frame.index.get_level_values(self.level)) if present else None
+        if list(frame.columns).count(self.name) == 1:
             return frame[self.name]
         if (names := list(frame.index.names)).count(self.name) == 1:
             return pd.Series(frame.index.get_level_values(names.index(self.name)))
@@ -54,10 +58,10 @@ class Variable(NamedTuple):
 def variables(frame: pd.DataFrame) -> dict[Variable, pd.Series]:
     """The index's levels, if they are named or hold dates, and the columns that have one label."""
     found = {}
-    for name in frame.index.names:
+    for position, name in enumerate(frame.index.names):
         if name is None and frame.index.dtype.kind in "iuf":
             continue
-        level = Variable(name, in_index=True)
+        level = Variable(name, True, position)
         values = None if name in frame.columns else level.of(frame)
         if values is not None and (name is not None or holds_dates(values)):
             found[level] = values
