@@ -188,10 +188,11 @@ def test_refits_at_prediction_count_too(options, message):
         fit.predict(sample(120_000, 1, 10**6))
 
 
-def test_own_rows_with_many_lone_levels_are_limited(monkeypatch):
+def test_least_squares_refits_are_limited(monkeypatch):
     monkeypatch.setattr("pdconformal.core.limits.MAX_OPERATIONS", 1000)
-    with pytest.raises(pc.ConformalError, match="3 rows have very high leverage.*use full"):
-        TRAIN.assign(g=[*"xyz", *TRAIN.g[3:]]).conformal.jackknife_plus("y ~ g")
+    rare = TRAIN.assign(g=[*"xxyy", *TRAIN.g[4:]])
+    with pytest.raises(pc.ConformalError, match="refitted 4 times.*very high leverage"):
+        rare.conformal.jackknife_plus("y ~ x1 * g")
 
 
 def test_full_conformal_counts_its_new_rows():

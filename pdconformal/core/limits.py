@@ -46,9 +46,9 @@ def check_label_table(rows: int, labels: int) -> None:
 def check_factorisations(count: int, rows: int, columns: int) -> None:
     if count * rows * columns**2 > MAX_OPERATIONS:
         raise ConformalError(
-            f"{count:,} rows have very high leverage, often from rare categories, so "
-            f"jackknife_plus on its own rows would refit {rows:,} rows by {columns:,} columns "
-            "that many times. Merge rare levels, or use full, which needs one fit."
+            f"Least squares would be refitted {count:,} times to {rows:,} rows by {columns:,} "
+            "columns: once for each row of very high leverage, often from a rare category, or for "
+            "each set of knots and medians. Merge rare levels, or use cv_plus or split."
         )
 
 

@@ -37,6 +37,20 @@ class Encoder:
         raise KeyError(name)
 
 
+@dataclass(frozen=True, eq=False)
+class MovingColumns:
+    """The columns of X that differ among some refits, with every form that they take.
+
+    Six splines can give a thousand refits a thousand designs, but each has few sets of knots.
+    """
+
+    encoder: Encoder  # gives the other columns
+    columns: Array  # their positions in X
+    forms: Callable[[Rows], Array]  # a matrix with a column for each form of each of them
+    design: Array  # of each refit, numbered from 0
+    picks: Array  # for each design, the forms that make up its moving columns
+
+
 class Terms:
     """A formula's terms. Every `Rows` given to it is encoded by `first`."""
 
@@ -78,6 +92,22 @@ class Terms:
     def same_with(self, rows: Rows, new: Rows, ignore: Collection[Hashable] = ()) -> Array | None:
         """The same for adding each new row to `rows`, with `min_count=2`."""
         return np.full(len(new), -1)
+
+    def changes_levels(self, rows: Rows, of: Rows) -> Array:
+        """Which of `of` share a level or a gap that only one of `rows` has, and so its column."""
+        return np.zeros(len(of), bool)
+
+    def moving_without(self, rows: Rows) -> MovingColumns | None:
+        """For leaving out each row that changes no levels. None if more than numbers can move."""
+        return None
+
+    def moving_with(self, rows: Rows, new: Rows) -> MovingColumns | None:
+        """The same for adding each new row."""
+        return None
+
+    def new_forms(self, rows: Rows, new: Rows) -> Array:
+        """How many forms each new row adds to those of the new rows before it."""
+        return np.zeros(len(new), int)
 
     def gaps(self, name: Hashable, rows: Rows) -> Array:
         """Which rows lack an imputed column."""

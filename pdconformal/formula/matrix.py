@@ -215,20 +215,8 @@ class MatrixBuilder:
         X = np.empty((n, len(self.layout.names)), order="F")
         codes = {k: self._codes(k, encoded[k][0]) for k, f in self.factors.items() if f.levels}
         unseen = [gap for label, gap in gaps.items() if label not in self.flagged]
-        for (parts, run), entries, scale in zip(
-            self.layout.runs(), self.entries, self.scales, strict=False
-        ):
-            keys = [key for key, _ in entries]
-            if run.start < run.stop:
-                blocks: list[Any] = [
-                    _dummies(part, codes[key], self.present.get(key))
-                    if key in codes
-                    else encoded[key]
-                    for part, key in zip(parts, keys, strict=True)
-                ]
-                _multiply(blocks or [[1.0]], X.T[run])
-                if scale != 1:
-                    X[:, run] *= scale
+        for number, (keys, run) in enumerate(self.term_columns()):
+            self.write_term(number, encoded, X[:, run])
             new_levels = [codes[key] == UNSEEN for key in keys if key in codes]
             if any(mask.any() for mask in new_levels):
                 # Its own column would be zero if a number that it multiplies were.
@@ -244,6 +232,24 @@ class MatrixBuilder:
             "codes": {self.titles[key]: values for key, values in codes.items()},
             "unseen": reduce(np.logical_or, unseen, np.zeros(n, bool)),
         }
+
+    def term_columns(self) -> Iterator[tuple[list[str], slice]]:
+        """Each term's factors, and its columns of X."""
+        for entries, (_, run) in zip(self.entries, self.layout.runs(), strict=False):
+            yield [key for key, _ in entries], run
+
+    def write_term(self, number: int, encoded: Encoded, out: Array) -> None:
+        if not out.shape[1]:
+            return
+        blocks: list[Any] = [
+            encoded[key]
+            if part.coding is None
+            else _dummies(part, self._codes(key, encoded[key][0]), self.present.get(key))
+            for part, (key, _) in zip(self.layout.terms[number], self.entries[number], strict=True)
+        ]
+        _multiply(blocks or [[1.0]], out.T)
+        if self.scales[number] != 1:
+            out *= self.scales[number]
 
     def _codes(self, key: str, codes: Array) -> Array:
         """From positions among the training levels to positions among this builder's."""

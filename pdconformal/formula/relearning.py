@@ -6,20 +6,23 @@ This is the formula's side of `core/terms.py`, which documents each method.
 from __future__ import annotations
 
 import copy
+import itertools
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from pdconformal.core.rows import UNSEEN, Array, Rows, combinations
-from pdconformal.core.terms import Encoder, Terms
+from pdconformal.core.terms import Encoder, MovingColumns, Terms
 from pdconformal.errors import ConformalError
 from pdconformal.formula import gaps
 from pdconformal.formula.expression import States
 from pdconformal.formula.factor import Data, Factor, new_states, selection, take
 from pdconformal.formula.matrix import Encoded, MatrixBuilder
+from pdconformal.formula.moving_columns import FactorForms, moving_columns
 from pdconformal.formula.quantiles import Quantiles, Recorder
 
 Inputs = Mapping[str, Array]
@@ -62,14 +65,16 @@ class FormulaEncoder(Encoder):
     def __call__(self, rows: Rows) -> Rows:
         if self.same_as(self.first):
             return rows
-        encoded, inputs = {}, rows.inputs
-        for key, factor in self.builder.factors.items():
-            if factor.is_rebuilt:
-                encoded[key] = self._rebuilt(key, _data(factor, inputs))
-            else:
-                encoded[key] = [inputs[f"{key}.{j}"] for j in range(factor.width or 1)]
-        missing = {label: gaps.is_gap(inputs[_input(label)]) for label in self.builder.imputed}
+        encoded = {key: self.columns(key, rows) for key in self.builder.factors}
+        missing = {label: gaps.is_gap(rows.inputs[_input(label)]) for label in self.builder.imputed}
         return replace(rows, **self.builder.assemble(encoded, missing, len(rows)))
+
+    def columns(self, key: str, rows: Rows) -> list[Array]:
+        """One factor's numbers, or its codes."""
+        factor = self.builder.factors[key]
+        if factor.is_rebuilt:
+            return self._rebuilt(key, _data(factor, rows.inputs))
+        return [rows.inputs[f"{key}.{j}"] for j in range(factor.width or 1)]
 
     def _rebuilt(self, key: str, data: Data) -> list[Array]:
         factor = self.builder.factors[key]
@@ -217,24 +222,109 @@ class FormulaTerms(Terms):
                 factor.evaluate(take(data, selection(known)), states)
             yield key, known, [asked for state in states.values() for asked in state.asked.values()]
 
+    def _knots_without(self, rows: Rows) -> dict[str, list[Array]]:
+        """For each factor that learns: keys that agree where leaving out a row teaches the same."""
+        return {
+            key: [_placed(values, known) for request in asked for values in request.without()]
+            for key, known, asked in self._quantiles(rows)
+        }
+
+    def _knots_with(self, rows: Rows, new: Rows) -> dict[str, list[Array]]:
+        keys = {}
+        for (*_, old), (key, known, asked) in zip(*map(self._quantiles, (rows, new)), strict=True):
+            keys[key] = [known]
+            for before, added in zip(old or asked, asked, strict=False):
+                moved = before.adding(added.x) if old else [added.x]
+                keys[key] += [_placed(values, known) for values in moved]
+        return keys
+
     def same_without(self, rows: Rows, ignore: Collection[Hashable] = ()) -> Array | None:
         if not self.has_classes:
             return None
         keys = [self.medians_without(k, rows) for k in self.first.fills if k not in ignore]
-        for _, known, asked in self._quantiles(rows):
-            keys += [_placed(values, known) for request in asked for values in request.without()]
+        keys += itertools.chain(*self._knots_without(rows).values())
         return _classes(keys + self._lone_levels(rows, rows), len(rows))
 
     def same_with(self, rows: Rows, new: Rows, ignore: Collection[Hashable] = ()) -> Array | None:
         if not self.has_classes:
             return None
         keys = [self.medians_with(k, rows, new) for k in self.first.fills if k not in ignore]
-        for (*_, old), (_, known, asked) in zip(*map(self._quantiles, (rows, new)), strict=True):
-            keys.append(known)
-            for before, added in zip(old or asked, asked, strict=False):
-                moved = before.adding(added.x) if old else [added.x]
-                keys += [_placed(values, known) for values in moved]
+        keys += itertools.chain(*self._knots_with(rows, new).values())
         return _classes(keys + self._lone_levels(rows, new), len(new))
+
+    def changes_levels(self, rows: Rows, of: Rows) -> Array:
+        found = [v if v.dtype == bool else v >= 0 for v in self._lone_levels(rows, of)]
+        return np.any([np.zeros(len(of), bool), *found], axis=0)
+
+    def moving_without(self, rows: Rows) -> MovingColumns | None:
+        def state(key: str, i: int) -> States:
+            return self._state(key, rows.inputs, np.arange(len(rows)) != i)
+
+        medians = {k: self.medians_without(k, rows) for k in self.first.fills}
+        return self._moving(self.learn(rows), self._knots_without(rows), medians, state, len(rows))
+
+    def moving_with(self, rows: Rows, new: Rows) -> MovingColumns | None:
+        def state(key: str, i: int) -> States:
+            names = map(_input, self.factors[key].expression.labels)
+            both = {name: np.append(rows.inputs[name], new.inputs[name][i]) for name in names}
+            return self._state(key, both, slice(None))
+
+        knots, medians = self._knots_with(rows, new), self._medians_with(rows, new)
+        return self._moving(self.learn(rows, min_count=2), knots, medians, state, len(new))
+
+    def new_forms(self, rows: Rows, new: Rows) -> Array:
+        knots, medians = self._knots_with(rows, new), self._medians_with(rows, new)
+        added = np.zeros(len(new), int)
+        for key, form in self._forms(knots, medians, len(new)).items():
+            width = sum(r.stop - r.start for keys, r in self.builder.term_columns() if key in keys)
+            added[np.unique(form, return_index=True)[1]] += width
+        return added
+
+    def _medians_with(self, rows: Rows, new: Rows) -> dict[Hashable, Array]:
+        """Those that fill some training row's gap. A new row with a gap moves no median."""
+        gappy = (k for k in self.first.fills if k not in self.complete_columns)
+        return {k: self.medians_with(k, rows, new) for k in gappy}
+
+    def _forms(
+        self, knots: dict[str, list[Array]], medians: dict[Hashable, Array], count: int
+    ) -> dict[str, Array]:
+        """For each factor that can move, number the refits that teach it the same thing."""
+        forms = {}
+        for key, factor in self.factors.items():
+            fills = [medians[k] for k in factor.required if k in medians and factor.is_rebuilt]
+            if fills or key in knots:
+                forms[key] = combinations(fills + knots.get(key, []), count)
+        return forms
+
+    def _moving(
+        self,
+        encoder: Encoder,
+        knots: dict[str, list[Array]],
+        medians: dict[Hashable, Array],
+        state: Callable[[str, int], States],
+        count: int,
+    ) -> MovingColumns | None:
+        assert isinstance(encoder, FormulaEncoder)
+        forms = self._forms(knots, medians, count)
+        if any(self.factors[key].levels or key in self.builder.offsets for key in forms):
+            return None
+
+        def taught(key: str, i: int) -> FormulaEncoder:
+            """An encoder that has what refit i learns of this factor."""
+            states = encoder.states | ({key: state(key, i)} if key in knots else {})
+            fills = {**encoder.fills, **{k: values[i] for k, values in medians.items()}}
+            return encoder.changed(states=states, fills=fills)
+
+        factors = {
+            key: FactorForms(np.zeros(count, int), [partial(encoder.columns, key)])
+            for key in self.factors.keys() - forms.keys()
+        }
+        for key, form in forms.items():
+            examples = np.unique(form, return_index=True)[1]
+            factors[key] = FactorForms(
+                form, [partial(taught(key, i).columns, key) for i in examples]
+            )
+        return moving_columns(encoder, encoder.builder, factors, forms.keys())
 
     def gaps(self, name: Hashable, rows: Rows) -> Array:
         return np.isnan(rows.inputs[_input(name)])

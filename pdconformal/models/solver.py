@@ -28,6 +28,7 @@ class Bracketed(ABC):
     pred: Array  # from the fit to all the training rows
     #: How far each row can move a training row's candidate; infinite if nothing is known.
     reach: Array
+    depth = 0  # the length of the dot product behind each candidate, if it is one
 
     def bracket(self, reach: float, cols: Array) -> tuple[Array, Array]:
         """Residuals, and how far from its residual's score each candidate can be at this reach."""
@@ -145,7 +146,7 @@ class Solver:
     #: Whether `method="auto"` should choose `add_row` for these rows.
     add_row_is_quick: Callable[[Rows], bool] | None = None
     leave_one_out_is_quick: bool = False  # the same for `leave_one_out`, if `add_row` is not
-    samples: Callable[[Rows], SampleFitter] | None = None  # folds and resamples
+    samples: Callable[[Rows], SampleFitter | None] | None = None  # folds and resamples
     ensemble: Ensemble | None = None
     normal_theory: Build[NormalTheory] | None = None
     ignores_order: bool = False  # the fit does not depend on the order of the rows

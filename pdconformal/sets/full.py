@@ -101,10 +101,13 @@ class LinearFullSets(FullSets):
 
     def candidates(self, tail: Tail, rows: Array, cols: Array) -> Array:
         e, c = self.terms(rows, cols)
+        # As when the new row joins a level's only row: that row is always as strange as it is.
+        always = (e == 0) & (np.abs(c) >= 1 - TIE) if tail.both and not e.all() else None
         if tail.both:
             c *= np.copysign(1, tail.sign * e)
         c += 1
-        return np.divide(tail.score(e), c, out=c)
+        ends = np.divide(tail.score(e), c, out=c)
+        return ends if always is None else np.where(always, np.inf, ends)
 
     def to_end(self, tail: Tail, rows: Array, candidate: Array) -> Array:
         return super().to_end(tail, rows, self.stretch[rows] * candidate)
@@ -114,13 +117,14 @@ class LinearFullSets(FullSets):
 
     @cached_property
     def swept(self) -> Array:
-        """The rows with some |c_i| of 1 or more."""
+        """The rows for which some training row accepts two rays, or a ray the wrong way."""
         limit, found = self.slope_limit, np.zeros(len(self.new), bool)
         with np.errstate(invalid="ignore"):  # no reach times no limit is no slope
             rows = np.flatnonzero(self.reach * limit.max() >= 1 - 2 * TIE)
             cols = np.flatnonzero(limit * self.reach.max() >= 1 - 2 * TIE)
         for run in blocks(len(rows), len(cols)):
-            large = np.abs(self.terms(rows[run], cols)[1]) >= 1 - TIE
+            e, c = self.terms(rows[run], cols)
+            large = (np.abs(c) >= 1 - TIE) & (e != 0) if self.pool.tails[0].both else c <= TIE - 1
             if self.pool.own:
                 large &= self.new.id[rows[run], None] != cols
             found[rows[run]] = large.any(axis=1)

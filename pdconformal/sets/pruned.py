@@ -7,12 +7,13 @@ candidate whose bracket lies wholly outside them is only counted, never computed
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from pdconformal.core.bands import Tail
-from pdconformal.core.rows import Array, Rows, blocks, members
+from pdconformal.core.rows import BLOCK, Array, Rows, blocks, members
 from pdconformal.models.solver import Bracketed
 from pdconformal.sets import ranks
 from pdconformal.sets.pool import Pool, Ranking
@@ -40,6 +41,11 @@ class PrunedSets(RankedSets):
 
     def from_end(self, tail: Tail, rows: Array, end: Array) -> Array:
         return end - tail.sign * self.centre[rows]
+
+    def blocks(self, ranking: Ranking) -> Iterator[slice]:
+        # Long dot products need many rows at a time, or fetching the columns takes longer.
+        cells = np.clip(self.bracketed.depth * len(ranking.cols), BLOCK, 32 * BLOCK)
+        return blocks(len(ranking.rows), len(ranking.cols), int(cells))
 
     def quantile(self, tail: Tail, ranking: Ranking, need: Array) -> Array:
         if len(ranking.rows) * len(ranking.cols) < SMALL or len(ranking.rows) < 8:

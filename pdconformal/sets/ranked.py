@@ -7,6 +7,7 @@ subclass says what the candidates are, and may know a faster way to the same ord
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from fractions import Fraction
 from functools import cached_property
 
@@ -143,16 +144,20 @@ class RankedSets(Sets):
             values[inside, ranking.own[inside]] = np.inf
         return values
 
+    def blocks(self, ranking: Ranking) -> Iterator[slice]:
+        """Runs of the rows, whose candidates are formed together."""
+        return blocks(len(ranking.rows), len(ranking.cols))
+
     def quantile(self, tail: Tail, ranking: Ranking, need: Array) -> Array:
         """Q+ of each row's candidates, by the plain definition."""
-        runs = blocks(len(ranking.rows), len(ranking.cols))
+        runs = self.blocks(ranking)
         return np.concatenate(
             [ranks.select(self.matrix(tail, ranking[run]), need[run], ranking.mass) for run in runs]
         )
 
     def mass_below(self, tail: Tail, ranking: Ranking, level: Array) -> Array:
         """The mass of each row's candidates that lie strictly below its level."""
-        runs = blocks(len(ranking.rows), len(ranking.cols))
+        runs = self.blocks(ranking)
         return np.concatenate(
             [ranking.weigh(self.matrix(tail, ranking[run]) < level[run, None]) for run in runs]
         )

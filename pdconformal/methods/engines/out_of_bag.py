@@ -12,7 +12,9 @@ from pdconformal.core.bands import Band, Tail
 from pdconformal.core.rows import Array, Rows, blocks
 from pdconformal.methods.engines.calibration import Calibration
 from pdconformal.methods.engines.held_out import HeldOut, HeldOutFit
+from pdconformal.methods.engines.out_of_bag_pairs import OutOfBagPairs, PairPredictions
 from pdconformal.methods.engines.problem import Problem
+from pdconformal.models.least_squares.factorisation import row_norms
 from pdconformal.models.linear import LinearModel, LinearModels
 from pdconformal.models.solver import HeldOutPredictions
 from pdconformal.scores.residual import PointBand, PointLearner
@@ -189,6 +191,25 @@ class MeanOutOfBag(OutOfBag):
             return super().at(new)
         return JackknifePlusSets(self.pool, new, _MeanPredictions(self, new))
 
+    def own_rows(self) -> Calibration:
+        if self.of_points and self.problem.rows.cluster is None:
+            return _MeanOwnRows(self)
+        return super().own_rows()
+
+
+class _MeanOwnRows(Calibration):
+    def __init__(self, bag: MeanOutOfBag) -> None:
+        self.problem, self.unbounded, n = bag.problem, bag.unbounded, len(bag.problem)
+        self.pool, self.width = replace(bag.pool, own=True), 1 + n // 8
+        held, y = bag.held(slice(0, n)).pred, self.problem.rows.y
+        self.pairs = OutOfBagPairs(bag.omits.T, held.T, bag.out_of_bag.pred, y)
+
+    def cost(self, new: Rows) -> tuple[int, int]:
+        return 0, len(self.problem) * len(new)
+
+    def at(self, new: Rows) -> Sets:
+        return JackknifePlusSets(self.pool, new, PairPredictions(self.pairs, new.id))
+
 
 def _ratio(total: Array, count: Array) -> Array:
     return total / np.where(count > 0, count, np.nan)
@@ -205,7 +226,7 @@ class _MeanPredictions(HeldOutPredictions):
             self.pred = members.mean(axis=0)
             self.Z = np.ascontiguousarray((members - self.pred).T)
         self.weights, self.residuals = bag.fit_weights, bag.problem.rows.y - bag.out_of_bag.pred
-        self.reach = np.hypot.reduce(self.Z, axis=1)
+        self.reach, self.depth = row_norms(self.Z), self.Z.shape[1]
 
     def residuals_and_shifts(self, rows: Array, cols: Array) -> tuple[Array, Array]:
         weights = self.weights if len(cols) == len(self.weights) else self.weights[cols]

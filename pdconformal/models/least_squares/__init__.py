@@ -1,12 +1,15 @@
 """Least squares and ridge, with every closed form that follows from one factorisation.
 
-regressor       the model, and the solver that it offers
-factorisation   coordinates z in which the design is orthonormal
-solution        one fit, with its residuals e, leverages h and leave-one-out residuals r
-designs         when the terms learn from data: which refits share a factorisation
-leave_one_out, leave_two_out    jackknife+, for new rows and for the training rows
-leave_cluster_out               jackknife+ on whole clusters
-added_row, lone_rows            full conformal, and its treatment of rare levels
-reweighting     folds and resamples
-normal_theory   the classical interval
+regressor           the model, and the solver that it offers
+factorisation       coordinates z in which the design is orthonormal
+absorbed            the same, sparse, where a categorical has many levels
+solution            one fit, with its residuals e, leverages h and leave-one-out residuals r
+leave_one_out       jackknife+ for new rows, which `on_demand` starts
+leave_two_out       jackknife+ for the training rows; `singular_pairs` has its rare levels
+leave_cluster_out   jackknife+ for clusters
+added_row           full conformal, as `linear_residuals`; `lone_rows` has its rare levels
+designs             when the terms learn from data: which refits share a factorisation
+moving_fit          when few do: one factorisation of the columns that stay, for `moving_knots`
+reweighting         folds and resamples; `level_reweighting` is for those that lack levels
+normal_theory       the classical interval
 """

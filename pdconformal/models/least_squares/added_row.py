@@ -11,10 +11,13 @@ from functools import cached_property
 
 import numpy as np
 
-from pdconformal.core.rows import Array, Rows, chunks_of, members
+from pdconformal.core.rows import CHUNK, Array, Rows, chunks_of, members
 from pdconformal.models.least_squares.designs import NEGLIGIBLE, Designs, SolvedDesign, free_fills
-from pdconformal.models.least_squares.lone_rows import LoneRows
-from pdconformal.models.least_squares.solution import MIN_SLACK, Solution
+from pdconformal.models.least_squares.linear_residuals import LinearResiduals
+from pdconformal.models.least_squares.lone_rows import KeptRows, LoneRows
+from pdconformal.models.least_squares.moving_fit import FEW_DESIGNS, MovingFit
+from pdconformal.models.least_squares.moving_knots import MovingNewRows
+from pdconformal.models.least_squares.solution import MIN_SLACK, Solution, dense, on_shared_axes
 from pdconformal.models.solver import AddedRowResiduals, ClosedForm
 
 
@@ -30,25 +33,74 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
                 "jackknife_plus, or model=Ridge()"
             )
 
-    def _classes(self, new: Rows) -> list[tuple[int, Array]]:
-        """New rows that teach the terms the same thing when each is added."""
+    def _classes(self, new: Rows) -> Array:
+        """Labels for the new rows that teach the terms the same thing when each is added."""
         terms = self.designs.terms
         labels = terms.same_with(self.designs.rows, new, free_fills(terms))
-        return list(members(np.arange(len(new)) if labels is None else labels))
+        return np.arange(len(new)) if labels is None else labels
+
+    def _together(self, new: Rows, classes: Array) -> Array:
+        """The new rows whose many designs are solved together, as `moving_fit` describes."""
+        designs = self.designs
+        if classes.max(initial=0) < FEW_DESIGNS or self._trial is None:
+            return np.zeros(len(new), bool)
+        fixed, rows = self._trial.fixed, self._trial.fixed_columns(new)
+        apart = designs.terms.changes_levels(designs.rows, new) | fixed.factors.undetermined(rows.X)
+        if self.rare_levels:
+            apart |= LoneRows(fixed).joined_by(fixed.factors.whiten(rows.X)).any(axis=1)
+            apart |= False if rows.unseen is None else rows.unseen
+        return ~apart
+
+    @cached_property
+    def _trial(self) -> MovingFit | None:
+        """The fit for one added row, if it shows that designs can be solved together."""
+        row = self.designs.rows[:1]
+        fit = self._moving_fit(row) if self.designs.terms.has_classes else None
+        if fit is None or len(MovingNewRows(self.designs, fit, row, self._in_one_design).apart):
+            return None
+        return fit
+
+    def _moving_fit(self, new: Rows) -> MovingFit | None:
+        designs = self.designs
+        if (moving := designs.terms.moving_with(designs.rows, new)) is None:
+            return None
+        return MovingFit(designs.rows, moving, designs.solve, self.rare_levels)
 
     def runs(self, new: Rows) -> list[Array]:
-        return [run for _, which in self._classes(new) for run in chunks_of(which, self.width)]
+        designs, classes = self.designs, self._classes(new)
+        together, runs = self._together(new, classes), []
+        if len(at := np.flatnonzero(together)):
+            # Each row with knots all its own adds columns, for every row of its run.
+            most = int(np.clip(CHUNK // len(designs.rows), 32, 400))
+            forms = np.cumsum(designs.terms.new_forms(designs.rows, new[at]))
+            for _, which in members(forms // most):
+                runs += chunks_of(at[which], self.width + 8 * most)
+        at = np.flatnonzero(~together)
+        for _, which in members(classes[at]):
+            runs += designs.base.fit.runs(new, at[which], self.width)
+        return runs
 
     def refits(self, new: Rows) -> int:
-        return sum(label >= 0 for label, _ in self._classes(new))
+        classes = self._classes(new)
+        if classes.max(initial=-1) < 0:
+            return 0
+        return len(np.unique(classes[~self._together(new, classes)]))
 
     @cached_property
     def _lone_rows(self) -> LoneRows:
         return LoneRows(self.designs.base.fit)
 
     def at(self, new: Rows) -> AddedRowResiduals:
+        # Only the runs that are solved together have several classes.
+        if len(new) > 1 and self._classes(new).max() > 0 and (fit := self._moving_fit(new)):
+            return MovingNewRows(self.designs, fit, new, self._in_one_design)
+        return self._in_one_design(new)
+
+    def _in_one_design(self, new: Rows) -> AddedRowResiduals:
         designs, design = self.designs, self.designs.base
-        if self.refits(new[:1]):  # the terms learn from the new row too, as from any other
+        if (
+            self._classes(new[:1])[0] >= 0
+        ):  # the terms learn from the new row too, as from any other
             design = designs.shared(designs.terms.learn(designs.rows + new[:1], min_count=2))
         found: _NewRow
         if self.rare_levels:
@@ -60,45 +112,20 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
         return found
 
 
-class _LinearResiduals(AddedRowResiduals):
-    """c_i = Z[row] . training_Z[i], and e_i is e[i] + lift[row] * c_i."""
-
-    Z: Array
-    lift: Array | None = None
-    lift_unit = 0.0  # |lift| |Z[row]| <= reach * lift_unit
-
-    def __init__(self, fit: Solution) -> None:
-        self.tolerance, self.e = fit.tolerance, fit.e
-        self.training_Z, self.slope_limit = fit.Z, fit.norm
-
-    def intercepts_and_slopes(self, rows: Array, cols: Array) -> tuple[Array, Array]:
-        c, e = self.Z[rows] @ self.training_Z[cols].T, self.e[cols]
-        if self.lift is not None:
-            e = e + self.lift[rows, None] * c
-        return self.rounded(e), c
-
-    def rounded(self, e: Array) -> Array:
-        return np.where(np.abs(e) > self.tolerance, e, 0)
-
-    def bracket(self, reach: float, cols: Array) -> tuple[Array, Array]:
-        c, e = reach * self.slope_limit[cols], self.e[cols]
-        slack = ((np.abs(e) + self.lift_unit) * c + 2 * self.tolerance) / (1 - c)
-        slack[~(c < 1 - 1e-9)] = np.inf
-        return e, slack
-
-
-class _NewRow(_LinearResiduals):
+class _NewRow(LinearResiduals):
     def __init__(self, fit: Solution, new: Rows, unseen: Array | bool = False) -> None:
         super().__init__(fit)
         self.pred = self.centre = fit.model(new)
-        self.Z = fit.factors.whiten(new.X)
+        self.whole_Z = Z = fit.factors.whiten(new.X)
         w = fit.factors.relative(new.weight, len(new))
-        squared = np.einsum("ij,ij->i", self.Z, self.Z)
+        squared = np.einsum("ij,ij->i", Z, Z)
         self.is_lone = (fit.factors.undetermined(new.X) | unseen) & (w > 0)
         self.w = w = w * ~self.is_lone
         self.stretch = np.where(self.is_lone, np.inf, 1 + w * squared)
         self.reach = w * np.sqrt(squared)
-        self.Z *= w[:, None]
+        if (w != 1).any():
+            Z *= w[:, None]
+        self.Z, self.training_Z, self.slope_limit = on_shared_axes(Z, fit.Z, fit.norm)
 
 
 class _NewRowAmongRareLevels(_NewRow):
@@ -110,7 +137,7 @@ class _NewRowAmongRareLevels(_NewRow):
         self.stretch[self.is_lone] = np.inf if lone.leave_no_rows else 1
         self.place = np.full(len(training), -1)
         self.place[lone.ids] = np.arange(len(lone.ids))
-        self.slope_limit = np.where(self.place < 0, fit.norm, np.inf)
+        self.slope_limit = np.where(self.place < 0, self.slope_limit, np.inf)
 
         # A new row that is itself left out is predicted by the fit without the lone rows.
         out = np.flatnonzero(self.w == 0)
@@ -130,13 +157,17 @@ class _NewRowAmongRareLevels(_NewRow):
             self.centre[out] += unabsorbed[:, g] * (change[out] @ coefficients)
 
         self.lone_e, self.lone_c = np.empty((2, len(new), len(lone.ids)))
-        joins = np.abs(lone.influence(self.Z)) > 10 * fit.factors.noise * self.reach[:, None]
-        for which in _equal_rows(joins) if len(lone.ids) else ():
-            Z = self.Z[which]
-            moves = np.column_stack([lone.residuals, gap_residuals, lone.moves @ Z.T])
+        if not len(lone.ids):
+            return
+        joins, used = lone.joined_by(self.whole_Z), self.whole_Z.any(axis=0)
+        slopes = self.Z @ self.training_Z[lone.ids].T
+        moves_of_each = lone.moves[:, used] @ self.whole_Z[:, used].T
+        for which in _equal_rows(joins):
+            Z = self.whole_Z[which]
+            moves = np.column_stack([lone.residuals, gap_residuals, moves_of_each[:, which]])
             moves = lone.keeping(np.flatnonzero(joins[which[0]]), moves)
             residuals, of_gaps, moves = np.split(moves, [1, 1 + len(gaps.names)], axis=1)
-            e, c = residuals.T, Z @ fit.Z[lone.ids].T + moves.T
+            e, c = residuals.T, slopes[which] + moves.T
             for g, change in changes:  # change . beta is linear in u too
                 along = change[which] @ lone.directions
                 at_zero = change[which] @ fit.model.coefficients - along @ residuals[:, 0]
@@ -164,30 +195,30 @@ class AddedOwnRow(ClosedForm[AddedRowResiduals]):
 
     def __init__(self, fit: Solution, rare_levels: bool) -> None:
         self.fit, self.width = fit, fit.factors.rank
-        self.Z, self.e, self.norm, self.w = fit.Z, fit.e, fit.norm, fit.w
-        if rare_levels and not (lone := LoneRows(fit)).leave_no_rows and len(lone.ids):
-            self.Z, self.e, self.norm, self.w = (v.copy() for v in (fit.Z, fit.e, fit.norm, fit.w))
-            self.Z[lone.ids] += lone.moves
-            self.e[lone.ids], self.w[lone.ids] = lone.residuals, 0
-            self.norm[lone.ids] = np.linalg.norm(self.Z[lone.ids], axis=1)
+        self.kept = KeptRows.of(fit, rare_levels)
+
+    def runs(self, new: Rows) -> list[Array]:
+        return self.fit.runs(new, np.arange(len(new)), self.width)
 
     def at(self, new: Rows) -> AddedRowResiduals:
         return _OwnRow(self, new)
 
 
-class _OwnRow(_LinearResiduals):
+class _OwnRow(LinearResiduals):
     """The terms for the fit without row i, from those of the fit with it."""
 
     def __init__(self, fits: AddedOwnRow, own: Rows) -> None:
         super().__init__(fits.fit)
-        self.training_Z, self.e, self.slope_limit, i = fits.Z, fits.e, fits.norm, own.id
-        slack = 1 - fits.w[i] * fits.norm[i] ** 2
+        kept, i = fits.kept, own.id
+        slack = 1 - kept.w[i] * kept.norm[i] ** 2
         passes_through = slack < MIN_SLACK
         slack = np.where(passes_through, 1, slack)
-        w = fits.w[i] * ~passes_through / slack
+        w = kept.w[i] * ~passes_through / slack
         self.pred = own.y - fits.fit.r[i]
-        self.centre = np.where(passes_through, self.pred, own.y - fits.e[i] / slack)
-        self.Z, self.lift = fits.Z[i] * w[:, None], fits.e[i]
+        self.e, self.lift = kept.e, kept.e[i]
+        self.centre = np.where(passes_through, self.pred, own.y - self.lift / slack)
+        Z = dense(kept.Z[i]) * w[:, None]
+        self.Z, self.training_Z, self.slope_limit = on_shared_axes(Z, kept.Z, kept.norm)
         self.stretch = np.where(passes_through, np.inf, 1 / slack)
-        self.lift_unit = float(np.abs(fits.e).mean()) or 1.0
-        self.reach = w * fits.norm[i] * np.maximum(1, np.abs(self.lift) / self.lift_unit)
+        self.lift_unit = float(np.abs(kept.e).mean()) or 1.0
+        self.reach = w * kept.norm[i] * np.maximum(1, np.abs(self.lift) / self.lift_unit)

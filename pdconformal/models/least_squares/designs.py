@@ -33,7 +33,7 @@ class GapColumns:
         self.names = list(terms.additive_columns)
         self.columns = list(terms.additive_columns.values())
         self.factors = fit.factors
-        self.theta = ((fit.rows.X[:, self.columns].T * fit.w) @ fit.Z).T  # each as a response
+        self.theta = fit.Z.T @ (fit.rows.X[:, self.columns] * fit.w[:, None])  # as responses
         self.coefficients = fit.factors.T @ self.theta
 
     def unabsorbed(self, rows: Rows) -> Array:

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
+from scipy import sparse
 
 from pdconformal.core.layout import Layout
-from pdconformal.core.rows import BLOCK, Array, blocks
+from pdconformal.core.rows import BLOCK, Array, Rows, blocks
 from pdconformal.errors import ConformalError
+
+#: The z of the training rows, which are sparse if a categorical has many levels.
+Coordinates: TypeAlias = Array | sparse.csr_array
 
 #: A direction this small, relative to the columns' sizes, is rounding error.
 RANK_TOLERANCE = 2e-13
@@ -23,24 +28,22 @@ class Factorisation:
     the fit whose effects (`Layout.effects`) have the least norm.
     """
 
-    def __init__(self, X: Array, weight: Array | None, layout: Layout, penalty: float = 0) -> None:
-        n, p = X.shape
-        if not n:
-            raise ConformalError("No rows are left to fit it to. Use more rows.")
-        self.layout = layout
-        self.null = np.zeros((p, 0))  # orthonormal, for columns divided by their size
-        self.noise = 1e-9  # how far a free direction may be off
-        self.weight = None
-        if weight is not None:
-            if not weight.any():
-                raise ConformalError("All of its rows have weight zero. Give more rows a weight.")
-            self.weight, self.unit = weight / weight.mean(), float(weight.mean())
-            penalty /= self.unit
-        self.centre, ridge = np.zeros(p), np.full(p, float(penalty))
-        if layout.intercept:
-            self.centre = (np.ones(n) if self.weight is None else self.weight) @ X / n
-            self.centre[0] = ridge[0] = 0
-        self.ridge = ridge
+    centre: Array
+    ridge: Array  # each column's penalty
+    noise: float  # how far a free direction may be off
+
+    def __init__(
+        self,
+        X: Array,
+        weight: Array | None,
+        layout: Layout,
+        penalty: float = 0,
+        removed: Array | float = 0,
+    ) -> None:
+        """`removed` is the length of what was taken out of each column beforehand."""
+        self._weigh_and_centre(X, weight, layout, penalty)
+        (n, p), ridge = X.shape, self.ridge
+        removed = np.hypot(removed, np.sqrt(n) * self.centre)
         with np.errstate(over="ignore", invalid="ignore"):
             gram = self._gram(X, None) + np.diag(ridge)
         length = np.sqrt(np.diag(gram))
@@ -50,9 +53,9 @@ class Factorisation:
             unit = np.ones(p)
             unit[extreme] = np.where((largest > 1e90) | (largest < 1e-90), largest, 1)
             if (unit[unit > 0] != 1).any():
-                self._by_svd(X, np.where(unit > 0, unit, 1))
+                self._by_svd(X, np.where(unit > 0, unit, 1), removed)
                 return
-        self.size = np.hypot(length, np.sqrt(n) * self.centre)
+        self.size = np.hypot(length, removed)
         condition = np.inf
         if (length > 1e-6 * self.size).all():
             values, vectors = np.linalg.eigh(gram / np.outer(length, length))
@@ -60,11 +63,31 @@ class Factorisation:
                 condition = float(np.sqrt(values[-1] / values[0]))
                 self.T = vectors / np.sqrt(values) / length[:, None]
         if condition == np.inf:
-            self._by_svd(X, np.ones(p))
+            self._by_svd(X, np.ones(p), removed)
         elif condition > 30:  # X'X squares the error; a second pass removes it
             self.noise = max(self.noise, 1e-14 * condition)
             gram = self._gram(X, self.T) + (self.T.T * ridge) @ self.T
             self.T = self.T @ np.linalg.inv(np.linalg.cholesky(gram)).T
+
+    def _weigh_and_centre(
+        self, X: Array, weight: Array | None, layout: Layout, penalty: float
+    ) -> None:
+        n, p = X.shape
+        if not n:
+            raise ConformalError("No rows are left to fit it to. Use more rows.")
+        self.layout = layout
+        self.null = np.zeros((p, 0))  # orthonormal, for columns divided by their size
+        self.noise = 1e-9
+        self.weight = None
+        if weight is not None:
+            if not weight.any():
+                raise ConformalError("All of its rows have weight zero. Give more rows a weight.")
+            self.weight, self.unit = weight / weight.mean(), float(weight.mean())
+            penalty /= self.unit
+        self.centre, self.ridge = np.zeros(p), np.full(p, float(penalty))
+        if layout.intercept:
+            self.centre = (np.ones(n) if self.weight is None else self.weight) @ X / n
+            self.centre[0] = self.ridge[0] = 0
 
     @property
     def rank(self) -> int:
@@ -75,6 +98,18 @@ class Factorisation:
         for run in blocks(len(X), X.shape[1], max(BLOCK, self.T.size)):
             np.matmul(X[run] - self.centre, self.T, out=Z[run])
         return Z
+
+    def training_Z(self, rows: Rows) -> Coordinates:
+        """The z of the rows that were factorised."""
+        return self.whiten(rows.X)
+
+    def fitted(self, rows: Rows, coefficients: Array) -> Array:
+        """(x - centre) . coefficients, for those rows."""
+        return (rows.X - self.centre) @ coefficients
+
+    def neighbourhoods(self, rows: Rows) -> Array:
+        """Labels for some rows. If Z is sparse, those with one label use few of its axes."""
+        return np.zeros(len(rows), np.int16)
 
     def relative(self, weight: Array | None, count: int) -> Array:
         """Some rows' weights, on the scale where the training weights average 1."""
@@ -92,8 +127,8 @@ class Factorisation:
         step = np.zeros((free.shape[1], coefficients.shape[1]))
         for effects, directions, change in self._stages(free):
             if effects is not None:
-                now = effects @ (coefficients + free @ step)
-                step += directions @ np.linalg.lstsq(change, -now, rcond=1e-30)[0]
+                undo = np.linalg.pinv(change, rcond=1e-30)
+                step -= np.linalg.multi_dot([directions, undo, effects, coefficients + free @ step])
         return step
 
     def directions_by_cost(self, free: Array) -> list[Array]:
@@ -117,7 +152,7 @@ class Factorisation:
             if not remaining.size:
                 return
             change = effects @ (free @ remaining)
-            change[_row_norms(change) <= self.noise * sizes] = 0  # rounding, not freedom
+            change[row_norms(change) <= self.noise * sizes] = 0  # rounding, not freedom
             if not change.any():
                 continue
             _, values, turn = np.linalg.svd(np.linalg.qr(change / sizes[:, None], mode="r"))
@@ -129,20 +164,39 @@ class Factorisation:
 
     def least_effects_each(self, free: Array, coefficients: Array) -> Array:
         """`least_effects` for each direction, were it the only free one."""
-        step, done = np.zeros((free.shape[1], coefficients.shape[1])), np.zeros(free.shape[1], bool)
+        step = np.zeros((free.shape[1], coefficients.shape[1]))
+        for effects, change, first, _ in self._first_changes(free):
+            step[first] = -np.linalg.multi_dot([_undoing(change[:, first]), effects, coefficients])
+        return step
+
+    def least_effects_in_pairs(self, free: Array, coefficients: Array) -> Array:
+        """The step along direction i when i and j are free. NaN if they change effects alike."""
+        alone = self.least_effects_each(free, coefficients[:, None])
+        step = np.tile(alone, len(alone))
+        for _, change, first, earlier in self._first_changes(free):
+            # Direction i takes its step alone, less `overlap[i, j]` times the step of j.
+            overlap = _undoing(change[:, first]) @ change
+            step[np.ix_(first, earlier)] -= overlap[:, earlier] * alone[earlier].T
+            overlap = overlap[:, first]
+            apart = 1 - overlap * overlap.T
+            together = alone[first] - overlap * alone[first].T
+            step[np.ix_(first, first)] = together / np.where(apart > 1e-4, apart, np.nan)
+        return step
+
+    def _first_changes(self, free: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
+        """Each set of effects, its changes, and the directions that first act in it, or before."""
         length = np.linalg.norm(free * self.size[:, None], axis=0)
+        done = np.zeros(free.shape[1], bool)
         for effects, sizes in zip(self.layout.effects, self._effect_sizes, strict=True):
             change = effects @ free
             change[np.abs(change) <= self.noise * np.outer(sizes, length)] = 0
-            moves = ~done & change.any(axis=0)
-            norms = _row_norms(change := change[:, moves].T)[:, None]
-            step[moves] = -(change / norms) @ (effects @ coefficients) / norms
-            done |= moves
-        return step
+            if (first := ~done & change.any(axis=0)).any():
+                yield effects, change, first, done
+                done = done | first
 
     @cached_property
     def _effect_sizes(self) -> list[Array]:
-        sizes = [_row_norms(effects / self.size) for effects in self.layout.effects]
+        sizes = [row_norms(effects / self.size) for effects in self.layout.effects]
         return [np.where(size > 0, size, 1) for size in sizes]
 
     def _weighted(self, X: Array, run: slice) -> Array:
@@ -156,24 +210,35 @@ class Factorisation:
             gram += A.T @ A
         return gram
 
-    def _by_svd(self, X: Array, unit: Array) -> None:
+    def _by_svd(self, X: Array, unit: Array, removed: Array) -> None:
         R = np.diag(np.sqrt(self.ridge) / unit)[self.ridge > 0]
         for run in blocks(len(X), len(unit), max(BLOCK, 4 * len(unit) ** 2)):
             R = np.asarray(np.linalg.qr(np.vstack([R, self._weighted(X, run) / unit]), mode="r"))
-        size = np.hypot(np.linalg.norm(R, axis=0), np.sqrt(len(X)) * (self.centre / unit))
+        size = np.hypot(np.linalg.norm(R, axis=0), removed / unit)
         size = np.where(size > 0, size, 1)
         self.size = size * unit
         _, values, turn = np.linalg.svd(R / size)
-        rank = (values > RANK_TOLERANCE * values.max(initial=0)).sum()
+        rank = (values > RANK_TOLERANCE * values.max(initial=1)).sum()
         self.T, self.null = turn[:rank].T / values[:rank] / self.size[:, None], turn[rank:].T
         if rank:
-            self.noise = float(np.clip(1e-14 * values[0] / values[rank - 1], self.noise, 1e-4))
+            self.noise = float(
+                np.clip(1e-14 * values.max(initial=1) / values[rank - 1], self.noise, 1e-4)
+            )
+        self._take_least_effects()
+
+    def _take_least_effects(self) -> None:
         if self.null.size:
             free = self.null / self.size[:, None]
             self.T += free @ self.least_effects(free, self.T)
 
 
-def _row_norms(matrix: Array) -> Array:
+def _undoing(changes: Array) -> Array:
+    """For each column, the row that gives the least-squares step along it."""
+    norms = row_norms(changes.T)[:, None]
+    return changes.T / norms / norms
+
+
+def row_norms(matrix: Array) -> Array:
     """Euclidean norms, safe from overflow and underflow."""
     largest = np.abs(matrix).max(axis=1, initial=0)
     return largest * np.linalg.norm(matrix / np.where(largest > 0, largest, 1)[:, None], axis=1)

@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pdconformal.core.rows import Array, Rows, blocks, members
-from pdconformal.models.least_squares.solution import MIN_SLACK, Solution
+from pdconformal.models.least_squares.solution import MIN_SLACK, Solution, dense
 from pdconformal.models.solver import HeldOutPredictions, LeaveOneOutFits, PointModel
 
 
@@ -29,7 +29,7 @@ class LeaveClusterOut(LeaveOneOutFits):
         self.refitted = np.flatnonzero(np.isnan(self.changes).any(axis=1))
         self.changes[self.refitted] = 0
         self.sizes = np.linalg.norm(self.changes, axis=1)
-        self.r = fit.e - np.einsum("ij,ij->i", fit.Z, self.changes[cluster])
+        self.r = fit.e - np.einsum("ij,ij->i", dense(fit.Z), self.changes[cluster])
         self.refits_made = [refit(rows[cluster != g]) for g in self.refitted]
         for g, model in zip(self.refitted, self.refits_made, strict=True):
             self.r[cluster == g] = rows.y[cluster == g] - model(rows[cluster == g])
@@ -52,7 +52,8 @@ def _changes(fit: Solution, cluster: Array) -> Array:
         for run in blocks(len(alike), size * rank, cells=2**20):
             g = alike[run]
             i = order[starts[g, None] + np.arange(size)]
-            Z, e = fit.Z[i] * root[i, None], (fit.e[i] * root[i])[..., None]
+            Z = dense(fit.Z[i.ravel()]).reshape(*i.shape, rank) * root[i, None]
+            e = (fit.e[i] * root[i])[..., None]
             Zt = Z.transpose(0, 2, 1)
             slack = np.eye(min(size, rank)) - (Z @ Zt if size < rank else Zt @ Z)
             singular = leverage[g] > 1 - MIN_SLACK  # a necessary sign, which is cheap to see

@@ -12,7 +12,9 @@ from dataclasses import replace
 import numpy as np
 
 from pdconformal.core.rows import Array, Rows, chunks_of, combinations, members
-from pdconformal.models.least_squares.designs import NEGLIGIBLE, Designs, SolvedDesign, free_fills
+from pdconformal.models.least_squares.designs import NEGLIGIBLE, Designs, SolvedDesign
+from pdconformal.models.least_squares.factorisation import Coordinates
+from pdconformal.models.least_squares.solution import dense, lengths, on_shared_axes
 from pdconformal.models.solver import HeldOutPredictions, LeaveOneOutFits
 
 
@@ -26,22 +28,24 @@ class _SharedDesign:
 
 
 class LeaveOneOut(LeaveOneOutFits):
-    def __init__(self, designs: Designs) -> None:
+    def __init__(self, designs: Designs, classes: Array) -> None:
+        """`classes` are those of `Terms.same_without`."""
+        self.base = designs.base.fit
         self.rows, self.terms, self.model = designs.rows, designs.terms, designs.model
         self._medians: dict[Hashable, Array] = {}
         self.designs: list[_SharedDesign] = []
         n = len(self.rows)
         self.r, self.norm = np.empty(n), np.empty(n)
-        self.Z: Array = np.zeros((n, self.rows.X.shape[1]))
+        self.Z: Coordinates = np.zeros((n, self.rows.X.shape[1]))
         self.is_separate = np.zeros(n, bool)
-        for design, ids in self._held_out_designs(designs):
+        for design, ids in self._held_out_designs(designs, classes):
             fit = design.fit
             self.designs.append(_SharedDesign(design, ids))
             if len(ids) == n:
                 self.r, self.norm, self.Z = fit.r, fit.norm, fit.Z
             else:
                 self.r[ids], self.norm[ids] = fit.r[ids], fit.norm[ids]
-                self.Z[ids, : fit.factors.rank] = fit.Z[ids]
+                self.Z[ids, : fit.factors.rank] = dense(fit.Z[ids])
             self.is_separate[fit.separate_fits.ids[np.isin(fit.separate_fits.ids, ids)]] = True
         self.pull = designs.base.fit.w * self.r
         self.width = sum(self.Z.shape[1] + 1 + len(d.separate_fits.ids) for d in self.designs)
@@ -50,10 +54,10 @@ class LeaveOneOut(LeaveOneOutFits):
     def residuals(self) -> Array:
         return self.r
 
-    def _held_out_designs(self, designs: Designs) -> Iterator[tuple[SolvedDesign, Array]]:
+    def _held_out_designs(
+        self, designs: Designs, classes: Array
+    ) -> Iterator[tuple[SolvedDesign, Array]]:
         rows, terms = self.rows, self.terms
-        classes = terms.same_without(rows, free_fills(terms))
-        assert classes is not None
         for label, ids in members(classes):
             design = designs.base
             if label >= 0:
@@ -84,7 +88,7 @@ class LeaveOneOut(LeaveOneOutFits):
         """Rows that depend on the same fills go together."""
         needs = self._fills_needed(self.designs[0], new, self.designs[0].encoder(new))
         if not needs:
-            return super().runs(new)
+            return self.base.runs(new, np.arange(len(new)), self.width)
         runs = []
         for _, which in members(combinations([v != 0 for v in needs.values()], len(new))):
             variants = min(3 ** sum(bool(v[which[0]]) for v in needs.values()), len(self.rows))
@@ -130,7 +134,11 @@ class _LeaveOneOutPredictions(HeldOutPredictions):
         for design in fits.designs:
             for ids, rows in fits.variants(design, new):
                 self._add_form(design, ids, rows)
-        self.drift_unit = 0.0
+        if len(self.Z) == 1:
+            self.Z[0], self.training_Z, self.norm = on_shared_axes(self.Z[0], fits.Z, fits.norm)
+        else:
+            self.training_Z, self.norm = dense(fits.Z), fits.norm
+        self.depth, self.drift_unit = self.training_Z.shape[1], 0.0
         if any(drift.any() for drift in self.drift):
             self.drift_unit = float(np.abs(fits.pull * fits.norm).mean()) or 1.0
             np.maximum(self.reach, np.abs(self.drift).max(axis=0) / self.drift_unit, out=self.reach)
@@ -139,7 +147,7 @@ class _LeaveOneOutPredictions(HeldOutPredictions):
         if self.Z:
             self.form_of[ids] = len(self.Z)
         self.Z.append(Z := design.factors.whiten(rows.X))
-        np.maximum(self.reach, np.sqrt(np.einsum("ij,ij->i", Z, Z)), out=self.reach)
+        np.maximum(self.reach, lengths(Z), out=self.reach)
         self.drift.append(design.model(rows) - self.pred)
         separate = design.separate_fits
         if len(separate.ids) and (ours := np.isin(separate.ids, ids)).any():
@@ -148,7 +156,7 @@ class _LeaveOneOutPredictions(HeldOutPredictions):
 
     def residuals_and_shifts(self, rows: Array, cols: Array) -> tuple[Array, Array]:
         fits = self.fits
-        pulls = fits.Z[cols] * -fits.pull[cols, None]
+        pulls = self.training_Z.take(cols, axis=0) * -fits.pull[cols, None]
         if len(self.Z) == 1 and not self.drift_unit:
             shifts = self.Z[0].take(rows, axis=0) @ pulls.T
         else:
@@ -163,6 +171,6 @@ class _LeaveOneOutPredictions(HeldOutPredictions):
 
     def bracket(self, reach: float, cols: Array) -> tuple[Array, Array]:
         # Cauchy-Schwarz: |z . z_i| <= |z| |z_i|.
-        slack = reach * (self.fits.norm[cols] * np.abs(self.fits.pull[cols]) + self.drift_unit)
+        slack = reach * (self.norm[cols] * np.abs(self.fits.pull[cols]) + self.drift_unit)
         slack[self.fits.is_separate[cols]] = np.inf
         return self.fits.r[cols], slack

@@ -11,11 +11,14 @@ Leaving them out changes no other fitted value, so it all follows from the fit t
 from __future__ import annotations
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from pdconformal.core.rows import Array
-from pdconformal.models.least_squares.solution import Solution
+from pdconformal.models.least_squares.factorisation import Coordinates
+from pdconformal.models.least_squares.solution import Solution, lengths
 
 
 class LoneRows:
@@ -31,7 +34,11 @@ class LoneRows:
 
     def influence(self, Z: Array) -> Array:
         """How much each lone row's fitted value counts in the predictions at some rows."""
-        return Z @ (self.fit.Z[self.ids].T * self.fit.w[self.ids])
+        return (self.fit.Z[self.ids] @ Z.T).T * self.fit.w[self.ids]
+
+    def joined_by(self, Z: Array) -> Array:
+        """For some new rows, the lone rows that would be lone no longer."""
+        return np.abs(self.influence(Z)) > 10 * self.fit.factors.noise * lengths(Z)[:, None]
 
     def keeping(self, kept: Array, moves: Array) -> Array:
         """The lone rows' moves if the `kept` ones stay in the fit, because a new row joins them.
@@ -58,3 +65,23 @@ class LoneRows:
     @cached_property
     def _sizes(self) -> list[float]:
         return [float(np.abs(basis).max()) for basis in self._bases]
+
+
+class KeptRows(NamedTuple):
+    """A fit's z, residuals, |z| and weights, after any lone rows have been left out of it."""
+
+    Z: Coordinates
+    e: Array
+    norm: Array
+    w: Array
+
+    @classmethod
+    def of(cls, fit: Solution, rare_levels: bool) -> KeptRows:
+        if not rare_levels or (lone := LoneRows(fit)).leave_no_rows or not len(lone.ids):
+            return cls(fit.Z, fit.e, fit.norm, fit.w)
+        e, w, count = fit.e.copy(), fit.w.copy(), len(lone.ids)
+        e[lone.ids], w[lone.ids] = lone.residuals, 0
+        place = sparse.csr_array((np.ones(count), (lone.ids, np.arange(count))), (len(e), count))
+        is_dense = isinstance(fit.Z, np.ndarray)
+        Z = fit.Z + place @ (lone.moves if is_dense else sparse.csr_array(lone.moves))
+        return cls(Z, e, lengths(Z), w)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -10,24 +10,27 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.rows import Rows
+from pdconformal.core import limits
+from pdconformal.core.rows import Array, Rows
 from pdconformal.core.runner import FitRunner
 from pdconformal.core.splitter import renumbered
 from pdconformal.core.terms import Relearning, Terms
 from pdconformal.models.base import Regressor
 from pdconformal.models.coefficients import linear_coefficients
+from pdconformal.models.least_squares.absorbed import MANY_LEVELS, Dummies, factorise
 from pdconformal.models.least_squares.added_row import AddedOwnRow, AddedRow
 from pdconformal.models.least_squares.designs import Designs, free_fills
-from pdconformal.models.least_squares.factorisation import Factorisation
 from pdconformal.models.least_squares.leave_cluster_out import LeaveClusterOut
 from pdconformal.models.least_squares.leave_one_out import LeaveOneOut
 from pdconformal.models.least_squares.leave_two_out import LeaveTwoOut
+from pdconformal.models.least_squares.level_reweighting import LevelReweighting
 from pdconformal.models.least_squares.normal_theory import NormalErrors
+from pdconformal.models.least_squares.on_demand import LeaveOneOutOnDemand
 from pdconformal.models.least_squares.reweighting import Reweighting
 from pdconformal.models.least_squares.solution import Solution
 from pdconformal.models.linear import LinearModel
 from pdconformal.models.quantile import LinearQuantile
-from pdconformal.models.solver import LeaveOneOutFits, PointModel, Solver
+from pdconformal.models.solver import LeaveOneOutFits, PointModel, SampleFitter, Solver
 
 #: From this many rows, a factorisation for each new row is too slow for `method="auto"`.
 MANY_ROWS = 3000
@@ -66,7 +69,7 @@ class LeastSquares(Regressor):
         terms, (n, p) = terms.with_fixed_levels(), rows.X.shape
         # With full rank it sees only the span of its columns, which rescaling keeps.
         spans = terms.has_rescaling and n >= 4 * p
-        if spans and Factorisation(rows.X, rows.weight, rows.layout).rank == p:
+        if spans and factorise(rows).rank == p:
             return terms.with_fixed_rescaling()
         return terms
 
@@ -106,8 +109,8 @@ class _ClosedForms:
     def designs(self, rows: Rows, runner: FitRunner, terms: Terms | None = None) -> Designs:
         return Designs(rows, terms or self.terms, partial(self.solve, runner))
 
-    def leave_one_out(self, rows: Rows, runner: FitRunner) -> LeaveOneOut:
-        return LeaveOneOut(self.designs(rows, runner))
+    def leave_one_out(self, rows: Rows, runner: FitRunner) -> LeaveOneOutFits:
+        return LeaveOneOutOnDemand(self.designs(rows, runner), runner)
 
     def leave_cluster_out(self, rows: Rows, runner: FitRunner) -> LeaveOneOutFits:
         assert rows.cluster is not None
@@ -131,8 +134,13 @@ class _ClosedForms:
         return AddedRow(self.designs(rows, runner), self.rare_levels)
 
     def leave_two_out(self, rows: Rows, runner: FitRunner) -> LeaveTwoOut:
-        form = LeaveTwoOut(self.solve(runner, rows), partial(self.solve, runner))
-        form.reruns = self._without_each_outlier(form.fit, runner, LeaveOneOut)
+        def refits(ids: Array) -> Iterator[Solution]:
+            limits.check_factorisations(len(ids), *rows.X.shape)
+            return (self.solve(runner, rows[np.arange(len(rows)) != i]) for i in ids)
+
+        form = LeaveTwoOut(self.solve(runner, rows), refits)
+        rerun = partial(LeaveOneOut, classes=np.full(len(rows) - 1, -1))
+        form.reruns = self._without_each_outlier(form.fit, runner, rerun)
         return form
 
     def add_own_row(self, rows: Rows, runner: FitRunner) -> AddedOwnRow:
@@ -157,7 +165,12 @@ class _ClosedForms:
         moving_medians = len(terms.first.fills) - len(free_fills(terms))
         return moving_medians <= 3 or n * p**2 <= MANY_OPERATIONS
 
-    def samples(self, rows: Rows) -> Reweighting:
+    def samples(self, rows: Rows) -> SampleFitter | None:
+        if found := LevelReweighting.of(rows, self.penalty, self.terms):
+            return found
+        # With so many levels nearly every sample lacks one, and a real refit absorbs them.
+        if Dummies.of(rows, MANY_LEVELS):
+            return None
         return Reweighting(rows, self.penalty, self.terms)
 
     def normal_theory(self, rows: Rows, runner: FitRunner) -> NormalErrors:

@@ -7,12 +7,34 @@ from functools import cached_property
 
 import numpy as np
 
-from pdconformal.core.rows import Array, Rows, blocks
-from pdconformal.models.least_squares.factorisation import Factorisation
+from pdconformal.core.rows import Array, Rows, blocks, chunks_of, members
+from pdconformal.models.least_squares.absorbed import factorise
+from pdconformal.models.least_squares.factorisation import Coordinates
 from pdconformal.models.linear import LinearModel
 
 #: Dividing by a smaller 1 - h would lose too many digits.
 MIN_SLACK = 1e-4
+
+
+def dense(Z: Coordinates) -> Array:
+    return Z if isinstance(Z, np.ndarray) else Z.toarray()
+
+
+def lengths(Z: Coordinates) -> Array:
+    squares = np.einsum("ij,ij->i", Z, Z) if isinstance(Z, np.ndarray) else (Z * Z).sum(axis=1)
+    return np.sqrt(squares)
+
+
+def on_shared_axes(Z: Array, training_Z: Coordinates, norm: Array) -> tuple[Array, Array, Array]:
+    """Some rows' z, and the training rows' z and `norm`, less the axes that add nothing to z . z_i.
+
+    Rows of a few levels have little to do with those of the others, which tightens the brackets.
+    """
+    if isinstance(training_Z, np.ndarray):
+        return Z, training_Z, norm
+    used = np.flatnonzero(Z.any(axis=0))
+    part = training_Z[:, used]
+    return Z.take(used, axis=1), dense(part), lengths(part)
 
 
 class Solution:
@@ -20,14 +42,25 @@ class Solution:
 
     def __init__(self, rows: Rows, penalty: float) -> None:
         self.rows, self.penalty = rows, penalty
-        self.factors = Factorisation(rows.X, rows.weight, rows.layout, penalty)
+        self.factors = factorise(rows, penalty)
         self.w = self.factors.relative(rows.weight, len(rows))
-        self.Z = self.factors.whiten(rows.X)
+        self.Z = self.factors.training_Z(rows)
         target = rows.target
         level = float(self.w @ target / len(rows)) if rows.layout.intercept else 0.0
         self._target = target - level
         self.theta = (self.w * self._target) @ self.Z
         self.model = LinearModel(self.factors.centre, level, self.factors.T @ self.theta)
+
+    def hat(self, Z: Array) -> Array:
+        """z . z_j, for some rows' z and each training row j."""
+        return (self.Z @ Z.T).T
+
+    def runs(self, rows: Rows, positions: Array, width: int) -> list[Array]:
+        """Cut some rows to predict into runs that take bounded memory, and about a second."""
+        if isinstance(self.Z, np.ndarray):
+            return chunks_of(positions, max(width, self.factors.rank**2 // 100))
+        near = members(self.factors.neighbourhoods(rows)[positions])
+        return [run for _, which in near for run in chunks_of(positions[which], width)]
 
     @cached_property
     def e(self) -> Array:
@@ -39,7 +72,7 @@ class Solution:
     @cached_property
     def norm(self) -> Array:
         """The length of each row's z."""
-        return np.sqrt(np.einsum("ij,ij->i", self.Z, self.Z))
+        return lengths(self.Z)
 
     @cached_property
     def h(self) -> Array:
@@ -67,7 +100,7 @@ class Solution:
         is_lone = np.zeros(len(near), bool)
         for run in blocks(len(near), len(self.h), cells=2**22):
             i = near[run]
-            hat = self.Z[i] @ self.Z.T
+            hat = self.hat(dense(self.Z[i]))
             hat[np.arange(len(i)), i] = 0
             pull = np.sqrt(self.w[i] * (hat**2 @ self.w))  # on the other rows' fitted values
             is_lone[run] = pull < self.factors.noise / 10
@@ -76,13 +109,18 @@ class Solution:
     @cached_property
     def lone_directions(self) -> Array:
         """For each lone row, the change of coefficients that raises its fitted value alone by 1."""
-        lone, T = self.lone, self.factors.T
-        directions = T @ (self.Z[lone].T * self.w[lone])
-        if len(lone):
-            error = (self.rows.X - self.factors.centre) @ directions
-            error[lone, np.arange(len(lone))] -= 1
-            directions -= T @ ((self.Z.T * self.w) @ error)  # one step of refinement
-        return directions
+        fitted = np.zeros((len(self.w), len(self.lone)))
+        fitted[self.lone, np.arange(len(self.lone))] = 1
+        return self.directions_to(fitted)
+
+    def directions_to(self, fitted: Array) -> Array:
+        """The changes of coefficients that give these changes of fitted values, one per column."""
+        T, w = self.factors.T, self.w[:, None]
+        if not fitted.size:
+            return np.zeros((len(T), 0))
+        directions = T @ (self.Z.T @ (w * fitted))
+        error = self.factors.fitted(self.rows, directions) - fitted
+        return directions - T @ (self.Z.T @ (w * error))  # one step of refinement
 
     @cached_property
     def outliers(self) -> list[int]:

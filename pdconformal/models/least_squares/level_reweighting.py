@@ -1,0 +1,104 @@
+"""Least squares on many folds or resamples, where one categorical has more than a few levels.
+
+Most samples lack some of its levels. Each is fitted by centring the other columns within the
+levels, and a level that it lacks is then put at the average of the others.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import sparse
+
+from pdconformal.core.layout import Layout
+from pdconformal.core.rows import Array, Rows
+from pdconformal.core.terms import Terms
+from pdconformal.models.least_squares.absorbed import Dummies
+from pdconformal.models.least_squares.factorisation import Factorisation, row_norms
+from pdconformal.models.linear import LinearModel
+
+#: With fewer columns than this, samples seldom lack a level, and `reweighting` is quicker.
+SOME_LEVELS = 8
+
+
+class LevelReweighting:
+    def __init__(self, rows: Rows, penalty: float, terms: Terms, dummies: Dummies) -> None:
+        self.rows, self.terms, self.dummies, self.penalty = rows, terms, dummies, penalty
+        (part, _, others, D), intercept = dummies, rows.layout.intercept
+        self.w = np.ones(len(rows)) if rows.weight is None else rows.weight
+        self.centre = np.zeros(rows.X.shape[1])
+        self.centre[others[1:]] = rows.X[:, others[1:]].mean(axis=0) * intercept
+        self.level = float(np.median(rows.target)) * intercept
+        self.is_crossed = sum(p.name == part.name for t in rows.layout.terms for p in t) > 1
+        self.code = np.where(D.sum(axis=1) > 0, D @ np.arange(part.width), part.width).astype(int)
+        # The reference level comes last. Without a penalty, the intercept can be its own column.
+        self.own_intercept = intercept and not penalty
+        self.has_column = np.append(np.ones(part.width, bool), self.own_intercept)
+        cells = self.code, np.arange(len(rows))
+        self.by_level = sparse.csr_array((np.ones(len(rows)), cells), (part.width + 1, len(rows)))
+        self.others = others = others[int(self.own_intercept) :]
+        self.ridge = np.sqrt(penalty) * np.eye(len(others))[int(intercept) :]
+
+        # Coordinates in which the other columns, within levels, are orthonormal over all rows.
+        B = rows.X[:, others] - self.centre[others]
+        within = np.vstack([self._within_levels(B, self.w)[0], self.ridge])
+        removed = row_norms(rows.X[:, others].T * np.sqrt(self.w))
+        self.T = Factorisation(within, None, Layout((), ()), removed=removed).T
+        self.table = np.column_stack([B @ self.T, rows.target - self.level])
+        self.ridge = self.ridge @ self.T
+
+    @classmethod
+    def of(cls, rows: Rows, penalty: float, terms: Terms) -> LevelReweighting | None:
+        """None unless a categorical has a dummy for each level, and nothing else is collinear."""
+        if (dummies := Dummies.of(rows, SOME_LEVELS)) is None:
+            return None
+        part, coding = dummies.part, np.asarray(dummies.part.coding)
+        is_dummy = np.count_nonzero(coding) == np.count_nonzero(coding.any(axis=0)) == part.width
+        if not (is_dummy and len(part.levels) - part.width in (int(rows.layout.intercept), 1)):
+            return None
+        found = cls(rows, penalty, terms, dummies)
+        return found if found.T.shape[1] == len(found.others) else None
+
+    def _within_levels(self, table: Array, w: Array) -> tuple[Array, Array]:
+        """The weighted rows less their levels' means, with a penalty's own rows; and the means."""
+        counts = self.by_level @ w + self.penalty
+        means = self.by_level @ (table * w[:, None]) / np.where(counts > 0, counts, 1)[:, None]
+        means[~self.has_column] = 0
+        within = (table - means.take(self.code, axis=0)) * np.sqrt(w)[:, None]
+        return np.vstack([within, np.sqrt(self.penalty) * means]), means
+
+    def __call__(self, drawn: Array, held: Array) -> tuple[LinearModel, Array] | None:
+        """As for `Reweighting`."""
+        part, run, _, _ = self.dummies
+        counts = np.bincount(drawn, minlength=len(self.w))
+        w = self.w * counts
+        # Ridge keeps the column of a level whose rows have no weight.
+        present = (self.by_level @ (counts if self.penalty else w) > 0)[: len(part.levels)]
+        if not present.all() and (
+            self.is_crossed or not present[~self.has_column[: len(present)]].all()
+        ):
+            return None
+        if not w.any() or self._lacks_another_level(drawn):
+            return None
+        within, means = self._within_levels(self.table, w)
+        gram = within[:, :-1].T @ within
+        values, vectors = np.linalg.eigh(gram[:, :-1] + self.ridge.T @ self.ridge)
+        if not (values > 1e-3 * values.max(initial=1)).all():
+            return None
+        theta = vectors @ (gram[:, -1] @ vectors / values)
+        levels = means[:, -1] - means[:, :-1] @ theta
+        if self.terms.relearns_levels or not self.penalty:
+            levels[np.flatnonzero(~present)] = levels[np.flatnonzero(present)].mean()
+        coefficients = np.empty(len(self.centre))
+        coefficients[0] = levels[-1]
+        coefficients[run], coefficients[self.others] = levels[:-1] - levels[-1], self.T @ theta
+        fitted = self.level + levels[self.code] + self.table[:, :-1] @ theta
+        model = LinearModel(self.centre, self.level, coefficients)
+        return model, self.rows.plus_offset(fitted)[held]
+
+    def _lacks_another_level(self, drawn: Array) -> bool:
+        parts = {p.name: p for term in self.rows.layout.terms for p in term if p.levels}
+        return self.terms.relearns_levels and any(
+            len(np.unique(self.rows.codes[name][drawn])) < len(part.levels)
+            for name, part in parts.items()
+            if name != self.dummies.part.name
+        )

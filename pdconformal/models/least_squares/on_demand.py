@@ -1,0 +1,55 @@
+"""Leave-one-out fits that are made when a new row first needs them. Own rows never do."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+from pdconformal.core import limits
+from pdconformal.core.rows import Array, Rows
+from pdconformal.core.runner import FitRunner
+from pdconformal.models.least_squares.designs import Designs, free_fills
+from pdconformal.models.least_squares.leave_one_out import LeaveOneOut
+from pdconformal.models.least_squares.moving_fit import FEW_DESIGNS, MovingFit
+from pdconformal.models.least_squares.moving_knots import MovingLeaveOneOut
+from pdconformal.models.solver import HeldOutPredictions, LeaveOneOutFits
+
+
+class LeaveOneOutOnDemand(LeaveOneOutFits):
+    def __init__(self, designs: Designs, runner: FitRunner) -> None:
+        self.designs, self.runner, self.model = designs, runner, designs.model
+        self.width = designs.rows.X.shape[1] + 1
+        self.n_fits = 0
+
+    @cached_property
+    def fits(self) -> LeaveOneOutFits:
+        with self.runner.call() as call:
+            before, fits = call.n_fits, self._quickest()
+            self.n_fits, call.n_fits = call.n_fits - before, before
+        return fits
+
+    def _quickest(self) -> LeaveOneOutFits:
+        designs, rows, terms = self.designs, self.designs.rows, self.designs.terms
+        classes = terms.same_without(rows, free_fills(terms))
+        assert classes is not None
+        count = int(classes.max()) + 1
+        if count > FEW_DESIGNS and (moving := terms.moving_without(rows)):
+            fits = MovingLeaveOneOut(designs, MovingFit(rows, moving, designs.solve))
+            if len(fits.refitted) < count:
+                limits.check_factorisations(len(fits.refitted), *rows.X.shape)
+                fits.refit_the_rest()
+                return fits
+        limits.check_factorisations(count, *rows.X.shape)
+        return LeaveOneOut(designs, classes)
+
+    @property
+    def residuals(self) -> Array:
+        return self.fits.residuals
+
+    def runs(self, new: Rows) -> list[Array]:
+        runs = self.fits.runs(new)
+        with self.runner.call() as call:  # they count in each result that rests on them
+            call.n_fits += self.n_fits
+        return runs
+
+    def at(self, new: Rows) -> HeldOutPredictions:
+        return self.fits.at(new)
