@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import pandas as pd
 
 from pdconformal import studies
+from pdconformal.core.runner import FitRunner, one_bar
 from pdconformal.fitting.given import GivenColumns
 from pdconformal.fitting.options import Options
 from pdconformal.forecasting.forecaster import Timing, forecast
@@ -716,10 +717,11 @@ class ConformalAccessor:
             arguments, "self", "formula", "new_data", *(f.name for f in fields(method))
         )
         options = Options.of(method=method, **shared)
-        fitted = FittedFormula.of(
-            self._frame, formula, options, caller_namespace(), own_rows_next=new_data is None
-        )
-        return Fit(fitted).predict(new_data)
+        with FitRunner(progress=options.progress).call() as call, one_bar(call.progress):
+            fitted = FittedFormula.of(
+                self._frame, formula, options, caller_namespace(), own_rows_next=new_data is None
+            )
+            return Fit(fitted).predict(new_data)
 
 
 def _without(arguments: dict[str, Any], *names: str) -> dict[str, Any]:

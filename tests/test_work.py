@@ -18,6 +18,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import RandomForestRegressor
 
 import pdconformal as pc
+from pdconformal.core.progress import Progress
 from tests.common import FORMULA, sample
 
 TRAIN, TEST = sample(24), sample(3, 1, 100)
@@ -108,7 +109,34 @@ def test_on_a_dask_cluster(monkeypatch):
 def test_progress_bar(progress, quiet, shown, monkeypatch, capsys):
     monkeypatch.setattr("pdconformal.core.progress.QUIET_SECONDS", quiet)
     TRAIN.conformal.cv_plus(FORMULA, progress=progress, new_data=TEST)
-    assert ("/11" in capsys.readouterr().err) == shown
+    assert ("/12" in capsys.readouterr().err) == shown
+
+
+@pytest.mark.parametrize(
+    ("method", "formula", "own"),
+    [
+        ("cv_plus", FORMULA, True),
+        ("jackknife_plus", "y ~ bs(x1, df=5)", False),
+        ("full", "y ~ bs(x1, df=5)", False),
+        ("jab", FORMULA, True),
+        ("jackknife_plus", FORMULA, True),
+    ],
+)
+def test_one_bar_keeps_its_total_and_fills_only_at_the_end(method, formula, own, monkeypatch):
+    states, advance = [], Progress.advance
+
+    def watched(progress, steps=1):
+        advance(progress, steps)
+        if steps:
+            states.append((progress.bar, progress.bar.total, progress.bar.n, progress.position))
+
+    monkeypatch.setattr(Progress, "advance", watched)
+    call = getattr(TRAIN.conformal, method)
+    call(formula, new_data=None if own else TEST, progress=True)
+    bars, totals, counts, positions = zip(*states, strict=True)
+    assert len(set(map(id, bars))) == len(set(totals)) == 1 < len(states)
+    assert list(counts) == sorted(counts) and counts[-1] < totals[0] == bars[0].n
+    assert positions[-2] < positions[-1] == pytest.approx(1)
 
 
 def test_an_interrupt_leaves_no_half_built_fit():

@@ -6,7 +6,7 @@ import threading
 import warnings
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
@@ -33,6 +33,10 @@ def one_bar(progress: Progress) -> Iterator[None]:
         yield
     finally:
         _shared_bar.reset(token)
+
+
+def part_of_shared_bar(share: float) -> AbstractContextManager[None]:
+    return (_shared_bar.get() or Progress(False)).part(share)
 
 
 class Call:

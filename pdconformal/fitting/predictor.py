@@ -18,7 +18,7 @@ from pdconformal.fitting.options import Options
 from pdconformal.fitting.response_scale import ResponseScale
 from pdconformal.fitting.setup import build_problem
 from pdconformal.methods import auto
-from pdconformal.methods.base import Description
+from pdconformal.methods.base import Cost, Description
 from pdconformal.methods.engines.calibration import Calibration, OwnRows, check_cost
 from pdconformal.models.base import Regressor
 from pdconformal.sets.base import Pieces, Sets, TooFewRows, join_pieces
@@ -26,6 +26,10 @@ from pdconformal.sets.ranks import exact
 
 #: Counting the sets that have gaps repeats work, so it is done only up to this many pairs of rows.
 MOST_PAIRS_FOR_GAPS = 2_000_000
+
+
+#: Of the progress bar, for the factorisations that a closed form may need before it predicts.
+CLOSED_FORM_SHARE = 0.7
 
 
 class Chunk(NamedTuple):
@@ -81,11 +85,17 @@ class Predictor:
             training.response, problem.rows.y, training.observed, regressor.support, options.clip
         )
         self.method = method = self.settings.resolved(training.resolver)
-        limits.check_refits(method.cost(problem).fits, len(problem), method.name)
+        cost = method.cost(problem)
+        limits.check_refits(cost.fits, len(problem), method.name)
         if own_rows_next:
             self._check_own_cost(len(problem))
+        steps = cost.fits + cost.own_fits * own_rows_next + _predicting_steps(cost)
+        if own_rows_next and problem.solver.samples:  # the pairs take longer than such fits
+            steps += cost.own_pairs // 10
         with problem.runner.call() as call:
-            self.calibration = method.calibrate(problem)
+            call.progress.count_to(steps)
+            with call.progress.part(cost.fits / steps, cost.fits):
+                self.calibration = method.calibrate(problem)
         self.n_fits = call.n_fits
 
     @cached_property
@@ -99,7 +109,9 @@ class Predictor:
 
     @cached_property
     def _own_rows_and_fits(self) -> tuple[OwnRows, int]:
-        with self.problem.runner.call() as call:
+        cost = self.method.cost(self.problem)
+        share = cost.own_fits / (cost.own_fits + _predicting_steps(cost)) or CLOSED_FORM_SHARE
+        with self.problem.runner.call() as call, call.progress.part(share, cost.own_fits):
             before = call.n_fits
             return self.method.own_rows(self.problem, self.calibration), call.n_fits - before
 
@@ -140,12 +152,15 @@ class Predictor:
         ]
 
     def _chunks(self, routes: list[tuple[Calibration, Array, Rows]]) -> Iterator[Chunk]:
-        runs = [(c, at[run], rows, run) for c, at, rows in routes for run in self.runs(c, rows)]
         with self.problem.runner.call() as call:
             progress = call.progress
+        with progress.part(CLOSED_FORM_SHARE):
+            runs = [(c, at[r], rows, r) for c, at, rows in routes for r in self.runs(c, rows)]
         progress.expect(len(runs))
         for calibration, positions, rows, run in runs:
-            yield Chunk(positions, calibration.at(_take(rows, run)), calibration)
+            with progress.part(0.9):  # the rest is for whatever is asked of the sets
+                sets = calibration.at(_take(rows, run))
+            yield Chunk(positions, sets, calibration)
             progress.advance()
 
     def predictions(self, rows: Rows) -> Array:
@@ -261,6 +276,11 @@ class Predictor:
         chosen = np.sort(self.problem.splitter.rng("stability").permutation(len(rows))[:most])
         with self.problem.runner.call():
             return self.calibration.prediction_shifts(rows[chosen])
+
+
+def _predicting_steps(cost: Cost) -> int:
+    """The room on the progress bar for predicting, where a fit takes one step."""
+    return 99 if cost.fits <= 1 and not cost.own_fits else max(1, cost.fits // 10)
 
 
 def _take(rows: Rows, which: Array) -> Rows:

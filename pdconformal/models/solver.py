@@ -8,7 +8,7 @@ predicted and `cols` are positions among the training rows; a matrix is `rows` b
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -124,9 +124,10 @@ class Ensemble(Protocol):
         """Fit one ensemble of this size, and give each member with the rows that it drew."""
 
 
-#: Takes the rows drawn and the rows held out; gives the fit and its predictions for the held-out
-#: rows, or None if that sample needs a real refit.
-SampleFitter = Callable[[Array, Array], tuple[PointModel, Array] | None]
+Sample = tuple[Array, Array]  # the rows drawn, and those held out
+SampleFit = tuple[PointModel, Array]  # the fit, and its predictions for the held-out rows
+#: Fits several samples at once, and gives None for any that needs a real refit.
+SampleFitter = Callable[[Sequence[Sample]], list[SampleFit | None]]
 AddedRowFits = ClosedForm[AddedRowResiduals | AddedRowPaths]
 Build = Callable[[Rows, FitRunner], Answer]
 

@@ -23,12 +23,16 @@ from pdconformal.sets.ranked import RankedSets
 SMALL = 2**16
 
 
+_InDoubt = tuple[Array, Ranking, Array]
+
+
 class PrunedSets(RankedSets):
     """Sets whose candidates are measured from a centre, and come with brackets."""
 
     def __init__(self, pool: Pool, new: Rows, numbers: Bracketed, centre: Array) -> None:
         super().__init__(pool, new, numbers.pred)
         self.bracketed, self.reach, self.centre = numbers, numbers.reach, centre
+        self._last: tuple[Ranking, Array, list[_InDoubt]] | None = None
 
     def bracket(self, tail: Tail, reach: float, cols: Array) -> tuple[Array, Array]:
         """Limits on the candidates of any row whose reach is at most this."""
@@ -50,21 +54,30 @@ class PrunedSets(RankedSets):
     def quantile(self, tail: Tail, ranking: Ranking, need: Array) -> Array:
         if len(ranking.rows) * len(ranking.cols) < SMALL or len(ranking.rows) < 8:
             return super().quantile(tail, ranking, need)
+        # A symmetric score has the same brackets at both ends, so the second end reuses them.
+        last = self._last
+        if not (tail.both and last and last[0] is ranking and np.array_equal(last[1], need)):
+            self._last = last = ranking, need, list(self._windows(tail, ranking, need))
         result = np.empty(len(need))
+        for which, inside, need_inside in last[2]:
+            result[which] = super().quantile(tail, inside, need_inside)
+        return result
+
+    def _windows(self, tail: Tail, ranking: Ranking, need: Array) -> Iterator[_InDoubt]:
+        """For each class of rows, the candidates that could be the answer, and the need in them."""
         window = _Window(ranking)
         # A row's own candidate is at infinity, which can push the answer up by its mass.
         least, most = need.min(), (need + ranking.new_mass * (ranking.own is not None)).max()
         # Brackets shrink with the reach, so each class of rows starts from the last one's window.
-        for _, which in members(-_classes(self.reach[ranking.rows])):
-            reach = self.reach[ranking.rows[which]].max()
-            if np.isfinite(reach):
+        reaches = self.reach[ranking.rows]
+        for _, which in members(-_classes(reaches)):
+            if np.isfinite(reach := reaches[which].max()):
                 bottom, top = self.bracket(tail, reach, window.cols)
                 floor = ranks.select(bottom[None], np.array([least - window.below]), window.mass)
                 ceiling = ranks.select(top[None], np.array([most - window.below]), window.mass)
                 window.narrow(top < floor, bottom > ceiling)
             inside, below = window.view(ranking[which])
-            result[which] = super().quantile(tail, inside, need[which] - below)
-        return result
+            yield which, inside, need[which] - below
 
     def mass_below(self, tail: Tail, ranking: Ranking, level: Array) -> Array:
         if len(ranking.rows) * len(ranking.cols) < SMALL:
@@ -86,8 +99,9 @@ class PrunedSets(RankedSets):
 
 
 def _classes(reach: Array) -> Array:
-    """Number the reaches so that those in one class are within a factor of sqrt(2)."""
-    return np.ceil(2 * np.log2(np.clip(reach, 1e-100, 1e100))).astype(np.int16)
+    """Number the reaches so that those in one class are within a factor of 1.5."""
+    # A float's exponent and first binary digit, which is far quicker than a logarithm.
+    return (np.asarray(reach, np.float64).view(np.int64) >> 51 & 0xFFF).astype(np.int16)
 
 
 class _Window:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.capture import Caught, captured
-from pdconformal.core.runner import FitRunner, one_bar
+from pdconformal.core.runner import FitRunner, one_bar, part_of_shared_bar
 from pdconformal.core.settings import is_count
 from pdconformal.errors import ConformalError, listing, warn
 from pdconformal.studies.pairing import differences_from_best
@@ -89,14 +89,15 @@ class _RepeatJob:
 
     def __call__(self, k: int) -> _RepeatOutcome:
         repeat = self.repeat(k)
-        trials, notes, seed = [], [], repeat.fit_seed
+        trials, notes, seed = list[Trial](), [], repeat.fit_seed
         with captured() as caught:
             sample = self.draw(repeat)
             notes += [("make_data", w) for w in caught]
             for candidate in self.setup.candidates:
                 caught.clear()
                 try:
-                    trials.append(Trial.run(self.setup, sample, candidate, seed))
+                    with part_of_shared_bar(1 / (len(self.setup.candidates) - len(trials))):
+                        trials.append(Trial.run(self.setup, sample, candidate, seed))
                 except ConformalError as error:
                     cause = error.__cause__
                     raise ConformalError(f"With {candidate.title}: {error}") from cause

@@ -214,7 +214,7 @@ def test_a_long_fit_shows_its_progress_in_place(monkeypatch, capsys):
     explorer.status.observe(lambda change: seen.append(Page(change.new).text), "value")
     monkeypatch.setattr("pdconformal.core.progress.QUIET_SECONDS", 0)
     explorer.method.value = "cv_plus"
-    assert any("Fitting…" in text and "/11" in text for text in seen)
+    assert any("Fitting…" in text and "/12" in text for text in seen)
     assert seen[-1] == capsys.readouterr().err == ""
 
 

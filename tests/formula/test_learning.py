@@ -110,3 +110,11 @@ def test_an_encoder_does_not_carry_the_rows():
     )
     encoder = found.terms.learn(found.table.rows, np.arange(9000))
     assert len(pickle.dumps(encoder)) < 14_000  # one column takes 96,000
+
+
+@pytest.mark.parametrize("formula", ["y ~ scale(x)", "y ~ poly(x, 3)"])
+@pytest.mark.parametrize("unit", [1e170, 1e-170])
+def test_rescaling_terms_ignore_extreme_units(formula, unit):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["x", "y"])
+    a, b = (frame.assign(x=frame.x * k).conformal.cv_plus(formula) for k in (1, unit))
+    np.testing.assert_allclose(a[["lower", "upper"]], b[["lower", "upper"]], rtol=1e-9)

@@ -86,7 +86,7 @@ def test_absorbing_a_categorical(monkeypatch, method, formula, options):
 def test_resamples_that_lack_levels(monkeypatch, formula, options):
     train, new = frame(50, 2), new_rows(16)
     fast, _ = results(train, new, formula, method=pc.JaB(25), **options)
-    monkeypatch.setattr(level_reweighting.LevelReweighting, "__call__", lambda *_: None)
+    monkeypatch.setattr(level_reweighting.LevelReweighting, "_fit", lambda *_: None)
     assert_same(fast, results(train, new, formula, method=pc.JaB(25), **options)[0])
 
 

@@ -191,4 +191,4 @@ def test_there_is_one_progress_bar(capsys):
     pc.simulate(line, "y ~ x", n=20, methods="cv_plus", repeats=3, progress=True)
     shown = capsys.readouterr().err
     assert "1/3" in shown
-    assert "/11" not in shown
+    assert "/12" not in shown

@@ -32,6 +32,12 @@ def _vector(x: Any) -> np.ndarray:
     return x
 
 
+def _length(x: np.ndarray) -> Any:
+    """Each column's Euclidean norm, even where its squares would overflow or vanish."""
+    unit = np.ldexp(0.5, np.frexp(np.abs(x).max(axis=0, initial=0))[1])
+    return unit * np.linalg.norm(x / unit, axis=0)
+
+
 def remember(value: Any, *, _state: State) -> Any:
     """Knots computed from a column, as in `knots=median(x)`, are learned like any others."""
     return _state.setdefault("value", value)
@@ -47,7 +53,7 @@ def scale(x: Any, center: Any = True, scale: Any = True, ddof: int = 1, *, _stat
     x = x - center
     if scale is True:
         if "scale" not in _state:
-            spread = np.sqrt((x**2).sum(axis=0, where=finite) / max(len(x) - ddof, 1))
+            spread = _length(np.where(finite, x, 0)) / np.sqrt(max(len(x) - ddof, 1))
             _state["scale"] = np.where(spread > 1e-14 * np.abs(center), spread, 1)
         scale = _state["scale"]
     return x if scale is False else x / scale
@@ -110,7 +116,7 @@ def _orthonormal(x: np.ndarray, degree: int, state: State, key: str) -> list[np.
             a[k] = (x * p[-1]) @ p[-1]
         following = (x - a[k]) * p[-1] - b[k] * p[-2]
         if learning and k < supported:
-            b[k + 1] = np.linalg.norm(following)
+            b[k + 1] = _length(following)
         p.append(following / b[k + 1] if b[k + 1] else 0 * x)
     return p[1:]
 

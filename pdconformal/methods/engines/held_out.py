@@ -13,14 +13,14 @@ from typing import NamedTuple
 import cloudpickle
 import numpy as np
 
+from pdconformal.core import limits
 from pdconformal.core.bands import Band, BandModel, Tail
-from pdconformal.core.rows import Array, Learner, Rows
-from pdconformal.core.runner import Namer
+from pdconformal.core.rows import Array, Learner, Rows, blocks
+from pdconformal.core.runner import Call, Namer
 from pdconformal.core.splitter import Folds, Samples
 from pdconformal.errors import ConformalError
 from pdconformal.methods.engines.calibration import Calibration
 from pdconformal.methods.engines.problem import Problem
-from pdconformal.models.solver import SampleFitter
 from pdconformal.scores.residual import PointBand
 from pdconformal.sets.candidates import FoldSets
 from pdconformal.sets.pool import Pool
@@ -58,19 +58,17 @@ class _SampleJob:
     samples: Samples
     targets: Rows | None
     only_held: bool
-    shortcut: SampleFitter | None
 
     def __call__(self, number: int) -> HeldOutFit:
         train, held = self.samples[number]
         if not len(train):
             raise ConformalError("No rows are left to fit it to. Use more rows.")
-        if self.shortcut and (found := self.shortcut(train, held)):
-            fit = HeldOutFit(PointBand(found[0]), held, Band.around(found[1]))
-        else:
-            fit = HeldOutFit.of(self.algorithm.fit(self.rows[train]), self.rows, held)
+        return self.to_keep(HeldOutFit.of(self.algorithm.fit(self.rows[train]), self.rows, held))
+
+    def to_keep(self, fit: HeldOutFit) -> HeldOutFit:
         targets = self.targets
         if self.only_held:
-            return fit._replace(model=StoredBands(self.rows.id[held], fit.band))
+            return fit._replace(model=StoredBands(self.rows.id[fit.held], fit.band))
         # Keep whichever is smaller, the model or its answers.
         if targets and (len(targets) < 256 or len(cloudpickle.dumps(fit.model)) > 8 * len(targets)):
             return fit._replace(model=StoredBands(targets.id, fit.model(targets)))
@@ -81,11 +79,35 @@ def fit_samples(
     problem: Problem, samples: Samples, name: Namer, only_held: bool = False
 ) -> list[HeldOutFit]:
     """A fit to each sample. `only_held`: each will be asked only about the rows it held out."""
-    shortcut = None
-    if problem.solver.samples and len(samples) > 3 and len(problem):
-        shortcut = problem.solver.samples(problem.rows)
-    job = _SampleJob(problem.algorithm, problem.rows, samples, problem.targets, only_held, shortcut)
-    return problem.runner.fit(job, len(samples), name)
+    job = _SampleJob(problem.algorithm, problem.rows, samples, problem.targets, only_held)
+    with problem.runner.call() as call:
+        call.progress.plan(len(samples))
+        fits = _solved_samples(problem, job, call)
+        rest = [number for number in range(len(samples)) if number not in fits]
+        refits = problem.runner.fit(lambda k: job(rest[k]), len(rest), lambda k: name(rest[k]))
+    fits |= zip(rest, refits, strict=True)
+    return [fits[number] for number in range(len(samples))]
+
+
+def _solved_samples(problem: Problem, job: _SampleJob, call: Call) -> dict[int, HeldOutFit]:
+    """The fits that the model's solver gives without refitting, by the number of their sample."""
+    count, fits = len(job.samples), dict[int, HeldOutFit]()
+    offer = problem.solver.samples if count > 3 and len(problem) else None
+    if offer is None or (solve := offer(problem.rows)) is None:
+        return fits
+    for run in blocks(count, len(problem), cells=2**17):
+        numbers, before = range(count)[run], len(fits)
+        samples = [job.samples[number] for number in numbers]
+        for number, (_, held), found in zip(numbers, samples, solve(samples), strict=True):
+            if found:
+                fit = HeldOutFit(PointBand(found[0]), held, Band.around(found[1]))
+                fits[number] = job.to_keep(fit)
+        if fits and not before and count > 20:
+            limits.check_models(count, len(cloudpickle.dumps(next(iter(fits.values())))))
+        call.progress.expect(len(fits) - before)
+        call.progress.advance(len(fits) - before)
+    call.n_fits += len(fits)
+    return fits
 
 
 def fit_folds(

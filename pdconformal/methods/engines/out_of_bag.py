@@ -91,7 +91,9 @@ class OutOfBag(Calibration):
     @cached_property
     def out_of_bag(self) -> Band:
         """mu_-i(x_i)."""
+        return self._aggregate_held()
 
+    def _aggregate_held(self) -> Band:
         def part(run: slice) -> Band:
             return self.held(run).map(
                 lambda values: self.aggregate_each(values, self.omits[:, run])
@@ -157,6 +159,14 @@ class MeanOutOfBag(OutOfBag):
     def aggregate_each(self, values: Array, chosen: Array) -> Array:
         return _ratio((values * chosen).sum(axis=0), chosen.sum(axis=0))
 
+    def _aggregate_held(self) -> Band:
+        if not self.of_points:
+            return super()._aggregate_held()
+        total = np.zeros(len(self.problem))
+        for fit in self.fits:
+            total[fit.held] += fit.band.pred
+        return Band.around(_ratio(total, self.omits.sum(axis=0)))
+
     def aggregate_pairs(self, values: Array, rows: Array) -> Array:
         return _ratio(self.omits[:, rows].T.astype(float) @ values, self._together(rows))
 
@@ -179,11 +189,13 @@ class MeanOutOfBag(OutOfBag):
     @cached_property
     def fit_weights(self) -> Array:
         """Each row's weights on the fits, less equal weights, along the axes."""
+        axes = self.linear.axes if self.linear else None
         parts = []
-        for run in blocks(len(self.problem), len(self.fits), cells=2**20):
-            omits = self.omits[:, run].T
-            mix = omits / np.maximum(omits.sum(axis=1, keepdims=True), 1) - 1 / len(self.fits)
-            parts.append(mix @ self.linear.axes if self.linear else mix)
+        for run in blocks(len(self.problem), len(self.fits)):
+            omits = self.omits[:, run]
+            mix = omits / np.maximum(omits.sum(axis=0), 1)
+            mix -= 1 / len(self.fits)
+            parts.append(np.ascontiguousarray(mix.T) if axes is None else mix.T @ axes)
         return np.concatenate(parts)
 
     def at(self, new: Rows) -> Sets:

@@ -13,7 +13,9 @@ from functools import cached_property
 
 import numpy as np
 
+from pdconformal.core import limits
 from pdconformal.core.rows import Array, Rows
+from pdconformal.core.runner import FitRunner
 from pdconformal.core.terms import EncodedModel, Encoder, Terms
 from pdconformal.models.least_squares.solution import Solution
 
@@ -73,6 +75,13 @@ class Designs:
         """The same, but with the base design's values for the fills that cannot change the fit."""
         fills = self.base.encoder.fills
         return self.solved(encoder.refilled({name: fills[name] for name in free_fills(self.terms)}))
+
+
+def plan_factorisations(count: int, rows: Rows, runner: FitRunner) -> None:
+    """Refuse too many before they start, and otherwise make room for them on the progress bar."""
+    limits.check_factorisations(count, *rows.X.shape)
+    with runner.call() as call:
+        call.progress.plan(count)
 
 
 def free_fills(terms: Terms) -> list[Hashable]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -171,6 +172,11 @@ class _LeaveOneOutPredictions(HeldOutPredictions):
 
     def bracket(self, reach: float, cols: Array) -> tuple[Array, Array]:
         # Cauchy-Schwarz: |z . z_i| <= |z| |z_i|.
-        slack = reach * (self.norm[cols] * np.abs(self.fits.pull[cols]) + self.drift_unit)
-        slack[self.fits.is_separate[cols]] = np.inf
-        return self.fits.r[cols], slack
+        slack = reach * self._slack_per_reach.take(cols)
+        if len(self.separate_ids):
+            slack[self.fits.is_separate[cols]] = np.inf
+        return self.fits.r.take(cols), slack
+
+    @cached_property
+    def _slack_per_reach(self) -> Array:
+        return self.norm * np.abs(self.fits.pull) + self.drift_unit

@@ -6,6 +6,8 @@ levels, and a level that it lacks is then put at the average of the others.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import sparse
 
@@ -15,6 +17,7 @@ from pdconformal.core.terms import Terms
 from pdconformal.models.least_squares.absorbed import Dummies
 from pdconformal.models.least_squares.factorisation import Factorisation, row_norms
 from pdconformal.models.linear import LinearModel
+from pdconformal.models.solver import Sample, SampleFit
 
 #: With fewer columns than this, samples seldom lack a level, and `reweighting` is quicker.
 SOME_LEVELS = 8
@@ -66,8 +69,11 @@ class LevelReweighting:
         within = (table - means.take(self.code, axis=0)) * np.sqrt(w)[:, None]
         return np.vstack([within, np.sqrt(self.penalty) * means]), means
 
-    def __call__(self, drawn: Array, held: Array) -> tuple[LinearModel, Array] | None:
+    def __call__(self, samples: Sequence[Sample]) -> list[SampleFit | None]:
         """As for `Reweighting`."""
+        return [self._fit(drawn, held) for drawn, held in samples]
+
+    def _fit(self, drawn: Array, held: Array) -> SampleFit | None:
         part, run, _, _ = self.dummies
         counts = np.bincount(drawn, minlength=len(self.w))
         w = self.w * counts

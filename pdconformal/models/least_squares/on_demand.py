@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from functools import cached_property
 
-from pdconformal.core import limits
 from pdconformal.core.rows import Array, Rows
 from pdconformal.core.runner import FitRunner
-from pdconformal.models.least_squares.designs import Designs, free_fills
+from pdconformal.models.least_squares.designs import Designs, free_fills, plan_factorisations
 from pdconformal.models.least_squares.leave_one_out import LeaveOneOut
 from pdconformal.models.least_squares.moving_fit import FEW_DESIGNS, MovingFit
 from pdconformal.models.least_squares.moving_knots import MovingLeaveOneOut
@@ -33,12 +32,13 @@ class LeaveOneOutOnDemand(LeaveOneOutFits):
         assert classes is not None
         count = int(classes.max()) + 1
         if count > FEW_DESIGNS and (moving := terms.moving_without(rows)):
-            fits = MovingLeaveOneOut(designs, MovingFit(rows, moving, designs.solve))
+            with self.runner.call() as call, call.progress.part(0.1):
+                fits = MovingLeaveOneOut(designs, MovingFit(rows, moving, designs.solve))
             if len(fits.refitted) < count:
-                limits.check_factorisations(len(fits.refitted), *rows.X.shape)
+                plan_factorisations(len(fits.refitted), rows, self.runner)
                 fits.refit_the_rest()
                 return fits
-        limits.check_factorisations(count, *rows.X.shape)
+        plan_factorisations(count, rows, self.runner)
         return LeaveOneOut(designs, classes)
 
     @property

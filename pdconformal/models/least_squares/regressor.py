@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pdconformal.core import limits
 from pdconformal.core.rows import Array, Rows
 from pdconformal.core.runner import FitRunner
 from pdconformal.core.splitter import renumbered
@@ -19,7 +18,7 @@ from pdconformal.models.base import Regressor
 from pdconformal.models.coefficients import linear_coefficients
 from pdconformal.models.least_squares.absorbed import MANY_LEVELS, Dummies, factorise
 from pdconformal.models.least_squares.added_row import AddedOwnRow, AddedRow
-from pdconformal.models.least_squares.designs import Designs, free_fills
+from pdconformal.models.least_squares.designs import Designs, free_fills, plan_factorisations
 from pdconformal.models.least_squares.leave_cluster_out import LeaveClusterOut
 from pdconformal.models.least_squares.leave_one_out import LeaveOneOut
 from pdconformal.models.least_squares.leave_two_out import LeaveTwoOut
@@ -135,7 +134,7 @@ class _ClosedForms:
 
     def leave_two_out(self, rows: Rows, runner: FitRunner) -> LeaveTwoOut:
         def refits(ids: Array) -> Iterator[Solution]:
-            limits.check_factorisations(len(ids), *rows.X.shape)
+            plan_factorisations(len(ids), rows, runner)
             return (self.solve(runner, rows[np.arange(len(rows)) != i]) for i in ids)
 
         form = LeaveTwoOut(self.solve(runner, rows), refits)

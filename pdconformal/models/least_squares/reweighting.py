@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from pdconformal.core.rows import Array, Rows
+from pdconformal.core.rows import Array, Rows, blocks
 from pdconformal.core.terms import Terms
 from pdconformal.models.least_squares.factorisation import Factorisation
 from pdconformal.models.linear import LinearModel
+from pdconformal.models.solver import Sample, SampleFit
 
 
 class Reweighting:
@@ -21,20 +24,44 @@ class Reweighting:
         self.Zt = np.ascontiguousarray(factors.whiten(rows.X).T)
         self.ridge = (self.T.T * factors.ridge) @ self.T
 
-    def __call__(self, drawn: Array, held: Array) -> tuple[LinearModel, Array] | None:
-        """The fit to the drawn rows, and its predictions for the held-out ones.
+    def __call__(self, samples: Sequence[Sample]) -> list[SampleFit | None]:
+        """Each fit to the drawn rows, with its predictions for the held-out ones.
 
-        None if the sample lacks a direction that all rows have, such as a rare level.
+        None for a sample that lacks a direction that all rows have, such as a rare level.
         """
-        if self.terms.lacks_a_level(self.rows, drawn):
-            return None
-        w = self.w * np.bincount(drawn, minlength=len(self.w))
-        weighted = self.Zt * w
-        values, vectors = np.linalg.eigh(weighted @ self.Zt.T + self.ridge)
-        if not (len(values) and w.any() and values[0] > 1e-3 * max(1, values[-1])):
-            return None
-        target = self.rows.target
-        level = float(w @ target / w.sum()) if self.rows.layout.intercept else 0.0
-        theta = vectors @ (weighted @ (target - level) @ vectors / values)
-        predictions = self.rows.plus_offset(level + theta @ self.Zt)
-        return LinearModel(self.centre, level, self.T @ theta), predictions[held]
+        rows, rank = self.rows, len(self.Zt)
+        w = self.w * np.array([np.bincount(drawn, minlength=len(rows)) for drawn, _ in samples])
+        grams, totals = self._grams(w) + self.ridge, w.sum(axis=1)
+        is_solved = _well_conditioned(grams) & (totals > 0) & (rank > 0)
+        grams[~is_solved], totals[~is_solved] = np.eye(rank), 1
+        target = rows.target
+        levels = w @ target / totals * rows.layout.intercept
+        w *= target - levels[:, None]
+        theta = np.linalg.solve(grams, (w @ self.Zt.T)[..., None])[..., 0]
+        fitted, coefficients = rows.plus_offset(levels[:, None] + theta @ self.Zt), theta @ self.T.T
+        return [
+            (LinearModel(self.centre, float(levels[b]), coefficients[b]), fitted[b].take(held))
+            if is_solved[b] and not self.terms.lacks_a_level(rows, drawn)
+            else None
+            for b, (drawn, held) in enumerate(samples)
+        ]
+
+    def _grams(self, w: Array) -> Array:
+        """Z'WZ for each row of weights."""
+        rank, n = self.Zt.shape
+        if len(w) < rank:
+            return np.array([(self.Zt * weights) @ self.Zt.T for weights in w])
+        (a, b), grams = np.triu_indices(rank), np.empty((len(w), rank, rank))
+        runs = blocks(n, len(a), cells=2**19)
+        products = sum(w[:, run] @ (self.Zt[a, run] * self.Zt[b, run]).T for run in runs)
+        grams[:, a, b] = grams[:, b, a] = products
+        return grams
+
+
+def _well_conditioned(grams: Array) -> Array:
+    """Most are so near the identity that their eigenvalues need not be found."""
+    found = np.linalg.norm(grams - np.eye(grams.shape[1]), axis=(1, 2)) < 0.99
+    if not found.all():
+        values = np.linalg.eigvalsh(grams[~found])
+        found[~found] = values[:, 0] > 1e-3 * np.maximum(1, values[:, -1])
+    return found
