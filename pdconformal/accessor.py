@@ -23,6 +23,7 @@ from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.results.forecast import Forecast, forecast_frame
 from pdconformal.results.frame import IntervalFrame
 from pdconformal.results.keywords import with_keyword_hints
+from pdconformal.results.set_frame import SetFrame
 
 if TYPE_CHECKING:
     from pdconformal.explorer.widget import Explorer
@@ -43,13 +44,15 @@ _OPTIONS = """alpha : float or list of float, default 0.1
     The miscoverage: 0.1 asks for 90% intervals. A list gives long form.
 model : optional
     A scikit-learn regressor or Pipeline, a statsmodels class, or a `Statsmodels`. It is
-    copied, never changed. The default is least squares.
+    copied, never changed. The default is least squares. A classifier gives label sets, in a
+    `SetFrame`. So does a response of text, categories or booleans, by logistic regression.
 score : {"absolute", "signed", "scaled", "quantile"}, Scaled or Quantile
-    "scaled" and "quantile" let the width follow the spread of the data.
+    "scaled" and "quantile" let the width follow the spread of the data. For classes it is
+    "probability", the default, or "cumulative".
 side : {"both", "upper", "lower"}
     "upper" and "lower" give a one-sided bound.
 by : column name or list of names, optional
-    Fit one model, and calibrate it within each group.
+    Fit one model, and calibrate it within each group. The response's own name covers each class.
 cluster : column name, optional
     Rows that share its value, such as one patient's, are held out together, and the guarantee
     is for a row of a new cluster. New rows need not have the column.
@@ -161,7 +164,7 @@ class ConformalAccessor:
         random_state: int | None = 0,
         n_jobs: int | None = None,
         progress: bool | None = None,
-    ) -> IntervalFrame:
+    ) -> IntervalFrame | SetFrame:
         """Split conformal intervals: one fit, and coverage of at least 1 - alpha.
 
         Parameters
@@ -179,7 +182,7 @@ class ConformalAccessor:
 
         Returns
         -------
-        IntervalFrame
+        IntervalFrame or SetFrame
 
         Examples
         --------
@@ -211,7 +214,7 @@ class ConformalAccessor:
         random_state: int | None = 0,
         n_jobs: int | None = None,
         progress: bool | None = None,
-    ) -> IntervalFrame:
+    ) -> IntervalFrame | SetFrame:
         """Full conformal intervals: no splitting, and exact for least squares, the lasso and more.
 
         Parameters
@@ -225,7 +228,7 @@ class ConformalAccessor:
 
         Returns
         -------
-        IntervalFrame
+        IntervalFrame or SetFrame
 
         Examples
         --------
@@ -256,7 +259,7 @@ class ConformalAccessor:
         random_state: int | None = 0,
         n_jobs: int | None = None,
         progress: bool | None = None,
-    ) -> IntervalFrame:
+    ) -> IntervalFrame | SetFrame:
         """Jackknife+ intervals: at least 1 - 2 alpha coverage, and usually about 1 - alpha.
 
         Parameters
@@ -268,7 +271,7 @@ class ConformalAccessor:
 
         Returns
         -------
-        IntervalFrame
+        IntervalFrame or SetFrame
 
         Examples
         --------
@@ -300,7 +303,7 @@ class ConformalAccessor:
         random_state: int | None = 0,
         n_jobs: int | None = None,
         progress: bool | None = None,
-    ) -> IntervalFrame:
+    ) -> IntervalFrame | SetFrame:
         """CV+ intervals: jackknife+ with a fit for each fold instead of each row.
 
         Parameters
@@ -314,7 +317,7 @@ class ConformalAccessor:
 
         Returns
         -------
-        IntervalFrame
+        IntervalFrame or SetFrame
 
         Examples
         --------
@@ -347,7 +350,7 @@ class ConformalAccessor:
         random_state: int | None = 0,
         n_jobs: int | None = None,
         progress: bool | None = None,
-    ) -> IntervalFrame:
+    ) -> IntervalFrame | SetFrame:
         """Jackknife+-after-bootstrap intervals. A forest is trained only once.
 
         Parameters
@@ -363,7 +366,7 @@ class ConformalAccessor:
 
         Returns
         -------
-        IntervalFrame
+        IntervalFrame or SetFrame
 
         Examples
         --------
@@ -685,7 +688,8 @@ class ConformalAccessor:
         """The share of responses that lie between this frame's `lower` and `upper`.
 
         It works on any frame with those columns: a filtered, concatenated or reloaded result, or
-        another tool's. Rows that lack a response or a bound are left out.
+        another tool's. Rows that lack a response or a bound are left out. For label sets, the
+        column `labels` takes the place of those two.
 
         Parameters
         ----------
@@ -710,7 +714,7 @@ class ConformalAccessor:
         """
         return coverage_of_frame(self._frame, response, alpha, by)
 
-    def _run(self, method: Method, arguments: dict[str, Any]) -> IntervalFrame:
+    def _run(self, method: Method, arguments: dict[str, Any]) -> Any:
         """A named call is `fit` and then `predict`."""
         formula, new_data = arguments["formula"], arguments["new_data"]
         shared = _without(

@@ -20,7 +20,7 @@ def fit_html(report: Report, coefficients: pd.DataFrame | None) -> str:
 def fit_text(report: Report, coefficients: pd.DataFrame | None) -> str:
     if coefficients is None:
         return report.text()
-    table = _shown(coefficients).rename_axis(None).to_string()
+    table = _shown(coefficients).rename_axis([None] * coefficients.index.nlevels).to_string()
     return "\n\n".join([report.text(), table, *_rest(coefficients)])
 
 

@@ -27,12 +27,14 @@ MOST_ALPHAS = 4  # each has a row of panels
 TITLES = {
     "coverage": "Coverage",
     "mean_width": "Mean width",
+    "mean_size": "Mean size",
     "mean_bound": "Mean bound",
     "interval_score": "Interval score",
     "quantile_score": "Quantile score",
     "difference": "Difference",
     "n_fits": "Model fits",
 }
+SIZES = ("mean_size", "mean_width", "mean_bound")  # the last that a study has is drawn
 AXES = {"n": "training rows", "folds": "folds", "target": "target coverage"}
 
 
@@ -41,14 +43,14 @@ def digest(summary: pd.DataFrame) -> pd.DataFrame:
     first = "folds" if "folds" in summary else "method"
     keys = [k for k in ("n", "formula", first, "model", "score", "alpha") if k in summary]
     shown = {k: summary[k] for k in keys if k == first or summary[k].nunique() > 1}
-    for name in ("coverage", "mean_width", "mean_bound", "interval_score", "quantile_score"):
+    for name in ("coverage", *SIZES, "interval_score", "quantile_score"):
         one_sided = "mean_bound" in summary
         if name in summary and not (one_sided and np.isinf(summary[name]).all()):
             shown[TITLES[name].lower()] = _with_errors(summary[name], summary[f"{name}_se"])
     if summary["difference"].fillna(0).any():
         texts = _with_errors(summary["difference"], summary["difference_se"])
         shown["difference"] = np.where(summary["difference"] == 0, "best", texts)
-    if summary["n_infinite"].any():
+    if np.any(summary.get("n_infinite", 0)):
         shown["median width"] = [
             t.replace("inf", "∞") for t in markup.cells(summary["median_width"], 3)
         ]
@@ -59,7 +61,7 @@ def digest(summary: pd.DataFrame) -> pd.DataFrame:
     shown["fits"] = [f"{fits:,.0f}" for fits in summary["n_fits"]]
     shown["seconds"] = [f"{seconds:.3f}" for seconds in summary["seconds"]]
     for name in ("missing", "unseen", "infinite", "empty"):
-        if summary[f"n_{name}"].any():
+        if np.any(summary.get(f"n_{name}", 0)):
             shown[name] = summary[f"n_{name}"]
     return pd.DataFrame(shown)
 
@@ -112,7 +114,7 @@ def panels(summary: pd.DataFrame, repeats: pd.DataFrame | None) -> list[list[Spe
         return pd.DataFrame(frame).assign(label=label, target=(1 - frame["alpha"]).round(10))
 
     summary, repeats = labelled(summary), None if repeats is None else labelled(repeats)
-    measures = ["coverage", "mean_bound" if "mean_bound" in summary else "mean_width"]
+    measures = ["coverage", [name for name in SIZES if name in summary][-1]]
     alphas = summary["alpha"].unique()
     along = "folds" if "folds" in summary else None
     if along is None and summary.groupby("label")["n"].nunique().max() > 1:

@@ -31,7 +31,7 @@ from pdconformal.results import reports
 from pdconformal.results.fit import Fit
 from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.results.frame import IntervalFrame, interval_frame
-from pdconformal.scores import SCORES, score_for
+from pdconformal.scores import SCORES, Probability, score_for
 
 NAMED = ("split", "full", "jackknife_plus", "cv_plus", "jab")
 #: Defaults, which the line of code leaves out.
@@ -122,7 +122,9 @@ class ViewMaker:
         self.explored = ExploredFrame(frame, namespace)
         self.frame, self.namespace, self.shared = self.explored.copy, namespace, shared
         self.methods, self.models = dict(METHODS), dict(menus.MODELS)
-        self.scores: dict[str, Any] = {name: name for name in SCORES}
+        self.scores: dict[str, Any] = {
+            k: k for k, score in SCORES.items() if not isinstance(score, Probability)
+        }
         unit = np.arange(len(frame))
         if shared.get("cluster") is not None:  # the test rows are whole clusters
             check_column_name(shared["cluster"], "cluster")

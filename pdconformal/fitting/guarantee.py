@@ -79,6 +79,8 @@ def guarantee(
     assumed += sorted({clause for theorem in theorems for clause in theorem.assumes})
     if scale.clipped:
         assumed.append("no response can lie outside the clipping limits")
+    if scale.response.classes:  # a set cannot name any other
+        assumed.append("training has every label that can occur")
     if n_missing_responses:
         missing, verb = counted(n_missing_responses, "missing response"), "are"
         verb = "is" if n_missing_responses == 1 else verb

@@ -143,13 +143,13 @@ class LabelPredictor(Predictor):
         classes = [f"{self.training.response.label} = {listing([c])}" for c in self.classes]
         return [f"{group} and {c}" for group in batch.group_names for c in classes] or classes
 
-    def guarantee(
-        self, alpha: float, used: Sequence[Calibration] = (), rows: Rows | None = None
-    ) -> Guarantee:
-        value, words = super().guarantee(alpha, used, rows)
-        if not np.isnan(value):
-            words += " It assumes too that no new label can occur, since no set can hold one."
-        return Guarantee(value, words)
+    def predictions(self, rows: Rows) -> Array:
+        """The probability of each label, taking every row to be new."""
+        found = np.empty((len(rows), len(self.classes)))
+        with self.problem.runner.call():
+            for run in self.runs(self.calibration, rows):
+                found[run] = self.calibration.predictions(rows[run])
+        return found
 
     def p_values(self, batch: Batch) -> Array:
         assert batch.observed is not None

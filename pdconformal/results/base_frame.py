@@ -150,7 +150,7 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
             )
         alpha = self["alpha"] if origin.long else np.repeat([*origin.guarantees], len(self))
         table = self._coverage(np.asarray(alpha), by)
-        groups = [name for name in table.columns if name not in (*coverage.COLUMNS, self._mean)]
+        groups = [name for name in table.columns if name not in coverage.COLUMNS]
         pool = origin.fitted.predictor.calibration.pool
         # A row that several resamples omit is still one row.
         size = min(pool.smallest_group(min(origin.guarantees)), origin.fitted.n)

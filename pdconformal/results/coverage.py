@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -13,9 +15,19 @@ from pdconformal.core.rows import Array
 from pdconformal.display.diagnostics import CoverageTable
 from pdconformal.display.grouping import binned
 from pdconformal.errors import ConformalError, listing
-from pdconformal.formula import column, numbers
+from pdconformal.formula import column, labels, numbers
+from pdconformal.formula.columns import spelling
 
-COLUMNS = ("alpha", "n", "coverage", "ci_lower", "ci_upper", "mean_width", "interval_score")
+COLUMNS = (
+    "alpha",
+    "n",
+    "coverage",
+    "ci_lower",
+    "ci_upper",
+    "mean_width",
+    "mean_size",
+    "interval_score",
+)
 
 
 def interval_score(y: Array, pred: Array, lower: Array, upper: Array, alpha: Any) -> Array:
@@ -30,8 +42,9 @@ def interval_score(y: Array, pred: Array, lower: Array, upper: Array, alpha: Any
 def coverage_of_frame(
     frame: pd.DataFrame, response: Hashable, alpha: float | None, by: Any
 ) -> pd.DataFrame:
-    """The coverage table of any frame that has `lower` and `upper`, whatever made it."""
-    y = numbers(column(frame, response, "coverage"))
+    """The coverage table of any frame with `lower` and `upper`, or `labels`, whatever made it."""
+    has_sets = "labels" in frame.columns and not {"lower", "upper"} <= set(frame.columns)
+    responses, chosen = column(frame, response, "coverage"), np.ones(len(frame), bool)
     if alpha is not None and not (isinstance(alpha, float | np.floating) and 0 < alpha < 1):
         raise ConformalError(
             f"alpha={alpha!r} is not a number between 0 and 1. For 90% intervals, use alpha=0.1."
@@ -40,13 +53,16 @@ def coverage_of_frame(
     if _has_alpha_column(frame):
         alphas = numbers(frame["alpha"])
         if alpha is not None:
-            if not (chosen := np.isclose(alphas, alpha)).any():
+            chosen = np.isclose(alphas, alpha)
+            if not chosen.any():
                 raise ConformalError(
                     f"The frame's column 'alpha' has {listing(np.unique(alphas))}, and not "
                     f"{alpha}. Leave alpha= out, or rename the column if it means something else."
                 )
-            y = np.where(chosen, y, np.nan)
-    table = coverage(frame, y, alphas, by)
+    if has_sets:
+        table = _set_coverage(frame, responses.where(chosen), alphas, by)
+    else:
+        table = coverage(frame, np.where(chosen, numbers(responses), np.nan), alphas, by)
     groups = [name for name in table.columns if name not in COLUMNS]
     return CoverageTable.of(table, by=groups, own=False, n_calibration=None)
 
@@ -76,6 +92,31 @@ def coverage(frame: pd.DataFrame, y: Array, alpha: Array, by: Any) -> pd.DataFra
     return coverage_by_group(frame, pd.DataFrame(rows), by)
 
 
+def _set_coverage(frame: pd.DataFrame, y: pd.Series, alpha: Array, by: Any) -> pd.DataFrame:
+    sets = [_as_set(value) for value in column(frame, "labels", "coverage")]
+    covered = [
+        np.nan if members is None or label is None else spelling(label) in members
+        for members, label in zip(sets, labels(y), strict=True)
+    ]
+    size = [np.nan if members is None else len(members) for members in sets]
+    rows = {"alpha": alpha, "covered": np.array(covered, float), "mean_size": size}
+    return coverage_by_group(frame, pd.DataFrame(rows), by)
+
+
+def _as_set(value: Any) -> set[str] | None:
+    """A cell of `labels`. Parquet gives it back as an array, and CSV as the text of a tuple."""
+    if isinstance(value, str):
+        with suppress(ValueError, SyntaxError):
+            value = ast.literal_eval(value)
+    if isinstance(value, tuple | list | set | frozenset | np.ndarray):
+        return set(map(spelling, value))
+    if pd.isna(value):
+        return None
+    raise ConformalError(
+        f"The column 'labels' holds {value!r:.60}, which is not a tuple of labels."
+    )
+
+
 def _optional(frame: pd.DataFrame, name: str) -> Array:
     usable = list(frame.columns).count(name) == 1 and frame[name].dtype.kind in "iuf"
     return numbers(frame[name]) if usable else np.full(len(frame), np.nan)
@@ -89,7 +130,7 @@ def coverage_by_group(frame: pd.DataFrame, rows: pd.DataFrame, by: Any) -> pd.Da
     """
     scored = rows["covered"].notna().to_numpy()
     if not scored.any():
-        raise ConformalError("No row has both an interval and a response, so none can be checked.")
+        raise ConformalError("No row has both a prediction and a response, so none can be checked.")
     keys: dict[Hashable, pd.Series] = {}
     for key in _keys(frame, by):
         values = _group_values(frame, key)

@@ -15,6 +15,7 @@ from pdconformal.display.diagnostics import ScoreTable, StabilityTable
 from pdconformal.errors import ConformalError, listing
 from pdconformal.fitting.options import Alphas
 from pdconformal.formula.classes import label_array
+from pdconformal.methods.base import Description
 from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.sets import ranks
 
@@ -36,6 +37,8 @@ def scores(fitted: FittedFormula) -> pd.DataFrame:
     groups = groups.rename(columns={"score": "score_input", "rank": "rank_input"})
     table = groups.iloc[np.flatnonzero(reader.training.usable)[pool.source[order]]]
     note = described.scores_note
+    if fitted.has_classes and note == Description().scores_note:
+        note = "Each fit scores a label for itself, so one rank only suggests the cut-off."
     if pool.rows.ratio is not None:
         note, alphas = "Under covariate shift the rank depends on each new row's weight.", ()
     elif pool.cluster_masses is not None:

@@ -12,6 +12,7 @@ from typing import Any
 from pdconformal.errors import ConformalError
 from pdconformal.methods import method_for
 from pdconformal.methods.base import Method
+from pdconformal.models.logistic import Logistic
 from pdconformal.models.spec import Statsmodels
 from pdconformal.scores import Score, score_for
 
@@ -28,6 +29,12 @@ class Candidate:
     score: Score
     labels: dict[str, Any]  # its columns in the result
     title: str  # the labels that tell it from the others, for messages
+    needs_closed_form: bool = False  # it is a default only because least squares makes it quick
+
+    def labels_for_classes(self) -> dict[str, Any]:
+        """With the defaults under the names of those for classes."""
+        defaults = {("model", "least squares"): Logistic.name, ("score", "absolute"): "probability"}
+        return {key: defaults.get((key, value), value) for key, value in self.labels.items()}
 
 
 def candidates(
@@ -46,7 +53,8 @@ def candidates(
     given, option = (model, "model") if models is None else (models, "models")
     fitters = _labelled(given, option, lambda m: m, _model_name)
     scorers = _labelled(score if scores is None else scores, "scores", score_for, _name)
-    if methods is None:
+    by_default = methods is None
+    if by_default:
         plain = all(m is None for m in fitters.values())
         plain &= all(s.name in ("absolute", "signed") for s in scorers.values())
         methods = QUICK if plain else FEW_FITS
@@ -62,7 +70,8 @@ def candidates(
         labels = dict(zip(choices, names, strict=True))
         shown = [v for k, v in labels.items() if k == "method" or len(choices[k]) > 1]
         text, method, fitter, scorer = (choices[k][v] for k, v in labels.items())
-        found.append(Candidate(text, method, fitter, scorer, labels, ", ".join(shown)))
+        extra = by_default and labels["method"] not in FEW_FITS
+        found.append(Candidate(text, method, fitter, scorer, labels, ", ".join(shown), extra))
     return found
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from pdconformal.core.rows import Array
 
 #: The measures that rank candidates, of which a study uses the first that it has. Less is better.
-CRITERIA = ("quantile_score", "interval_score")
+CRITERIA = ("quantile_score", "interval_score", "mean_size")
 
 
 class Differences(NamedTuple):

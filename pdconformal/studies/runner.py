@@ -106,10 +106,10 @@ class _RepeatJob:
         size = {"n": repeat.n} if repeat.n else {}
         rows = [{"repeat": repeat.number, **r, **size} for t in trials for r in t.results(scored)]
         if self.total == 1 and len(trials) > 1:  # only test rows are left to give an error
-            by_alpha = np.stack([trial.losses(scored) for trial in trials], axis=1)
+            by_alpha = np.stack([trial.outcome.losses(scored) for trial in trials], axis=1)
             errors = np.column_stack([differences_from_best(each).error for each in by_alpha])
             rows = [r | {"difference_se": e} for r, e in zip(rows, errors.flat, strict=True)]
-        return _RepeatOutcome(rows, notes, sum(trial.found.n_fits for trial in trials))
+        return _RepeatOutcome(rows, notes, sum(trial.outcome.found.n_fits for trial in trials))
 
 
 def run(

@@ -70,7 +70,9 @@ class StudySetup:
         designs = [d for reader in readers for d in (reader.design, reader.spread) if d]
         used = {name: value for design in designs for name, value in design.captured.items()}
         response = tuple(dict.fromkeys(c for reader in readers for c in reader.response_columns))
-        return replace(self, namespace=used, response_columns=response), rows
+        has_classes = bool(readers[0].design.response.classes)
+        chosen = [c for c in self.candidates if not (has_classes and c.needs_closed_form)]
+        return replace(self, candidates=chosen, namespace=used, response_columns=response), rows
 
     def disputed_rows(self, frame: pd.DataFrame) -> Array:
         """The rows of another frame that only some candidates could train on."""
@@ -116,6 +118,11 @@ def _check_one_response(readers: list[Reader], rows: Array) -> None:
     """Bounds for `log(y)` are in the units of `y`, so it is the observed values that must agree."""
     first, *others = readers
     for other in others:
+        if bool(first.design.response.classes) != bool(other.design.response.classes):
+            raise ConformalError(
+                "Some candidates give label sets and others intervals, which cannot be compared. "
+                "Use only classifiers, or only regressors."
+            )
         values = (np.asarray(reader.training.observed)[rows] for reader in (first, other))
         if not np.array_equal(*values):
             raise ConformalError(

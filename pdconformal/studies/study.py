@@ -30,7 +30,8 @@ class Study(CaptionedFrame):
 
     - `repeat`, `n`, `formula`, `method`, `model`, `score`, `alpha`: which trial the row is.
     - `coverage`, `mean_width`, `median_width`, `interval_score`, `crps`: over the test rows. With a
-      one-sided bound there are also `mean_bound` and `quantile_score`.
+      one-sided bound there are also `mean_bound` and `quantile_score`. Label sets have
+      `coverage` and `mean_size`.
     - `guarantee`: the proven lower bound on coverage, or NaN. `note` says what it assumes.
     - `n_fits`, `seconds`: the cost of fitting and predicting, for all alphas together.
     - `n_test`: the test rows scored. Of these, `n_unseen` had a level or group that training
@@ -58,8 +59,8 @@ class Study(CaptionedFrame):
             cover sampling of the data. `median_width` is the median over the repeats, and stays
             finite when a few intervals are not. `guarantee` is the least. `n_fits`, `seconds`
             and `n_dropped` are means, and the other counts are totals. `difference` is how far
-            the interval score (for one side, the quantile score) lies above the best candidate's,
-            and `difference_se` is its paired standard error.
+            the interval score (for one side, the quantile score; for label sets, the mean size)
+            lies above the best candidate's, and `difference_se` is its paired standard error.
 
         Examples
         --------

@@ -10,7 +10,15 @@ import pandas as pd
 from pdconformal.errors import counted
 from pdconformal.studies.pairing import criterion, differences_from_best
 
-MEASURES = ("coverage", "mean_width", "interval_score", "crps", "mean_bound", "quantile_score")
+MEASURES = (
+    "coverage",
+    "mean_width",
+    "mean_size",
+    "interval_score",
+    "crps",
+    "mean_bound",
+    "quantile_score",
+)
 COUNTS = ("n_test", "n_missing", "n_unseen", "n_infinite", "n_empty")
 
 #: By what varies between repeats, which is also what the standard errors measure.
@@ -75,10 +83,11 @@ def _means(rows: pd.DataFrame, varies: str) -> dict[str, Any]:
     if varies == "test rows only" and len(scored):
         share = found["coverage"]
         found["coverage_se"] = np.sqrt(share * (1 - share) / scored["n_test"].sum())
-    found["median_width"] = np.median(scored["median_width"]) if len(scored) else np.nan
+    if "median_width" in rows:
+        found["median_width"] = np.median(scored["median_width"]) if len(scored) else np.nan
     found["guarantee"] = rows["guarantee"].min(skipna=False)
     found |= {name: rows[name].mean() for name in ("n_fits", "seconds", "n_dropped")}
-    found |= {name: int(rows[name].sum()) for name in COUNTS}
+    found |= {name: int(rows[name].sum()) for name in COUNTS if name in rows}
     weakest = rows["guarantee"].fillna(-1).argmin()
     return found | {"se_over": varies, "note": rows["note"].iloc[weakest]}
 
@@ -136,13 +145,14 @@ def notes(table: pd.DataFrame, about: StudyKind) -> list[str]:
             "Scored like the rest, though training lacked their level or group: "
             f"{_rows(unseen, 'test ')}{often('n_unseen')}."
         )
+    sets, size = ("sets", "size") if "mean_size" in table else ("intervals", "width")
     for name, words in (
         ("n_infinite", "are infinite. They count as covering, and make their mean width infinite"),
-        ("n_empty", "are empty. They count as misses of width 0"),
+        ("n_empty", f"are empty. They count as misses of {size} 0"),
     ):
-        if total := table[name].sum():
+        if total := np.sum(table.get(name, 0)):
             who = ", ".join(table.loc[table[name] > 0, "method"].unique())
-            said.append(f"{total:,} of {table['n_test'].sum():,} intervals ({who}) {words}.")
+            said.append(f"{total:,} of {table['n_test'].sum():,} {sets} ({who}) {words}.")
     if "mean_bound" in table:
         said.append("The bounds are one-sided, so compare their quantile scores, not their widths.")
     return said

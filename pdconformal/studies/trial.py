@@ -1,12 +1,12 @@
-"""One trial: fit a candidate to training rows, and measure its intervals on test rows."""
+"""One trial: fit a candidate to training rows, and measure its sets on test rows."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -15,8 +15,10 @@ from pdconformal.core.rows import CHUNK, Array
 from pdconformal.data.batch import Batch
 from pdconformal.fitting import distributions
 from pdconformal.fitting.guarantee import Guarantee
+from pdconformal.fitting.label_predictor import LabelSets
 from pdconformal.fitting.predictor import Bounds, Intervals, KeptSets
 from pdconformal.results.checks.intervals import IntervalChecks
+from pdconformal.results.checks.label_sets import LabelSetChecks
 from pdconformal.results.coverage import interval_score
 from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.studies.candidates import Candidate
@@ -41,12 +43,9 @@ class Trial:
     """One candidate's predictions. They are measured once it is known which rows all can score."""
 
     labels: dict[str, Any]
-    found: Intervals
-    side: str
-    y: Array  # this and the next three are for each test row
-    scorable: Array
+    outcome: _IntervalOutcome | _SetOutcome
+    scorable: Array  # this and the next are for each test row
     unseen: Array
-    crps: Array
     n: int
     n_dropped: int
     seconds: float
@@ -63,50 +62,99 @@ class Trial:
         reader = fitted.reader
         batch = reader.any_rows(data.test) if data.given_test else reader.read(data.test)
         batch.warn_of_odd_rows(data.test.index, levels=False)  # those are counted instead
-        few = len(batch.rows) <= MOST_CRPS_ROWS
-        kept = fitted.predictor.keep_sets(batch, CHUNK) if few else None
-        found = fitted.predictor.intervals(batch, options.alphas.values, kept)
-        seconds = time.perf_counter() - started
-        y, unseen = batch.observed, batch.has_unseen_level
-        assert y is not None
+        kind = _SetOutcome if fitted.has_classes else _IntervalOutcome
+        outcome, finished = kind.of(fitted, batch)
+        y, unseen, labels = outcome.y, batch.has_unseen_level, candidate.labels
         if reader.groups:
             unseen |= np.asarray(batch.rows.group) >= len(reader.groups.known)
+        if fitted.has_classes:
+            unseen |= batch.rows.y >= len(fitted.label_predictor.classes)
+            labels = candidate.labels_for_classes()
         return cls(
-            candidate.labels,
-            found,
-            options.side,
-            y,
+            labels,
+            outcome,
             batch.usable & ~np.isnan(y),
             batch.spread(unseen) == 1,
-            _crps(fitted, batch, kept),
             fitted.n,
             int(data.offered.sum()) - fitted.n,
-            seconds,
-            partial(_checked, fitted, data.test, batch, found) if data.checked else None,
+            finished - started,
+            partial(_checked, fitted, data.test, batch, outcome.found) if data.checked else None,
         )
 
     def results(self, scored: Array) -> list[dict[str, Any]]:
         """A row for each alpha."""
-        proven = {level.alpha: level.guarantee for level in self.found.bounds}
-        proven = self.check(scored) if self.check else proven
+        checked = self.check(scored) if self.check else {}
         return [
             {
                 "n": self.n,
                 **self.labels,
-                "alpha": level.alpha,
-                **self._performance(level, scored),
-                "guarantee": proven[level.alpha].value,
-                "n_fits": self.found.n_fits,
+                "alpha": alpha,
+                **performance,
+                "guarantee": checked.get(alpha, proven).value,
+                "n_fits": self.outcome.found.n_fits,
                 "seconds": self.seconds,
                 "n_test": int(scored.sum()),
                 "n_dropped": self.n_dropped,
                 "n_missing": int((~scored).sum()),
                 "n_unseen": int((self.unseen & scored).sum()),
-                **self._oddities(level, scored),
-                "note": proven[level.alpha].words,
+                **oddities,
+                "note": checked.get(alpha, proven).words,
             }
-            for level in self.found.bounds
+            for alpha, proven, performance, oddities in self.outcome.measures(scored)
         ]
+
+
+class _Measures(NamedTuple):
+    alpha: float
+    guarantee: Guarantee
+    performance: dict[str, float]
+    oddities: dict[str, int]
+
+
+@dataclass(frozen=True, eq=False)
+class _SetOutcome:
+    found: LabelSets
+    y: Array
+
+    @classmethod
+    def of(cls, fitted: FittedFormula, batch: Batch) -> tuple[Self, float]:
+        """It, and the time at which the predictions were finished."""
+        assert batch.observed is not None
+        found = fitted.label_predictor.label_sets(batch, fitted.options.alphas.values)
+        return cls(found, batch.observed), time.perf_counter()
+
+    def measures(self, scored: Array) -> Iterator[_Measures]:
+        levels = zip(self.found.guarantees.items(), self.losses(scored), strict=True)
+        for (alpha, guarantee), size in levels:
+            covered = self.found.covered(alpha, self.y)[scored]
+            performance = {"coverage": _mean(covered), "mean_size": _mean(size)}
+            yield _Measures(alpha, guarantee, performance, {"n_empty": int((size == 0).sum())})
+
+    def losses(self, scored: Array) -> list[Array]:
+        return [self.found.members(alpha)[scored].sum(axis=1) for alpha in self.found.guarantees]
+
+
+@dataclass(frozen=True, eq=False)
+class _IntervalOutcome:
+    found: Intervals
+    side: str
+    y: Array  # this and the next are for each test row
+    crps: Array
+
+    @classmethod
+    def of(cls, fitted: FittedFormula, batch: Batch) -> tuple[Self, float]:
+        """It, and the time at which the predictions were finished."""
+        assert batch.observed is not None
+        few = len(batch.rows) <= MOST_CRPS_ROWS
+        kept = fitted.predictor.keep_sets(batch, CHUNK) if few else None
+        found = fitted.predictor.intervals(batch, fitted.options.alphas.values, kept)
+        finished = time.perf_counter()
+        return cls(found, fitted.options.side, batch.observed, _crps(fitted, batch, kept)), finished
+
+    def measures(self, scored: Array) -> Iterator[_Measures]:
+        for level in self.found.bounds:
+            performance, oddities = self._performance(level, scored), self._oddities(level, scored)
+            yield _Measures(level.alpha, level.guarantee, performance, oddities)
 
     def losses(self, scored: Array) -> list[Array]:
         """For each alpha, every scored row's share in the measure that ranks the candidates."""
@@ -151,12 +199,13 @@ class Trial:
 
 
 def _checked(
-    fitted: FittedFormula, test: pd.DataFrame, batch: Batch, found: Intervals, scored: Array
+    fitted: FittedFormula, test: pd.DataFrame, batch: Batch, found: Any, scored: Array
 ) -> dict[float, Guarantee]:
     """Rows that another candidate cannot use were left out of training, so they are here too."""
     assert batch.observed is not None
     batch = replace(batch, observed=np.where(scored, batch.observed, np.nan))
-    return IntervalChecks.of(fitted, test, batch, found).guarantees
+    checks = LabelSetChecks if fitted.has_classes else IntervalChecks
+    return checks.of(fitted, test, batch, found).guarantees
 
 
 def _crps(fitted: FittedFormula, batch: Batch, kept: KeptSets | None) -> Array:
