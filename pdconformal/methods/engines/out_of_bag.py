@@ -204,7 +204,7 @@ class MeanOutOfBag(OutOfBag):
         return JackknifePlusSets(self.pool, new, _MeanPredictions(self, new))
 
     def own_rows(self) -> Calibration:
-        if self.of_points and self.problem.rows.cluster is None:
+        if self.of_points and self.pool.cluster_masses is None:
             return _MeanOwnRows(self)
         return super().own_rows()
 

@@ -14,18 +14,17 @@ from pdconformal.models.solver import HeldOutPredictions
 
 
 class OutOfBagPairs:
-    """`omits` and `predictions` have a row for each training row and a column for each fit."""
+    """`omits` and `predictions` have a row for each training row and a column for each fit.
+
+    A prediction is zero where the fit does not omit the row.
+    """
 
     def __init__(self, omits: Array, predictions: Array, out_of_bag: Array, y: Array) -> None:
-        self.omits, self.pred, self.residuals = (
-            np.ascontiguousarray(omits),
-            out_of_bag,
-            y - out_of_bag,
-        )
-        self.deviations = np.ascontiguousarray(
-            np.where(omits, predictions - out_of_bag[:, None], 0)
-        )
-        self.furthest = np.abs(self.deviations).max(axis=1)
+        self.omits, self.predictions = map(np.ascontiguousarray, (omits, predictions))
+        self.pred, self.y = out_of_bag, y
+        distances = np.abs(self.predictions - out_of_bag[:, None])
+        furthest = distances.max(axis=1, where=self.omits, initial=0)
+        self.furthest = furthest + 1e-12 * np.fmax(furthest + np.abs(out_of_bag), 0)  # rounding
         padded = np.pad(self.omits, [(0, 0), (0, -omits.shape[1] % 64)])
         self._words = np.packbits(padded, axis=1).view(np.uint64)
 
@@ -50,10 +49,15 @@ class PairPredictions(HeldOutPredictions):
         pairs, i, j = self.pairs, self.ids[rows], cols
         omits_i, omits_j = pairs.omits[i].astype(np.float32), pairs.omits[j].astype(np.float32).T
         together = omits_i @ omits_j
-        at_j, at_i = omits_i @ pairs.deviations[j].T, pairs.deviations[i] @ omits_j
-        at_j /= np.where(together > 0, together, np.nan)
-        at_i /= np.maximum(together, 1)
-        return np.subtract(pairs.residuals[j], at_j, out=at_j), at_i
+        at_j, at_i = omits_i @ pairs.predictions[j].T, pairs.predictions[i] @ omits_j
+        never = together == 0
+        together[never] = np.nan
+        at_j /= together
+        at_i /= together
+        at_i -= self.pred[rows, None]
+        at_i[never] = 0  # the residual of NaN is enough to put the candidate at infinity
+        return np.subtract(pairs.y[j], at_j, out=at_j), at_i
 
     def bracket(self, reach: float, cols: Array) -> tuple[Array, Array]:
-        return self.pairs.residuals[cols], (reach + self.pairs.furthest[cols]) * (1 + 1e-9)
+        pairs = self.pairs
+        return pairs.y[cols] - pairs.pred[cols], reach + pairs.furthest[cols]
