@@ -17,6 +17,7 @@ nav:
   - Methods and guarantees: methods.md
   - Exact solvers: solvers.md
   - Rows that are not exchangeable: exchangeability.md
+  - Predictive distributions: distributions.md
   - Forecasts: forecasts.md
   - Displays: displays.md
   - Studies: studies.md
