@@ -57,6 +57,7 @@ class Terms:
     first = Encoder()  # learned from all the training rows
     learns = False  # whether they learn more than their levels
     relearns_levels = False  # whether a fit whose rows lack a level gets no column for it
+    level_factors: tuple[str, ...] = ()  # the categoricals to which that applies, by name
     has_classes = True  # whether `same_without` and `same_with` know the answer
     has_rescaling = False  # whether scale(x), center(x) or poly(x) leaves the span as it is
     #: The terms such as scale(x) that `with_fixed_standardising` has fixed, each with its ddof.

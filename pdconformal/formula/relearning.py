@@ -114,6 +114,7 @@ class FormulaTerms(Terms):
         self.complete_columns = tuple(k for k in first.fills if k not in self.builder.flagged)
         #: The categoricals whose levels come from the rows. Bins that move in a refit all stay.
         self.categoricals = {k: f for k, f in factors.items() if f.levels and not f.learns}
+        self.level_factors = tuple(self.builder.titles[key] for key in self.categoricals)
         self.relearns_levels = bool(self.categoricals or self.builder.flagged)
         self._relearn([key for key, factor in factors.items() if factor.learns])
 

@@ -4,15 +4,19 @@ Each side of each row runs in a fresh process, so that its peak memory is its ow
 best of several whole calls, after one on a few rows has loaded the libraries. Words select rows.
 """
 
-import os
+import multiprocessing
 import resource
-import subprocess
 import sys
 import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from joblib.externals.loky import get_reusable_executor
+from threadpoolctl import threadpool_limits
 
 import pdconformal as pc
 
@@ -32,7 +36,20 @@ def data(n, m, p=10, kind="normal"):
         terms.append("f")
     if kind == "spline":
         terms[0] = "bs(x0, df=5)"
+    if kind == "splines":
+        terms = [f"ns({term}, df=4)" for term in terms[:6]]
+    if kind == "gaps":
+        frame[terms] = frame[terms].mask(rng.random(X.shape) < 0.1)
     return frame.iloc[:n], frame.iloc[n:].drop(columns="y"), "y ~ " + " + ".join(terms)
+
+
+def levels(n, m, count, skewed):
+    rng = np.random.default_rng(0)
+    shares = 1 / np.arange(1, count + 1) if skewed else np.ones(count)
+    g, x = rng.choice(count, n + m, p=shares / shares.sum()), rng.normal(size=n + m)
+    frame = pd.DataFrame({"x": x, "g": pd.Categorical(g), "y": x + np.sin(g)})
+    frame["y"] += rng.normal(size=n + m)
+    return frame.iloc[:n], frame.iloc[n:].drop(columns="y"), "y ~ x + g"
 
 
 def matrices(train, test, formula):
@@ -46,8 +63,10 @@ def matrices(train, test, formula):
 def model_for(name):
     import statsmodels.api as sm
     from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
+    from sklearn.linear_model import Ridge
 
     return {
+        "ridge": Ridge(),
         "GLM": pc.Statsmodels(sm.GLM, family=sm.families.Poisson()),
         "boosting": GradientBoostingRegressor(n_estimators=30),
         "slow": GradientBoostingRegressor(n_estimators=200),
@@ -62,6 +81,18 @@ def ours(method, model=None, own=False, **options):
         return lambda: call(formula, new_data=new, model=chosen, progress=False, **options)
 
     return prepare
+
+
+def with_formula(prepare, change):
+    return lambda train, test, formula: prepare(train, test, change(formula))
+
+
+def fixed_knots(formula):
+    return formula.replace("df=4", "knots=c(-0.67, 0, 0.67), Boundary.knots=c(-3, 3)")
+
+
+def on_a_quarter(prepare):
+    return lambda train, test, formula: prepare(train.head(len(train) // 4), test, formula)
 
 
 def mapie(folds=None):
@@ -128,20 +159,29 @@ K, M = 1000, 1_000_000
 JACKKNIFE, FULL, CV, JAB = (ours(m) for m in ("jackknife_plus", "full", "cv_plus", "jab"))
 OWN = ours("jackknife_plus", own=True)
 spline, counts, skewed = (partial(data, kind=kind) for kind in ("spline", "counts", "skewed"))
+splines, gaps = (partial(data, kind=kind) for kind in ("splines", "gaps"))
 wide = partial(data, p=100)
+zipf, even = partial(levels, count=500, skewed=True), partial(levels, count=2000, skewed=False)
 
 CLASSICAL = ("classical", classical)
 NAMES = {"jackknife_plus": "Jackknife+", "full": "Full", "cv_plus": "CV+", "jab": "JaB"}
 
 
+class Seconds(NamedTuple):
+    most: float
+
+
 def rows():
-    """Work, data, n, m, our call, the baseline's name and call, and the least ratio allowed."""
+    """Work, data, n, m, our call, the baseline's name and call, and the target.
+
+    A target is the least ratio allowed, or else the most `Seconds`.
+    """
     yield "Jackknife+", data, 2 * K, 2 * K, JACKKNIFE, "MAPIE", mapie(-1), 100
     yield "CV+", data, 10 * K, 10 * K, CV, "MAPIE", mapie(10), 30
-    yield "JaB", data, 2 * K, 2 * K, JAB, "MAPIE", mapie(), 10
+    yield "JaB", data, 2 * K, 2 * K, JAB, "MAPIE", mapie(), 25
     yield "Jackknife+, spline", spline, 2 * K, 2 * K, JACKKNIFE, "MAPIE", mapie(-1), 5
-    yield "Jackknife+, large", data, M, M, JACKKNIFE, *CLASSICAL, 1 / 2
-    yield "Full, large", data, M, M, FULL, *CLASSICAL, 1 / 2
+    yield "Jackknife+, large", data, M, M, JACKKNIFE, *CLASSICAL, 1
+    yield "Full, large", data, M, M, FULL, *CLASSICAL, 1
     yield "Jackknife+, own rows, large", data, M, M, OWN, *CLASSICAL, 1 / 3
     yield "Penguins, own rows", penguins, 344, 344, OWN, *CLASSICAL, 1 / 5
     for method, model, make, n, folds in (
@@ -168,52 +208,91 @@ def rows():
         yield f"{name}, 50 levels, skewed", skewed, n, n, *calls
     for name, call in (("Jackknife+", JACKKNIFE), ("Full", FULL), ("Jackknife+, own rows", OWN)):
         yield f"{name}, 50 levels, skewed", skewed, 200 * K, 200 * K, call, *CLASSICAL, None
+    yield from hard_designs()
+
+
+def hard_designs():
+    for name, m, call, target in (
+        ("Jackknife+, own rows", 2 * K, OWN, Seconds(0.05)),
+        ("Jackknife+", 1, JACKKNIFE, 1 / 5),
+        ("Full", 2 * K, FULL, 1 / 5),
+    ):
+        fixed = "fixed knots", with_formula(call, fixed_knots)
+        yield f"{name}, six splines", splines, 2 * K, m, call, *fixed, target
+    own_full, own_jab = ours("full", own=True), ours("jab", own=True)
+    name, calls = "Jackknife+, own rows, 500 levels, skewed", (OWN, "full", own_full)
+    yield name, zipf, 5 * K, 5 * K, *calls, Seconds(1.5)
+    split = "split", ours("split")
+    yield "Full, own rows, 2,000 levels", even, 10 * K, 10 * K, own_full, *split, Seconds(2)
+    for method, name in NAMES.items():
+        target = Seconds(2) if method == "full" else None
+        yield f"{name}, 2,000 levels", even, 10 * K, 10 * K, ours(method), *split, target
+    quarter = "a quarter of n", on_a_quarter(own_jab)
+    yield "JaB, own rows", data, 8 * K, 8 * K, own_jab, *quarter, None
+    for method in ("jackknife_plus", "full"):
+        for name, make, options in (
+            ("500 levels, skewed", zipf, {}),
+            ("imputed gaps", gaps, {"missing": "impute"}),
+        ):
+            calls = ours(method, "ridge", **options), "least squares", ours(method, **options)
+            yield f"{NAMES[method]}, ridge, {name}", make, 2 * K, 2 * K, *calls, None
 
 
 ROWS = list(rows())
+#: Loaded once, by the process that each fresh one is forked from.
+LIBRARIES = ["pdconformal", "scipy.interpolate", "sklearn.ensemble", "statsmodels.formula.api"]
 
 
 def measure(row, side):
     """Seconds, and the peak megabytes of the process."""
-    _, make, n, m, *_ = ROWS[row]
+    name, make, n, m, *_ = ROWS[row]
     prepare = ROWS[row][4 if side == "ours" else 6]
+    warnings.simplefilter("ignore")
+    threadpool_limits(1 if "workers" in name else None)
     if make is not skewed:  # a few rows would not have all of its levels
         prepare(*make(150 if make is wide else 60, 20))()
     run, times = prepare(*make(n, m)), []
-    while not times or (sum(times) < 1.5 and len(times) < 30):
+    while sum(times) < 0.4:
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    get_reusable_executor().shutdown(kill_workers=True)  # or idle workers keep this process alive
     return min(times), peak / (1024**2 if sys.platform == "darwin" else 1024)
 
 
-def in_a_fresh_process(row, side):
-    code = f"from tests.benchmarks.speed import measure; print(*measure({row}, {side!r}))"
-    threads = (
-        {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"} if "workers" in ROWS[row][0] else {}
-    )
-    output = subprocess.check_output(
-        [sys.executable, "-W", "ignore", "-c", code], env=os.environ | threads
-    )
-    return map(float, output.split()[-2:])
+def both_sides(row):
+    found, context = [], multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(LIBRARIES)
+    for side in ("ours", "peer"):
+        with ProcessPoolExecutor(1, context) as process:
+            found.append(process.submit(measure, row, side).result())
+    return np.array(found)
 
 
 def main(words):
     print("| Work | n | m | Ours | Peak | Baseline | Its time | Its peak | Ratio | Target |")
     print("|---|--:|--:|--:|--:|---|--:|--:|---|---|")
-    for row, (name, _, n, m, _, peer, _, least) in enumerate(ROWS):
+    for row, (name, _, n, m, _, peer, _, target) in enumerate(ROWS):
         if words and not any(word in name for word in words):
             continue
         # Twice, in turn, so that a slow spell of the machine does not fall on one side alone.
-        runs = [[[*in_a_fresh_process(row, side)] for side in ("ours", "peer")] for _ in range(2)]
-        (our_time, our_peak), (time_, peak) = np.min(runs, axis=0)
-        ratio, target = time_ / our_time, ""
-        if least is not None:
-            target = f"{words_for(least)}: {'met' if ratio >= least else 'MISSED'}"
+        if (found := both_sides(row))[:, 0].sum() < 5:
+            found = np.minimum(found, both_sides(row))
+        (our_time, our_peak), (time_, peak) = found
         cells = [name, f"{n:,}", f"{m:,}", f"{our_time:.3g} s", f"{our_peak:,.0f} MB", peer]
-        cells += [f"{time_:.3g} s", f"{peak:,.0f} MB", words_for(ratio), target]
-        print("| " + " | ".join(cells) + " |", flush=True)
+        cells += [f"{time_:.3g} s", f"{peak:,.0f} MB", words_for(time_ / our_time)]
+        print("| " + " | ".join([*cells, verdict(target, our_time, time_)]) + " |", flush=True)
+
+
+def verdict(target, our_time, their_time):
+    if target is None:
+        return ""
+    if isinstance(target, Seconds):
+        asked, met = f"{target.most:g} s", our_time <= target.most
+    else:
+        asked, met = words_for(target), their_time / our_time >= target
+    return f"{asked}: {'met' if met else 'MISSED'}"
 
 
 def words_for(ratio):

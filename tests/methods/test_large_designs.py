@@ -142,6 +142,29 @@ def test_every_singular_pair_equals_a_real_refit(formula):
     assert_close(*np.hsplit(np.array(seen), 2), 1e-8)
 
 
+@pytest.mark.parametrize(
+    ("formula", "penalty", "most_fits"),
+    [
+        ("y ~ x + g + h", 0.7, 2),
+        ("y ~ x + g + h", 1e-6, 2),
+        ("y ~ g * x + h * g", 0.7, 2),
+        ("y ~ 0 + g + u + cut(z, 12)", 0.7, 12),
+        ("y ~ x + relevel(g, 'b') + C(h, contr.sum)", 0.7, 3),
+    ],
+)
+def test_ridge_without_a_lone_level_equals_refits(formula, penalty, most_fits):
+    train, new = frame(30, 6), new_rows(16).fillna({"x": 0}).assign(z=0.1)
+    train.loc[train.g == "b", "h"] = "t"  # a row with two lone levels; and h's reference is lone
+    options = {"model": Ridge(penalty), "side": "upper", "sample_weight": "w", "own": False}
+    options |= {"missing": "impute"} if "u" in formula.split() else {}
+    fast, fits = results(train, new, formula, method="jackknife_plus", **options)
+    # Cross-conformal has no closed form, and with one tail it is jackknife+.
+    refits, _ = results(train, new, formula, method=pc.CrossConformal(30), **options)
+    for a, b in zip(fast, refits, strict=True):
+        assert_close(a, b, 1e-6)
+    assert fits <= most_fits
+
+
 def test_rare_levels_need_no_refits():
     assert frame(60, 1).conformal.jackknife_plus("y ~ x + g").summary()["n_fits"].item() == 1
 

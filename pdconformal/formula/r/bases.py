@@ -150,7 +150,7 @@ def _knots(
 def _b_splines(inner: np.ndarray, low: float, high: float, degree: int) -> Any:
     from scipy.interpolate import BSpline  # slow to import
 
-    knots = np.r_[[low] * (degree + 1), inner, [high] * (degree + 1)]
+    knots = np.concatenate([[low] * (degree + 1), inner, [high] * (degree + 1)])
     return BSpline.construct_fast(knots, np.eye(len(inner) + degree + 1), degree)
 
 
@@ -206,7 +206,8 @@ def ns(
         return np.outer(x, np.zeros(width))
     splines, at = _b_splines(inner, low, high, 3), np.clip(x, low, high)
     basis, beyond = splines(at), x != at
-    basis[beyond] += (x - at)[beyond, None] * splines(at[beyond], nu=1)
+    if beyond.any():
+        basis[beyond] += (x - at)[beyond, None] * splines(at[beyond], nu=1)
     curvature = splines([low, high], nu=2)[:, first:]
     straight = np.linalg.qr(curvature.T, mode="complete")[0][:, 2:]
     return _padded(basis[:, first:] @ straight, width)

@@ -5,6 +5,7 @@ factorisation       coordinates z in which the design is orthonormal
 absorbed            the same, sparse, where a categorical has many levels
 solution            one fit, with its residuals e, leverages h and leave-one-out residuals r
 leave_one_out       jackknife+ for new rows, which `on_demand` starts
+dropped_levels      that under ridge, for a level's only row
 leave_two_out       jackknife+ for the training rows; `singular_pairs` has its rare levels
 leave_cluster_out   jackknife+ for clusters
 added_row           full conformal, as `linear_residuals`; `lone_rows` has its rare levels

@@ -11,6 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pdconformal.core import limits
 from pdconformal.core.rows import CHUNK, Array, Rows, chunks_of, members
 from pdconformal.models.least_squares.designs import NEGLIGIBLE, Designs, SolvedDesign, free_fills
 from pdconformal.models.least_squares.linear_residuals import LinearResiduals
@@ -76,7 +77,9 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
             for _, which in members(forms // most):
                 runs += chunks_of(at[which], self.width + 8 * most)
         at = np.flatnonzero(~together)
-        for _, which in members(classes[at]):
+        shared = list(members(classes[at]))
+        limits.check_factorisations(len(shared) - 1, *designs.rows.X.shape)
+        for _, which in shared:
             runs += designs.base.fit.runs(new, at[which], self.width)
         return runs
 

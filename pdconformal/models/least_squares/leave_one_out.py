@@ -14,6 +14,7 @@ import numpy as np
 
 from pdconformal.core.rows import Array, Rows, chunks_of, combinations, members
 from pdconformal.models.least_squares.designs import NEGLIGIBLE, Designs, SolvedDesign
+from pdconformal.models.least_squares.dropped_levels import with_dropped_levels
 from pdconformal.models.least_squares.factorisation import Coordinates
 from pdconformal.models.least_squares.solution import dense, lengths, on_shared_axes
 from pdconformal.models.solver import HeldOutPredictions, LeaveOneOutFits
@@ -22,15 +23,23 @@ from pdconformal.models.solver import HeldOutPredictions, LeaveOneOutFits
 class _SharedDesign:
     """What is kept of one design, for the training rows `ids` whose held-out fits use it."""
 
-    def __init__(self, design: SolvedDesign, ids: Array) -> None:
+    def __init__(self, design: SolvedDesign, ids: Array, dropping: Array) -> None:
         self.ids, self.encoder, self.gaps = ids, design.encoder, design.gaps
         self.factors, self.model = design.fit.factors, design.fit.model
         self.separate_fits = design.fit.separate_fits
+        self.residuals: Array = design.fit.r
+        if len(dropping):
+            rows = design.fit.rows
+            self.separate_fits = fits = with_dropped_levels(design.fit, design.terms, dropping)
+            self.residuals = self.residuals.copy()
+            self.residuals[fits.ids] = rows.y[fits.ids] - fits(rows[fits.ids]).diagonal()
+        self.residuals = self.residuals if len(ids) == len(self.residuals) else self.residuals[ids]
 
 
 class LeaveOneOut(LeaveOneOutFits):
-    def __init__(self, designs: Designs, classes: Array) -> None:
-        """`classes` are those of `Terms.same_without`."""
+    def __init__(self, designs: Designs, classes: Array, drops_levels: Array) -> None:
+        """`classes` are as in `Terms.same_without`, but for the rows marked in `drops_levels`."""
+        self.drops_levels = drops_levels
         self.base = designs.base.fit
         self.rows, self.terms, self.model = designs.rows, designs.terms, designs.model
         self._medians: dict[Hashable, Array] = {}
@@ -40,14 +49,15 @@ class LeaveOneOut(LeaveOneOutFits):
         self.Z: Coordinates = np.zeros((n, self.rows.X.shape[1]))
         self.is_separate = np.zeros(n, bool)
         for design, ids in self._held_out_designs(designs, classes):
-            fit = design.fit
-            self.designs.append(_SharedDesign(design, ids))
+            fit, shared = design.fit, _SharedDesign(design, ids, ids[drops_levels[ids]])
+            self.designs.append(shared)
             if len(ids) == n:
-                self.r, self.norm, self.Z = fit.r, fit.norm, fit.Z
+                self.r, self.norm, self.Z = shared.residuals, fit.norm, fit.Z
             else:
-                self.r[ids], self.norm[ids] = fit.r[ids], fit.norm[ids]
+                self.r[ids], self.norm[ids] = shared.residuals, fit.norm[ids]
                 self.Z[ids, : fit.factors.rank] = dense(fit.Z[ids])
-            self.is_separate[fit.separate_fits.ids[np.isin(fit.separate_fits.ids, ids)]] = True
+            separate = shared.separate_fits.ids
+            self.is_separate[separate[np.isin(separate, ids)]] = True
         self.pull = designs.base.fit.w * self.r
         self.width = sum(self.Z.shape[1] + 1 + len(d.separate_fits.ids) for d in self.designs)
 
@@ -62,7 +72,8 @@ class LeaveOneOut(LeaveOneOutFits):
         for label, ids in members(classes):
             design = designs.base
             if label >= 0:
-                design = designs.shared(terms.learn(rows, np.arange(len(rows)) != ids[0]))
+                example = ids[np.argmin(self.drops_levels[ids])]
+                design = designs.shared(terms.learn(rows, np.arange(len(rows)) != example))
             for i in self._lone_rows_that_move_a_fill(design, ids):
                 ids = ids[ids != i]
                 yield designs.solved(terms.learn(rows, np.arange(len(rows)) != i)), np.array([i])

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from functools import cached_property
 
+import numpy as np
+
 from pdconformal.core.rows import Array, Rows
 from pdconformal.core.runner import FitRunner
 from pdconformal.models.least_squares.designs import Designs, free_fills, plan_factorisations
+from pdconformal.models.least_squares.dropped_levels import drops_only_dummies
 from pdconformal.models.least_squares.leave_one_out import LeaveOneOut
 from pdconformal.models.least_squares.moving_fit import FEW_DESIGNS, MovingFit
 from pdconformal.models.least_squares.moving_knots import MovingLeaveOneOut
@@ -28,8 +31,7 @@ class LeaveOneOutOnDemand(LeaveOneOutFits):
 
     def _quickest(self) -> LeaveOneOutFits:
         designs, rows, terms = self.designs, self.designs.rows, self.designs.terms
-        classes = terms.same_without(rows, free_fills(terms))
-        assert classes is not None
+        classes, drops_levels = self._classes()
         count = int(classes.max()) + 1
         if count > FEW_DESIGNS and (moving := terms.moving_without(rows)):
             with self.runner.call() as call, call.progress.part(0.1):
@@ -39,7 +41,21 @@ class LeaveOneOutOnDemand(LeaveOneOutFits):
                 fits.refit_the_rest()
                 return fits
         plan_factorisations(count, rows, self.runner)
-        return LeaveOneOut(designs, classes)
+        return LeaveOneOut(designs, classes, drops_levels)
+
+    def _classes(self) -> tuple[Array, Array]:
+        """The rows that share a design, and those among them for `dropped_levels`."""
+        rows, terms, base = self.designs.rows, self.designs.terms, self.designs.base
+        classes = terms.with_fixed_levels().same_without(rows, free_fills(terms))
+        assert classes is not None
+        lone = terms.changes_levels(rows, rows)
+        if not lone.any():
+            return classes, lone
+        drops = np.isin(classes, classes[~lone]) & bool(base.fit.penalty)
+        drops &= drops_only_dummies(base.fit.rows, terms)
+        apart = lone & ~drops
+        classes[apart] = classes.max() + 1 + np.arange(apart.sum())
+        return classes, drops
 
     @property
     def residuals(self) -> Array:

@@ -20,7 +20,6 @@ from pdconformal.models.least_squares.absorbed import MANY_LEVELS, Dummies, fact
 from pdconformal.models.least_squares.added_row import AddedOwnRow, AddedRow
 from pdconformal.models.least_squares.designs import Designs, free_fills, plan_factorisations
 from pdconformal.models.least_squares.leave_cluster_out import LeaveClusterOut
-from pdconformal.models.least_squares.leave_one_out import LeaveOneOut
 from pdconformal.models.least_squares.leave_two_out import LeaveTwoOut
 from pdconformal.models.least_squares.level_reweighting import LevelReweighting
 from pdconformal.models.least_squares.normal_theory import NormalErrors
@@ -138,7 +137,7 @@ class _ClosedForms:
             return (self.solve(runner, rows[np.arange(len(rows)) != i]) for i in ids)
 
         form = LeaveTwoOut(self.solve(runner, rows), refits)
-        rerun = partial(LeaveOneOut, classes=np.full(len(rows) - 1, -1))
+        rerun = partial(LeaveOneOutOnDemand, runner=runner)
         form.reruns = self._without_each_outlier(form.fit, runner, rerun)
         return form
 
