@@ -37,7 +37,7 @@ from pdconformal.scores import Quantile, Scaled
 from pdconformal.studies import Study, simulate
 
 if TYPE_CHECKING:
-    from pdconformal.estimators import ConformalRegressor
+    from pdconformal.estimators import ConformalClassifier, ConformalRegressor
 
 __version__ = "0.2.0"
 
@@ -46,6 +46,7 @@ __all__ = [
     "CVPlus",
     "Classical",
     "ConformalAccessor",
+    "ConformalClassifier",
     "ConformalError",
     "ConformalRegressor",
     "ConformalWarning",

@@ -39,9 +39,9 @@ def parts(frame, columns=("x", "y", "g")):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", ["ConformalRegressor"])
-def test_scikit_learns_checks_pass_with_no_exception(name):
-    results = check_estimator(getattr(pc, name)(), on_fail=None)
+@pytest.mark.parametrize("estimator", [pc.ConformalRegressor(), pc.ConformalClassifier()], ids=repr)
+def test_scikit_learns_checks_pass_with_no_exception(estimator):
+    results = check_estimator(estimator, on_fail=None)
     assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
     assert sum(r["status"] == "passed" for r in results) > 40
 
@@ -162,3 +162,72 @@ def test_bad_parameters_are_refused_by_fit(frame, options, words):
     regressor = pc.ConformalRegressor(**options)
     with pytest.raises(pc.ConformalError, match=words):
         regressor.fit(*parts(frame)[:2])
+
+
+def labelled(frame, names=("low", "mid", "high")):
+    X, y, new = parts(frame, ["x", "g"])
+    return X, pd.Series(np.array(names)[pd.qcut(y, 3, labels=False)], X.index), new
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"method": "split", "by": "y"},
+        {"method": "cv_plus", "score": "cumulative", "model": LogisticRegression()},
+        {"method": pc.JaB(15)},
+        {"method": "full"},
+    ],
+    ids=repr,
+)
+@pytest.mark.parametrize("names", [("low", "mid", "high"), (7, -1, 3)])
+def test_the_classifier_gives_the_accessors_sets(frame, options, names):
+    X, y, new = labelled(frame, names)
+    expected = X.assign(y=y).conformal.fit("factor(y) ~ x + g", **options).predict(new, alpha=0.3)
+    renamed = {"conformity_score" if key == "score" else key: v for key, v in options.items()}
+    classifier = pc.ConformalClassifier(**renamed).fit(X, y)
+    sets = classifier.predict_set(new, alpha=0.3)
+    assert list(sets.columns) == list(classifier.classes_) == sorted(names)
+    assert set(sets.dtypes) == {np.dtype(bool)} and sets.index.equals(new.index)
+    assert [set(sets.columns[row]) for row in sets.to_numpy()] == [*map(set, expected["labels"])]
+    assert classifier.predict(new).tolist() == expected["pred"].tolist()
+    pd.testing.assert_frame_equal(classifier.predict_set(new, [0.4, 0.3]).loc[0.3], sets)
+
+
+def test_the_classifier_works_in_scikit_learns_tools(frame):
+    X, y, _ = labelled(frame)
+    X = pl.DataFrame({"x": X["x"].to_numpy()})
+    ours = pc.ConformalClassifier(LogisticRegression(), "split")
+    grid = {"conformalclassifier__model__C": [1e-6, 1]}
+    search = GridSearchCV(make_pipeline(StandardScaler(), ours), grid, scoring="neg_log_loss", cv=2)
+    assert search.fit(X, y).best_params_ == {"conformalclassifier__model__C": 1}
+    scores = (
+        cross_val_score(model, X, y, cv=2, scoring="neg_log_loss")
+        for model in (ours.set_params(method=pc.CVPlus(2)), LogisticRegression())
+    )
+    np.testing.assert_allclose(*scores)
+
+
+def test_a_fitted_classifier_keeps_the_classes_that_calibration_lacks(frame):
+    X, y, new = labelled(frame)
+    model = LogisticRegression().fit(X[["x"]][:35], y[:35])
+    rest = y[35:][y[35:] != "low"]
+    classifier = pc.ConformalClassifier(model, pc.Split(prefit=True)).fit(
+        X.loc[rest.index, ["x"]], rest
+    )
+    assert list(classifier.classes_) == ["high", "low", "mid"]
+    np.testing.assert_allclose(
+        classifier.predict_proba(new[["x"]]), model.predict_proba(new[["x"]])
+    )
+
+
+def test_a_row_that_the_classifier_cannot_take_is_not_passed_off_as_an_answer(frame):
+    X, y, new = labelled(frame)
+    classifier, new = pc.ConformalClassifier(method="split").fit(X, y), new[:1].assign(x=np.nan)
+    assert np.isnan(classifier.predict_proba(new)).all()
+    with pytest.warns(pc.ConformalWarning, match="1 row.*every label"):
+        assert classifier.predict_set(new).all(axis=None)
+    with pytest.warns(pc.ConformalWarning, match="commonest"):
+        assert classifier.predict(new).tolist() == [y.mode()[0]]
+    with pytest.raises(pc.ConformalError, match="not a classifier"):
+        pc.ConformalClassifier(Ridge()).fit(X, y)
