@@ -13,7 +13,7 @@ import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
-from sklearn.linear_model import Lasso, Ridge
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
@@ -149,6 +149,27 @@ def test_methods_and_models_survive_without_the_unused_columns(path, options):
     if isinstance(options.get("model"), pc.Statsmodels):
         options = {"method": "split", **options}
     round_trip(with_secrets(sample()).conformal.fit("y ~ x + z + g", alpha=0.3, **options), path)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"method": "cv_plus", "score": "cumulative", "by": "kind"},
+        {"method": "full", "model": sm.MNLogit},
+        {"method": pc.Split(prefit=True), "model": "fitted"},
+    ],
+    ids=["auto", "by class", "full", "prefit"],
+)
+def test_label_sets_survive(path, options):
+    def labelled(frame):
+        return frame.assign(kind=pd.cut(frame["y"], [0, 2.2, 3.2, 99], labels=["s", "m", "l"]))
+
+    if options.get("model") == "fitted":
+        other = labelled(sample(seed=2)).dropna()
+        options = options | {"model": LogisticRegression().fit(other[["x"]], other["kind"])}
+    fit = with_secrets(labelled(sample())).conformal.fit("kind ~ x", alpha=0.3, **options)
+    round_trip(fit, path, labelled(NEW)[:4], own_rows=options.get("method") != "full")
 
 
 def test_a_model_fitted_elsewhere_is_kept_as_it_was(path):

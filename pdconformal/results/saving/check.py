@@ -49,5 +49,8 @@ def _needs_refits(fitted: FittedFormula, batch: Batch) -> bool:
 
 
 def _answers(fitted: FittedFormula, batch: Batch) -> dict[str, Array]:
+    if fitted.has_classes:
+        sets = fitted.label_predictor.label_sets(batch, ())
+        return {"pred": sets.probabilities, "p_values": sets.p_values}
     found = fitted.predictor.intervals(batch, [fitted.options.alphas.first])
     return {"pred": found.pred, "lower": found.bounds[0].lower, "upper": found.bounds[0].upper}
