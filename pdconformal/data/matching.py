@@ -1,9 +1,9 @@
 """Recognising training rows among new ones, so that they are not predicted in-sample.
 
 A new row matches if it has a training row's label and, in the formula's columns that it has, that
-row's values. With discrete data and default labels some rows match by chance, so the decision is
-made for the frame as a whole: the matches are training rows if every new row with a training
-label matches, or if every training row is matched.
+row's values; and its cluster too, if that is given. With discrete data and default labels some
+rows match by chance, so the decision is made for the frame as a whole: the matches are training
+rows if every new row with a training label matches, or if every training row is matched.
 """
 
 from __future__ import annotations
@@ -32,6 +32,7 @@ def match_training_rows(
     training: Batch,
     columns: Mapping[Hashable, Column],
     response: Collection[Hashable],
+    has_clusters: bool,
 ) -> tuple[Array, int]:
     """The training row that each usable row is, or -1; and how many matches were coincidences."""
 
@@ -42,6 +43,8 @@ def match_training_rows(
             yield _Column(new, known, label in response)
         if batch.rows.group is not None and training.rows.group is not None:
             yield _Column(batch.rows.group * 1.0, training.rows.group * 1.0, False)
+        if has_clusters and batch.rows.cluster is not None and training.rows.cluster is not None:
+            yield _Column(batch.rows.cluster * 1.0, training.rows.cluster * 1.0, False)
 
     labels, known = _comparable(frame.index[batch.usable], training_frame.index[training.usable])
     if known.is_unique:

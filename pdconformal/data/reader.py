@@ -153,8 +153,9 @@ class Reader:
         batch, design = self.new_rows(frame), self.design
         columns = {**design.response_columns, **design.columns}
         columns |= self.spread.columns if self.spread else {}
+        has_clusters = self.clusters is not None and self.clusters.name in frame.columns
         ids, coincidences = match_training_rows(
-            frame, batch, self.frame, self.training, columns, self.response_columns
+            frame, batch, self.frame, self.training, columns, self.response_columns, has_clusters
         )
         return replace(batch, rows=replace(batch.rows, id=ids), n_coincidences=coincidences)
 

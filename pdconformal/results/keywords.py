@@ -20,6 +20,7 @@ SYNONYMS = {
     **dict.fromkeys(["cv", "k", "K", "n_splits", "nfolds"], "folds"),
     **dict.fromkeys(["na_action", "na_rm", "dropna"], "missing"),
     **dict.fromkeys(["B", "n_resamples", "resampling"], "resamples"),
+    **dict.fromkeys(["groups", "group", "clusters", "id", "subject"], "cluster"),
     "conformity_score": "score",
     "seed": "random_state",
 }
@@ -39,6 +40,8 @@ def with_keyword_hints(function: F) -> F:
             hint = f"Use {ours}=." if ours in known else suggestion(name, known)
             if ours == "alpha" and ours in known:
                 hint = "Use alpha=, which is 1 less the level: alpha=0.1 for 90% intervals."
+            if ours == "cluster" and {ours, "by"} <= {*known}:
+                hint = "Use cluster= to hold groups out whole, or by= to calibrate within each."
             raise UnknownKeywordError(f"{function.__name__} has no option {name}=. {hint}")
         return function(*arguments, **keywords)
 

@@ -233,6 +233,8 @@ def test_too_few_clusters_gives_the_number_needed():
     ("options", "words"),
     [
         ({"formula": "y ~ x1 + (1 | subject)"}, 'cluster="subject"'),
+        ({"formula": "y ~ x1 + cluster(subject)"}, "column in cluster="),
+        ({"groups": "subject"}, "Use cluster= to hold"),
         ({"method": pc.CVPlus(GroupKFold(3))}, "cluster="),
         ({"method": pc.CVPlus("subject")}, "cluster='subject'"),
         ({"cluster": "subject", "method": "full"}, "Use jackknife_plus"),
@@ -250,3 +252,14 @@ def test_errors_lead_to_the_right_call(options, words):
     frame = TRAIN.assign(gappy=TRAIN.subject.mask(TRAIN.index.isin([3, 7])))
     with pytest.raises(pc.ConformalError, match=words):
         frame.conformal.fit(**{"formula": FORMULA, **options})
+
+
+def test_a_balanced_design_in_new_clusters_is_not_taken_for_the_training_rows():
+    day, subject = np.tile(np.arange(5), 16), np.repeat(np.arange(16), 5)
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"day": day, "subject": subject, "y": day + rng.normal(size=80)})
+    train, new = frame[:60], frame[60:].reset_index(drop=True)
+    fit = train.conformal.fit("y ~ day", cluster="subject")
+    assert_close(fit.predict(new.drop(columns="y"))[ENDS], fit.predict(new)[ENDS])
+    for columns in (["day", "subject"], ["day"]):
+        assert_close(fit.predict(train[columns])[ENDS], fit.predict()[ENDS])

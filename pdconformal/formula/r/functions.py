@@ -161,7 +161,8 @@ ALTERNATIVES = {
     **dict.fromkeys(["paste", "paste0"], "To combine categories, use interaction(a, b)."),
     **dict.fromkeys(["months", "weekdays"], "Use day.dt.month_name() or day.dt.day_name()."),
     "findInterval": "For bins, use cut(x, breaks).",
-    "Error": "Error strata and random effects are not supported: use factor(g) as a term.",
+    "Error": 'There are no error strata: use factor(g) as a term, or cluster="g" for new groups.',
+    **dict.fromkeys(["cluster", "frailty"], 'Drop the term, and name the column in cluster="g".'),
     "Surv": "Censored responses are not supported.",
     "reorder": "The order of levels does not change the fit: use factor(x).",
 }
