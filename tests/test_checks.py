@@ -503,3 +503,16 @@ def test_an_exact_fit_is_no_alarm():
 def test_names_in_the_table_stay_text():
     html = ends(clustered().rename(columns={"clinic": "<b>&"})).checks()._repr_html_()
     assert "&lt;b&gt;&amp;" in html and "<b>&<" not in html
+
+
+def test_training_rows_under_another_index_withdraw_the_guarantee():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(200, 2)), columns=["x", "y"])
+    fit = frame[:100].conformal.fit("y ~ x")
+    for copies in (frame[:100].to_dict("list"), frame[70:].reset_index(drop=True)):
+        summary = fit.predict(copies).summary().iloc[0]
+        assert np.isnan(summary["guarantee"]) and "repeat a training row" in summary["note"]
+    for digits in (0, 1, 2):  # ties between independent rows
+        rounded = frame.round(digits)
+        result = rounded[:100].conformal.full("y ~ x", new_data=rounded[100:])
+        assert result.summary()["guarantee"].item() == 0.9

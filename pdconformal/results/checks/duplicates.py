@@ -4,6 +4,8 @@ Independent draws of discrete data tie too, so repeats alone are no alarm. Copie
 
 - The number of times that each distinct row occurs is mostly a multiple of 2, 3, 5 or 7.
 - A varied response repeats almost whenever the other columns do.
+
+New rows may be copies too, as when the training rows come back under another index.
 """
 
 from __future__ import annotations
@@ -16,10 +18,10 @@ import pandas as pd
 from scipy import special
 
 from pdconformal.core.rows import Array
-from pdconformal.results.checks.evidence import MOST_COMPARED, TrainingEvidence, stream
+from pdconformal.results.checks.evidence import MOST_COMPARED, NewEvidence, TrainingEvidence, stream
 from pdconformal.results.checks.findings import LEVEL, Finding
 from pdconformal.results.checks.permutation import permutation_p_value
-from pdconformal.results.checks.variables import Variable, as_codes, holds_dates
+from pdconformal.results.checks.variables import Variable, as_codes, holds_dates, shared_codes
 
 #: Fewer repeats than this share of the rows can hardly change the coverage.
 LEAST_SHARE = 0.05
@@ -61,6 +63,46 @@ def check_duplicates(training: TrainingEvidence) -> Finding:
         f"about {share:.0%} of the training rows repeat another{apart}, more than ties explain, so "
         f"a held-out row can have a copy in the fit. Use {call}",
     )
+
+
+def check_copied_training_rows(training: TrainingEvidence, new: NewEvidence) -> Finding | None:
+    """An alarm if too many new rows are a training row's only twin, in the formula's columns.
+
+    Were the rows exchangeable, any m of the N would be as likely to be the new ones. The chance
+    that s of k pairs of twins are parted is then at most C(k, s) 2^s C(N - 2s, m - s) / C(N, m).
+    """
+    if training.cluster is not None or not new.has_response:
+        return None
+    m, total = len(new), len(new) + len(training)
+    rows, key = np.arange(total), np.zeros(total, np.intp)  # the new rows come first
+    for name in (*training.responses, *training.predictors):
+        ours, theirs = (Variable(name).of(frame) for frame in (training.frame, new.frame))
+        if ours is None or theirs is None:
+            return None
+        own_codes, new_codes = shared_codes(
+            ours.iloc[training.trained[rows[rows >= m] - m]], theirs.iloc[rows[rows < m]]
+        )
+        key = pd.factorize(key * (total + 1) + np.append(new_codes, own_codes) + 1)[0]
+        repeats = np.bincount(key)[key] > 1
+        rows, key = rows[repeats], key[repeats]
+        if (rows < m).sum() < LEAST_SHARE * m:
+            return None
+    twins = np.bincount(key) == 2
+    pairs, parted = twins.sum(), (twins & (np.bincount(key, rows < m) == 1)).sum()
+    ways = _log_choose(pairs, parted) + _log_choose(total - 2 * parted, m - parted)
+    p = math.exp(min(0.0, ways + parted * math.log(2) - _log_choose(total, m)))
+    if parted < LEAST_SHARE * m or p > LEVEL / 2:
+        return None
+    return Finding.alarm(
+        "duplicates",
+        2 * p,
+        f"{parted / m:.0%} of the new rows repeat a training row, response and all, so the fit has "
+        "seen them. Drop them or, to have them held out, use fit.predict() or keep their index",
+    )
+
+
+def _log_choose(n: int, k: int) -> float:
+    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
 
 
 def _keys(training: TrainingEvidence) -> _Keys | None:

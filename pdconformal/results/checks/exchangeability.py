@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from pdconformal.results.checks.clusters import advise_on_clusters, check_clusters
-from pdconformal.results.checks.duplicates import check_duplicates
+from pdconformal.results.checks.duplicates import check_copied_training_rows, check_duplicates
 from pdconformal.results.checks.evidence import NewEvidence, TrainingEvidence
 from pdconformal.results.checks.findings import LEVEL, Finding
 from pdconformal.results.checks.later_rows import advise_on_time, check_time, time_orders
@@ -27,8 +27,9 @@ class Exchangeability:
         return advise_on_clusters(self.training), advise_on_time(self.training)
 
     def findings(self, new: NewEvidence, has_own_rows: bool) -> list[Finding]:
-        clusters = time = None
+        copies = clusters = time = None
         if len(new):
+            copies = check_copied_training_rows(self.training, new)
             orders = time_orders(self.training, new)
             periods = [o.variable for o in orders if o.p_value <= LEVEL or o.all_later]
             clusters = check_clusters(self.training, new, periods)
@@ -38,7 +39,7 @@ class Exchangeability:
         if clusters is None and self.training.cluster is not None:
             words = f"rows with the same {self.training.cluster!r} are held out together"
             clusters = Finding("clusters", 1.0, words)
-        return [finding for finding in (self.duplicates, clusters, time) if finding]
+        return [finding for finding in (copies or self.duplicates, clusters, time) if finding]
 
 
 def _graver(of_new_rows: Finding | None, of_own_rows: Finding | None) -> Finding | None:
