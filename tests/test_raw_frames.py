@@ -13,6 +13,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from sklearn.tree import DecisionTreeRegressor
 
 import pdconformal as pc
@@ -305,3 +306,40 @@ def test_threads_leave_printing_and_warnings_alone(capsys):
     assert all(r.equals(results[0]) for r in results)
     with pytest.warns(UserWarning, match="heard"):
         warnings.warn("heard", stacklevel=1)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("method", ["split", pc.CVPlus(3), pc.JaB(15)])
+def test_a_row_that_the_model_cannot_predict_does_not_stop_the_others(method):
+    train, new = sample(60), sample(5, 1, 100)
+    model = make_pipeline(FunctionTransformer(np.exp), Ridge())
+    fit = train.conformal.fit("y ~ x1", model=model, method=method, alpha=0.3)
+    odd = new.assign(x1=new.x1.mask(new.index == 102, 99999))
+    for ask in (
+        lambda rows: fit.predict(rows)[SHOWN],
+        lambda rows: fit.quantiles(rows, [0.5]),
+        lambda rows: fit.probability(rows, above=0),
+    ):
+        with pytest.warns(pc.ConformalWarning, match=r"cannot predict 1 row \(index 102\)"):
+            found = ask(odd)
+        assert np.isnan(found.loc[102]).all()
+        assert_close(found.drop(102), ask(new.drop(102)))
+    with pytest.raises(pc.ConformalError, match="Predicting with fit 1"):
+        fit.predict(new.assign(x1=99999))
+
+
+@pytest.mark.parametrize("unit", [1e170, 1e-170])
+def test_natural_splines_do_not_depend_on_the_units(unit):
+    frame = sample(60)
+    usual, rescaled = (
+        rows.conformal.cv_plus("y ~ ns(x1, 3)", folds=3)[SHOWN]
+        for rows in (frame, frame.assign(x1=frame.x1 * unit))
+    )
+    assert_close(rescaled, usual)
+
+
+@pytest.mark.parametrize("form", ["~{}", "Rs. {}", "kr {}"])
+def test_amounts_with_a_prefix_are_not_levels(form):
+    frame = sample(60).assign(amount=[form.format(100 + 7 * (i // 2)) for i in range(60)])
+    with pytest.raises(pc.ConformalError, match="numbers as text"):
+        frame.conformal.split("y ~ amount")

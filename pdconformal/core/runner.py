@@ -39,6 +39,10 @@ def part_of_shared_bar(share: float) -> AbstractContextManager[None]:
     return (_shared_bar.get() or Progress(False)).part(share)
 
 
+class PredictionError(ConformalError):
+    """A fitted model failed on some rows, and may yet predict the others."""
+
+
 class Call:
     """The record of one call by the user. It has one bar, and each kind of warning once."""
 
@@ -106,7 +110,7 @@ class FitRunner:
             call.progress.expect(count)
             for number, (result, error, caught) in enumerate(outcomes):
                 if error is not None:
-                    raise _failure(name(number), error) from error
+                    raise ConformalError(_failure(name(number), error)) from error
                 call.warning_counts.update(caught.keys())
                 call.warning_examples = caught | call.warning_examples
                 call.progress.advance()
@@ -121,14 +125,14 @@ class FitRunner:
                 try:
                     results.append(job(number))
                 except Exception as error:
-                    raise _failure(name(number), error) from error
+                    raise PredictionError(_failure(name(number), error)) from error
                 call.progress.advance()
         return results
 
 
-def _failure(name: str, error: Exception) -> ConformalError:
+def _failure(name: str, error: Exception) -> str:
     cause = "" if isinstance(error, ConformalError) else f"{type(error).__name__}: "
-    return ConformalError(f"{name} failed. {cause}{error}")
+    return f"{name} failed. {cause}{error}"
 
 
 class _Attempt(NamedTuple):

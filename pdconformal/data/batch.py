@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,13 @@ class Batch:
         placed = np.full(len(self.usable), np.nan)
         placed[self.usable] = values
         return placed
+
+    def without(self, failed: Array, term: str) -> Batch:
+        """Less the usable rows in a mask, for which `term` turned out to be undefined."""
+        usable, places = self.usable.copy(), np.flatnonzero(self.usable)[failed]
+        usable[places] = False
+        undefined = {**self.undefined, term: places}
+        return replace(self, usable=usable, rows=self.rows[~failed], undefined=undefined)
 
     @property
     def has_unseen_level(self) -> Array:

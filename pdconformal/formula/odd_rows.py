@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -43,18 +43,28 @@ def encode_new_rows(
 def _rows_that_work(
     factor: Factor, data: Data, states: States, fills: Mapping[Hashable, Any]
 ) -> Array:
-    """Halve the distinct rows again and again, until those that raise an error stand alone."""
     keys = [pd.factorize(values)[0] for values in data.values()]
     kind = combinations(keys, len(keys[0]))
     examples = np.unique(kind, return_index=True)[1]
-    works, pending, failures = np.zeros(len(examples), bool), [np.arange(len(examples))], 0
+
+    def encode(some: Array) -> EncodedFactor:
+        return factor.encode_rows(take(data, examples[some]), states, fills)
+
+    return those_that_work(len(examples), encode, ConformalError)[kind]
+
+
+def those_that_work(
+    count: int, attempt: Callable[[Array], object], failure: type[Exception]
+) -> Array:
+    """Halve the positions again and again, until those for which `attempt` fails stand alone."""
+    works, pending, failures = np.zeros(count, bool), [np.arange(count)], 0
     while pending:
         some = pending.pop()
         try:
-            factor.encode_rows(take(data, examples[some]), states, fills)
+            attempt(some)
             works[some] = True
-        except ConformalError:
+        except failure:
             if (failures := failures + 1) > MOST_FAILURES:
-                return np.zeros(len(kind), bool)
+                return np.zeros(count, bool)
             pending += np.array_split(some, 2) if len(some) > 1 else []
-    return works[kind]
+    return works

@@ -15,8 +15,8 @@ from pdconformal.errors import ConformalError, listing, warn
 from pdconformal.formula.conversions import conversion_advice
 
 _DIGITS = r"(?:\d(?:[\d,.'’\s]*\d)?\.?|[.,]\d+)(?:[eE][-+]?\d+)?"
-_MONEY = r"(?:[A-Z]{0,2}[$€£¥₹]|[A-Z]{3} )"
-_NUMBER = re.compile(rf"[-+−(']?\s*[$€£¥₹]?\s*[-+−]?{_DIGITS}\s*[-%$€£¥₹)]?")
+_MONEY = r"(?:[A-Z]{0,2}[$€£¥₹]|[A-Z]{3} |(?:Rs|Rp|kr|Fr)\.? ?)"
+_NUMBER = re.compile(rf"[-+−('~≈]?\s*[$€£¥₹]?\s*[-+−]?{_DIGITS}\s*[-%$€£¥₹)]?")
 _PLAIN = re.compile(r"[-+.0-9eE]*[0-9.]")
 _WORD = r"(?:[^\W\d_]|[°%$€£¥₹/'\"’”′″])+(?:\^?[23]|\.)?"
 _WITH_UNIT = re.compile(

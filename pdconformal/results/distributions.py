@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from datetime import date, timedelta
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -12,6 +13,7 @@ import pandas as pd
 
 from pdconformal.core.bands import UPPER
 from pdconformal.core.rows import Array
+from pdconformal.data.batch import Batch
 from pdconformal.display import markup
 from pdconformal.display.distributions import MOST_CURVES, QuantileTable, distribution_chart
 from pdconformal.errors import ConformalError
@@ -21,9 +23,15 @@ from pdconformal.results.fitted_formula import FittedFormula
 
 
 def quantiles(fitted: FittedFormula, new_data: Any, levels: Any) -> pd.DataFrame:
-    predictor, levels = fitted.predictor, _checked_levels(levels)
-    distributions.check_has_distribution(predictor, fitted.options)
-    frame, batch = fitted.read(new_data)
+    levels = _checked_levels(levels)
+    distributions.check_has_distribution(fitted.predictor, fitted.options)
+    return fitted.answer(new_data, partial(_quantiles, fitted, levels))
+
+
+def _quantiles(
+    fitted: FittedFormula, levels: list[float], frame: pd.DataFrame, batch: Batch
+) -> pd.DataFrame:
+    predictor = fitted.predictor
     table = pd.DataFrame(distributions.quantiles(predictor, batch, levels), frame.index, levels)
     # Each quantile is a one-sided bound. The most extreme one stands for the others.
     level = min(levels, key=lambda q: min(q, 1 - q))
@@ -36,7 +44,12 @@ def probability(fitted: FittedFormula, new_data: Any, above: Any, below: Any) ->
     distributions.check_has_distribution(fitted.predictor, fitted.options)
     if above is None and below is None:
         raise ConformalError("Give a limit: above=, below=, or both for the range between them.")
-    frame, batch = fitted.read(new_data)
+    return fitted.answer(new_data, partial(_probability, fitted, above, below))
+
+
+def _probability(
+    fitted: FittedFormula, above: Any, below: Any, frame: pd.DataFrame, batch: Batch
+) -> pd.Series:
     given = {"above": above, "below": below}
     limits = [_limits(v, name, frame) for name, v in given.items() if v is not None]
     if len(limits) == 2 and (limits[0] > limits[1]).any():

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pandas as pd
 
+from pdconformal.data.batch import Batch
 from pdconformal.display.coefficients import fit_html, fit_text
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.main_model import MainModel
@@ -91,16 +92,19 @@ class Fit:
         ['income', 'pred', 'lower', 'upper', 'width']
         """
         fitted, alphas = self._fitted, self._alphas(alpha)
-        frame, batch = fitted.read(new_data)
         if fitted.has_classes:
             replace(fitted.options, side=side or "both").for_response(fitted.reader.design.response)
-            return set_frame(self, fitted, frame, batch, alphas)
+            return fitted.answer(new_data, partial(set_frame, self, fitted, alphas=alphas))
         tails = None
         if side is not None:
             tails = fitted.options.score.tails(side)
             fitted = replace(fitted, options=replace(fitted.options, side=side))
-        found = fitted.predictor.intervals(batch, alphas.values, tails=tails)
-        return interval_frame(self, fitted, frame, batch, found, alphas.listed)
+
+        def intervals(frame: pd.DataFrame, batch: Batch) -> IntervalFrame:
+            found = fitted.predictor.intervals(batch, alphas.values, tails=tails)
+            return interval_frame(self, fitted, frame, batch, found, alphas.listed)
+
+        return fitted.answer(new_data, intervals)
 
     def quantiles(self, new_data: Any = None, levels: Any = (0.1, 0.5, 0.9)) -> pd.DataFrame:
         """Quantiles of each row's predictive distribution.

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
+from pdconformal.core.capture import captured
 from pdconformal.core.rows import Array
+from pdconformal.core.runner import PredictionError
 from pdconformal.data.batch import Batch
 from pdconformal.data.frames import as_frame, has_labels
 from pdconformal.data.reader import Reader
+from pdconformal.errors import counted, listing, warn
 from pdconformal.fitting.label_predictor import LabelPredictor, predictor_for
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.predictor import Predictor
@@ -21,8 +24,11 @@ from pdconformal.fitting.private_models import with_private_models
 from pdconformal.fitting.setup import read_frame
 from pdconformal.formula.capture import CloudPickled
 from pdconformal.formula.classes import LabelSide
+from pdconformal.formula.odd_rows import those_that_work
 from pdconformal.models.least_squares.factorisation import Factorisation
 from pdconformal.models.prefit import Prefit
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,3 +105,26 @@ class FittedFormula(CloudPickled):
             batch = replace(batch, unseen_levels=regressor.unknown_levels(batch.rows))
         batch.warn_of_odd_rows(frame.index)
         return frame, batch
+
+    def answer(self, new_data: Any, question: Callable[[pd.DataFrame, Batch], T]) -> T:
+        """Read the rows and ask about them. One that the model fails on does not stop the rest."""
+        frame, batch = self.read(new_data)
+        try:
+            return question(frame, batch)
+        except PredictionError as error:
+
+            def attempt(some: Array) -> None:
+                for _ in self.predictor.chunks(batch.rows[some]):
+                    pass
+
+            with self.predictor.problem.runner.call(), captured():
+                failed = ~those_that_work(len(batch.rows), attempt, PredictionError)
+            if failed.all() or not failed.any():
+                raise
+            labels = frame.index[batch.usable][failed]
+            rows = f"{counted(len(labels), 'row')} (index {listing(labels, 5)})"
+            warn(
+                f"Some rows get no interval: the model cannot predict {rows}. Look for an extreme "
+                f"value there. {error}"
+            )
+        return question(frame, batch.without(failed, "the model's prediction"))

@@ -204,6 +204,9 @@ def ns(
     inner, low, high, width = _knots(x, df, 2 - first, knots, Boundary_knots, _state)
     if not low < high:
         return np.outer(x, np.zeros(width))
+    # In units of the range, so that the curvature can neither overflow nor vanish.
+    unit = np.ldexp(1.0, np.frexp(high - low)[1])
+    x, inner, low, high = x / unit, inner / unit, low / unit, high / unit
     splines, at = _b_splines(inner, low, high, 3), np.clip(x, low, high)
     basis, beyond = splines(at), x != at
     if beyond.any():
