@@ -8,7 +8,7 @@ candidate whose bracket lies wholly outside them is only counted, never computed
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,9 +21,10 @@ from pdconformal.sets.ranked import RankedSets
 
 #: With fewer pairs than this, computing them all is quicker than pruning.
 SMALL = 2**16
+#: The rows whose answers are taken as a guess at those of the rows like them.
+GUESSES = 32
 
-
-_InDoubt = tuple[Array, Ranking, Array]
+_InDoubt = tuple[Array, "_Window"]
 
 
 class PrunedSets(RankedSets):
@@ -36,9 +37,12 @@ class PrunedSets(RankedSets):
 
     def bracket(self, tail: Tail, reach: float, cols: Array) -> tuple[Array, Array]:
         """Limits on the candidates of any row whose reach is at most this."""
-        residuals, slack = self.bracketed.bracket(reach, cols)
-        scores = np.fmin(tail.score(residuals), np.inf)
-        return scores - slack, scores + slack
+        bottom, top = np.empty((2, len(cols)))
+        for run in blocks(len(cols), 4):
+            residuals, slack = self.bracketed.bracket(reach, cols[run])
+            scores = np.fmin(tail.score(residuals), np.inf)
+            bottom[run], top[run] = scores - slack, scores + slack
+        return bottom, top
 
     def to_end(self, tail: Tail, rows: Array, candidate: Array) -> Array:
         return tail.sign * self.centre[rows] + candidate
@@ -59,13 +63,36 @@ class PrunedSets(RankedSets):
         if not (tail.both and last and last[0] is ranking and np.array_equal(last[1], need)):
             self._last = last = ranking, need, list(self._windows(tail, ranking, need))
         result = np.empty(len(need))
-        for which, inside, need_inside in last[2]:
-            result[which] = super().quantile(tail, inside, need_inside)
+        for which, window in last[2]:
+            result[which] = self._from_a_guess(tail, ranking[which], need[which], window)
         return result
 
+    def _within(self, tail: Tail, ranking: Ranking, need: Array, window: _Window) -> Array:
+        """The answer if it is in the window. Minus infinity if it is known to be below it."""
+        inside, below = window.view(ranking)
+        is_reached = (need := need - below) > 0
+        found = super().quantile(tail, inside, np.where(is_reached, need, 1))
+        return np.where(is_reached, found, -np.inf)
+
+    def _from_a_guess(self, tail: Tail, ranking: Ranking, need: Array, window: _Window) -> Array:
+        """Most answers lie in the range of a few rows' answers, which needs half the window.
+
+        One that is found in that range is exact, and the other rows get the whole window.
+        """
+        many = len(need) > 2 * GUESSES and len(need) * len(window.cols) >= 2 * SMALL
+        if not many or window.brackets is None:
+            return self._within(tail, ranking, need, window)
+        few = slice(None, None, len(need) // GUESSES)
+        answers = self._within(tail, ranking[few], need[few], window)
+        low, high = answers.min(), answers.max()
+        found = self._within(tail, ranking, need, window.narrowed(*window.brackets, low, high))
+        if len(missed := np.flatnonzero(~((low <= found) & (found <= high)))):
+            found[missed] = self._within(tail, ranking[missed], need[missed], window)
+        return found
+
     def _windows(self, tail: Tail, ranking: Ranking, need: Array) -> Iterator[_InDoubt]:
-        """For each class of rows, the candidates that could be the answer, and the need in them."""
-        window = _Window(ranking)
+        """Each class of rows, with the candidates that could be its answers."""
+        window = _Window.of_all(ranking)
         # A row's own candidate is at infinity, which can push the answer up by its mass.
         least, most = need.min(), (need + ranking.new_mass * (ranking.own is not None)).max()
         # Brackets shrink with the reach, so each class of rows starts from the last one's window.
@@ -75,14 +102,13 @@ class PrunedSets(RankedSets):
                 bottom, top = self.bracket(tail, reach, window.cols)
                 floor = ranks.select(bottom[None], np.array([least - window.below]), window.mass)
                 ceiling = ranks.select(top[None], np.array([most - window.below]), window.mass)
-                window.narrow(top < floor, bottom > ceiling)
-            inside, below = window.view(ranking[which])
-            yield which, inside, need[which] - below
+                window = window.narrowed(bottom, top, floor, ceiling)
+            yield which, window
 
     def mass_below(self, tail: Tail, ranking: Ranking, level: Array) -> Array:
         if len(ranking.rows) * len(ranking.cols) < SMALL:
             return super().mass_below(tail, ranking, level)
-        result = np.empty(len(level))
+        result, whole = np.empty(len(level)), _Window.of_all(ranking)
         for _, similar in members(_classes(self.reach[ranking.rows]) // 4):
             reach = self.reach[ranking.rows[similar]].max()
             if not np.isfinite(reach):
@@ -91,8 +117,8 @@ class PrunedSets(RankedSets):
             bottom, top = self.bracket(tail, reach, ranking.cols)
             similar = similar[np.argsort(level[similar])]
             for run in blocks(len(similar), 1, cells=1000):
-                which, window = similar[run], _Window(ranking)
-                window.narrow(top < level[which[0]], bottom > level[which[-1]])
+                which = similar[run]
+                window = whole.narrowed(bottom, top, level[which[0]], level[which[-1]])
                 inside, below = window.view(ranking[which])
                 result[which] = below + super().mass_below(tail, inside, level[which])
         return result
@@ -104,20 +130,34 @@ def _classes(reach: Array) -> Array:
     return (np.asarray(reach, np.float64).view(np.int64) >> 51 & 0xFFF).astype(np.int16)
 
 
+@dataclass(frozen=True, eq=False)
 class _Window:
     """The candidates that are still in doubt, and the mass known to lie below them."""
 
-    def __init__(self, ranking: Ranking) -> None:
-        self.places = np.arange(len(ranking.cols))
-        self.cols, self.mass, self.below = ranking.cols, ranking.mass, 0.0
-        self.is_below = np.zeros(len(ranking.cols), bool)
+    places: Array  # among all the candidates
+    cols: Array
+    mass: Array | None
+    below: float
+    is_below: Array  # for all the candidates; kept only where rows have one of their own
+    brackets: tuple[Array, Array] | None = None
 
-    def narrow(self, below: Array, above: Array) -> None:
-        self.is_below[self.places[below]] = True
-        self.below += below.sum() if self.mass is None else self.mass[below].sum()
-        keep = np.flatnonzero(~(below | above))
-        self.places, self.cols = self.places[keep], self.cols[keep]
-        self.mass = None if self.mass is None else self.mass[keep]
+    @classmethod
+    def of_all(cls, ranking: Ranking) -> _Window:
+        is_below = np.zeros(len(ranking.cols) * (ranking.own is not None), bool)
+        return cls(np.arange(len(ranking.cols)), ranking.cols, ranking.mass, 0.0, is_below)
+
+    def narrowed(self, bottom: Array, top: Array, low: Array, high: Array) -> _Window:
+        """Without the candidates whose brackets lie wholly below `low` or above `high`."""
+        below, is_below = top < low, self.is_below.copy()
+        if len(is_below):
+            is_below[self.places] = below
+        more = np.count_nonzero(below) if self.mass is None else self.mass[below].sum()
+        keep = np.flatnonzero(~(below | (bottom > high)))
+        mass = None if self.mass is None else self.mass[keep]
+        brackets = bottom[keep], top[keep]
+        return _Window(
+            self.places[keep], self.cols[keep], mass, self.below + more, is_below, brackets
+        )
 
     def view(self, ranking: Ranking) -> tuple[Ranking, Array | float]:
         """The ranking within the window, and the mass below the window for each of its rows."""

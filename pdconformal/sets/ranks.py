@@ -52,10 +52,9 @@ def select(values: Array, need: Array, mass: Array | None = None) -> Array:
         need, mass = np.maximum(np.ceil(need / mass[0]), 1), None
     if mass is None:
         position = need.astype(np.intp) - 1
-        if n > 256 and position.min() == position.max():
-            values = np.partition(values, min(position[0], n - 1), axis=1)
-        else:
-            values = np.sort(values, axis=1)
+        if position.min() == position.max() == (k := position[0]) < n:
+            return (np.partition(values, k, axis=1) if n > 256 else np.sort(values))[:, k].copy()
+        values = np.sort(values, axis=1)
     else:
         order = np.argsort(values, axis=1)
         values = np.take_along_axis(values, order, axis=1)

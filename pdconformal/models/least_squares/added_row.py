@@ -69,6 +69,8 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
 
     def runs(self, new: Rows) -> list[Array]:
         designs, classes = self.designs, self._classes(new)
+        if classes.max(initial=-1) < 0:
+            return designs.base.fit.runs(new, np.arange(len(new)), self.width)
         together, runs = self._together(new, classes), []
         if len(at := np.flatnonzero(together)):
             # Each row with knots all its own adds columns, for every row of its run.
