@@ -9,6 +9,7 @@ small fits, and the library's checks take several times as long as such a fit.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,8 @@ from pdconformal.models.classifier import AllLabels, Classifier
 from pdconformal.models.coefficients import uncentred
 from pdconformal.models.solver import PointModel, Solver
 
-#: With more coefficients than this, a Newton step is found without forming the Hessian.
-MOST_FOR_HESSIAN = 100
+#: Rows times coefficients squared. Past this, a step is found without forming the Hessian.
+MOST_FOR_HESSIAN = 2_000_000
 
 
 class Logistic(Classifier):
@@ -32,11 +33,11 @@ class Logistic(Classifier):
     def fit_present(self, rows: Rows, present: Array) -> PointModel:
         weight = np.ones(len(rows)) if rows.weight is None else rows.weight
         centre, spread = standardisation(rows)
-        penalty = np.full((rows.X.shape[1], 1), 2.0 if len(present) == 2 else 1.0)
+        penalty = np.full(rows.X.shape[1], 2.0 if len(present) == 2 else 1.0)
         # Two classes share one vector of slopes, split here in halves. Intercepts are all but free.
         penalty[: int(rows.layout.intercept)] = 1e-10 * weight.sum()
-        outcome = (rows.y[:, None] == present).astype(float)
-        coefficients = _newton((rows.X - centre) / spread, outcome, weight[:, None], penalty)
+        X = np.ascontiguousarray(((rows.X - centre) / spread).T)
+        coefficients = _newton(X, (rows.y == present[:, None]) * 1.0, weight, penalty).T
         model = Softmax(centre, coefficients / spread[:, None])
         return AllLabels(model, present, len(self.classes))
 
@@ -84,26 +85,30 @@ class Softmax:
     coefficients: Array  # with a column for each label
 
     def __call__(self, rows: Rows) -> Array:
-        return np.exp(_log_softmax((rows.X - self.centre) @ self.coefficients))
+        return np.exp(_log_softmax(self.coefficients.T @ (rows.X - self.centre).T)).T
+
+
+# From here on, the rows run along the last axis, where NumPy is quickest.
 
 
 def _log_softmax(eta: Array) -> Array:
-    eta = np.ascontiguousarray(eta.T)  # NumPy is slow along a short last axis
     eta = eta - eta.max(axis=0)
-    return (eta - np.log(np.exp(eta).sum(axis=0))).T
+    return eta - np.log(np.exp(eta).sum(axis=0))
 
 
 def _newton(X: Array, outcome: Array, weight: Array, penalty: Array) -> Array:
     def evaluate(B: Array) -> tuple[float, Array]:
-        log_p = _log_softmax(X @ B)
-        return (penalty * B**2).sum() / 2 - (weight * outcome * log_p).sum(), np.exp(log_p)
+        log_p = _log_softmax(B @ X)
+        return (penalty * B**2).sum() / 2 - (outcome * log_p).sum(axis=0) @ weight, np.exp(log_p)
 
-    B = np.zeros((X.shape[1], outcome.shape[1]))
+    B = np.zeros((len(outcome), len(X)))
+    small = X.shape[1] * B.size**2 <= MOST_FOR_HESSIAN
+    solve = _direct_step if small else partial(_iterative_step, (weight * X) @ X.T)
     loss, p = evaluate(B)
     for _ in range(200):
-        gradient = X.T @ (weight * (p - outcome)) + penalty * B
-        step = _newton_step(X, p, weight, penalty, gradient)
-        if (gain := (step * gradient).sum()) <= 1e-12 * loss:
+        gradient = (weight * (p - outcome)) @ X.T + penalty * B
+        step = solve(X, p, weight, penalty, gradient.ravel()).reshape(B.shape)
+        if (gain := (step * gradient).sum()) <= 1e-11 * loss:
             return B - step
         size = 1.0
         while (tried := evaluate(B - size * step))[0] > loss - size * gain / 10 and size > 1e-9:
@@ -112,20 +117,26 @@ def _newton(X: Array, outcome: Array, weight: Array, penalty: Array) -> Array:
     return B
 
 
-def _newton_step(X: Array, p: Array, weight: Array, penalty: Array, gradient: Array) -> Array:
-    shape, size = gradient.shape, gradient.size
-    if size <= MOST_FOR_HESSIAN and len(X) * size <= 2**22:
-        Z = (X[:, :, None] * p[:, None, :]).reshape(len(X), size)
-        hessian = (-Z.T @ (weight * Z)).reshape(shape + shape)
-        labels = np.arange(shape[1])
-        within = (Z.T @ (weight * X)).reshape(*shape, -1).swapaxes(0, 1)
-        hessian[:, labels, :, labels] += within + np.diag(penalty[:, 0])
-        return np.linalg.solve(hessian.reshape(size, size), gradient.ravel()).reshape(shape)
+def _direct_step(X: Array, p: Array, weight: Array, penalty: Array, gradient: Array) -> Array:
+    Z, labels = p[:, None] * X, np.arange(len(p))
+    flat = Z.reshape(len(gradient), -1)
+    hessian = (-(weight * flat) @ flat.T).reshape(len(p), len(X), len(p), len(X))
+    hessian[labels, :, labels] += Z @ (weight * X).T + np.diag(penalty)
+    return np.linalg.solve(hessian.reshape(len(gradient), -1), gradient)
+
+
+def _iterative_step(
+    gram: Array, X: Array, p: Array, weight: Array, penalty: Array, gradient: Array
+) -> Array:
+    """Conjugate gradients, preconditioned by the Hessian with one variance for all rows."""
+    shape, size = (len(p), len(X)), (len(gradient), len(gradient))
+    inverse = np.linalg.inv((p * (1 - p)).mean() * gram + np.diag(penalty))
 
     def times_hessian(vector: Array) -> Array:
-        change = p * (X @ vector.reshape(shape))
-        change -= p * change.sum(axis=1, keepdims=True)
-        return (X.T @ (weight * change) + penalty * vector.reshape(shape)).ravel()
+        change = p * (vector.reshape(shape) @ X)
+        change -= p * change.sum(axis=0)
+        return ((weight * change) @ X.T + penalty * vector.reshape(shape)).ravel()
 
-    operator = LinearOperator((size, size), times_hessian, dtype=float)
-    return cg(operator, gradient.ravel(), rtol=1e-2, maxiter=500)[0].reshape(shape)
+    hessian = LinearOperator(size, times_hessian, dtype=float)
+    guess = LinearOperator(size, lambda v: (v.reshape(shape) @ inverse).ravel(), dtype=float)
+    return cg(hessian, gradient, rtol=0.02, maxiter=500, M=guess)[0]

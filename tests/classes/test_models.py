@@ -35,7 +35,7 @@ def of_labels(probabilities, y):
 
 
 @pytest.mark.parametrize(
-    ("labels", "width", "weighted"), [(2, 2, True), (3, 2, False), (3, 40, True)]
+    ("labels", "width", "weighted"), [(2, 2, True), (3, 2, False), (3, 60, True)]
 )
 def test_the_default_is_scikit_learns_on_standardised_columns(labels, width, weighted):
     X = pd.DataFrame(np.random.default_rng(0).normal(size=(120, width))).add_prefix("z")
