@@ -18,6 +18,7 @@ nav:
   - Exact solvers: solvers.md
   - Rows that are not exchangeable: exchangeability.md
   - Predictive distributions: distributions.md
+  - Classes: classes.md
   - Forecasts: forecasts.md
   - Displays: displays.md
   - Studies: studies.md
