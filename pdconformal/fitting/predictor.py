@@ -165,7 +165,9 @@ class Predictor:
 
     def predictions(self, rows: Rows) -> Array:
         """Only the point predictions, in the response's own units, taking every row to be new."""
-        calibration, found = self.calibration, np.empty(len(rows))
+        classes = self.training.response.classes  # each has a probability
+        calibration = self.calibration
+        found = np.empty((len(rows), len(classes)) if classes else len(rows))
         with self.problem.runner.call():
             for run in self._prediction_runs(rows):
                 found[run] = calibration.predictions(rows[run])
