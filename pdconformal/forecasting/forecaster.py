@@ -22,6 +22,7 @@ from pdconformal.forecasting.history import History
 from pdconformal.forecasting.least_squares import LeastSquaresPath
 from pdconformal.forecasting.panel import Panel
 from pdconformal.forecasting.schedule import Schedule, default_start
+from pdconformal.models.classifiers import classifier_name, is_classifier
 from pdconformal.models.least_squares.factorisation import Factorisation
 from pdconformal.models.least_squares.regressor import LeastSquares
 
@@ -78,6 +79,11 @@ def forecast(
     series: Any,
     new_data: Any,
 ) -> Forecasts:
+    if options.model is not None and is_classifier(options.model):
+        raise ConformalError(
+            f"forecast needs a regressor, and {classifier_name(options.model)} is a classifier. "
+            "There are no label sets for time series."
+        )
     horizon, runner = int(timing.horizon), FitRunner(options.n_jobs, options.progress)
     panel = Panel(frame, time, series, horizon)
     history = History(formula, panel, namespace)

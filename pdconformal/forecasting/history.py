@@ -16,6 +16,7 @@ from pdconformal.fitting.setup import read_frame
 from pdconformal.forecasting.lags import LaggedFormula, Shifted
 from pdconformal.forecasting.panel import Panel
 from pdconformal.formula import Design
+from pdconformal.formula.classes import LabelSide, left_side_by_kind, read_left_side
 
 
 class Responses:
@@ -36,6 +37,7 @@ class History:
     def __init__(self, formula: str, panel: Panel, namespace: Mapping[str, Any]) -> None:
         self.panel = panel
         self.formula = LaggedFormula(formula, panel.frame, namespace, panel.calendar.season_length)
+        _check_numeric(self.formula.response_only, panel.frame, namespace)
         left = Design(self.formula.response_only, panel.frame, namespace)
         self.response = left.response
         self.known = Responses(*np.full((2, panel.n_periods * panel.n_series), np.nan))
@@ -148,6 +150,16 @@ class History:
     def _index(self, cells: Array) -> pd.Index:
         """Labels by which an error can name the rows."""
         return self.panel.times[cells // self.panel.n_series].rename(None)
+
+
+def _check_numeric(formula: str, frame: pd.DataFrame, namespace: Mapping[str, Any]) -> None:
+    left = read_left_side(formula, frame, namespace, left_side_by_kind)
+    if isinstance(left, LabelSide):
+        raise ConformalError(
+            f"forecast needs a numeric response, and {left.response.label!r} has classes "
+            f"({listing(left.labels(frame).categories, 3)}). There are no label sets for time "
+            "series. If the values stand for amounts, make them numbers, as with .astype(float)."
+        )
 
 
 def values_at(values: Array, cells: Array) -> Array:

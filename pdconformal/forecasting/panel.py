@@ -17,6 +17,7 @@ from pdconformal.errors import ConformalError, listing
 from pdconformal.forecasting.calendar import calendar_of
 from pdconformal.forecasting.times import check_not_coded_dates, read_times
 from pdconformal.formula import column
+from pdconformal.formula.columns import kind_of
 
 MAX_FORECASTS = 20_000_000  # periods, times series, times steps
 
@@ -96,6 +97,12 @@ class Panel:
         future = {label: column(new, label, "For new_data, the formula") for label in labels}
         for label, values in future.items():
             past, values = self.frame[label], values.iloc[rows]
+            if kind_of(past) == "number" and kind_of(values) == "text" and values.notna().any():
+                raise ConformalError(
+                    f"Column {label!r} holds numbers in the frame, and text in new_data "
+                    f"({listing(values.dropna().unique(), 3)}). Convert it with "
+                    f"pd.to_numeric(new_data[{label!r}])."
+                )
             if isinstance(past.dtype, pd.CategoricalDtype):  # its levels keep their order
                 known = past.cat.categories
                 past = past.cat.add_categories(
@@ -111,7 +118,14 @@ class Panel:
             raise ConformalError(
                 f"new_data is matched by time, so it needs the column {self.time!r}."
             )
-        period = self.times.get_indexer(read_times(column(new, self.time, "time"), "new_data"))
+        times = read_times(column(new, self.time, "time"), "new_data")
+        period = self.times.get_indexer(times)
+        if len(times) and not (period >= 0).any():
+            raise ConformalError(
+                f"No time in new_data is one of the frame's periods. It has {listing(times, 2)}, "
+                f"and the periods to forecast run up to {listing(self.times[-1:])}. Give "
+                f"{self.time!r} in the frame's own form ({self.times.dtype})."
+            )
         # A row that names no series is for all of them.
         shared = [label for label in self.series if label in new.columns]
         left = pd.DataFrame({i: new[label].to_numpy(object) for i, label in enumerate(shared)})

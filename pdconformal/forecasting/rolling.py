@@ -89,7 +89,8 @@ def _paths(
         if len(at := at[batch.usable]):
             with np.errstate(over="ignore", invalid="ignore"):  # an early fit can be explosive
                 pred = predict(batch.rows, origins[at])
-            future.y[step - 1, at] = np.where(np.isfinite(pred), pred, np.nan)
+                is_finite = np.isfinite(pred) & np.isfinite(history.response.undo(pred))
+            future.y[step - 1, at] = np.where(is_finite, pred, np.nan)
             future.observed[step - 1] = history.response.undo(future.y[step - 1])
     return future.y.T
 

@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import TimeSeriesSplit
 
 import pdconformal as pc
@@ -81,6 +82,21 @@ def test_an_unseen_level_is_forecast_with_a_warning():
     np.testing.assert_allclose(found["pred"], PAST.groupby("g")["y"].mean().mean())
 
 
+def test_a_boolean_response_is_refused_and_its_numbers_are_not():
+    data = monthly().assign(up=lambda data: data["x"] > 0)
+    with pytest.raises(pc.ConformalError, match=r"'up' has classes.*astype\(float\)"):
+        data.conformal.forecast("up ~ lag(up)", time="month")
+    assert len(data.astype({"up": float}).conformal.forecast("up ~ lag(up)", time="month")) == 1
+
+
+def test_a_forecast_that_overflows_is_not_scored():
+    data = monthly(120)
+    data.loc[50, "y"] = 1e5  # its lag is outside the logarithm, so the next forecast explodes
+    f = data.conformal.forecast("log(y) ~ lag(y)", time="month")
+    assert np.isfinite(f.backtest()[BOUNDS]).all(axis=None)
+    assert np.isfinite(f.summary()["mean_width"]).all()
+
+
 def test_columns_make_way_for_the_results():
     data = PAST.rename(columns={"store": "origin", "y": "width"})
     past = data.conformal.forecast("width ~ lag(width)", time="month", series="origin").backtest()
@@ -118,6 +134,8 @@ def test_a_short_series_does_not_stop_the_others():
         ("y ~ x", {"new_data": PLANS.drop(columns="x")}, "new_data.*'x'"),
         ("y ~ x", {"new_data": PLANS.drop(columns="store")}, "several rows"),
         ("y ~ x", {"new_data": PLANS.assign(x=np.nan)}, "Check 'x' for gaps"),
+        ("y ~ x", {"new_data": PLANS.astype({"x": str})}, "text in new_data"),
+        ("y ~ x", {"new_data": PLANS.astype({"month": "period[M]"})}, "frame's own form"),
         ("y ~ lag(y)", {"series": None}, "repeated.*series='store'"),
         ("y ~ lag(y)", {"time": None}, "time='month'"),
         ("y ~ lag(y)", {"time": PAST["month"]}, "a column's name"),
@@ -134,7 +152,10 @@ def test_a_short_series_does_not_stop_the_others():
         ("y ~ lag(y, 1) + y", {}, "both sides"),
         ("y ~ lag(y, 1", {}, "not closed"),
         ("y ~ y.shift(1)", {}, r"with lag\(\)"),
-        ("g ~ lag(y)", {}, "numeric response"),
+        ("g ~ lag(y)", {}, "numeric response, and 'g' has classes"),
+        ("g ~ lag(y)", {"model": Ridge()}, "numeric response, and 'g' has classes"),
+        ("factor(y > 20) ~ lag(y, 2)", {}, "no label sets for time series"),
+        ("y ~ lag(y)", {"model": LogisticRegression()}, "LogisticRegression is a classifier"),
         ("I(y - lag(y)) ~ 1", {}, "offset"),
         ("I(y * x) ~ lag(y)", {}, "Lag the whole response"),
     ],
