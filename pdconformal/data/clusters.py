@@ -47,3 +47,16 @@ def cluster_codes(name: Hashable, frame: pd.DataFrame, chosen: Array) -> tuple[A
         )
     merged, values = pd.factorize(labels(pd.Series(distinct)))
     return merged[codes], values.tolist()
+
+
+def clusters_if_given(name: Hashable | None, frame: pd.DataFrame) -> Array | None:
+    """A code for each row's cluster, if the frame says. Rows that lack one count as one cluster."""
+    if name is None or name not in frame.columns:
+        return None
+    return pd.factorize(column(frame, name, "cluster"), use_na_sentinel=False)[0]
+
+
+def effective_rows(cluster: Array) -> int:
+    """How many independent rows these are worth if, at worst, a cluster's rows all fare alike."""
+    sizes = np.unique(cluster, return_counts=True)[1]
+    return len(cluster) ** 2 // max(int(sizes @ sizes), 1)

@@ -18,6 +18,7 @@ OWN_ROWS = (
     "Training rows are among these, so the overall share says nothing of new data and is not a "
     "validation. Differences between groups are informative."
 )
+CLUSTERS = "The limits allow for the rows of a cluster being covered or missed together."
 DASHED = {"color": theme.RED, "strokeDash": [5, 4], "strokeWidth": 1.3}
 
 
@@ -63,7 +64,8 @@ class CoverageTable(CaptionedFrame):
     """
 
     def _caption(self) -> list[str]:
-        return [self._title(), *[OWN_ROWS] * self._facts["own"]]
+        notes = [OWN_ROWS] * self._facts["own"] + [CLUSTERS] * ("n_effective" in self.columns)
+        return [self._title(), *notes]
 
     def _title(self) -> str:
         by = self._facts["by"]
@@ -77,7 +79,7 @@ class CoverageTable(CaptionedFrame):
             "The dashed line is the target. Intervals that meet it put every dot on its bar 95% "
             f"of the time, allowing for chance in {sources}."
         ]
-        notes += [OWN_ROWS] * self._facts["own"]
+        notes += self._caption()[1:]
         if len(table) > 100:
             notes.append(f"Only the 100 largest of {len(table):,} groups are drawn.")
             table = table.iloc[np.sort(np.argsort(-table["n"].to_numpy(), kind="stable")[:100])]
@@ -92,7 +94,7 @@ class CoverageTable(CaptionedFrame):
         tail = 0.025 / len(data)  # Bonferroni, since any one group can draw the eye
         ranges = [
             np.divide(chance_range(n, target, n_calibration, tail), n)
-            for n, target in zip(table["n"], data["target"], strict=True)
+            for n, target in zip(table.get("n_effective", table["n"]), data["target"], strict=True)
         ]
         data["least"], data["most"] = np.transpose(ranges)
         short = data["coverage"] < data["least"]

@@ -10,6 +10,7 @@ import pandas as pd
 
 from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
+from pdconformal.data.clusters import clusters_if_given
 from pdconformal.display import markup, report
 from pdconformal.display.diagnostics import CoverageTable, SummaryTable
 from pdconformal.display.notebook import NotebookDisplay
@@ -134,7 +135,8 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
         DataFrame
             `alpha`, the groups, `n`, `coverage`, its 95% Clopper-Pearson limits `ci_lower` and
             `ci_upper`, `mean_width` and `interval_score` (lower is better); label sets have
-            `mean_size` for those two. Its `.plot()` charts them against the target.
+            `mean_size` for those two. Its `.plot()` charts them against the target. Under
+            `cluster`, the limits are those of `n_effective` independent rows.
 
         Examples
         --------
@@ -149,7 +151,9 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
                 "Coverage needs the response, and these rows have none. Include it in new_data."
             )
         alpha = self["alpha"] if origin.long else np.repeat([*origin.guarantees], len(self))
-        table = self._coverage(np.asarray(alpha), by)
+        name = origin.fitted.options.cluster
+        cluster = clusters_if_given(origin.renamed.get(name, name), self)
+        table = self._coverage(np.asarray(alpha), by, cluster)
         groups = [name for name in table.columns if name not in coverage.COLUMNS]
         pool = origin.fitted.predictor.calibration.pool
         # A row that several resamples omit is still one row.
@@ -212,7 +216,7 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
             origin is not None and self._checksum(origin.response, origin.long) == origin.checksum
         )
 
-    def _coverage(self, alpha: Array, by: Any) -> pd.DataFrame:
+    def _coverage(self, alpha: Array, by: Any, cluster: Array | None) -> pd.DataFrame:
         raise NotImplementedError
 
     def _picture(self) -> tuple[Spec | None, list[str]]:

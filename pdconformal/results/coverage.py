@@ -12,6 +12,7 @@ import pandas as pd
 
 from pdconformal.core.binomial import clopper_pearson
 from pdconformal.core.rows import Array
+from pdconformal.data.clusters import effective_rows
 from pdconformal.display.diagnostics import CoverageTable
 from pdconformal.display.grouping import binned
 from pdconformal.errors import ConformalError, listing
@@ -21,6 +22,7 @@ from pdconformal.formula.columns import spelling
 COLUMNS = (
     "alpha",
     "n",
+    "n_effective",
     "coverage",
     "ci_lower",
     "ci_upper",
@@ -76,7 +78,9 @@ def _has_alpha_column(frame: pd.DataFrame) -> bool:
     return bool(few and frame["alpha"].between(0, 1, inclusive="neither").all())
 
 
-def coverage(frame: pd.DataFrame, y: Array, alpha: Array, by: Any) -> pd.DataFrame:
+def coverage(
+    frame: pd.DataFrame, y: Array, alpha: Array, by: Any, cluster: Array | None = None
+) -> pd.DataFrame:
     """Coverage, width and interval score, from the bounds as they stand in the frame."""
     lower, upper = (numbers(column(frame, name, "coverage")) for name in ("lower", "upper"))
     bounded = ~np.isnan(lower) & ~np.isnan(upper)
@@ -89,7 +93,7 @@ def coverage(frame: pd.DataFrame, y: Array, alpha: Array, by: Any) -> pd.DataFra
         "mean_width": np.fmax(upper - lower, 0),
         "interval_score": interval_score(y, _optional(frame, "pred"), lower, upper, alpha),
     }
-    return coverage_by_group(frame, pd.DataFrame(rows), by)
+    return coverage_by_group(frame, pd.DataFrame(rows), by, cluster)
 
 
 def _set_coverage(frame: pd.DataFrame, y: pd.Series, alpha: Array, by: Any) -> pd.DataFrame:
@@ -122,11 +126,13 @@ def _optional(frame: pd.DataFrame, name: str) -> Array:
     return numbers(frame[name]) if usable else np.full(len(frame), np.nan)
 
 
-def coverage_by_group(frame: pd.DataFrame, rows: pd.DataFrame, by: Any) -> pd.DataFrame:
+def coverage_by_group(
+    frame: pd.DataFrame, rows: pd.DataFrame, by: Any, cluster: Array | None = None
+) -> pd.DataFrame:
     """For each alpha and group of `frame`: the share covered, its limits, and some means.
 
     `rows` has a row for each of the frame's: `alpha`, `covered` (NaN to leave it out), and any
-    columns to average.
+    columns to average. Given each row's `cluster`, the limits allow for it.
     """
     scored = rows["covered"].notna().to_numpy()
     if not scored.any():
@@ -140,8 +146,12 @@ def coverage_by_group(frame: pd.DataFrame, rows: pd.DataFrame, by: Any) -> pd.Da
     rows = rows[scored].reset_index(drop=True)
     grouped = rows.groupby([rows["alpha"], *keys.values()], observed=True, dropna=False)
     n, hits = grouped.size(), grouped["covered"].sum()
-    low, high = clopper_pearson(hits, n)
-    table = pd.DataFrame({"n": n, "coverage": hits / n, "ci_lower": low, "ci_upper": high})
+    table, worth = pd.DataFrame({"n": n}), n.to_numpy()
+    if cluster is not None:
+        of_groups = pd.Series(cluster[scored]).groupby(grouped.ngroup())
+        table["n_effective"] = worth = of_groups.agg(effective_rows).to_numpy()
+    table["coverage"] = hits / n
+    table["ci_lower"], table["ci_upper"] = clopper_pearson(hits * (worth / n), worth)
     for name in rows.columns.drop(["alpha", "covered"]):  # pandas' mean turns inf into NaN
         finite = rows[name].where(rows[name] != np.inf, 0).groupby(grouped.ngroup()).mean()
         table[name] = np.where(grouped[name].max() == np.inf, np.inf, finite)

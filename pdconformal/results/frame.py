@@ -124,8 +124,8 @@ class IntervalFrame(ResultFrame):
         drawing = Drawing(self, reports.roles(self, self._origin), most=1000)
         return drawing.chart(width=520, height=190) if drawing.n else None, drawing.notes
 
-    def _coverage(self, alpha: Array, by: Any) -> pd.DataFrame:
-        return coverage.coverage(self, numbers(self[self._origin.response]), alpha, by)
+    def _coverage(self, alpha: Array, by: Any, cluster: Array | None) -> pd.DataFrame:
+        return coverage.coverage(self, numbers(self[self._origin.response]), alpha, by, cluster)
 
     def _cells(self, corner: pd.DataFrame) -> dict[Hashable, list[str]]:
         response = self._origin.response

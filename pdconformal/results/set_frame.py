@@ -77,9 +77,10 @@ class SetFrame(ResultFrame):
         """
         return explain_set(self, self._origin, self._intact, label, alpha, occurrence)
 
-    def _coverage(self, alpha: Array, by: Any) -> pd.DataFrame:
+    def _coverage(self, alpha: Array, by: Any, cluster: Array | None) -> pd.DataFrame:
         rows = {"covered": numbers(self["covered"]), "mean_size": numbers(self["size"])}
-        return coverage.coverage_by_group(self, pd.DataFrame({"alpha": alpha, **rows}), by)
+        table = pd.DataFrame({"alpha": alpha, **rows})
+        return coverage.coverage_by_group(self, table, by, cluster)
 
     def _checksum(self, response: Hashable | None, long: bool) -> int | None:
         try:  # pandas does not hash tuples, so each set stands as its text

@@ -22,17 +22,20 @@ def criterion(table: pd.DataFrame) -> str:
     return next(name for name in CRITERIA if name in table)
 
 
-def differences_from_best(losses: Array) -> Differences:
+def differences_from_best(losses: Array, cluster: Array | None = None) -> Differences:
     """`losses` has a row for each candidate, and a column for each repeat or test row.
 
     What is hard for all the candidates cancels within a column, so these errors are usually
-    smaller than those of the separate means.
+    smaller than those of the separate means. Given each column's `cluster`, they allow for it.
     """
     mean, error = np.full((2, len(losses)), np.nan)
     finite, n = np.isfinite(losses).all(axis=1), losses.shape[1]
     if n and finite.any():
         best = losses[finite][losses[finite].mean(axis=1).argmin()]
         mean = (losses - best).mean(axis=1)
-        if n > 1:
-            error[finite] = (losses[finite] - best).std(axis=1, ddof=1) / np.sqrt(n)
+        unit = np.arange(n) if cluster is None else np.unique(cluster, return_inverse=True)[1]
+        if (units := unit.max() + 1) > 1:
+            totals = [np.bincount(unit, row - row.mean()) for row in losses[finite] - best]
+            error[finite] = np.linalg.norm(totals, axis=1) * np.sqrt(units / (units - 1)) / n
+            error[error < 1e-12 * np.abs(mean)] = 0  # a constant difference, but for rounding
     return Differences(mean, error)

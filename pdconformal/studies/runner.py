@@ -14,6 +14,7 @@ import pandas as pd
 from pdconformal.core.capture import Caught, captured
 from pdconformal.core.runner import FitRunner, one_bar, part_of_shared_bar
 from pdconformal.core.settings import is_count
+from pdconformal.data.clusters import clusters_if_given, effective_rows
 from pdconformal.errors import ConformalError, listing, warn
 from pdconformal.studies.pairing import differences_from_best
 from pdconformal.studies.setup import StudySetup
@@ -105,9 +106,13 @@ class _RepeatJob:
         scored = np.all([trial.scorable for trial in trials], axis=0)
         size = {"n": repeat.n} if repeat.n else {}
         rows = [{"repeat": repeat.number, **r, **size} for t in trials for r in t.results(scored)]
+        cluster = clusters_if_given(self.setup.options.cluster, sample.test)
+        cluster = None if cluster is None else cluster[scored]
+        if self.total == 1 and cluster is not None:
+            rows = [r | {"n_effective": effective_rows(cluster)} for r in rows]
         if self.total == 1 and len(trials) > 1:  # only test rows are left to give an error
             by_alpha = np.stack([trial.outcome.losses(scored) for trial in trials], axis=1)
-            errors = np.column_stack([differences_from_best(each).error for each in by_alpha])
+            errors = np.column_stack([differences_from_best(e, cluster).error for e in by_alpha])
             rows = [r | {"difference_se": e} for r, e in zip(rows, errors.flat, strict=True)]
         return _RepeatOutcome(rows, notes, sum(trial.outcome.found.n_fits for trial in trials))
 

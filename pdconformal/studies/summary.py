@@ -81,8 +81,8 @@ def _means(rows: pd.DataFrame, varies: str) -> dict[str, Any]:
         found[name] = values.mean() if len(values) else np.nan
         found[f"{name}_se"] = values.std(ddof=1) / np.sqrt(len(values)) if spread else np.nan
     if varies == "test rows only" and len(scored):
-        share = found["coverage"]
-        found["coverage_se"] = np.sqrt(share * (1 - share) / scored["n_test"].sum())
+        share, worth = found["coverage"], scored.get("n_effective", scored["n_test"]).sum()
+        found["coverage_se"] = np.sqrt(share * (1 - share) / worth)
     if "median_width" in rows:
         found["median_width"] = np.median(scored["median_width"]) if len(scored) else np.nan
     found["guarantee"] = rows["guarantee"].min(skipna=False)
@@ -112,6 +112,8 @@ def heading(table: pd.DataFrame, about: StudyKind) -> str:
 def notes(table: pd.DataFrame, about: StudyKind) -> list[str]:
     """Sentences for the display: what the errors mean, and every row that was out of the way."""
     said = [_ERRORS[about.varies], *_conditions(table, about), *_without_guarantee(table, about)]
+    if about.varies == "test rows only" and "n_effective" in table:
+        said[0] += " They allow for the rows of a cluster faring alike."
     if _varying(table, "formula", "method", "model", "score"):
         said.append(
             f"The difference is in {criterion(table).replace('_', ' ')}, from the best (lowest), "

@@ -263,3 +263,21 @@ def test_a_balanced_design_in_new_clusters_is_not_taken_for_the_training_rows():
     assert_close(fit.predict(new.drop(columns="y"))[ENDS], fit.predict(new)[ENDS])
     for columns in (["day", "subject"], ["day"]):
         assert_close(fit.predict(train[columns])[ENDS], fit.predict()[ENDS])
+
+
+def test_copies_within_a_cluster_do_not_narrow_the_limits_on_coverage():
+    new = sample(12, 1, 100).assign(subject=range(12), y=lambda d: d.y + 9 * (d.subject < 3))
+    copies = pd.concat([new] * 20, ignore_index=True)
+    fit = TRAIN.conformal.fit(FORMULA, cluster="subject", alpha=ALPHA)
+    once, often = (fit.predict(rows).coverage() for rows in (new.drop(columns="subject"), copies))
+    assert (often["n"].item(), often["n_effective"].item()) == (240, 12)
+    shown = ["coverage", "ci_lower", "ci_upper"]
+    assert_close(often[shown], once[shown])
+    assert "Each cluster counts once" in fit.predict(new).summary()["note"].item()
+
+    options = {"cluster": "subject", "alpha": ALPHA, "methods": ["split", "jackknife_plus"]}
+    once, often = (
+        TRAIN.conformal.compare(FORMULA, test=rows, **options).summary()
+        for rows in (new.drop(columns="subject"), copies)
+    )
+    assert_close(often[["coverage_se", "difference_se"]], once[["coverage_se", "difference_se"]])
