@@ -129,6 +129,8 @@ def find(values: Sequence[Any], levels: Sequence[Hashable]) -> list[int]:
     If that fits two levels, it has neither.
     """
     positions = find_exact(values, levels)
+    if all(type(value) is int for value in (*values, *levels)):  # such as ids: no spelling varies
+        return positions
     for of_value, of_level in (str.strip, str), (str.strip, str.strip), (folded, folded):
         if -1 not in positions:
             break

@@ -58,12 +58,12 @@ def _whole_numbers(values: pd.Series | pd.Index) -> np.ndarray | None:
 
 def _starts_near_zero(values: np.ndarray) -> bool:
     """Whether the sorted values start within ten average gaps of 0, as a sample of rows does."""
-    return values[0] <= 10 * np.ptp(values) / len(np.unique(values))
+    return values[0] <= 10 * np.ptp(values) / len(pd.unique(values))
 
 
 def _could_be_positions(values: np.ndarray) -> bool:
     """Row numbers seldom repeat, unless several frames were stacked."""
-    distinct = len(np.unique(values))
+    distinct = len(pd.unique(values))
     return distinct >= len(values) / 2 or (distinct > 10 and _starts_near_zero(values))
 
 

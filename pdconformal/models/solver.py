@@ -28,6 +28,8 @@ class Bracketed(ABC):
     pred: Array  # from the fit to all the training rows
     #: How far each row can move a training row's candidate; infinite if nothing is known.
     reach: Array
+    #: For each training row, how its fit moves the prediction of a row of reach 0, if it does.
+    central_shifts: Array | None = None
     depth = 0  # the length of the dot product behind each candidate, if it is one
 
     def bracket(self, reach: float, cols: Array) -> tuple[Array, Array]:

@@ -41,6 +41,8 @@ class PrunedSets(RankedSets):
         for run in blocks(len(cols), 4):
             residuals, slack = self.bracketed.bracket(reach, cols[run])
             scores = np.fmin(tail.score(residuals), np.inf)
+            if (shifts := self.bracketed.central_shifts) is not None:
+                scores += tail.sign * shifts[cols[run]]
             bottom[run], top[run] = scores - slack, scores + slack
         return bottom, top
 
@@ -59,8 +61,8 @@ class PrunedSets(RankedSets):
         if len(ranking.rows) * len(ranking.cols) < SMALL or len(ranking.rows) < 8:
             return super().quantile(tail, ranking, need)
         # A symmetric score has the same brackets at both ends, so the second end reuses them.
-        last = self._last
-        if not (tail.both and last and last[0] is ranking and np.array_equal(last[1], need)):
+        last, symmetric = self._last, tail.both and self.bracketed.central_shifts is None
+        if not (symmetric and last and last[0] is ranking and np.array_equal(last[1], need)):
             self._last = last = ranking, need, list(self._windows(tail, ranking, need))
         result = np.empty(len(need))
         for which, window in last[2]:

@@ -168,6 +168,32 @@ def test_block_updates_equal_refits(formula, model, monkeypatch):
     assert_close(closed[["pred", "upper"]], refits[["pred", "upper"]], 1e-7)
 
 
+@pytest.mark.parametrize("formula", ["y ~ x1 + x2", "y ~ 0 + x1 + x2", "y ~ 1"])
+@pytest.mark.parametrize("score", ["absolute", "signed"])
+def test_many_rows_equal_a_weighted_quantile_of_refits(formula, score):
+    """At this size most candidates are pruned, and a pilot narrows the window further."""
+    rng = np.random.default_rng(0)
+    subject = rng.choice(25, 1500, p=rng.dirichlet(np.full(25, 5)))
+    X = np.column_stack([np.ones(3500), rng.normal(size=(3500, 2))])
+    y = X[:1500].sum(axis=1) + rng.normal(size=25)[subject] + rng.normal(size=1500)
+    frame = pd.DataFrame(X[:, 1:], columns=["x1", "x2"])
+    train = frame[:1500].assign(y=y, subject=subject)
+    found = train.conformal.jackknife_plus(
+        formula, new_data=frame[1500:], cluster="subject", score=score, alpha=0.25
+    )
+
+    X = X[:, [formula != "y ~ 0 + x1 + x2", *[formula != "y ~ 1"] * 2]]
+    fits = [np.linalg.lstsq(X[:1500][subject != g], y[subject != g])[0] for g in range(25)]
+    held_out = X @ np.transpose(fits)
+    residuals, mass = y - held_out[np.arange(1500), subject], 1 / np.bincount(subject)[subject] / 26
+    for sign, end in (-1, "lower"), (1, "upper"):
+        scores, level = (abs(residuals), 0.75) if score == "absolute" else (sign * residuals, 0.875)
+        candidates = sign * held_out[1500:, subject] + scores
+        order = np.argsort(candidates, axis=1)
+        first = order[np.arange(2000), (np.cumsum(mass[order], axis=1) < level).sum(axis=1)]
+        assert_close(found[end], sign * candidates[np.arange(2000), first])
+
+
 def test_guarantees_and_cost():
     frame = clustered(40).drop(columns=["g", "w", "ratio"])
 

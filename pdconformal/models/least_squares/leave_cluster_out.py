@@ -13,8 +13,12 @@ from collections.abc import Callable
 import numpy as np
 
 from pdconformal.core.rows import Array, Rows, blocks, members
+from pdconformal.models.least_squares.factorisation import Coordinates
 from pdconformal.models.least_squares.solution import MIN_SLACK, Solution, dense
 from pdconformal.models.solver import HeldOutPredictions, LeaveOneOutFits, PointModel
+
+#: With an intercept, rows do not differ along the mean z, so that part of d_g can count for little.
+STRETCH = 100
 
 
 class LeaveClusterOut(LeaveOneOutFits):
@@ -28,8 +32,11 @@ class LeaveClusterOut(LeaveOneOutFits):
         self.changes[inexact] = self.changes[cluster[fit.outliers]] = np.nan
         self.refitted = np.flatnonzero(np.isnan(self.changes).any(axis=1))
         self.changes[self.refitted] = 0
-        self.sizes = np.linalg.norm(self.changes, axis=1)
-        self.r = fit.e - np.einsum("ij,ij->i", dense(fit.Z), self.changes[cluster])
+        # A cluster's own effect moves all predictions alike, so brackets start from the mean z.
+        self.mean_z = fit.w @ fit.Z / len(rows)
+        self.central_shifts = (self.changes @ self.mean_z)[cluster]
+        self.sizes = _stretched_lengths(self.changes, self.mean_z, 1 / STRETCH)
+        self.r = fit.e - np.einsum("ij,ij->i", dense(fit.Z), self.changes.take(cluster, axis=0))
         self.refits_made = [refit(rows[cluster != g]) for g in self.refitted]
         for g, model in zip(self.refitted, self.refits_made, strict=True):
             self.r[cluster == g] = rows.y[cluster == g] - model(rows[cluster == g])
@@ -46,13 +53,16 @@ class LeaveClusterOut(LeaveOneOutFits):
 def _changes(fit: Solution, cluster: Array) -> Array:
     """Each d_g, or NaN where it would lose digits. Clusters of one size are solved together."""
     sizes, rank, root = np.bincount(cluster), fit.factors.rank, np.sqrt(fit.w)
-    order, starts = np.argsort(cluster, kind="stable"), np.cumsum(sizes) - sizes
+    short = cluster.astype(np.min_scalar_type(len(sizes)))  # which NumPy sorts in linear time
+    order, starts = np.argsort(short, kind="stable"), np.cumsum(sizes) - sizes
     leverage, changes = np.bincount(cluster, fit.h), np.empty((len(sizes), rank))
     for size, alike in members(sizes):
         for run in blocks(len(alike), size * rank, cells=2**20):
             g = alike[run]
             i = order[starts[g, None] + np.arange(size)]
-            Z = dense(fit.Z[i.ravel()]).reshape(*i.shape, rank) * root[i, None]
+            Z = _rows_of(fit.Z, i.ravel()).reshape(*i.shape, rank)
+            if fit.rows.weight is not None:
+                Z *= root[i, None]
             e = (fit.e[i] * root[i])[..., None]
             Zt = Z.transpose(0, 2, 1)
             slack = np.eye(min(size, rank)) - (Z @ Zt if size < rank else Zt @ Z)
@@ -64,10 +74,22 @@ def _changes(fit: Solution, cluster: Array) -> Array:
     return changes
 
 
+def _rows_of(Z: Coordinates, rows: Array) -> Array:
+    return Z.take(rows, axis=0) if isinstance(Z, np.ndarray) else Z[rows].toarray()
+
+
+def _stretched_lengths(vectors: Array, axis: Array, stretch: float) -> Array:
+    """Lengths after stretching along an axis. For any s, |u . d| <= |u|_s |d|_(1/s)."""
+    along = vectors @ (axis / (np.linalg.norm(axis) or 1))
+    squares = np.einsum("ij,ij->i", vectors, vectors) + (stretch**2 - 1) * along**2
+    return np.sqrt(squares)
+
+
 class _LeaveClusterOutPredictions(HeldOutPredictions):
     def __init__(self, fits: LeaveClusterOut, new: Rows) -> None:
         self.fits, self.pred, self.Z = fits, fits.model(new), fits.factors.whiten(new.X)
-        self.reach = np.sqrt(np.einsum("ij,ij->i", self.Z, self.Z))
+        self.reach = _stretched_lengths(self.Z - fits.mean_z, fits.mean_z, STRETCH)
+        self.central_shifts = fits.central_shifts
         self.place = np.full(len(fits.changes), -1)
         self.place[fits.refitted] = np.arange(len(fits.refitted))
         self.refit_shifts = np.transpose([model(new) - self.pred for model in fits.refits_made])
