@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 import unicodedata
 from collections.abc import Hashable, Mapping
@@ -86,8 +87,8 @@ def missing(frame: pd.DataFrame, name: Hashable, role: str) -> ConformalError:
 
 def blank_columns(frame: pd.DataFrame) -> list[Hashable]:
     """The columns with no header and no values, which a comma at the end of every line leaves."""
-    unnamed = frame.loc[:, [str(label).startswith("Unnamed: ") for label in frame.columns]]
-    return [label for label, values in unnamed.items() if values.isna().all()]
+    unnamed = (j for j, label in enumerate(frame.columns) if str(label).startswith("Unnamed: "))
+    return [frame.columns[j] for j in unnamed if frame.iloc[:, j].isna().all()]
 
 
 def check_shifted_columns(frame: pd.DataFrame) -> None:
@@ -98,6 +99,9 @@ def check_shifted_columns(frame: pd.DataFrame) -> None:
     """
     index = frame.index
     if frame.empty or frame.shape[1] <= index.nlevels or any(n is not None for n in index.names):
+        return
+    corner = frame.iat[0, frame.shape[1] - 1]
+    if isinstance(corner, float) and not math.isnan(corner):  # the usual case, seen at once
         return
     last = frame.iloc[:, -index.nlevels :]
     empty = all(

@@ -54,8 +54,8 @@ class PrunedSets(RankedSets):
 
     def blocks(self, ranking: Ranking) -> Iterator[slice]:
         # Long dot products need many rows at a time, or fetching the columns takes longer.
-        cells = np.clip(self.bracketed.depth * len(ranking.cols), BLOCK, 32 * BLOCK)
-        return blocks(len(ranking.rows), len(ranking.cols), int(cells))
+        cells = min(max(self.bracketed.depth * len(ranking.cols), BLOCK), 32 * BLOCK)
+        return blocks(len(ranking.rows), len(ranking.cols), cells)
 
     def quantile(self, tail: Tail, ranking: Ranking, need: Array) -> Array:
         if len(ranking.rows) * len(ranking.cols) < SMALL or len(ranking.rows) < 8:
