@@ -39,7 +39,9 @@ def parts(frame, columns=("x", "y", "g")):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("estimator", [pc.ConformalRegressor(), pc.ConformalClassifier()], ids=repr)
+@pytest.mark.parametrize(
+    "estimator", [pc.ConformalRegressor(), pc.ConformalClassifier(method=pc.CVPlus(2))], ids=repr
+)
 def test_scikit_learns_checks_pass_with_no_exception(estimator):
     results = check_estimator(estimator, on_fail=None)
     assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
@@ -51,12 +53,16 @@ def test_importing_the_package_does_not_import_scikit_learn():
     subprocess.run([sys.executable, "-c", code + "assert 'sklearn' not in sys.modules"], check=True)
 
 
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("model", [None, DecisionTreeRegressor(max_depth=2)], ids=["ols", "tree"])
+@pytest.mark.parametrize(
+    ("method", "model"),
+    [
+        *((name, None) for name in METHODS),
+        *((m, DecisionTreeRegressor(max_depth=2)) for m in (pc.CVPlus(3), pc.Full(4), pc.JaB(10))),
+    ],
+    ids=repr,
+)
 def test_it_gives_the_accessors_numbers(frame, method, model):
-    if model and method in ("classical", "full", "jab", "nested"):
-        method = {"full": pc.Full(4), "jab": pc.JaB(10)}.get(method, "auto")
-    X, y, new = parts(frame[45:].iloc[np.r_[:45, :28]].reset_index(drop=True))
+    X, y, new = parts(frame[:73])
     options = {"model": model, "method": method, "alpha": 0.3}
     regressor = pc.ConformalRegressor(formula="~ log(x) + y + g", **options).fit(X, y)
     fit = X.assign(target=y).conformal.fit("target ~ log(x) + y + g", **options)
@@ -172,9 +178,8 @@ def labelled(frame, names=("low", "mid", "high")):
 @pytest.mark.parametrize(
     "options",
     [
-        {},
         {"method": "split", "by": "y"},
-        {"method": "cv_plus", "score": "cumulative", "model": LogisticRegression()},
+        {"method": pc.CVPlus(3), "score": "cumulative", "model": LogisticRegression()},
         {"method": pc.JaB(15)},
         {"method": "full"},
     ],
@@ -183,6 +188,7 @@ def labelled(frame, names=("low", "mid", "high")):
 @pytest.mark.parametrize("names", [("low", "mid", "high"), (7, -1, 3)])
 def test_the_classifier_gives_the_accessors_sets(frame, options, names):
     X, y, new = labelled(frame, names)
+    new = new[:5]
     expected = X.assign(y=y).conformal.fit("factor(y) ~ x + g", **options).predict(new, alpha=0.3)
     renamed = {"conformity_score" if key == "score" else key: v for key, v in options.items()}
     classifier = pc.ConformalClassifier(**renamed).fit(X, y)

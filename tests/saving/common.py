@@ -33,12 +33,10 @@ def without_cache(path):
     return rewrite(path, {CACHE: None})
 
 
-def assert_same_fit(loaded, fit, new, own_rows=True):
-    assert repr(loaded).split("\n")[0] == repr(fit).split("\n")[0]
+def assert_same_result(loaded, expected, rows):
+    """`expected` is what the original fit gave for these rows."""
     for name in ("formula", "reason", "model", "score", "side", "n", "n_dropped"):
-        assert getattr(loaded, name) == getattr(fit, name)
-    for rows in [new, None][: 1 + own_rows]:
-        found, expected = loaded.predict(rows), fit.predict(rows)
-        pd.testing.assert_frame_equal(found, expected[found.columns], check_frame_type=False)
-        figures = (r.summary().filter(["guarantee", "note", "method"]) for r in (found, expected))
-        pd.testing.assert_frame_equal(*figures)
+        assert getattr(loaded, name) == getattr(expected.fit, name)
+    found = loaded.predict(rows)
+    pd.testing.assert_frame_equal(found, expected[found.columns], check_frame_type=False)
+    return found

@@ -75,7 +75,7 @@ def assert_comes_back(frame, path):
     frame = save(frame, path)
     found = pc.load(path).predict()[frame.columns]
     pd.testing.assert_frame_equal(found, frame, check_exact=True, check_column_type=False)
-    for label in frame.select_dtypes(object):
+    for label in frame.columns[frame.dtypes == np.dtype(object)]:
         assert [*map(type, found[label])] == [*map(type, frame[label])]
 
 

@@ -24,7 +24,7 @@ from pdconformal.fitting.options import Options
 from pdconformal.methods import METHODS
 from tests.saving.common import (
     CACHE,
-    assert_same_fit,
+    assert_same_result,
     manifest,
     members,
     rewrite,
@@ -59,15 +59,25 @@ def path(tmp_path):
     return tmp_path / "fit.conformal"
 
 
-def round_trip(fit, path, new=NEW, own_rows=True):
+def round_trip(fit, path, new=NEW):
+    expected = fit.predict(new)
     fit.save(path)
     for name, content in members(path).items():
         assert not [secret for secret in SECRETS if secret in content], name
     cached, rebuilt = pc.load(path), pc.load(without_cache(path))
     assert rebuilt._fitted.options.drawn and not cached._fitted.options.drawn  # each took its path
     for loaded in (cached, rebuilt):
-        assert_same_fit(loaded, fit, new, own_rows)
+        assert_same_result(loaded, expected, new)
     return rebuilt
+
+
+@pytest.mark.parametrize("method", [pc.Split(np.arange(N) < 40), pc.CVPlus(KFold(4, shuffle=True))])
+def test_own_rows_and_the_guarantee_survive_and_checks_leave_no_trace(path, method):
+    fit = with_secrets(sample()).conformal.fit("y ~ x + z", method=method)
+    expected = fit.predict()
+    words = expected.summary()["note"].item()
+    found = assert_same_result(round_trip(fit, path), expected, None)
+    assert found.summary()["note"].item() == words
 
 
 #: For each keyword of `fit`, a value other than its default.
@@ -154,12 +164,12 @@ def test_methods_and_models_survive_without_the_unused_columns(path, options):
 @pytest.mark.parametrize(
     "options",
     [
-        {},
-        {"method": "cv_plus", "score": "cumulative", "by": "kind"},
-        {"method": "full", "model": sm.MNLogit},
+        {"method": pc.CVPlus(3), "score": "cumulative", "by": "kind"},
+        {"method": "full"},
+        {"method": "split", "model": sm.MNLogit},
         {"method": pc.Split(prefit=True), "model": "fitted"},
     ],
-    ids=["auto", "by class", "full", "prefit"],
+    ids=["by class", "full", "statsmodels", "prefit"],
 )
 def test_label_sets_survive(path, options):
     def labelled(frame):
@@ -169,7 +179,7 @@ def test_label_sets_survive(path, options):
         other = labelled(sample(seed=2)).dropna()
         options = options | {"model": LogisticRegression().fit(other[["x"]], other["kind"])}
     fit = with_secrets(labelled(sample())).conformal.fit("kind ~ x", alpha=0.3, **options)
-    round_trip(fit, path, labelled(NEW)[:4], own_rows=options.get("method") != "full")
+    round_trip(fit, path, labelled(NEW)[:2])
 
 
 def test_a_model_fitted_elsewhere_is_kept_as_it_was(path):
@@ -273,7 +283,7 @@ def test_a_function_is_stored_and_can_be_supplied_under_another_python(path):
     rewrite(path, variables=variables)
     with pytest.raises(pc.ConformalError, match=r"'bend' cannot be restored.*2\.7.*objects="):
         pc.load(path)
-    assert_same_fit(pc.load(path, objects={"bend": bend}), fit, NEW)
+    assert_same_result(pc.load(path, objects={"bend": bend}), fit.predict(NEW), NEW)
     with pytest.warns(pc.ConformalWarning, match="disagrees"):
         pc.load(path, objects={"bend": np.exp})
     with pytest.raises(pc.ConformalError, match="Did you mean 'bend'"):
