@@ -14,6 +14,7 @@ from pdconformal.display import markup, spec, theme
 from pdconformal.display.diagnostics import DASHED, CoverageTable
 from pdconformal.display.intervals import CROSS
 from pdconformal.display.spec import Spec, category, layer, quantity
+from pdconformal.errors import counted
 
 MOST_SERIES = 8
 MOST_PERIODS = 2000  # drawn for each series
@@ -71,7 +72,7 @@ def chart(
     ]
     words = (
         f"Blue: the forecasts. Grey: the {markup.percent(1 - alpha)} intervals given "
-        f"{markup.count(step, 'step')} ahead in the past, with crosses at their misses."
+        f"{counted(step, 'step')} ahead in the past, with crosses at their misses."
     )
     lines = textwrap.wrap(" ".join([words, *notes]), 140)
     return {"vconcat": rows, "title": {"text": title, "subtitle": lines}}
@@ -183,7 +184,7 @@ def _intervals(centre: Array, lower: Array, upper: Array) -> list[str]:
 def _running_coverage(track: Track, axis: _TimeAxis, height: int) -> Spec:
     """The share covered so far, at the nearest and the farthest step."""
     (n, horizon), y, alpha = track.pred.shape, track.observed, next(iter(track.bounds))
-    names = {step: markup.count(step, "step") for step in (1, horizon)}
+    names = {step: counted(step, "step") for step in (1, horizon)}
     tables, first = [], n - 1
     for step, name in names.items():
         lower, upper = track.past(alpha, step)

@@ -222,10 +222,6 @@ def percent(share: float) -> str:
     return f"{100 * share:.10g}%"
 
 
-def count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}{'s' * (n != 1)}"
-
-
 def series(items: Iterable[Any]) -> str:
     *first, last = map(str, items)
     return f"{', '.join(first)} and {last}" if first else last

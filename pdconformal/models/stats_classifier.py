@@ -46,13 +46,13 @@ class StatsmodelsClassifier(Classifier):
         kept = lengths > 1e-9 * lengths[0]
         T = axes[kept].T / lengths[kept] * np.sqrt(len(rows))
         model = self.model(np.searchsorted(present, rows.y), X @ T, **self.kwargs)
-        result = _Result(model.fit(**self.fit_kwargs), centre, T / spread[:, None])
+        result = _ClassifierResult(model.fit(**self.fit_kwargs), centre, T / spread[:, None])
         return AllLabels(result, present, len(self.classes))
 
     def library_model(self, rows: Rows, model: PointModel | None) -> Any:
         """The same fit on the design's own columns, started from its answer."""
         fit: Any = model or self.fit(rows)
-        if not isinstance(fit.model, _Result):
+        if not isinstance(fit.model, _ClassifierResult):
             return super().library_model(rows, model)
         start = fit.model.T @ np.asarray(fit.model.result.params)
         start[0] -= fit.model.centre @ start
@@ -66,7 +66,7 @@ class StatsmodelsClassifier(Classifier):
 
 
 @dataclass(frozen=True, eq=False)
-class _Result:
+class _ClassifierResult:
     result: Any
     centre: Array
     T: Array

@@ -20,14 +20,14 @@ from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.results.saving import archive, cache, check, pickles
 from pdconformal.results.saving.archive import CACHE, Members
 from pdconformal.results.saving.recipe import Recipe
-from pdconformal.results.saving.values import Encoder, decode
+from pdconformal.results.saving.values import ValueEncoder, decode
 
 PathLike = str | os.PathLike[str]
 _LIBRARIES = ("pdconformal", "numpy", "pandas", "scipy", "formulaic")
 
 
 def save(fitted: FittedFormula, path: PathLike) -> None:
-    target, encoder = _as_path(path), Encoder()
+    target, encoder = _as_path(path), ValueEncoder()
     try:
         with captured():  # the fit gave these warnings when it was made
             recipe = Recipe.of(fitted)
@@ -80,7 +80,7 @@ def _as_path(path: Any) -> Path:
     return Path(path).expanduser()
 
 
-def _manifest(recipe: Recipe, answers: dict[str, Any], encoder: Encoder) -> dict[str, Any]:
+def _manifest(recipe: Recipe, answers: dict[str, Any], encoder: ValueEncoder) -> dict[str, Any]:
     model = recipe.settings["model"]
     model_library = getattr(model, "model", model).__class__.__module__.partition(".")[0]
     return {

@@ -126,7 +126,7 @@ CODECS = {
 }
 
 
-class Encoder:
+class ValueEncoder:
     """Gathers the members that its values refer to."""
 
     def __init__(self) -> None:
