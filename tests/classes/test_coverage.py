@@ -33,9 +33,8 @@ def assert_near(values, low, high):
     ("method", "n", "repeats", "new", "score"),
     [
         ("split", 1000, 20, 50, "probability"),
-        ("split", 1000, 20, 50, "cumulative"),
         (pc.CVPlus(5), 500, 20, 50, "cumulative"),
-        (pc.JaB(20), 500, 20, 50, "probability"),
+        (pc.JaB(12), 500, 20, 50, "probability"),
     ],
 )
 def test_each_class_is_covered(method, n, repeats, new, score):

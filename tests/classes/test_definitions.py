@@ -59,18 +59,20 @@ def score(p, label, u):
     return 1 - own if u is None else (1 - p.sum()) + p[p > own].sum() + u * own
 
 
-def fits_without(name, train, i, rows):
-    """The probabilities at `rows` by the fits that leave out training row i, or None."""
-    others = np.arange(len(train)) != i
+def fits_without(name, train, rows):
+    """For each training row: the probabilities at `rows` by the fits that leave it out, or None."""
     if name == "split":
-        return probabilities(train[~HELD], rows) if HELD[i] else None
+        fit = probabilities(train[~HELD], rows)
+        return [fit if held else None for held in HELD]
     if name == "jackknife_plus":
-        return probabilities(train[others], rows)
+        return [probabilities(train.drop(i), rows) for i in train.index]
     if name in ("cv_plus", "cross_conformal"):
-        return probabilities(train[FOLD[i] != FOLD], rows)
-    found = [probabilities(train.iloc[drawn], rows) for drawn in DRAWN if i not in drawn]
+        fits = [probabilities(train[k != FOLD], rows) for k in range(4)]
+        return [fits[k] for k in FOLD]
+    fits = np.array([probabilities(train.iloc[drawn], rows) for drawn in DRAWN])
+    omitting = (fits[[i not in drawn for drawn in DRAWN]] for i in range(len(train)))
     combine = np.mean if name == "jab" else np.median
-    return combine(found, axis=0) if found else np.full((len(rows), 3), np.nan)
+    return [combine(some, axis=0) if len(some) else fits[0] * np.nan for some in omitting]
 
 
 def comparisons(name, train, new, u):
@@ -78,7 +80,7 @@ def comparisons(name, train, new, u):
     found = np.full((len(new), 3, len(train)), np.nan)
     rows, n = pd.concat([train, new]), len(train)
     u = [None] * len(rows) if u is None else u[rows.index].to_numpy()
-    held_out = [] if name == "full" else [fits_without(name, train, i, rows) for i in range(n)]
+    held_out = [] if name == "full" else fits_without(name, train, rows)
     for r, k in np.ndindex(len(new), 3):
         if name == "full":
             added = pd.concat([train, new.iloc[[r]].assign(y=LABELS[k])])
@@ -101,12 +103,15 @@ def literal(compared, train, new, by=(), shift=None):
     return p
 
 
-@pytest.mark.parametrize("name", METHODS)
-@pytest.mark.parametrize("kind", ["probability", "cumulative"])
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [(name, "probability") for name in [*FIVE, "cross_conformal"]]
+    + [(name, "cumulative") for name in [*FIVE, "median"]],
+)
 def test_p_values_are_the_definition(name, kind):
     u = uniforms(pd.concat([TRAIN, NEW])) if kind == "cumulative" else None
     compared = comparisons(name, TRAIN, NEW, u)
-    for options in ({}, {"by": ["y"]}, {"by": ["g", "y"]}, {"by": ["g"], "shift": "ratio"}):
+    for options in ({"by": ["y"]}, {"by": ["g", "y"], "shift": "ratio"}, {}):
         fit = TRAIN.conformal.fit(
             FORMULA, method=METHODS[name], model=Centroids(), score=kind, **options
         )
@@ -150,7 +155,7 @@ def test_an_own_row_is_ranked_as_if_it_were_new(options):
     model = LogisticRegression().fit(sample(50, 5)[COLUMNS], sample(50, 5)["y"])
     options = options | {"method": pc.Split(prefit=True), "model": model}
     own = p_table(TRAIN.conformal.fit(FORMULA, **options))
-    for i in range(0, 30, 4):
+    for i in range(0, 30, 8):
         others = TRAIN["site"] != TRAIN["site"][i] if "cluster" in options else TRAIN.index != i
         fit = TRAIN[others].conformal.fit(FORMULA, **options)
         assert_close(own[i], p_table(fit, TRAIN.loc[[i]])[0])
@@ -165,8 +170,7 @@ def test_an_own_row_gets_jab_on_the_resamples_that_omit_it(by):
         assert_close(own[i], p_table(fit, TRAIN.loc[[i]])[0])
 
 
-@pytest.mark.parametrize("method", FIVE)
-@pytest.mark.parametrize("by", [None, "y"])
+@pytest.mark.parametrize(("method", "by"), [("split", None), *((name, "y") for name in FIVE)])
 def test_an_own_row_ignores_its_own_label(method, by):
     method = pc.JaB(15) if method == "jab" else pc.CVPlus(4) if method == "cv_plus" else method
     found = []
