@@ -61,6 +61,7 @@ def assert_same(fast, plain):
 )
 def test_absorbing_a_categorical(monkeypatch, method, formula, options):
     train, new = frame(50, 1), new_rows(16)
+    train.loc[train.g.isin(["c", "e"]), "w"] = 0
     plain, _ = results(train, new, formula, method=method, **options)
     monkeypatch.setattr(absorbed, "MANY_LEVELS", 5)
     monkeypatch.setattr(pruned, "SMALL", 0)
@@ -130,7 +131,10 @@ def test_own_rows_with_rare_levels_equal_fits_to_the_others(formula, options):
 @pytest.mark.parametrize("formula", ["y ~ x + g + h", "y ~ x * h + g"])
 def test_every_singular_pair_equals_a_real_refit(formula):
     seen = []
-    fit = frame(40, 5).conformal.fit(formula, method="jackknife_plus", sample_weight="w")
+    train = frame(40, 5)
+    train.loc[train.index[:2], ["g", "w"]] = [["b", 0], ["no weight", 0]]
+    train.loc[train.index[2:4], "g"] = "lone", "alone"
+    fit = train.conformal.fit(formula, method="jackknife_plus", sample_weight="w")
     fit.predict()
     predictor = fit._fitted.predictor
     table, rows = predictor.own_rows.calibrations[0].form.singular, predictor.problem.rows

@@ -104,7 +104,11 @@ class AbsorbedFactorisation(Factorisation):
     def training_Z(self, rows: Rows) -> sparse.csr_array:
         levels = self.dummies.matrix[:, self.present] * self.scale
         rest = self.fitted(rows, self.T[:, len(self.present) :])
-        return sparse.hstack([sparse.csr_array(levels), sparse.csr_array(rest)], format="csr")
+        Z = sparse.hstack([sparse.csr_array(levels), sparse.csr_array(rest)], format="csr")
+        if self.null.size and self.weight is not None and (idle := self.weight == 0).any():
+            Z = Z.tolil()  # a row of no weight may lie outside the span, as a new row may
+            Z[np.flatnonzero(idle)] = self.whiten(rows.X[idle])
+        return sparse.csr_array(Z)
 
     def fitted(self, rows: Rows, coefficients: Array) -> Array:
         return self._times(self.dummies.matrix, rows.X[:, self.dummies.others], coefficients)

@@ -72,6 +72,9 @@ class SingularPairs:
         factors, free = fit.factors, fit.lone_directions
         Z = dense(fit.Z[lone]) + factors.least_effects_each(free, factors.T)  # as new rows
         self.of_own[k], self.of_other[k] = fit.r[lone, None] + fit.hat(Z) * (fit.w * fit.r), fit.r
+        if len(idle := np.flatnonzero(fit.w == 0)):  # but the fit at a row of no weight can move
+            moves = dense(fit.Z[lone]) @ dense(fit.Z[idle]).T * (fit.w * fit.r)[lone, None]
+            self.of_other[np.ix_(k, idle)] += moves
         steps = factors.least_effects_in_pairs(free, fit.model.coefficients)
         np.fill_diagonal(steps, 0)
         self.of_own[np.ix_(k, lone)], self.of_other[np.ix_(k, lone)] = -steps, -steps.T
