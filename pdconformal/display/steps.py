@@ -80,15 +80,22 @@ def _score(row: ExplainedRow) -> str:
     return text
 
 
-def _rank(trace: RankTrace) -> str:
+def _rank(trace: RankTrace, clustered: bool) -> str:
     end, n = trace.ends[-1], len(trace.labels)
     alpha = f"{float(end.alpha):g}"
     split = "Each end gets half of alpha. " * (len(trace.ends) > 1 and not trace.symmetric)
     if trace.weights is not None:
+        share = 1 - trace.weights.sum()
+        weights = f"The scores carry weights, and this row's own share, {markup.number(share)},"
+        if clustered:
+            count = round(1 / share) - 1
+            weights = (
+                f"With {counted(count, 'cluster')} and this row's, each has the weight "
+                f"1/{count + 1:,}, and this row's"
+            )
         return (
-            f"{split}The scores carry weights, and this row's own share, "
-            f"{markup.number(1 - trace.weights.sum())}, is put at infinity. Count outwards until "
-            f"the weights add up to 1 − {alpha} = {float(1 - end.alpha):g}."
+            f"{split}{weights} is put at infinity. Count outwards until the weights add up to "
+            f"1 − {alpha} = {float(1 - end.alpha):g}."
         )
     if trace.delta is not None:
         text = (
@@ -113,7 +120,7 @@ def ranked_steps(row: ExplainedRow, trace: RankTrace) -> list[str]:
             f"The fit behind each score also predicts at this row, and so proposes a candidate: "
             f"{markup.series(sums)}."
         )
-    steps.append(_rank(trace))
+    steps.append(_rank(trace, row.clustered))
     taken = []
     for end in trace.ends:
         if end.chosen is None:

@@ -93,8 +93,9 @@ def guarantee(
         words += f" with probability {_percent(1 - pool.delta / share)}"
         words += " for each group separately (not for all groups at once)" * grouped
     words += f", if {' and '.join(assumed)}."
-    if pool.rows.cluster is not None and np.ptp(np.bincount(pool.rows.cluster)):
-        words += " Each cluster counts once, whatever its size, so large ones may be covered less."
+    if pool.has_uneven_clusters:
+        size = "whatever its size" + " in the group" * grouped
+        words += f" Each cluster counts once, {size}, so large ones may be covered less."
     if familiar:
         words += (
             f" That leaves out the {counted(familiar, 'row')} from clusters that were trained on."

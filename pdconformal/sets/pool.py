@@ -42,12 +42,22 @@ class Pool:
     @cached_property
     def cluster_masses(self) -> Array | None:
         """Each candidate's share of its cluster's rows in its group. None if all are 1."""
+        sizes = self._cluster_sizes
+        return None if sizes is None or sizes.max() == 1 else 1 / sizes[self.source]
+
+    @property
+    def has_uneven_clusters(self) -> bool:
+        """Whether they differ in how many rows they give to a group."""
+        return self._cluster_sizes is not None and bool(np.ptp(self._cluster_sizes))
+
+    @cached_property
+    def _cluster_sizes(self) -> Array | None:
+        """For each row, the rows of its cluster in its group."""
         cluster, group = self.rows.cluster, self.rows.group
         if cluster is None:
             return None
         cell = cluster if group is None else combinations([cluster, group], len(cluster))
-        sizes = np.bincount(cell)
-        return None if sizes.max() == 1 else 1 / sizes[cell[self.source]]
+        return np.bincount(cell)[cell]
 
     def size(self, cols: Array) -> int:
         """How many rows, or clusters, a new row is ranked among by these candidates."""

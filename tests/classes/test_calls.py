@@ -213,3 +213,14 @@ def test_labels_stay_text_in_a_page():
     r = TRAIN.assign(y=TRAIN["y"].replace("a", "<b>a")).conformal.split(FORMULA)
     for page in (r._repr_html_(), r.explain(0)._repr_html_()):
         assert "&lt;b&gt;a" in page and "<b>a" not in page and "<img" in page
+
+
+def test_equal_clusters_count_once_in_a_class_however_many_of_its_rows_they_have():
+    data = sample(120).assign(site=np.arange(120) // 6)
+    options = {"cluster": "site", "alpha": 0.3, "model": Centroids(), "new_data": sample(3, 1, 500)}
+    overall, within = (
+        data.conformal.jackknife_plus(FORMULA, by=by, **options).summary()["note"].item()
+        for by in (None, "y")
+    )
+    assert "counts once" not in overall
+    assert "counts once, whatever its size in the group" in within
