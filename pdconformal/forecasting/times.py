@@ -83,3 +83,14 @@ def check_not_coded_dates(times: pd.Index, name: object) -> None:
                     f"({listing(times[:3])}). Convert it with "
                     f"pd.to_datetime(df[{name!r}].astype(int).astype(str), format={form!r})."
                 )
+    for part, year, most in ("quarter", 10, 4), ("week", 100, 53):
+        years, places = times // year, times % year
+        if 1800 <= years[0] < years[-1] <= 2200 and 1 <= places.min() <= places.max() <= most:
+            conversion = f"df[{name!r}] // 10 * 4 + df[{name!r}] % 10"
+            if part == "week":
+                text = f'df[{name!r}].astype(int).astype(str) + "1"'
+                conversion = f'pd.to_datetime({text}, format="%G%V%u")'
+            raise ConformalError(
+                f"The time {name!r} looks like years and {part}s written as numbers "
+                f"({listing(times[:3])}). Convert it with {conversion}."
+            )

@@ -116,3 +116,19 @@ CLOCK = RANGE("2021-10-30", periods=63, freq="h", tz=BERLIN)
 def test_times_that_are_refused(times, words):
     with pytest.raises(pc.ConformalError, match=words):
         frame(times).conformal.forecast("y ~ lag(y, 1)", time="t")
+
+
+@pytest.mark.parametrize(
+    "codes",
+    [
+        [10 * year + quarter for year in range(2000, 2012) for quarter in (1, 2, 3, 4)],
+        pd.date_range("2020-06-01", periods=48, freq="W-MON").strftime("%G%V").astype(int),
+    ],
+    ids=["quarters", "weeks"],
+)
+def test_the_conversion_of_coded_quarters_and_weeks_leaves_no_gaps(codes):
+    df = pd.DataFrame({"t": codes, "y": np.random.default_rng(0).normal(size=48)})
+    with pytest.raises(pc.ConformalError, match="written as numbers") as refusal:
+        df.conformal.forecast("y ~ lag(y)", time="t")
+    df["t"] = eval(str(refusal.value).partition("Convert it with ")[2].removesuffix("."))
+    assert df.conformal.forecast("y ~ lag(y)", time="t").summary()["n"].item() == 47
