@@ -188,6 +188,32 @@ def test_the_display_says_what_is_calibrated():
     assert_close(dots["p"], fit.probability(TEST, below="y"), 1e-5)
 
 
+def test_quantiles_lose_their_guarantee_when_the_bounds_do():
+    fit, new = TRAIN.conformal.fit(FORMULA), sample(40, 1, 100)
+    moved = new.assign(y=new["y"] + 100)
+    assert np.isnan(fit.predict(moved, side="upper").summary()["guarantee"]).all()
+    assert "No guarantee" in repr(fit.quantiles(moved, 0.9))
+    assert "calibrated" not in repr(fit.quantiles(moved, 0.9))
+    assert "No guarantee" not in repr(fit.quantiles(new, 0.9))
+
+
+def test_a_chance_that_rests_on_no_rows_is_explained():
+    fit = TRAIN.assign(kind="old").conformal.fit(FORMULA, by="kind")
+    with pytest.warns(pc.ConformalWarning, match="No calibration row is like 1 row"):
+        chances = fit.probability(TEST.assign(kind=["old"] * 3 + ["new"]), above=1e9)
+    assert_close(chances, [0.5 / (N + 1)] * 3 + [0.5])
+
+
+def test_infinite_quantiles_are_explained():
+    with pytest.warns(pc.ConformalWarning, match="quantiles are infinite.*alpha >= 0.033"):
+        TRAIN.conformal.fit(FORMULA).quantiles(TEST, 0.99)
+    fit = TRAIN.assign(odds=1.0).conformal.fit(FORMULA, method="split", shift="odds")
+    for level in 0.2, 0.8:
+        with pytest.warns(pc.ConformalWarning, match="1 of 4 rows.*shift weight"):
+            table = fit.quantiles(TEST.assign(odds=[1, 1, 1, 50]), level)
+        assert np.isinf(table[level]).tolist() == [False, False, False, True]
+
+
 @pytest.mark.parametrize(
     ("call", "words"),
     [

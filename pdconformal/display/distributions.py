@@ -14,19 +14,23 @@ from pdconformal.display.table import CaptionedFrame
 
 MOST_CURVES = 8
 MOST_STEPS = 250  # of each curve
-ON_AVERAGE = "These are calibrated on average over rows, not for each row."
+ON_AVERAGE = "The {} are calibrated on average over rows, not for each row."
+
+# Lines, since a dot stands for a response.
+_LEGEND = {"labelLimit": 320, "symbolType": "stroke", "symbolStrokeWidth": 3, "symbolSize": 200}
 
 
 class QuantileTable(CaptionedFrame):
     """A column for each level, as `Fit.quantiles` returns it."""
 
     def _caption(self) -> list[str]:
-        level, side = self._facts["level"], "upper" if self._facts["level"] >= 0.5 else "lower"
+        level, [guarantee] = self._facts["level"], self._facts["checks"].guarantees.values()
+        side = "an upper" if level >= 0.5 else "a lower"
+        on_average = [ON_AVERAGE.format("quantiles")] * (guarantee.value >= 0)
         return [
             f"Predictive quantiles of {self._facts['name']}",
-            f"{ON_AVERAGE} Each quantile is a one-sided bound.",
-            f"For {level:g}, as {'an' if side == 'upper' else 'a'} {side} bound: "
-            f"{self._facts['guarantee']}",
+            " ".join([*on_average, "Each quantile is a one-sided bound."]),
+            f"For {level:g}, as {side} bound: {guarantee.words}",
         ]
 
 
@@ -51,15 +55,17 @@ def distribution_chart(
         marks.append(table.iloc[-1:].dropna())
     points = pd.concat(marks, ignore_index=True)
     points["y_text"], points["p_text"] = markup.cells(points["y"]), markup.cells(points["p"], 3)
-    notes = [ON_AVERAGE] + ["A dot is the observed response."] * bool(len(points))
+    notes = [ON_AVERAGE.format("chances")] + ["Dots mark the responses."] * bool(len(points))
     if n_rows > len(names):
         notes.append(f"The first {len(names)} of {n_rows:,} rows are drawn.")
     shared = {
-        "x": quantity("y", response, scale=spec.fixed(domain), axis=spec.ticks(domain)),
+        "x": quantity(
+            "y", response, scale=spec.fixed(domain), axis=spec.ticks(domain, tickCount=6)
+        ),
         "y": quantity(
             "p", "Chance of that or less", scale=spec.fixed([0, 1]), axis={"format": "~%"}
         ),
-        "color": spec.colours("row", None, list(names), legend={"labelLimit": 320}),
+        "color": spec.colours("row", None, list(names), legend=_LEGEND),
     }
     tips = spec.tooltip(row="Row", y_text=response, p_text="Chance of that or less")
     layers = [

@@ -16,7 +16,7 @@ import numpy as np
 from pdconformal.core.bands import LOWER, UPPER
 from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
-from pdconformal.errors import ConformalError
+from pdconformal.errors import ConformalError, counted, warn
 from pdconformal.fitting.infinite_bounds import warn_of_infinite_bounds
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.predictor import Chunk, Predictor
@@ -64,9 +64,10 @@ def quantiles(predictor: Predictor, batch: Batch, levels: Sequence[float]) -> Ar
                 one_sided, asked = sets.with_tails((tail,)), [alphas[k] for k in which]
                 ends[np.array(which)[:, None], positions] = one_sided.one_sided_bounds(asked)
                 too_few |= one_sided.too_few_rows(min(alphas))
-    if too_few:
-        calibration = predictor.calibration.with_tails((UPPER,))
-        warn_of_infinite_bounds(calibration, batch, float(min(alphas)), ends, too_few)
+    calibration = predictor.calibration.with_tails((LOWER, UPPER))
+    outcome = "outer quantiles are infinite (quantile q is a bound at alpha = q or 1 - q)"
+    both_ends = np.stack([ends, ends], axis=1)
+    warn_of_infinite_bounds(calibration, batch, float(min(alphas)), both_ends, too_few, outcome)
     observed = None if batch.observed is None else batch.observed[batch.usable]
     return np.transpose([batch.spread(predictor.scale.bound(e, rows.y, observed)) for e in ends])
 
@@ -74,7 +75,7 @@ def quantiles(predictor: Predictor, batch: Batch, levels: Sequence[float]) -> Ar
 def chances_above(predictor: Predictor, batch: Batch, limits: Sequence[Array]) -> list[Array]:
     """P(y > t) for each array of limits t, which has one for every row of the batch."""
     rows, scale = batch.rows, predictor.scale
-    chances = np.empty((len(limits), len(rows)))
+    chances, shares = np.empty((len(limits), len(rows))), np.empty(len(rows))
     levels = [
         scale.just_above(np.nan_to_num(t[batch.usable], nan=0, posinf=np.inf, neginf=-np.inf))
         for t in limits
@@ -82,10 +83,16 @@ def chances_above(predictor: Predictor, batch: Batch, limits: Sequence[Array]) -
     with predictor.problem.runner.call():
         for positions, sets, _ in predictor.chunks(rows):
             upper = sets.with_tails((UPPER,), keep_delta=False)
+            shares[positions] = upper.new_row_shares()
             for chance, level in zip(chances, levels, strict=True):
                 # The p-value counts the candidates from there up, and the whole of the new row.
                 p = upper.p_values(level[positions], np.full(len(positions), np.inf))
-                chance[positions] = p - upper.new_row_shares() / 2
+                chance[positions] = p - shares[positions] / 2
+    if alone := int((shares == 1).sum()):
+        warn(
+            f"No calibration row is like {counted(alone, 'row')} of these, so the chance there is "
+            "1/2 on each side of any limit. Look for a group of by= that training lacked."
+        )
     pairs = zip(limits, chances, strict=True)
     return [np.where(np.isnan(t), np.nan, batch.spread(chance)) for t, chance in pairs]
 

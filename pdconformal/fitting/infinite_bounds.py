@@ -16,13 +16,18 @@ from pdconformal.sets.pool import Pool
 
 
 def warn_of_infinite_bounds(
-    calibration: Calibration, batch: Batch, alpha: float, ends: Array, too_few: set[TooFewRows]
+    calibration: Calibration,
+    batch: Batch,
+    alpha: float,
+    ends: Array,
+    too_few: set[TooFewRows],
+    outcome: str = "bounds are infinite",
 ) -> None:
     """`ends` has the lower and upper bounds of every row, for each alpha."""
     pool, reason = calibration.pool, calibration.unbounded
     if too_few:
         own = bool((batch.rows.id >= 0).any())
-        warn_of_too_few(alpha, too_few, batch.group_names, pool, own, "bounds are infinite")
+        warn_of_too_few(alpha, too_few, batch.group_names, pool, own, outcome)
         return
     if pool.rows.ratio is not None:
         reason = (

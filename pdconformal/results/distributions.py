@@ -18,7 +18,9 @@ from pdconformal.display import markup
 from pdconformal.display.distributions import MOST_CURVES, QuantileTable, distribution_chart
 from pdconformal.errors import ConformalError
 from pdconformal.fitting import distributions
+from pdconformal.fitting.predictor import Bounds, Intervals
 from pdconformal.formula import column, numbers
+from pdconformal.results.checks.intervals import IntervalChecks
 from pdconformal.results.fitted_formula import FittedFormula
 
 
@@ -36,8 +38,12 @@ def _quantiles(
     # Each quantile is a one-sided bound. The most extreme one stands for the others.
     level = min(levels, key=lambda q: min(q, 1 - q))
     used = [c.with_tails((UPPER,)) for c in predictor.calibrations_for(batch.rows)]
-    proven = predictor.guarantee(round(min(level, 1 - level), 12), used, batch.rows)
-    return QuantileTable.of(table, name=_name(fitted), level=level, guarantee=proven.words)
+    alpha, bound = round(min(level, 1 - level), 12), table[level].to_numpy()
+    endless = np.full(len(bound), np.inf)
+    lower, upper = (-endless, bound) if level >= 0.5 else (bound, endless)
+    bounds = Bounds(alpha, lower, upper, endless, predictor.guarantee(alpha, used, batch.rows))
+    checks = IntervalChecks.of(fitted, frame, batch, Intervals(bound, [bounds], 0, None))
+    return QuantileTable.of(table, name=_name(fitted), level=level, checks=checks)
 
 
 def probability(fitted: FittedFormula, new_data: Any, above: Any, below: Any) -> pd.Series:
