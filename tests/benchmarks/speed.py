@@ -45,6 +45,7 @@ def data(n, m, p=10, kind="normal"):
 
 def levels(n, m, count, skewed):
     rng = np.random.default_rng(0)
+    count = min(count, n // 4)  # for the first call, on a few rows
     shares = 1 / np.arange(1, count + 1) if skewed else np.ones(count)
     g, x = rng.choice(count, n + m, p=shares / shares.sum()), rng.normal(size=n + m)
     frame = pd.DataFrame({"x": x, "g": pd.Categorical(g), "y": x + np.sin(g)})
