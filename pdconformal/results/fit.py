@@ -12,6 +12,7 @@ import pandas as pd
 
 from pdconformal.data.batch import Batch
 from pdconformal.display.coefficients import fit_html, fit_text
+from pdconformal.display.notebook import NotebookDisplay
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.main_model import MainModel
 from pdconformal.fitting.options import Alphas, parse_alphas
@@ -22,7 +23,7 @@ from pdconformal.results.keywords import with_keyword_hints
 from pdconformal.results.set_frame import SetFrame, set_frame
 
 
-class Fit:
+class Fit(NotebookDisplay):
     """A fitted conformal predictor, as `df.conformal.fit` returns it.
 
     Changing alpha or the rows never refits, except in full conformal for a model with no closed

@@ -86,7 +86,7 @@ class Study(CaptionedFrame):
         summary = self.summary()
         table = markup.table(studies.digest(summary), index=False)
         lines = _formulas(self._facts["about"])
-        formulas = markup.paragraph("<br>".join(map(markup.code, lines))) if lines else ""
+        formulas = "".join(markup.paragraph(markup.code(line)) for line in lines)
         return formulas + table + studies.pictures(summary, self) + markup.note(self._footer())
 
     def _footer(self) -> str:
