@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
-from pdconformal.core.rows import Array, Rows, blocks
+from pdconformal.core.rows import Array, Rows
 from pdconformal.core.terms import Terms
 from pdconformal.models.least_squares.factorisation import Factorisation
 from pdconformal.models.linear import LinearModel
 from pdconformal.models.solver import Sample, SampleFit
+
+#: Up to this many rows times columns squared, one matrix product gives many samples' Z'WZ.
+MOST_PRODUCTS = 2**23
 
 
 class Reweighting:
@@ -30,7 +34,8 @@ class Reweighting:
         None for a sample that lacks a direction that all rows have, such as a rare level.
         """
         rows, rank = self.rows, len(self.Zt)
-        w = self.w * np.array([np.bincount(drawn, minlength=len(rows)) for drawn, _ in samples])
+        w = np.array([np.bincount(drawn, minlength=len(rows)) for drawn, _ in samples], float)
+        w *= self.w
         grams, totals = self._grams(w) + self.ridge, w.sum(axis=1)
         is_solved = _well_conditioned(grams) & (totals > 0) & (rank > 0)
         grams[~is_solved], totals[~is_solved] = np.eye(rank), 1
@@ -38,7 +43,8 @@ class Reweighting:
         levels = w @ target / totals * rows.layout.intercept
         w *= target - levels[:, None]
         theta = np.linalg.solve(grams, (w @ self.Zt.T)[..., None])[..., 0]
-        fitted, coefficients = rows.plus_offset(levels[:, None] + theta @ self.Zt), theta @ self.T.T
+        fitted, coefficients = np.matmul(theta, self.Zt, out=w), theta @ self.T.T
+        fitted = rows.plus_offset(np.add(fitted, levels[:, None], out=fitted))
         return [
             (LinearModel(self.centre, float(levels[b]), coefficients[b]), fitted[b].take(held))
             if is_solved[b] and not self.terms.lacks_a_level(rows, drawn)
@@ -49,13 +55,16 @@ class Reweighting:
     def _grams(self, w: Array) -> Array:
         """Z'WZ for each row of weights."""
         rank, n = self.Zt.shape
-        if len(w) < rank:
+        if len(w) < rank or n * rank**2 > MOST_PRODUCTS:
             return np.array([(self.Zt * weights) @ self.Zt.T for weights in w])
         (a, b), grams = np.triu_indices(rank), np.empty((len(w), rank, rank))
-        runs = blocks(n, len(a), cells=2**19)
-        products = sum(w[:, run] @ (self.Zt[a, run] * self.Zt[b, run]).T for run in runs)
-        grams[:, a, b] = grams[:, b, a] = products
+        grams[:, a, b] = grams[:, b, a] = w @ self._products.T
         return grams
+
+    @cached_property
+    def _products(self) -> Array:
+        """Of each pair of Z's columns."""
+        return np.vstack([self.Zt[:0], *(z * self.Zt[j:] for j, z in enumerate(self.Zt))])
 
 
 def _well_conditioned(grams: Array) -> Array:
