@@ -100,7 +100,7 @@ def test_an_alarm_withdraws_the_guarantee_everywhere_and_leaves_the_bounds():
         {"method": "split", "side": "lower"},
         {"method": "split", "score": "quantile"},
     ],
-    ids=lambda options: "-".join(map(str, options.values()))[:40],
+    ids=lambda options: "-".join(str(getattr(v, "__name__", v)) for v in options.values())[:40],
 )
 def test_every_kind_of_call_is_checked(options):
     half = np.arange(200) % 2
