@@ -1,4 +1,6 @@
 import os
+import random
+from collections import defaultdict
 
 from hypothesis import HealthCheck, settings
 
@@ -14,3 +16,21 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave out slow tests and thin the large tables, unless PDCONFORMAL_TESTS=all."""
+    if os.environ.get("PDCONFORMAL_TESTS") == "all":
+        return
+    left_out, tables = (
+        {item for item in items if item.get_closest_marker("slow")},
+        defaultdict(list),
+    )
+    for item in items:
+        if marker := item.get_closest_marker("one_case_in"):
+            tables[item.function, *marker.args].append(item)
+    for (_, step), cases in tables.items():
+        random.Random(0).shuffle(cases)
+        left_out |= set(cases) - set(cases[::step])
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]

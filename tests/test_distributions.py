@@ -126,6 +126,7 @@ FITS += [{"method": "cv_plus", "cluster": "pair"}, {"method": "split", "cluster"
 
 
 @pytest.mark.parametrize("options", FITS, ids=lambda options: str([*options.values()])[:50])
+@pytest.mark.one_case_in(2)
 def test_any_side_needs_no_refit(options, monkeypatch):
     train = sample(40).assign(pair=np.arange(40) // 2)
     fit = train.conformal.fit(FORMULA, alpha=0.3, **options)

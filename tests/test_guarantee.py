@@ -165,6 +165,7 @@ def error(found):
     ],
 )
 @infinite_bounds_allowed()
+@pytest.mark.one_case_in(3)
 def test_twenty_rows_reach_the_target_and_one_rank_less_would_not(method, options, scores):
     found, stated = simulate(method, 250, **options)
     threshold = np.ceil(0.9 * (scores + 1)) / (scores + 1) - error(found)
@@ -193,6 +194,7 @@ def test_twenty_rows_reach_the_target_and_one_rank_less_would_not(method, option
     ],
 )
 @infinite_bounds_allowed()
+@pytest.mark.one_case_in(2)
 def test_each_stated_guarantee_holds(method, options):
     found, stated = simulate(method, 100, alpha=0.2, **options)
     assert stated - error(found) - 1e-9 <= found.mean() < 0.97

@@ -41,6 +41,7 @@ def model_that(action):
 @pytest.mark.parametrize("method", [pc.CVPlus(3), pc.JaB(20), pc.Full(3)])
 @pytest.mark.parametrize("backend", ["loky", "threading"])
 @pytest.mark.filterwarnings("ignore:.*infinite")
+@pytest.mark.one_case_in(2)
 def test_the_numbers_do_not_depend_on_n_jobs(method, backend):
     def wave(x):
         return np.sin(x)
@@ -76,6 +77,7 @@ def test_a_worker_that_dies_is_an_error():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.slow
 def test_on_a_dask_cluster(monkeypatch):
     from distributed import Client, LocalCluster
 

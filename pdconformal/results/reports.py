@@ -203,4 +203,9 @@ def interval_notes(frame: pd.DataFrame, origin: Origin) -> list[str]:
     for which, words in ((unbounded, "Unbounded"), (empty, "Empty sets (NaN bounds, width 0)")):
         if which.any():
             notes.append(f"{words}: {which.sum():,} of {(width >= 0).sum():,}.")
+    if unbounded.any() and origin.fitted.predictor.method.name == "full":
+        notes.append(
+            "A full conformal set has no end if too few rows calibrate it, or if the refit follows "
+            "any response, as it does at extreme predictors. jackknife_plus avoids the second."
+        )
     return notes

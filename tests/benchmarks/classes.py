@@ -76,7 +76,8 @@ def main():
         pairs = zip(labels, members, strict=True)
         same = np.mean([set(a) == set(np.flatnonzero(b)) for a, b in pairs])
         for work, a, b in zip(("fits and sets", "sets"), our_times, their_times, strict=True):
-            ratios.append(b / a * (same > 0.99))
+            if work == "sets":  # both sides make the same fits, which caps the other ratio
+                ratios.append(b / a * (same > 0.99))
             print(
                 f"| {name} | {work} | {a:.3f} s | {b:.2f} s | {b / a:.1f} | {our_peak:,.0f} MB | "
                 f"{their_peak:,.0f} MB | {same:.2%} |"

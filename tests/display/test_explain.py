@@ -38,6 +38,7 @@ def agrees(r, label, **which):
 
 
 @pytest.mark.parametrize("method", METHODS, ids=repr)
+@pytest.mark.one_case_in(2)
 def test_every_method_and_option_leads_to_the_bounds(method, monkeypatch):
     skip_pixels(monkeypatch)
     new = data(3, seed=1).set_axis(["p", "q", "r"])

@@ -73,6 +73,7 @@ CASES += [("absolute", {"side": "lower", "sample_weight": "w"}), ("absolute", {"
 @pytest.mark.filterwarnings("ignore:.*infinite")
 @pytest.mark.parametrize(("score", "options"), CASES, ids=str)
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.one_case_in(2)
 def test_each_method_equals_its_definition(method, score, options):
     name, learn = SCORES[score]
     fit = TRAIN.conformal.fit(

@@ -120,6 +120,7 @@ def test_resample_fits_from_one_factorisation_equal_refits(case, alpha, penalty,
 @pytest.mark.parametrize("method", FIVE)
 @pytest.mark.parametrize("formula", [FORMULA, "y ~ bs(x1, df=5)"])
 @pytest.mark.parametrize("value", [1e4, 1e7, 1e13, 9.97e36])
+@pytest.mark.one_case_in(2)
 def test_a_fill_value_leaves_its_own_rows_interval_alone(method, formula, value):
     frame = sample(60)
     filled = frame.assign(y=frame.y.where(frame.index != 4, value))
@@ -190,6 +191,7 @@ LEARNING = [
 @pytest.mark.parametrize("formula", LEARNING)
 @pytest.mark.parametrize("model", [None, Ridge(alpha=3)])
 @pytest.mark.parametrize("digits", [1, 9])
+@pytest.mark.one_case_in(3)
 def test_terms_are_learned_again_in_each_refit(formula, model, digits):
     train, new = sample(30).round({"x1": digits}), sample(4, 1, 100).assign(x2=[0, 1, -1, 3.5])
     ends = []

@@ -29,6 +29,7 @@ def linear(d, length):
     return make_data
 
 
+@pytest.mark.slow
 def test_lei_et_al_setting_a():
     """Lei, G'Sell, Rinaldo, Tibshirani and Wasserman 2018, from the authors' repository."""
     published = {
@@ -58,6 +59,7 @@ def test_lei_et_al_setting_a():
         (150, 20, [0.00, 0.89, 0.90, 0.96, 0.94, 0.91]),
     ],
 )
+@pytest.mark.slow
 def test_barber_et_al_section_7_1(d, repeats, published):
     """Barber, Candes, Ramdas and Tibshirani 2021. The figures are from a rerun of 200 trials."""
     methods = ["naive", "jackknife", "jackknife_plus", "jackknife_minmax", "cv_plus", "split"]
@@ -77,6 +79,7 @@ class Adversary:
         return a * c * self.sign
 
 
+@pytest.mark.slow
 def test_barber_et_al_theorem_2():
     """With n = 1,000 and gamma = 0.2, jackknife+ covers about 0.84, well short of 0.9."""
 

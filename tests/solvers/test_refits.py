@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 from sklearn.base import clone
 from sklearn.linear_model import Lasso
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from tests.common import ENDS, assert_close, assert_is_the_set
 from tests.solvers.common import (
@@ -133,8 +135,9 @@ def test_held_out_fits_learn_their_own_terms(name, formula):
     options = {"new_data": new, "alpha": 0.3, "missing": "impute"}
     solved, refitted = (
         train.conformal.jackknife_plus(formula, model=model, **options)
-        for model in (MODELS[name], Refitted(MODELS[name]))
+        for model in (MODELS[name], make_pipeline(FunctionTransformer(), MODELS[name]))
     )
+    assert refitted.summary()["n_fits"].item() > len(train)  # the extra step hides the solver
     assert_close(solved[["pred", *ENDS]], refitted[["pred", *ENDS]], 1e-7)
 
 

@@ -56,7 +56,7 @@ def test_it_equals_a_literal_loop_in_the_units_of_the_response(logged):
             "count ~ x + offset(log(w))",
             {"model": pc.Statsmodels(sm.GLM, family=sm.families.Poisson())},
         ),
-        ("flag ~ x", {"by": "g", "alpha": 0.2}),
+        ("I(flag) ~ x", {"by": "g", "alpha": 0.2}),
         ("y ~ x", {"sample_weight": "w", "shift": "w"}),
         ("y ~ x", {"score": pc.Scaled(formula="~ g")}),
     ],
