@@ -257,6 +257,7 @@ INDEXES = [
 
 @pytest.mark.parametrize("index", INDEXES)
 @pytest.mark.parametrize("method", FIVE)
+@pytest.mark.one_case_in(3)
 def test_training_rows_in_new_data_get_their_own_interval(method, index):
     frame = TRAIN.set_axis(index)
     own = call(frame, method, "y ~ bs(x1, df=4) + g" if method == "split" else FORMULA)

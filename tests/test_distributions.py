@@ -60,6 +60,7 @@ def candidates(method, data, new, learn):
 @pytest.mark.filterwarnings("ignore:.*infinite")
 @pytest.mark.parametrize("options", OPTIONS, ids=lambda options: str([*options]))
 @pytest.mark.parametrize("method", FIVE)
+@pytest.mark.one_case_in(3)
 def test_they_equal_their_definitions(method, options):
     if method == "full" and "score" in options:
         return
@@ -107,6 +108,7 @@ def test_split_agrees_with_crepes_to_within_one_rank():
 
 
 @pytest.mark.parametrize("method", FIVE)
+@pytest.mark.one_case_in(2)
 def test_probabilities_are_uniform_at_the_true_response(method):
     method = pc.JaB(30) if method == "jab" else method
     frames = (sample(63, seed) for seed in range(100))

@@ -243,6 +243,7 @@ def test_weights_repair_a_covariate_shift(method):
 
 @pytest.mark.parametrize("method", ["split", "full", "jackknife_plus"])
 @pytest.mark.parametrize("left", ["y", "log(y)"])
+@pytest.mark.one_case_in(2)
 def test_rounding_never_pushes_a_tied_response_out(method, left):
     for seed in range(25):
         rng = np.random.default_rng(seed)

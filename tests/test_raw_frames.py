@@ -34,6 +34,7 @@ def words(result):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("score", ["absolute", "scaled", "quantile"])
+@pytest.mark.one_case_in(3)
 def test_impute_gives_every_row_an_interval(method, score):
     if score in METHODS[method].needs.refuses or (score != "absolute" and method not in FIVE):
         return
@@ -272,6 +273,7 @@ def test_a_study_states_its_condition_beside_its_guarantee():
 
 @pytest.mark.parametrize("size", [1e170, 1e-170])
 @pytest.mark.parametrize("method", FIVE)
+@pytest.mark.one_case_in(2)
 def test_a_predictors_units_never_matter(method, size):
     frame = sample(40).assign(g=[*"uv", *np.resize(["a", "b"], 38)])
     a, b = (

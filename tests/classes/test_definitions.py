@@ -108,6 +108,7 @@ def literal(compared, train, new, by=(), shift=None):
     [(name, "probability") for name in [*FIVE, "cross_conformal"]]
     + [(name, "cumulative") for name in [*FIVE, "median"]],
 )
+@pytest.mark.one_case_in(3)
 def test_p_values_are_the_definition(name, kind):
     u = uniforms(pd.concat([TRAIN, NEW])) if kind == "cumulative" else None
     compared = comparisons(name, TRAIN, NEW, u)

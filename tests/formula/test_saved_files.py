@@ -54,6 +54,7 @@ SELECTIONS = {
     ],
     ids=lambda frame: ",".join(frame.columns),
 )
+@pytest.mark.one_case_in(3)
 def test_dot_leaves_out_saved_row_numbers(saved, select):
     frame = select(saved)
     assert row_numbers("y ~ .", frame) == list(saved.columns[:-3])

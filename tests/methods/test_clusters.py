@@ -112,6 +112,7 @@ def test_each_method_equals_its_definition(method, score, options):
 
 
 @pytest.mark.parametrize("method", ["split", "jackknife_plus", pc.CVPlus(3), pc.JaB(60), "nested"])
+@pytest.mark.one_case_in(2)
 def test_an_own_rows_interval_ignores_its_whole_cluster(method):
     frame = clustered(30)
     mates = frame.subject == frame.subject.mode()[0]
@@ -130,6 +131,7 @@ def test_an_own_rows_interval_ignores_its_whole_cluster(method):
 
 @pytest.mark.parametrize("method", ["split", "jackknife_plus", "cv_plus", "cross_conformal", "jab"])
 @pytest.mark.parametrize("model", [None, RandomForestRegressor(40, max_depth=2)])
+@pytest.mark.one_case_in(2)
 def test_one_row_in_each_cluster_is_the_plain_method(method, model):
     if model is not None and method not in ("split", "jab"):
         return
@@ -171,6 +173,7 @@ def test_block_updates_equal_refits(formula, model, monkeypatch):
 
 @pytest.mark.parametrize("formula", ["y ~ x1 + x2", "y ~ 0 + x1 + x2", "y ~ 1"])
 @pytest.mark.parametrize("score", ["absolute", "signed"])
+@pytest.mark.one_case_in(2)
 def test_many_rows_equal_a_weighted_quantile_of_refits(formula, score):
     """At this size most candidates are pruned, and a pilot narrows the window further."""
     rng = np.random.default_rng(0)

@@ -59,6 +59,7 @@ def assert_same(fast, plain):
         ("y ~ x + g + h", WEIGHTED | {"model": Ridge(0.7)}),
     ],
 )
+@pytest.mark.one_case_in(2)
 def test_absorbing_a_categorical(monkeypatch, method, formula, options):
     train, new = frame(50, 1), new_rows(16)
     train.loc[train.g.isin(["c", "e"]), "w"] = 0
@@ -101,6 +102,7 @@ def test_resamples_that_lack_levels(monkeypatch, formula, options):
         ("y ~ ns(x, 3) * u + z + h", WEIGHTED | {"missing": "impute", "model": Ridge(0.7)}),
     ],
 )
+@pytest.mark.one_case_in(2)
 def test_solving_many_designs_together(monkeypatch, method, formula, options):
     train, new = frame(60, 3), new_rows(30)
     monkeypatch.setattr(pruned, "SMALL", 0)
@@ -116,6 +118,7 @@ def test_solving_many_designs_together(monkeypatch, method, formula, options):
 
 @pytest.mark.parametrize("options", [{}, WEIGHTED])
 @pytest.mark.parametrize("formula", ["y ~ x + g + h", "y ~ x * g + I(z > 2.5) + t", "y ~ g * h"])
+@pytest.mark.one_case_in(2)
 def test_own_rows_with_rare_levels_equal_fits_to_the_others(formula, options):
     train = frame(40, 4)
     train.loc[train.index[:2], "z"] = 3

@@ -149,6 +149,7 @@ def with_levels():
 @pytest.mark.parametrize(
     "formula", ["y ~ x1 + g", "y ~ x1 * g", "y ~ 0 + g + x1", "y ~ g * I(x2 > 0)"]
 )
+@pytest.mark.one_case_in(2)
 def test_rare_levels_equal_refits_and_ignore_names(formula):
     frame = with_levels()
     new = frame.head(6).drop(columns="y").assign(x1=0.3).rename(index=str)

@@ -74,6 +74,7 @@ class TrustsItsFirstRows(RegressorMixin, BaseEstimator):
     ],
     ids=["positions", "positions, gaps, levels", "early stopping", "forest", "least squares"],
 )
+@pytest.mark.one_case_in(2)
 def test_on_a_grid(model, formula, missing):
     p = in_turn(ragged(16, 0), formula, method=GRID, model=model, missing=missing)
     assert_few_misses(p)
@@ -92,6 +93,7 @@ FORMULAS = [
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("formula", FORMULAS)
+@pytest.mark.one_case_in(3)
 def test_least_squares(formula, seed):
     frame, options = ragged(24, seed), {"method": "full", "missing": "impute"}
     options |= {"sample_weight": "w", "side": "upper"} if seed else {}

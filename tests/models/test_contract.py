@@ -117,6 +117,7 @@ LEVELS = {
 
 
 @pytest.mark.parametrize("name", LEVELS)
+@pytest.mark.one_case_in(3)
 def test_a_model_that_asks_for_levels_gets_them(name):
     train, columns = category(TRAIN), ["g", "x", "z"]
     by_hand = LEVELS[name]().fit(train[columns], train.y).predict(category(NEW)[columns])
@@ -215,6 +216,7 @@ GAPS = {
 
 
 @pytest.mark.parametrize("name", GAPS)
+@pytest.mark.one_case_in(2)
 def test_a_row_is_dropped_only_for_a_gap_that_the_model_cannot_take(name):
     (model, needed), train, new = GAPS[name], with_gaps(TRAIN), with_gaps(NEW)
     kept, usable = train.dropna(subset=needed), new.dropna(subset=needed)

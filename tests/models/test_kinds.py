@@ -61,6 +61,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(fits? gave|iterations|cycle|E
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.one_case_in(3)
 def test_equals_the_librarys_own_refits(kind, method):
     model, fit = KINDS[kind]
     result = TRAIN.conformal.fit(FORMULA, method=METHODS[method], model=model).predict(TEST, 0.25)

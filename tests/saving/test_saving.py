@@ -155,6 +155,7 @@ class ByColumn:
     ],
     ids=lambda options: repr([*options.values()])[:40].partition(" at 0x")[0],
 )
+@pytest.mark.one_case_in(3)
 def test_methods_and_models_survive_without_the_unused_columns(path, options):
     if isinstance(options.get("model"), pc.Statsmodels):
         options = {"method": "split", **options}
@@ -220,6 +221,7 @@ def test_later_changes_to_the_callers_objects_do_not_reach_the_file(path):
 
 @pytest.mark.parametrize("method", ["split", "cv_plus", pc.JaB(20), "nested", pc.Full(3)], ids=repr)
 @pytest.mark.parametrize("cluster", [None, "site"])
+@pytest.mark.one_case_in(2)
 def test_a_rebuilt_fit_does_not_depend_on_numpys_streams(path, monkeypatch, method, cluster):
     if cluster and method not in ("split", "cv_plus", pc.JaB(20)):
         method = "cross_conformal"

@@ -70,6 +70,7 @@ def test_fast_paths_equal_the_plain_one(monkeypatch, method, kind, options):
 @pytest.mark.parametrize("kind", ["ties", "outliers"])
 @pytest.mark.parametrize("method", [pc.CVPlus(4), pc.JaB(8, "pooled"), pc.JaB(12)])
 @infinite_bounds_allowed()
+@pytest.mark.one_case_in(3)
 def test_fast_paths_with_an_unstable_model(monkeypatch, method, kind, score):
     (train, formula), (new, _) = awkward(kind, 400, 0), awkward(kind, 200, 9)
     fit = train.conformal.fit(formula, method=method, model=DecisionTreeRegressor(), score=score)

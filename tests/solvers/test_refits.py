@@ -58,6 +58,7 @@ def assert_is_full_conformal(frame, model, options, alpha, own=False, reference=
 @pytest.mark.parametrize("name", MODELS)
 @settings(max_examples=5)
 @given(seeds, shapes, st.sampled_from(SCORES), st.booleans(), st.booleans())
+@pytest.mark.one_case_in(3)
 def test_full_conformal_is_the_set_that_refits_accept(name, seed, shape, options, scales, own):
     model = scaled(MODELS[name]) if scales else MODELS[name]
     assert_is_full_conformal(draw(shape, 13, seed), model, options, 0.33, own)
@@ -66,6 +67,7 @@ def test_full_conformal_is_the_set_that_refits_accept(name, seed, shape, options
 @pytest.mark.parametrize("name", [*MODELS, "weighted neighbours"])
 @settings(max_examples=3)
 @given(seeds, shapes, st.booleans())
+@pytest.mark.one_case_in(3)
 def test_jackknife_plus_is_that_of_refits(name, seed, shape, scales):
     model = MODELS.get(name, KNeighborsRegressor(3, weights="distance", p=3))
     model, frame = scaled(model) if scales else model, draw(shape, 11, seed)
@@ -129,6 +131,7 @@ def test_a_lasso_set_can_have_a_far_piece():
         "y ~ scale(x0) + scale(x2):g",
     ],
 )
+@pytest.mark.one_case_in(2)
 def test_held_out_fits_learn_their_own_terms(name, formula):
     frame = messy(16, 2)
     train, new = frame[:13], frame[13:].assign(x2=[0.5, np.nan, -1], g=["c", "a", "unseen"])

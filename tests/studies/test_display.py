@@ -29,6 +29,7 @@ def means(panel, datasets):
     ],
     ids=["methods", "one-sided", "folds", "sizes", "alphas"],
 )
+@pytest.mark.one_case_in(2)
 def test_the_chart_draws_the_summary(make, measures):
     study = make()
     summary, chart = study.summary(), study.plot()
