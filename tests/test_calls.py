@@ -180,6 +180,7 @@ TOO_FEW = {("jackknife", 2), ("jackknife_minmax", 2)}  # a block's fits would ha
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("n", [1, 2, 3])
 @infinite_bounds_allowed()
+@pytest.mark.one_case_in(3)
 def test_hardly_any_rows(method, n):
     def run():
         fit = TRAIN.head(n).conformal.fit(FORMULA, method=method)

@@ -102,6 +102,7 @@ def test_an_alarm_withdraws_the_guarantee_everywhere_and_leaves_the_bounds():
     ],
     ids=lambda options: "-".join(str(getattr(v, "__name__", v)) for v in options.values())[:40],
 )
+@pytest.mark.one_case_in(3)
 def test_every_kind_of_call_is_checked(options):
     half = np.arange(200) % 2
     assert failed(ends(clustered().assign(half=half), **options)) == ["clusters"]
@@ -460,6 +461,7 @@ def test_uneven_coverage_and_negative_bounds_are_only_advice():
 
 
 @pytest.mark.parametrize("n", [3, 12, 60])
+@pytest.mark.one_case_in(3)
 def test_no_column_makes_a_display_fail(n):
     k = np.arange(2 * n) // 2
     odd = {

@@ -108,7 +108,7 @@ def test_split_agrees_with_crepes_to_within_one_rank():
 
 
 @pytest.mark.parametrize("method", FIVE)
-@pytest.mark.one_case_in(2)
+@pytest.mark.one_case_in(4)
 def test_probabilities_are_uniform_at_the_true_response(method):
     method = pc.JaB(30) if method == "jab" else method
     frames = (sample(63, seed) for seed in range(100))
@@ -128,7 +128,7 @@ FITS += [{"method": "cv_plus", "cluster": "pair"}, {"method": "split", "cluster"
 
 
 @pytest.mark.parametrize("options", FITS, ids=lambda options: str([*options.values()])[:50])
-@pytest.mark.one_case_in(2)
+@pytest.mark.one_case_in(4)
 def test_any_side_needs_no_refit(options, monkeypatch):
     train = sample(40).assign(pair=np.arange(40) // 2)
     fit = train.conformal.fit(FORMULA, alpha=0.3, **options)

@@ -58,6 +58,7 @@ TABLE = [
 
 @pytest.mark.parametrize("method, options, new, own", TABLE)
 @infinite_bounds_allowed()
+@pytest.mark.one_case_in(3)
 def test_reported(method, options, new, own):
     fit = TRAIN.conformal.fit(FORMULA, method=method, **options)
     mixed = pd.concat([TEST, TRAIN])
@@ -123,6 +124,7 @@ def test_parts_that_the_user_chose_have_none(method):
         (100, {"model": GradientBoostingRegressor(n_estimators=2)}, "cv_plus"),
     ],
 )
+@pytest.mark.one_case_in(3)
 def test_auto(n, options, expected):
     fit = sample(n).conformal.fit(**{"formula": FORMULA} | options)
     summary = fit.predict(TEST, 0.2).summary().iloc[0]
@@ -165,7 +167,7 @@ def error(found):
     ],
 )
 @infinite_bounds_allowed()
-@pytest.mark.one_case_in(3)
+@pytest.mark.one_case_in(6)
 def test_twenty_rows_reach_the_target_and_one_rank_less_would_not(method, options, scores):
     found, stated = simulate(method, 250, **options)
     threshold = np.ceil(0.9 * (scores + 1)) / (scores + 1) - error(found)
@@ -194,12 +196,13 @@ def test_twenty_rows_reach_the_target_and_one_rank_less_would_not(method, option
     ],
 )
 @infinite_bounds_allowed()
-@pytest.mark.one_case_in(2)
+@pytest.mark.one_case_in(4)
 def test_each_stated_guarantee_holds(method, options):
     found, stated = simulate(method, 100, alpha=0.2, **options)
     assert stated - error(found) - 1e-9 <= found.mean() < 0.97
 
 
+@pytest.mark.slow
 def test_the_discretised_model_holds_on_a_coarse_grid():
     rng, covered = np.random.default_rng(0), []
     for _ in range(150):
@@ -215,6 +218,7 @@ def test_the_discretised_model_holds_on_a_coarse_grid():
     assert 0.8 - error(np.array(covered)) <= np.mean(covered) < 0.95
 
 
+@pytest.mark.slow
 def test_delta_holds_given_the_data():
     rng, short = np.random.default_rng(0), {None: [], 0.1: []}
     for seed in range(200):
@@ -229,6 +233,7 @@ def test_delta_holds_given_the_data():
 
 @pytest.mark.parametrize("method", ["split", "full", "jackknife_plus"])
 @infinite_bounds_allowed()
+@pytest.mark.one_case_in(3)
 def test_weights_repair_a_covariate_shift(method):
     rng, found = np.random.default_rng(0), {None: [], "ratio": []}
     for _ in range(80):

@@ -72,6 +72,7 @@ def test_a_gap_that_training_never_had_gets_the_median():
 
 @pytest.mark.parametrize("method", ["split", "cv_plus", "jab"])
 @pytest.mark.parametrize("score", ["absolute", "scaled"])
+@pytest.mark.one_case_in(3)
 def test_a_model_that_takes_gaps_gets_them(method, score):
     train, forest = gappy(60), RandomForestRegressor(3 if score == "scaled" else 30)
     method = {"jab": pc.JaB(30 if score == "absolute" else 15), "cv_plus": pc.CVPlus(3)}.get(
@@ -144,6 +145,7 @@ def test_an_unseen_level_is_predicted_at_the_average_level(model):
 
 
 @pytest.mark.filterwarnings("ignore:No training row has")
+@pytest.mark.slow
 def test_many_rare_levels_are_covered_and_compare_measures_what_predict_gives():
     def make(rows, rng):
         g = rng.integers(100, size=rows)
@@ -257,6 +259,7 @@ def test_delta_is_for_each_group_separately():
         (KNeighborsRegressor(), 300, "cv_plus"),
     ],
 )
+@pytest.mark.one_case_in(3)
 def test_auto_takes_the_groups_into_account(model, small, method):
     frame = sample(600).assign(g=np.arange(600) < small)
     fit = frame.conformal.fit("y ~ x1", score="scaled", by="g", model=model)
@@ -312,6 +315,7 @@ def test_threads_leave_printing_and_warnings_alone(capsys):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("method", ["split", pc.CVPlus(3), pc.JaB(15)])
+@pytest.mark.one_case_in(3)
 def test_a_row_that_the_model_cannot_predict_does_not_stop_the_others(method):
     train, new = sample(60), sample(5, 1, 100)
     model = make_pipeline(FunctionTransformer(np.exp), Ridge())

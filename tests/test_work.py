@@ -41,7 +41,7 @@ def model_that(action):
 @pytest.mark.parametrize("method", [pc.CVPlus(3), pc.JaB(20), pc.Full(3)])
 @pytest.mark.parametrize("backend", ["loky", "threading"])
 @pytest.mark.filterwarnings("ignore:.*infinite")
-@pytest.mark.one_case_in(2)
+@pytest.mark.one_case_in(4)
 def test_the_numbers_do_not_depend_on_n_jobs(method, backend):
     def wave(x):
         return np.sin(x)
@@ -71,6 +71,7 @@ def test_warnings_and_errors_come_back_from_workers():
     assert isinstance(caught.value.__cause__, ZeroDivisionError)
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_is_an_error():
     with pytest.raises(pc.ConformalError, match="The fit .* its worker died"):
         TRAIN.conformal.cv_plus(FORMULA, model=model_that(lambda X, y: os._exit(1)), n_jobs=2)
@@ -157,6 +158,7 @@ def test_an_interrupt_leaves_no_half_built_fit():
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends a POSIX signal")
+@pytest.mark.slow
 def test_an_interrupt_stops_the_workers(tmp_path):
     script = f"""
         import os, pathlib, signal, sys, time

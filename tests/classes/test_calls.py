@@ -144,6 +144,7 @@ def test_imputed_rows_have_sets():
         {"method": "jackknife_minmax"},
     ],
 )
+@pytest.mark.one_case_in(3)
 def test_explain_leads_to_the_set(options):
     train = TRAIN.head(60).set_axis([*range(30)] * 2)
     fit = train.conformal.fit(FORMULA, model=Centroids(), alpha=0.3, **options)

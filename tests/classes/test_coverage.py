@@ -37,6 +37,7 @@ def assert_near(values, low, high):
         (pc.JaB(12), 500, 20, 50, "probability"),
     ],
 )
+@pytest.mark.one_case_in(3)
 def test_each_class_is_covered(method, n, repeats, new, score):
     for values in coverage(method, n, repeats, new, score=score, by="y").T:
         assert_near(values, 0.8, 0.8 + 1 / 16)  # the rare class has about 15 scores

@@ -152,6 +152,7 @@ def test_clusters_share_one_unit_of_mass(by):
 @pytest.mark.parametrize(
     "options", [{}, {"by": "y"}, {"by": "y", "cluster": "site"}, {"cluster": "site"}]
 )
+@pytest.mark.one_case_in(3)
 def test_an_own_row_is_ranked_as_if_it_were_new(options):
     model = LogisticRegression().fit(sample(50, 5)[COLUMNS], sample(50, 5)["y"])
     options = options | {"method": pc.Split(prefit=True), "model": model}

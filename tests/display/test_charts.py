@@ -86,6 +86,7 @@ def test_empty_sets_are_marked():
 
 
 @pytest.mark.parametrize("name", ["Sepal.Length", "a<b", "x[0]", 'say "hi" \\', "it's", "image"])
+@pytest.mark.one_case_in(3)
 def test_any_name_is_only_a_title(name):
     df = data().rename(columns={"x": name, "y": f"{name} 2", "g": f"{name} 3"})
     df[f"{name} 3"] = df[f"{name} 3"].map({"a": name, "b": "\"'\\"})

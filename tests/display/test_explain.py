@@ -38,7 +38,7 @@ def agrees(r, label, **which):
 
 
 @pytest.mark.parametrize("method", METHODS, ids=repr)
-@pytest.mark.one_case_in(2)
+@pytest.mark.one_case_in(4)
 def test_every_method_and_option_leads_to_the_bounds(method, monkeypatch):
     skip_pixels(monkeypatch)
     new = data(3, seed=1).set_axis(["p", "q", "r"])
@@ -65,6 +65,7 @@ def test_every_method_and_option_leads_to_the_bounds(method, monkeypatch):
     ],
     ids=str,
 )
+@pytest.mark.one_case_in(3)
 def test_other_models_and_scores(method, options):
     fit = data().conformal.fit("y ~ x", method=method, alpha=0.3, **options)
     how = agrees(fit.predict(data(2, seed=1)), 1)

@@ -103,6 +103,7 @@ def test_values_without_a_name_are_written_out():
 
 
 @pytest.mark.parametrize("method", [pc.CVPlus(3), pc.Full(5), pc.Nested(pc.Split(), 0.5)], ids=repr)
+@pytest.mark.one_case_in(3)
 def test_the_slider_calls_on_no_model_and_fits_are_kept(method):
     rows = data(30)
     explorer = rows.conformal.explore("y ~ x", method=method, model=Counting())

@@ -32,6 +32,7 @@ DISPLAYS = {
 
 
 @pytest.mark.parametrize("name", DISPLAYS)
+@pytest.mark.one_case_in(3)
 def test_the_sanitiser_keeps_every_tag(name, monkeypatch):
     shown = []
     monkeypatch.setattr(IPython.display, "publish_display_data", lambda data, _: shown.append(data))

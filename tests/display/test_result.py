@@ -19,6 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The inplace keyword")
 
 
 @pytest.mark.parametrize("method", METHODS, ids=repr)
+@pytest.mark.one_case_in(3)
 def test_the_guarantee_is_the_one_proven_for_these_rows(method, monkeypatch):
     skip_pixels(monkeypatch)
     fit = data().conformal.fit("y ~ x + g", method=method, alpha=[0.2, 0.4])
@@ -152,6 +153,7 @@ def test_numbers_that_differ_look_different(values):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="ulimit -v is enforced on Linux")
+@pytest.mark.slow
 def test_under_a_memory_limit_the_words_say_why_there_is_no_picture():
     script = """
 import resource

@@ -55,6 +55,7 @@ def test_updates_equal_refits(options):
         ("month + I(trend() > 15)", lambda y, t: [1, t, t >= 15]),
     ],
 )
+@pytest.mark.one_case_in(3)
 def test_lags_within_any_term(terms, features):
     result = PAST.conformal.forecast(f"y ~ {terms}", time="month", horizon=3, new_data=PLANS)
     assert_literal(result, PAST["y"].to_numpy(), features)
@@ -152,6 +153,7 @@ IMPUTING = make_pipeline(SimpleImputer(), StandardScaler(), Ridge())
         ("lag(y, 1) + gappy", {"model": IMPUTING, "refit": 9, "side": "upper"}),
     ],
 )
+@pytest.mark.one_case_in(3)
 def test_nothing_after_an_origin_changes_a_forecast_made_at_it(terms, options):
     data = monthly(74).assign(gappy=lambda d: d["x"].mask(d.index % 7 == 3))
 

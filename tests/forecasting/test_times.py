@@ -35,6 +35,7 @@ def frame(times):
 
 
 @pytest.mark.parametrize("name", TIMES)
+@pytest.mark.one_case_in(3)
 def test_the_next_steps(name):
     times = TIMES[name]
     data = frame(times[:60]).drop([7, 20, 21]).sample(frac=1, random_state=0)

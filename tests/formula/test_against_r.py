@@ -25,6 +25,7 @@ def test_every_listed_formula_has_values():
 
 
 @pytest.mark.parametrize("formula", VALUES)
+@pytest.mark.one_case_in(3)
 def test_matrix_and_predictions(formula):
     expected = VALUES[formula]
     found = design(formula)

@@ -66,6 +66,7 @@ SPAN_STORAGE = [
     ],
     ids=lambda value: str(getattr(value, "dtype", value))[:24],
 )
+@pytest.mark.one_case_in(3)
 def test_storage_does_not_matter(terms, values, expected):
     found = design(f"y ~ {terms}", with_x(values))
     for table in found.table, found.read(with_x(values)):

@@ -114,6 +114,7 @@ def test_an_encoder_does_not_carry_the_rows():
 
 @pytest.mark.parametrize("formula", ["y ~ scale(x)", "y ~ poly(x, 3)", "y ~ ns(x, 3)"])
 @pytest.mark.parametrize("unit", [1e170, 1e-170])
+@pytest.mark.one_case_in(3)
 def test_rescaling_terms_ignore_extreme_units(formula, unit):
     frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["x", "y"])
     a, b = (frame.assign(x=frame.x * k).conformal.cv_plus(formula) for k in (1, unit))

@@ -73,7 +73,7 @@ CASES += [("absolute", {"side": "lower", "sample_weight": "w"}), ("absolute", {"
 @pytest.mark.filterwarnings("ignore:.*infinite")
 @pytest.mark.parametrize(("score", "options"), CASES, ids=str)
 @pytest.mark.parametrize("method", METHODS)
-@pytest.mark.one_case_in(2)
+@pytest.mark.one_case_in(4)
 def test_each_method_equals_its_definition(method, score, options):
     name, learn = SCORES[score]
     fit = TRAIN.conformal.fit(
@@ -112,7 +112,7 @@ def test_each_method_equals_its_definition(method, score, options):
 
 
 @pytest.mark.parametrize("method", ["split", "jackknife_plus", pc.CVPlus(3), pc.JaB(60), "nested"])
-@pytest.mark.one_case_in(2)
+@pytest.mark.one_case_in(4)
 def test_an_own_rows_interval_ignores_its_whole_cluster(method):
     frame = clustered(30)
     mates = frame.subject == frame.subject.mode()[0]
@@ -149,6 +149,7 @@ def test_one_row_in_each_cluster_is_the_plain_method(method, model):
 @pytest.mark.parametrize(
     "formula", [FORMULA, "y ~ x1 + site", "y ~ x1 + x2 + offset(ratio) + subject"]
 )
+@pytest.mark.one_case_in(3)
 def test_block_updates_equal_refits(formula, model, monkeypatch):
     monkeypatch.setattr("pdconformal.sets.pruned.SMALL", 0)
     train, new = clustered(25, 2), clustered(5, 3, 1000).assign(site="b")

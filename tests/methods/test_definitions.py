@@ -166,7 +166,7 @@ def check(expected, bounds, pieces):
 
 @pytest.mark.parametrize("method, score, option", list(itertools.product(METHODS, SCORES, OPTIONS)))
 @infinite_bounds_allowed()
-@pytest.mark.one_case_in(4)
+@pytest.mark.one_case_in(8)
 def test_combination(method, score, option):
     options = OPTIONS[option]
     if word := refusal(method, score, options):

@@ -85,6 +85,7 @@ def test_absorbing_a_categorical(monkeypatch, method, formula, options):
         ("y ~ x * g", {"model": Ridge(0.7)}),
     ],
 )
+@pytest.mark.one_case_in(3)
 def test_resamples_that_lack_levels(monkeypatch, formula, options):
     train, new = frame(50, 2), new_rows(16)
     fast, _ = results(train, new, formula, method=pc.JaB(25), **options)

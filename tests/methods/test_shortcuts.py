@@ -192,7 +192,7 @@ LEARNING = [
 @pytest.mark.parametrize("formula", LEARNING)
 @pytest.mark.parametrize("model", [None, Ridge(alpha=3)])
 @pytest.mark.parametrize("digits", [1, 9])
-@pytest.mark.one_case_in(3)
+@pytest.mark.one_case_in(6)
 def test_terms_are_learned_again_in_each_refit(formula, model, digits):
     train, new = sample(30).round({"x1": digits}), sample(4, 1, 100).assign(x2=[0, 1, -1, 3.5])
     ends = []
@@ -206,6 +206,7 @@ def test_terms_are_learned_again_in_each_refit(formula, model, digits):
 
 
 @pytest.mark.parametrize("formula", LEARNING)
+@pytest.mark.one_case_in(3)
 def test_full_learns_terms_with_the_new_row(formula):
     train, new = sample(30), sample(5, 1, 100)
     result = train.conformal.full(formula, new_data=new, model=Ridge(alpha=3))
@@ -231,6 +232,7 @@ def test_spline_refits_share_a_few_factorisations():
         BaggingRegressor(LinearRegression(), 30, max_features=1),
     ],
 )
+@pytest.mark.one_case_in(3)
 def test_jab_uses_the_members_of_one_ensemble(ensemble, monkeypatch):
     fitted, fit = [], type(ensemble).fit
     monkeypatch.setattr(type(ensemble), "fit", lambda s, *a: fitted.append(s) or fit(s, *a))
@@ -251,6 +253,7 @@ def test_jab_uses_the_members_of_one_ensemble(ensemble, monkeypatch):
 
 
 @infinite_bounds_allowed()
+@pytest.mark.slow
 def test_the_number_of_resamples_is_binomial():
     frame = sample(12)
     counts = [

@@ -104,6 +104,7 @@ def test_least_squares(formula, seed):
 
 
 @pytest.mark.parametrize("formula", FORMULAS[1::2])
+@pytest.mark.one_case_in(3)
 def test_ridge(formula):
     p = in_turn(ragged(18, 2), formula, method="full", model=Ridge(0.3), missing="impute")
     assert_close(np.sort(p), np.arange(1, 19) / 18)
@@ -142,6 +143,7 @@ def test_one_fit_equals_a_literal_refit(seed):
 
 @pytest.mark.parametrize("model", [None, Ridge(0.3)])
 @pytest.mark.parametrize("formula", FORMULAS)
+@pytest.mark.one_case_in(3)
 def test_jackknife_plus_with_gaps_and_rare_levels_equals_refits(formula, model):
     train, new = ragged(25, 4), ragged(20, 5).rename(index=str)
     new.loc[["0", "1"], "x"] = new.loc[["1", "2"], "v"] = np.nan

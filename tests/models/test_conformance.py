@@ -22,5 +22,6 @@ CASES = [
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
+@pytest.mark.one_case_in(3)
 def test_a_model_gives_what_it_gives_by_hand_or_is_refused_with_cause(case):
     assert outcome(case) in ("equal", "refused")

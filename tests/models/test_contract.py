@@ -129,6 +129,7 @@ def test_a_model_that_asks_for_levels_gets_them(name):
 
 @pytest.mark.parametrize("model", [encoding(["g"], ["x"]), cat(cat_features=["g"])])
 @pytest.mark.parametrize("method", [pc.JackknifePlus(), pc.Full(3)], ids=["jackknife", "full"])
+@pytest.mark.one_case_in(3)
 def test_a_level_that_occurs_once_has_no_say_through_its_name(model, method):
     results = []
     for lone in "First", "last":

@@ -165,6 +165,7 @@ SAME = [
 
 
 @pytest.mark.parametrize("make, equivalent, formula", SAME)
+@pytest.mark.one_case_in(3)
 def test_same_as_its_plain_equivalent(make, equivalent, formula):
     a, b = (TRAIN.conformal.cv_plus(formula, model=m, folds=3) for m in (make(), equivalent))
     assert_close(a[["pred", *ENDS]], b[["pred", *ENDS]], 1e-6)

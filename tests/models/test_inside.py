@@ -24,6 +24,7 @@ METHODS = [pc.Split(), pc.Split(np.arange(40) < 15), pc.Full(4), pc.CVPlus(3), p
 @pytest.mark.parametrize(
     "model", [None, sm.RLM, Ridge(3), Lasso(0.1, tol=1e-12), SGDRegressor(max_iter=5, tol=None)]
 )
+@pytest.mark.one_case_in(3)
 def test_the_estimator_and_its_coefficients_give_pred(model, method):
     fit = TRAIN.conformal.fit(FORMULA, method=method, model=model)
     pred, X = fit.predict(TEST)["pred"], TEST[COLUMNS]

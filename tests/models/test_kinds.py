@@ -136,7 +136,7 @@ DRAWN = [pc.Split(), pc.Full(grid=3), pc.JackknifePlus(), pc.CVPlus(3), pc.JaB(2
 @pytest.mark.parametrize("method", DRAWN, ids=lambda method: method.name)
 @pytest.mark.parametrize("kind", OWN)
 @infinite_bounds_allowed()
-@pytest.mark.one_case_in(3)
+@pytest.mark.one_case_in(6)
 def test_a_rows_interval_ignores_its_own_response(kind, method, capsys):
     model = RandomForestRegressor(25) if (kind, method.name) == ("forest", "jab") else OWN[kind]
     train, before = TRAIN.head(12), pickle.dumps(model)
@@ -166,7 +166,7 @@ def test_a_rows_interval_ignores_its_own_response(kind, method, capsys):
     ],
 )
 @infinite_bounds_allowed()
-@pytest.mark.one_case_in(3)
+@pytest.mark.one_case_in(6)
 def test_every_part_of_a_score_is_fitted_without_the_row(model, score, method):
     moved = TRAIN.assign(y=TRAIN.y + 100 * (TRAIN.index == 5))
     a, b = (

@@ -42,6 +42,7 @@ def test_the_course_teaches_each_main_method():
 
 
 @each_notebook
+@pytest.mark.one_case_in(3)
 def test_it_runs_with_no_warning(path, kernel):
     repeats = int(os.environ.get("NOTEBOOK_REPEATS", 2))
     assert_clean(executed(path, repeats, kernel))

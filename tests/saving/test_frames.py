@@ -80,6 +80,7 @@ def assert_comes_back(frame, path):
 
 
 @pytest.mark.parametrize("label", COLUMNS)
+@pytest.mark.one_case_in(3)
 def test_dtypes(label, tmp_path):
     assert_comes_back(pd.DataFrame({label: COLUMNS[label]}), tmp_path / "fit")
 

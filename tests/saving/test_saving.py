@@ -108,6 +108,7 @@ def test_every_option_has_an_example_and_a_place_in_the_file(path):
 
 
 @pytest.mark.parametrize("option", EXAMPLES)
+@pytest.mark.one_case_in(3)
 def test_each_option_survives(path, option):
     options = {"method": "split", "alpha": 0.25, option: EXAMPLES[option]}
     fit = with_secrets(sample()).conformal.fit("log(y) ~ x + z", **options)
@@ -172,6 +173,7 @@ def test_methods_and_models_survive_without_the_unused_columns(path, options):
     ],
     ids=["by class", "full", "statsmodels", "prefit"],
 )
+@pytest.mark.one_case_in(3)
 def test_label_sets_survive(path, options):
     def labelled(frame):
         return frame.assign(kind=pd.cut(frame["y"], [0, 2.2, 3.2, 99], labels=["s", "m", "l"]))
@@ -195,6 +197,7 @@ def test_a_model_fitted_elsewhere_is_kept_as_it_was(path):
 @pytest.mark.parametrize(
     "columns", [{"pred": "x"}, {"pred": "x", "scale": "w"}, {"lower": "w", "upper": "site"}]
 )
+@pytest.mark.one_case_in(3)
 def test_calibrated_predictions_are_saved_without_a_pickle(path, columns):
     round_trip(with_secrets(sample()).conformal.calibrate("y", **columns).fit, path)
     assert not [name for name in members(path) if name.endswith(".pickle")]

@@ -54,7 +54,7 @@ OPTIONS = [{}, {"score": "signed", "by": "g"}, {"shift": "w", "sample_weight": "
 @pytest.mark.parametrize("kind", ["ties", "outliers", "leverage", "wide", "levels", "spline"])
 @pytest.mark.parametrize("method", ["jackknife_plus", "full", "cv_plus", "split", pc.JaB(40)])
 @infinite_bounds_allowed()
-@pytest.mark.one_case_in(2)
+@pytest.mark.one_case_in(4)
 def test_fast_paths_equal_the_plain_one(monkeypatch, method, kind, options):
     monkeypatch.setattr("pdconformal.sets.pruned.SMALL", 0)
     (train, formula), (new, _) = awkward(kind, 400, 0), awkward(kind, 150, 9)

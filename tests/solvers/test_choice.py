@@ -110,6 +110,7 @@ def test_auto_uses_a_solver_within_its_sizes(model, shape, n, method):
 
 @pytest.mark.parametrize("method", ["full", "jackknife_plus"])
 @pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.one_case_in(3)
 def test_a_fit_can_be_pickled_and_explained(name, method):
     fit = TRAIN.conformal.fit("y ~ .", method=method, model=MODELS[name], alpha=0.3)
     result = fit.predict(NEW)

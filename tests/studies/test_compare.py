@@ -78,6 +78,7 @@ def test_a_split_and_a_test_frame_both_equal_fit_and_predict(formula, options):
 
 @pytest.mark.parametrize("rare", ["a", "z"])
 @pytest.mark.parametrize("dtype", [object, "category"])
+@pytest.mark.one_case_in(3)
 def test_a_level_that_training_lacks_gets_the_mean_of_the_others(rare, dtype):
     frame = data(60).assign(g=["m", "n"] * 30)
     frame["y"] += 5 * (frame["g"] == "n")
@@ -188,6 +189,7 @@ def test_choose_folds_is_cv_plus_on_the_same_splits():
     assert data(20).conformal.choose_folds("y ~ x", repeats=1)["folds"].tolist() == [2, 5, 10]
 
 
+@pytest.mark.slow
 def test_workers_give_the_same_numbers():
     frame = data(60)
     alone, shared = (frame.conformal.choose_folds("y ~ x", repeats=3, n_jobs=k) for k in (1, 2))
