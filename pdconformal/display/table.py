@@ -114,7 +114,22 @@ class CaptionedFrame(NotebookDisplay, pd.DataFrame):
 
 def fingerprint(frame: pd.DataFrame, names: Iterable[Hashable]) -> int | None:
     """A hash of some columns, whatever the rows' order. None if one is gone or cannot be hashed."""
+    rows = np.zeros(len(frame), np.uint64)
     try:
-        return int(pd.util.hash_pandas_object(frame[list(names)], index=False).sum())
-    except (KeyError, TypeError):
+        for name in names:  # stirred in one by one, so that a value moved to another row shows
+            rows ^= _as_integers(frame[name])
+            rows *= np.uint64(0x9E3779B97F4A7C15)
+            rows ^= rows >> np.uint64(32)
+    except (AttributeError, KeyError, TypeError, ValueError):
         return None
+    return int(pd.util.hash_array(rows).sum())
+
+
+def _as_integers(column: pd.Series) -> np.ndarray:
+    """64 bits for each cell, which differ if the cells do."""
+    if column.dtype == np.float64:
+        return column.to_numpy().view(np.uint64)
+    if column.dtype == object:  # pandas does not hash tuples, so each value stands as its text
+        codes, distinct = pd.factorize(column)
+        return pd.util.hash_array(np.array([*map(repr, distinct), ""], dtype=object))[codes]
+    return pd.util.hash_array(column.values)

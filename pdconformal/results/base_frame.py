@@ -179,7 +179,9 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
         table, renamed = _rename_clashes(frame, [*blocks[0], "covered"])
         if len(blocks) > 1:
             table = table.iloc[np.tile(np.arange(len(table)), len(blocks))]
-        added = pd.concat(map(pd.DataFrame, blocks), ignore_index=True)
+            added = pd.concat(map(pd.DataFrame, blocks), ignore_index=True)
+        else:
+            added = pd.DataFrame(blocks[0])
         # Labels may repeat, so the two are joined by position.
         result = cls(pd.concat([table.reset_index(drop=True), added], axis=1))
         result.index = table.index

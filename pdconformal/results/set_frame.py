@@ -13,7 +13,7 @@ from pdconformal.data.batch import Batch
 from pdconformal.display import label_sets
 from pdconformal.display.set_explanation import SetExplanation
 from pdconformal.display.spec import Spec
-from pdconformal.display.table import Plotter, fingerprint
+from pdconformal.display.table import Plotter
 from pdconformal.errors import counted, listing, warn
 from pdconformal.fitting.options import Alphas
 from pdconformal.formula import numbers
@@ -81,14 +81,6 @@ class SetFrame(ResultFrame):
         rows = {"covered": numbers(self["covered"]), "mean_size": numbers(self["size"])}
         table = pd.DataFrame({"alpha": alpha, **rows})
         return coverage.coverage_by_group(self, table, by, cluster)
-
-    def _checksum(self, response: Hashable | None, long: bool) -> int | None:
-        try:  # pandas does not hash tuples, so each set stands as its text
-            codes, distinct = pd.factorize(self["labels"])
-        except (KeyError, TypeError, ValueError):
-            return None
-        texts = np.array([*map(repr, distinct), ""], dtype=object)[codes]
-        return fingerprint(self.assign(labels=texts), self._claimed(response, long))
 
     def _chart(self, x: Hashable | None = None, facet: Hashable | None = None) -> Spec:
         return self._drawing(x, facet).chart(self._chart_title("Edited sets"))
