@@ -26,7 +26,7 @@ from pdconformal.fitting.options import Options, parse_alphas
 from pdconformal.formula.columns import find_exact, plain
 from pdconformal.formula.limits import check_size
 from pdconformal.formula.text import quoted
-from pdconformal.models.classifiers import is_classifier
+from pdconformal.models import is_classifier
 from pdconformal.results.fit import Fit
 from pdconformal.results.fitted_formula import FittedFormula
 

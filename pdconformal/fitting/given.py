@@ -1,20 +1,83 @@
-"""`calibrate` as split conformal: the formula, model and score that read given predictions."""
+"""`calibrate` as split conformal, with a model and a score that read columns of predictions."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from pdconformal.core.bands import Band, BandModel
+from pdconformal.core.rows import Array, Learner, Rows
+from pdconformal.core.terms import Terms
 from pdconformal.data.weights import check_column_name
 from pdconformal.errors import ConformalError, counted, listing
 from pdconformal.formula import column, numbers
 from pdconformal.formula.columns import kind_of
 from pdconformal.formula.text import quoted
-from pdconformal.models.given import GivenPredictions
-from pdconformal.scores import Score
-from pdconformal.scores.given import GivenQuantiles, GivenScale
+from pdconformal.models.base import Regressor
+from pdconformal.models.solver import PointModel
+from pdconformal.scores import Quantile, Scaled, Score
+from pdconformal.scores.residual import ScoreContext
+
+
+def _column_values(rows: Rows, label: Hashable) -> Array:
+    return pd.Series(rows.columns[label]).to_numpy(dtype=float)
+
+
+@dataclass(frozen=True)
+class GivenPredictions(Regressor):
+    """The prediction is the mean of the `centre` columns: one, or two quantiles."""
+
+    centre: tuple[Hashable, ...]
+    columns: tuple[Hashable, ...] = ()  # those, and any that the score reads
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", f"the predictions in {listing(self.columns)}")
+
+    def terms_that_matter(self, terms: Terms, rows: Rows) -> Terms:
+        return Terms()
+
+    def fit(self, rows: Rows) -> PointModel:
+        return self.predict
+
+    def predict(self, rows: Rows) -> Array:
+        return np.mean([_column_values(rows, label) for label in self.centre], axis=0)
+
+
+@dataclass(frozen=True)
+class GivenScale(Scaled):
+    scale: Hashable = None
+
+    def learner(self, context: ScoreContext) -> Learner[Band]:
+        return _GivenBand(context.regressor.fit(context.rows), scale=self.scale)
+
+
+@dataclass(frozen=True)
+class GivenQuantiles(Quantile):
+    lower: Hashable = None
+    upper: Hashable = None
+
+    def learner(self, context: ScoreContext) -> Learner[Band]:
+        return _GivenBand(context.regressor.fit(context.rows), edges=(self.lower, self.upper))
+
+
+@dataclass(frozen=True)
+class _GivenBand:
+    mu: PointModel
+    scale: Hashable = None
+    edges: tuple[Hashable, Hashable] | None = None
+
+    def fit(self, rows: Rows) -> BandModel:
+        return self
+
+    def __call__(self, rows: Rows) -> Band:
+        if self.edges is None:
+            return Band.around(self.mu(rows), _column_values(rows, self.scale))
+        low, high = (_column_values(rows, label) for label in self.edges)
+        return Band(self.mu(rows), low, high)
 
 
 class GivenColumns(NamedTuple):

@@ -23,6 +23,6 @@ def with_private_models(options: Options, regressor: Regressor) -> Options:
 def _unfitted_copy(model: Any) -> Any:
     if isinstance(model, type) or not hasattr(model, "get_params"):
         return copy.deepcopy(model)
-    from pdconformal.models.wrappers import unfitted_copy, with_clonable_catboost
+    from pdconformal.models.scikit.copies import unfitted_copy
 
-    return unfitted_copy(with_clonable_catboost(model))
+    return unfitted_copy(model)

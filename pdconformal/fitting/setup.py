@@ -15,24 +15,17 @@ from pdconformal.core.splitter import Splitter
 from pdconformal.data.batch import TrainingSet
 from pdconformal.data.reader import Reader
 from pdconformal.errors import ConformalError, listing
+from pdconformal.fitting.given import GivenPredictions
 from pdconformal.fitting.options import Options
 from pdconformal.formula.classes import LabelSide, left_side_by_kind
 from pdconformal.formula.gaps import Gaps
 from pdconformal.formula.response import LeftSide
 from pdconformal.methods.engines.problem import Problem
-from pdconformal.models import Reading, reading_for, regressor_for
+from pdconformal.models import Reading, classifier_name, is_classifier, reading_for, regressor_for
 from pdconformal.models.base import Regressor
-from pdconformal.models.classifiers import (
-    classifier_for,
-    classifier_name,
-    fitted_labels,
-    is_classifier,
-    prefit_classifier,
-)
-from pdconformal.models.fitted_inputs import CALIBRATE, CalibrationFrame
 from pdconformal.models.gaps import input_names
-from pdconformal.models.given import GivenPredictions
-from pdconformal.models.prefit import prefit_regressor
+from pdconformal.models.prefit import kind_of_prefit
+from pdconformal.models.prefit.inputs import CALIBRATE, CalibrationFrame
 from pdconformal.models.solver import Solver
 from pdconformal.scores import Probability
 from pdconformal.scores.residual import ScoreContext
@@ -48,7 +41,8 @@ def read_frame(
 ) -> tuple[Reader, Regressor]:
     """Read the training frame as this model needs it, and adapt the model to the formula."""
     needs, other = options.needs, options.score.other_model
-    reading = reading_for(options.model, frame, needs.fitted_model)
+    given, dtypes = isinstance(options.model, GivenPredictions), dict(frame.dtypes.items())
+    reading = Reading() if given else reading_for(options.model, frame, needs.fitted_model)
     other_reading = Reading(may_take_gaps=True) if other is None else reading_for(other, frame)
 
     def read(gaps: Gaps, gapless: Collection[str] = ()) -> tuple[Reader, Regressor]:
@@ -71,13 +65,13 @@ def read_frame(
         )
         response = reader.design.response
         options.for_response(response)
-        rows, dtypes = reader.training.rows, dict(frame.dtypes.items())
-        if needs.fitted_model:
+        if given:
+            regressor = options.model
+        elif needs.fitted_model:
             regressor = _fitted_regressor(reader, options)
-        elif response.classes:
-            regressor = classifier_for(options.model, rows, response.classes, options.seed, dtypes)
         else:
-            regressor = regressor_for(options.model, rows, options.seed, dtypes)
+            rows = reader.training.rows
+            regressor = regressor_for(options.model, rows, options.seed, dtypes, response.classes)
         reader.carry(regressor.columns, [*reading.settings, *other_reading.settings])
         return reader, regressor
 
@@ -90,7 +84,6 @@ def read_frame(
     gapless = regressor.refuses_gaps(rows)
     if other is not None:
         own = replace(rows.spread or rows, offset=None, weight=None)
-        dtypes = dict(frame.dtypes.items())
         gapless |= regressor_for(other, own, options.seed, dtypes).refuses_gaps(own)
     if not gapless:
         return reader, regressor
@@ -129,18 +122,16 @@ def build_problem(training: TrainingSet, regressor: Regressor, options: Options)
 
 def _left_side(options: Options) -> Callable[..., LeftSide]:
     """The model says whether the response has classes. With no model, the response does."""
-    if options.model is None:
+    if (model := options.model) is None:
         return left_side_by_kind
-    if not is_classifier(options.model):
+    if not is_classifier(model):
         return LeftSide
-    known = fitted_labels(options.model) if options.needs.fitted_model else ()
-    return partial(LabelSide, known=known, classifier=classifier_name(options.model))
+    known = kind_of_prefit(model).labels_of(model) if options.needs.fitted_model else ()
+    return partial(LabelSide, known=known, classifier=classifier_name(model))
 
 
 def _fitted_regressor(reader: Reader, options: Options) -> Regressor:
     design, score = reader.design, options.score
-    if isinstance(options.model, GivenPredictions):
-        return options.model
     for conflict, fix in (
         (reader.weights is not None, "use sample_weight. Leave it out"),
         (
@@ -159,13 +150,15 @@ def _fitted_regressor(reader: Reader, options: Options) -> Regressor:
     # The model may know a column that `.` left out as empty, or as a saved row number.
     predictors = [*design.predictors, *design.empty_columns, *design.row_numbers]
     data = CalibrationFrame(
-        reader.frame, reader.training.rows, predictors, design.left_side, design.response_of
+        reader.frame,
+        reader.training.rows,
+        predictors,
+        design.left_side,
+        design.response_of,
+        len(design.response.classes),
+        design.response.fitted_classes,
     )
-    if classes := design.response.classes:
-        places = design.response.fitted_classes
-        regressor = prefit_classifier(options.model, data, places, len(classes))
-    else:
-        regressor = prefit_regressor(options.model, data)
+    regressor = kind_of_prefit(options.model)(options.model, data)
     if design.terms.learns and regressor.inputs.uses_design:
         raise ConformalError(
             "prefit=True fits nothing, so it cannot learn knots, centres or scales as the model's "

@@ -22,7 +22,7 @@ from pdconformal.forecasting.history import History
 from pdconformal.forecasting.least_squares import LeastSquaresPath
 from pdconformal.forecasting.panel import Panel
 from pdconformal.forecasting.schedule import Schedule, default_start
-from pdconformal.models.classifiers import classifier_name, is_classifier
+from pdconformal.models import classifier_name, is_classifier
 from pdconformal.models.least_squares.factorisation import Factorisation
 from pdconformal.models.least_squares.regressor import LeastSquares
 

@@ -1,8 +1,19 @@
-"""Models as users hand them over, turned into regressors that the methods can refit."""
+"""Models as users hand them over, turned into a `Regressor` that the methods can refit.
+
+base.py, classifier.py   what the methods may ask of a model
+least_squares/, logistic.py, quantile.py   the default models
+scikit/        scikit-learn's estimators, the boosters, and all else with `fit` and `predict`
+libraries/     what the settings and the fitted objects of each of those libraries mean
+statsmodels/   statsmodels' classes, which users configure through spec.py
+prefit/        models that were fitted elsewhere
+solver.py, exact/   closed forms that spare the refits
+
+A library is imported only when one of its models is handed over.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -10,57 +21,50 @@ import pandas as pd
 from pdconformal.core.rows import Rows
 from pdconformal.errors import ConformalError
 from pdconformal.models.base import Regressor
-from pdconformal.models.given import GivenPredictions
+from pdconformal.models.classifier import NO_OFFSET
 from pdconformal.models.least_squares.regressor import LeastSquares
-from pdconformal.models.prefit import wanted_by
+from pdconformal.models.logistic import Logistic
+from pdconformal.models.prefit import is_result, kind_of_prefit
 from pdconformal.models.spec import Statsmodels
 
 
-def regressor_for(model: Any, rows: Rows, seed: int, dtypes: Mapping[Hashable, Any]) -> Regressor:
-    """The regressor that `model=` stands for. `dtypes` are those of the user's frame.
-
-    Its library is imported only now.
-    """
+def regressor_for(
+    model: Any,
+    rows: Rows,
+    seed: int,
+    dtypes: Mapping[Hashable, Any],
+    classes: Sequence[Hashable] = (),
+) -> Regressor:
+    """What `model=` stands for. `dtypes` are the user's frame's, and `classes` the response's."""
+    if classes and rows.offset is not None:
+        raise ConformalError(NO_OFFSET)
     if model is None:
-        return LeastSquares()
-    kind, from_statsmodels = (
-        model if isinstance(model, type) else type(model),
-        _is_statsmodels(model),
-    )
-    if from_statsmodels and isinstance(model, type):
-        model = Statsmodels(model)
-    if isinstance(model, Statsmodels):
-        from pdconformal.models import stats
+        return Logistic(classes) if classes else LeastSquares()
+    if isinstance(model, Statsmodels) or _is_from_statsmodels(model):
+        from pdconformal.models.statsmodels import from_statsmodels
 
-        return stats.from_statsmodels(model, rows, dtypes)
-    if from_statsmodels:
-        name = type(getattr(model, "model", model)).__name__
-        if hasattr(model, "variance"):
-            right = f"model=pc.Statsmodels(sm.GLM, family=sm.families.{name}())"
-        else:
-            right = f"the class, model=sm.{name}, or pc.Statsmodels(sm.{name}, ...) with settings"
-        raise ConformalError(
-            f"This {kind.__name__} cannot be refitted to other rows. Pass {right}. A result "
-            "that was fitted to other rows works with split(..., prefit=True)."
-        )
-    from pdconformal.models import scikit, wrappers
+        return from_statsmodels(model, rows, dtypes, classes)
+    from pdconformal.models.scikit import from_estimator
 
-    if hasattr(model, "predict") and not hasattr(model, "fit"):
-        raise ConformalError(
-            f"This {kind.__name__} has no fit, so it cannot be refitted to other rows. If it was "
-            "fitted to other rows, use split(..., prefit=True). Otherwise pass an estimator, such "
-            "as LGBMRegressor() or XGBRegressor()."
-        )
-    if not wrappers.is_estimator(model):
-        raise ConformalError(
-            f"model={model!r:.60} has no fit and predict. Pass a scikit-learn regressor such as "
-            "Ridge(), a statsmodels class such as sm.RLM, or nothing for least squares."
-        )
-    if isinstance(model, type):
-        raise ConformalError(
-            f"model= needs an instance, not the class. Write model={model.__name__}()."
-        )
-    return scikit.from_estimator(model, rows, seed, dtypes)
+    return from_estimator(model, rows, seed, dtypes, classes)
+
+
+def is_classifier(model: Any) -> bool:
+    """Whether `model=` predicts labels. It may be fitted, or still a class."""
+    model = _statsmodels_model(model)
+    bases = {base.__name__ for base in _class_of(model).__mro__}
+    if bases & {"BinaryModel", "ClassifierMixin"}:
+        return True
+    if isinstance(model, type) or "RegressorMixin" in bases:
+        return False
+    tagged = "BaseEstimator" in bases and model.__sklearn_tags__().estimator_type == "classifier"
+    return tagged or hasattr(model, "predict_proba")
+
+
+def classifier_name(model: Any) -> str:
+    while hasattr(model, "steps") and not isinstance(model, type):
+        model = model.steps[-1][1]
+    return _class_of(_statsmodels_model(model)).__name__
 
 
 class Reading(NamedTuple):
@@ -73,24 +77,30 @@ class Reading(NamedTuple):
 
 
 def reading_for(model: Any, frame: pd.DataFrame, fitted: bool = False) -> Reading:
-    if isinstance(model, GivenPredictions):
-        return Reading()
     if fitted:
-        as_stored = wanted_by(model).reads_stored_columns
+        as_stored = kind_of_prefit(model).columns_of(model).reads_stored_columns
         text = [label for label, dtype in frame.dtypes.items() if dtype.kind == "O"]
         return Reading(True, text if as_stored else ())
     if isinstance(model, Statsmodels):
         return Reading(settings=model.columns, groups=model.column_settings.get("groups", ()))
-    if isinstance(model, type) or _is_statsmodels(model) or not hasattr(model, "fit"):
+    if isinstance(model, type) or _is_from_statsmodels(model) or not hasattr(model, "fit"):
         return Reading()
-    from pdconformal.models.column_requests import Requests
-    from pdconformal.models.trainer import may_take_gaps
-    from pdconformal.models.wrappers import fresh_copy
+    from pdconformal.models.scikit.column_requests import Requests
+    from pdconformal.models.scikit.copies import fresh_copy
+    from pdconformal.models.scikit.taken_gaps import may_take_gaps
 
     estimator = fresh_copy(model, 0)
     return Reading(may_take_gaps(estimator), Requests.of(estimator).uncoded(frame))
 
 
-def _is_statsmodels(model: Any) -> bool:
-    kind = model if isinstance(model, type) else type(model)
-    return any(base.__module__.startswith("statsmodels.") for base in kind.__mro__)
+def _class_of(model: Any) -> type:
+    return model if isinstance(model, type) else type(model)
+
+
+def _is_from_statsmodels(model: Any) -> bool:
+    return any(base.__module__.startswith("statsmodels.") for base in _class_of(model).__mro__)
+
+
+def _statsmodels_model(model: Any) -> Any:
+    """The model behind statsmodels' settings or its result. Any other stands for itself."""
+    return model.model if isinstance(model, Statsmodels) or is_result(model) else model

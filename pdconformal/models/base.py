@@ -17,7 +17,7 @@ from pdconformal.models.solver import PointModel, Solver
 
 
 class Regressor(ABC):
-    """An algorithm that predicts one number for each row.
+    """An algorithm that predicts a number for each row or, as a `Classifier`, for each label.
 
     Each fit takes the meaning of its columns from `rows.layout`: a fit whose rows lack a level
     has no column for it.

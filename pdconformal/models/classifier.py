@@ -16,20 +16,24 @@ from pdconformal.models.base import Regressor
 from pdconformal.models.coefficients import coefficient_table
 from pdconformal.models.solver import PointModel
 
+NO_OFFSET = "A classifier cannot take an offset(). Make it an ordinary term."
+
 
 class Classifier(Regressor):
     """A subclass fits the labels that its rows have. The others get probability 0."""
 
-    def __init__(self, classes: Sequence[Hashable]) -> None:
-        self.classes = classes
+    classes: Sequence[Hashable]
 
     @abstractmethod
     def fit_present(self, rows: Rows, present: Array) -> PointModel:
         """The fit to rows that have the labels `present`, of which there are at least two."""
 
+    def rows_that_count(self, rows: Rows) -> Rows:
+        """A label is not present if all its rows have weight 0."""
+        return rows[rows.weight > 0] if rows.weight is not None and rows.weight.any() else rows
+
     def fit(self, rows: Rows) -> PointModel:
-        if rows.weight is not None and rows.weight.any():
-            rows = rows[rows.weight > 0]
+        rows = self.rows_that_count(rows)
         present = np.unique(rows.y).astype(np.intp)
         if len(present) > 1:
             return self.fit_present(rows, present)

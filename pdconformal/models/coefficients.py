@@ -44,30 +44,3 @@ def undetermined(factors: Factorisation) -> Array:
     """Which coefficients could change without changing the fit."""
     free = uncentred(factors.centre, factors.null / factors.size[:, None]) * factors.size[:, None]
     return np.linalg.norm(free, axis=1) > 1e-6
-
-
-def estimator_coefficients(estimator: Any, names: Sequence[str] | None) -> pd.DataFrame | None:
-    """Those of a scikit-learn estimator. After a Pipeline's steps they are of what those make."""
-    from sklearn.frozen import FrozenEstimator
-    from sklearn.pipeline import Pipeline
-
-    if isinstance(estimator, FrozenEstimator):
-        return estimator_coefficients(estimator.estimator, names)
-    if hasattr(estimator, "best_estimator_"):
-        return estimator_coefficients(estimator.best_estimator_, names)
-    if isinstance(estimator, Pipeline):
-        if len(estimator) > 1:
-            try:
-                names = list(estimator[:-1].get_feature_names_out(names))
-            except (AttributeError, ValueError):  # a step does not say what its columns are
-                return None
-        return estimator_coefficients(estimator[-1], names)
-    slopes = getattr(estimator, "coef_", None)
-    if slopes is None or names is None or np.size(slopes) != len(names):
-        return None
-    slopes = np.ravel(slopes.toarray() if hasattr(slopes, "toarray") else slopes)
-    level = np.ravel(getattr(estimator, "intercept_", []))
-    level = level if getattr(estimator, "fit_intercept", True) else level[:0]
-    # Partial least squares applies its coefficients to centred columns.
-    level = level - slopes @ getattr(estimator, "_x_mean", np.zeros(len(slopes)))
-    return coefficient_table(["Intercept"] * len(level) + list(names), np.append(level, slopes))

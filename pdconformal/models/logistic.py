@@ -8,6 +8,7 @@ small fits, and the library's checks take several times as long as such a fit.
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -26,7 +27,9 @@ from pdconformal.models.solver import PointModel, Solver
 MOST_FOR_HESSIAN = 2_000_000
 
 
+@dataclass(eq=False)
 class Logistic(Classifier):
+    classes: Sequence[Hashable]
     name = "logistic regression"
     linear = True
 

@@ -63,6 +63,21 @@ def test_coefficients_are_log_odds_against_the_first_label():
     )
 
 
+def test_a_pipelines_coefficients_are_its_last_steps_by_label():
+    backwards = ROWS.assign(y=pd.Categorical(ROWS["y"], LABELS[::-1]))
+    model = make_pipeline(StandardScaler(), LogisticRegression())
+    table = backwards.conformal.fit(FORMULA, method=pc.Split(HELD), model=model).coefficients()
+    last = clone(model).fit(TRAIN[COLUMNS], TRAIN["y"])[-1]
+    assert_close(table["estimate"]["a"], [last.intercept_[0], *last.coef_[0]], 1e-6)
+
+
+@pytest.mark.filterwarnings("ignore:.*probability")
+def test_coefficients_for_pairs_of_labels_are_not_taken_for_the_labels_own():
+    fit = ROWS.conformal.fit(FORMULA, method="split", model=SVC(kernel="linear", probability=True))
+    with pytest.raises(pc.ConformalError, match="coefficients"):
+        fit.coefficients()
+
+
 @pytest.mark.parametrize(
     "model",
     [

@@ -446,6 +446,55 @@ def test_a_level_that_a_fitted_model_would_refuse_gets_the_average():
         assert_close(found[2], found[:2].mean(), 1e-6)
 
 
+records_levels = pytest.mark.skipif(
+    not hasattr(xgboost.Booster, "get_categories"), reason="this XGBoost records no levels"
+)
+
+
+@records_levels
+@pytest.mark.parametrize("booster", ["gbtree", "dart"])
+@pytest.mark.parametrize(
+    "levels",
+    [["Zürich", "Bern", "Genève", "Sion"], ["東京都", "大阪府", "北海道"], ["b", "d", "e"]],
+    ids=["accents", "Chinese", "ASCII"],
+)
+def test_a_fitted_xgboost_reads_each_level_as_it_did_in_training(levels, booster):
+    def with_levels(frame):
+        codes = np.arange(len(frame)) % len(levels)
+        return frame.assign(h=pd.Categorical.from_codes(codes, levels), y=frame.y + 9 * codes)
+
+    train = category(with_levels(TRAIN)).assign(h=with_levels(TRAIN).h)
+    model = xgb(enable_categorical=True, booster=booster).fit(train[["h", "g"]], train.y)
+    by_code = model.predict(np.column_stack([range(len(levels)), np.ones(len(levels))]))
+    fit = with_levels(CAL).conformal.fit("y ~ h + g", method=pc.Split(prefit=True), model=model)
+    with pytest.warns(pc.ConformalWarning, match="h = 'c'.*average level"):
+        found = fit.predict({"h": [*levels[:0:-1], "c"], "g": "b"})["pred"]
+    assert_close(found, [*by_code[:0:-1], by_code.mean()], 1e-6)
+
+
+@records_levels
+@pytest.mark.parametrize(
+    "levels, dtype, message",
+    [
+        ("aé", object, "not ASCII.*'g'.*category dtype"),
+        ("aé", pd.CategoricalDtype([*"éa"]), "not ASCII.*'g'.*category dtype"),
+        ("北南大京東西上下中山川海", "category", "'g' alike.*Fit it again"),
+    ],
+)
+def test_levels_that_a_fitted_xgboost_could_misread_are_refused(levels, dtype, message):
+    train, cal = (frame.assign(g=np.resize([*levels], len(frame))) for frame in (TRAIN, CAL))
+    model = xgb(enable_categorical=True).fit(category(train)[["g", "x"]], train.y)
+    with pytest.raises(pc.ConformalError, match=message):
+        cal.astype({"g": dtype}).conformal.split("y ~ g + x", model=model, prefit=True)
+
+
+def test_a_fitted_xgboost_that_was_given_codes_keeps_them():
+    model = xgb(feature_types=["c", "q"], enable_categorical=True).fit(TRAIN[["s", "x"]], TRAIN.y)
+    new = NEW.assign(s=[2, 5, 2, 5, 4, 4])
+    found = CAL.conformal.split("y ~ s + x", model=model, prefit=True, new_data=new)
+    assert_close(found["pred"], model.predict(new[["s", "x"]]), 1e-6)
+
+
 def test_fitted_models_with_odd_names_or_none():
     X, spaced = TRAIN[["x", "z"]], {"x": "floor area"}
     model = lgbm().fit(X.rename(columns=spaced), TRAIN.y)

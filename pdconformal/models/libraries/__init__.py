@@ -7,39 +7,14 @@ from __future__ import annotations
 
 from typing import Any
 
-from pdconformal.models.libraries.base import (
-    ADDITIVE,
-    UNKNOWN,
-    Library,
-    Loss,
-    flattened,
-    plain_name,
-)
+from pdconformal.models.libraries.base import Library
 from pdconformal.models.libraries.catboost import CatBoost
 from pdconformal.models.libraries.lightgbm import LightGBM
 from pdconformal.models.libraries.scikit_learn import ScikitLearn
 from pdconformal.models.libraries.xgboost import XGBoost
 
-__all__ = [
-    "ADDITIVE",
-    "FOREIGN",
-    "UNKNOWN",
-    "CatBoost",
-    "LightGBM",
-    "Loss",
-    "ScikitLearn",
-    "XGBoost",
-    "flattened",
-    "library_of",
-    "plain_name",
-]
-
-LIBRARIES = {
-    "catboost": CatBoost(),
-    "lightgbm": LightGBM(),
-    "xgboost": XGBoost(),
-    "sklearn": ScikitLearn(),
-}
+BOOSTERS = {"catboost": CatBoost(), "lightgbm": LightGBM(), "xgboost": XGBoost()}
+LIBRARIES = BOOSTERS | {"sklearn": ScikitLearn()}
 FOREIGN = Library()
 
 

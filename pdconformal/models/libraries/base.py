@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+KnownLevels = dict[str, list[Any]]  # by column
+
 
 class Loss(NamedTuple):
     """All that an offset needs to know about a loss."""
@@ -67,12 +69,15 @@ class Library:
         names = getattr(model, "feature_names_in_", None)
         return getattr(model, "n_features_in_", None) if names is None else list(names)
 
-    def strict_levels(self, model: Any) -> dict[str, list[Any]]:
-        """The levels that it knows, of each column in which it cannot take any other."""
+    def strict_levels(self, model: Any, dtypes: Mapping[Any, Any]) -> KnownLevels:
+        """The levels that it knows, of each column in which it cannot take any other.
+
+        `dtypes` are those of its columns in the calibration rows.
+        """
         return {}
 
-    def prepared(self, model: Any, frame: pd.DataFrame) -> pd.DataFrame:
-        """The fitted model's columns, in the dtypes that it needs."""
+    def prepared(self, model: Any, frame: pd.DataFrame, levels: KnownLevels) -> pd.DataFrame:
+        """The fitted model's columns, in the dtypes that it needs. `levels` are `strict_levels`."""
         return frame
 
     def predict(self, model: Any, X: Any) -> Any:

@@ -13,6 +13,7 @@ from pdconformal.models.libraries.base import (
     POISSON,
     UNKNOWN,
     ColumnSettings,
+    KnownLevels,
     Library,
     Loss,
     flattened,
@@ -58,7 +59,7 @@ class CatBoost(Library):
         names = model.feature_names_
         return len(names) if names == [str(j) for j in range(len(names))] else names
 
-    def prepared(self, model: Any, frame: pd.DataFrame) -> pd.DataFrame:
+    def prepared(self, model: Any, frame: pd.DataFrame, levels: KnownLevels) -> pd.DataFrame:
         frame = frame.copy()
         for name in frame.columns[model.get_cat_feature_indices()]:
             frame[name] = self.level_names(frame[name])

@@ -13,6 +13,7 @@ from pdconformal.models.libraries.base import (
     POISSON,
     UNKNOWN,
     ColumnSettings,
+    KnownLevels,
     Library,
     Loss,
     flattened,
@@ -69,7 +70,7 @@ class LightGBM(Library):
         names = getattr(model, "booster_", model).feature_name()
         return len(names) if names == [f"Column_{j}" for j in range(len(names))] else names
 
-    def prepared(self, model: Any, frame: pd.DataFrame) -> pd.DataFrame:
+    def prepared(self, model: Any, frame: pd.DataFrame, levels: KnownLevels) -> pd.DataFrame:
         booster = getattr(model, "booster_", model)
         if not booster.pandas_categorical:
             return frame

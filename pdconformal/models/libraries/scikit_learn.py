@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,7 @@ from pdconformal.models.libraries.base import (
     POISSON,
     UNKNOWN,
     ColumnSettings,
+    KnownLevels,
     Library,
     Loss,
     flattened,
@@ -60,11 +62,11 @@ class ScikitLearn(Library):
     def takes_gaps(self, estimator: Any) -> bool:
         return isinstance(estimator, DummyRegressor) or super().takes_gaps(estimator)
 
-    def strict_levels(self, model: Any) -> dict[str, list[Any]]:
+    def strict_levels(self, model: Any, dtypes: Mapping[Any, Any]) -> KnownLevels:
         if not isinstance(model, ColumnTransformer):
             return _encoders_levels(model, getattr(model, "feature_names_in_", ()))
         names = getattr(model, "feature_names_in_", None)
-        found: dict[str, list[Any]] = {}
+        found: KnownLevels = {}
         for _, step, columns in model.transformers_ if names is not None else ():
             keys = [] if isinstance(columns, slice) else flattened(columns)
             if keys and not isinstance(keys[0], str):  # positions, or a mask
@@ -80,7 +82,7 @@ class ScikitLearn(Library):
         return True
 
 
-def _encoders_levels(step: Any, names: Any) -> dict[str, list[Any]]:
+def _encoders_levels(step: Any, names: Any) -> KnownLevels:
     if isinstance(step, Pipeline):  # an imputer leaves the levels as they are
         later = [
             inner

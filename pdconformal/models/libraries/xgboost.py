@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -16,6 +17,7 @@ from pdconformal.models.libraries.base import (
     POISSON,
     UNKNOWN,
     ColumnSettings,
+    KnownLevels,
     Library,
     Loss,
     flattened,
@@ -55,35 +57,34 @@ class XGBoost(Library):
         return not hasattr(model, "fit") or model.__sklearn_is_fitted__()
 
     def fitted_columns(self, model: Any) -> list[str] | int | None:
-        booster = model.get_booster() if hasattr(model, "fit") else model
-        return booster.feature_names or booster.num_features()
+        return _booster(model).feature_names or _booster(model).num_features()
 
-    def strict_levels(self, model: Any) -> dict[str, list[Any]]:
+    def strict_levels(self, model: Any, dtypes: Mapping[Any, Any]) -> KnownLevels:
         """It refuses some unknown levels, and takes others for the next in the alphabet."""
-        booster = model.get_booster() if hasattr(model, "fit") else model
+        booster = _booster(model)
         if "c" not in (booster.feature_types or ()):
             return {}
         trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
-        recorded = trees.get("model", {}).get("cats", {}).get("enc", ())
-        found = {}
-        for name, column in zip(booster.feature_names or (), recorded, strict=False):
-            values, offsets = column["values"], column.get("offsets")
-            if values and offsets is None:
-                found[name] = values
-            elif values and min(values) >= 0:  # it does not record other text than ASCII in full
-                found[name] = [bytes(values[a:b]).decode() for a, b in pairwise(offsets)]
-        return found
+        records = trees.get("gbtree", trees).get("model", {}).get("cats", {}).get("enc", ())
+        return {
+            name: _recorded_levels(name, record, dtypes.get(name))
+            for name, record in zip(booster.feature_names or (), records, strict=False)
+            if record["values"]
+        }
 
-    def prepared(self, model: Any, frame: pd.DataFrame) -> pd.DataFrame:
-        booster = model.get_booster() if hasattr(model, "fit") else model
-        names = [k for k, t in zip(frame, booster.feature_types or (), strict=False) if t == "c"]
-        uncoded = [k for k in names if not isinstance(frame[k].dtype, pd.CategoricalDtype)]
-        if uncoded and not hasattr(booster, "get_categories"):
+    def prepared(self, model: Any, frame: pd.DataFrame, levels: KnownLevels) -> pd.DataFrame:
+        frame = frame.astype({name: pd.CategoricalDtype(known) for name, known in levels.items()})
+        kinds = zip(frame, _booster(model).feature_types or (), strict=False)
+        takes_codes = hasattr(model, "fit") and model.feature_types is not None
+        names = [
+            k for k, t in kinds if t == "c" and (frame[k].dtype.kind == "O" or not takes_codes)
+        ]
+        if uncoded := [k for k in names if not isinstance(frame[k].dtype, pd.CategoricalDtype)]:
             raise ConformalError(
-                f"This version of XGBoost does not record the levels of {listing(uncoded)}. Give "
+                f"This XGBoost model does not record the levels of {listing(uncoded)}. Give "
                 "them the category dtype that they had in training"
             )
-        return frame.astype(dict.fromkeys(uncoded, "category"))
+        return frame
 
     def predict(self, model: Any, X: Any) -> Any:
         if hasattr(model, "fit"):
@@ -91,3 +92,36 @@ class XGBoost(Library):
         from xgboost import DMatrix
 
         return model.predict(DMatrix(X, enable_categorical=True))
+
+
+def _booster(model: Any) -> Any:
+    return model.get_booster() if hasattr(model, "fit") else model
+
+
+def _recorded_levels(name: str, record: dict[str, list[int]], dtype: Any) -> list[Any]:
+    """Levels that are text are recorded as one run of bytes, and the offsets at which to cut it."""
+    values, offsets = record["values"], record.get("offsets")
+    if offsets is None:
+        return values
+    text = np.array(values).astype(np.uint8).tobytes()
+    pieces = [text[start:stop] for start, stop in pairwise(offsets)]
+    if text.isascii():
+        return [piece.decode() for piece in pieces]
+    # It counts characters where it should count bytes, so such a record is cut wrongly and ends
+    # early. The levels cannot be read from it, but a category's can be checked against it.
+    if len(set(pieces)) < len(pieces):
+        raise ConformalError(
+            f"XGBoost has recorded some levels of {name!r} alike, as they are not ASCII, and "
+            "mistakes one for another when it predicts. Fit it again with levels that are "
+            "numbers or ASCII text."
+        )
+    levels = list(getattr(dtype, "categories", ()))[: len(offsets) - 1]
+    encoded = [str(level).encode() for level in levels]
+    lengths = [len(str(level)) for level in levels], [len(level) for level in encoded]
+    if np.diff(offsets).tolist() in lengths and b"".join(encoded).startswith(text):
+        return levels
+    raise ConformalError(
+        f"XGBoost does not fully record levels that are not ASCII, so it could misread those of "
+        f"{name!r}. Give that column the category dtype that it had in training, with the same "
+        "levels in the same order. Any further levels may follow them."
+    )

@@ -11,12 +11,11 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
+from pdconformal.fitting.given import GivenPredictions, GivenQuantiles, GivenScale
 from pdconformal.methods import METHODS
-from pdconformal.models.given import GivenPredictions
 from pdconformal.models.spec import Statsmodels
 from pdconformal.results.saving.tables import Parts
 from pdconformal.scores import SCORES
-from pdconformal.scores.given import GivenQuantiles, GivenScale
 
 #: scikit-learn's defaults for a parameter that is about to be removed or changed.
 _PASSING_DEFAULTS = ("deprecated", "warn")

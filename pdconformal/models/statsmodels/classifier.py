@@ -23,8 +23,7 @@ class StatsmodelsClassifier(Classifier):
     """It is fitted on orthonormal columns with the design's span, which changes no probability."""
 
     def __init__(self, spec: Statsmodels, rows: Rows, classes: Sequence[Hashable]) -> None:
-        super().__init__(classes)
-        self.model, self.name = spec.model, spec.model.__name__
+        self.classes, self.model, self.name = classes, spec.model, spec.model.__name__
         self.kwargs, given = copy.deepcopy((spec.kwargs, spec.fit_kwargs))
         # Newton's method, their default, gives NaN where a fit's classes can be separated.
         robust = {"method": "bfgs", "gtol": 1e-7, "maxiter": 1000, "skip_hessian": True}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +28,8 @@ class CalibrationFrame:
     predictors: Collection[Hashable]  # the columns that the right-hand side stands for
     left_side: str
     response_of: Callable[[pd.DataFrame], Array]  # the left-hand side, in any frame
+    n_labels: int  # 0 for a numeric response
+    fitted_labels: Sequence[int]  # the positions among them of a fitted classifier's own
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Constant:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class FittedColumns:
     """What a fitted model records of its columns."""
 
     names: list[Any] | None = None  # labels, and at most one `Constant`
@@ -82,19 +84,22 @@ class _Dummy:
 
     def __call__(self, rows: Rows) -> Array:
         codes, levels = pd.factorize(pd.Series(rows.columns[self.label]))
-        return np.array([*(float(str(level) == self.level) for level in levels), self.at_gap])[
-            codes
-        ]
+        values = [float(str(level) == self.level) for level in levels]
+        return np.array([*values, self.at_gap])[codes]
 
 
-Source = int | float | _Stored | _Dummy  # a column of the design, a constant, or as they say
+Source = int | float | _Stored | _Dummy  # an int is a column of X, and a float a constant
 
 
 class FittedInputs:
     """The model's input for any rows. `columns` of the frame must travel with them."""
 
     def __init__(
-        self, name: str, wanted: Wanted, data: CalibrationFrame, spelt: Callable[[str], str] = str
+        self,
+        name: str,
+        wanted: FittedColumns,
+        data: CalibrationFrame,
+        spelt: Callable[[str], str] = str,
     ) -> None:
         """`spelt` is what the model's library makes of a column's name."""
         self.name, self.wanted, layout = name, wanted, data.rows.layout
@@ -116,6 +121,7 @@ class FittedInputs:
             raise self._mismatch(f"{wanted.count} columns")
         sources = self.sources.values()
         self.columns = tuple(dict.fromkeys(s.label for s in sources if hasattr(s, "label")))
+        self.dtypes = {k: s.dtype for k, s in self.sources.items() if isinstance(s, _Stored)}
         self.uses_design = any(isinstance(source, int) for source in sources)
 
     def _by_name(

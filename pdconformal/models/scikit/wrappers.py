@@ -1,8 +1,7 @@
-"""Looking through Pipelines, searches and other wrappers, and making private copies of them."""
+"""Looking through Pipelines, searches and other wrappers."""
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Iterable, Mapping
 from numbers import Real
@@ -16,18 +15,16 @@ from sklearn.model_selection import ParameterSampler
 from sklearn.pipeline import Pipeline
 
 from pdconformal.errors import ConformalError
-from pdconformal.models.libraries import CatBoost, library_of
 
 MOST_CANDIDATES = 200
 
 
 def components(estimator: Any) -> list[Any]:
     """Every estimator in it, at any depth, starting with itself."""
-    return [part for outer in _estimators([estimator]) for part in (outer, *_all(_settings(outer)))]
-
-
-def _all(settings: Iterable[Any]) -> list[Any]:
-    return [part for inner in _estimators(settings) for part in components(inner)]
+    found = []
+    for outer in _estimators([estimator]):
+        found += [outer, *(part for inner in _settings(outer) for part in components(inner))]
+    return found
 
 
 def _settings(estimator: Any) -> Iterable[Any]:
@@ -51,6 +48,27 @@ def steps(pipeline: Pipeline) -> list[Any]:
     return [step for _, step in pipeline.steps if not isinstance(step, str | None)]
 
 
+def first_step(estimator: Any) -> Any:
+    while isinstance(estimator, Pipeline) and steps(estimator):
+        estimator = steps(estimator)[0]
+    return estimator
+
+
+def last_step(estimator: Any) -> Any:
+    while isinstance(estimator, Pipeline) and steps(estimator):
+        estimator = steps(estimator)[-1]
+    return estimator
+
+
+def chosen_estimator(fitted: Any) -> Any:
+    """The estimator behind a fitted search or a `FrozenEstimator`."""
+    if isinstance(fitted, FrozenEstimator):
+        return chosen_estimator(fitted.estimator)
+    if hasattr(fitted, "best_estimator_"):
+        return chosen_estimator(fitted.best_estimator_)
+    return fitted
+
+
 def search_grids(estimator: Any) -> list[Mapping[str, Any]]:
     """The settings that it searches over. There are none unless it is a search."""
     grid = getattr(estimator, "param_grid", getattr(estimator, "param_distributions", None))
@@ -67,7 +85,7 @@ def candidates(search: Any) -> list[Any]:
             kinds = {key: values for key, values in grid.items() if _changes_kind(key, values)}
             count = math.prod(len(v) if hasattr(v, "__len__") else 2 for v in kinds.values())
             for settings in ParameterSampler(kinds, min(count, MOST_CANDIDATES), random_state=0):
-                estimator = unfitted_copy(search.estimator)
+                estimator = clone(search.estimator, safe=False)
                 found.append(estimator.set_params(**clone(settings, safe=False)))
         except (ValueError, TypeError, AttributeError) as error:
             raise ConformalError(f"The search has a wrong setting. {error}") from error
@@ -97,8 +115,7 @@ def _predicts(estimator: Any) -> bool:
 
 
 def is_estimator(model: Any) -> bool:
-    last = steps(model)[-1] if isinstance(model, Pipeline) and steps(model) else model
-    return hasattr(model, "fit") and _predicts(last)
+    return hasattr(model, "fit") and _predicts(last_step(model))
 
 
 def predictors(estimator: Any) -> list[Any]:
@@ -110,65 +127,3 @@ def final_estimators(estimator: Any) -> list[Any]:
     """The estimators that are fitted to a response in the end."""
     inner = inner_estimators(estimator)
     return [last for part in inner for last in final_estimators(part)] if inner else [estimator]
-
-
-def fresh_copy(estimator: Any, seed: int) -> Any:
-    """A copy that has learned nothing, with each unset `random_state` seeded."""
-    try:
-        fresh = unfitted_copy(with_clonable_catboost(estimator))
-    except ConformalError:
-        raise
-    except Exception as error:
-        raise ConformalError(
-            f"{type(estimator).__name__} could not be copied for refitting: {error}. Its "
-            "__init__ must store each argument unchanged, under the same name."
-        ) from error
-    for part in components(fresh):
-        learned = hasattr(part, "fit") and any(
-            key.endswith("_") and not key.startswith("_") and value is not None
-            for key, value in getattr(part, "__dict__", {}).items()
-        )
-        if learned or isinstance(part, FrozenEstimator) or getattr(part, "cv", 0) == "prefit":
-            raise ConformalError(
-                f"{type(part).__name__} keeps what it has learned when it is copied, so it would "
-                "be scored on rows that it may have seen. Pass it unfitted or, if it was fitted "
-                "to other rows, use split(..., prefit=True)."
-            )
-        if getattr(part, "random_state", 0) is None:
-            part.random_state = seed % 2**31
-    return fresh
-
-
-def unfitted_copy(estimator: Any) -> Any:
-    return clone(estimator, safe=False)
-
-
-class _SharedList(list):
-    def __deepcopy__(self, memo: Any) -> Any:
-        return self
-
-
-class _SharedDict(dict):
-    def __deepcopy__(self, memo: Any) -> Any:
-        return self
-
-
-def with_clonable_catboost(estimator: Any) -> Any:
-    """CatBoost copies its lists in `get_params`, which `clone` refuses. These are not copied."""
-    replacements = {}
-    for part in components(estimator):
-        if isinstance(library_of(part), CatBoost):
-            if type(part).__name__ == "CatBoost":
-                raise ConformalError(
-                    "CatBoost's base class cannot be copied. Use CatBoostRegressor."
-                )
-            settings = part.get_params()
-            for key, value in settings.items():
-                if isinstance(value, dict):
-                    settings[key] = _SharedDict(value)
-                elif hasattr(value, "__len__") and not isinstance(value, str):
-                    settings[key] = _SharedList(getattr(value, "tolist", lambda v=value: v)())
-            # Every refit would write its log to the same folder.
-            settings.setdefault("allow_writing_files", "train_dir" in settings)
-            replacements[id(part)] = type(part)(**settings)
-    return copy.deepcopy(estimator, replacements) if replacements else estimator

@@ -14,8 +14,10 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 from sklearn.utils import get_tags
 
-from pdconformal.models.libraries import FOREIGN, CatBoost, flattened, library_of
-from pdconformal.models.wrappers import inner_estimators, steps
+from pdconformal.models.libraries import FOREIGN, library_of
+from pdconformal.models.libraries.base import flattened
+from pdconformal.models.libraries.catboost import CatBoost
+from pdconformal.models.scikit.wrappers import first_step, inner_estimators, steps
 
 #: A column that the estimator encodes itself gets no dummies at all if it has more levels.
 MANY_LEVELS = 1_000
@@ -91,7 +93,7 @@ class Requests:
                 self._note(keys)
                 self.required |= {key for key in keys if first and isinstance(key, str)}
                 self.text += keys if _reads_documents(transformer) else []
-                if np.ndim(columns) == 0 and is_user_step(_first_step(transformer)):
+                if np.ndim(columns) == 0 and is_user_step(first_step(transformer)):
                     self.text += keys  # one column, as a Series, for code that may clean text
 
     def _note(self, keys: list[Any]) -> None:
@@ -119,12 +121,8 @@ def is_user_step(step: Any) -> bool:
     return hasattr(step, "func") or not type(step).__module__.startswith("sklearn.")
 
 
-def _first_step(step: Any) -> Any:
-    return _first_step(steps(step)[0]) if isinstance(step, Pipeline) and steps(step) else step
-
-
 def _reads_documents(step: Any) -> bool:
-    step = _first_step(step)
+    step = first_step(step)
     if not hasattr(step, "__sklearn_tags__") or not hasattr(step, "transform"):
         return False
     tags = get_tags(step).input_tags

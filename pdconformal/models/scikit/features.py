@@ -16,17 +16,13 @@ from sklearn.pipeline import Pipeline
 from pdconformal.core.layout import Layout, Part
 from pdconformal.core.rows import MISSING, UNSEEN, Array, Rows
 from pdconformal.errors import ConformalError, suggestion
-from pdconformal.models.column_requests import Requests
 from pdconformal.models.levels import Levels, mean_over_levels
-from pdconformal.models.libraries import (
-    FOREIGN,
-    CatBoost,
-    ScikitLearn,
-    flattened,
-    library_of,
-    plain_name,
-)
-from pdconformal.models.wrappers import components
+from pdconformal.models.libraries import FOREIGN, library_of
+from pdconformal.models.libraries.base import flattened, plain_name
+from pdconformal.models.libraries.catboost import CatBoost
+from pdconformal.models.libraries.scikit_learn import ScikitLearn
+from pdconformal.models.scikit.column_requests import Requests
+from pdconformal.models.scikit.wrappers import components
 
 CATEGORY = pd.CategoricalDtype()
 
@@ -96,6 +92,11 @@ class Features:
                 f"The Pipeline starts by reading one column of text, and the formula has "
                 f"{len(names)} columns. Select the text with a ColumnTransformer."
             )
+
+    @property
+    def may_need_more_levels(self) -> bool:
+        """Whether a step of the user's own code might look for a categorical among the dummies."""
+        return self.requests.runs_user_code and bool(self.categoricals.keys() - self.levels.keys())
 
     def with_all_levels(self) -> Features:
         other = copy.copy(self)

@@ -11,7 +11,12 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import has_fit_parameter
 
 from pdconformal.errors import ConformalError
-from pdconformal.models.wrappers import components, inner_estimators, predictors, search_grids
+from pdconformal.models.scikit.wrappers import (
+    components,
+    inner_estimators,
+    predictors,
+    search_grids,
+)
 
 
 def route_weights(estimator: Any) -> tuple[str, bool]:

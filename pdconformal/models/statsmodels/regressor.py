@@ -4,97 +4,31 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.discrete import discrete_model as counts
 from statsmodels.genmod.families import Family
 from statsmodels.genmod.generalized_linear_model import GLM
-from statsmodels.regression.linear_model import GLS, OLS, WLS, RegressionModel
+from statsmodels.regression.linear_model import OLS
 from statsmodels.regression.mixed_linear_model import MixedLM
 from statsmodels.regression.quantile_regression import QuantReg
-from statsmodels.robust.robust_linear_model import RLM
 
 from pdconformal.core.rows import Array, Rows
-from pdconformal.errors import ConformalError, suggestion
+from pdconformal.errors import ConformalError
 from pdconformal.models.base import Regressor, checked_predictions
 from pdconformal.models.coefficients import coefficient_table, uncentred, undetermined
-from pdconformal.models.irls import irls
 from pdconformal.models.least_squares.factorisation import Factorisation
-from pdconformal.models.least_squares.regressor import LeastSquares
 from pdconformal.models.linear import LinearModel
 from pdconformal.models.solver import PointModel
 from pdconformal.models.spec import DESIGN_SETTINGS, Statsmodels, keywords
+from pdconformal.models.statsmodels.irls import irls
+from pdconformal.models.statsmodels.kinds import inverse_link, link_name, mean_parameters, support
 
-_LOG_LINEAR = (
-    counts.Poisson,
-    counts.NegativeBinomial,
-    counts.NegativeBinomialP,
-    counts.GeneralizedPoisson,
-)
+#: Weights whose mean is below this are scaled up.
 TINY_WEIGHT = 0.01
-_CLASSIFIER = "is not supported. For classes, use model=sm.MNLogit"
-_IN_TIME = "depends on the order of the rows in time. Use df.conformal.forecast"
-_NO_RESPONSE = "does not predict one response from a row's columns"
-#: Why a class cannot be used, by the name of any of its bases.
-_REFUSED = {
-    **dict.fromkeys(["OrderedModel", "NominalGEE", "OrdinalGEE"], _CLASSIFIER),
-    **dict.fromkeys(["TimeSeriesModel"], _IN_TIME),
-    **dict.fromkeys(["_ConditionalModel", "PHReg", "Factor", "MANOVA", "QIF"], _NO_RESPONSE),
-    **dict.fromkeys(["MultivariateLS", "_MultivariateOLS"], _NO_RESPONSE),
-}
-_NOT_REFITTED = {
-    "BinaryModel": "is a classifier, and this needs a regression model such as model=sm.OLS",
-    "GLSAR": _IN_TIME,
-    "GLMGam": "holds its rows in its smoother. Use sm.GLM, with bs() or ns() in the formula",
-    "_BayesMixedGLM": "holds its rows in exog_vc. Use sm.GEE, with groups=",
-}
-
-
-def from_statsmodels(spec: Statsmodels, rows: Rows, dtypes: Mapping[Hashable, Any]) -> Regressor:
-    refuse_class(spec.model, fitted=False)
-    if spec.model in (OLS, WLS, GLS) and not spec.kwargs and not spec.fit_kwargs:
-        return LeastSquares(name=spec.model.__name__)
-    if unknown := [name for name in spec.columns if name not in dtypes]:
-        raise ConformalError(
-            f"{spec!r} names {unknown[0]!r}, which is not a column. "
-            + suggestion(unknown[0], dtypes)
-        )
-    return StatsmodelsRegressor(spec, rows)
-
-
-def refuse_class(model: type, fitted: bool) -> None:
-    reasons = _REFUSED if fitted else _REFUSED | _NOT_REFITTED
-    for base in model.__mro__:
-        if base.__name__ in reasons:
-            raise ConformalError(
-                f"{model.__name__} {reasons[base.__name__]}. For predictions made elsewhere, use "
-                "df.conformal.calibrate(response, pred=column)."
-            )
-
-
-def mean_parameters(model: Any) -> slice:
-    """Where the coefficients of its design lie among its parameters."""
-    start = getattr(model, "k_inflate", 0)
-    if type(model).__name__ == "HurdleCountModel":  # those of its zeros come first
-        start = model.exog.shape[1] + model.k_extra1
-    return slice(
-        start, start + (len(model.exog_names) if model.exog is None else model.exog.shape[1])
-    )
-
-
-def support(model: type, family: Any) -> tuple[float, float]:
-    """The range of responses that a model allows."""
-    kind = type(family).__name__
-    if kind == "Binomial" or model.__name__ == "BetaModel":
-        return 0, 1
-    positive = kind in ("Poisson", "NegativeBinomial", "Gamma", "InverseGaussian") or (
-        kind == "Tweedie" and family.var_power >= 1
-    )
-    return (0 if positive or issubclass(model, counts.CountModel) else -np.inf), np.inf
 
 
 class StatsmodelsRegressor(Regressor):
@@ -105,7 +39,7 @@ class StatsmodelsRegressor(Regressor):
         self.kwargs, self.fit_kwargs = copy.deepcopy((spec.kwargs, spec.fit_kwargs))
         family = self.kwargs.get("family")
         self.name = (f"{type(family).__name__} " if family else "") + name
-        self.support, self.link = support(self.model, family), _link(self.model, family)
+        self.support, self.link = support(self.model, family), link_name(self.model, family)
         plain = spec.model is GLM and set(spec.kwargs) == {"family"} and not spec.fit_kwargs
         self.family = family if plain and isinstance(family, Family) else None  # for `irls`
         if "disp" in keywords(self.model, "fit") and not issubclass(self.model, MixedLM):
@@ -147,7 +81,7 @@ class StatsmodelsRegressor(Regressor):
             coefficients, link = found, self.family.link.inverse
         else:
             result = self._result(X, rows)
-            if (link := _inverse_link(result.model)) is None:
+            if (link := inverse_link(result.model)) is None:
                 return _Result(result, centre, T, self)
             # The coefficients are all that prediction needs; the result holds a copy of the data.
             coefficients = np.array(result.params[: X.shape[1]])
@@ -242,24 +176,6 @@ def _well_conditioned(rows: Rows) -> tuple[Array, Factorisation | None, Array | 
     factors = Factorisation(rows.X, None, rows.layout)
     T = factors.T * np.sqrt(len(rows))
     return (rows.X - factors.centre) @ T, factors, T
-
-
-def _link(model: type, family: Any) -> str | None:
-    if issubclass(model, GLM):
-        name = type(family.link).__name__.lower() if isinstance(family, Family) else "identity"
-        return name if name in ("identity", "log") else None
-    if issubclass(model, counts.CountModel):
-        return "log"
-    return "identity" if issubclass(model, RegressionModel | RLM | MixedLM) else None
-
-
-def _inverse_link(model: Any) -> Callable[[Array], Array] | None:
-    predict = type(model).predict
-    if predict is GLM.predict:
-        return model.family.link.inverse
-    if predict in (RegressionModel.predict, RLM.predict, MixedLM.predict):
-        return np.asarray
-    return np.exp if type(model) in _LOG_LINEAR else None
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,137 @@
+"""A statsmodels result, and what it records of its columns, its levels and its response."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.core.rows import Rows
+from pdconformal.errors import ConformalError
+from pdconformal.models.coefficients import coefficient_table
+from pdconformal.models.prefit.base import Prefit
+from pdconformal.models.prefit.inputs import (
+    CALIBRATE,
+    CalibrationFrame,
+    Constant,
+    FittedColumns,
+    FittedInputs,
+)
+from pdconformal.models.statsmodels.kinds import mean_parameters, refuse_class, support
+
+
+class FittedResult(Prefit):
+    """It is not copied: it cannot be refitted, and a copy loses functions."""
+
+    def __init__(self, result: Any, data: CalibrationFrame) -> None:
+        model = result.model
+        self.name = type(model).__name__
+        refuse_class(type(model), fitted=True)
+        self.support = support(type(model), getattr(model, "family", None))
+        self.takes_offset = any(getattr(model, k, None) is not None for k in ("offset", "exposure"))
+        if np.array_equal(model.endog, data.rows.y):
+            raise ConformalError(
+                f"The {self.name} was fitted to these very rows, so they cannot calibrate it. "
+                f"Pass other rows, or leave out prefit and use model=sm.{self.name}."
+            )
+        if other := _other_response(model, data):
+            raise ConformalError(
+                f"The {self.name} was fitted to {other}, and the formula's response is "
+                f"{data.left_side}. Write the model's own response on the left-hand side, as in "
+                f"log(y) ~ ...: the bounds still come back in the units of y. {CALIBRATE}"
+            )
+        self.inputs = FittedInputs(self.name, self.columns_of(result), data)
+        self.strict_levels = _formula_levels(model)
+        super().__init__(result, data)
+
+    @staticmethod
+    def columns_of(result: Any) -> FittedColumns:
+        model = result.model
+        if getattr(model, "formula", None) is not None:
+            return FittedColumns(any_columns=True)
+        constant, given = model.data.const_idx, model.data.orig_exog
+        constant = None if constant is None else int(constant)
+        if isinstance(given, pd.DataFrame | pd.Series):
+            table = pd.DataFrame(given)
+            names = list(table.columns)
+            if constant is not None:
+                names[constant] = Constant(names[constant], table.iloc[0, constant])
+            return FittedColumns(names=names)
+        if model.exog is None:
+            raise ConformalError(
+                f"The {type(model).__name__} no longer records its columns, as after "
+                f"remove_data(). Pass the whole result. {CALIBRATE}"
+            )
+        return FittedColumns(count=model.exog.shape[1], constant=constant)
+
+    @staticmethod
+    def labels_of(classifier: Any) -> list[Hashable]:
+        names = getattr(classifier.model, "_ynames_map", None)
+        if names is None:
+            return [0, 1]
+        # A formula turns text into dummies such as "y[a]".
+        return [name.partition("[")[2].removesuffix("]") or name for name in names.values()]
+
+    def _call_model(self, X: Any, rows: Rows) -> Any:
+        if self.inputs.wanted.any_columns:  # its formula takes no levels beyond its own
+            categories = X.select_dtypes("category").items()
+            X = X.assign(**{k: v.astype(object) for k, v in categories if isinstance(k, str)})
+        return self.model.predict(X, **({"offset": rows.offset} if self.takes_offset else {}))
+
+    def _regression_coefficients(self) -> pd.DataFrame | None:
+        result, at = self.model, mean_parameters(self.model.model)
+        names = list(result.model.exog_names)
+        if not self.inputs.wanted.reads_stored_columns:
+            names = [str(name) for name in self.inputs.sources]
+        estimate = np.asarray(result.params)[at]
+        errors = np.asarray(result.bse)[at] if hasattr(result, "bse") else None
+        names = names[at] if len(names) > len(estimate) else names
+        return coefficient_table(names, estimate, errors)
+
+
+def _formula_levels(model: Any) -> dict[str, list[Any]]:
+    """The levels of the columns that are categoricals of a patsy formula."""
+    design = getattr(model.data, "model_spec", getattr(model.data, "design_info", None))
+    found = {}
+    for factor, info in getattr(design, "factor_infos", {}).items():
+        column = re.fullmatch(r"(\w+)|C\((\w+)(?:,.*)?\)", factor.name())
+        if column and info.categories:
+            found[column[1] or column[2]] = list(info.categories)
+    return found
+
+
+def _other_response(model: Any, data: CalibrationFrame) -> str | None:
+    """What it was fitted to, if that is shown not to be the formula's response."""
+    name, theirs = str(model.endog_names), model.endog
+    has_formula = getattr(model, "formula", None) is not None
+    if has_formula and _plain(name) == _plain(data.left_side):
+        return None
+    if theirs is None:
+        return name if has_formula else None
+    if has_formula and isinstance(frame := getattr(model.data, "frame", None), pd.DataFrame):
+        try:
+            ours = np.sort(data.response_of(frame))
+        except ConformalError:  # its frame lacks the column
+            pass
+        else:
+            nearest = ours[
+                np.searchsorted(ours, theirs - 1e-9 * np.abs(theirs)).clip(0, len(ours) - 1)
+            ]
+            return None if np.allclose(nearest, theirs, rtol=1e-6) else name
+    if name != "y" and name in data.frame and data.frame[name].dtype.kind in "iuf":
+        values = data.frame[name].to_numpy(float, na_value=np.nan)
+        same = np.isclose(values, data.response_of(data.frame), equal_nan=True).all()
+        # np.log(df.price) keeps the name "price", so that name alone proves nothing.
+        if not same and not re.search(rf"\b{re.escape(name)}\b", data.left_side):
+            return name
+    low, high = np.quantile(data.rows.y, [0.25, 0.75])
+    if high < theirs.min() or low > theirs.max():
+        return f"values from {theirs.min():.4g} to {theirs.max():.4g}, unlike most of these rows'"
+    return None
+
+
+def _plain(expression: str) -> str:
+    return re.sub(r"\b(np|numpy)\.|\s", "", expression)

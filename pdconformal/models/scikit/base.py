@@ -1,0 +1,140 @@
+"""`Scikit`: fits copies of a regressor or a classifier to `Rows`, as a user would by hand."""
+
+from __future__ import annotations
+
+import copy
+from abc import abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn import config_context, get_config
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
+
+from pdconformal.core.capture import captured
+from pdconformal.core.rows import Array, Rows
+from pdconformal.models.base import Regressor
+from pdconformal.models.gaps import complete_sample, input_names, refused_among, with_gaps
+from pdconformal.models.scikit.features import Features, Inputs
+from pdconformal.models.scikit.taken_gaps import taken_rows
+from pdconformal.models.scikit.weights import route_weights
+from pdconformal.models.scikit.wrappers import components, last_step, predictors
+from pdconformal.models.solver import PointModel
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """A fitted copy of the estimator, as a function of rows."""
+
+    estimator: Any
+    method: str  # "predict" or "predict_proba"
+    inputs: Inputs
+    config: dict[str, Any]
+
+    def __call__(self, rows: Rows) -> Array:
+        with config_context(**self.config):
+            return self.inputs.apply(getattr(self.estimator, self.method), rows)
+
+
+@dataclass(frozen=True, eq=False)
+class Member(Trained):
+    """A fitted ensemble, of which only one member predicts."""
+
+    member: Any
+    columns: Array | slice  # of the design
+
+    def __call__(self, rows: Rows) -> Array:
+        return getattr(self.member, self.method)(rows.X[:, self.columns])
+
+
+def name_of(estimator: Any) -> str:
+    last = last_step(estimator)
+    return type(last).__name__ + " in a Pipeline" * (last is not estimator)
+
+
+class Scikit(Regressor):
+    """`estimator` is a private copy, and `dtypes` are those of the user's frame."""
+
+    method: str  # the one that predicts
+
+    def __init__(self, estimator: Any, rows: Rows, dtypes: Mapping[Hashable, Any]) -> None:
+        self.name, self.features = name_of(estimator), Features(estimator, rows, dtypes)
+        self.columns = tuple(self.features.uncoded.values())
+        self.config = get_config()  # it belongs to this thread, so workers must be given it
+        self._adopt(estimator, rows)
+        if self.features.may_need_more_levels and not self._steps_run(self.features, rows):
+            with_levels = self.features.with_all_levels()
+            self.features = with_levels if self._steps_run(with_levels, rows) else self.features
+
+    def _adopt(self, estimator: Any, rows: Rows) -> None:
+        """Make it the estimator to copy, and find the way by which any weights reach it."""
+        self.estimator, self.weighted = estimator, self.weights(rows) is not None
+        if self.weighted:
+            self.weight_keyword, routed = route_weights(estimator)
+            self.config = self.config | {"enable_metadata_routing": routed}
+
+    @abstractmethod
+    def responses(self, rows: Rows) -> Array:
+        """What the estimator is fitted to."""
+
+    def weights(self, rows: Rows) -> Array | None:
+        return rows.weight
+
+    @abstractmethod
+    def as_model(self, trained: Trained, rows: Rows) -> Any:
+        """The fit to these rows as the methods ask it. It keeps `trained` as its `model`."""
+
+    def member(self, ensemble: Any, member: Member) -> PointModel:
+        """The same for a member, from what `as_model` made of its ensemble."""
+        return replace(ensemble, model=member)
+
+    def train(self, rows: Rows, estimator: Any = None) -> Trained:
+        """Fit a new copy or, if one is given, that."""
+        estimator = clone(self.estimator, safe=False) if estimator is None else estimator
+        weight, inputs = self.weights(rows), self.features.learn(rows)
+        keywords = {} if weight is None else {self.weight_keyword: weight.copy()}
+        with config_context(**self.config):
+            estimator.fit(inputs(rows), self.responses(rows).copy(), **keywords)
+        return Trained(estimator, self.method, inputs, self.config)
+
+    def _kept_or_trained(self, rows: Rows, model: PointModel | None) -> Trained:
+        kept = getattr(model, "model", None)
+        return kept if isinstance(kept, Trained) else self.train(rows)
+
+    def library_model(self, rows: Rows, model: PointModel | None) -> Any:
+        trained = self._kept_or_trained(rows, model)
+        estimator = copy.deepcopy(trained.estimator)
+        is_scikit = type(estimator).__module__.startswith("sklearn.")
+        # A bare estimator was given an array only to save time.
+        if is_scikit and len(predictors(estimator)) == 1 and not trained.inputs.named:
+            estimator.feature_names_in_ = np.array(list(trained.inputs.sources), object)
+        return estimator
+
+    def refuses_gaps(self, rows: Rows) -> set[str]:
+        """Only its transformers are fitted to find out."""
+        names, y = input_names(rows), self.responses(rows)
+        if not any(isinstance(part, Pipeline) for part in components(self.estimator)):
+            return set() if taken_rows(self.estimator, np.array([[np.nan]]), y)[0] else set(names)
+        sample, at = complete_sample(rows)
+
+        def trial(some: Sequence[str]) -> Array:
+            response = np.concatenate([y[at], np.resize(y[at], len(some))])
+            taken = self._run_steps(self.features, sample + with_gaps(sample, some), response)
+            return taken[len(sample) :]
+
+        return refused_among(names, trial)
+
+    def _steps_run(self, features: Features, rows: Rows) -> bool:
+        sample, at = complete_sample(rows)
+        try:
+            with captured():
+                self._run_steps(features, sample, self.responses(rows)[at])
+        except Exception:  # whatever the user's code raises at a column that it does not find
+            return False
+        return True
+
+    def _run_steps(self, features: Features, rows: Rows, y: Array) -> Array:
+        with config_context(**self.config):
+            return taken_rows(self.estimator, features.learn(rows)(rows), y)
