@@ -45,9 +45,14 @@ def test_named_calls_are_fit_then_predict(method):
     assert both.index.tolist() == [*TEST.index] * 2
     for alpha, part in both.groupby("alpha"):
         pd.testing.assert_frame_equal(part.drop(columns="alpha"), fit.predict(TEST, alpha).copy())
-    parameters = list(inspect.signature(getattr(TRAIN.conformal, method)).parameters.values())
-    assert all(p.kind is p.KEYWORD_ONLY for p in parameters[1:])
-    assert all(p.name in getattr(TRAIN.conformal, method).__doc__ for p in parameters)
+
+
+@pytest.mark.parametrize("name", [*FIVE, "fit", "calibrate", "forecast", "compare", "explore"])
+def test_help_shows_every_option(name):
+    function = getattr(TRAIN.conformal, name)
+    _, *options = inspect.signature(function).parameters.values()
+    assert {"alpha", "side", "clip"} <= {p.name for p in options}
+    assert all(p.kind is p.KEYWORD_ONLY and p.name in function.__doc__ for p in options)
 
 
 BAD = [

@@ -1,0 +1,278 @@
+"""The calls of `df.conformal` that give intervals or label sets: `fit`, and one for each method."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import pandas as pd
+
+from pdconformal.accessor.shared_options import with_shared_options
+from pdconformal.core.runner import FitRunner, one_bar
+from pdconformal.fitting.given import GivenColumns
+from pdconformal.fitting.options import Options
+from pdconformal.formula import caller_namespace
+from pdconformal.methods import CVPlus, Full, JaB, JackknifePlus, Split
+from pdconformal.methods.base import Method
+from pdconformal.results.fit import Fit
+from pdconformal.results.fitted_formula import FittedFormula
+from pdconformal.results.frame import IntervalFrame
+from pdconformal.results.set_frame import SetFrame
+
+
+class PredictionCalls:
+    _frame: pd.DataFrame
+
+    @with_shared_options()
+    def fit(self, formula: str, *, method: Method | str = "auto", **options: Any) -> Fit:
+        """Fit once, then predict any rows at any alpha.
+
+        Parameters
+        ----------
+        {formula}
+        method : method or str, default "auto"
+            Settings such as ``pc.CVPlus(folds=5)``, or a name such as ``"cv_plus"``. "auto"
+            chooses from the model and the number of rows, and says why.
+        {options}
+
+        Returns
+        -------
+        Fit
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> fit = pc.datasets.load("penguins").conformal.fit("body_mass_g ~ flipper_length_mm")
+        >>> fit.method
+        Full(grid=50)
+        """
+        settings = Options.of(method=method, **options)
+        return Fit(FittedFormula.of(self._frame, formula, settings, caller_namespace()))
+
+    @with_shared_options()
+    def split(
+        self,
+        formula: str,
+        *,
+        calibration: Any = 0.5,
+        prefit: bool = False,
+        delta: float | None = None,
+        new_data: pd.DataFrame | dict[Any, Any] | None = None,
+        **options: Any,
+    ) -> IntervalFrame | SetFrame:
+        """Split conformal intervals: one fit, and coverage of at least 1 - alpha.
+
+        Parameters
+        ----------
+        {formula}
+        calibration : float or boolean mask, default 0.5
+            The share of rows that calibrate, or True for each row that does.
+        prefit : bool, default False
+            The model was fitted to other rows, so every row calibrates.
+        delta : float, optional
+            With probability 1 - delta, cover at least 1 - alpha given the data.
+        {new_data}
+        {options}
+
+        Returns
+        -------
+        IntervalFrame or SetFrame
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> penguins = pc.datasets.load("penguins")
+        >>> r = penguins.conformal.split("body_mass_g ~ flipper_length_mm")
+        >>> round(r.summary()["guarantee"].item(), 2)
+        0.9
+        """
+        return self._fit_and_predict(formula, Split(calibration, prefit, delta), new_data, options)
+
+    @with_shared_options()
+    def full(
+        self,
+        formula: str,
+        *,
+        grid: Any = 50,
+        new_data: pd.DataFrame | dict[Any, Any] | None = None,
+        **options: Any,
+    ) -> IntervalFrame | SetFrame:
+        """Full conformal intervals: no splitting, and exact for least squares, the lasso and more.
+
+        Parameters
+        ----------
+        {formula}
+        grid : int or array, default 50
+            The responses at which a model with no closed form is refitted, for each row.
+        {new_data}
+        {options}
+
+        Returns
+        -------
+        IntervalFrame or SetFrame
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> penguins = pc.datasets.load("penguins")
+        >>> r = penguins.conformal.full("body_mass_g ~ flipper_length_mm")
+        >>> round(r.summary()["guarantee"].item(), 2)
+        0.9
+        """
+        return self._fit_and_predict(formula, Full(grid), new_data, options)
+
+    @with_shared_options()
+    def jackknife_plus(
+        self, formula: str, *, new_data: pd.DataFrame | dict[Any, Any] | None = None, **options: Any
+    ) -> IntervalFrame | SetFrame:
+        """Jackknife+ intervals: at least 1 - 2 alpha coverage, and usually about 1 - alpha.
+
+        Parameters
+        ----------
+        {formula}
+        {new_data}
+        {options}
+
+        Returns
+        -------
+        IntervalFrame or SetFrame
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> penguins = pc.datasets.load("penguins")
+        >>> r = penguins.conformal.jackknife_plus("body_mass_g ~ flipper_length_mm")
+        >>> round(r.summary()["guarantee"].item(), 2)
+        0.8
+        """
+        return self._fit_and_predict(formula, JackknifePlus(), new_data, options)
+
+    @with_shared_options()
+    def cv_plus(
+        self,
+        formula: str,
+        *,
+        folds: Any = 10,
+        new_data: pd.DataFrame | dict[Any, Any] | None = None,
+        **options: Any,
+    ) -> IntervalFrame | SetFrame:
+        """CV+ intervals: jackknife+ with a fit for each fold instead of each row.
+
+        Parameters
+        ----------
+        {formula}
+        folds : int, labels, column name or scikit-learn splitter, default 10
+            A count deals the rows at random.
+        {new_data}
+        {options}
+
+        Returns
+        -------
+        IntervalFrame or SetFrame
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> penguins = pc.datasets.load("penguins")
+        >>> r = penguins.conformal.cv_plus("body_mass_g ~ flipper_length_mm", folds=5)
+        >>> round(r.summary()["guarantee"].item(), 2)
+        0.78
+        """
+        return self._fit_and_predict(formula, CVPlus(folds), new_data, options)
+
+    @with_shared_options()
+    def jab(
+        self,
+        formula: str,
+        *,
+        resamples: Any = 200,
+        aggregate: str = "mean",
+        new_data: pd.DataFrame | dict[Any, Any] | None = None,
+        **options: Any,
+    ) -> IntervalFrame | SetFrame:
+        """Jackknife+-after-bootstrap intervals. A forest is trained only once.
+
+        Parameters
+        ----------
+        {formula}
+        resamples : int or list of arrays of row positions, default 200
+            The expected number of resamples. A forest uses its ``n_estimators`` instead.
+        aggregate : {"mean", "median", "pooled"}, default "mean"
+            How to combine the fits that omit a row.
+        {new_data}
+        {options}
+
+        Returns
+        -------
+        IntervalFrame or SetFrame
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> penguins = pc.datasets.load("penguins")
+        >>> r = penguins.conformal.jab("body_mass_g ~ flipper_length_mm")
+        >>> round(r.summary()["guarantee"].item(), 2)
+        0.8
+        """
+        return self._fit_and_predict(formula, JaB(resamples, aggregate), new_data, options)
+
+    @with_shared_options(
+        without=["model", "score", "sample_weight", "missing", "random_state", "n_jobs", "progress"]
+    )
+    def calibrate(
+        self,
+        response: Hashable,
+        *,
+        pred: Hashable | None = None,
+        scale: Hashable | None = None,
+        lower: Hashable | None = None,
+        upper: Hashable | None = None,
+        new_data: pd.DataFrame | dict[Any, Any] | None = None,
+        delta: float | None = None,
+        **options: Any,
+    ) -> IntervalFrame:
+        """Split conformal intervals around predictions that were made elsewhere, by any tool.
+
+        Every row calibrates, so whatever made the predictions must not have seen these rows.
+
+        Parameters
+        ----------
+        response : column name
+            Or an expression such as ``"log(price)"``, if the predictions are on that scale.
+        pred : column name
+            The predictions. With `lower` and `upper`, the default is their midpoint.
+        scale : column name, optional
+            The expected size of each row's error, for the scaled score.
+        lower, upper : column names, optional
+            Predicted quantiles, for the quantile score.
+        {new_data}
+        alpha, side, by, cluster, shift, clip, delta
+            As for `split`.
+
+        Returns
+        -------
+        IntervalFrame
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> engel = pc.datasets.load("engel").assign(p=lambda d: 150 + d["income"] / 2)
+        >>> r = engel.conformal.calibrate("foodexp", pred="p", new_data={"p": [400, 800]})
+        >>> r["pred"].tolist(), round(r.summary()["guarantee"].item(), 2)
+        ([400.0, 800.0], 0.9)
+        """
+        given = GivenColumns(pred, scale, lower, upper)
+        formula, model, score = given.as_call(self._frame, response, options["side"])
+        options |= {"model": model, "score": score, "missing": "drop"}
+        return self._fit_and_predict(formula, Split(prefit=True, delta=delta), new_data, options)
+
+    def _fit_and_predict(
+        self, formula: str, method: Method, new_data: Any, options: dict[str, Any]
+    ) -> Any:
+        """`fit` and then `predict`, under one progress bar."""
+        settings = Options.of(method=method, **options)
+        with FitRunner(progress=settings.progress).call() as call, one_bar(call.progress):
+            fitted = FittedFormula.of(
+                self._frame, formula, settings, caller_namespace(), own_rows_next=new_data is None
+            )
+            return Fit(fitted).predict(new_data)
