@@ -20,7 +20,7 @@ from pdconformal.errors import ConformalError, counted, warn
 from pdconformal.fitting.infinite_bounds import warn_of_infinite_bounds
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.predictor import Chunk, Predictor
-from pdconformal.sets.base import TooFewRows
+from pdconformal.sets.base import Sets, TooFewRows
 from pdconformal.sets.ranks import exact
 
 #: Charts and the CRPS use at most so many of each row's candidates, evenly thinned.
@@ -104,34 +104,45 @@ def sorted_candidates(
 
     A row's masses add up to 1, less the share that the row itself has.
     """
-    scale = predictor.scale
     for positions, sets, _ in chunks:
         upper = sets.with_tails((UPPER,), keep_delta=False)
         shares = upper.new_row_shares()
-        for rows, values, masses in upper.distributions(MOST_CANDIDATES):
-            if masses is None:
-                values, masses = np.sort(values, axis=1), np.ones(values.shape)
-            else:
-                order = np.argsort(values, axis=1)
-                values, masses = np.take_along_axis(values, order, axis=1), masses[order]
+        for rows, values, masses in _sorted_candidates(predictor, upper):
+            yield positions[rows], values, masses * (1 - shares[rows, None])
+
+
+def _sorted_candidates(predictor: Predictor, upper: Sets) -> Iterator[tuple[Array, Array, Array]]:
+    """Here a row's masses add up to 1. If all the masses are equal, one row stands for all."""
+    scale = predictor.scale
+    for rows, values, masses in upper.distributions(MOST_CANDIDATES):
+        if masses is None:
+            values, masses = np.array(values, order="C"), np.ones((1, values.shape[1]))
+            values.sort(axis=1)
+        else:
+            order = np.argsort(values, axis=1)
+            values, masses = np.take_along_axis(values, order, axis=1), masses[order]
+        if not np.isfinite(values).all():
             masses = masses * np.isfinite(values)  # such as a training row's own candidate
-            total = masses.sum(axis=1, keepdims=True)
-            masses *= (1 - shares[rows, None]) / np.where(total > 0, total, 1)
-            yield (
-                positions[rows],
-                np.clip(scale.response.undo(values), scale.low, scale.high),
-                masses,
-            )
+        total = masses.sum(axis=1, keepdims=True)
+        np.clip(scale.response.undo(values), scale.low, scale.high, out=values)
+        yield rows, values, masses / np.where(total > 0, total, 1)
 
 
 def crps(predictor: Predictor, chunks: Iterable[Chunk], observed: Array) -> Array:
-    """The continuous ranked probability score of the candidates, E|C - y| - E|C - C'| / 2."""
-    scores = np.full(len(observed), np.inf)  # for a row with no candidates
-    for positions, values, masses in sorted_candidates(predictor, chunks):
-        some = masses.any(axis=1)
-        positions, values, masses = positions[some], values[some], masses[some]
-        masses = masses / masses.sum(axis=1, keepdims=True)
-        errors = np.where(masses > 0, values, 0) - observed[positions, None]
-        below = np.cumsum(masses, axis=1) - masses / 2
-        scores[positions] = 2 * (masses * ((errors > 0) - below) * errors).sum(axis=1)
+    """The continuous ranked probability score of the candidates, E|C - y| - E|C - C'| / 2.
+
+    With the candidates sorted, the second term is E[(2 F(C) - 1) C], where F is the middle of each
+    step of their distribution function.
+    """
+    scores = np.empty(len(observed))
+    for positions, sets, _ in chunks:
+        upper = sets.with_tails((UPPER,), keep_delta=False)
+        for rows, values, masses in _sorted_candidates(predictor, upper):
+            errors = np.subtract(values, observed[positions[rows], None], out=values)
+            if not masses.all():
+                errors = np.where(masses > 0, errors, 0)
+            below = np.cumsum(masses, axis=1) - masses / 2
+            spread = np.einsum("ij,ij->i", errors, masses * (2 * below - 1))
+            score = np.einsum("ij,ij->i", np.abs(errors, out=errors), masses) - spread
+            scores[positions[rows]] = np.where(masses.any(axis=1), score, np.inf)
     return scores

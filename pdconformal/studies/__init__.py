@@ -5,7 +5,7 @@ The files, from the front door down:
     comparison, simulation     where the rows of each repeat come from
     study, summary, pairing    the result
     runner                     the repeats: seeds, workers, limits, warnings
-    trial                      one candidate on one training set and one test set
+    trial, measures            one candidate on the rows of one repeat, and how well it did
     setup, candidates          the options and shared rows; the formulas, methods, models and scores
 """
 

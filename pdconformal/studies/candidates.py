@@ -5,19 +5,19 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 
 from pdconformal.errors import ConformalError
 from pdconformal.methods import method_for
-from pdconformal.methods.base import Method
+from pdconformal.methods.base import Method, Needs
 from pdconformal.models.logistic import Logistic
 from pdconformal.models.spec import Statsmodels
 from pdconformal.scores import Score, score_for
 
-#: With least squares all five main methods are quick. Other models get the two that refit least.
-QUICK = ("split", "full", "jackknife_plus", "cv_plus", "jab")
+#: The default methods. Those with few fits are always run, and the others if they need no refits.
+MAIN_METHODS = ("split", "full", "jackknife_plus", "cv_plus", "jab")
 FEW_FITS = ("split", "cv_plus")
 
 
@@ -29,12 +29,20 @@ class Candidate:
     score: Score
     labels: dict[str, Any]  # its columns in the result
     title: str  # the labels that tell it from the others, for messages
-    needs_closed_form: bool = False  # it is a default only because least squares makes it quick
+    only_if_quick: bool = False  # it is a default that would otherwise need many refits
 
-    def labels_for_classes(self) -> dict[str, Any]:
+    @property
+    def encoding_key(self) -> Hashable:
+        """Equal for candidates that read a frame in the same way."""
+        needs = self.method.needs if self.method else Needs()
+        of_method = needs.new_weights, needs.fitted_model, needs.columns
+        return self.formula, id(self.model), id(self.score), of_method
+
+    def for_classes(self) -> Candidate:
         """With the defaults under the names of those for classes."""
         defaults = {("model", "least squares"): Logistic.name, ("score", "absolute"): "probability"}
-        return {key: defaults.get((key, value), value) for key, value in self.labels.items()}
+        labels = {key: defaults.get((key, value), value) for key, value in self.labels.items()}
+        return replace(self, labels=labels)
 
 
 def candidates(
@@ -55,9 +63,7 @@ def candidates(
     scorers = _labelled(score if scores is None else scores, "scores", score_for, _name)
     by_default = methods is None
     if by_default:
-        plain = all(m is None for m in fitters.values())
-        plain &= all(s.name in ("absolute", "signed") for s in scorers.values())
-        methods = QUICK if plain else FEW_FITS
+        methods = MAIN_METHODS if all(s.is_residual for s in scorers.values()) else FEW_FITS
         methods = [name for name in methods if name != "full" or cluster is None]
     choices = {
         "formula": _labelled(formula, "formula", _formula, lambda text: " ".join(text.split())),
@@ -70,8 +76,8 @@ def candidates(
         labels = dict(zip(choices, names, strict=True))
         shown = [v for k, v in labels.items() if k == "method" or len(choices[k]) > 1]
         text, method, fitter, scorer = (choices[k][v] for k, v in labels.items())
-        extra = by_default and labels["method"] not in FEW_FITS
-        found.append(Candidate(text, method, fitter, scorer, labels, ", ".join(shown), extra))
+        optional = by_default and labels["method"] not in FEW_FITS
+        found.append(Candidate(text, method, fitter, scorer, labels, ", ".join(shown), optional))
     return found
 
 

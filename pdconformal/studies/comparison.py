@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array
+from pdconformal.core.settings import is_count
 from pdconformal.core.splitter import draw_test_rows
 from pdconformal.data.clusters import cluster_codes
 from pdconformal.data.frames import as_frame, has_labels
@@ -20,11 +21,11 @@ from pdconformal.formula import caller_namespace, column
 from pdconformal.methods import CVPlus
 from pdconformal.sets.ranks import exact
 from pdconformal.studies.candidates import Candidate, candidates
-from pdconformal.studies.runner import Repeat, check_size, count, run
+from pdconformal.studies.runner import Repeat, check_size, run, whole_number
 from pdconformal.studies.setup import SharedRows, StudySetup
 from pdconformal.studies.study import Study
 from pdconformal.studies.summary import StudyKind
-from pdconformal.studies.trial import TrialData
+from pdconformal.studies.trial import RepeatData
 
 REPEATS = 20
 FOLDS = (2, 5, 10, 20)
@@ -52,15 +53,20 @@ def choose_folds(
     comparison = _Comparison(
         frame, candidates(formula, "cv_plus", model, None, score, None), **others
     )
-    counts = _fold_counts(folds, comparison.n_train, comparison.unit)
-    methods = {f"cv_plus(folds={K})": CVPlus(K) for K in counts}
     chosen = [
-        replace(c, labels=c.labels | {"folds": K})
-        for c in candidates(formula, methods, model, None, score, None)
-        for K in [methods[c.labels["method"]].folds]
+        _with_folds(candidate, K)
+        for K in _fold_counts(folds, comparison.n_train, comparison.unit)
+        for candidate in comparison.setup.candidates
     ]
     comparison.setup = replace(comparison.setup, candidates=chosen)
     return comparison.run("choose_folds")
+
+
+def _with_folds(candidate: Candidate, K: int) -> Candidate:
+    name = f"cv_plus(folds={K})"
+    labels = candidate.labels | {"method": name, "folds": K}
+    title = candidate.title.replace("cv_plus", name)
+    return replace(candidate, method=CVPlus(K), labels=labels, title=title)
 
 
 def _fold_counts(folds: Any, n: int, unit: str) -> list[int]:
@@ -69,7 +75,7 @@ def _fold_counts(folds: Any, n: int, unit: str) -> list[int]:
     given = list(folds) if np.iterable(folds) and not isinstance(folds, str) else [folds]
     if not given:
         raise ConformalError("folds= is empty. Use, for example, folds=[2, 5, 10, 20].")
-    counts = {n if isinstance(K, str) and K == "n" else count("folds", K, 2) for K in given}
+    counts = {n if isinstance(K, str) and K == "n" else whole_number("folds", K, 2) for K in given}
     if max(counts) > n:
         raise ConformalError(
             f"folds={max(counts):,} is more than the {n:,} {unit}. Use fewer "
@@ -79,6 +85,8 @@ def _fold_counts(folds: Any, n: int, unit: str) -> list[int]:
 
 
 class _Comparison:
+    """A checked study of a frame, and where the rows of its repeats come from."""
+
     def __init__(
         self,
         frame: pd.DataFrame,
@@ -90,7 +98,7 @@ class _Comparison:
         **shared: Any,
     ) -> None:
         default = REPEATS if test is None else 1
-        self.repeats = default if repeats is None else count("repeats", repeats)
+        self.repeats = default if repeats is None else whole_number("repeats", repeats)
         setup = StudySetup(chosen, Options.of(**shared), caller_namespace())
         self.setup, rows = setup.checked(frame)
         self.n_rows, self.n_train = len(frame), int(rows.complete.sum())
@@ -105,7 +113,9 @@ class _Comparison:
             self.varies = "splits only"
         else:
             tested, every = _test_frame(test, test_size, self.setup), np.ones(len(frame), bool)
-            data = TrialData(frame, every, rows.disputed, tested, has_labels(test), checked=True)
+            data = RepeatData(
+                frame, every, rows.disputed, tested, has_labels(test), given_test=True
+            )
             self.n_rows += len(data.test)
             self.draw = partial(_given, data)
             self.varies = "seeds only" if self.repeats > 1 else "test rows only"
@@ -118,22 +128,22 @@ class _Comparison:
 
 def _split(
     frame: pd.DataFrame, rows: SharedRows, n_test: int, cluster: Array | None, repeat: Repeat
-) -> TrialData:
+) -> RepeatData:
     test = draw_test_rows(repeat.rng(), np.flatnonzero(rows.complete), n_test, cluster)
-    offered = np.ones(len(frame), bool)
-    offered[test] = False
-    return TrialData(frame, offered, rows.disputed, frame.iloc[test])
+    training = np.ones(len(frame), bool)
+    training[test] = False
+    return RepeatData(frame, training, rows.disputed, frame.iloc[test])
 
 
-def _given(sample: TrialData, repeat: Repeat) -> TrialData:
-    return sample
+def _given(data: RepeatData, repeat: Repeat) -> RepeatData:
+    return data
 
 
 def _test_count(size: Any, n: int, unit: str) -> int:
     size = 0.25 if size is None else size
     if isinstance(size, float | np.floating) and 0 < size < 1:
         size = math.ceil(exact(float(size)) * n)
-    elif not isinstance(size, int | np.integer) or isinstance(size, bool) or size < 1:
+    elif not is_count(size) or size < 1:
         raise ConformalError(
             f"test_size={size!r} must be a share between 0 and 1, such as 0.25, or a number of "
             "rows."

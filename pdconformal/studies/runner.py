@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -12,13 +12,15 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.capture import Caught, captured
+from pdconformal.core.rows import Array
 from pdconformal.core.runner import FitRunner, one_bar, part_of_shared_bar
 from pdconformal.core.settings import is_count
 from pdconformal.data.clusters import clusters_if_given, effective_rows
 from pdconformal.errors import ConformalError, listing, warn
+from pdconformal.studies.measures import Measures
 from pdconformal.studies.pairing import differences_from_best
 from pdconformal.studies.setup import StudySetup
-from pdconformal.studies.trial import Trial, TrialData
+from pdconformal.studies.trial import EncodedRepeat, RepeatData, Trial
 
 MAX_REPEATS = 100_000  # over all sample sizes
 MAX_RESULT_ROWS = 2_000_000
@@ -45,7 +47,7 @@ class Repeat(NamedTuple):
         return int(self.rng(1).integers(2**31 - 1))
 
 
-def count(name: str, value: Any, least: int = 1) -> int:
+def whole_number(name: str, value: Any, least: int = 1) -> int:
     if not is_count(value) or value < least:
         raise ConformalError(f"{name}={value!r} must be a whole number, {least} or more.")
     return int(value)
@@ -76,10 +78,10 @@ class _RepeatOutcome(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _RepeatJob:
-    """All that a worker needs. Every candidate gets the same sample and the same seed."""
+    """All that a worker needs. Every candidate gets the same rows and the same seed."""
 
     setup: StudySetup
-    draw: Callable[[Repeat], TrialData]
+    draw: Callable[[Repeat], RepeatData]
     seed: int
     sizes: Sequence[int | None]
     total: int
@@ -90,36 +92,57 @@ class _RepeatJob:
 
     def __call__(self, k: int) -> _RepeatOutcome:
         repeat = self.repeat(k)
-        trials, notes, seed = list[Trial](), [], repeat.fit_seed
         with captured() as caught:
-            sample = self.draw(repeat)
-            notes += [("make_data", w) for w in caught]
-            for candidate in self.setup.candidates:
-                caught.clear()
-                try:
-                    with part_of_shared_bar(1 / (len(self.setup.candidates) - len(trials))):
-                        trials.append(Trial.run(self.setup, sample, candidate, seed))
-                except ConformalError as error:
-                    cause = error.__cause__
-                    raise ConformalError(f"With {candidate.title}: {error}") from cause
-                notes += [(candidate.title, w) for w in caught]
+            data = self.draw(repeat)
+        trials, warnings = self._trials(data, repeat.fit_seed)
         scored = np.all([trial.scorable for trial in trials], axis=0)
+        measured = [trial.measure(scored) for trial in trials]
         size = {"n": repeat.n} if repeat.n else {}
-        rows = [{"repeat": repeat.number, **r, **size} for t in trials for r in t.results(scored)]
-        cluster = clusters_if_given(self.setup.options.cluster, sample.test)
-        cluster = None if cluster is None else cluster[scored]
-        if self.total == 1 and cluster is not None:
-            rows = [r | {"n_effective": effective_rows(cluster)} for r in rows]
-        if self.total == 1 and len(trials) > 1:  # only test rows are left to give an error
-            by_alpha = np.stack([trial.outcome.losses(scored) for trial in trials], axis=1)
-            errors = np.column_stack([differences_from_best(e, cluster).error for e in by_alpha])
-            rows = [r | {"difference_se": e} for r, e in zip(rows, errors.flat, strict=True)]
-        return _RepeatOutcome(rows, notes, sum(trial.outcome.found.n_fits for trial in trials))
+        rows = [
+            {"repeat": repeat.number, **trial.row(level, scored), **size}
+            for trial, levels in zip(trials, measured, strict=True)
+            for level in levels
+        ]
+        if self.total == 1:  # only the test rows are left to give standard errors
+            cluster = clusters_if_given(self.setup.options.cluster, data.test)
+            _add_errors(rows, measured, None if cluster is None else cluster[scored])
+        warnings = [("make_data", warning) for warning in caught] + warnings
+        return _RepeatOutcome(rows, warnings, sum(trial.found.n_fits for trial in trials))
+
+    def _trials(self, data: RepeatData, seed: int) -> tuple[list[Trial], list[tuple[str, Caught]]]:
+        setup, trials, warnings = self.setup, list[Trial](), []
+        encoded: dict[Hashable, EncodedRepeat] = {}
+        for candidate in setup.candidates:
+            options, key = setup.options_of(candidate, seed), candidate.encoding_key
+            share = 1 / (len(setup.candidates) - len(trials))
+            try:
+                if key not in encoded:
+                    encoded[key] = EncodedRepeat(data, candidate.formula, options, setup.namespace)
+                with captured() as caught, part_of_shared_bar(share):
+                    trials.append(Trial(candidate, encoded[key], options))
+            except ConformalError as error:
+                raise ConformalError(f"With {candidate.title}: {error}") from error.__cause__
+            warnings += [(candidate.title, w) for w in (*encoded[key].warnings, *caught)]
+        return trials, warnings
+
+
+def _add_errors(
+    rows: list[dict[str, Any]], measured: list[list[Measures]], cluster: Array | None
+) -> None:
+    """Give the rows of a lone repeat what standard errors over its test rows need."""
+    if cluster is not None:
+        for row in rows:
+            row["n_effective"] = effective_rows(cluster)
+    if len(measured) > 1:
+        losses = np.stack([[level.losses for level in levels] for levels in measured], axis=1)
+        errors = [differences_from_best(at_alpha, cluster).error for at_alpha in losses]
+        for row, error in zip(rows, np.transpose(errors).flat, strict=True):
+            row["difference_se"] = error
 
 
 def run(
     setup: StudySetup,
-    draw: Callable[[Repeat], TrialData],
+    draw: Callable[[Repeat], RepeatData],
     repeats: int,
     sizes: Sequence[int | None] = (None,),
 ) -> pd.DataFrame:

@@ -15,8 +15,9 @@ from pdconformal.core.runner import FitRunner
 from pdconformal.data.reader import Reader
 from pdconformal.errors import ConformalError, warn
 from pdconformal.fitting.options import Options
-from pdconformal.fitting.setup import read_frame
-from pdconformal.studies.candidates import Candidate
+from pdconformal.fitting.setup import build_problem, read_frame
+from pdconformal.models.base import Regressor
+from pdconformal.studies.candidates import MAIN_METHODS, Candidate
 
 
 class SharedRows(NamedTuple):
@@ -28,6 +29,12 @@ class SharedRows(NamedTuple):
 
     complete: Array  # every candidate can train on these
     disputed: Array  # only some can, so none does
+
+
+class _Reading(NamedTuple):
+    reader: Reader
+    regressor: Regressor
+    options: Options
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,9 +62,11 @@ class StudySetup:
     def checked(self, frame: pd.DataFrame) -> tuple[StudySetup, SharedRows]:
         """Try the formulas and the models on a frame, so that a mistake fails once and plainly.
 
-        The setup that is returned keeps only the caller's variables that are in use.
+        The setup that is returned keeps only the caller's variables that are in use, and
+        only the default methods that are quick on these rows.
         """
-        readers = self._readers(frame)
+        readings = self._readings(frame)
+        readers = [reading.reader for reading in readings]
         rows = _shared_rows(readers)
         _check_one_response(readers, rows.complete)
         lost, usable = int(rows.disputed.sum()), int((rows.disputed | rows.complete).sum())
@@ -70,37 +79,54 @@ class StudySetup:
         designs = [d for reader in readers for d in (reader.design, reader.spread) if d]
         used = {name: value for design in designs for name, value in design.captured.items()}
         response = tuple(dict.fromkeys(c for reader in readers for c in reader.response_columns))
-        has_classes = bool(readers[0].design.response.classes)
-        chosen = [c for c in self.candidates if not (has_classes and c.needs_closed_form)]
+        chosen = self.candidates
+        if any(candidate.only_if_quick for candidate in chosen):
+            quick = set.intersection(*map(_quick_methods, readings))
+            chosen = [c for c in chosen if not c.only_if_quick or c.labels["method"] in quick]
+        if readers[0].design.response.classes:
+            chosen = [candidate.for_classes() for candidate in chosen]
         return replace(self, candidates=chosen, namespace=used, response_columns=response), rows
 
     def disputed_rows(self, frame: pd.DataFrame) -> Array:
         """The rows of another frame that only some candidates could train on."""
-        if len(self._ways_to_read()) == 1:
+        if len({candidate.encoding_key for candidate in self.candidates}) == 1:
             return np.zeros(len(frame), bool)
-        return _shared_rows(self._readers(frame)).disputed
+        return _shared_rows([reading.reader for reading in self._readings(frame)]).disputed
 
-    def _ways_to_read(self) -> list[Candidate]:
-        """One candidate for each way of reading a frame."""
-        ways: dict[Hashable, Candidate] = {}
-        for c in self.candidates:
-            needs = self.options_of(c, 0).needs[1:]
-            ways.setdefault((c.formula, id(c.model), id(c.score), needs), c)
-        return list(ways.values())
-
-    def _readers(self, frame: pd.DataFrame) -> list[Reader]:
-        readers = []
-        for candidate in self._ways_to_read():
+    def _readings(self, frame: pd.DataFrame) -> list[_Reading]:
+        """The frame, read once in each of the candidates' ways."""
+        readings = []
+        for candidate in {c.encoding_key: c for c in self.candidates}.values():
             options = self.options_of(candidate, 0)
             try:
                 with captured():  # the trials give the warnings again
-                    readers.append(read_frame(frame, candidate.formula, options, self.namespace)[0])
+                    read = read_frame(frame, candidate.formula, options, self.namespace)
             except ConformalError as error:
                 if len(self.formulas) == 1:
                     raise
                 label = candidate.labels["formula"]
                 raise ConformalError(f"With the formula {label!r}: {error}") from error.__cause__
-        return readers
+            readings.append(_Reading(*read, options))
+        return readings
+
+
+def _quick_methods(reading: _Reading) -> set[str]:
+    """Those of the main methods for which the model has a quick closed form."""
+    reader, regressor, options = reading
+    if reader.design.response.classes:
+        return set()
+    if options.model is None:
+        return set(MAIN_METHODS)
+    with captured():
+        problem = build_problem(reader.training_set(options.seed), regressor, options)
+    solver = problem.solver
+    if solver.samples:  # least squares, whose resamples need no refits either
+        return set(MAIN_METHODS)
+    quick = {
+        "full": solver.add_row_is_quick and solver.add_row_is_quick(problem.rows),
+        "jackknife_plus": solver.leave_one_out_is_quick,
+    }
+    return {name for name in quick if quick[name]}
 
 
 def _shared_rows(readers: list[Reader]) -> SharedRows:

@@ -16,11 +16,11 @@ from pdconformal.fitting.options import Options
 from pdconformal.formula import caller_namespace
 from pdconformal.results.keywords import with_keyword_hints
 from pdconformal.studies.candidates import candidates
-from pdconformal.studies.runner import MAX_ROWS, Repeat, check_size, count, run
+from pdconformal.studies.runner import MAX_ROWS, Repeat, check_size, run, whole_number
 from pdconformal.studies.setup import StudySetup
 from pdconformal.studies.study import Study
 from pdconformal.studies.summary import StudyKind
-from pdconformal.studies.trial import TrialData
+from pdconformal.studies.trial import RepeatData
 
 MakeData = Callable[[int, np.random.Generator], pd.DataFrame]
 
@@ -66,8 +66,8 @@ def simulate(
         The numbers of training rows.
     methods : list or dict, optional
         Names such as ``"split"``, or settings such as ``pc.CVPlus(folds=5)``. A dict gives them
-        your own labels. The default is the five main methods for least squares, and split and
-        CV+ for other models and adaptive scores.
+        your own labels. The default is split and CV+, with full, jackknife+ and JaB where the
+        model needs no refits for them.
     repeats : int, default 200
         Data sets for each `n`.
     n_test : int, default 200
@@ -109,7 +109,7 @@ def simulate(
             f"make_data must be a function make_data(rows, rng), not {type(make_data).__name__}. "
             "To study a frame that you have, use df.conformal.compare(formula)."
         )
-    repeats, n_test = count("repeats", repeats), count("n_test", n_test)
+    repeats, n_test = whole_number("repeats", repeats), whole_number("n_test", n_test)
     sizes = _sizes(n, n_test)
     options = Options.of(
         alpha=alpha,
@@ -128,7 +128,7 @@ def simulate(
     setup = StudySetup(chosen, options, caller_namespace())
     check_size(setup, repeats, [size + n_test for size in sizes])
 
-    first = Repeat(options.seed, 0, sizes[0])
+    first = Repeat(options.seed, 0, max(sizes))  # default methods must be quick at that size
     try:
         frame = _generate(make_data, first, n_test)
     except ConformalError as error:
@@ -150,7 +150,7 @@ def _sizes(n: Any, n_test: int) -> list[int]:
         raise ConformalError(
             f"n= has {len(given):,} sizes. Give from 1 to 1,000, as in n=[20, 100]."
         )
-    sizes = list(dict.fromkeys(count("n", size, 2) for size in given))
+    sizes = list(dict.fromkeys(whole_number("n", size, 2) for size in given))
     if max(sizes) + n_test > MAX_ROWS:
         raise ConformalError(
             f"n + n_test is {max(sizes) + n_test:,} rows, and the limit is {MAX_ROWS:,}. Use fewer."
@@ -166,7 +166,7 @@ class _Draw:
     first: Repeat
     frame: pd.DataFrame  # of the first repeat, which was drawn early to check the formula
 
-    def __call__(self, repeat: Repeat) -> TrialData:
+    def __call__(self, repeat: Repeat) -> RepeatData:
         frame = self.frame
         if repeat != self.first:
             frame = _generate(self.make_data, repeat, self.n_test)
@@ -176,7 +176,7 @@ class _Draw:
             trains = first_clusters(cluster, repeat.n or 0)
         training, test = frame[trains], frame[~trains]
         disputed = self.setup.disputed_rows(training)
-        return TrialData(training, np.ones(len(training), bool), disputed, test)
+        return RepeatData(training, np.ones(len(training), bool), disputed, test)
 
 
 def _generate(make_data: MakeData, repeat: Repeat, n_test: int) -> pd.DataFrame:

@@ -100,7 +100,7 @@ def repeats_in_words(table: pd.DataFrame, about: StudyKind) -> str:
 def heading(table: pd.DataFrame, about: StudyKind) -> str:
     text = repeats_in_words(table, about)
     if table["n"].nunique() == 1:
-        text += f", {_rows(table['n'].iloc[0], 'training ')}"
+        text += f", {counted(table['n'].iloc[0], 'training row')}"
     if table["alpha"].nunique() == 1:
         text += f", target {100 * (1 - table['alpha'].iloc[0]):.10g}%"
     for name, usual in (("model", "least squares"), ("score", "absolute")):
@@ -110,7 +110,7 @@ def heading(table: pd.DataFrame, about: StudyKind) -> str:
 
 
 def notes(table: pd.DataFrame, about: StudyKind) -> list[str]:
-    """Sentences for the display: what the errors mean, and every row that was out of the way."""
+    """Sentences for the display: what the errors mean, and which rows were left out or odd."""
     said = [_ERRORS[about.varies], *_conditions(table, about), *_without_guarantee(table, about)]
     if about.varies == "test rows only" and "n_effective" in table:
         said[0] += " They allow for the rows of a cluster faring alike."
@@ -130,10 +130,10 @@ def notes(table: pd.DataFrame, about: StudyKind) -> list[str]:
     if dropped := each["n_dropped"].max():
         some = "up to " * bool(each["n_dropped"].min() < dropped)
         every = " in each repeat" * (len(each) > 1)
-        said.append(f"Not trained on, for missing values: {some}{_rows(dropped)}{every}.")
+        said.append(f"Not trained on, for missing values: {some}{counted(dropped, 'row')}{every}.")
     if missing := each["n_missing"].sum():
         said.append(
-            f"Not scored, for missing values: {_rows(missing, 'test ')}{often('n_missing')}."
+            f"Not scored, for missing values: {counted(missing, 'test row')}{often('n_missing')}."
         )
     if (dropped or missing) and _varying(table, "formula", "model"):
         said.append(
@@ -145,7 +145,7 @@ def notes(table: pd.DataFrame, about: StudyKind) -> list[str]:
     if unseen := each["n_unseen"].sum():
         said.append(
             "Scored like the rest, though training lacked their level or group: "
-            f"{_rows(unseen, 'test ')}{often('n_unseen')}."
+            f"{counted(unseen, 'test row')}{often('n_unseen')}."
         )
     sets, size = ("sets", "size") if "mean_size" in table else ("intervals", "width")
     for name, words in (
@@ -178,7 +178,3 @@ def _without_guarantee(table: pd.DataFrame, about: StudyKind) -> list[str]:
     lacking = table[table["guarantee"].isna()].drop_duplicates("method")
     by_reason = lacking.groupby("note", sort=False)["method"]
     return [f"{note} ({', '.join(methods)})" for note, methods in by_reason]
-
-
-def _rows(count: int, kind: str = "") -> str:
-    return f"{count:,} {kind}row{'s' * int(count != 1)}"

@@ -1,226 +1,137 @@
-"""One trial: fit a candidate to training rows, and measure its sets on test rows."""
+"""One trial: fit a candidate to the training rows of a repeat, and predict its test rows."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Any, NamedTuple, Self
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from pdconformal.core.capture import captured
 from pdconformal.core.rows import CHUNK, Array
 from pdconformal.data.batch import Batch
 from pdconformal.fitting import distributions
-from pdconformal.fitting.guarantee import Guarantee
-from pdconformal.fitting.label_predictor import LabelSets
-from pdconformal.fitting.predictor import Bounds, Intervals, KeptSets
+from pdconformal.fitting.label_predictor import LabelPredictor, LabelSets, predictor_for
+from pdconformal.fitting.options import Options
+from pdconformal.fitting.predictor import Intervals, KeptSets
+from pdconformal.fitting.setup import read_frame
 from pdconformal.results.checks.intervals import IntervalChecks
 from pdconformal.results.checks.label_sets import LabelSetChecks
-from pdconformal.results.coverage import interval_score
 from pdconformal.results.fitted_formula import FittedFormula
+from pdconformal.studies import measures
 from pdconformal.studies.candidates import Candidate
-from pdconformal.studies.setup import StudySetup
+from pdconformal.studies.measures import Measures
 
 MOST_CRPS_ROWS = 2000
 
 
-class TrialData(NamedTuple):
+class RepeatData(NamedTuple):
     """The training rows and the test rows of one repeat."""
 
     frame: pd.DataFrame
-    offered: Array  # a mask of the rows for training
-    disputed: Array  # and of those that not every candidate can use
+    training: Array  # a mask of the frame's rows
+    disputed: Array  # a mask of those that only some candidates can use, so that none does
     test: pd.DataFrame
-    given_test: bool = False  # the user gave it, so it may hold training rows
-    checked: bool = False  # it was not drawn at random, so it may not be exchangeable
+    may_overlap: bool = False  # the test rows have labels, by which training rows are recognised
+    given_test: bool = False  # they were not drawn at random, so they may not be exchangeable
 
 
-@dataclass(frozen=True, eq=False)
+class EncodedRepeat:
+    """A repeat's rows as arrays. Candidates that differ only in their method share them."""
+
+    def __init__(
+        self, data: RepeatData, formula: str, options: Options, namespace: Mapping[str, Any]
+    ) -> None:
+        started, self.data = time.perf_counter(), data
+        subset = np.flatnonzero(data.training & ~data.disputed)
+        with captured() as self.warnings:
+            reader, self.regressor = read_frame(data.frame, formula, options, namespace, subset)
+            test = reader.any_rows(data.test) if data.may_overlap else reader.read(data.test)
+            test.warn_of_odd_rows(data.test.index, levels=False)  # those are counted instead
+        self.reader, self.test, self.seconds = reader, test, time.perf_counter() - started
+
+
 class Trial:
     """One candidate's predictions. They are measured once it is known which rows all can score."""
 
-    labels: dict[str, Any]
-    outcome: _IntervalOutcome | _SetOutcome
-    scorable: Array  # this and the next are for each test row
-    unseen: Array
-    n: int
-    n_dropped: int
-    seconds: float
-    #: The guarantees that survive the checks of the rows in a mask, if the test rows are checked.
-    check: Callable[[Array], dict[float, Guarantee]] | None
+    def __init__(self, candidate: Candidate, encoded: EncodedRepeat, options: Options) -> None:
+        started = time.perf_counter()
+        reader, test, data = encoded.reader, encoded.test, encoded.data
+        assert test.observed is not None
+        self.candidate, self.data, self.test, self.y = candidate, data, test, test.observed
+        self.scorable, self.side = test.usable & ~np.isnan(self.y), options.side
 
-    @classmethod
-    def run(cls, setup: StudySetup, data: TrialData, candidate: Candidate, seed: int) -> Trial:
-        started, options = time.perf_counter(), setup.options_of(candidate, seed)
-        subset = np.flatnonzero(data.offered & ~data.disputed)
-        fitted = FittedFormula.of(
-            data.frame, candidate.formula, options, setup.namespace, subset=subset
-        )
-        reader = fitted.reader
-        batch = reader.any_rows(data.test) if data.given_test else reader.read(data.test)
-        batch.warn_of_odd_rows(data.test.index, levels=False)  # those are counted instead
-        kind = _SetOutcome if fitted.has_classes else _IntervalOutcome
-        outcome, finished = kind.of(fitted, batch)
-        y, unseen, labels = outcome.y, batch.has_unseen_level, candidate.labels
-        if reader.groups:
-            unseen |= np.asarray(batch.rows.group) >= len(reader.groups.known)
-        if fitted.has_classes:
-            unseen |= batch.rows.y >= len(fitted.label_predictor.classes)
-            labels = candidate.labels_for_classes()
-        return cls(
-            labels,
-            outcome,
-            batch.usable & ~np.isnan(y),
-            batch.spread(unseen) == 1,
-            fitted.n,
-            int(data.offered.sum()) - fitted.n,
-            finished - started,
-            partial(_checked, fitted, data.test, batch, outcome.found) if data.checked else None,
-        )
+        options = options.for_response(reader.design.response)
+        predictor = predictor_for(reader.training_set(options.seed), encoded.regressor, options)
+        fitted = FittedFormula(candidate.formula, options, reader, predictor)
+        self.found: Intervals | LabelSets
+        kept = None
+        if isinstance(predictor, LabelPredictor):
+            self.found = predictor.label_sets(test, options.alphas.values)
+        else:
+            if len(test.rows) <= MOST_CRPS_ROWS:  # so that the CRPS asks no model again
+                kept = predictor.keep_sets(test, CHUNK)
+            self.found = predictor.intervals(test, options.alphas.values, kept)
+        self.seconds = encoded.seconds + time.perf_counter() - started
 
-    def results(self, scored: Array) -> list[dict[str, Any]]:
-        """A row for each alpha."""
-        checked = self.check(scored) if self.check else {}
-        return [
-            {
-                "n": self.n,
-                **self.labels,
-                "alpha": alpha,
-                **performance,
-                "guarantee": checked.get(alpha, proven).value,
-                "n_fits": self.outcome.found.n_fits,
-                "seconds": self.seconds,
-                "n_test": int(scored.sum()),
-                "n_dropped": self.n_dropped,
-                "n_missing": int((~scored).sum()),
-                "n_unseen": int((self.unseen & scored).sum()),
-                **oddities,
-                "note": checked.get(alpha, proven).words,
-            }
-            for alpha, proven, performance, oddities in self.outcome.measures(scored)
-        ]
+        self.n, self.unseen, self.crps = fitted.n, _unseen(fitted, test), _crps(fitted, test, kept)
+        self.fit_to_check = fitted if data.given_test else None  # any other is freed at once
 
+    def measure(self, scored: Array) -> list[Measures]:
+        """For each alpha, over the test rows in a mask."""
+        if isinstance(self.found, LabelSets):
+            levels = list(measures.of_label_sets(self.found, self.y, scored))
+        else:
+            levels = list(measures.of_intervals(self.found, self.y, self.crps, self.side, scored))
+        if (fitted := self.fit_to_check) is None:
+            return levels
+        # Rows that another candidate cannot use were left out of training, so they are here too.
+        test = replace(self.test, observed=np.where(scored, self.y, np.nan))
+        checks: Any = LabelSetChecks if fitted.has_classes else IntervalChecks
+        surviving = checks.of(fitted, self.data.test, test, self.found).guarantees
+        return [level._replace(guarantee=surviving[level.alpha]) for level in levels]
 
-class _Measures(NamedTuple):
-    alpha: float
-    guarantee: Guarantee
-    performance: dict[str, float]
-    oddities: dict[str, int]
-
-
-@dataclass(frozen=True, eq=False)
-class _SetOutcome:
-    found: LabelSets
-    y: Array
-
-    @classmethod
-    def of(cls, fitted: FittedFormula, batch: Batch) -> tuple[Self, float]:
-        """It, and the time at which the predictions were finished."""
-        assert batch.observed is not None
-        found = fitted.label_predictor.label_sets(batch, fitted.options.alphas.values)
-        return cls(found, batch.observed), time.perf_counter()
-
-    def measures(self, scored: Array) -> Iterator[_Measures]:
-        levels = zip(self.found.guarantees.items(), self.losses(scored), strict=True)
-        for (alpha, guarantee), size in levels:
-            covered = self.found.covered(alpha, self.y)[scored]
-            performance = {"coverage": _mean(covered), "mean_size": _mean(size)}
-            yield _Measures(alpha, guarantee, performance, {"n_empty": int((size == 0).sum())})
-
-    def losses(self, scored: Array) -> list[Array]:
-        return [self.found.members(alpha)[scored].sum(axis=1) for alpha in self.found.guarantees]
-
-
-@dataclass(frozen=True, eq=False)
-class _IntervalOutcome:
-    found: Intervals
-    side: str
-    y: Array  # this and the next are for each test row
-    crps: Array
-
-    @classmethod
-    def of(cls, fitted: FittedFormula, batch: Batch) -> tuple[Self, float]:
-        """It, and the time at which the predictions were finished."""
-        assert batch.observed is not None
-        few = len(batch.rows) <= MOST_CRPS_ROWS
-        kept = fitted.predictor.keep_sets(batch, CHUNK) if few else None
-        found = fitted.predictor.intervals(batch, fitted.options.alphas.values, kept)
-        finished = time.perf_counter()
-        return cls(found, fitted.options.side, batch.observed, _crps(fitted, batch, kept)), finished
-
-    def measures(self, scored: Array) -> Iterator[_Measures]:
-        for level in self.found.bounds:
-            performance, oddities = self._performance(level, scored), self._oddities(level, scored)
-            yield _Measures(level.alpha, level.guarantee, performance, oddities)
-
-    def losses(self, scored: Array) -> list[Array]:
-        """For each alpha, every scored row's share in the measure that ranks the candidates."""
-        loss = self._interval_scores if self.side == "both" else self._quantile_scores
-        return [loss(level, scored) for level in self.found.bounds]
-
-    def _performance(self, level: Bounds, scored: Array) -> dict[str, float]:
-        lower, upper, width, y = (
-            values[scored] for values in (level.lower, level.upper, level.width, self.y)
-        )
-        found = {
-            "coverage": _mean((lower <= y) & (y <= upper)),
-            "mean_width": _mean(width),
-            "median_width": float(np.median(width)) if len(y) else np.nan,
-            "interval_score": _mean(self._interval_scores(level, scored)),
-            "crps": _mean(self.crps[scored & ~np.isnan(self.crps)]),
-        }
-        if self.side != "both":  # every width is infinite, so the bound is what tells them apart
-            bound = upper if self.side == "upper" else lower
-            found["mean_bound"] = _mean(bound[~np.isnan(bound)])
-            found["quantile_score"] = _mean(self._quantile_scores(level, scored))
-        return found
-
-    def _interval_scores(self, level: Bounds, scored: Array) -> Array:
-        y, pred, lower, upper = (
-            values[scored] for values in (self.y, self.found.pred, level.lower, level.upper)
-        )
-        return interval_score(y, pred, lower, upper, level.alpha)
-
-    def _quantile_scores(self, level: Bounds, scored: Array) -> Array:
-        """The pinball loss of a one-sided bound. An empty set is scored as the point `pred`."""
-        bound, sign = (level.upper, 1) if self.side == "upper" else (level.lower, -1)
-        room = sign * (np.where(np.isnan(bound), self.found.pred, bound) - self.y)[scored]
-        return np.maximum(level.alpha * room, (level.alpha - 1) * room)
-
-    def _oddities(self, level: Bounds, scored: Array) -> dict[str, int]:
-        ends = {"lower": [level.lower], "upper": [level.upper], "both": [level.lower, level.upper]}
+    def row(self, level: Measures, scored: Array) -> dict[str, Any]:
+        """One row of the study."""
         return {
-            "n_infinite": int((np.isinf(ends[self.side]).any(axis=0) & scored).sum()),
-            "n_empty": int((np.isnan(level.lower) & scored).sum()),
+            "n": self.n,
+            **self.candidate.labels,
+            "alpha": level.alpha,
+            **level.averages,
+            "guarantee": level.guarantee.value,
+            "n_fits": self.found.n_fits,
+            "seconds": self.seconds,
+            "n_test": int(scored.sum()),
+            "n_dropped": int(self.data.training.sum()) - self.n,
+            "n_missing": int((~scored).sum()),
+            "n_unseen": int((self.unseen & scored).sum()),
+            **level.counts,
+            "note": level.guarantee.words,
         }
 
 
-def _checked(
-    fitted: FittedFormula, test: pd.DataFrame, batch: Batch, found: Any, scored: Array
-) -> dict[float, Guarantee]:
-    """Rows that another candidate cannot use were left out of training, so they are here too."""
-    assert batch.observed is not None
-    batch = replace(batch, observed=np.where(scored, batch.observed, np.nan))
-    checks = LabelSetChecks if fitted.has_classes else IntervalChecks
-    return checks.of(fitted, test, batch, found).guarantees
+def _unseen(fitted: FittedFormula, test: Batch) -> Array:
+    """Which test rows have a level, a group or a class that training lacked."""
+    unseen = test.has_unseen_level
+    if fitted.reader.groups:
+        unseen |= np.asarray(test.rows.group) >= len(fitted.reader.groups.known)
+    if fitted.has_classes:
+        unseen |= test.rows.y >= len(fitted.label_predictor.classes)
+    return test.spread(unseen) == 1
 
 
-def _crps(fitted: FittedFormula, batch: Batch, kept: KeptSets | None) -> Array:
+def _crps(fitted: FittedFormula, test: Batch, kept: KeptSets | None) -> Array:
     """For each test row, or evenly spaced ones if there are many. NaN for the others."""
-    predictor, scores = fitted.predictor, np.full(len(batch.usable), np.nan)
-    if batch.observed is None or distributions.why_no_distribution(predictor, fitted.options):
+    predictor, scores = fitted.predictor, np.full(len(test.usable), np.nan)
+    if test.observed is None or distributions.why_no_distribution(predictor, fitted.options):
         return scores
-    count = len(batch.rows)
+    count = len(test.rows)
     some = np.linspace(0, count - 1, min(count, MOST_CRPS_ROWS)).astype(int)
-    places = np.flatnonzero(batch.usable)[some]
+    places = np.flatnonzero(test.usable)[some]
     with predictor.problem.runner.call():
-        chunks = kept.chunks if kept else predictor.chunks(batch.rows[some])
-        scores[places] = distributions.crps(predictor, chunks, batch.observed[places])
+        chunks = kept.chunks if kept else predictor.chunks(test.rows[some])
+        scores[places] = distributions.crps(predictor, chunks, test.observed[places])
     return scores
-
-
-def _mean(values: Array) -> float:
-    return float(values.mean()) if len(values) else np.nan

@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import Lasso, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeRegressor
 
 import pdconformal as pc
 from tests.studies.common import FIGURES, data, figures, jackknife_plus, timeless, with_intercept
@@ -245,3 +246,19 @@ def test_bad_options_are_refused(options, words):
     accessor = data(40).conformal
     with pytest.raises(pc.ConformalError, match=words):
         (accessor.choose_folds if "folds" in options else accessor.compare)("y ~ x", **options)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"model": Ridge()}, "split full jackknife_plus cv_plus jab"),
+        ({"model": Lasso(0.1)}, "split full jackknife_plus cv_plus"),
+        ({"model": [None, Lasso(0.1)]}, "split full jackknife_plus cv_plus"),
+        ({"model": [Lasso(0.1), DecisionTreeRegressor()]}, "split cv_plus"),
+        ({"model": Lasso(0.1), "score": "scaled"}, "split cv_plus"),
+    ],
+)
+def test_the_default_methods_are_those_that_need_few_refits(options, expected):
+    study = data(60).conformal.compare("y ~ x", repeats=1, **options)
+    assert study["method"].unique().tolist() == expected.split()
+    assert (study.loc[study["method"].isin(["full", "jackknife_plus"]), "n_fits"] == 1).all()
