@@ -41,8 +41,8 @@ class StudyCalls:
             may take its log. A row that one of them cannot use is left out for all.
         methods : list or dict, optional
             Names such as ``"split"``, or settings such as ``pc.CVPlus(folds=5)``. A dict gives
-            them your own labels. The default is the five main methods for least squares, and
-            split and CV+ for other models and adaptive scores.
+            them your own labels. The default is split and CV+, with full, jackknife+ and JaB
+            where the model needs no refits for them.
         models, scores : list or dict, optional
             Several models or scores, each run with every formula and method. `model` and `score`
             take a list or a dict too.

@@ -139,7 +139,7 @@ def _how(fitted: FittedFormula) -> str:
 def _fit_notes(fitted: FittedFormula, gap_counts: Counter) -> list[str]:
     predictor, design, notes = fitted.predictor, fitted.reader.design, []
     if gap_counts:
-        notes.append(f"{GAP_TREATMENTS[design.gaps]}: {describe_gaps(gap_counts, 30)}.")
+        notes.append(f"{GAP_TREATMENTS[design.gaps]}: {describe_gaps(gap_counts)}.")
     for columns, why in ((design.row_numbers, "row numbers"), (design.empty_columns, "empty")):
         if columns:
             notes.append(f"Left out of the dot, as {why}: {listing(columns)}.")

@@ -87,7 +87,7 @@ class RankedSets(Sets):
         (tail,) = self.pool.tails
         for ranking in self.rankings:
             ranking = ranking.thinned(most)
-            for run in blocks(len(ranking.rows), len(ranking.cols), cells=2**20):
+            for run in blocks(len(ranking.rows), len(ranking.cols), cells=2**17):  # stays in cache
                 some = ranking[run]
                 with np.errstate(invalid="ignore", divide="ignore"):
                     values = self.to_end(tail, some.rows, self.matrix(tail, some).T).T

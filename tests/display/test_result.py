@@ -243,3 +243,10 @@ def test_a_row_is_explained_after_sorting_and_renumbering(method):
     r.sort_values("pred", inplace=True, ignore_index=True)
     how = r.explain(0)
     assert (how.lower, how.upper) == pytest.approx(tuple(r.loc[0, ["lower", "upper"]]))
+
+
+def test_only_the_columns_with_most_gaps_are_listed():
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 21))).add_prefix("v")
+    frame = frame.mask(np.arange(80)[:, None] < np.arange(21))  # column k has k gaps
+    shown = words(frame.conformal.split("v0 ~ .", missing="impute"))
+    assert "'v20' (20), 'v19' (19)" in shown and "'v15' (15) and 14 more." in shown
