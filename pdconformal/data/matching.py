@@ -17,6 +17,7 @@ import pandas as pd
 from pdconformal.core.rows import Array, combinations
 from pdconformal.data.batch import Batch
 from pdconformal.formula.columns import Column
+from pdconformal.formula.table import selection
 
 
 class _Column(NamedTuple):
@@ -35,18 +36,19 @@ def match_training_rows(
     has_clusters: bool,
 ) -> tuple[Array, int]:
     """The training row that each usable row is, or -1; and how many matches were coincidences."""
+    usable, trained = selection(batch.usable), selection(training.usable)
 
     def values() -> Iterator[_Column]:
         for label in (label for label in columns if label in frame.columns):
-            new = _as_numbers(columns[label], frame[label])[batch.usable]
-            known = _as_numbers(columns[label], training_frame[label])[training.usable]
+            new = _as_numbers(columns[label], frame[label])[usable]
+            known = _as_numbers(columns[label], training_frame[label])[trained]
             yield _Column(new, known, label in response)
         if batch.rows.group is not None and training.rows.group is not None:
             yield _Column(batch.rows.group * 1.0, training.rows.group * 1.0, False)
         if has_clusters and batch.rows.cluster is not None and training.rows.cluster is not None:
             yield _Column(batch.rows.cluster * 1.0, training.rows.cluster * 1.0, False)
 
-    labels, known = _comparable(frame.index[batch.usable], training_frame.index[training.usable])
+    labels, known = _comparable(frame.index[usable], training_frame.index[trained])
     if known.is_unique:
         ids = known.get_indexer(labels)
         labelled = ids >= 0

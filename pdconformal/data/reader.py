@@ -22,8 +22,9 @@ from pdconformal.formula import Design, column
 from pdconformal.formula.classes import LabelSide, read_left_side
 from pdconformal.formula.design import EncodedFrame
 from pdconformal.formula.gaps import Gaps
-from pdconformal.formula.names import check_shifted_columns, index_holds_data
+from pdconformal.formula.names import index_holds_data, is_shifted, shifted_error
 from pdconformal.formula.response import LeftSide
+from pdconformal.formula.table import selection
 
 
 class Reader:
@@ -117,17 +118,17 @@ class Reader:
     def training_set(self, seed: int) -> TrainingSet:
         design, observed = self.design, self.training.observed
         assert observed is not None
-        trained = design.trained
-        in_whole = np.flatnonzero(trained) if self.subset is None else self.subset[trained]
+        trained, chosen = design.trained, selection(design.trained)
+        in_whole = np.flatnonzero(trained) if self.subset is None else self.subset[chosen]
         return TrainingSet(
             self.training.rows,
-            observed[trained],
-            self.frame.index if trained.all() else self.frame.index[trained],
+            observed[chosen],
+            self.frame.index[chosen],
             design.terms,
             self.spread.terms if self.spread else None,
             design.response,
-            FrameSplitResolver(self.whole_frame, in_whole, observed[trained], seed, self.clusters),
-            int(design.complete.sum() - trained.sum()),
+            FrameSplitResolver(self.whole_frame, in_whole, observed[chosen], seed, self.clusters),
+            int(np.count_nonzero(design.complete) - len(in_whole)),
             dict(self.frame.dtypes.items()),
             self.within_classes,
         )
@@ -144,14 +145,15 @@ class Reader:
 
     def new_rows(self, frame: pd.DataFrame) -> Batch:
         """A user's frame whose rows are all new, whatever their labels."""
-        if any(self.frame.index.names) or not index_holds_data(self.frame):
-            check_shifted_columns(frame)
+        # An index that holds data is no sign of a fault if the training frame has one too.
+        if is_shifted(frame) and (any(self.frame.index.names) or not index_holds_data(self.frame)):
+            raise shifted_error(frame)
         return self.read(frame)
 
     def any_rows(self, frame: pd.DataFrame) -> Batch:
         """Rows among which there may be training rows, which are recognised."""
         batch, design = self.new_rows(frame), self.design
-        columns = {**design.response_columns, **design.columns}
+        columns = {**design.left.factor.columns, **design.columns}
         columns |= self.spread.columns if self.spread else {}
         has_clusters = self.clusters is not None and self.clusters.name in frame.columns
         ids, coincidences = match_training_rows(
@@ -208,4 +210,4 @@ class Reader:
 
 def _usable_rows(encoded: EncodedFrame, usable: Array) -> Rows:
     rows = encoded.rows
-    return rows if usable.sum() == len(rows) else rows[usable[encoded.usable]]
+    return rows if np.count_nonzero(usable) == len(rows) else rows[usable[encoded.usable]]

@@ -18,8 +18,7 @@ import pandas as pd
 
 from pdconformal.errors import ConformalError
 from pdconformal.formula.columns import Column
-from pdconformal.formula.expression import Expression
-from pdconformal.formula.factor import new_states
+from pdconformal.formula.expression import Expression, new_states
 from pdconformal.formula.limits import check_size
 from pdconformal.formula.names import Scope
 from pdconformal.formula.r.syntax import TOKEN

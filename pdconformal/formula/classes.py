@@ -21,10 +21,11 @@ from pdconformal.formula.columns import (
     spelling,
 )
 from pdconformal.formula.expression import Expression, is_one_of
-from pdconformal.formula.factor import Data, Factor
+from pdconformal.formula.factor import Factor
 from pdconformal.formula.names import Scope, column
 from pdconformal.formula.r.categories import C, factor
 from pdconformal.formula.response import LeftSide, Response
+from pdconformal.formula.table import ColumnTable
 from pdconformal.formula.terms import parse
 from pdconformal.formula.text import numbers_as_text_message
 
@@ -53,7 +54,9 @@ def left_side_by_kind(expression: Expression, frame: pd.DataFrame) -> LeftSide:
     if isinstance(tree, ast.Call) and is_one_of(expression.function(tree), (factor, C)):
         return LabelSide(expression, frame)
     left = LeftSide(expression, frame)
-    made = left.evaluate(frame)[1] if left.response.derived else None
+    if not left.response.derived:
+        return left
+    made = left.evaluate(ColumnTable.read(frame, left.factor.columns))[1]
     # A test such as I(g == "a") is the number 0 or 1.
     if isinstance(made, pd.Categorical) and kind_of(pd.Series(made)) != "logical":
         return LabelSide(expression, frame)
@@ -86,7 +89,7 @@ class LabelSide(LeftSide):
         if self.is_column:
             [label] = expression.labels
             series = column(frame, label, "The formula")
-            self.factor = Factor(expression, {label: Column.learn(label, series, True)[0]})
+            self.factor = Factor(expression, {label: Column.learn(series, as_factor=True)[0]})
             self.response = Response(label, False, (label,))
         else:
             super().__init__(expression, frame)
@@ -97,7 +100,7 @@ class LabelSide(LeftSide):
         if self.is_column:
             found = categories(column(frame, self.response.label, "The formula"))
         else:
-            present, values = self.evaluate(frame, check)
+            present, values = self.evaluate(ColumnTable.read(frame, self.factor.columns), check)
             if not isinstance(values, pd.Categorical):
                 values = self._one_column(values)
             found, codes = categories(pd.Series(values)), np.full(len(frame), -1)
@@ -154,10 +157,10 @@ def label_array(classes: Sequence[Hashable], codes: np.ndarray) -> Any:
     return values.array.take(codes, allow_fill=True)
 
 
-def fingerprints(data: Data, count: int) -> np.ndarray:
+def fingerprints(table: ColumnTable) -> np.ndarray:
     """A hash of each row's values. It does not depend on the other rows, or on how it is stored."""
-    hashes = np.zeros(count, np.uint64)
-    for values in (data[label] for label in sorted(data, key=str)):
+    hashes = np.zeros(len(table), np.uint64)
+    for values in (table[label] for label in sorted(table.values, key=str)):
         if isinstance(values, pd.Categorical):
             spelt = np.array([*map(spelling, values.categories), ""], dtype=object)
             own = pd.util.hash_array(spelt)[values.codes]

@@ -36,8 +36,8 @@ def kind_of_value(value: Any) -> str:
 
 def kind_of(series: pd.Series) -> str:
     """What a column holds: logical, number, date, duration or text. "empty" if all missing."""
-    if series.dtype.kind in _DTYPES:
-        return _DTYPES[series.dtype.kind]
+    if kind := _DTYPES.get(series.dtype.kind):
+        return kind
     if isinstance(series.dtype, pd.StringDtype):
         return "text" if series.notna().any() else "empty"
     values = _distinct(series)[1]
@@ -182,12 +182,12 @@ def _days(span: Any) -> Any:
 
 def numbers(series: pd.Series) -> np.ndarray:
     """A column as float64, NaN where missing. It may share memory with the column."""
-    if series.dtype.kind in "biuf":
-        if isinstance(series.dtype, np.dtype):
-            return np.asarray(series.to_numpy(), dtype=np.float64)
+    if (dtype := series.dtype).kind in "biuf":
+        if isinstance(dtype, np.dtype):
+            return np.asarray(series.values, dtype=np.float64)
         return series.to_numpy(dtype=np.float64, na_value=np.nan)
-    if series.dtype.kind in "mM" and not isinstance(series.dtype, pd.ArrowDtype):
-        if series.dtype.kind == "m":
+    if dtype.kind in "mM" and not isinstance(dtype, pd.ArrowDtype):
+        if dtype.kind == "m":
             return _days(series.to_numpy())
         naive = series.dt.tz_convert(None) if series.dt.tz else series
         return _days(naive.to_numpy() - np.datetime64(0, "s"))
@@ -210,8 +210,10 @@ def labels(series: pd.Series) -> np.ndarray:
     return np.fromiter([*map(composed, map(plain, values)), None], dtype=object)[codes]
 
 
-def is_missing(values: ColumnValues) -> np.ndarray:
-    return values.codes < 0 if isinstance(values, pd.Categorical) else np.isnan(values)
+def is_gap(values: ColumnValues) -> np.ndarray:
+    if isinstance(values, pd.Categorical):
+        return values.codes < 0
+    return pd.isna(values) if values.dtype == object else np.isnan(values)
 
 
 @dataclass(frozen=True)
@@ -224,9 +226,9 @@ class Column:
     zone: dt.tzinfo | None = None
 
     @classmethod
-    def learn(
-        cls, label: Hashable, series: pd.Series, as_factor: bool
-    ) -> tuple[Column, ColumnValues]:
+    def learn(cls, series: pd.Series, as_factor: bool) -> tuple[Column, ColumnValues]:
+        """What a training column holds, and its values."""
+        label = series.name
         declared = as_factor or isinstance(series.dtype, pd.CategoricalDtype)
         kind = "category" if declared else kind_of(series)
         if kind in ("text", "category"):
@@ -256,9 +258,8 @@ class Column:
                 f"Give it one with pd.to_datetime(...).dt.tz_localize({str(self.zone)!r})."
             )
         values = numbers(series)
-        if np.isnan(values).all():
-            return values
-        if kind != self.kind and {kind, self.kind} != {"number", "logical"}:
+        compatible = kind == self.kind or {kind, self.kind} == {"number", "logical"}
+        if not (compatible or np.isnan(values).all()):
             raise ConformalError(
                 f"Column {self.label!r} held {self.kind}s in training and holds {kind}s in the new "
                 f"rows ({listing(series.dropna()[:3])}). Convert it to match."
@@ -271,7 +272,7 @@ class Column:
         return values
 
     def series(self, values: ColumnValues) -> pd.Series:
-        """ColumnValues values (or their stored form) as a formula's code sees them."""
+        """The values (or their form in `Rows.inputs`) as a formula's code sees them."""
         if self.kind == "text":
             return pd.Series(np.array(values, dtype=object), name=self.label, dtype=object)
         if self.kind == "category" and not isinstance(values, pd.Categorical):

@@ -35,7 +35,13 @@ _R_OPERATORS = {
 _COMPARISONS = {"Eq": "eq", "NotEq": "ne", "Lt": "lt", "LtE": "le", "Gt": "gt", "GtE": "ge"}
 _FACTORS = (categories.factor, categories.C, categories.relevel, categories.interaction)
 _SPLINES = (bases.bs, bases.ns, bases.cr, bases.cc)
+_RESCALINGS = (bases.scale, bases.center, bases.standardize, bases.poly)
 _MISSING_METHODS = ("isna", "notna", "isnull", "notnull", "fillna")
+_BARE_COLUMN = ast.Name("_column0")
+
+
+def new_states() -> States:
+    return defaultdict(dict)
 
 
 def is_one_of(function: Any, functions: Any) -> bool:
@@ -50,31 +56,32 @@ def is_built_in(function: Any) -> bool:
 class Expression(CloudPickled):
     """A column, or code that computes values from columns."""
 
-    def __init__(self, text: str, label: Hashable = None) -> None:
-        """A bare column. `parse` makes the others."""
-        self.text = text
-        self.columns: dict[str, Hashable] = {"_column0": label}
-        self.tree: ast.expr = ast.Name("_column0")
+    def __init__(self, text: str, columns: dict[str, Hashable]) -> None:
+        self.text, self.columns = text, columns  # the labels, by their safe names in the code
+        self.labels = list(columns.values())
+        self.tree: ast.expr = _BARE_COLUMN
+        self.code: Any = None
         self.objects: dict[str, Any] = {}
         self.vectors: list[str] = []  # the caller's variables that hold a value per row
         self.as_factor: set[Hashable] = set()  # columns used only as categories
-        self.gap_filling_columns: set[Hashable] = (
-            set()
-        )  # columns whose missing values it tests or fills
+        self.gap_filling_columns: set[Hashable] = set()  # those whose gaps it tests or fills
         self.runs_user_code = False  # whether it runs code that is not known to work row by row
         self.nested_calls: dict[int, set[int]] = {}  # each stateful call, and those inside it
-        self.kept: States = defaultdict(dict)  # what stays the same in every refit
-        self.code: Any = None
+        self.kept = new_states()  # what stays the same in every refit
+
+    @classmethod
+    def of_column(cls, label: Hashable) -> Expression:
+        return cls(str(label), {_BARE_COLUMN.id: label})
 
     @classmethod
     def parse(cls, text: str, scope: Scope) -> Expression:
         source = Source(text, scope)
         if not source.columns:
             raise _not_in_frame(text, list(source.variables.values()), scope)
-        self = cls(text)
-        self.columns, self.objects = source.columns, source.objects
         if isinstance(source.tree, ast.Name):
-            return cls(str(self.columns["_column0"]), self.columns["_column0"])
+            return cls.of_column(source.columns[source.tree.id])
+        self = cls(text, source.columns)
+        self.objects = source.objects
         self.vectors = [
             name
             for alias, name in source.variables.items()
@@ -87,10 +94,6 @@ class Expression(CloudPickled):
         except (SyntaxError, RecursionError) as error:
             raise ConformalError(f"Cannot read {text} in the formula: {error}.") from error
         return self
-
-    @property
-    def labels(self) -> list[Hashable]:
-        return list(self.columns.values())
 
     @property
     def is_column(self) -> bool:
@@ -110,6 +113,20 @@ class Expression(CloudPickled):
     @property
     def is_offset(self) -> bool:
         return self.function(self.tree) is offset
+
+    def is_rescaling(self, states: States) -> bool:
+        """Whether relearning only shifts its columns and mixes them linearly."""
+        learned, outermost = [call for call in states if states[call]], len(self.nested_calls) - 1
+        return is_one_of(self.function(self.tree), _RESCALINGS) and learned == [outermost]
+
+    def standardising_ddof(self, states: States) -> int | None:
+        """1 if it is scale(x) and 0 if it is standardize(x), with no options and a fixed x."""
+        call = self.tree
+        if not (isinstance(call, ast.Call) and len(call.args) == 1 and self.is_rescaling(states)):
+            return None
+        if any(keyword.arg != "_state" for keyword in call.keywords):
+            return None
+        return {bases.scale: 1, bases.standardize: 0}.get(self.function(call))
 
     def function(self, node: ast.AST) -> Any:
         """The function that a node calls, if it is a call by name."""
@@ -144,7 +161,7 @@ class Expression(CloudPickled):
         """Run the code. Stateful calls learn if their entry in `states` is empty."""
         names = {alias: columns[k].series(data[k]) for alias, k in self.columns.items()}
         if self.is_column:
-            return names["_column0"]
+            return names[_BARE_COLUMN.id]
         names["_context"] = {label: names[alias] for alias, label in self.columns.items()}
         names.update(self.objects, _states=states, _kept=self.kept, _columns=columns)
         try:

@@ -2,137 +2,119 @@
 
 from __future__ import annotations
 
-import ast
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.rows import MISSING, UNSEEN
-from pdconformal.errors import ConformalError, listing, warn
+from pdconformal.core.rows import MISSING, UNSEEN, Array
+from pdconformal.errors import ConformalError, counted, listing
 from pdconformal.formula.columns import (
     Column,
-    ColumnValues,
     categories,
     find,
+    is_gap,
     kind_of,
     kind_of_value,
     numbers,
     renumber,
 )
-from pdconformal.formula.expression import Expression, States, is_one_of
-from pdconformal.formula.gaps import GAP_LEVEL, is_gap
-from pdconformal.formula.limits import MAX_COLUMNS, check_size
-from pdconformal.formula.r import bases
+from pdconformal.formula.expression import Expression, States, new_states
+from pdconformal.formula.gaps import GAP_LEVEL
+from pdconformal.formula.quantiles import RecordingState
 from pdconformal.formula.r.syntax import across_rows_error
-from pdconformal.formula.text import (
-    check_identifier,
-    check_numbers_as_text,
-    numbers_as_text_message,
-    warn_of_variants,
-)
+from pdconformal.formula.table import NO_ROWS, ColumnTable, all_but
+from pdconformal.formula.text import numbers_as_text_message
 
-Data = Mapping[Hashable, ColumnValues]
 Values = Any  # a list of float64 columns, or a pd.Categorical
-
-
-def new_states() -> States:
-    return defaultdict(dict)
-
-
-def take(data: Data, rows: Any) -> dict[Hashable, ColumnValues]:
-    return {label: values[rows] for label, values in data.items()}
-
-
-def selection(mask: np.ndarray) -> Any:
-    """An index that makes no copy when it selects everything."""
-    return slice(None) if mask.all() else mask
+Fills = Mapping[Hashable, Any]  # for each imputed column, what its gaps get
 
 
 class EncodedFactor(NamedTuple):
-    columns: list[np.ndarray]  # numbers, or one column of codes
-    undefined: np.ndarray  # the rows with a value such as log(0)
+    columns: list[Array]  # numbers, or one column of codes
     unseen: list[Hashable]  # the levels that training lacked
+    undefined: Array  # the positions of the rows with a value such as log(0)
+    values: Values  # as the expression gave them, for the rows without gaps
 
 
-@dataclass(eq=False)
 class Factor:
-    """One expression of the formula, and what training showed it to be."""
+    """One expression of the formula, and what training showed it to be.
 
-    expression: Expression
-    columns: Mapping[Hashable, Column]
-    imputes: bool = False  # whether gaps are filled, or else left for the model
-    uncoded: bool = False  # the model reads the column itself, and X has only a column of zeros
-    learns: bool = False  # whether it learns knots, a scale or the like from the rows
-    learns_only_quantiles: bool = False
-    width: int = 0  # of a numeric factor
+    If it `imputes`, its gaps are filled, or get a level. Otherwise they are left for the model.
+    If it is `uncoded`, the model reads the column itself, and X has only a column of zeros.
+    """
+
+    learns = False  # whether it learns knots, a scale or the like from the rows
+    learns_only_quantiles = False
+    width = 0  # of a numeric factor
     levels: tuple[Hashable, ...] | None = None  # of a categorical one
 
-    @property
-    def name(self) -> str:
-        return self.expression.text
+    def __init__(
+        self,
+        expression: Expression,
+        columns: Mapping[Hashable, Column],
+        imputes: bool = False,
+        uncoded: bool = False,
+    ) -> None:
+        self.expression, self.name, self.columns = expression, expression.text, columns
+        self.imputes, self.uncoded = imputes, uncoded
+        #: Its columns, less those whose gaps it deals with itself, as is.na(x) does.
+        self.required = [k for k in expression.labels if k not in expression.gap_filling_columns]
 
     @property
-    def required(self) -> list[Hashable]:
-        """Its columns, less those whose gaps it deals with itself, as is.na(x) does."""
-        return [
-            label
-            for label in self.expression.labels
-            if label not in self.expression.gap_filling_columns
-        ]
+    def fills_gaps(self) -> bool:
+        return self.imputes and self.levels is None
 
     @property
     def is_rebuilt(self) -> bool:
         """Whether its values can differ from one refit to another."""
-        return self.learns or (self.imputes and self.levels is None)
+        return self.learns or self.fills_gaps
 
-    def gaps(self, data: Data) -> np.ndarray:
-        found = np.zeros(len(data[self.expression.labels[0]]), bool)
-        for label in self.required:
-            found |= is_gap(data[label])
-        return found
+    def learn(self, table: ColumnTable, index: pd.Index) -> tuple[States, Values]:
+        """What it learns from the training rows without its gaps, and its values in them."""
+        gaps = table.gaps_in(self.required)
+        if len(gaps) == len(table):
+            raise ConformalError(f"No training row has a value for {self.name}. Leave it out.")
+        table = table.only(self.expression.labels).without(gaps)
+        recorded = defaultdict[int, Any](RecordingState)
+        values = self.evaluate(table, recorded)
+        self.learns = any(recorded.values())
+        self.learns_only_quantiles = all(
+            state.keys() == state.asked.keys()
+            and not any(recorded.get(inner) for inner in self.expression.nested_calls[call])
+            for call, state in recorded.items()
+            if state
+        )
+        states = new_states() | {call: dict(state) for call, state in recorded.items()}
+        self.check_row_wise(table, values, states)
+        self.check_finite(values, index.delete(gaps) if len(gaps) else index)
+        if isinstance(values, pd.Categorical):
+            # When bins move in a refit, an empty one may fill.
+            levels = [*values.categories[_occurs(values) | self.learns]]
+            if self.imputes and len(gaps) and GAP_LEVEL not in levels:
+                levels.append(GAP_LEVEL)
+            self.levels = tuple(levels)
+        else:
+            self.width = len(values)
+        return states, values
 
-    def encode_rows(
-        self, data: Data, states: States, fills: Mapping[Hashable, Any]
-    ) -> EncodedFactor:
-        """Evaluate and encode any rows, with or without gaps."""
-        data = {label: data[label] for label in self.expression.labels}
-        gaps = self.gaps(data)
-        if self.imputes and self.levels is None and gaps.any():
-            data |= {label: self._filled(label, data[label], fills) for label in self.required}
-            gaps[:] = False
-        values = None if gaps.all() else self.evaluate(take(data, selection(~gaps)), states)
-        return self.encode(values, gaps)
-
-    def _filled(
-        self, label: Hashable, values: ColumnValues, fills: Mapping[Hashable, Any]
-    ) -> ColumnValues:
-        if label in fills:
-            return np.where(np.isnan(values), fills[label], values)
-        # A category inside a number, as in I(x * (g == "a")), counts as its first level.
-        filled = values.copy()
-        filled[is_gap(values)] = self.columns[label].levels[0]
-        return filled
-
-    def evaluate(self, data: Data, states: States) -> Values:
+    def evaluate(self, table: ColumnTable, states: States) -> Values:
         """Run the expression on rows that have no gaps."""
         expression = self.expression
         first = expression.labels[0]
         if self.uncoded:
-            return [np.zeros(len(data[first]))]
+            return [np.zeros(len(table))]
         if expression.is_column and self.columns[first].kind != "logical":
-            return data[first] if self.columns[first].is_categorical else [data[first]]
+            return table[first] if self.columns[first].is_categorical else [table[first]]
         try:
-            result = expression.evaluate(self.columns, data, states)
+            result = expression.evaluate(self.columns, table.values, states)
         except ConformalError as error:
-            raise self._likely_cause(data) or error from error.__cause__
-        return self._tidy(result, len(data[first]))
+            raise self._likely_cause(table) or error from error.__cause__
+        return self._as_values(result, len(table))
 
-    def _tidy(self, result: Any, n: int) -> Values:
+    def _as_values(self, result: Any, n: int) -> Values:
         result = getattr(result, "__wrapped__", result)  # formulaic's FactorValues
         try:
             if isinstance(result, dict):
@@ -145,7 +127,7 @@ class Factor:
         except (ValueError, TypeError) as error:
             raise ConformalError(f"{self.name} does not give numbers or categories.") from error
         if len(series) != n:
-            raise self.not_row_wise()
+            raise self._not_row_wise()
         if isinstance(series.dtype, pd.CategoricalDtype):
             return series.array
         if kind_of(series) not in ("text", "logical"):
@@ -157,12 +139,12 @@ class Factor:
             )
         return values
 
-    def _likely_cause(self, data: Data) -> ConformalError | None:
+    def _likely_cause(self, table: ColumnTable) -> ConformalError | None:
         """Code that fails was probably given text for numbers, or a vector of another length."""
         if self.expression.vectors:
-            return self.not_row_wise()
+            return self._not_row_wise()
         for label in self.expression.labels:
-            values = data[label]
+            values = table[label]
             is_text = self.columns[label].kind == "text" and isinstance(values, pd.Categorical)
             if is_text and (
                 cause := numbers_as_text_message(label, values.categories.tolist(), values.codes)
@@ -170,83 +152,47 @@ class Factor:
                 return ConformalError(f"Cannot evaluate {self.name}. {cause}")
         return None
 
-    def not_row_wise(self) -> ConformalError:
-        if not self.expression.vectors:
-            return across_rows_error(self.name)
-        return ConformalError(
-            f"{self.name} lines up your variable {listing(self.expression.vectors)} with the rows, "
-            "but row-wise values come from the frame. Add it as a column with df.assign(...)."
-        )
-
-    def check_row_wise(self, data: Data, values: Values, states: States) -> None:
-        """Rebuild a few rows alone. The extremes show a mean, a rank or a cap at a quantile."""
-        if self.expression.is_column:
-            return
-        data = {label: data[label] for label in self.expression.labels}
-        is_categorical = isinstance(values, pd.Categorical)
-        spread = [*([values] if is_categorical else values[:1]), *data.values()]
-        spread = [getattr(column, "codes", column) for column in spread]
-        rows = {len(spread[0]) - 1, *(int(f(c)) for c in spread for f in (np.argmin, np.argmax))}
-        for row in rows:
-            try:
-                alone = self.evaluate(take(data, [row]), states)
-            except ConformalError as error:
-                raise self.not_row_wise() from error
-            if is_categorical:
-                same = isinstance(alone, pd.Categorical) and str(alone[0]) == str(values[row])
-            else:
-                same = isinstance(alone, list) and len(alone) == len(values)
-                same = same and all(map(partial(_agrees, row), alone, values))
-            if not same:
-                raise self.not_row_wise()
-
-    def check_finite(self, values: Values, index: pd.Index) -> None:
-        """Refuse values such as log(0). `index` has the rows' labels."""
-        if (bad := undefined(values)) is None:
-            return
-        rows = f"{bad.sum():,} row{'s' * int(bad.sum() > 1)} (index {listing(index[bad][:5])})"
-        if isinstance(values, pd.Categorical) and "cut(" in self.name.replace(" ", ""):
-            raise ConformalError(
-                f"{self.name} gives no level in {rows}. Make its breaks cover every "
-                "value (cut leaves out its lowest break unless include.lowest=TRUE), or drop those "
-                "rows."
-            )
-        fix = "Drop those rows, or change the term (log1p(x) allows zeros)."
-        if self.expression.is_column:
-            fix = (
-                "Drop those rows, or mark them missing with df.replace([np.inf, -np.inf], np.nan)."
-            )
-        raise ConformalError(f"{self.name} is infinite or undefined in {rows}. {fix}")
-
-    def encode(self, values: Values | None, gaps: np.ndarray) -> EncodedFactor:
-        """From the values of the rows without gaps to columns for all the rows."""
-        bad, unseen = np.zeros(len(gaps), bool), list[Hashable]()
-        if values is None:  # a user's code is not run on empty columns
-            columns = [np.empty(0, int)] * (self.width or 1)
+    def encode_rows(self, table: ColumnTable, states: States, fills: Fills) -> EncodedFactor:
+        """Evaluate and encode any rows, with or without gaps."""
+        table = table.only(self.expression.labels)
+        if self.fills_gaps and table.gaps:
+            table = self._filled(table, fills)
+        gaps = table.gaps_in(self.required)
+        if len(gaps) == len(table):  # a user's code is not run on empty columns
+            values = [np.empty(0)] * (self.width or 1)
         else:
-            columns, unseen = (
-                (self._numbers(values), []) if self.levels is None else self._codes(values)
-            )
-            if (found := undefined(values)) is not None:
-                bad[~gaps] = found
-        if values is None or gaps.any():
-            gap: float = np.nan if self.levels is None else MISSING
-            if self.levels is not None and self.imputes:
+            values = self.evaluate(table.without(gaps), states)
+        columns, unseen = self.encode(values, gaps)
+        if len(undefined := undefined_rows(values)):
+            undefined = np.delete(np.arange(len(table)), gaps)[undefined]
+        return EncodedFactor(columns, unseen, undefined, values)
+
+    def _filled(self, table: ColumnTable, fills: Fills) -> ColumnTable:
+        filled = dict(table.values)
+        for label in table.gaps.keys() & self.required:
+            if label in fills:
+                filled[label] = np.where(is_gap(table[label]), fills[label], table[label])
+            else:  # a category inside a number, as in I(x * (g == "a")), counts as its first level
+                filled[label] = table[label].copy()
+                filled[label][table.gaps[label]] = self.columns[label].levels[0]
+        return ColumnTable.of(filled, len(table))
+
+    def encode(self, values: Values, gaps: Array) -> tuple[list[Array], list[Hashable]]:
+        """From the values of the rows without gaps to columns for all, and the unseen levels."""
+        gap: float
+        if self.levels is None:
+            columns, unseen, gap = self._numbers(values), list[Hashable](), np.nan
+        else:
+            (columns, unseen), gap = _codes(values, self.levels), MISSING
+            if self.imputes:
                 gap = self.levels.index(GAP_LEVEL) if GAP_LEVEL in self.levels else UNSEEN
-            placed = np.full((len(columns), len(gaps)), gap)
-            placed[:, ~gaps] = columns
+        if len(gaps):
+            placed = np.full((len(columns), len(columns[0]) + len(gaps)), gap)
+            placed[:, all_but(gaps, placed.shape[1])] = columns
             columns = list(placed)
-        return EncodedFactor(columns, bad, unseen)
+        return columns, unseen
 
-    def _codes(self, values: Values) -> tuple[list[np.ndarray], list[Hashable]]:
-        if not isinstance(values, pd.Categorical):
-            values = categories(pd.Series(values[0]))
-        positions = np.array(find(values.categories.tolist(), self.levels or ()), int)
-        occurs = np.bincount(values.codes + 1, minlength=len(positions) + 1)[1:] > 0
-        unseen = values.categories[occurs & (positions < 0)].tolist()
-        return [renumber(values.codes, positions)], unseen
-
-    def _numbers(self, values: Values) -> list[np.ndarray]:
+    def _numbers(self, values: Values) -> list[Array]:
         is_categorical = isinstance(values, pd.Categorical)
         if is_categorical and kind_of(pd.Series(values)) != "text":
             return [numbers(pd.Series(values))]
@@ -257,76 +203,80 @@ class Factor:
             )
         return values
 
-    def check_text(self, data: Data, by_dot: Collection[Hashable]) -> None:
-        """Refuse a column that would get one coefficient for each number, date or id."""
-        for label in self.expression.labels if self.levels else ():
-            column, values = self.columns[label], data[label]
-            if not column.is_categorical or label in self.expression.as_factor:
-                continue
-            # A column that is only tested, as in I(code == "01"), can hold anything.
-            if not self.expression.is_column and not set(self.levels or ()) & set(column.levels):
-                continue
-            if column.kind == "text":
-                check_numbers_as_text(label, column.levels, values.codes, label in by_dot)
-            if self.expression.is_column:
-                # An imputed gap is a level too, so a rarely filled column is not taken for an id.
-                codes = np.where(values.codes < 0, len(column.levels), values.codes)
-                check_identifier(label, column.levels, codes, label in by_dot)
-
-    def check_level_count(self, series: pd.Series, sample: pd.Series, by_dot: bool) -> None:
-        """Refuse a column at once if a sample of its usable rows has too many levels."""
-        label, is_column = self.expression.labels[0], self.expression.is_column
-        column, values = Column.learn(label, sample, as_factor=not is_column)
-        if len(column.levels) <= MAX_COLUMNS:
+    def check_row_wise(self, table: ColumnTable, values: Values, states: States) -> None:
+        """Rebuild a few rows alone. The extremes show a mean, a rank or a cap at a quantile."""
+        if self.expression.is_column:
             return
-        if column.kind == "text":
-            check_numbers_as_text(label, column.levels, values.codes, by_dot)
-        codes = pd.factorize(series.dropna())[0]
-        if is_column:
-            check_identifier(label, column.levels, codes, by_dot)
-        check_size(f"The term {self.name}", codes.max() + 1)
+        first = values if isinstance(values, pd.Categorical) else values[0]
+        columns = [getattr(column, "codes", column) for column in (first, *table.values.values())]
+        extremes = (int(find(column)) for column in columns for find in (np.argmin, np.argmax))
+        for row in {len(table) - 1, *extremes}:
+            try:
+                alone = self.evaluate(table.take(np.array([row])), states)
+            except ConformalError as error:
+                raise self._not_row_wise() from error
+            if not _agrees(alone, values, row):
+                raise self._not_row_wise()
 
-    def warn_of_levels(self) -> None:
-        warn_of_variants(self.name, self.levels or ())
-        is_test = not (self.expression.is_column or self.expression.as_factor)
-        if is_test and self.levels and self.levels in [(False,), (True,)]:
-            warn(
-                f"{self.name} is {self.levels[0]} in every row, so it has no effect. Check the "
-                "spelling of the values in it."
+    def _not_row_wise(self) -> ConformalError:
+        if not self.expression.vectors:
+            return across_rows_error(self.name)
+        return ConformalError(
+            f"{self.name} lines up your variable {listing(self.expression.vectors)} with the rows, "
+            "but row-wise values come from the frame. Add it as a column with df.assign(...)."
+        )
+
+    def check_finite(self, values: Values, index: pd.Index) -> None:
+        """Refuse values such as log(0). `index` has the rows' labels."""
+        if not len(bad := undefined_rows(values)):
+            return
+        rows = f"{counted(len(bad), 'row')} (index {listing(index[bad[:5]])})"
+        if isinstance(values, pd.Categorical) and "cut(" in self.name.replace(" ", ""):
+            raise ConformalError(
+                f"{self.name} gives no level in {rows}. Make its breaks cover every value (cut "
+                "leaves out its lowest break unless include.lowest=TRUE), or drop those rows."
             )
-
-    def is_rescaling(self, states: States) -> bool:
-        """Whether relearning only shifts the factor's columns and mixes them linearly."""
-        expression = self.expression
-        rescalings = (bases.scale, bases.center, bases.standardize, bases.poly)
-        outermost = len(expression.nested_calls) - 1
-        learned = {key for key, state in states.items() if state}
-        return is_one_of(expression.function(expression.tree), rescalings) and learned == {
-            outermost
-        }
-
-    def standardising_ddof(self, states: States) -> int | None:
-        """1 if it is scale(x) and 0 if it is standardize(x), with no options and a fixed x."""
-        call = self.expression.tree
-        if not (isinstance(call, ast.Call) and len(call.args) == 1 and self.is_rescaling(states)):
-            return None
-        if any(keyword.arg != "_state" for keyword in call.keywords):
-            return None
-        return {bases.scale: 1, bases.standardize: 0}.get(self.expression.function(call))
+        fix = "change the term (log1p(x) allows zeros)"
+        if self.expression.is_column:
+            fix = "mark them missing with df.replace([np.inf, -np.inf], np.nan)"
+        raise ConformalError(
+            f"{self.name} is infinite or undefined in {rows}. Drop those rows, or {fix}."
+        )
 
 
-def _agrees(row: int, alone: np.ndarray, column: np.ndarray) -> bool:
-    """Whether a value built alone is the column's, but for rounding."""
-    sample = column[:1000]
-    size = np.abs(sample[np.isfinite(sample)]).max(initial=0)
-    return bool(np.isclose(alone[0], column[row], 1e-9, 1e-12 * size, equal_nan=True))
+def _occurs(values: pd.Categorical) -> Array:
+    """Which of the categories some row has."""
+    occurs = np.zeros(len(values.categories) + 1, bool)
+    occurs[values.codes] = True
+    return occurs[:-1]
 
 
-def undefined(values: Values) -> np.ndarray | None:
-    """The rows that have no finite value or no level, if there are any."""
+def _codes(values: Values, levels: tuple[Hashable, ...]) -> tuple[list[Array], list[Hashable]]:
+    """Positions among the levels, and the values that have none."""
+    if not isinstance(values, pd.Categorical):
+        values = categories(pd.Series(values[0]))
+    positions = np.array(find(values.categories.tolist(), levels), int)
+    unknown = positions < 0
+    unseen = values.categories[unknown & _occurs(values)].tolist() if unknown.any() else []
+    return [renumber(values.codes, positions)], unseen
+
+
+def _agrees(alone: Values, values: Values, row: int) -> bool:
+    """Whether a row that was built alone has the values that it had among the others."""
     if isinstance(values, pd.Categorical):
-        bad = values.codes < 0
-        return bad if bad.any() else None
+        return isinstance(alone, pd.Categorical) and str(alone[0]) == str(values[row])
+    if not isinstance(alone, list) or len(alone) != len(values):
+        return False
+    sample = np.abs([column[:1000] for column in values])
+    rounding = 1e-12 * sample.max(axis=1, where=np.isfinite(sample), initial=0)
+    together = [column[row] for column in values]
+    return np.allclose(np.ravel(alone), together, rtol=1e-9, atol=rounding, equal_nan=True)
+
+
+def undefined_rows(values: Values) -> Array:
+    """The positions of the rows that have no finite value, or no level."""
+    if isinstance(values, pd.Categorical):
+        return np.flatnonzero(values.codes < 0)
     if all(np.isfinite(column).all() for column in values):
-        return None
-    return ~np.isfinite(values).all(axis=0)
+        return NO_ROWS
+    return np.flatnonzero(~np.isfinite(values).all(axis=0))

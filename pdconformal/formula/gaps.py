@@ -6,11 +6,9 @@ from collections.abc import Hashable, Mapping
 from enum import Enum
 
 import numpy as np
-import pandas as pd
 
 from pdconformal.core.rows import Array
 from pdconformal.errors import ConformalError, warn
-from pdconformal.formula.columns import ColumnValues
 
 #: The level that an imputed category's gaps get.
 GAP_LEVEL = "(missing)"
@@ -26,10 +24,6 @@ class Gaps(Enum):
     @property
     def keeps_rows(self) -> bool:
         return self in (Gaps.IMPUTE, Gaps.PASS, Gaps.PASS_SOME)
-
-
-def is_gap(values: ColumnValues) -> Array:
-    return values.codes < 0 if isinstance(values, pd.Categorical) else pd.isna(values)
 
 
 def describe_gaps(counts: Mapping[Hashable, int], most: int = 6) -> str:

@@ -1,8 +1,4 @@
-"""From factors to the design matrix.
-
-formulaic decides which categoricals lose a level, and supplies their contrasts. The columns are
-multiplied out here, straight into X, which is quicker and takes less memory.
-"""
+"""From factors to the design matrix: its columns, their names, and their values."""
 
 from __future__ import annotations
 
@@ -11,13 +7,9 @@ import itertools
 import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
-from formulaic.materializers import PandasMaterializer
-from formulaic.materializers.types import EvaluatedFactor, FactorValues
-from formulaic.parser.types import Term
 from formulaic.transforms.contrasts import Contrasts, CustomContrasts, TreatmentContrasts
 
 from pdconformal.core.layout import Layout, Part
@@ -25,31 +17,28 @@ from pdconformal.core.rows import MISSING, UNSEEN, Array
 from pdconformal.errors import ConformalError
 from pdconformal.formula.factor import Factor
 from pdconformal.formula.limits import check_size
+from pdconformal.formula.redundancy import CodedFactor, without_redundancy
+from pdconformal.formula.terms import Term
 
 Encoded = Mapping[str, list[Array]]  # each factor's columns, or its codes
-Entry = tuple[str, bool]  # a factor in a term: its key, and whether it loses a level there
+
+
+class TermColumns(NamedTuple):
+    """A term's run of columns in X."""
+
+    keys: list[str]  # of its factors
+    parts: tuple[Part, ...]  # their codings
+    multiplier: float
+    columns: slice
+
+    @property
+    def width(self) -> int:
+        return self.columns.stop - self.columns.start
 
 
 def _option(factor: Factor, name: str, default: Any) -> Any:
     """A setting of the factor's `C()`, if it has one."""
     return next((kept[name] for kept in factor.expression.kept.values() if name in kept), default)
-
-
-class _Materializer(PandasMaterializer):
-    """Has formulaic decide, term by term, which categoricals lose a level to avoid redundancy."""
-
-    def scoped_terms(self, terms: list[Term], factors: Mapping[str, Factor]) -> list[Any]:
-        for symbol in {symbol for term in terms for symbol in term.factors}:
-            factor = factors.get(symbol.expr)
-            if factor is None:
-                values = FactorValues(float(symbol.expr), kind="constant")
-            elif factor.levels is None:
-                values = FactorValues((), kind="numerical")
-            else:
-                spans = _option(factor, "spans_intercept", True)
-                values = FactorValues((), kind="categorical", spans_intercept=spans)
-            self.factor_cache[symbol.expr] = EvaluatedFactor(symbol, values)
-        return [scoped for _, found in self._get_scoped_terms(terms) for scoped in found]
 
 
 def _contrasts(factor: Factor) -> Contrasts:
@@ -118,15 +107,16 @@ class MatrixBuilder:
         self.factors, self.imputed, self.flagged = factors, imputed, flagged
         self.offsets = [key for key, factor in factors.items() if factor.expression.is_offset]
         terms = [term for term in terms if not self._is_offset(term)]
-        self.terms = {frozenset(f.expr for f in t.factors if f.expr in factors) for t in terms}
-        self._check_width()
+        self.factor_sets = {frozenset(term.factors) for term in terms}
+        self._check_width(terms)
         self.titles = dict(zip(factors, _distinct([f.name for f in factors.values()]), strict=True))
-        scoped = _Materializer(pd.DataFrame()).scoped_terms(terms, factors)
-        self.entries = [[(f.factor.expr, f.reduced) for f in term.factors] for term in scoped]
-        self.scales = [term.scale for term in scoped]
+        categoricals = {
+            key for key, f in factors.items() if f.levels and _option(f, "spans_intercept", True)
+        }
+        self._pieces = list(without_redundancy(terms, categoricals))
         self.kept: Mapping[str, Array] = {}  # the levels with columns, where some have none
         self.present: Mapping[str, Array] = {}  # the same, where the others keep empty columns
-        self.parts: dict[Entry, tuple[Part, list[str]]] = {}
+        self._parts: dict[CodedFactor, tuple[Part, list[str]]] = {}
         self._lay_out()
         if not self.layout.names:
             raise ConformalError("The formula leaves nothing to fit. For a constant, use y ~ 1.")
@@ -137,7 +127,7 @@ class MatrixBuilder:
             return self
         other = copy.copy(self)
         other.kept, other.flagged = kept, flagged
-        other.parts = {entry: part for entry, part in self.parts.items() if entry[0] not in kept}
+        other._parts = {coded: part for coded, part in self._parts.items() if coded.key not in kept}
         other._lay_out()
         return other
 
@@ -155,32 +145,36 @@ class MatrixBuilder:
 
     def _lay_out(self) -> None:
         names: list[str] = []
-        terms = []
-        for entries in self.entries:
-            for key, reduced in set(entries) - set(self.parts):
-                part = _part(self.titles[key], self.factors[key], reduced, self.kept.get(key))
-                self.parts[key, reduced] = part
-            terms.append(parts := tuple(self.parts[entry][0] for entry in entries))
-            check_size("The formula", len(names) + math.prod(part.width for part in parts))
-            products = itertools.product(*(self.parts[entry][1] for entry in reversed(entries)))
+        self.terms: list[TermColumns] = []
+        for piece, multiplier in self._pieces:
+            parts = tuple(self._part(coded)[0] for coded in piece)
+            columns = slice(len(names), len(names) + math.prod(part.width for part in parts))
+            check_size("The formula", columns.stop)
+            self.terms.append(TermColumns([f.key for f in piece], parts, multiplier, columns))
+            products = itertools.product(*(self._part(coded)[1] for coded in reversed(piece)))
             names += [":".join(reversed(p)) if p else "Intercept" for p in products]
-        for label in self.flagged:
-            names.append(f"is.na({label})")
-            terms.append((Part(names[-1], 1, marks_gaps=True),))
-        self.layout = Layout(tuple(_distinct(names)), tuple(terms))
+        flags = [f"is.na({label})" for label in self.flagged]
+        terms = [term.parts for term in self.terms]
+        terms += [(Part(name, 1, marks_gaps=True),) for name in flags]
+        self.layout = Layout(tuple(_distinct(names + flags)), tuple(terms))
 
-    def main_effects_of(self, label: Hashable) -> Iterator[tuple[str, slice, float]]:
-        """The numeric terms of this column alone: each one's factor, columns and multiplier."""
-        for (_, run), entries, scale in zip(
-            self.layout.runs(), self.entries, self.scales, strict=False
-        ):
-            factor = self.factors[entries[0][0]] if len(entries) == 1 else None
+    def _part(self, coded: CodedFactor) -> tuple[Part, list[str]]:
+        if coded not in self._parts:
+            key, reduced = coded
+            part = _part(self.titles[key], self.factors[key], reduced, self.kept.get(key))
+            self._parts[coded] = part
+        return self._parts[coded]
+
+    def main_effects_of(self, label: Hashable) -> Iterator[TermColumns]:
+        """The numeric terms of this column alone."""
+        for term in self.terms:
+            factor = self.factors[term.keys[0]] if len(term.keys) == 1 else None
             if factor and factor.levels is None and factor.required == [label]:
-                yield entries[0][0], run, scale
+                yield term
 
     def additive_gap_columns(self) -> dict[Hashable, int]:
         """The was-missing column of each predictor whose fill changes only such terms."""
-        crossed = {key for entries in self.entries if len(entries) > 1 for key, _ in entries}
+        crossed = {key for term in self.terms if len(term.keys) > 1 for key in term.keys}
         bound = {
             label
             for key, factor in self.factors.items()
@@ -191,37 +185,36 @@ class MatrixBuilder:
         return {label: start + j for j, label in enumerate(self.flagged) if label not in bound}
 
     def _is_offset(self, term: Term) -> bool:
-        offsets = [factor.expr for factor in term.factors if factor.expr in self.offsets]
-        if offsets and (len(term.factors) > 1 or self.factors[offsets[0]].width != 1):
+        offsets = [self.factors[key] for key in term.factors if key in self.offsets]
+        if offsets and (len(term.factors) > 1 or term.multiplier != 1 or offsets[0].width != 1):
             raise ConformalError(
-                f"{self.factors[offsets[0]].name} must be one column, added as a term of its own."
+                f"{offsets[0].name} must be one column, added as a term of its own."
             )
         return bool(offsets)
 
-    def _check_width(self) -> None:
+    def _check_width(self, terms: list[Term]) -> None:
         """Count columns from below, since even planning too many takes time and memory."""
         sizes = {k: f.width or max(len(f.levels or ()), 2) for k, f in self.factors.items()}
-        for term in self.terms:
-            name = ":".join(
-                f.name for key, f in self.factors.items() if key in term and sizes[key] > 1
-            )
-            check_size(f"The term {name}", math.prod(sizes[key] for key in term))
+        for term in terms:
+            if wide := [key for key in term.factors if sizes[key] > 1]:
+                name = ":".join(self.factors[key].name for key in wide)
+                check_size(f"The term {name}", math.prod(sizes[key] for key in wide))
         least = {k: f.width or len(f.levels or ()) - 1 for k, f in self.factors.items()}
-        check_size("The formula", sum(math.prod(least[k] for k in term) for term in self.terms))
+        check_size("The formula", sum(math.prod(map(least.__getitem__, t.factors)) for t in terms))
 
     def assemble(self, encoded: Encoded, gaps: Mapping[Hashable, Array], n: int) -> dict[str, Any]:
         """The fields of `Rows` that the formula gives. `gaps` marks those of imputed columns."""
         check_size("The design matrix", len(self.layout.names), n)
         X = np.empty((n, len(self.layout.names)), order="F")
         codes = {k: self._codes(k, encoded[k][0]) for k, f in self.factors.items() if f.levels}
+        new_levels = {k: mask for k, values in codes.items() if (mask := values == UNSEEN).any()}
         unseen = [gap for label, gap in gaps.items() if label not in self.flagged]
-        for number, (keys, run) in enumerate(self.term_columns()):
-            self.write_term(number, encoded, X[:, run])
-            new_levels = [codes[key] == UNSEEN for key in keys if key in codes]
-            if any(mask.any() for mask in new_levels):
+        for term in self.terms:
+            self.write_term(term, encoded, X[:, term.columns])
+            if masks := [new_levels[key] for key in term.keys if key in new_levels]:
                 # Its own column would be zero if a number that it multiplies were.
-                nonzero = (np.any(encoded[key], axis=0) for key in keys if key not in codes)
-                unseen.append(reduce(np.logical_and, nonzero, np.any(new_levels, axis=0)))
+                nonzero = (np.any(encoded[key], axis=0) for key in term.keys if key not in codes)
+                unseen.append(reduce(np.logical_and, nonzero, np.any(masks, axis=0)))
         for j, label in enumerate(self.flagged, start=X.shape[1] - len(self.flagged)):
             X[:, j] = gaps[label]
         offsets = [encoded[key][0] for key in self.offsets]
@@ -233,23 +226,34 @@ class MatrixBuilder:
             "unseen": reduce(np.logical_or, unseen, np.zeros(n, bool)),
         }
 
-    def term_columns(self) -> Iterator[tuple[list[str], slice]]:
-        """Each term's factors, and its columns of X."""
-        for entries, (_, run) in zip(self.entries, self.layout.runs(), strict=False):
-            yield [key for key, _ in entries], run
-
-    def write_term(self, number: int, encoded: Encoded, out: Array) -> None:
-        if not out.shape[1]:
+    def write_term(self, term: TermColumns, encoded: Encoded, out: Array) -> None:
+        """Write every product of one column from each factor, the first varying fastest."""
+        out = out.T
+        if not (term.keys and term.width):
+            out[:] = term.multiplier
             return
-        blocks: list[Any] = [
-            encoded[key]
-            if part.coding is None
-            else _dummies(part, self._codes(key, encoded[key][0]), self.present.get(key))
-            for part, (key, _) in zip(self.layout.terms[number], self.entries[number], strict=True)
-        ]
-        _multiply(blocks or [[1.0]], out.T)
-        if self.scales[number] != 1:
-            out *= self.scales[number]
+        done = term.parts[0].width
+        self._write_factor(term.keys[0], term.parts[0], encoded, out[:done])
+        for key, part in zip(term.keys[1:], term.parts[1:], strict=True):
+            columns = np.empty((part.width, out.shape[1]))
+            self._write_factor(key, part, encoded, columns)
+            for j in reversed(range(part.width)):  # backwards, as the first run is the source
+                np.multiply(out[:done], columns[j], out=out[j * done : (j + 1) * done])
+            done *= part.width
+        if term.multiplier != 1:
+            out *= term.multiplier
+
+    def _write_factor(self, key: str, part: Part, encoded: Encoded, out: Array) -> None:
+        """A factor's columns. The code MISSING gives NaN, and UNSEEN the average level."""
+        if part.coding is None:
+            for j, column in enumerate(encoded[key]):
+                out[j] = column
+            return
+        seen = part.coding[self.present.get(key, slice(None))]
+        average = seen.sum(axis=0) / max(len(seen), 1)
+        by_code = np.vstack([part.coding, np.full(part.width, np.nan), average])
+        codes = self._codes(key, encoded[key][0]) % len(by_code)
+        np.take(by_code.T, codes, axis=1, out=out, mode="clip")  # this mode needs no buffer
 
     def _codes(self, key: str, codes: Array) -> Array:
         """From positions among the training levels to positions among this builder's."""
@@ -261,24 +265,3 @@ class MatrixBuilder:
         else:
             table[self.present[key]] = self.present[key]
         return table[codes]
-
-
-def _multiply(blocks: list[Any], out: np.ndarray) -> None:
-    """Write every product of one column from each block, the first block varying fastest."""
-    done = 0
-    for done, column in enumerate(blocks[0], start=1):
-        out[done - 1] = column
-    for block in blocks[1:]:
-        columns = list(block)
-        for j in reversed(range(len(columns))):  # backwards, as the first run is the source
-            np.multiply(out[:done], columns[j], out=out[j * done : (j + 1) * done])
-        done *= len(columns)
-
-
-def _dummies(part: Part, codes: Array, present: Array | None) -> Iterator[Array]:
-    """A categorical's columns. The code MISSING gives NaN, and UNSEEN the average level."""
-    assert part.coding is not None
-    seen = part.coding if present is None else part.coding[present]
-    average = seen.sum(axis=0) / max(len(seen), 1)
-    for column, mean in zip(part.coding.T, average, strict=True):
-        yield np.append(column, [np.nan, mean])[codes]

@@ -11,7 +11,7 @@ import numpy as np
 from pdconformal.core.rows import Array, Rows, combinations
 from pdconformal.core.terms import Encoder, MovingColumns
 from pdconformal.formula.limits import check_size
-from pdconformal.formula.matrix import MatrixBuilder
+from pdconformal.formula.matrix import MatrixBuilder, TermColumns
 
 
 class FactorForms(NamedTuple):
@@ -20,7 +20,7 @@ class FactorForms(NamedTuple):
 
 
 class _TermForm(NamedTuple):
-    number: int  # of the term
+    term: TermColumns
     factors: dict[str, int]  # the form of each
     place: slice  # among the forms of all the columns
 
@@ -36,15 +36,13 @@ class _AllForms:
         check_size("The design matrix, with all the knots that its refits learn,", width, len(rows))
         table = np.empty((len(rows), width), order="F")
         encoded: dict[tuple[str, int], list[Array]] = {}
-        for number, forms, place in self.terms:
+        for term, forms, place in self.terms:
             # Only the last term's factors are kept, which an interaction's forms share.
             encoded = {
                 (key, form): encoded.get((key, form)) or self.factors[key][form](rows)
                 for key, form in forms.items()
             }
-            self.builder.write_term(
-                number, {k: v for (k, _), v in encoded.items()}, table[:, place]
-            )
+            self.builder.write_term(term, {k: v for (k, _), v in encoded.items()}, table[:, place])
         return table
 
 
@@ -59,16 +57,16 @@ def moving_columns(
     design = combinations([factors[key].chosen for key in moving], count)
     refits = np.unique(design, return_index=True)[1]  # one for each design
     columns, picks, terms, start = [], [], [], 0
-    for number, (keys, run) in enumerate(builder.term_columns()):
-        if run.start == run.stop or set(keys).isdisjoint(moving):
+    for term in builder.terms:
+        if not term.width or set(term.keys).isdisjoint(moving):
             continue
-        form = combinations([factors[key].chosen[refits] for key in keys], len(refits))
-        width = run.stop - run.start
-        columns.append(np.arange(run.start, run.stop))
-        picks.append(start + width * form[:, None] + np.arange(width))
+        form = combinations([factors[key].chosen[refits] for key in term.keys], len(refits))
+        columns.append(np.arange(term.columns.start, term.columns.stop))
+        picks.append(start + term.width * form[:, None] + np.arange(term.width))
         for i in refits[np.unique(form, return_index=True)[1]]:
-            chosen = {key: int(factors[key].chosen[i]) for key in keys}
-            terms.append(_TermForm(number, chosen, slice(start, start := start + width)))
+            chosen = {key: int(factors[key].chosen[i]) for key in term.keys}
+            terms.append(_TermForm(term, chosen, slice(start, start + term.width)))
+            start += term.width
     if not terms:
         return None
     forms = _AllForms(builder, {key: factor.columns for key, factor in factors.items()}, terms)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 import unicodedata
 from collections.abc import Hashable, Mapping
@@ -28,13 +27,14 @@ class Scope:
     """The names that a formula can use: a frame's columns and the caller's variables."""
 
     def __init__(self, frame: pd.DataFrame, namespace: Mapping[str, Any]) -> None:
-        check_shifted_columns(frame)
+        if is_shifted(frame):
+            raise shifted_error(frame)
         _check_total_row(frame)
         self.frame = frame
         self.namespace = namespace
         self.captured: dict[str, Any] = {}
         self.named: dict[Hashable, None] = {}  # the columns that were asked for, in order
-        labels = [*frame.columns, *namespace.get(UNUSED, ())]
+        labels = [*frame.columns.tolist(), *namespace.get(UNUSED, ())]
         # A formula is text, so `1` finds the label 1, and a Greek mu finds a micro sign.
         self.labels: dict[str, Hashable] = {
             **{_normalised(str(label)): label for label in labels},
@@ -91,32 +91,35 @@ def blank_columns(frame: pd.DataFrame) -> list[Hashable]:
     return [frame.columns[j] for j in unnamed if frame.iloc[:, j].isna().all()]
 
 
-def check_shifted_columns(frame: pd.DataFrame) -> None:
-    """Refuse a frame read from a file whose rows, but not its header, end in a separator.
+def is_shifted(frame: pd.DataFrame) -> bool:
+    """Whether a frame was read from a file whose rows, but not its header, end in a separator.
 
     pandas then takes the first field for an unnamed index, moves the others one column to the
     left, and leaves the last column empty.
     """
     index = frame.index
     if frame.empty or frame.shape[1] <= index.nlevels or any(n is not None for n in index.names):
-        return
-    corner = frame.iat[0, frame.shape[1] - 1]
-    if isinstance(corner, float) and not math.isnan(corner):  # the usual case, seen at once
-        return
-    last = frame.iloc[:, -index.nlevels :]
-    empty = all(
-        (values.dtype == "float64" and values.isna().all())
-        or (pd.api.types.is_string_dtype(values.dtype) and values.isin([" "]).all())
-        for _, values in last.items()
+        return False
+    last = [frame.iloc[:, -1 - j] for j in range(index.nlevels)]
+    if not all(_is_empty(values.head(1)) and _is_empty(values) for values in last):
+        return False
+    return not blank_columns(frame.iloc[:, -index.nlevels :]) and index_holds_data(frame)
+
+
+def _is_empty(values: pd.Series) -> bool:
+    if values.dtype == np.float64:
+        return bool(np.isnan(values.to_numpy()).all())
+    return pd.api.types.is_string_dtype(values.dtype) and values.isin([" "]).all()
+
+
+def shifted_error(frame: pd.DataFrame) -> ConformalError:
+    return ConformalError(
+        f"The last column, {frame.columns[-1]!r}, is empty, and the index holds what look like "
+        f"values of {frame.columns[0]!r} ({listing(frame.index[:3])}). pandas shifts every column "
+        "like this when a file's rows end in a comma and its header does not: read it with "
+        "pd.read_csv(..., index_col=False). If the frame is right as it is, drop the empty "
+        'column, or name the index with df.rename_axis("row").'
     )
-    if empty and not blank_columns(last) and index_holds_data(frame):
-        raise ConformalError(
-            f"The last column, {frame.columns[-1]!r}, is empty, and the index holds what look like "
-            f"values of {frame.columns[0]!r} ({listing(index[:3])}). pandas shifts every column "
-            "like this when a file's rows end in a comma and its header does not: read it with "
-            "pd.read_csv(..., index_col=False). If the frame is right as it is, drop the empty "
-            'column, or name the index with df.rename_axis("row").'
-        )
 
 
 def index_holds_data(frame: pd.DataFrame) -> bool:

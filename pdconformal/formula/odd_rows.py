@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -11,44 +10,44 @@ import pandas as pd
 from pdconformal.core.rows import UNSEEN, Array, combinations
 from pdconformal.errors import ConformalError
 from pdconformal.formula.expression import States
-from pdconformal.formula.factor import Data, EncodedFactor, Factor, selection, take
+from pdconformal.formula.factor import EncodedFactor, Factor, Fills
+from pdconformal.formula.table import ColumnTable
 
 #: With more failures than this, the fault is taken to be the term's and not the rows'.
 MOST_FAILURES = 500
 
 
 def encode_new_rows(
-    factor: Factor, data: Data, states: States, fills: Mapping[Hashable, Any]
+    factor: Factor, table: ColumnTable, states: States, fills: Fills
 ) -> EncodedFactor:
     """A row for which the factor's code raises an error counts as undefined, like log(0)."""
-    data = {label: data[label] for label in factor.expression.labels}
     try:
-        found = factor.encode_rows(data, states, fills)
+        found = factor.encode_rows(table, states, fills)
     except ConformalError:
-        good = _rows_that_work(factor, data, states, fills)
-        if good.all() or not good.any():
+        works = _rows_that_work(factor, table.only(factor.expression.labels), states, fills)
+        if works.all() or not works.any():
             raise
-        some = factor.encode_rows(take(data, good), states, fills)
-        columns = np.full((len(some.columns), len(good)), UNSEEN if factor.levels else np.nan)
-        columns[:, good], bad = some.columns, ~good
-        bad[good] = some.undefined
-        found = EncodedFactor(list(columns), bad, some.unseen)
+        some = factor.encode_rows(table.where(works), states, fills)
+        columns = np.full((len(some.columns), len(table)), UNSEEN if factor.levels else np.nan)
+        columns[:, works] = some.columns
+        undefined = np.union1d(np.flatnonzero(~works), np.flatnonzero(works)[some.undefined])
+        found = some._replace(columns=list(columns), undefined=undefined)
     # A term such as x.fillna(x.mean()) shows that it depends on other rows only where x has gaps.
-    if factor.expression.runs_user_code and (sound := ~found.undefined & ~factor.gaps(data)).any():
-        data = take(data, selection(sound))
-        factor.check_row_wise(data, factor.evaluate(data, states), states)
+    if factor.expression.runs_user_code:
+        odd = np.union1d(found.undefined, table.gaps_in(factor.required))
+        if len(sound := table.only(factor.expression.labels).without(odd)):
+            values = factor.evaluate(sound, states) if len(odd) else found.values
+            factor.check_row_wise(sound, values, states)
     return found
 
 
-def _rows_that_work(
-    factor: Factor, data: Data, states: States, fills: Mapping[Hashable, Any]
-) -> Array:
-    keys = [pd.factorize(values)[0] for values in data.values()]
-    kind = combinations(keys, len(keys[0]))
+def _rows_that_work(factor: Factor, table: ColumnTable, states: States, fills: Fills) -> Array:
+    """Rows with the same values are tried once."""
+    kind = combinations([pd.factorize(values)[0] for values in table.values.values()], len(table))
     examples = np.unique(kind, return_index=True)[1]
 
     def encode(some: Array) -> EncodedFactor:
-        return factor.encode_rows(take(data, examples[some]), states, fills)
+        return factor.encode_rows(table.take(examples[some]), states, fills)
 
     return those_that_work(len(examples), encode, ConformalError)[kind]
 

@@ -56,7 +56,7 @@ class Quantiles:
         return [inside, *(np.where(inside, values, 0) for values in moved)]
 
 
-class Recorder(dict[str, Any]):
+class RecordingState(dict[str, Any]):
     """A transform's state that also notes which quantiles it was asked for."""
 
     def __init__(self) -> None:
@@ -73,7 +73,7 @@ def learn_quantiles(
 ) -> np.ndarray:
     """Quantiles of the first `x` seen with this state."""
     request = Quantiles(x, np.asarray(probabilities, dtype=float), limits)
-    if isinstance(state, Recorder):
+    if isinstance(state, RecordingState):
         state.asked[key] = request
     if key not in state:
         state[key] = request.values()

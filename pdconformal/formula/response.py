@@ -11,11 +11,12 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.errors import ConformalError, listing
-from pdconformal.formula.columns import Column, is_missing, kind_of, numbers
-from pdconformal.formula.expression import Expression, compiled, is_one_of
-from pdconformal.formula.factor import Factor, Values, new_states, selection, take
+from pdconformal.formula.columns import Column, kind_of, numbers
+from pdconformal.formula.expression import Expression, compiled, is_one_of, new_states
+from pdconformal.formula.factor import Factor, Values
 from pdconformal.formula.names import column
 from pdconformal.formula.r import functions, operators
+from pdconformal.formula.table import ColumnTable, all_but, selection
 from pdconformal.formula.text import numbers_as_text_message
 
 Step = tuple[str, float]  # "add", "times", "log1p", "log" or "sqrt", and its constant
@@ -78,7 +79,7 @@ class LeftSide:
         columns = {}
         for label in expression.labels:
             series = column(frame, label, "The formula")
-            columns[label], values = Column.learn(label, series, as_factor=False)
+            columns[label], values = Column.learn(series, as_factor=False)
             if not columns[label].is_categorical:
                 continue
             if (kind := kind_of(series)) != "text":
@@ -100,23 +101,22 @@ class LeftSide:
         One that cannot be transformed is an error in the `training` rows, and elsewhere is NaN on
         the model's scale.
         """
-        present, values = self.evaluate(frame, check=training is not None)
+        table = ColumnTable.read(frame, self.factor.columns)
+        present, values = self.evaluate(table, check=training is not None)
         y = np.full(len(frame), np.nan)
         y[selection(present)] = self._one_column(values)
         if training is not None:
             checked = selection(present & training)
             self.factor.check_finite([y[checked]], frame.index[checked])
         y[np.isinf(y)] = np.nan
-        observed = y if self.response.derived else self._data(frame)[self.response.label]
-        return y, np.array(observed)
+        return y, np.array(y if self.response.derived else table[self.response.label])
 
-    def evaluate(self, frame: pd.DataFrame, check: bool = False) -> tuple[np.ndarray, Values]:
+    def evaluate(self, table: ColumnTable, check: bool = False) -> tuple[np.ndarray, Values]:
         """The rows that have a response, and its values. `check` that each row's is its own."""
-        factor, data = self.factor, self._data(frame)
-        present = ~np.any([is_missing(values) for values in data.values()], axis=0)
+        factor, present = self.factor, all_but(table.gaps_in(table.values), len(table))
         if not present.any():
             return present, [np.empty(0)]
-        rows, states = take(data, selection(present)), new_states()
+        rows, states = table.where(present), new_states()
         values = factor.evaluate(rows, states)
         if any(states.values()):
             raise ConformalError(
@@ -126,9 +126,6 @@ class LeftSide:
         if check:
             factor.check_row_wise(rows, values, states)
         return present, values
-
-    def _data(self, frame: pd.DataFrame) -> dict[Hashable, Any]:
-        return {k: c.read(column(frame, k, "The formula")) for k, c in self.factor.columns.items()}
 
     def _one_column(self, values: Values) -> np.ndarray:
         if isinstance(values, list) and len(values) == 1:

@@ -1,24 +1,16 @@
-"""Split a formula into its response and its terms, with formulaic's parser.
+"""Split a formula into its response and its terms, by Wilkinson's algebra as R has it.
 
-formulaic sees each expression as a placeholder (`f0 + f1:f2`), and does the algebra of terms.
+From the loosest to the tightest, the operators are `+ -`, `* /`, `%in%`, `:` and `^`. Their
+operands are expressions such as `log(x)`, which `expression.py` reads. Here each is only a key.
 """
 
 from __future__ import annotations
 
-import ast
-import copy
 import math
 import re
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Collection, Hashable, Iterable
 from dataclasses import dataclass
-from functools import partial, reduce
-from operator import mul
-from typing import Any
-
-from formulaic.errors import FormulaicError
-from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
-from formulaic.parser.algos import tokenize
-from formulaic.parser.types import Factor, Operator, OrderedSet, Term, Token
+from typing import NamedTuple
 
 from pdconformal.errors import ConformalError
 from pdconformal.formula.expression import Expression
@@ -28,22 +20,30 @@ from pdconformal.formula.r.syntax import TOKEN
 from pdconformal.formula.row_numbers import row_number_columns
 from pdconformal.formula.text import quoted
 
-_OPERATORS = re.compile(r"in|\*\*|[-+*/:^]|[-+*/:^]*[-+]")
+_WORD = re.compile(r"[\w.]+|%in%|\*\*|\S")
+_NUMBER = re.compile(r"[0-9]+\.?[0-9]*|\.[0-9]+")
+_SYMBOLS = {"+", "-", "*", "/", "%in%", ":", "^", "**", "(", ")", "."}
+
+Product = tuple[str, ...]  # the keys of some factors, and any numbers among them, as in 2:x
+
+
+class Term(NamedTuple):
+    factors: tuple[str, ...]  # their keys; the intercept has none
+    multiplier: float
 
 
 @dataclass
 class ParsedFormula:
-    """Terms refer to `factors` by their keys, and come lowest order first."""
-
     response: Expression
-    factors: dict[str, Expression]
-    terms: list[Term]
+    factors: dict[str, Expression]  # by key
+    terms: list[Term]  # lowest order first
     by_dot: set[Hashable]  # the columns that only `.` brought in
     row_numbers: list[Hashable]  # the saved row numbers that `.` left out
     dot: list[Hashable] | None  # the columns that `.` stands for, if there is one
 
 
 def parse(formula: str, scope: Scope, reserved: Collection[Hashable]) -> ParsedFormula:
+    """`.` leaves out the `reserved` columns."""
     if not isinstance(formula, str):
         raise ConformalError(
             f'The formula must be text such as "y ~ x", not a {type(formula).__name__}.'
@@ -59,13 +59,13 @@ def parse(formula: str, scope: Scope, reserved: Collection[Hashable]) -> ParsedF
                 'example "y ~ x1 + x2", or "y ~ ." for all other columns.'
             )
         response = _expression(formula[: len(left)], scope)
-        return _Parser(formula[len(left) + 1 :], right, scope, response, reserved).parse()
+        return _RightSide(formula[len(left) + 1 :], right, scope, response, reserved).parse()
     except ConformalError as error:
         raise _needs_backticks(formula, scope) or error from error.__cause__
 
 
 def _mask(formula: str) -> str:
-    """Blank out each expression with underscores, so that formulaic sees it as one name."""
+    """Blank out each expression with underscores, which makes it one word."""
     masked, opened = "", []
     for match in TOKEN.finditer(formula):
         word = match[0]
@@ -91,7 +91,7 @@ def _mask(formula: str) -> str:
 def _expression(text: str, scope: Scope) -> Expression:
     text = text.strip()
     if re.fullmatch(r"[\w.]*[^\W\d][\w.]*", text) and scope.has(text):
-        return Expression(str(scope.label(text)), scope.label(text))
+        return Expression.of_column(scope.label(text))
     if text[0] in "'\"" and scope.has(text[1:-1]):
         raise ConformalError(f"Quote a column's name with backticks: `{text[1:-1]}`, not {text}.")
     return Expression.parse(f"I({text[1:-1]})" if text[0] + text[-1] == "{}" else text, scope)
@@ -109,19 +109,28 @@ def _needs_backticks(formula: str, scope: Scope) -> ConformalError | None:
     return None
 
 
-def _one_written_term(terms: Any) -> bool:
-    """Whether it is a single term that was typed, and not what `.` happens to stand for."""
-    factors = [factor for term in terms for factor in term.factors]
-    return len(terms) == 1 and all(f.token and f.token.kind is Token.Kind.NAME for f in factors)
+def _distinct(products: Iterable[Product]) -> list[Product]:
+    """Each product once, as it was first written: a:b is b:a, and a:a is a."""
+    found: dict[frozenset[str], Product] = {}
+    for product in products:
+        found.setdefault(frozenset(product), tuple(dict.fromkeys(product)))
+    check_size("The formula", len(found))
+    return list(found.values())
 
 
-def _within(inner: Any, outer: Any) -> OrderedSet[Term]:
-    """R's `b %in% a` is `b:a` alone. formulaic's would add `a`."""
-    return OrderedSet(reduce(mul, outer, term) for term in inner)
+def _interact(left: list[Product], right: list[Product]) -> list[Product]:
+    if len(left) * len(right) > 20 * MAX_COLUMNS:  # too many even to list and count
+        check_size("The formula", len(left) * len(right) // 2)
+    return _distinct(a + b for a in left for b in right)
 
 
-class _Parser(DefaultOperatorResolver):
-    """The right-hand side: formulaic's operators, refusing ambiguous terms and too many."""
+def _joined(products: list[Product]) -> list[Product]:
+    """The one product of all their factors, in which `/` and `%in%` nest other terms."""
+    return [tuple(key for product in products for key in product)]
+
+
+class _RightSide:
+    """A recursive-descent parser, with a method for each precedence. Each gives some products."""
 
     def __init__(
         self,
@@ -131,39 +140,24 @@ class _Parser(DefaultOperatorResolver):
         response: Expression,
         reserved: Collection[Hashable],
     ) -> None:
-        super().__init__()
-        self.text, self.masked, self.scope, self.response = text, masked, scope, response
+        self.text, self.scope, self.response = text, scope, response
         self.left_out = {*response.labels, *reserved}
         self.factors: dict[str, Expression] = {}
         self.keys: dict[Hashable, str] = {}
-        self.intercept = True
+        self.intercept, self.subtracting = True, False
         self.row_numbers: list[Hashable] = []
         self.dot_columns: list[Hashable] | None = None
-
-    def key(self, expression: Expression) -> str:
-        """The placeholder for an expression, the same however it is spaced or quoted."""
-        words = [m[0] for m in TOKEN.finditer(expression.text) if m.lastgroup != "space"]
-        same = (*expression.labels, None if expression.is_column else "".join(words))
-        key = self.keys.setdefault(same, f"f{len(self.keys)}")
-        self.factors.setdefault(key, expression)
-        return key
+        matches = list(_WORD.finditer(masked))
+        for match in matches:
+            self.check_operator(match)
+        self.words = ["(", *map(self.word, matches), ")"]
+        self.position = 0  # of the next word
 
     def parse(self) -> ParsedFormula:
-        try:
-            words = self.words()
-            named = {label for factor in self.factors.values() for label in factor.labels}
-            found = DefaultFormulaParser(operator_resolver=self).get_terms(" ".join(words)).root
-        except ConformalError:
-            raise
-        except (FormulaicError, ValueError, TypeError, AttributeError, StopIteration) as error:
-            raise ConformalError(
-                f"Cannot read the terms {self.text.strip()!r}. Join them with + - * : or /, and "
-                "put arithmetic inside I(), as in I(x / 2)."
-            ) from error
-        terms = [term for term in found if term.degree or self.intercept]
-        terms.sort(key=lambda term: term.degree)
-        used = {factor.expr for term in terms for factor in term.factors}
-        if lost := [f.text for key, f in self.factors.items() if f.is_offset and key not in used]:
+        named = {label for factor in self.factors.values() for label in factor.labels}
+        terms = self.terms()
+        used = {key for term in terms for key in term.factors}
+        if lost := [f.text for key, f in self.factors.items() if key not in used and f.is_offset]:
             raise ConformalError(
                 f"{lost[0]} is subtracted, which is ambiguous: R adds it all the same. Put "
                 "the sign inside, as in + offset(-z), or leave the term out."
@@ -180,39 +174,156 @@ class _Parser(DefaultOperatorResolver):
             self.response, factors, terms, labels - named, row_numbers, self.dot_columns
         )
 
-    def words(self) -> list[str]:
-        """formulaic's tokens, with placeholders for the expressions."""
-        tokens = list(tokenize(self.masked))
-        words = ["+", *(token.token for token in tokens), "+"]
-        for token in tokens:
-            if token.kind is Token.Kind.OPERATOR:
-                self.check_operator(token.token, self.text[token.source_start :])
-        for i, token in enumerate(tokens, start=1):
-            start, stop = token.source_start or 0, (token.source_end or 0) + 1
-            before, word, after = words[i - 1 : i + 2]
-            if token.kind in (Token.Kind.NAME, Token.Kind.PYTHON):
-                words[i] = self.key(_expression(self.text[start:stop], self.scope))
-            elif token.kind is Token.Kind.VALUE and word != ".":
-                self.check_number(before, word, after)
-            elif word == "in":
-                words[i] = "%in%"
-        return words[1:-1]
+    def terms(self) -> list[Term]:
+        try:
+            products = self.operand()
+        except RecursionError:
+            raise self.unreadable() from None
+        terms = [Term((), 1)] * self.intercept
+        for product in filter(None, products):
+            numbers = (float(word) for word in product if word not in self.factors)
+            terms.append(Term(tuple(k for k in product if k in self.factors), math.prod(numbers)))
+        repeats = len({frozenset(term.factors) for term in terms}) < len(terms)  # x + 2:x
+        if repeats or self.position < len(self.words):
+            raise self.unreadable()
+        return sorted(terms, key=lambda term: len(term.factors))
 
-    def check_number(self, before: str, word: str, after: str) -> None:
-        if before in ("^", "**") or ":" in (before, after):
-            return
-        if word in ("0", "1") and before[-1] in "+-(" and after[0] in "+-)":
-            self.intercept = (word == "1") != before.endswith("-")  # inside brackets too, as in R
-        elif self.scope.has(word):
+    def word(self, match: re.Match[str]) -> str:
+        """A symbol or a number as it is, and an expression as its key."""
+        if match[0] in _SYMBOLS or _NUMBER.fullmatch(match[0]):
+            return match[0]
+        return self.key(_expression(self.text[match.start() : match.end()], self.scope))
+
+    def key(self, expression: Expression) -> str:
+        """An expression's key is the same however it is spaced or quoted."""
+        words = [] if expression.is_column else TOKEN.finditer(expression.text)
+        same = (*expression.labels, "".join(m[0] for m in words if m.lastgroup != "space"))
+        key = self.keys.setdefault(same, f"f{len(self.keys)}")
+        self.factors.setdefault(key, expression)
+        return key
+
+    def accept(self, *symbols: str) -> str | None:
+        """Move past the next word if it is one of these."""
+        if self.position == len(self.words) or self.words[self.position] not in symbols:
+            return None
+        self.position += 1
+        return self.words[self.position - 1]
+
+    def signs(self) -> str:
+        signs = ""
+        while sign := self.accept("+", "-"):
+            signs += sign
+        return signs
+
+    def sum(self) -> list[Product]:
+        found: dict[frozenset[str], Product] = {}
+        signs, outer = self.signs() or "+", self.subtracting
+        while signs:
+            minus = signs.count("-") % 2 == 1
+            self.subtracting = outer != minus
+            for product in self.crossing():
+                if minus:
+                    found.pop(frozenset(product), None)
+                else:
+                    found.setdefault(frozenset(product), product)
+            signs = self.signs()
+        self.subtracting = outer
+        return list(found.values())
+
+    def crossing(self) -> list[Product]:
+        start, left = self.position, self.nesting()
+        while symbol := self.accept("*", "/"):
+            right = self.nesting()
+            if symbol == "/":
+                left = _distinct(left + _interact(_joined(left), right))
+            else:
+                self.check_not_squared(left, right, start)
+                left = _distinct(left + right + _interact(left, right))
+        return left
+
+    def nesting(self) -> list[Product]:
+        inner = self.interaction()
+        while self.accept("%in%"):
+            inner = _interact(inner, _joined(self.interaction()))
+        return inner
+
+    def interaction(self) -> list[Product]:
+        start, left = self.position, self.power()
+        while self.accept(":"):
+            right = self.power()
+            self.check_not_squared(left, right, start)
+            left = _interact(left, right)
+        return left
+
+    def power(self) -> list[Product]:
+        start, base = self.position, self.operand()
+        if not self.accept("^", "**"):
+            return base
+        exponent = self.signs() + self.words[self.position]
+        self.position += 1
+        shown = self.factors[exponent].text if exponent in self.factors else exponent
+        self.check_not_power(base, "(...)" if shown.endswith("(") else shown, start)
+        if not exponent.isdigit() or int(exponent) < 1:
+            raise self.unreadable()
+        order = min(int(exponent), len(base))
+        if all(len(product) == 1 for product in base):
+            check_size("The formula", sum(math.comb(len(base), k + 1) for k in range(order)))
+        products = base
+        for _ in range(order - 1):
+            products = _distinct(a + b for a in products for b in base)
+        return products
+
+    def operand(self) -> list[Product]:
+        if self.accept("("):
+            products = self.sum()
+            if not self.accept(")"):
+                raise self.unreadable()
+            return products
+        if self.accept("."):
+            return self.dot()
+        before, word = self.words[self.position - 1 : self.position + 1]
+        if word in _SYMBOLS:
+            raise self.unreadable()
+        self.position += 1
+        if word in self.factors:
+            return [(word,)]
+        return self.number(before, word, self.words[self.position])
+
+    def number(self, before: str, word: str, after: str) -> list[Product]:
+        if ":" in (before, after) and float(word):
+            return [(word,)]
+        if word in ("0", "1") and before in "+-(" and after in "+-)":
+            self.intercept = (word == "1") != self.subtracting  # inside brackets too, as in R
+            return [()] if word == "1" else []
+        if self.scope.has(word):
             raise ConformalError(f"The column {word} needs backticks in a formula: `{word}`.")
-        else:
-            raise ConformalError(
-                f"The number {word} cannot be a term in {self.text.strip()!r}. Put arithmetic "
-                "inside I(), as in I(2 * x) or I(1 / x)."
-            )
+        raise ConformalError(
+            f"The number {word} cannot be a term in {self.text.strip()!r}. Put arithmetic "
+            "inside I(), as in I(2 * x) or I(1 / x)."
+        )
 
-    def check_operator(self, word: str, rest: str) -> None:
-        if "|" in word:
+    def dot(self) -> list[Product]:
+        frame = self.scope.frame
+        self.row_numbers = [k for k in row_number_columns(frame) if k not in self.left_out]
+        left_out = {*self.left_out, *self.row_numbers, *blank_columns(frame)}
+        labels = [label for label in frame.columns.tolist() if label not in left_out]
+        if (saved := self.scope.namespace.get(DOT)) is not None:
+            labels, self.row_numbers = saved, [k for k in self.row_numbers if k not in saved]
+        self.dot_columns = labels
+        return _distinct((self.key(Expression.of_column(label)),) for label in labels)
+
+    def unreadable(self) -> ConformalError:
+        return ConformalError(
+            f"Cannot read the terms {self.text.strip()!r}. Join them with + - * : or /, and "
+            "put arithmetic inside I(), as in I(x / 2)."
+        )
+
+    def check_operator(self, match: re.Match[str]) -> None:
+        word = match[0]
+        if word in _SYMBOLS or re.match(r"[\w.]", word):
+            return
+        rest = self.text[match.start() :].strip()
+        if word == "|":
             group = (re.findall(r"[\w.]+", rest) or ["g"])[0]
             raise ConformalError(
                 f"The | in {self.text.strip()!r} is not supported: there are no random effects or "
@@ -222,66 +333,22 @@ class _Parser(DefaultOperatorResolver):
             )
         if word == "$":
             raise ConformalError("Write x for df$x: the columns come from the frame.")
-        if not _OPERATORS.fullmatch(word):
-            raise ConformalError(
-                f"Cannot read the terms from {rest.strip()!r} on. Join them with + - * : or /, "
-                "and put arithmetic and comparisons inside I(), as in I(x > 3)."
-            )
+        raise ConformalError(
+            f"Cannot read the terms from {rest!r} on. Join them with + - * : or /, "
+            "and put arithmetic and comparisons inside I(), as in I(x > 3)."
+        )
 
-    @property
-    def operators(self) -> list[Operator]:
-        operators = [copy.copy(operator) for operator in super().operators]
-        for operator in operators:
-            if operator.symbol in ("^", "**"):
-                operator._to_terms = self.power
-            elif operator.symbol in ("*", ":"):
-                operator._to_terms = partial(self.product, operator._to_terms)
-            elif operator.symbol == ".":
-                operator._to_terms = self.dot
-            elif operator.symbol == "in":
-                operator._to_terms, operator.precedence = _within, 250  # between * and :
-        return operators
+    def check_not_squared(self, left: list[Product], right: list[Product], start: int) -> None:
+        if list(map(set, left)) == list(map(set, right)):
+            self.check_not_power(left, "2", start)
 
-    def dot(self) -> OrderedSet[Term]:
-        frame = self.scope.frame
-        self.row_numbers = [k for k in row_number_columns(frame) if k not in self.left_out]
-        left_out = {*self.left_out, *self.row_numbers, *blank_columns(frame)}
-        labels = [label for label in frame.columns if label not in left_out]
-        if (saved := self.scope.namespace.get(DOT)) is not None:
-            labels, self.row_numbers = saved, [k for k in self.row_numbers if k not in saved]
-        self.dot_columns = labels
-        check_size("The formula", len(labels))
-        keys = [self.key(Expression(str(label), label)) for label in labels]
-        return OrderedSet(Term([Factor(key)]) for key in keys)
-
-    def product(self, multiply: Callable[..., Any], a: Any, b: Any) -> OrderedSet[Term]:
-        if _one_written_term(a) and _one_written_term(b) and a == b:
-            self.refuse_power(a, "2")
-        if len(a) * len(b) > 20 * MAX_COLUMNS:  # too many even to list and count
-            check_size("The formula", len(a) * len(b) // 2)
-        terms = multiply(a, b)
-        check_size("The formula", len(terms))
-        return terms
-
-    def power(self, base: Any, exponent: Any) -> OrderedSet[Term]:
-        text = "".join(map(str, exponent))
-        if _one_written_term(base):
-            self.refuse_power(base, self.factors[text].text if text in self.factors else text)
-        order = ast.literal_eval(text)
-        if not isinstance(order, int) or order < 1:
-            raise ValueError("not a positive whole number")
-        order = min(order, len(base))
-        if all(term.degree == 1 for term in base):
-            check_size("The formula", sum(math.comb(len(base), k + 1) for k in range(order)))
-        terms = base
-        for _ in range(order - 1):
-            terms = OrderedSet(a * b for a in terms for b in base)
-            check_size("The formula", len(terms))
-        return terms
-
-    def refuse_power(self, base: Any, exponent: str) -> None:
-        [term] = base
-        factors = [self.factors[factor.expr] for factor in term.factors]
+    def check_not_power(self, base: list[Product], exponent: str, start: int) -> None:
+        """Refuse x^2, which R takes for x. If `.` stands for just one column, `.^2` is fine."""
+        if len(base) != 1 or "." in self.words[start : self.position]:
+            return
+        if not base[0] or not all(key in self.factors for key in base[0]):
+            raise self.unreadable()
+        factors = [self.factors[key] for key in base[0]]
         name = " * ".join(quoted(e.text) if e.is_column else e.text for e in factors)
         name = f"({name})" if len(factors) > 1 else name
         raise ConformalError(

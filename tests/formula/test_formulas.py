@@ -9,8 +9,9 @@ import pytest
 from formulaic import model_matrix
 
 from pdconformal.errors import ConformalWarning
-from pdconformal.formula import Design, caller_namespace
+from pdconformal.formula import caller_namespace
 from pdconformal.formula.names import Scope
+from pdconformal.formula.table import ColumnTable
 from pdconformal.formula.terms import parse
 from tests.formula.common import NEW, TRAIN, FlatDesign, design, message, with_x
 
@@ -208,7 +209,7 @@ def test_limits_are_checked_before_building():
     ],
 )
 def test_too_many_levels_are_refused_before_they_are_sorted(term, pattern, expected, monkeypatch):
-    monkeypatch.delattr(Design, "_learn_columns")
+    monkeypatch.delattr(ColumnTable, "of")  # which is given the sorted columns
     frame = with_x([pattern.format(i) for i in range(50_000)])
     assert expected in message(design, f"y ~ {term}", frame)
 

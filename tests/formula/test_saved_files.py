@@ -11,7 +11,7 @@ import pytest
 from pdconformal.errors import ConformalWarning
 from pdconformal.formula import labels
 from pdconformal.formula.columns import find
-from pdconformal.formula.names import Scope, check_shifted_columns
+from pdconformal.formula.names import Scope
 from pdconformal.formula.terms import parse
 from tests.formula.common import design, message, with_x
 
@@ -114,7 +114,7 @@ def with_commas(frame, ending=",", header=""):
 def test_shifted_columns_are_refused(frame, ending):
     text = with_commas(frame, ending)
     assert "index_col=False" in message(design, "y ~ x", read(text))
-    assert "index_col=False" in message(check_shifted_columns, read(text))
+    assert "index_col=False" in message(Scope, read(text), {})
 
 
 def test_the_advice_for_shifted_columns_is_right():

@@ -1,0 +1,104 @@
+"""`FormulaEncoder`: the design matrix of some `Rows`, under what one fit's rows taught the terms.
+
+This is the formula's side of `Encoder` in `core/terms.py`, which documents each method.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pdconformal.core.rows import Array, Rows
+from pdconformal.core.terms import Encoder
+from pdconformal.errors import ConformalError
+from pdconformal.formula.columns import is_gap
+from pdconformal.formula.expression import States
+from pdconformal.formula.factor import Factor, Fills
+from pdconformal.formula.matrix import Encoded, MatrixBuilder
+from pdconformal.formula.table import ColumnTable
+
+
+def raw_column(rows: Rows, label: Hashable) -> Array:
+    """A column of the frame that a rebuilt factor reads."""
+    return rows.inputs[f"column {label!r}"]
+
+
+def raw_table(factor: Factor, rows: Rows, which: Any = slice(None)) -> ColumnTable:
+    """The columns that a rebuilt factor reads, in `which` of the rows."""
+    values = {label: raw_column(rows, label)[which] for label in factor.expression.labels}
+    return ColumnTable.of(values, len(rows.id[which]))
+
+
+def fixed_column(rows: Rows, key: str, position: int = 0) -> Array:
+    """A column of numbers, or the codes, of a factor that is the same in every refit."""
+    return rows.inputs[f"{key}.{position}"]
+
+
+class FormulaEncoder(Encoder):
+    def __init__(self, builder: MatrixBuilder, states: dict[str, States], fills: Fills) -> None:
+        self.builder, self.states, self.fills = builder, states, fills
+        self.first = self  # the encoder of all the training rows
+
+    def changed(self, **parts: Any) -> FormulaEncoder:
+        other = copy.copy(self)
+        vars(other).update(parts)
+        return other
+
+    def inputs(self, table: ColumnTable, encoded: Encoded) -> dict[str, Array]:
+        """`Rows.inputs`: all that a refit needs, for the three functions above to look up."""
+        factors, inputs = self.builder.factors, dict[str, Array]()
+        if not any(f.is_rebuilt or f.levels is not None for f in factors.values()):
+            return {}
+        for key, factor in factors.items():
+            if factor.is_rebuilt:
+                inputs |= {f"column {k!r}": np.asarray(table[k]) for k in factor.expression.labels}
+            else:
+                inputs |= {f"{key}.{j}": values for j, values in enumerate(encoded[key])}
+        return inputs
+
+    def __call__(self, rows: Rows) -> Rows:
+        if self.same_as(self.first):
+            return rows
+        encoded = {key: self.columns(key, rows) for key in self.builder.factors}
+        gaps = {label: is_gap(raw_column(rows, label)) for label in self.builder.imputed}
+        return replace(rows, **self.builder.assemble(encoded, gaps, len(rows)))
+
+    def columns(self, key: str, rows: Rows) -> list[Array]:
+        """One factor's numbers, or its codes."""
+        factor = self.builder.factors[key]
+        if factor.is_rebuilt:
+            return self._rebuilt(key, raw_table(factor, rows))
+        return [fixed_column(rows, key, j) for j in range(factor.width or 1)]
+
+    def _rebuilt(self, key: str, table: ColumnTable) -> list[Array]:
+        factor = self.builder.factors[key]
+        found = factor.encode_rows(table, self.states[key], self.fills)
+        if len(found.undefined):
+            raise ConformalError(
+                f"{factor.name} is infinite or undefined for some rows once it is learned "
+                "again from part of the data. Give it fixed numbers, or change the term."
+            )
+        return found.columns
+
+    def same_as(self, other: Encoder) -> bool:
+        assert isinstance(other, FormulaEncoder)
+        return self is other or (
+            self.builder.choices == other.builder.choices
+            and all(state is other.states[key] for key, state in self.states.items())
+            and all(np.array_equal(fill, other.fills[k]) for k, fill in self.fills.items())
+        )
+
+    def refilled(self, fills: Fills) -> Encoder:
+        return self.changed(fills={**self.fills, **fills})
+
+    def fill_change(self, name: Hashable, fills: Array) -> Array:
+        change = np.zeros((len(fills), len(self.builder.layout.names)))
+        table = ColumnTable.of({name: np.append(fills, self.fills[name])}, len(fills) + 1)
+        for term in self.builder.main_effects_of(name):
+            values = np.transpose(self._rebuilt(term.keys[0], table))
+            change[:, term.columns] = term.multiplier * (values[:-1] - values[-1])
+        return change
