@@ -65,7 +65,7 @@ def _distinct(series: pd.Series) -> tuple[np.ndarray, list[Any]]:
 
 def plain(value: Any) -> Hashable:
     """One value, in a form that does not depend on how it was stored."""
-    if type(value) is str:
+    if type(value) in (str, int):
         return value
     kind = kind_of_value(value)
     if kind == "date":

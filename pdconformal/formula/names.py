@@ -100,16 +100,18 @@ def is_shifted(frame: pd.DataFrame) -> bool:
     index = frame.index
     if frame.empty or frame.shape[1] <= index.nlevels or any(n is not None for n in index.names):
         return False
-    last = [frame.iloc[:, -1 - j] for j in range(index.nlevels)]
-    if not all(_is_empty(values.head(1)) and _is_empty(values) for values in last):
+    corner = frame.iat[0, frame.shape[1] - 1]  # which nearly always settles it at once
+    if not (isinstance(corner, float | str) and (corner == " " or pd.isna(corner))):
         return False
-    return not blank_columns(frame.iloc[:, -index.nlevels :]) and index_holds_data(frame)
+    last = frame.iloc[:, -index.nlevels :]
+    empty = all(_is_empty(values) for _, values in last.items())
+    return empty and not blank_columns(last) and index_holds_data(frame)
 
 
 def _is_empty(values: pd.Series) -> bool:
-    if values.dtype == np.float64:
-        return bool(np.isnan(values.to_numpy()).all())
-    return pd.api.types.is_string_dtype(values.dtype) and values.isin([" "]).all()
+    if pd.api.types.is_string_dtype(values.dtype):
+        return values.isin([" "]).all()
+    return values.dtype == np.float64 and values.isna().all()
 
 
 def shifted_error(frame: pd.DataFrame) -> ConformalError:
@@ -142,7 +144,7 @@ def _check_total_row(frame: pd.DataFrame) -> None:
     """Refuse a spreadsheet's last row of totals, which would be fitted as an observation."""
     if len(frame) < 4:
         return
-    cells = [frame.index[-1], *frame.tail(1).to_numpy(dtype=object)[0]]
+    cells = [frame.index[-1], *frame.iloc[-1].tolist()]
     words = [cell for cell in cells if isinstance(cell, str) and _TOTAL.fullmatch(folded(cell))]
     if not words:
         return
