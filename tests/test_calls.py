@@ -371,6 +371,21 @@ def test_a_result_is_an_ordinary_frame(tmp_path):
     assert again.predict(TEST).equals(result.predict(TEST))
 
 
+def test_chances_say_that_they_hold_on_average():
+    chances = TRAIN.conformal.fit(FORMULA).probability(TEST, above=0)
+    assert "calibrated on average over rows, not for each row" in repr(chances)
+    assert type(chances.round(1)) is pd.Series and chances.name == "probability"
+    assert pickle.loads(pickle.dumps(chances)).equals(chances)
+
+
+@pytest.mark.parametrize("formula", [FORMULA, "g ~ x1 + x2"])
+def test_a_row_is_explained_after_the_rows_are_sorted_and_numbered_again(formula):
+    before, result = (TRAIN.conformal.cv_plus(formula, folds=3) for _ in range(2))
+    result.sort_values("x1", inplace=True, ignore_index=True)
+    for label, original in enumerate(TRAIN.sort_values("x1").index[:4]):
+        pd.testing.assert_frame_equal(result.explain(label).table, before.explain(original).table)
+
+
 def test_coverage():
     result = TRAIN.conformal.split(FORMULA, new_data=sample(200, 5, 100), alpha=0.2)
     miss = np.maximum(result.lower - result.y, 0) + np.maximum(result.y - result.upper, 0)

@@ -230,6 +230,24 @@ def test_labels_stored_another_way_are_not_new_groups():
         assert row(fit.predict({"x": np.zeros(40), "clinic": labels}), "clusters")["passed"]
 
 
+def test_a_measurement_in_whole_numbers_is_not_taken_for_groups():
+    frame = independent(600).assign(age=np.random.default_rng(1).integers(20, 80, 600))
+    frame["y"] += ((frame["age"] - 40) / 15) ** 2
+    by_age = frame.sort_values("age")
+    for train, new in (by_age[:450], by_age[450:]), (by_age, None):
+        assert row(train.conformal.split("y ~ x", new_data=new), "clusters")["passed"]
+    penguins = pc.datasets.load("penguins")
+    r = penguins[::2].conformal.split("species ~ year", new_data=penguins[1::2])
+    assert row(r, "clusters")["passed"]  # the males have other flipper lengths than the females
+
+
+def test_whole_numbers_that_label_uneven_shuffled_groups_are_found():
+    frame = clustered(groups=60).assign(clinic=np.arange(300) // 5)
+    frame = frame.sample(frac=0.7, random_state=0)
+    is_new = frame["clinic"] % 4 == 0
+    assert failed(frame[~is_new].conformal.split("y ~ x", new_data=frame[is_new])) == ["clusters"]
+
+
 def test_groups_and_dates_that_do_not_matter_are_no_alarm():
     results = [ends(clustered(effect=0, seed=s).assign(date=DAYS)) for s in range(40)]
     assert sum(map(withdrawn, results)) <= 1
@@ -505,6 +523,9 @@ def test_an_exact_fit_is_no_alarm():
 def test_names_in_the_table_stay_text():
     html = ends(clustered().rename(columns={"clinic": "<b>&"})).checks()._repr_html_()
     assert "&lt;b&gt;&amp;" in html and "<b>&<" not in html
+
+
+# Copies among the new rows
 
 
 def test_training_rows_under_another_index_withdraw_the_guarantee():

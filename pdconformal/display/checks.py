@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import textwrap
 
 from pdconformal.display import markup
@@ -32,7 +33,10 @@ class CheckTable(CaptionedFrame):
         for check, passed, p_value, message in self.itertuples(index=False):
             failure = "no guarantee" if check in self._facts["alarms"] else "advice"
             p = "p < 0.0001" if p_value < 1e-4 else f"p = {p_value:.2g}"
-            lines.append((f"{check}: {'passed' if passed else failure} ({p}).", message, passed))
+            verdict = (
+                "not run" if math.isnan(p_value) else f"{'passed' if passed else failure} ({p})"
+            )
+            lines.append((f"{check}: {verdict}.", message, passed))
         return lines
 
     def _body(self) -> str:

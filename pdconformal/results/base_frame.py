@@ -17,11 +17,14 @@ from pdconformal.display.notebook import NotebookDisplay
 from pdconformal.display.spec import Spec
 from pdconformal.display.table import fingerprint
 from pdconformal.errors import ConformalError
+from pdconformal.fitting.label_predictor import LabelSets
+from pdconformal.fitting.predictor import Intervals
 from pdconformal.results import coverage, reports
 from pdconformal.results.checks.findings import check_table
+from pdconformal.results.checks.of_result import Checks
 from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.results.keywords import with_keyword_hints
-from pdconformal.results.origin import Origin
+from pdconformal.results.origin import Origin, OwnRowFinder
 
 
 class ResultFrame(NotebookDisplay, pd.DataFrame):
@@ -29,8 +32,7 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
 
     _metadata = ["_origin"]
     _origin: Origin
-    _columns: ClassVar[tuple[str, ...]]  # those that every result of this kind adds
-    _mean: ClassVar[str]  # what the summary calls their mean size
+    _added_columns: ClassVar[tuple[str, ...]]  # the last is the size of a row's set
 
     @property
     def _constructor(self) -> type[pd.DataFrame]:
@@ -62,9 +64,8 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
         DataFrame
             `method`, `model`, `formula`, `n`, `n_dropped`, `n_fits`, `alpha`, `target`,
             `guarantee`, `mean_width` (or `mean_size`, of label sets) and `note`. `guarantee` is the
-            proven lower bound on coverage for this very call,
-            or NaN; `note` says what it assumes, or why it is NaN,
-            as it is when one of the `checks` finds that the rows are not exchangeable.
+            proven lower bound on coverage for this very call, or NaN. `note` says what it assumes,
+            or why it is NaN, as it is when the `checks` find that the rows are not exchangeable.
 
         Examples
         --------
@@ -88,7 +89,7 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
                 "alpha": alpha,
                 "target": round(1 - alpha, 15),
                 "guarantee": guarantee.value,
-                self._mean: origin.mean_sizes[alpha],
+                f"mean_{self._added_columns[-1]}": origin.mean_sizes[alpha],
                 "note": guarantee.words + chosen + edited,
             }
             for alpha, guarantee in origin.checks.guarantees.items()
@@ -106,8 +107,8 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
         -------
         DataFrame
             `check`, `passed`, `p_value` and `message`, with a row for each check that applies.
-            The first four are at the 0.2% level, and the others at 1%. A failure's message names
-            the call to make instead.
+            A failure's message names the call to make instead. A check that a loaded fit cannot
+            run, for lack of a column, has not passed and has no p-value.
 
         Examples
         --------
@@ -150,14 +151,14 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
             raise ConformalError(
                 "Coverage needs the response, and these rows have none. Include it in new_data."
             )
-        alpha = self["alpha"] if origin.long else np.repeat([*origin.guarantees], len(self))
+        alpha = self["alpha"] if origin.long else np.repeat(origin.alphas, len(self))
         name = origin.fitted.options.cluster
         cluster = clusters_if_given(origin.renamed.get(name, name), self)
         table = self._coverage(np.asarray(alpha), by, cluster)
-        groups = [name for name in table.columns if name not in coverage.COLUMNS]
         pool = origin.fitted.predictor.calibration.pool
         # A row that several resamples omit is still one row.
-        size = min(pool.smallest_group(min(origin.guarantees)), origin.fitted.n)
+        size = min(pool.smallest_group(min(origin.alphas)), origin.fitted.n)
+        groups = coverage.group_columns(table)
         return CoverageTable.of(table, by=groups, own=origin.n_own > 0, n_calibration=size)
 
     @classmethod
@@ -167,56 +168,48 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
         fitted: FittedFormula,
         frame: pd.DataFrame,
         batch: Batch,
+        found: Intervals | LabelSets,
+        *,
         observed: Any,
         columns: dict[float, dict[str, Any]],
         long: bool,
-        **facts: Any,
+        own_rows: OwnRowFinder | None,
     ) -> Self:
-        """A block of rows for each alpha in `columns`. `facts` are the rest of its `Origin`."""
+        """The input's columns and then the added ones, with a block of rows for each alpha."""
         response = fitted.reader.design.response
         derived = {response.label: observed} if response.derived and observed is not None else {}
         blocks = [derived | ({"alpha": a} if long else {}) | c for a, c in columns.items()]
         table, renamed = _rename_clashes(frame, [*blocks[0], "covered"])
-        if len(blocks) > 1:
-            table = table.iloc[np.tile(np.arange(len(table)), len(blocks))]
-            added = pd.concat(map(pd.DataFrame, blocks), ignore_index=True)
-        else:
-            added = pd.DataFrame(blocks[0])
-        # Labels may repeat, so the two are joined by position.
-        result = cls(pd.concat([table.reset_index(drop=True), added], axis=1))
-        result.index = table.index
-        label = response.label if derived else renamed.get(response.label, response.label)
-        label = None if observed is None else label
+        result = cls(_beside_each(table, blocks))
+        label: Hashable | None = None
+        claimed: list[Hashable] = [*cls._added_columns, *["alpha"] * long]
+        if observed is not None:
+            label = response.label if derived else renamed.get(response.label, response.label)
+            claimed += ["covered", label]
+        size = cls._added_columns[-1]
         result._origin = Origin(
             fit,
             fitted,
+            checks=Checks.of(fitted, frame, batch, found),
+            mean_sizes={a: _mean(added[size], batch.usable) for a, added in columns.items()},
             long=long,
             response=label,
             renamed=renamed,
+            n_fits=found.n_fits,
+            n_in_pieces=found.n_in_pieces if isinstance(found, Intervals) else 0,
             gap_counts=batch.gap_counts,
             n_unseen=0 if fitted.knows_levels else int(batch.has_unseen_level.sum()),
             n_undefined=len({row for rows in batch.undefined.values() for row in rows.tolist()}),
             n_coincidences=batch.n_coincidences,
-            checksum=result._checksum(label, long),
-            **facts,
+            own_rows=own_rows,
+            claimed=claimed,
+            checksum=fingerprint(result, claimed),
         )
         return result
 
-    def _claimed(self, response: Hashable | None, long: bool) -> list[Hashable]:
-        """The columns that its claims are about."""
-        names: list[Hashable] = [*self._columns, *["alpha"] * long]
-        return names if response is None else [*names, "covered", response]
-
-    def _checksum(self, response: Hashable | None, long: bool) -> int | None:
-        return fingerprint(self, self._claimed(response, long))
-
     @property
     def _intact(self) -> bool:
-        """Whether it still has the rows and values that its guarantee is about, in any order."""
-        origin = getattr(self, "_origin", None)
-        return (
-            origin is not None and self._checksum(origin.response, origin.long) == origin.checksum
-        )
+        return hasattr(self, "_origin") and self._origin.describes(self)
 
     def _coverage(self, alpha: Array, by: Any, cluster: Array | None) -> pd.DataFrame:
         raise NotImplementedError
@@ -240,11 +233,11 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
 
     def _view(self) -> report.ResultView:
         origin = self._origin
-        missing = int(self[self._columns[-1]].isna().sum()) // len(origin.guarantees)
+        missing = int(self[self._added_columns[-1]].isna().sum()) // len(origin.alphas)
         return report.ResultView(
             self,
             reports.of_result(self, origin, missing, self._notes()),
-            self._claimed(origin.response, origin.long),
+            origin.claimed,
             reports.roles(self, origin).predictors,
             self._cells,
         )
@@ -262,6 +255,23 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
         if not self._intact:
             return f"{markup.wrapped([report.EDITED])}\n\n{pd.DataFrame(self)!r}"
         return self._view().text()
+
+
+def _beside_each(table: pd.DataFrame, blocks: list[dict[Any, Any]]) -> pd.DataFrame:
+    """The table, once beside each block of columns."""
+    if len(blocks) == 1:
+        added = pd.DataFrame(blocks[0])
+    else:
+        table = table.iloc[np.tile(np.arange(len(table)), len(blocks))]
+        added = pd.concat(map(pd.DataFrame, blocks), ignore_index=True)
+    # Labels may repeat, so the two are joined by position.
+    joined = pd.concat([table.reset_index(drop=True), added], axis=1)
+    joined.index = table.index
+    return joined
+
+
+def _mean(sizes: Array, usable: Array) -> float:
+    return float(sizes.mean(where=usable)) if usable.any() else np.nan
 
 
 def _rename_clashes(

@@ -19,7 +19,7 @@ from pdconformal.errors import ConformalError, listing
 from pdconformal.formula import column, labels, numbers
 from pdconformal.formula.columns import spelling
 
-COLUMNS = (
+_COLUMNS = (
     "alpha",
     "n",
     "n_effective",
@@ -65,8 +65,12 @@ def coverage_of_frame(
         table = _set_coverage(frame, responses.where(chosen), alphas, by)
     else:
         table = coverage(frame, np.where(chosen, numbers(responses), np.nan), alphas, by)
-    groups = [name for name in table.columns if name not in COLUMNS]
-    return CoverageTable.of(table, by=groups, own=False, n_calibration=None)
+    return CoverageTable.of(table, by=group_columns(table), own=False, n_calibration=None)
+
+
+def group_columns(table: pd.DataFrame) -> list[Hashable]:
+    """Those columns of a coverage table that came from `by`."""
+    return [name for name in table.columns if name not in _COLUMNS]
 
 
 def _has_alpha_column(frame: pd.DataFrame) -> bool:
@@ -140,7 +144,7 @@ def coverage_by_group(
     keys: dict[Hashable, pd.Series] = {}
     for key in _keys(frame, by):
         values = _group_values(frame, key)
-        name = f"{values.name}_input" if values.name in (*COLUMNS, *rows) else values.name
+        name = f"{values.name}_input" if values.name in (*_COLUMNS, *rows) else values.name
         name = f"{name}_{len(keys) + 1}" if name in keys else name
         keys[name] = binned(values[scored].reset_index(drop=True)).rename(name)
     rows = rows[scored].reset_index(drop=True)

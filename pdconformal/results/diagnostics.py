@@ -33,7 +33,7 @@ def scores(fitted: FittedFormula) -> pd.DataFrame:
     if reader.within_classes:
         labels = fitted.read_labels(reader.frame)
         groups = groups.copy()
-        groups[reader.design.response.label] = label_array(labels.categories.tolist(), labels.codes)
+        groups[fitted.response_name] = label_array(labels.categories.tolist(), labels.codes)
     groups = groups.rename(columns={"score": "score_input", "rank": "rank_input"})
     table = groups.iloc[np.flatnonzero(reader.training.usable)[pool.source[order]]]
     note = described.scores_note
@@ -42,10 +42,8 @@ def scores(fitted: FittedFormula) -> pd.DataFrame:
     if pool.rows.ratio is not None:
         note, alphas = "Under covariate shift the rank depends on each new row's weight.", ()
     elif pool.cluster_masses is not None:
-        note, alphas = (
-            "Each cluster's scores share one unit of weight, so no one rank is chosen.",
-            (),
-        )
+        note = "Each cluster's scores share one unit of weight, so no one rank is chosen."
+        alphas = ()
     elif described.one_rank:
         note += f" Here alpha = {listing(alphas)}."
     axis = f"{fitted.options.score.name.title()} score"
@@ -71,8 +69,7 @@ def _chosen_ranks(
     return found
 
 
-def p_values(fitted: FittedFormula, new_data: Any) -> pd.Series:
-    frame, batch = fitted.read(new_data)
+def p_values(fitted: FittedFormula, frame: pd.DataFrame, batch: Batch) -> pd.Series:
     if batch.observed is None:
         raise ConformalError(
             f"A p-value is for a given response, and new_data has no column "
@@ -81,8 +78,7 @@ def p_values(fitted: FittedFormula, new_data: Any) -> pd.Series:
     return pd.Series(fitted.predictor.p_values(batch), index=frame.index, name="p_value")
 
 
-def sets(fitted: FittedFormula, new_data: Any, alphas: Alphas) -> pd.DataFrame:
-    frame, batch = fitted.read(new_data)
+def sets(fitted: FittedFormula, alphas: Alphas, frame: pd.DataFrame, batch: Batch) -> pd.DataFrame:
     tables, found = [], (_members if fitted.has_classes else _pieces)(fitted, batch, alphas.values)
     for alpha, table in zip(alphas.values, found, strict=True):
         if alphas.listed:
@@ -100,10 +96,7 @@ def _pieces(fitted: FittedFormula, batch: Batch, alphas: Sequence[float]) -> Ite
 def _members(
     fitted: FittedFormula, batch: Batch, alphas: Sequence[float]
 ) -> Iterator[pd.DataFrame]:
-    found, classes = (
-        fitted.label_predictor.label_sets(batch, alphas),
-        fitted.label_predictor.classes,
-    )
+    found, classes = fitted.label_predictor.label_sets(batch, alphas), fitted.classes
     for alpha in alphas:
         row, place = np.nonzero(found.members_in_order(alpha))
         label = found.order[row, place]

@@ -15,13 +15,32 @@ from pdconformal.core.bands import UPPER
 from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
 from pdconformal.display import markup
-from pdconformal.display.distributions import MOST_CURVES, QuantileTable, distribution_chart
+from pdconformal.display.distributions import (
+    MOST_CURVES,
+    ON_AVERAGE,
+    QuantileTable,
+    distribution_chart,
+)
 from pdconformal.errors import ConformalError
 from pdconformal.fitting import distributions
 from pdconformal.fitting.predictor import Bounds, Intervals
 from pdconformal.formula import column, numbers
-from pdconformal.results.checks.intervals import IntervalChecks
+from pdconformal.results.checks.of_result import Checks
 from pdconformal.results.fitted_formula import FittedFormula
+
+
+class Chances(pd.Series):
+    """What `Fit.probability` returns: a Series that says what its chances are worth.
+
+    Any Series derived from it is a plain one.
+    """
+
+    @property
+    def _constructor(self) -> type[pd.Series]:
+        return pd.Series
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\n{ON_AVERAGE.format('chances')}"
 
 
 def quantiles(fitted: FittedFormula, new_data: Any, levels: Any) -> pd.DataFrame:
@@ -42,8 +61,8 @@ def _quantiles(
     endless = np.full(len(bound), np.inf)
     lower, upper = (-endless, bound) if level >= 0.5 else (bound, endless)
     bounds = Bounds(alpha, lower, upper, endless, predictor.guarantee(alpha, used, batch.rows))
-    checks = IntervalChecks.of(fitted, frame, batch, Intervals(bound, [bounds], 0, None))
-    return QuantileTable.of(table, name=_name(fitted), level=level, checks=checks)
+    checks = Checks.of(fitted, frame, batch, Intervals(bound, [bounds], 0, None))
+    return QuantileTable.of(table, name=str(fitted.response_name), level=level, checks=checks)
 
 
 def probability(fitted: FittedFormula, new_data: Any, above: Any, below: Any) -> pd.Series:
@@ -65,7 +84,7 @@ def _probability(
         )
     chances = distributions.chances_above(fitted.predictor, batch, limits)
     chance = 1 - chances[0] if above is None else chances[0] - sum(chances[1:])
-    return pd.Series(chance, index=frame.index, name="probability")
+    return Chances(chance, index=frame.index, name="probability")
 
 
 def plot_distribution(fitted: FittedFormula, new_data: Any) -> Any:
@@ -83,12 +102,10 @@ def plot_distribution(fitted: FittedFormula, new_data: Any) -> Any:
             curves |= dict(zip(positions, zip(values, masses, strict=True), strict=True))
     observed = np.full(len(frame), np.nan) if batch.observed is None else batch.observed
     names, shown = _row_names(fitted, frame.iloc[places]), [curves[k] for k in sorted(curves)]
-    spec = distribution_chart(_name(fitted), names, shown, observed[places], len(batch.rows))
+    spec = distribution_chart(
+        str(fitted.response_name), names, shown, observed[places], len(batch.rows)
+    )
     return from_spec(spec)
-
-
-def _name(fitted: FittedFormula) -> str:
-    return str(fitted.reader.design.response.label)
 
 
 def _row_names(fitted: FittedFormula, rows: pd.DataFrame) -> list[str]:

@@ -1,4 +1,4 @@
-"""`IntervalFrame.explain`: find a row, ask its set for a trace, and check the two agree."""
+"""`explain`: find a result's row, work out its interval again, and check that the two agree."""
 
 from __future__ import annotations
 
@@ -13,20 +13,13 @@ from pdconformal.display import markup
 from pdconformal.display.explanation import Explanation
 from pdconformal.display.steps import ExplainedRow
 from pdconformal.errors import ConformalError, counted, listing
+from pdconformal.formula import numbers
 from pdconformal.results import reports
-from pdconformal.results.origin import Origin, OwnRowRecord
+from pdconformal.results.origin import Origin
 from pdconformal.sets.ranks import exact
 
 
-def explain(
-    frame: pd.DataFrame,
-    origin: Origin,
-    intact: bool,
-    label: Hashable,
-    alpha: float | None,
-    occurrence: int,
-) -> Explanation:
-    row, explained = locate(frame, origin, intact, label, alpha, occurrence, ["lower", "upper"])
+def explain_interval(row: pd.DataFrame, explained: ExplainedRow, origin: Origin) -> Explanation:
     alpha, predictor, options = explained.alpha, origin.fitted.predictor, origin.fitted.options
     batch = _batch(row, origin, alpha)
     scale, rows = predictor.scale, batch.rows
@@ -34,10 +27,8 @@ def explain(
         explained = replace(explained, observed=float(batch.observed[0]))
     shown = row[["lower", "upper"]].to_numpy(dtype=float, na_value=np.nan)[0]
     if not len(rows):
-        if not np.isnan(shown).all():
-            raise edited("a predictor of this row is now missing")
-        cause = f"{[*batch.undefined][0]} cannot be computed" if batch.undefined else None
-        return Explanation(replace(explained, no_interval=cause), None, np.nan, np.nan)
+        explained = without_set(explained, batch, had_set=not np.isnan(shown).all())
+        return Explanation(explained, None, np.nan, np.nan)
 
     with predictor.problem.runner.call(), np.errstate(invalid="ignore", divide="ignore"):
         ((_, sets, _),) = predictor.chunks(rows, options.score.tails(options.side))
@@ -66,14 +57,13 @@ def explain(
 def locate(
     frame: pd.DataFrame,
     origin: Origin,
-    intact: bool,
     label: Hashable,
     alpha: float | None,
     occurrence: int,
     columns: list[str],
 ) -> tuple[pd.DataFrame, ExplainedRow]:
     """The row that is meant, which must still have `columns`, and the call that it belongs to."""
-    fitted, alpha = origin.fitted, _level(origin, alpha)
+    fitted, alpha = origin.fitted, _chosen_alpha(origin, alpha)
     if lost := [k for k in (*columns, *["alpha"] * origin.long) if k not in frame.columns]:
         raise edited(f"it has no column {listing(lost)}")
     found = _positions(frame, label)
@@ -90,9 +80,11 @@ def locate(
             f"{len(found):,} rows have this label. This is occurrence={occurrence}, counting "
             "from 0."
         )
-    if len(origin.guarantees) > 1:
+    if len(origin.alphas) > 1:
         notes.append(f"This is for alpha={alpha:g}; alpha= picks another.")
-    row = pd.DataFrame(frame).iloc[[position]]
+    row, claim = pd.DataFrame(frame).iloc[[position]], None
+    if origin.describes(frame):
+        [claim] = reports.claims({alpha: origin.checks.guarantees[alpha]})
     predictor, options, roles = fitted.predictor, fitted.options, reports.roles(frame, origin)
     return row, ExplainedRow(
         label=markup.label(row.index[0]),
@@ -107,9 +99,17 @@ def locate(
         scale=fitted.reader.design.left_side,
         transformed=bool(predictor.scale.response.steps),
         observed=np.nan,
-        claim=reports.claims({alpha: origin.checks.guarantees[alpha]})[0] if intact else None,
+        claim=claim,
         notes=notes,
     )
+
+
+def without_set(explained: ExplainedRow, batch: Batch, had_set: bool) -> ExplainedRow:
+    """For a row that the fit cannot read."""
+    if had_set:
+        raise edited("a predictor of this row is now missing")
+    cause = f"{[*batch.undefined][0]} cannot be computed" if batch.undefined else None
+    return replace(explained, no_interval=cause)
 
 
 def edited(cause: str) -> ConformalError:
@@ -118,12 +118,12 @@ def edited(cause: str) -> ConformalError:
     )
 
 
-def _level(origin: Origin, alpha: float | None) -> float:
-    for known in origin.guarantees:
+def _chosen_alpha(origin: Origin, alpha: float | None) -> float:
+    for known in origin.alphas:
         if alpha is None or (isinstance(alpha, float | np.floating) and abs(alpha - known) < 1e-8):
             return known
     raise ConformalError(
-        f"This result has alpha = {listing(origin.guarantees)}, and not {alpha!r}. Use "
+        f"This result has alpha = {listing(origin.alphas)}, and not {alpha!r}. Use "
         ".predict(alpha=...) first."
     )
 
@@ -148,8 +148,16 @@ def as_given(row: pd.DataFrame, origin: Origin) -> pd.DataFrame:
 
 def _batch(row: pd.DataFrame, origin: Origin, alpha: float) -> Batch:
     """One row of the result, as the fit reads it."""
-    reader, own = origin.fitted.reader, origin.own_rows
-    if not isinstance(own, OwnRowRecord) or (id := own.id_of(row, alpha, origin.response)) < 0:
+    reader, id = origin.fitted.reader, -1
+    if origin.own_rows:
+        columns = {("lower", alpha): "lower", "pred": "pred", "response": origin.response}
+        clues: dict[Hashable, float] = {
+            clue: numbers(row[name])[0]
+            for clue, name in columns.items()
+            if name in row and row[name].dtype.kind in "iuf"
+        }
+        id = origin.own_rows.possible_ids(row.index[0], clues)[0]
+    if id < 0:
         return reader.read(as_given(row, origin))
     training = origin.fitted.predictor.training
     one = slice(id, id + 1)

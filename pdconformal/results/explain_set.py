@@ -1,4 +1,4 @@
-"""`SetFrame.explain`: find a row, rank each of its labels again, and check that the two agree."""
+"""`SetFrame.explain`: rank each of a row's labels again, and check that its set agrees."""
 
 from __future__ import annotations
 
@@ -8,23 +8,17 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.rows import Rows
+from pdconformal.core.rows import Array, Rows
+from pdconformal.data.batch import Batch
 from pdconformal.display.set_explanation import SetExplanation
+from pdconformal.display.steps import ExplainedRow
 from pdconformal.fitting.label_predictor import LabelPredictor, LabelSets
-from pdconformal.results.explain import as_given, edited, locate
+from pdconformal.results.explain import as_given, edited, without_set
 from pdconformal.results.origin import Origin
 from pdconformal.sets.labels import RankedLabel
 
 
-def explain_set(
-    frame: pd.DataFrame,
-    origin: Origin,
-    intact: bool,
-    label: Hashable,
-    alpha: float | None,
-    occurrence: int,
-) -> SetExplanation:
-    row, explained = locate(frame, origin, intact, label, alpha, occurrence, ["labels"])
+def explain_set(row: pd.DataFrame, explained: ExplainedRow, origin: Origin) -> SetExplanation:
     predictor, shown = origin.fitted.label_predictor, row["labels"].item()
     batch, truth = origin.fitted.reader.read(as_given(row, origin)), None
     if origin.response in row and row[origin.response].notna().item():
@@ -32,12 +26,11 @@ def explain_set(
         if batch.observed is not None and batch.observed[0] < len(predictor.classes):
             truth = predictor.classes[int(batch.observed[0])]  # as training spells it
     if not len(batch.rows):
-        if isinstance(shown, tuple):
-            raise edited("a predictor of this row is now missing")
-        cause = f"{[*batch.undefined][0]} cannot be computed" if batch.undefined else None
-        return SetExplanation(replace(explained, no_interval=cause), pd.DataFrame(), None, "")
+        explained = without_set(explained, batch, had_set=isinstance(shown, tuple))
+        return SetExplanation(explained, pd.DataFrame(), None, "")
 
-    for id in _possible_ids(row, batch.rows, origin):
+    clues = {name: values[0] for name, values in set_clues(batch).items()}
+    for id in origin.own_rows.possible_ids(row.index[0], clues) if origin.own_rows else [-1]:
         table = _table(predictor, replace(batch.rows, id=np.array([id])), explained.alpha)
         if isinstance(shown, tuple) and set(table.index[table["in_set"]]) == set(shown):
             explained = replace(explained, own=predictor.own_rows.how if id >= 0 else "")
@@ -46,14 +39,10 @@ def explain_set(
     raise edited("this row's set is not the one that the fit gives it")
 
 
-def _possible_ids(row: pd.DataFrame, rows: Rows, origin: Origin) -> list[int]:
-    """The training rows that it may be, by its label and its values; or -1 for a new row."""
-    if (own := origin.own_rows) is None:
-        return [-1]
-    ids, training = own.ids[own.labels.isin([row.index[0]])], origin.fitted.predictor.problem.rows
-    alike = np.asarray(training.fingerprint)[ids] == np.asarray(rows.fingerprint)[0]
-    alike &= (ids >= 0) & (np.isnan(rows.y[0]) | (training.y[ids] == rows.y[0]))
-    return np.unique(ids[alike] if alike.any() else ids if len(ids) else -1).tolist()
+def set_clues(batch: Batch) -> dict[Hashable, Array]:
+    """Many rows have the same set, so they are told apart by their predictors and response."""
+    predictors = np.asarray(batch.rows.fingerprint).astype(float)
+    return {"predictors": batch.spread(predictors), "response": batch.spread(batch.rows.y)}
 
 
 def _table(predictor: LabelPredictor, rows: Rows, alpha: float) -> pd.DataFrame:

@@ -53,17 +53,10 @@ class Fit(NotebookDisplay):
     """
 
     def __init__(self, fitted: FittedFormula) -> None:
-        self._fitted, predictor, options = fitted, fitted.predictor, fitted.options
-        self.formula, self.method, self.reason = (
-            fitted.formula,
-            predictor.settings,
-            predictor.reason,
-        )
-        self.model, self.score, self.side = (
-            predictor.regressor.name,
-            options.score.name,
-            options.side,
-        )
+        self._fitted, self.formula = fitted, fitted.formula
+        self.method, self.reason = fitted.predictor.settings, fitted.predictor.reason
+        self.model = fitted.predictor.regressor.name
+        self.score, self.side = fitted.options.score.name, fitted.options.side
         self.n, self.n_dropped = fitted.n, fitted.n_dropped
 
     @with_keyword_hints
@@ -93,13 +86,12 @@ class Fit(NotebookDisplay):
         ['income', 'pred', 'lower', 'upper', 'width']
         """
         fitted, alphas = self._fitted, self._alphas(alpha)
-        if fitted.has_classes:
-            replace(fitted.options, side=side or "both").for_response(fitted.reader.design.response)
-            return fitted.answer(new_data, partial(set_frame, self, fitted, alphas=alphas))
         tails = None
         if side is not None:
-            tails = fitted.options.score.tails(side)
-            fitted = replace(fitted, options=replace(fitted.options, side=side))
+            options = replace(fitted.options, side=side).for_response(fitted.reader.design.response)
+            fitted, tails = replace(fitted, options=options), options.score.tails(side)
+        if fitted.has_classes:
+            return fitted.answer(new_data, partial(set_frame, self, fitted, alphas=alphas))
 
         def intervals(frame: pd.DataFrame, batch: Batch) -> IntervalFrame:
             found = fitted.predictor.intervals(batch, alphas.values, tails=tails)
@@ -138,8 +130,9 @@ class Fit(NotebookDisplay):
     ) -> pd.Series:
         """The chance that each row's response is above a limit, at or below one, or between two.
 
-        The chances are calibrated on average over rows, not for each row. A one-sided chance is
-        never 0 or 1.
+        The chances are calibrated on average over exchangeable rows, not for each row. They can be
+        far off for rows whose spread is unusual: if the spread varies, use ``score="scaled"``.
+        A one-sided chance is never 0 or 1.
 
         Parameters
         ----------
@@ -273,7 +266,7 @@ class Fit(NotebookDisplay):
         >>> (fit.p_values({"income": 1000, "foodexp": [640, 2000]}) > 0.1).tolist()
         [True, False]
         """
-        return diagnostics.p_values(self._fitted, new_data)
+        return self._fitted.answer(new_data, partial(diagnostics.p_values, self._fitted))
 
     def sets(self, new_data: Any = None, alpha: Any = None) -> pd.DataFrame:
         """The pieces of each prediction set, of which `predict` shows only the hull; or its labels.
@@ -297,7 +290,8 @@ class Fit(NotebookDisplay):
         >>> fit.sets({"income": [500, 1000]}).index.tolist()
         [0, 1]
         """
-        return diagnostics.sets(self._fitted, new_data, self._alphas(alpha))
+        question = partial(diagnostics.sets, self._fitted, self._alphas(alpha))
+        return self._fitted.answer(new_data, question)
 
     def stability(self, new_data: Any = None) -> pd.DataFrame:
         """How far the held-out fits stray from the fit to all rows.

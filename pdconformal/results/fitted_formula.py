@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -27,6 +27,7 @@ from pdconformal.formula.classes import LabelSide
 from pdconformal.formula.odd_rows import those_that_work
 from pdconformal.models.least_squares.factorisation import Factorisation
 from pdconformal.models.prefit import Prefit
+from pdconformal.results.checks.findings import Verdicts
 
 T = TypeVar("T")
 
@@ -39,6 +40,8 @@ class FittedFormula(CloudPickled):
     options: Options
     reader: Reader
     predictor: Predictor
+    #: Of the checks of its frame, if it was loaded from a file that lacks some of the columns.
+    saved_verdicts: Verdicts | None = None
 
     @classmethod
     def of(
@@ -65,6 +68,14 @@ class FittedFormula(CloudPickled):
     @property
     def n_dropped(self) -> int:
         return len(self.reader.frame) - self.n
+
+    @property
+    def response_name(self) -> Hashable:
+        return self.reader.design.response.label
+
+    @property
+    def classes(self) -> Sequence[Hashable]:
+        return self.reader.design.response.classes
 
     @property
     def has_classes(self) -> bool:

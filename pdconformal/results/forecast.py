@@ -103,7 +103,7 @@ class Forecast(CaptionedFrame):
         table = coverage.coverage(past, y, np.asarray(alpha), by)
         named = by if isinstance(by, list | tuple) else [by]
         table = table.astype({k: dtypes[k] for k in named if np.isscalar(k) and k in dtypes})
-        groups = [name for name in table.columns if name not in coverage.COLUMNS]
+        groups = coverage.group_columns(table)
         return display.BacktestCoverage.of(table, by=groups, own=False, n_calibration=None)
 
     def summary(self) -> pd.DataFrame:

@@ -19,10 +19,9 @@ from pdconformal.fitting.predictor import Bounds, Intervals
 from pdconformal.formula import numbers
 from pdconformal.results import coverage, reports
 from pdconformal.results.base_frame import ResultFrame
-from pdconformal.results.checks.intervals import IntervalChecks
-from pdconformal.results.explain import explain
+from pdconformal.results.explain import explain_interval, locate
 from pdconformal.results.fitted_formula import FittedFormula
-from pdconformal.results.origin import OwnRowRecord, training_ids
+from pdconformal.results.origin import OwnRowFinder
 
 
 class IntervalPlotter(Plotter):
@@ -77,7 +76,7 @@ class IntervalFrame(ResultFrame):
     ['income', 'foodexp', 'pred', 'lower', 'upper', 'width', 'covered']
     """
 
-    _columns, _mean = ("pred", "lower", "upper", "width"), "mean_width"
+    _added_columns = ("pred", "lower", "upper", "width")
 
     @property
     def plot(self) -> IntervalPlotter:
@@ -109,7 +108,8 @@ class IntervalFrame(ResultFrame):
         >>> r.explain(0).steps[1].startswith("The rank is k = ")
         True
         """
-        return explain(self, self._origin, self._intact, label, alpha, occurrence)
+        row, explained = locate(self, self._origin, label, alpha, occurrence, ["lower", "upper"])
+        return explain_interval(row, explained, self._origin)
 
     def _chart(
         self,
@@ -129,7 +129,7 @@ class IntervalFrame(ResultFrame):
 
     def _cells(self, corner: pd.DataFrame) -> dict[Hashable, list[str]]:
         response = self._origin.response
-        names: list[Hashable] = [*self._columns, *[response] * (response is not None)]
+        names: list[Hashable] = [*self._added_columns, *[response] * (response is not None)]
         texts = markup.interval_cells(*(numbers(corner[name]) for name in names))
         return dict(zip(names, texts, strict=True))
 
@@ -140,25 +140,21 @@ class IntervalFrame(ResultFrame):
 def interval_frame(
     fit: Any, fitted: FittedFormula, frame: pd.DataFrame, batch: Batch, found: Intervals, long: bool
 ) -> IntervalFrame:
-    """The input's columns with the intervals after them, and a block of rows for each alpha."""
-    observed, own_rows = batch.observed, None
-    if (ids := training_ids(batch)) is not None:
-        lower = {bounds.alpha: bounds.lower for bounds in found.bounds}
-        own_rows = OwnRowRecord(ids, frame.index, found.pred, observed, lower)
+    columns = {b.alpha: _columns(found.pred, b, batch.observed) for b in found.bounds}
+    clues: dict[Hashable, Array] = {("lower", b.alpha): b.lower for b in found.bounds}
+    clues["pred"] = found.pred
+    if batch.observed is not None:
+        clues["response"] = batch.observed
     return IntervalFrame._of(
         fit,
         fitted,
         frame,
         batch,
-        observed,
-        {bounds.alpha: _columns(found.pred, bounds, observed) for bounds in found.bounds},
-        long,
-        guarantees={bounds.alpha: bounds.guarantee for bounds in found.bounds},
-        checks=IntervalChecks.of(fitted, frame, batch, found),
-        mean_sizes={bounds.alpha: _mean(bounds.width, batch.usable) for bounds in found.bounds},
-        n_fits=found.n_fits,
-        n_in_pieces=found.n_in_pieces,
-        own_rows=own_rows,
+        found,
+        observed=batch.observed,
+        columns=columns,
+        long=long,
+        own_rows=OwnRowFinder.of(batch, frame.index, clues),
     )
 
 
@@ -168,7 +164,3 @@ def _columns(pred: Array, level: Bounds, y: Array | None) -> dict[str, Any]:
         inside = (level.lower <= y) & (y <= level.upper)
         columns["covered"] = pd.arrays.BooleanArray(inside, np.isnan(y) | np.isnan(level.width))
     return columns
-
-
-def _mean(width: Array, usable: Array) -> float:
-    return float(width.mean(where=usable)) if usable.any() else np.nan

@@ -11,8 +11,8 @@ import pandas as pd
 
 from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
-from pdconformal.fitting.guarantee import Guarantee
-from pdconformal.results.checks.findings import Checks
+from pdconformal.display.table import fingerprint
+from pdconformal.results.checks.of_result import Checks
 from pdconformal.results.fitted_formula import FittedFormula
 
 
@@ -20,9 +20,8 @@ from pdconformal.results.fitted_formula import FittedFormula
 class Origin:
     fit: Any  # the `Fit` that users see
     fitted: FittedFormula
-    guarantees: dict[float, Guarantee]  # by alpha; what is shown is `checks.guarantees`
-    checks: Checks
-    mean_sizes: dict[float, float]  # widths, or numbers of labels
+    checks: Checks  # with the guarantees
+    mean_sizes: dict[float, float]  # by alpha: of the widths, or the numbers of labels
     long: bool  # there is an `alpha` column
     response: Hashable | None  # the result's column of responses, if it has one
     renamed: dict[Hashable, str]  # input columns that made way for the result's
@@ -32,54 +31,51 @@ class Origin:
     n_unseen: int  # rows with a level that training lacked
     n_undefined: int  # rows for which a term could not be computed
     n_coincidences: int  # new rows that only happen to look like training rows
-    own_rows: OwnRowLabels | None
-    checksum: int | None  # of the columns that its claims are about, to notice edits
+    own_rows: OwnRowFinder | None
+    claimed: list[Hashable]  # the columns that its claims are about
+    checksum: int | None  # of those
+
+    @property
+    def alphas(self) -> tuple[float, ...]:
+        return tuple(self.mean_sizes)
 
     @property
     def n_own(self) -> int:
         """The training rows among those predicted."""
         return 0 if self.own_rows is None else int((self.own_rows.ids >= 0).sum())
 
-
-def training_ids(batch: Batch) -> Array | None:
-    """The training row that each row of the input is, or -1. None if there is none."""
-    if not (batch.rows.id >= 0).any():
-        return None
-    return np.nan_to_num(batch.spread(batch.rows.id), nan=-1).astype(int, copy=False)
+    def describes(self, result: pd.DataFrame) -> bool:
+        """Whether it still has the rows and values that the claims are about, in any order."""
+        return fingerprint(result, self.claimed) == self.checksum
 
 
 @dataclass(frozen=True, eq=False)
-class OwnRowLabels:
-    """Which rows of the input were training rows."""
+class OwnRowFinder:
+    """Which rows of the input were training rows, and how to know them again after sorting."""
 
     ids: Array  # -1 for any other row
     labels: pd.Index
+    clues: Mapping[Hashable, Array]  # numbers that tell the rows apart, the most telling first
 
+    @classmethod
+    def of(
+        cls, batch: Batch, labels: pd.Index, clues: Mapping[Hashable, Array]
+    ) -> OwnRowFinder | None:
+        """None if there was no training row."""
+        if not (batch.rows.id >= 0).any():
+            return None
+        ids = np.nan_to_num(batch.spread(batch.rows.id), nan=-1).astype(int, copy=False)
+        return cls(ids, labels, clues)
 
-@dataclass(frozen=True, eq=False)
-class OwnRowRecord(OwnRowLabels):
-    """The same, with enough of their intervals to find them after sorting."""
-
-    pred: Array
-    observed: Array | None
-    lower: dict[float, Array]  # by alpha
-
-    def in_order(self, result: pd.DataFrame) -> bool:
-        """Whether the result's rows are still in the order of the input."""
-        expected = np.tile(self.pred, len(self.lower))
-        return "pred" in result and np.array_equal(result["pred"], expected, equal_nan=True)
-
-    def id_of(self, row: pd.DataFrame, alpha: float, response: Hashable | None) -> int:
-        """The training row that one row of the result is, or -1."""
+    def possible_ids(self, label: Hashable, clues: Mapping[Hashable, float]) -> list[int]:
+        """The training rows that one row may be, or -1. A clue that fits none is passed over."""
+        matches = [
+            np.isclose(values, clues[name], rtol=0, atol=0, equal_nan=True)
+            for name, values in self.clues.items()
+            if name in clues
+        ]
         same = np.ones(len(self.ids), bool)
-        for name, values in (
-            ("lower", self.lower[alpha]),
-            ("pred", self.pred),
-            (response, self.observed),
-        ):
-            if values is not None and name in row and row[name].dtype.kind in "iuf":
-                value = row[name].to_numpy(dtype=float, na_value=np.nan)[0]
-                alike = same & np.isclose(values, value, rtol=0, atol=0, equal_nan=True)
-                same = alike if alike.any() else same
-        labelled = same & self.labels.isin([row.index[0]])
-        return int(self.ids[np.argmax(labelled if labelled.any() else same)])
+        for match in (*matches, self.labels.isin([label])):
+            if (same & match).any():
+                same &= match
+        return pd.unique(self.ids[same]).tolist()

@@ -16,10 +16,10 @@ from pdconformal.fitting.guarantee import Guarantee
 from pdconformal.formula import numbers
 from pdconformal.formula.gaps import Gaps, describe_gaps
 from pdconformal.models.prefit import Prefit
+from pdconformal.results.checks.exchangeability import exchangeability
 from pdconformal.results.checks.findings import checked_guarantees
-from pdconformal.results.checks.intervals import exchangeability
 from pdconformal.results.fitted_formula import FittedFormula
-from pdconformal.results.origin import Origin, OwnRowRecord
+from pdconformal.results.origin import Origin
 
 KINDS = {"both": "prediction intervals", "upper": "upper bounds", "lower": "lower bounds"}
 GAP_TREATMENTS = {
@@ -35,29 +35,32 @@ GAP_TREATMENTS = {
 
 
 def roles(frame: pd.DataFrame, origin: Origin) -> Roles:
-    reader, predictor, own = origin.fitted.reader, origin.fitted.predictor, origin.own_rows
+    """What each of a result's columns is, for its chart."""
+    reader = origin.fitted.reader
     depends = dict(reader.design.predictors)
     depends |= reader.spread.predictors if reader.spread else {}
     depends |= dict.fromkeys(reader.groups.names if reader.groups else (), "categorical")
-    halves = None
-    if (
-        isinstance(own, OwnRowRecord)
-        and predictor.method.name == "split"
-        and predictor.own_rows.part.any()
-        and own.in_order(frame)
-    ):
-        part = np.where(own.ids >= 0, predictor.own_rows.part[own.ids], 0)
-        halves = np.tile(part, len(origin.guarantees))
     return Roles(
-        str(reader.design.response.label),
+        str(origin.fitted.response_name),
         origin.response,
         {origin.renamed.get(name, name): kind for name, kind in depends.items()},
-        tuple(origin.guarantees),
+        origin.alphas,
         origin.long,
         {new: old for old, new in origin.renamed.items()},
-        halves,
+        _halves(frame, origin),
         partial(_training_rows, origin),
     )
+
+
+def _halves(frame: pd.DataFrame, origin: Origin) -> np.ndarray | None:
+    """Which of split conformal's two fits gave each interval, unless the rows have been sorted."""
+    predictor, own, repeats = origin.fitted.predictor, origin.own_rows, len(origin.alphas)
+    if not (own and "pred" in own.clues and "pred" in frame and predictor.method.name == "split"):
+        return None
+    in_order = np.array_equal(frame["pred"], np.tile(own.clues["pred"], repeats), equal_nan=True)
+    if not (in_order and predictor.own_rows.part.any()):
+        return None
+    return np.tile(np.where(own.ids >= 0, predictor.own_rows.part[own.ids], 0), repeats)
 
 
 def _training_rows(origin: Origin, most: int) -> tuple[pd.DataFrame, np.ndarray]:
@@ -69,7 +72,7 @@ def _training_rows(origin: Origin, most: int) -> tuple[pd.DataFrame, np.ndarray]
 
 
 def title(origin: Origin) -> str:
-    levels = markup.series(markup.percent(1 - alpha) for alpha in origin.guarantees)
+    levels = markup.series(markup.percent(1 - alpha) for alpha in origin.alphas)
     kind = "label sets" if origin.fitted.has_classes else KINDS[origin.fitted.options.side]
     return f"{levels} {kind}"
 
@@ -84,12 +87,8 @@ def of_result(frame: pd.DataFrame, origin: Origin, missing: int, odd_sets: list[
     sizes, size = list(origin.mean_sizes.values()), "size" if fitted.has_classes else "width"
     if np.isfinite(sizes).all():
         how += f" Mean {size} {markup.series(map(markup.number, sizes))}."
-    gap_counts = Counter(fitted.reader.training.gap_counts)
-    gap_counts = (
-        gap_counts | Counter(origin.gap_counts)
-        if origin.n_own
-        else gap_counts + Counter(origin.gap_counts)
-    )
+    in_training, in_result = Counter(fitted.reader.training.gap_counts), Counter(origin.gap_counts)
+    gap_counts = in_training | in_result if origin.n_own else in_training + in_result
     notes = [*_row_notes(frame, origin, missing), *odd_sets, *_fit_notes(fitted, gap_counts)]
     hull = "The bounds are each set's hull, and .fit.sets() gives the pieces."
     if origin.n_in_pieces:
@@ -146,7 +145,7 @@ def _fit_notes(fitted: FittedFormula, gap_counts: Counter) -> list[str]:
     if predictor.reason:
         notes.append(f"method='auto' chose {predictor.method.title}: {predictor.reason}.")
     if design.response.steps:
-        label = design.response.label
+        label = fitted.response_name
         notes.append(f"Fitted to {design.left_side}; the bounds are in the units of {label}.")
     if predictor.regressor.minimum_norm and (cause := _why_not_full_rank(fitted)):
         notes.append(f"{cause}, so the minimum-norm fit is used.")
@@ -165,7 +164,7 @@ def _why_not_full_rank(fitted: FittedFormula) -> str | None:
 
 
 def _row_notes(frame: pd.DataFrame, origin: Origin, missing: int) -> list[str]:
-    levels, notes = len(origin.guarantees), []
+    levels, notes = len(origin.alphas), []
     lack = "No set (NaN) for {}" if origin.fitted.has_classes else "No interval (NaN) for {}"
     if origin.n_own:
         every = origin.n_own == len(frame) // levels - missing
@@ -176,8 +175,8 @@ def _row_notes(frame: pd.DataFrame, origin: Origin, missing: int) -> list[str]:
         )
     elif origin.response is not None and (n := int(frame["covered"].count()) // levels):
         hits = frame["covered"].to_numpy(dtype=bool, na_value=False)
-        alphas = frame["alpha"].to_numpy() if origin.long else [*origin.guarantees][0]
-        shares = (f"{(hits & (alphas == a)).sum() / n:.1%}" for a in origin.guarantees)
+        alphas = frame["alpha"].to_numpy() if origin.long else origin.alphas[0]
+        shares = (f"{(hits & (alphas == a)).sum() / n:.1%}" for a in origin.alphas)
         notes.append(f"Covered: {markup.series(shares)} of {counted(n, 'new response')}.")
     if origin.n_coincidences:
         notes.append(

@@ -20,10 +20,10 @@ from pdconformal.formula import numbers
 from pdconformal.formula.classes import label_array
 from pdconformal.results import coverage, reports
 from pdconformal.results.base_frame import ResultFrame
-from pdconformal.results.checks.label_sets import LabelSetChecks
-from pdconformal.results.explain_set import explain_set
+from pdconformal.results.explain import locate
+from pdconformal.results.explain_set import explain_set, set_clues
 from pdconformal.results.fitted_formula import FittedFormula
-from pdconformal.results.origin import OwnRowLabels, training_ids
+from pdconformal.results.origin import OwnRowFinder
 
 
 class SetFrame(ResultFrame):
@@ -42,7 +42,7 @@ class SetFrame(ResultFrame):
     ('Gentoo', 'Chinstrap')
     """
 
-    _columns, _mean = ("pred", "labels", "size"), "mean_size"
+    _added_columns = ("pred", "labels", "size")
 
     @property
     def plot(self) -> Plotter:
@@ -75,7 +75,8 @@ class SetFrame(ResultFrame):
         >>> r.explain(0).labels
         ('Adelie',)
         """
-        return explain_set(self, self._origin, self._intact, label, alpha, occurrence)
+        row, explained = locate(self, self._origin, label, alpha, occurrence, ["labels"])
+        return explain_set(row, explained, self._origin)
 
     def _coverage(self, alpha: Array, by: Any, cluster: Array | None) -> pd.DataFrame:
         rows = {"covered": numbers(self["covered"]), "mean_size": numbers(self["size"])}
@@ -92,25 +93,22 @@ class SetFrame(ResultFrame):
         return drawing.chart(), drawing.notes
 
     def _drawing(self, x: Hashable | None, facet: Hashable | None) -> label_sets.SetDrawing:
-        roles, classes = (
-            reports.roles(self, self._origin),
-            self._origin.fitted.label_predictor.classes,
-        )
-        return label_sets.SetDrawing(self, roles, classes, x, facet)
+        roles = reports.roles(self, self._origin)
+        return label_sets.SetDrawing(self, roles, self._origin.fitted.classes, x, facet)
 
     def _cells(self, corner: pd.DataFrame) -> dict[Hashable, list[str]]:
         return {"labels": [label_sets.set_text(labels) for labels in corner["labels"]]}
 
     def _notes(self) -> list[str]:
-        size, response = numbers(self["size"]), self._origin.fitted.reader.design.response
+        size, fitted = numbers(self["size"]), self._origin.fitted
         notes, known = [], int((size >= 0).sum())
         if empty := int((size == 0).sum()):
             notes.append(
                 f"Empty sets: {empty:,} of {known:,}. No label fits those rows as well as the "
                 "target asks; each counts as a miss."
             )
-        counts = np.bincount(self._origin.fitted.predictor.problem.rows.y.astype(np.intp))
-        if lone := [response.classes[k] for k in np.flatnonzero(counts == 1)]:
+        counts = np.bincount(fitted.predictor.problem.rows.y.astype(np.intp))
+        if lone := [fitted.classes[k] for k in np.flatnonzero(counts == 1).tolist()]:
             notes.append(
                 f"Seen only once: {listing(lone, 3)}. That suggests that about {len(lone):,} in "
                 f"{counts.sum():,} new rows will have a new label, which no set can hold."
@@ -121,45 +119,38 @@ class SetFrame(ResultFrame):
 def set_frame(
     fit: Any, fitted: FittedFormula, frame: pd.DataFrame, batch: Batch, alphas: Alphas
 ) -> SetFrame:
-    """The input's columns with the sets after them, and a block of rows for each alpha."""
     found = fitted.label_predictor.label_sets(batch, alphas.values)
-    classes, observed, order = fitted.label_predictor.classes, batch.observed, found.order
+    classes, observed, order = fitted.classes, batch.observed, found.order
     pred = label_array(classes, np.where(np.isnan(found.probabilities[:, 0]), -1, order[:, 0]))
-    columns, means = {}, {}
+    columns = {}
     for alpha in alphas.values:
         members = found.members_in_order(alpha)[batch.usable]
         sets = np.full(len(pred), np.nan, dtype=object)
         sets[batch.usable], size = _tuples(classes, order[batch.usable], members), members.sum(1)
         columns[alpha] = {"pred": pred, "labels": sets, "size": batch.spread(size)}
-        means[alpha] = float(size.mean()) if len(size) else np.nan
         if observed is not None:
             covered = found.covered(alpha, observed)
             columns[alpha]["covered"] = pd.arrays.BooleanArray(covered == 1, np.isnan(covered))
-    ids = training_ids(batch)
     return SetFrame._of(
         fit,
         fitted,
         frame,
         batch,
-        None if observed is None else _responses(fitted, frame, observed),
-        columns,
-        alphas.listed,
-        guarantees=found.guarantees,
-        checks=LabelSetChecks.of(fitted, frame, batch, found),
-        mean_sizes=means,
-        n_fits=found.n_fits,
-        n_in_pieces=0,
-        own_rows=None if ids is None else OwnRowLabels(ids, frame.index),
+        found,
+        observed=None if observed is None else _responses(fitted, frame, observed),
+        columns=columns,
+        long=alphas.listed,
+        own_rows=OwnRowFinder.of(batch, frame.index, set_clues(batch)),
     )
 
 
 def _responses(fitted: FittedFormula, frame: pd.DataFrame, observed: Array) -> Any:
     """Each row's label. It warns of any that training lacked."""
-    values, known = fitted.read_labels(frame), len(fitted.label_predictor.classes)
+    values, known = fitted.read_labels(frame), len(fitted.classes)
     if (unseen := observed >= known).any():
         new = values[unseen].unique().tolist()
         warn(
-            f"No training row has {fitted.reader.design.response.label} = {listing(new)}, so no "
+            f"No training row has {fitted.response_name} = {listing(new)}, so no "
             f"set can hold that. The {counted(int(unseen.sum()), 'row')} with such a label "
             "count as misses. Add rows of each class to the training frame."
         )

@@ -18,8 +18,7 @@ from pdconformal.fitting.label_predictor import LabelPredictor, LabelSets, predi
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.predictor import Intervals, KeptSets
 from pdconformal.fitting.setup import read_frame
-from pdconformal.results.checks.intervals import IntervalChecks
-from pdconformal.results.checks.label_sets import LabelSetChecks
+from pdconformal.results.checks.of_result import Checks
 from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.studies import measures
 from pdconformal.studies.candidates import Candidate
@@ -90,8 +89,7 @@ class Trial:
             return levels
         # Rows that another candidate cannot use were left out of training, so they are here too.
         test = replace(self.test, observed=np.where(scored, self.y, np.nan))
-        checks: Any = LabelSetChecks if fitted.has_classes else IntervalChecks
-        surviving = checks.of(fitted, self.data.test, test, self.found).guarantees
+        surviving = Checks.of(fitted, self.data.test, test, self.found).guarantees
         return [level._replace(guarantee=surviving[level.alpha]) for level in levels]
 
     def row(self, level: Measures, scored: Array) -> dict[str, Any]:

@@ -26,9 +26,9 @@ from pdconformal.results.checks.permutation import MOST_PERMUTED, permutation_p_
 from pdconformal.results.checks.variables import (
     Variable,
     as_codes,
+    could_be_labels,
     holds_dates,
     is_number,
-    is_whole,
     shared_codes,
 )
 
@@ -37,6 +37,7 @@ MANY_GROUPS = 10
 #: At least this share of the new rows must be in new groups.
 LEAST_SHARE = 0.2
 _MOST_SCREENED, _MOST_TESTED = 40, 3  # columns
+_MOST_DEGREE = 6  # of the smooth curve of the errors against a number
 
 
 class _Split(NamedTuple):
@@ -76,7 +77,7 @@ def check_clusters(
     variable, p = _first_that_matters([split.variable for split in suspects], training)
     split = next(split for split in suspects if split.variable == variable)
     if (p := max(p, p_values[split])) > LEVEL:
-        words = f"the new rows come from new groups of {variable}, but no group effect shows"
+        words = f"the new rows have new values of {variable}, but no group effect shows"
         return Finding("clusters", p, words)
     few = f", with {MANY_GROUPS} groups or more" * (split.n_groups < MANY_GROUPS)
     return Finding.alarm(
@@ -111,11 +112,10 @@ def advise_on_clusters(training: TrainingEvidence) -> Finding | None:
 
 
 def _call(variable: Variable) -> str:
-    name = f'"{variable.name}"' if isinstance(variable.name, str) else repr(variable.name)
     if variable.name is None:
         return "cluster=, with the index as a column"
     after = " after df.reset_index()" * variable.in_index
-    return f"cluster={name}{after}"
+    return f"cluster={variable.in_code}{after}"
 
 
 def _candidates(training: TrainingEvidence) -> list[Variable]:
@@ -126,9 +126,7 @@ def _candidates(training: TrainingEvidence) -> list[Variable]:
         if name in training.by or (name is not None and name == training.cluster):
             continue
         is_measured = training.predictors.get(name, "categorical") != "categorical"
-        if (variable.has_label_name or not is_measured) and (
-            not is_number(values) or is_whole(values)
-        ):
+        if (variable.has_label_name or not is_measured) and could_be_labels(values):
             found.append(variable)
     found.sort(key=lambda v: (not v.has_label_name, not _is_label(v, training)))
     return found[:_MOST_SCREENED]
@@ -195,9 +193,14 @@ def _first_that_matters(
 
 
 def _group_effect_p_value(variable: Variable, training: TrainingEvidence, level: float) -> float:
-    """A permutation test of the errors' sum of squares between groups."""
-    rng = stream(training.seed, "clusters")
-    codes = as_codes(training.values(variable, training.units))
+    """A permutation test of the errors' sum of squares between groups.
+
+    Whole numbers may be a measurement, such as an age, with which the errors change smoothly. So
+    for them the part of that sum which a smooth curve explains does not count.
+    """
+    rng, is_label = stream(training.seed, "clusters"), _is_label(variable, training)
+    values = training.values(variable, training.units)
+    codes = as_codes(values, in_order=not is_label)
     chosen = _rows_of_some_groups(codes, rng)
     rows, codes = training.units[chosen], codes[chosen]
     _, start, size = np.unique(codes, return_index=True, return_counts=True)
@@ -208,9 +211,13 @@ def _group_effect_p_value(variable: Variable, training: TrainingEvidence, level:
         regressors = (training.X[rows] != training.X[rows[np.repeat(start, size)]]).any(axis=0)
     errors = training.errors(rows, regressors)
 
+    degree = 0 if is_label else min(_MOST_DEGREE, len(size) // 4)
+    curves = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(size)), degree)
+    smooth = np.linalg.qr(np.sqrt(size)[:, None] * curves)[0]
+
     def between_groups(orders: Array) -> Array:
-        sums = np.add.reduceat(errors.take(orders, axis=1), start, axis=2)
-        return (sums**2 @ (1 / size)).max(axis=0)
+        effects = np.add.reduceat(errors.take(orders, axis=1), start, axis=2) / np.sqrt(size)
+        return ((effects**2).sum(axis=2) - ((effects @ smooth) ** 2).sum(axis=2)).max(axis=0)
 
     return permutation_p_value(between_groups, len(rows), level, rng)
 

@@ -15,10 +15,15 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from pdconformal.core.bands import Tail
 from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
+from pdconformal.errors import ConformalError
+from pdconformal.fitting.predictor import Predictor
 from pdconformal.formula.row_numbers import row_number_columns
+from pdconformal.methods import Full
 from pdconformal.results.checks.variables import Variable, as_codes, variables
+from pdconformal.results.fitted_formula import FittedFormula
 
 #: The most training rows, and the most new rows, that are compared.
 MOST_COMPARED = 20_000
@@ -63,6 +68,27 @@ class TrainingEvidence:
     memorises: bool
     seed: int
 
+    @classmethod
+    def of(cls, fitted: FittedFormula) -> TrainingEvidence:
+        reader, predictor, options = fitted.reader, fitted.predictor, fitted.options
+        rows = predictor.problem.rows
+        flexible = not (predictor.regressor.linear or options.needs.fitted_model)
+        return cls(
+            reader.frame,
+            np.flatnonzero(reader.design.trained),
+            rows.X,
+            _response_columns(predictor),
+            _held_out_scores(predictor),
+            responses=reader.response_columns,
+            predictors=reader.design.predictors,
+            by=reader.groups.names if reader.groups else (),
+            cluster=options.cluster,
+            cluster_codes=rows.cluster,
+            # Under `shift` the predictors are expected to move, and the response with them.
+            memorises=flexible and not reader.shift,
+            seed=options.seed,
+        )
+
     def __len__(self) -> int:
         return len(self.trained)
 
@@ -102,6 +128,29 @@ class TrainingEvidence:
         ranks = pd.DataFrame(np.transpose(kinds + [*y.T] * self.memorises)).rank()
         normal_scores = special.ndtri((ranks / (ranks.count() + 1)).to_numpy())
         return np.ascontiguousarray(_standardised(normal_scores).T)
+
+
+def _response_columns(predictor: Predictor) -> Array:
+    """The response, or an indicator of each of the commonest classes."""
+    rows = predictor.problem.rows
+    if not predictor.training.response.classes:
+        return rows.target[:, None]
+    counts = np.bincount(rows.y.astype(np.intp))
+    commonest = np.argsort(-counts, kind="stable")[: np.clip(len(counts) - 1, 1, 5)]
+    return (rows.y[:, None] == commonest).astype(float)
+
+
+def _held_out_scores(predictor: Predictor) -> list[Array]:
+    """Each training row's signed score and two-sided score, if they can be had with no refit."""
+    if isinstance(predictor.method, Full):
+        return []
+    calibration, scores = predictor.calibration, np.full((2, len(predictor.problem)), np.nan)
+    try:
+        for values, both in zip(scores, (False, True), strict=True):
+            values[calibration.pool.source] = calibration.scores(Tail(1, both))
+    except ConformalError:  # a method need not have one list of scores
+        return []
+    return [*scores]
 
 
 def _standardised(columns: Array) -> Array:

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
+from pdconformal.fitting.predictor import Predictor
 from pdconformal.results.checks.clusters import advise_on_clusters, check_clusters
 from pdconformal.results.checks.duplicates import check_copied_training_rows, check_duplicates
 from pdconformal.results.checks.evidence import NewEvidence, TrainingEvidence
-from pdconformal.results.checks.findings import LEVEL, Finding
+from pdconformal.results.checks.findings import LEVEL, Finding, Verdicts
 from pdconformal.results.checks.later_rows import advise_on_time, check_time, time_orders
+from pdconformal.results.checks.loaded_fits import cannot_be_run, remembered
+from pdconformal.results.fitted_formula import FittedFormula
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,32 +21,48 @@ class Exchangeability:
     """One for each fit, so that what concerns only its training rows is tested once."""
 
     training: TrainingEvidence
+    saved: Verdicts | None  # if the fit came from a file that lacks some of its frame's columns
 
     @cached_property
     def duplicates(self) -> Finding:
+        if self.saved and "duplicates" in self.saved:
+            return remembered("duplicates", self.saved)
         return check_duplicates(self.training)
 
     @cached_property
-    def _advice(self) -> tuple[Finding | None, Finding | None]:
-        return advise_on_clusters(self.training), advise_on_time(self.training)
+    def _advice(self) -> list[Finding | None]:
+        return [advise_on_clusters(self.training), advise_on_time(self.training)]
 
     def findings(self, new: NewEvidence, has_own_rows: bool) -> list[Finding]:
-        copies = clusters = time = None
+        """For each check that applies, the gravest of what the own rows and the new ones show."""
+        found = [*self._advice] if has_own_rows else []
         if len(new):
-            copies = check_copied_training_rows(self.training, new)
             orders = time_orders(self.training, new)
             periods = [o.variable for o in orders if o.p_value <= LEVEL or o.all_later]
-            clusters = check_clusters(self.training, new, periods)
-            time = check_time(self.training, orders)
-        if has_own_rows:
-            clusters, time = map(_graver, (clusters, time), self._advice)
-        if clusters is None and self.training.cluster is not None:
+            found.append(check_copied_training_rows(self.training, new))
+            found.append(check_clusters(self.training, new, periods))
+            found.append(check_time(self.training, orders))
+        found.append(self.duplicates)
+        if self.saved and has_own_rows:
+            found += [remembered(check, self.saved, len(new) > 0) for check in self.saved]
+        if self.saved is not None and len(new):
+            found += cannot_be_run(self.training, new, self.saved)
+        if self.training.cluster is not None:
             words = f"rows with the same {self.training.cluster!r} are held out together"
-            clusters = Finding("clusters", 1.0, words)
-        return [finding for finding in (copies or self.duplicates, clusters, time) if finding]
+            found.append(Finding("clusters", 1.0, words))
+        by_check = (
+            [finding for finding in found if finding and finding.check == check]
+            for check in ("duplicates", "clusters", "time")
+        )
+        return [max(same, key=lambda f: (f.withdraws, not f.passed)) for same in by_check if same]
 
 
-def _graver(of_new_rows: Finding | None, of_own_rows: Finding | None) -> Finding | None:
-    if of_new_rows and not of_new_rows.passed:
-        return of_new_rows
-    return of_own_rows or of_new_rows
+# Kept apart from the fits, so that it is never pickled with them.
+_OF_PREDICTOR: WeakKeyDictionary[Predictor, Exchangeability] = WeakKeyDictionary()
+
+
+def exchangeability(fitted: FittedFormula) -> Exchangeability:
+    if fitted.predictor not in _OF_PREDICTOR:
+        tests = Exchangeability(TrainingEvidence.of(fitted), fitted.saved_verdicts)
+        _OF_PREDICTOR[fitted.predictor] = tests
+    return _OF_PREDICTOR[fitted.predictor]

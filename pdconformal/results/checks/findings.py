@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -15,10 +16,13 @@ LEVEL = 0.002
 #: That of the checks that can only advise.
 ADVICE_LEVEL = 0.01
 
+#: What a saved file keeps of some findings: each check's `p_value`, `passed` and `withdraws`.
+Verdicts = dict[str, dict[str, Any]]
+
 
 class Finding(NamedTuple):
     check: str
-    p_value: float
+    p_value: float  # NaN if it could not be run
     words: str  # a clause, and after a failure the call to make instead; no final stop
     passed: bool = True
     withdraws: bool = False  # a failure that does not is advice
@@ -32,26 +36,12 @@ class Finding(NamedTuple):
         return cls(check, p_value, words, passed=False)
 
     @property
+    def was_run(self) -> bool:
+        return not math.isnan(self.p_value)
+
+    @property
     def message(self) -> str:
         return f"{self.words[0].upper()}{self.words[1:]}."
-
-
-class Checks:
-    """A result's findings, which a subclass makes when they are first asked for."""
-
-    proven: dict[float, Guarantee]  # by alpha, if the assumptions hold
-
-    @property
-    def findings(self) -> list[Finding]:
-        raise NotImplementedError
-
-    @property
-    def guarantees(self) -> dict[float, Guarantee]:
-        return checked_guarantees(self.proven, self.findings)
-
-    @property
-    def advice(self) -> list[str]:
-        return advice_lines(self.proven, self.findings)
 
 
 def checked_guarantees(
@@ -60,17 +50,22 @@ def checked_guarantees(
     """The guarantees, withdrawn if a check says so. One that never held keeps its own reason."""
     alarms = [finding for finding in findings if finding.withdraws]
     if not alarms:
-        return dict(guarantees)
+        doubts = "".join(f" {finding.message}" for finding in findings if not finding.was_run)
+        return {
+            alpha: Guarantee(g.value, g.words + doubts) if g.value >= 0 else g
+            for alpha, g in guarantees.items()
+        }
     # Low coverage is a symptom, so it is given only if no cause was found.
-    first, *others = [alarm for alarm in alarms if alarm.check != "coverage"] or alarms
-    withdrawn = Guarantee.none(". Also, ".join(alarm.words for alarm in (first, *others)))
+    causes = [alarm for alarm in alarms if alarm.check != "coverage"] or alarms
+    withdrawn = Guarantee.none(". Also, ".join(alarm.words for alarm in causes))
     return {alpha: withdrawn if g.value >= 0 else g for alpha, g in guarantees.items()}
 
 
 def advice_lines(guarantees: Mapping[float, Guarantee], findings: Sequence[Finding]) -> list[str]:
     """What a display says below the headline. Clusters and time share one line."""
     in_headline = any(guarantee.value >= 0 for guarantee in guarantees.values())
-    failed = [f for f in findings if not f.passed and not (f.withdraws and in_headline)]
+    failed = [f for f in findings if f.was_run and not f.passed]
+    failed = [f for f in failed if not (f.withdraws and in_headline)]
     dependence = [f for f in failed if f.check in ("clusters", "time") and not f.withdraws]
     return [finding.message for finding in failed if finding not in dependence[1:]]
 

@@ -17,7 +17,7 @@ from pdconformal.core.rows import Array
 from pdconformal.results.checks.evidence import NewEvidence, TrainingEvidence, stream
 from pdconformal.results.checks.findings import LEVEL, Finding
 from pdconformal.results.checks.permutation import MOST_PERMUTED, permutation_p_value
-from pdconformal.results.checks.variables import Variable, as_times, holds_dates, is_number
+from pdconformal.results.checks.variables import Variable, as_times, could_be_times, is_number
 
 #: At least this share of the new rows must be later. A grid that overshoots a little has fewer.
 LEAST_SHARE = 0.5
@@ -77,24 +77,19 @@ def _advice(variable: Variable, p: float, training: TrainingEvidence) -> Finding
 
 
 def _call(variable: Variable, training: TrainingEvidence) -> str:
-    name = f'"{variable.name}"' if isinstance(variable.name, str) else repr(variable.name)
     times = as_times(training.values(variable, training.sample))
     series = ", series=..." * (len(pd.unique(times)) < 0.9 * len(times))
-    time = f", time={'...' if variable.name is None else name}"
+    time = f", time={'...' if variable.name is None else variable.in_code}"
     if variable.in_index and isinstance(training.frame.index, pd.DatetimeIndex | pd.PeriodIndex):
         time = ""
     return f"df.conformal.forecast(...{time}{series})"
 
 
 def _candidates(training: TrainingEvidence) -> list[Variable]:
-    """Dates, and then numbers with a name such as `year`. The order of the rows is never time."""
-    dates = [variable for variable, values in training.variables.items() if holds_dates(values)]
-    numbers = [
-        variable
-        for variable, values in training.variables.items()
-        if is_number(values) and variable.has_time_name
-    ]
-    return (dates + numbers)[:_MOST_SCREENED]
+    """Dates come before numbers. The order of the rows is never time."""
+    columns = training.variables
+    found = [variable for variable, values in columns.items() if could_be_times(variable, values)]
+    return sorted(found, key=lambda variable: is_number(columns[variable]))[:_MOST_SCREENED]
 
 
 def _order(variable: Variable, training: TrainingEvidence, new: NewEvidence) -> TimeOrder | None:

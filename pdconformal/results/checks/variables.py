@@ -30,6 +30,11 @@ class Variable(NamedTuple):
     def __str__(self) -> str:
         return "the index" if self.in_index and self.name is None else repr(self.name)
 
+    @property
+    def in_code(self) -> str:
+        """Its name as a user would type it."""
+        return f'"{self.name}"' if isinstance(self.name, str) else repr(self.name)
+
     def of(self, frame: pd.DataFrame) -> pd.Series | None:
         """Its values in a frame, where a named level may have become a column, or the reverse."""
         if self.in_index and self.name is None:
@@ -73,10 +78,17 @@ def is_number(values: pd.Series) -> bool:
     return values.dtype.kind in "iuf"
 
 
-def is_whole(values: pd.Series) -> bool:
-    """Whether numbers could be labels, to judge by the first hundred."""
+def could_be_labels(values: pd.Series) -> bool:
+    """Anything but numbers with fractions, to judge by the first hundred."""
+    if not is_number(values):
+        return True
     first = values.iloc[:100].to_numpy(dtype=float, na_value=np.nan)
     return np.array_equal(first, np.rint(first), equal_nan=True)
+
+
+def could_be_times(variable: Variable, values: pd.Series) -> bool:
+    """Dates, and numbers with a name such as `year`."""
+    return variable.has_time_name if is_number(values) else holds_dates(values)
 
 
 def holds_dates(values: pd.Series) -> bool:
@@ -106,9 +118,9 @@ def as_times(values: pd.Series) -> Array:
     return (dates.tz_localize(None).to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
 
 
-def as_codes(values: pd.Series) -> Array:
+def as_codes(values: pd.Series, in_order: bool = False) -> Array:
     """A code from 0 for each distinct value, and -1 for a gap."""
-    return _factorized(values)[0]
+    return _factorized(values, in_order)[0]
 
 
 def shared_codes(training: pd.Series, new: pd.Series) -> tuple[Array, Array]:
@@ -121,11 +133,11 @@ def shared_codes(training: pd.Series, new: pd.Series) -> tuple[Array, Array]:
     return np.append(codes[:known], -1)[ours], np.append(codes[known:], -1)[theirs]
 
 
-def _factorized(values: pd.Series) -> tuple[Array, pd.Index]:
+def _factorized(values: pd.Series, in_order: bool = False) -> tuple[Array, pd.Index]:
     if values.dtype == np.float16:  # which no pandas index can hold
         values = values.astype(float)
     try:
-        return pd.factorize(values)
+        return pd.factorize(values, sort=in_order)
     except (TypeError, NotImplementedError):  # cells such as lists label nothing
         return np.full(len(values), -1), pd.Index([])
 

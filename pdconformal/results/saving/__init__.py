@@ -1,8 +1,8 @@
-"""Saved fits. The manual describes the format, which every later release must read.
+"""Saved fits. docs/saving.md describes the format, which every later release must read.
 
-archive                       the file
-recipe, check, cache          what is in it
-values, tables, constructors, pickles    how each kind of value is written
+`archive` is the file. It holds a `recipe` from which the fit can be made again, some `answers` to
+hold that fit against, and a `cache` that spares the same version a refit. `values` writes each kind
+of value, with the help of `tables`, `constructors` and `pickles`.
 """
 
 from __future__ import annotations
@@ -11,19 +11,26 @@ import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from pdconformal.core.capture import captured
-from pdconformal.errors import ConformalError, listing, suggestion, warn
+from pdconformal.errors import ConformalError, listing, warn
+from pdconformal.results.checks.evidence import MOST_COMPARED, NewEvidence, stream, thinned
+from pdconformal.results.checks.exchangeability import exchangeability
+from pdconformal.results.checks.findings import Verdicts
+from pdconformal.results.checks.loaded_fits import verdicts
 from pdconformal.results.fitted_formula import FittedFormula
-from pdconformal.results.saving import archive, cache, check, pickles
-from pdconformal.results.saving.archive import CACHE, Members
-from pdconformal.results.saving.recipe import Recipe
+from pdconformal.results.saving import answers, archive, cache, pickles
+from pdconformal.results.saving.archive import CACHE
+from pdconformal.results.saving.recipe import Recipe, in_words
 from pdconformal.results.saving.values import ValueEncoder, decode
 
 PathLike = str | os.PathLike[str]
-_LIBRARIES = ("pdconformal", "numpy", "pandas", "scipy", "formulaic")
+_LIBRARIES = ("pdconformal", "numpy", "pandas", "scipy", "formulaic", "sklearn", "statsmodels")
 
 
 def save(fitted: FittedFormula, path: PathLike) -> None:
@@ -31,12 +38,19 @@ def save(fitted: FittedFormula, path: PathLike) -> None:
     try:
         with captured():  # the fit gave these warnings when it was made
             recipe = Recipe.of(fitted)
-            manifest = _manifest(recipe, check.record(fitted), encoder)
-            _recipe(manifest, encoder.members, {}).check_reads_as(fitted.reader)
+            unused = fitted.reader.frame.columns.difference(recipe.frame.columns, sort=False)
+            manifest = {
+                "written_by": _versions([*_LIBRARIES, recipe.model_library]),
+                **recipe.encode(encoder),
+                "check": encoder.encode(answers.record(fitted)),
+                "verdicts": _verdicts(fitted) if len(unused) else fitted.saved_verdicts,
+                "members": list(encoder.members),
+                "cache": cache.key(),
+            }
+            Recipe.decode(manifest, encoder.members, {}).check_reads_as(fitted.reader)
             members = encoder.members | {CACHE: cache.dumps(fitted)}
     except Exception as error:
-        raise ConformalError(f"This fit cannot be saved: {_in_words(error)}.") from error
-    unused = fitted.reader.frame.columns.difference(recipe.frame.columns, sort=False)
+        raise ConformalError(f"This fit cannot be saved: {in_words(error)}.") from error
     if carried := [label for label in unused if label in encoder.labels_seen]:
         warn(
             f"The file holds the columns {listing(carried)}, which the fit does not use, because "
@@ -48,17 +62,18 @@ def save(fitted: FittedFormula, path: PathLike) -> None:
 def load(path: PathLike, objects: Mapping[str, Any]) -> FittedFormula:
     source = _as_path(path)
     manifest, members = archive.read(source)
+    saved_verdicts = manifest.get("verdicts", {})  # a file without the key may lack any column
     with captured():
-        recipe = _recipe(manifest, members, objects)
+        recipe = Recipe.decode(manifest, members, objects)
         stored = decode(manifest["check"], members)
         if manifest["cache"] == cache.key() and not objects:
             with suppress(Exception):  # whatever is wrong with a cache, the recipe makes up for it
                 fitted = cache.loads(members[CACHE], recipe)
-                if not check.disagreement(fitted, stored, may_refit=False):
-                    return fitted
+                if not answers.disagreement(fitted, stored, may_refit=False):
+                    return replace(fitted, saved_verdicts=saved_verdicts)
         try:
             fitted = recipe.rebuild()
-            gap = check.disagreement(fitted, stored, may_refit=True)
+            gap = answers.disagreement(fitted, stored, may_refit=True)
         except ConformalError as error:
             raise ConformalError(
                 f"The fit in {source.name!r} could not be rebuilt. {error} {_changes(manifest)}"
@@ -69,7 +84,16 @@ def load(path: PathLike, objects: Mapping[str, Any]) -> FittedFormula:
             f"the file by up to {gap:.3g}. It is calibrated afresh, so its guarantee stands, but "
             f"its numbers are not those of the fit that was saved. {_changes(manifest)}"
         )
-    return fitted
+    return replace(fitted, saved_verdicts=saved_verdicts)
+
+
+def _verdicts(fitted: FittedFormula) -> Verdicts:
+    """Check the whole frame while all its columns are at hand."""
+    design, frame = fitted.reader.design, fitted.reader.frame
+    at = np.flatnonzero(design.complete & ~design.trained)  # the rows that await their responses
+    at = thinned(at, MOST_COMPARED, stream(fitted.options.seed, "new rows"))
+    awaiting = NewEvidence(frame.take(at), at, len(at), False, None, np.zeros(len(at), bool))
+    return verdicts(exchangeability(fitted).findings(awaiting, has_own_rows=True))
 
 
 def _as_path(path: Any) -> Path:
@@ -78,56 +102,6 @@ def _as_path(path: Any) -> Path:
             f'path must name a file, such as "price.conformal", and not be a {type(path).__name__}.'
         )
     return Path(path).expanduser()
-
-
-def _manifest(recipe: Recipe, answers: dict[str, Any], encoder: ValueEncoder) -> dict[str, Any]:
-    model = recipe.settings["model"]
-    model_library = getattr(model, "model", model).__class__.__module__.partition(".")[0]
-    return {
-        "written_by": _versions([*_LIBRARIES, "sklearn", "statsmodels", model_library]),
-        "formula": recipe.formula,
-        "dot": encoder.encode(recipe.dot),
-        "unused": encoder.encode(recipe.unused),
-        "variables": encoder.encode_each(recipe.variables),
-        "settings": encoder.encode_each(recipe.settings),
-        "reason": recipe.reason,
-        "frame": encoder.encode(recipe.frame),
-        "draws": encoder.encode(recipe.draws),
-        "check": encoder.encode(answers),
-        "members": list(encoder.members),
-        "cache": cache.key(),
-    }
-
-
-def _recipe(manifest: dict[str, Any], members: Members, objects: Mapping[str, Any]) -> Recipe:
-    known = [*manifest["variables"], *manifest["settings"]]
-    for name in (name for name in objects if name not in known):
-        raise ConformalError(f"The file has no object named {name!r}. {suggestion(name, known)}")
-
-    def restored(name: str, stored: Any) -> Any:
-        try:
-            return objects[name] if name in objects else decode(stored, members)
-        except Exception as error:
-            raise ConformalError(
-                f"The saved fit's {name!r} cannot be restored: {_in_words(error)}. Install or "
-                f"define what it needs, or supply it: pc.load(path, objects={{{name!r}: ...}})."
-            ) from error
-
-    return Recipe(
-        manifest["formula"],
-        decode(manifest["dot"], members),
-        decode(manifest["unused"], members),
-        {name: restored(name, value) for name, value in manifest["variables"].items()},
-        {name: restored(name, value) for name, value in manifest["settings"].items()},
-        manifest["reason"],
-        decode(manifest["frame"], members),
-        decode(manifest["draws"], members),
-    )
-
-
-def _in_words(error: Exception) -> str:
-    kind = "" if isinstance(error, ConformalError) else f"{type(error).__name__}: "
-    return f"{kind}{error}".rstrip(".")
 
 
 def _versions(libraries: list[str]) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import importlib
 import inspect
 import itertools
@@ -11,35 +10,23 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
-from pdconformal.fitting.given import GivenPredictions, GivenQuantiles, GivenScale
-from pdconformal.methods import METHODS
 from pdconformal.models.spec import Statsmodels
 from pdconformal.results.saving.tables import Parts
-from pdconformal.scores import SCORES
 
 #: scikit-learn's defaults for a parameter that is about to be removed or changed.
 _PASSING_DEFAULTS = ("deprecated", "warn")
-#: What `calibrate` makes of its columns.
-_GIVEN = {"pred": GivenPredictions(()), "scale": GivenScale(), "quantiles": GivenQuantiles()}
 
 
-def _settings_parts(value: Any, known: Mapping[str, Any]) -> Parts | None:
+def settings_parts(value: Any, known: Mapping[str, Any]) -> Parts | None:
+    """A method or a score, by its name among the `known` examples of its kind."""
     for name, example in known.items():
         if type(value) is type(example):
             return {"name": name, **{f.name: getattr(value, f.name) for f in fields(value)}}
     return None
 
 
-def _settings(parts: Parts, known: Mapping[str, Any]) -> Any:
+def settings(parts: Parts, known: Mapping[str, Any]) -> Any:
     return type(known[parts.pop("name")])(**parts)
-
-
-method_parts = functools.partial(_settings_parts, known=METHODS)
-method = functools.partial(_settings, known=METHODS)
-score_parts = functools.partial(_settings_parts, known=SCORES)
-score = functools.partial(_settings, known=SCORES)
-given_parts = functools.partial(_settings_parts, known=_GIVEN)
-given = functools.partial(_settings, known=_GIVEN)
 
 
 def statsmodels_parts(value: Any) -> Parts | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -11,12 +11,17 @@ import pandas as pd
 
 from pdconformal.core.splitter import Draw, GivenSplits, ListedResamples, Splitter
 from pdconformal.data.reader import Reader
-from pdconformal.errors import ConformalError
+from pdconformal.errors import ConformalError, suggestion
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.setup import read_frame
 from pdconformal.formula.names import DOT, UNUSED
 from pdconformal.methods.base import Method
 from pdconformal.results.fitted_formula import FittedFormula
+from pdconformal.results.saving.archive import Members
+from pdconformal.results.saving.values import ValueEncoder, decode
+
+#: The fields whose values a user can supply when loading.
+_BY_NAME = ("variables", "settings")
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +54,46 @@ class Recipe:
             _draws(predictor.problem.splitter),
         )
 
+    def encode(self, encoder: ValueEncoder) -> dict[str, Any]:
+        """Its part of the manifest."""
+        return {
+            name: encoder.encode_each(value) if name in _BY_NAME else encoder.encode(value)
+            for name, value in vars(self).items()
+        }
+
+    @classmethod
+    def decode(
+        cls, manifest: dict[str, Any], members: Members, objects: Mapping[str, Any]
+    ) -> Recipe:
+        """`objects` take the place of the variables and settings that they name."""
+        known = [name for key in _BY_NAME for name in manifest[key]]
+        if unknown := [name for name in objects if name not in known]:
+            raise ConformalError(
+                f"The file has no object named {unknown[0]!r}. {suggestion(unknown[0], known)}"
+            )
+
+        def restored(name: str, stored: Any) -> Any:
+            try:
+                return objects[name] if name in objects else decode(stored, members)
+            except Exception as error:
+                raise ConformalError(
+                    f"The saved fit's {name!r} cannot be restored: {in_words(error)}. Install or "
+                    f"define what it needs, or supply it: pc.load(path, objects={{{name!r}: ...}})."
+                ) from error
+
+        parts: dict[str, Any] = {}
+        for key in (field.name for field in fields(cls)):
+            if key in _BY_NAME:
+                parts[key] = {name: restored(name, value) for name, value in manifest[key].items()}
+            else:
+                parts[key] = decode(manifest[key], members)
+        return cls(**parts)
+
+    @property
+    def model_library(self) -> str:
+        model = self.settings["model"]
+        return type(getattr(model, "model", model)).__module__.partition(".")[0]
+
     @property
     def options(self) -> Options:
         return Options.of(**self.settings)
@@ -75,6 +120,11 @@ class Recipe:
                     "the training rows no longer give the values that were fitted. A function in "
                     "the formula or in shift= may be random, or may have changed since"
                 )
+
+
+def in_words(error: Exception) -> str:
+    kind = "" if isinstance(error, ConformalError) else f"{type(error).__name__}: "
+    return f"{kind}{error}".rstrip(".")
 
 
 def _with_columns(frame: pd.DataFrame, labels: set[Hashable]) -> pd.DataFrame:
@@ -118,17 +168,12 @@ def _method(fitted: FittedFormula) -> Method:
     """The method, with the user's own splits as plain arrays over the frame's rows."""
     settings, trained = fitted.predictor.settings, fitted.reader.design.trained
     for field in fields(settings):
-        given, used = (
-            getattr(settings, field.name),
-            getattr(fitted.predictor.method, field.name, None),
-        )
+        given = getattr(settings, field.name)
+        used = getattr(fitted.predictor.method, field.name, None)
         if not isinstance(used, GivenSplits) or np.isscalar(given):  # a column's name stays
             continue
-        if (
-            hasattr(given, "get_n_splits")
-            and type(given).__name__.endswith("KFold")
-            and not used.not_random
-        ):
+        is_kfold = hasattr(given, "get_n_splits") and type(given).__name__.endswith("KFold")
+        if is_kfold and not used.not_random:
             continue  # as labels, a shuffled KFold would lose its guarantee
         if isinstance(used.values, list):
             plain: Any = [np.flatnonzero(trained)[rows] for rows in used.values]

@@ -11,16 +11,20 @@ import importlib
 import io
 import math
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from decimal import Decimal
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from pdconformal.fitting.given import GivenPredictions, GivenQuantiles, GivenScale
+from pdconformal.methods import METHODS
 from pdconformal.results.saving import constructors, pickles, tables
 from pdconformal.results.saving.archive import Members
 from pdconformal.results.saving.tables import Parts
+from pdconformal.scores import SCORES
 
 
 class Codec(NamedTuple):
@@ -46,6 +50,14 @@ def _fields(kind: type, *names: str) -> Codec:
         kind,
         lambda value: {name: getattr(value, name) for name in names},
         lambda parts: kind(*(parts[name] for name in names)),
+    )
+
+
+def _settings(known: Mapping[str, Any]) -> Codec:
+    return Codec(
+        object,
+        partial(constructors.settings_parts, known=known),
+        partial(constructors.settings, known=known),
     )
 
 
@@ -117,9 +129,11 @@ CODECS = {
     "series": Codec(pd.Series, tables.series_parts, tables.series),
     "frame": Codec(pd.DataFrame, tables.frame_parts, tables.frame),
     "module": _text(types.ModuleType, lambda module: module.__name__, importlib.import_module),
-    "method": Codec(object, constructors.method_parts, constructors.method),
-    "score": Codec(object, constructors.score_parts, constructors.score),
-    "given": Codec(object, constructors.given_parts, constructors.given),
+    "method": _settings(METHODS),
+    "score": _settings(SCORES),
+    "given": _settings(  # what `calibrate` makes of its columns
+        {"pred": GivenPredictions(()), "scale": GivenScale(), "quantiles": GivenQuantiles()}
+    ),
     "statsmodels": Codec(object, constructors.statsmodels_parts, constructors.statsmodels),
     "import": Codec(object, constructors.import_parts, constructors.imported),
     "estimator": Codec(object, constructors.estimator_parts, constructors.estimator),

@@ -1,4 +1,4 @@
-"""The checks "evenness" and "range", which advise on intervals whose guarantee is not in doubt."""
+"""The checks "evenness" and "range", which advise on a result whose guarantee is not in doubt."""
 
 from __future__ import annotations
 
@@ -16,15 +16,22 @@ _LEAST_ROWS = 25
 _DRAWS = 1999
 
 
-def check_evenness(pred: Array, covered: Array, alpha: float, options: Options) -> Finding | None:
+def check_fifths(pred: Array, covered: Array, alpha: float, options: Options) -> Finding | None:
     if len(pred) < _LEAST_ROWS:
         return None
     edges = np.quantile(pred, [0.2, 0.4, 0.6, 0.8], method="lower")
     fifth, across = np.searchsorted(edges, pred), "fifths of the prediction"  # ties stay together
-    return compare_coverage(fifth, covered, alpha, options.seed, across, _how_to_even(options))
+    return _compare_coverage(fifth, covered, alpha, options.seed, across, _how_to_even(options))
 
 
-def compare_coverage(
+def check_classes(
+    labels: Array, covered: Array, alpha: float, seed: int, name: object
+) -> Finding | None:
+    fix = f"by={name!r} covers each class"
+    return _compare_coverage(labels, covered, alpha, seed, "the classes", fix)
+
+
+def _compare_coverage(
     group: Array, covered: Array, alpha: float, seed: int, across: str, fix: str
 ) -> Finding | None:
     """A permutation test of the chi-squared statistic of misses by group."""
