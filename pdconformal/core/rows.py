@@ -98,8 +98,9 @@ def _combine(items: list[Any], function: Callable[[list[Array]], Array]) -> Any:
     if isinstance(first, dict):
         return {key: _combine([item[key] for item in items], function) for key in first}
     if isinstance(first, Rows):
-        arrays = (_combine([getattr(rows, name) for rows in items], function) for name in _ARRAYS)
-        return Rows(first.layout, *arrays)
+        held = [name for name in _ARRAYS if getattr(first, name) is not None]
+        arrays = {k: _combine([getattr(rows, k) for rows in items], function) for k in held}
+        return Rows(first.layout, **arrays)
     return function(items)
 
 

@@ -1,4 +1,4 @@
-"""The warnings that explain infinite bounds."""
+"""The warnings that explain infinite bounds, and sets that must hold every label."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pdconformal.core.rows import Array
+from pdconformal.core.rows import Array, Rows
 from pdconformal.data.batch import Batch
 from pdconformal.errors import warn
 from pdconformal.methods.engines.calibration import Calibration
@@ -24,25 +24,32 @@ def warn_of_infinite_bounds(
     outcome: str = "bounds are infinite",
 ) -> None:
     """`ends` has the lower and upper bounds of every row, for each alpha."""
-    pool, reason = calibration.pool, calibration.unbounded
+    pool = calibration.pool
     if too_few:
-        own = bool((batch.rows.id >= 0).any())
-        warn_of_too_few(alpha, too_few, batch.group_names, pool, own, outcome)
-        return
-    if pool.rows.ratio is not None:
-        reason = (
-            "their shift weight is more than alpha of the total, so few training rows are like "
-            "them. Use more rows, or a larger alpha"
-        )
-    if reason is None:
-        return
-    asked = [ends[:, int(tail.sign > 0)] == tail.sign * np.inf for tail in pool.tails]
-    if count := int(np.any(asked, axis=(0, 1)).sum()):
-        warn(f"{count:,} of {ends.shape[2]:,} rows have infinite bounds: {reason}.")
+        warn_of_too_few(alpha, too_few, batch.group_names, pool, batch.rows, outcome)
+    elif reason := why_infinite(calibration):
+        asked = [ends[:, int(tail.sign > 0)] == tail.sign * np.inf for tail in pool.tails]
+        if count := int(np.any(asked, axis=(0, 1)).sum()):
+            warn(f"{count:,} of {ends.shape[2]:,} rows have infinite bounds: {reason}.")
+
+
+def why_infinite(calibration: Calibration) -> str | None:
+    """Why bounds can be infinite though there are enough rows, if they can."""
+    if calibration.pool.rows.ratio is None:
+        return calibration.unbounded
+    return (
+        "their shift weight is more than alpha of the total, so few training rows are like "
+        "them. Use more rows, or a larger alpha"
+    )
 
 
 def warn_of_too_few(
-    alpha: float, found: set[TooFewRows], groups: Sequence[str], pool: Pool, own: bool, result: str
+    alpha: float,
+    found: set[TooFewRows],
+    groups: Sequence[str],
+    pool: Pool,
+    rows: Rows,
+    outcome: str,
 ) -> None:
     have, need = min((s.have, s.need) for s in found)
     unit = "row" if pool.rows.cluster is None else "cluster"
@@ -56,7 +63,8 @@ def warn_of_too_few(
         named = [f"{groups[g]} has {fewest[g]:,}" for g in sorted(fewest, key=fewest.__getitem__)]
         more = f" ({len(named) - 5:,} more groups are short)" if len(named) > 5 else ""
         message += f" in each group, and {'; '.join(named[:5])}{more}"
-    message += f" once a {unit} is kept out of its own calibration" * own
+    if (rows.id >= 0).any():
+        message += f" once a {unit} is kept out of its own calibration"
     fixes = [f"more {unit}s"]
     if pool.delta is not None:
         fixes.append("a larger alpha or delta")
@@ -68,4 +76,4 @@ def warn_of_too_few(
     if len(pool.source) < len(pool.rows) and have:
         fixes.append(f"jackknife_plus, which calibrates on all {unit}s")
     which = "those" if groups else "the"
-    warn(f"{message}, so {which} {result}. Use {', or '.join(fixes)}.")
+    warn(f"{message}, so {which} {outcome}. Use {', or '.join(fixes)}.")

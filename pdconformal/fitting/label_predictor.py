@@ -12,9 +12,9 @@ import numpy as np
 from pdconformal.core import limits
 from pdconformal.core.rows import Array, Rows, chunks_of
 from pdconformal.data.batch import Batch, TrainingSet
-from pdconformal.errors import ConformalError, listing
+from pdconformal.errors import ConformalError, listing, warn
 from pdconformal.fitting.guarantee import Guarantee
-from pdconformal.fitting.infinite_bounds import warn_of_too_few
+from pdconformal.fitting.infinite_bounds import warn_of_too_few, why_infinite
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.predictor import Chunk, Intervals, Predictor
 from pdconformal.methods import Full
@@ -100,28 +100,49 @@ class LabelPredictor(Predictor):
         rows, place = batch.rows, np.flatnonzero(batch.usable)
         limits.check_label_table(len(batch.usable), len(self.classes))
         probabilities, p = np.full((2, len(batch.usable), len(self.classes)), np.nan)
-        used: dict[int, Calibration] = {}
-        too_few: set[TooFewRows] = set()
+        too_few, forced = set[TooFewRows](), np.zeros(len(rows), bool)
         with self.problem.runner.call() as call:
             chunks, before = self.chunks(rows), call.n_fits
             for chunk in chunks:
-                at, used[id(chunk.calibration)] = place[chunk.positions], chunk.calibration
+                at = place[chunk.positions]
                 for ranked in self.ranked_labels(chunk, rows):
                     p[at[ranked.rows], ranked.label] = ranked.p_values()
-                    too_few |= ranked.sets.too_few_rows(exact(min(alphas))) if alphas else set()
+                    # Unless each class has its own ranking, the first label speaks for all.
+                    if alphas and (ranked.label == 0 or self.training.within_classes):
+                        too_few |= ranked.sets.too_few_rows(exact(min(alphas)))
+                        forced[chunk.positions[ranked.rows]] |= self._forced(ranked, min(alphas))
                 probabilities[at] = chunk.sets.pred
-        if (own := rows.id >= 0).any():
+        if (rows.id >= 0).any():
             p[place] = self.without_lone_labels(p[place], rows)
+        if too_few or forced.any():
+            self._warn_of_forced_labels(batch, min(alphas), too_few, forced)
+        used = self.calibrations_for(rows)
+        proven = {alpha: self.guarantee(alpha, used, rows) for alpha in alphas}
+        return LabelSets(probabilities, p, proven, self.fits_behind(rows) + call.n_fits - before)
+
+    def _forced(self, ranked: labels.RankedLabel, alpha: float) -> Array | bool:
+        """Whose sets would hold the label at any score, as an infinite bound holds any number."""
+        if why_infinite(self.calibration) is None:
+            return False
+        worst = np.full(len(ranked.sets.new), np.inf)
+        return ranked.sets.p_values(worst, worst) > float(exact(alpha))
+
+    def _warn_of_forced_labels(
+        self, batch: Batch, alpha: float, too_few: set[TooFewRows], forced: Array
+    ) -> None:
+        groups, outcome = batch.group_names, "sets hold every label"
+        if self.training.within_classes:
+            classes = [f"{self.training.response.label} = {listing([c])}" for c in self.classes]
+            groups = [f"{group} and {c}" for group in groups for c in classes] or classes
+            outcome = "labels are in every set"
         if too_few:
-            result = "sets hold every label"
-            if self.training.within_classes:
-                result = "labels are in every set"
-            names, pool = self.group_names(batch), self.calibration.pool
-            warn_of_too_few(min(alphas), too_few, names, pool, bool(own.any()), result)
-        proven = {alpha: self.guarantee(alpha, list(used.values()), rows) for alpha in alphas}
-        n_fits = self.n_fits + call.n_fits - before
-        n_fits += self._own_rows_and_fits[1] if own.any() else 0
-        return LabelSets(probabilities, p, proven, n_fits)
+            warn_of_too_few(alpha, too_few, groups, self.calibration.pool, batch.rows, outcome)
+            return
+        which = "some labels" if self.training.within_classes else "every label"
+        warn(
+            f"{forced.sum():,} of {len(forced):,} sets hold {which} whatever the model predicts: "
+            f"{why_infinite(self.calibration)}."
+        )
 
     def without_lone_labels(self, p_values: Array, rows: Rows) -> Array:
         """Were a row with a lone label new, its set could not name that. So its own does not."""
@@ -136,12 +157,6 @@ class LabelPredictor(Predictor):
         y, unit = rows.y.astype(np.intp), rows.id if rows.cluster is None else rows.cluster
         units = np.bincount(np.unique(y * len(rows) + unit) // len(rows))
         return (units[y] == 1) & ~np.isin(y, self.training.response.fitted_classes)
-
-    def group_names(self, batch: Batch) -> Sequence[str]:
-        if not self.training.within_classes:
-            return batch.group_names
-        classes = [f"{self.training.response.label} = {listing([c])}" for c in self.classes]
-        return [f"{group} and {c}" for group in batch.group_names for c in classes] or classes
 
     def predictions(self, rows: Rows) -> Array:
         """The probability of each label, taking every row to be new."""

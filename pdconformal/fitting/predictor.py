@@ -26,8 +26,6 @@ from pdconformal.sets.ranks import exact
 
 #: Counting the sets that have gaps repeats work, so it is done only up to this many pairs of rows.
 MOST_PAIRS_FOR_GAPS = 2_000_000
-
-
 #: Of the progress bar, for the factorisations that a closed form may need before it predicts.
 CLOSED_FORM_SHARE = 0.7
 
@@ -141,11 +139,14 @@ class Predictor:
         Each training row goes to a calibration that did not use its response.
         """
         is_own = rows.id >= 0
-        part, calibrations = np.zeros(len(rows), int), [self.calibration]
-        if is_own.any():
-            self._check_own_cost(int(is_own.sum()))
-            part[is_own] = 1 + self.own_rows.part[rows.id[is_own]]
-            calibrations += self.own_rows.calibrations
+        if not is_own.any():
+            return [(self.calibration, np.arange(len(rows)), rows)] if len(rows) else []
+        self._check_own_cost(int(is_own.sum()))
+        calibrations, part = (
+            [self.calibration, *self.own_rows.calibrations],
+            np.zeros(len(rows), int),
+        )
+        part[is_own] = 1 + self.own_rows.part[rows.id[is_own]]
         return [
             (calibrations[k], at, _take(self.problem.rows, rows.id[at]) if k else _take(rows, at))
             for k, at in members(part)
@@ -165,21 +166,23 @@ class Predictor:
 
     def predictions(self, rows: Rows) -> Array:
         """Only the point predictions, in the response's own units, taking every row to be new."""
-        classes = self.training.response.classes  # each has a probability
-        calibration = self.calibration
-        found = np.empty((len(rows), len(classes)) if classes else len(rows))
+        found = np.empty(len(rows))
         with self.problem.runner.call():
-            for run in self._prediction_runs(rows):
-                found[run] = calibration.predictions(rows[run])
+            if self.calibration.full is None and len(rows):
+                runs = self.calibration.runs(rows)
+            else:
+                runs = chunks_of(np.arange(len(rows)), rows.X.shape[1])
+            for run in runs:
+                found[run] = self.calibration.predictions(rows[run])
         return self.scale.response.undo(found)
 
-    def _prediction_runs(self, rows: Rows) -> list[Array]:
-        if self.calibration.full is None and len(rows):
-            return self.calibration.runs(rows)
-        return chunks_of(np.arange(len(rows)), rows.X.shape[1])
-
     def runs(self, calibration: Calibration, rows: Rows) -> list[Array]:
+        """The positions of the rows, in runs whose sets fit in memory."""
         return calibration.runs(rows)
+
+    def fits_behind(self, rows: Rows) -> int:
+        """The fits that calibrate these rows, apart from any that predicting them makes."""
+        return self.n_fits + (self._own_rows_and_fits[1] if (rows.id >= 0).any() else 0)
 
     def keep_sets(self, batch: Batch, most_numbers: int) -> KeptSets | None:
         """None if the sets would be larger than this, and keeping them would save no refits."""
@@ -201,24 +204,23 @@ class Predictor:
         tails: tuple[Tail, ...] | None = None,
     ) -> Intervals:
         """Each row's prediction and bounds, in the response's own units."""
-        rows, own = batch.rows, bool((batch.rows.id >= 0).any())
+        rows = batch.rows
         pred, ends = np.empty(len(rows)), np.empty((len(alphas), 2, len(rows)))
-        used: dict[int, Calibration] = {}
         too_few: set[TooFewRows] = set()
         small = len(rows) * len(self.problem) <= MOST_PAIRS_FOR_GAPS
         in_pieces = 0 if small and self.description.unions else None
         with self.problem.runner.call() as call:
             chunks, before = kept.chunks if kept else self.chunks(rows, tails), call.n_fits
-            for positions, sets, calibration in chunks:
-                used[id(calibration)], pred[positions] = calibration, sets.pred
+            for positions, sets, _ in chunks:
+                pred[positions] = sets.pred
                 for a, alpha in enumerate(alphas):
                     ends[a, 0, positions], ends[a, 1, positions] = sets.bounds(exact(alpha))
                     if in_pieces is not None:
                         in_pieces += int((np.bincount(sets.pieces(exact(alpha)).row) > 1).sum())
                 too_few |= sets.too_few_rows(exact(min(alphas)))
-        calibrations = list(used.values()) or [self.calibration]
-        calibrations = [c.with_tails(tails) for c in calibrations] if tails else calibrations
-        main = self.calibration.with_tails(tails) if tails else self.calibration
+        main, calibrations = self.calibration, self.calibrations_for(rows)
+        if tails:
+            main, calibrations = main.with_tails(tails), [c.with_tails(tails) for c in calibrations]
         warn_of_infinite_bounds(main, batch, min(alphas), ends, too_few)
         observed = None if batch.observed is None else batch.observed[batch.usable]
         bounds = []
@@ -228,8 +230,7 @@ class Predictor:
             lower, upper, width = map(batch.spread, (lower, upper, width))
             proven = self.guarantee(alpha, calibrations, rows)
             bounds.append(Bounds(alpha, lower, upper, width, proven))
-        n_fits = self.n_fits + call.n_fits - before + (kept.n_fits if kept else 0)
-        n_fits += self._own_rows_and_fits[1] if own else 0
+        n_fits = self.fits_behind(rows) + call.n_fits - before + (kept.n_fits if kept else 0)
         return Intervals(batch.spread(self.scale.response.undo(pred)), bounds, n_fits, in_pieces)
 
     def guarantee(

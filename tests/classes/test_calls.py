@@ -225,3 +225,21 @@ def test_equal_clusters_count_once_in_a_class_however_many_of_its_rows_they_have
     )
     assert "counts once" not in overall
     assert "counts once, whatever its size in the group" in within
+
+
+@pytest.mark.parametrize("new", [NEW, None], ids=["new rows", "own rows"])
+@pytest.mark.parametrize("by, which", [(None, "every label"), ("y", "some labels")])
+def test_too_few_resamples_to_rule_out_a_label_are_reported(new, by, which):
+    def run(resamples):
+        options = {"model": Centroids(), "by": by, "new_data": new}
+        return TRAIN.conformal.jab(FORMULA, resamples=resamples, **options)
+
+    with pytest.warns(pc.ConformalWarning, match=f"sets hold {which} whatever.*more resamples"):
+        assert (run([np.arange(110), np.arange(5, 115)])["size"] == 3).all()
+    assert run(150)["size"].mean() < 2.5  # with no warning
+
+
+def test_a_shift_weight_that_keeps_every_label_is_reported():
+    new = NEW.assign(ratio=NEW["ratio"].mask(NEW.index < 1003, 1000))
+    with pytest.warns(pc.ConformalWarning, match="3 of 40 sets hold every label.*shift weight"):
+        TRAIN.conformal.split(FORMULA, shift="ratio", new_data=new)

@@ -151,7 +151,7 @@ class Features:
             sources = renamed
         names = list(sources)
         as_text = [names[k] if isinstance(k, Integral) else k for k in requests.as_text]
-        return Inputs(sources, self.named, requests.one_document, as_text, rows[:1])
+        return Inputs(sources, self.named, requests.one_document, as_text, rows)
 
 
 _LIBRARY_MODULES = ("sklearn.", "xgboost.", "lightgbm.", "catboost.")
@@ -219,14 +219,14 @@ class Inputs:
         named: bool,
         one_document: bool,
         as_text: list[str],
-        example: Rows,
+        training: Rows,
     ) -> None:
         self.sources, self.named, self.one_document = sources, named, one_document
         self.as_text = [name for name in as_text if name in sources]
         self.levels = {k: source for k, source in sources.items() if isinstance(source, Levels)}
         columns = [source for source in sources.values() if isinstance(source, int)]
         self.columns = np.array(columns) if len(columns) == len(sources) else None
-        self.example = example[np.arange(len(example))] if self.levels else None
+        self.example = training[np.array([0])] if self.levels else None
         self._takes_gap: dict[str, bool] = {}
 
     def __call__(self, rows: Rows, codes: Mapping[str, Array] | None = None) -> Any:
