@@ -78,6 +78,13 @@ def test_a_row_that_dwarfs_a_column_is_really_left_out():
         assert_close(solved[ENDS], refitted[ENDS], 1e-6)
 
 
+def test_neighbours_refuse_or_refit_where_distances_would_overflow():
+    tiny, model = TRAIN.assign(x0=TRAIN["x0"] * 1e-45), scaled(KNeighborsRegressor(p=8))
+    assert summary("jackknife_plus", model, train=tiny)["n_fits"] == len(TRAIN) + 1
+    with pytest.raises(pc.ConformalError, match="too far to have neighbours"):
+        TRAIN.conformal.jackknife_plus("y ~ .", model=model, new_data=NEW * 1e200)
+
+
 def test_weights_are_left_to_the_estimator():
     train = TRAIN.assign(w=np.arange(1, 11))
     found = summary("jackknife_plus", Lasso(0.1), "y ~ x0", train, sample_weight="w")

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.base import clone
-from sklearn.linear_model import Lasso
+from sklearn.linear_model import ElasticNet, Lasso, LinearRegression
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
@@ -120,6 +120,25 @@ def test_a_lasso_set_can_have_a_far_piece():
         for seed in range(8)
     ]
     assert max(map(len, sets)) > 1
+
+
+@pytest.mark.parametrize("model", [Lasso(), ElasticNet()])
+def test_a_penalty_lost_in_rounding_does_not_let_a_row_fit_itself(model):
+    """In millions, any fit through the rows meets the optimality conditions to 13 digits."""
+    frame = draw("wide", 11, 0) * 1e7
+    (X, y), options = arrays(frame), {"model": model, "alpha": 0.3, "new_data": frame[9:]}
+    result = frame[:9].conformal.jackknife_plus("y ~ .", **options)
+    assert_close(result[ENDS], refit_jackknife_plus(model, X[:9], y[:9], X[9:], 0.3), 1e-7)
+
+
+def test_nor_does_it_in_a_column_that_one_row_has_alone():
+    frame = draw("plain", 16, 0).assign(a=np.eye(16)[0], b=np.eye(16)[1], c=np.eye(16)[2]) * 1e8
+    X, y = arrays(frame)
+    options = {"model": Lasso(**CONVERGED), "alpha": 0.2, "new_data": frame[14:]}
+    result = frame[:14].conformal.jackknife_plus("y ~ .", **options)
+    assert_close(
+        result[ENDS], refit_jackknife_plus(LinearRegression(), X[:14], y[:14], X[14:], 0.2)
+    )
 
 
 @pytest.mark.parametrize("name", FAMILIES)

@@ -1,8 +1,8 @@
 """Many lasso or elastic net problems at once, solved exactly by an active-set method.
 
-Each problem is to minimise  b'Gb / 2 - linear'b + sum(l1 |b|) + sum(l2 b^2) / 2.  Its solution
-has  linear - Gb - l2 b = l1 sign(b)  on the active columns, where b is not zero, and
-|linear - Gb| <= l1  on the others. The method is that of Osborne, Presnell and Turlach (2000).
+Each problem is to minimise  b'Gb / 2 - linear'b + sum(l1 |b|),  where G includes the ridge
+penalty. At its solution the gradient  linear - Gb  is  l1 sign(b)  on the active columns, where b
+is not zero, and at most l1 in size on the others (Osborne, Presnell and Turlach 2000).
 """
 
 from __future__ import annotations
@@ -11,91 +11,89 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pdconformal.core.rows import Array, blocks
+from pdconformal.core.rows import Array
 from pdconformal.errors import ConformalError
+from pdconformal.models.exact.gram import GramMatrices, SweptMatrices, largest
 
-#: Added to the diagonal, so that dependent columns give a long step along which the fit is
-#: constant, and not an error. The Gram matrix has a diagonal of about 1.
-JITTER = 1e-13
+#: Rough steps save time, but only exact ones are sure to reach the solution.
+ROUGH_STEPS = 50
 
 
 @dataclass(frozen=True, eq=False)
 class LassoProblems:
-    """Problem k has the Gram matrix  gram - downdate[k]' downdate[k]."""
-
-    gram: Array
-    downdate: Array
+    grams: GramMatrices
     linear: Array
     l1: Array
-    l2: Array
     positive: bool  # no coefficient may be negative
 
-    def __len__(self) -> int:
-        return len(self.linear)
+    def __getitem__(self, which: Array) -> LassoProblems:
+        return LassoProblems(self.grams[which], self.linear[which], self.l1[which], self.positive)
 
-    def __getitem__(self, which: Array | slice) -> LassoProblems:
-        parts = (self.downdate, self.linear, self.l1, self.l2)
-        downdate, linear, l1, l2 = (part[which] for part in parts)
-        return LassoProblems(self.gram, downdate, linear, l1, l2, self.positive)
-
-    def times(self, coefficients: Array) -> Array:
-        """Each problem's Gram matrix, with l2 on its diagonal, times its coefficients."""
-        along = np.einsum("krp,kp->kr", self.downdate, coefficients)
-        lost = np.einsum("krp,kr->kp", self.downdate, along)
-        return coefficients @ self.gram - lost + self.l2 * coefficients
-
-    def solve_active(self, active: Array, right: Array) -> Array:
-        """Solve each problem's linear system on its active columns. The others get zero."""
-        sizes, solution = active.sum(axis=1), np.zeros(active.shape)
-        for size in np.unique(sizes[sizes > 0]):
-            alike, diagonal = np.flatnonzero(sizes == size), np.arange(size)
-            for run in blocks(len(alike), size**2, cells=2**17):
-                k = alike[run, None]
-                columns = np.nonzero(active[alike[run]])[1].reshape(-1, size)
-                system = self.gram.take(columns[:, :, None] * len(self.gram) + columns[:, None, :])
-                if self.downdate.shape[1]:
-                    lost = self.downdate[k, :, columns]
-                    system -= lost @ lost.transpose(0, 2, 1).copy()
-                system[:, diagonal, diagonal] += self.l2[k, columns] + JITTER
-                solution[k, columns] = np.linalg.solve(system, right[k, columns, None])[:, :, 0]
-        return solution
+    def gradient(self, coefficients: Array) -> Array:
+        return self.linear - self.grams.times(coefficients)
 
 
-def solve(problems: LassoProblems, start: Array) -> Array:
-    """The coefficients that meet the optimality conditions, from any start."""
-    found = np.array(np.broadcast_to(start, problems.linear.shape))
-    unsolved, coefficients, signs = np.arange(len(found)), found.copy(), np.sign(found)
-    for _ in range(step_limit(problems)):
-        gradient = problems.linear - problems.times(coefficients)
-        size = np.abs(problems.linear).max(axis=1) + np.abs(coefficients).sum(axis=1)
-        tolerance = 1e-13 * size[:, None]
+def solve(problems: LassoProblems, start: Array, unique: bool) -> Array:
+    """The solutions, from one start for all.
+
+    A start that was fitted to a held-out row must not let that row sway its own fit. So unless
+    the solutions are `unique`, a first pass charges the later columns a little more.
+    """
+    count, p = problems.linear.shape
+    swept, coefficients = SweptMatrices.of(problems.grams, start != 0), np.tile(start, (count, 1))
+    if not unique:
+        surcharge = problems.l1 * 1e-3 * np.sqrt(np.arange(p) / p)
+        lost_in_rounding = 1e-4 * problems.l1.min(axis=1) / p < _tolerance(problems, coefficients)
+        coefficients[lost_in_rounding] = 0
+        coefficients = _descend(replace(problems, l1=problems.l1 + surcharge), coefficients, swept)
+    return _descend(problems, coefficients, swept)
+
+
+def _descend(problems: LassoProblems, coefficients: Array, swept: SweptMatrices) -> Array:
+    """Head for the solution with the current signs, and stop where a coefficient reaches zero.
+
+    On arrival, bring in the columns whose gradient exceeds their penalty.
+    """
+    solutions, unsolved = coefficients.copy(), np.arange(len(coefficients))
+    signs, arrived = np.sign(coefficients), np.zeros((len(coefficients), 1), bool)
+    for count in range(step_limit(problems)):
+        gradient = problems.gradient(coefficients)
+        tolerance = _tolerance(problems, coefficients)
         pull = gradient if problems.positive else np.abs(gradient)
-        entering = (signs == 0) & (pull > problems.l1 + tolerance)
-        unmet = (signs != 0) & (np.abs(gradient - problems.l1 * signs) > tolerance)
-        found[unsolved] = coefficients
-        keep = np.flatnonzero((entering | unmet).any(axis=1))
-        if not len(keep):
-            return found
-        entering &= ~unmet.any(axis=1, keepdims=True)  # first solve the columns that are in
-        signs = np.where(entering, np.sign(gradient), signs)[keep]
-        unsolved, problems, coefficients = unsolved[keep], problems[keep], coefficients[keep]
-        # Head for the solution with these signs, and stop where a coefficient reaches zero.
-        step = problems.solve_active(signs != 0, gradient[keep] - problems.l1 * signs)
+        entering = (signs == 0) & (pull > problems.l1 + tolerance[:, None])
+        signs = signs + np.sign(gradient) * (entering & arrived)
+        unmet = (gradient - problems.l1 * signs) * (signs != 0)
+        solutions[unsolved] = coefficients
+        keep = entering.any(axis=1) | (largest(unmet) > tolerance)
+        if not keep.any():
+            return solutions
+        if not keep.all():
+            unsolved, problems, swept = unsolved[keep], problems[keep], swept[keep]
+            coefficients, signs, unmet = coefficients[keep], signs[keep], unmet[keep]
+        step = _step(
+            problems.grams, swept, signs != 0, unmet, 0.05 if count < ROUGH_STEPS else 1e-9
+        )
         room = time_to_zero(coefficients, step, step * signs < 0)
         length = np.minimum(room.min(axis=1, keepdims=True), 1)
         signs[room <= length] = 0
-        coefficients = np.where(signs == 0, 0, coefficients + length * step)
+        coefficients, arrived = (coefficients + length * step) * (signs != 0), length == 1
     raise unsettled()
 
 
-def solve_preferring_early_columns(problems: LassoProblems, start: Array) -> Array:
-    """As `solve`, but where there are several solutions the choice does not depend on the start.
+def _tolerance(problems: LassoProblems, coefficients: Array) -> Array:
+    """For the rounding in a gradient."""
+    return 1e-13 * (largest(problems.linear) + np.abs(coefficients).sum(axis=1))
 
-    A start that was fitted to a held-out row would otherwise let that row sway its own fit.
-    """
-    columns = len(problems.gram)
-    tilt = 1 + 1e-5 * np.sqrt(np.arange(columns) / columns)
-    return solve(problems, solve(replace(problems, l1=problems.l1 * tilt), start))
+
+def _step(
+    grams: GramMatrices, swept: SweptMatrices, active: Array, unmet: Array, accuracy: float
+) -> Array:
+    """Solve on the active columns: by the sweep, and directly where that is not accurate."""
+    step = swept.solve(active, unmet)
+    wrong = largest(grams.times(step) * active - unmet) > accuracy * largest(unmet)
+    if wrong.any():
+        step[wrong] = grams[wrong].solve(active[wrong], unmet[wrong])
+    return step
 
 
 def time_to_zero(values: Array, slopes: Array, falling: Array) -> Array:
@@ -105,7 +103,7 @@ def time_to_zero(values: Array, slopes: Array, falling: Array) -> Array:
 
 
 def step_limit(problems: LassoProblems) -> int:
-    return 1000 + 100 * len(problems.gram)
+    return 1000 + 100 * problems.l1.shape[1]
 
 
 def unsettled() -> ConformalError:

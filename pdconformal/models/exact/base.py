@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from pdconformal.core.progress import Progress
 from pdconformal.core.rows import Array
 from pdconformal.models.exact.scaling import Scaling
 from pdconformal.models.paths import ResidualPaths
@@ -33,7 +34,7 @@ class ExactFit(ABC):
     """
 
     @abstractmethod
-    def held_out(self, own: Array) -> HeldOutFits:
+    def held_out(self, own: Array, progress: Progress) -> HeldOutFits:
         """The fits without each of `own` in turn."""
 
     @abstractmethod
@@ -49,52 +50,45 @@ class ExactFit(ABC):
         """The residuals after refitting with y_i replaced by y. Row i's column means nothing."""
 
 
+class Abilities(NamedTuple):
+    """What a solver can do with some training rows, in reasonable time and with enough digits."""
+
+    #: Full conformal. The alternative is a grid, another algorithm, so no one row should sway this.
+    adds_rows: bool
+    removes_rows: bool  # jackknife+
+    removes_pairs: bool = True  # jackknife+ on own rows, if it also removes rows
+    adds_quickly: bool = True  # `method="auto"` should choose full conformal
+    removes_quickly: bool = True  # it should otherwise choose jackknife+
+
+
 class ExactModel(ABC):
     """An estimator's settings, and what its solver can do with them. Sizes are n rows by p."""
 
-    steadier = "a larger alpha in the model"  # what makes it follow one row less closely
-
-    @property
-    def why_unbounded(self) -> str:
-        return (
-            "the model can follow a new row so closely that even a wild response does not look "
-            f"strange. Use jackknife_plus, or {self.steadier}"
-        )
+    remedy = "a larger alpha in the model"  # what makes it follow one row less closely
 
     @abstractmethod
     def fit(self, scaling: Scaling, X: Array, y: Array) -> ExactFit:
-        """The scaling must be one that it `follows`."""
+        """The scaling must be one that it `relearns`."""
 
     @abstractmethod
-    def can_add_rows(self, scaling: Scaling, X: Array) -> bool:
-        """Whether it offers full conformal on these rows.
-
-        The alternative is a grid, which is another algorithm, so no one row should sway this.
-        """
+    def abilities(self, scaling: Scaling, X: Array, y: Array) -> Abilities: ...
 
     @abstractmethod
-    def can_remove_rows(self, scaling: Scaling, X: Array) -> bool:
-        """Whether it can leave some of these rows out, and keep enough digits."""
-
-    @abstractmethod
-    def follows(self, scaling: Scaling) -> bool:
+    def relearns(self, scaling: Scaling) -> bool:
         """Whether its refits can learn this scaling again, each from its own rows."""
 
     def path_width(self, n: int, p: int) -> int:
         """About how many numbers are held for each row under full conformal."""
         return 6 * n
 
-    def pairs_are_quick(self, scaling: Scaling, n: int, p: int) -> bool:
-        """Whether to make the fits without every pair of rows, for jackknife+ on own rows."""
-        return True
 
-    def paths_are_quick(self, n: int, p: int) -> bool:
-        """Whether `method="auto"` should choose full conformal."""
-        return True
-
-    def held_out_fits_are_quick(self, n: int, p: int) -> bool:
-        """Whether it should otherwise choose jackknife+."""
-        return True
+def counted(runs: Iterable[slice], progress: Progress) -> Iterator[slice]:
+    """The runs, each of which moves the progress bar when it is done."""
+    runs = list(runs)
+    progress.expect(len(runs))
+    for run in runs:
+        yield run
+        progress.advance()
 
 
 def typical_deviation(y: Array) -> float:

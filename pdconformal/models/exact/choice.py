@@ -27,6 +27,7 @@ from pdconformal.models.exact.forms import (
 from pdconformal.models.exact.kernel import gaussian_process_settings, kernel_ridge_settings
 from pdconformal.models.exact.lasso import lasso_settings
 from pdconformal.models.exact.neighbours import neighbour_settings
+from pdconformal.models.exact.scaling import MAX_VALUE
 from pdconformal.models.solver import Solver
 
 #: A subclass may fit or predict in another way, so it is not looked up.
@@ -37,8 +38,6 @@ SETTINGS: dict[type, Callable[[Any], ExactModel | None]] = {
     GaussianProcessRegressor: gaussian_process_settings,
     KNeighborsRegressor: neighbour_settings,
 }
-#: Powers of larger predictors could overflow.
-MAX_VALUE = 1e30
 #: `method="auto"` uses a solver below this many rows, since each new row costs a pass over them,
 MANY_ROWS = 3000
 #: and if the design matrices that knots, rare levels and medians call for have this many in all.
@@ -52,7 +51,10 @@ def solver_for(estimator: Any, rows: Rows, terms: Terms) -> Solver | None:
     if type(last) not in SETTINGS or [type(step) for step in before] not in ([], [StandardScaler]):
         return None
     X = predictors(rows)
-    if rows.weight is not None or len(rows) < 4 or not np.abs(X).max() < MAX_VALUE:
+    if rows.weight is not None or len(rows) < 4:
+        return None
+    sizes = np.abs(X).max(axis=0)
+    if not ((sizes == 0) | ((sizes > 1 / MAX_VALUE) & (sizes < MAX_VALUE))).all():
         return None
     try:
         model = SETTINGS[type(last)](last)
@@ -60,23 +62,24 @@ def solver_for(estimator: Any, rows: Rows, terms: Terms) -> Solver | None:
             return None
         algorithm = Algorithm.of(estimator, model, before[0] if before else None, terms, rows)
         scaling = algorithm.scaling(rows.layout)
-        adds, removes = model.can_add_rows(scaling, X), model.can_remove_rows(scaling, X)
+        able = model.abilities(scaling, X, rows.target)
     except (TypeError, ValueError):  # a setting that scikit-learn will refuse in its own words
         return None
 
-    (n, p), follows = X.shape, model.follows(scaling)
-    classes = algorithm.held_out_classes(rows) if follows else None
+    n, relearns = len(rows), model.relearns(scaling)
+    classes = algorithm.held_out_classes(rows) if relearns else None
     designs = n if classes is None else len(np.unique(classes))
     quick = classes is not None and n < MANY_ROWS and n * designs <= MANY_DESIGN_ROWS
+    adds, removes = able.adds_rows, able.removes_rows
     has_singles = removes and classes is not None
-    has_pairs = removes and follows and model.pairs_are_quick(scaling, n, p)
+    has_pairs = removes and relearns and able.removes_pairs
     return Solver(
         leave_one_out=partial(ExactLeaveOneOut, algorithm) if has_singles else None,
         leave_two_out=partial(ExactLeaveTwoOut, algorithm) if has_pairs else None,
         add_row=partial(ExactAddedRow, algorithm) if adds else None,
         add_own_row=partial(ExactAddedOwnRow, algorithm) if adds and removes else None,
-        add_row_is_quick=partial(_is, adds and quick and model.paths_are_quick(n, p)),
-        leave_one_out_is_quick=has_singles and quick and model.held_out_fits_are_quick(n, p),
+        add_row_is_quick=partial(_is, adds and quick and able.adds_quickly),
+        leave_one_out_is_quick=has_singles and quick and able.removes_quickly,
     )
 
 

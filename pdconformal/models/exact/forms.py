@@ -6,12 +6,13 @@ rows themselves these are learned once, from the predictors of all rows, which t
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
+from pdconformal.core.progress import Progress
 from pdconformal.core.rows import Array, Rows, chunks_of, combinations, members
 from pdconformal.core.runner import FitRunner
 from pdconformal.core.terms import Encoder
@@ -25,6 +26,8 @@ from pdconformal.models.solver import (
     HeldOutPredictions,
     LeaveOneOutFits,
 )
+
+T = TypeVar("T")
 
 
 class _Matrices(HeldOutPredictions):
@@ -48,11 +51,10 @@ class _HeldOutClass(NamedTuple):
 
 
 def _held_out_class(
-    algorithm: Algorithm, rows: Rows, classes: list[tuple[int, Array]], number: int
+    algorithm: Algorithm, rows: Rows, label: int, ids: Array, progress: Progress
 ) -> _HeldOutClass:
-    label, ids = classes[number]
     encoder = algorithm.terms.learn(rows, None if label < 0 else np.arange(len(rows)) != ids[0])
-    return _HeldOutClass(ids, encoder, algorithm.solve(encoder(rows)).held_out(ids))
+    return _HeldOutClass(ids, encoder, algorithm.solve(encoder(rows)).held_out(ids, progress))
 
 
 class ExactLeaveOneOut(LeaveOneOutFits):
@@ -62,10 +64,15 @@ class ExactLeaveOneOut(LeaveOneOutFits):
         labels = algorithm.held_out_classes(rows)
         assert labels is not None
         classes = list(members(labels))
-        job = partial(_held_out_class, algorithm, rows, classes)
-        # One design is the fit to all rows again, and is not counted twice.
-        run = runner.fit if len(classes) > 1 else runner.predict
-        self.classes = run(job, len(classes), lambda _: "The fit without a row")
+        job = partial(_held_out_class, algorithm, rows)
+        if len(classes) == 1:  # this is the fit to all rows again, and is not counted twice
+            self.classes = [_with_progress(runner, partial(job, *classes[0]))]
+        else:
+            self.classes = runner.fit(
+                lambda k: job(*classes[k], Progress(False)),
+                len(classes),
+                lambda _: "The fit without a row",
+            )
         self._residuals = np.empty(len(rows))
         for ids, _, fits in self.classes:
             self._residuals[ids] = fits.residuals
@@ -106,14 +113,17 @@ class ExactAddedRow(ClosedForm[AddedRowPaths]):
         self.algorithm, self.rows, self.runner = algorithm, rows, runner
         self.model, self.pairs = algorithm.real_fit(rows, runner), len(rows)
         self.width = algorithm.model.path_width(*rows.X.shape)
-        self.unbounded = algorithm.model.why_unbounded
-        self.follows = algorithm.model.follows(algorithm.scaling(rows.layout))
+        self.unbounded = (
+            "the model can follow a new row so closely that even a wild response does not look "
+            f"strange. Use jackknife_plus, or {algorithm.model.remedy}"
+        )
+        self.relearns = algorithm.model.relearns(algorithm.scaling(rows.layout))
         self._latest: tuple[Encoder, ExactFit] | None = None
 
     def _alone(self, new: Rows) -> Array:
         """The new rows that need a design of their own, because of the scaling."""
         terms = self.algorithm.terms
-        alone = np.full(len(new), not self.follows)
+        alone = np.full(len(new), not self.relearns)
         for name in terms.complete_columns if terms.standardised else ():
             alone |= terms.gaps(name, new)  # scale(x) learns nothing from a gap
         return alone
@@ -136,7 +146,7 @@ class ExactAddedRow(ClosedForm[AddedRowPaths]):
         encoder = algorithm.terms.learn(self.rows + new[:1], min_count=2)
         added = encoder(new)
         X = predictors(added)
-        if not algorithm.model.follows(algorithm.scaling(added.layout)):
+        if not algorithm.model.relearns(algorithm.scaling(added.layout)):
             rows = encoder(self.rows)
             solve = partial(algorithm.solve_scaled_by, rows, np.vstack([predictors(rows), X]))
             fit, standardiser = self.runner.fit_once(solve, "The fit with a new row added")
@@ -171,13 +181,13 @@ class _OwnRows(ClosedForm[Answer]):
         encoder, each = algorithm.terms.learn(rows, min_count=2), np.arange(len(rows))
         self.rows, self.pairs = encoder(rows), len(rows)
         self.width = algorithm.model.path_width(*rows.X.shape)
-        (self.fit,) = runner.predict(lambda _: self._solve(algorithm), 1, lambda _: "The fit")
-        self.pred = rows.y - self.fit.held_out(each).residuals
+        self.fit = _with_progress(runner, lambda _: self._solve(algorithm))
+        self.pred = rows.y - _with_progress(runner, partial(self.fit.held_out, each)).residuals
         fixed = algorithm.always_encoded_by(encoder)
         self.reruns = {i: self.rerun(fixed, rows[each != i], runner) for i in _wild(rows.target)}
 
     def _solve(self, algorithm: Algorithm) -> ExactFit:
-        if algorithm.model.follows(algorithm.scaling(self.rows.layout)):
+        if algorithm.model.relearns(algorithm.scaling(self.rows.layout)):
             return algorithm.solve(self.rows)
         return algorithm.solve_scaled_by(self.rows, predictors(self.rows))[0]
 
@@ -200,6 +210,12 @@ class ExactLeaveTwoOut(_OwnRows[HeldOutPredictions]):
         if self.rows.offset is not None:
             predictions += self.rows.offset[new.id, None]
         return _Matrices(self.pred[new.id], residuals, predictions)
+
+
+def _with_progress(runner: FitRunner, job: Callable[[Progress], T]) -> T:
+    """Run a job that counts its own steps, and is not counted as a fit."""
+    with runner.call() as call:
+        return runner.predict(lambda _: job(call.progress), 1, lambda _: "The exact solver")[0]
 
 
 def _wild(y: Array) -> list[int]:

@@ -17,8 +17,9 @@ from scipy import linalg
 from sklearn.gaussian_process import kernels
 from sklearn.metrics.pairwise import pairwise_kernels
 
+from pdconformal.core.progress import Progress
 from pdconformal.core.rows import Array
-from pdconformal.models.exact.base import ExactFit, ExactModel, HeldOutFits, HeldOutPairs
+from pdconformal.models.exact.base import Abilities, ExactFit, ExactModel, HeldOutFits, HeldOutPairs
 from pdconformal.models.exact.scaling import Columns, Scaling
 from pdconformal.models.paths import ResidualPaths
 
@@ -91,22 +92,21 @@ class KernelSettings(ExactModel):
     def fit(self, scaling: Scaling, X: Array, y: Array) -> KernelFit:
         return KernelFit(self, X, y)
 
-    def can_add_rows(self, scaling: Scaling, X: Array) -> bool:
+    def abilities(self, scaling: Scaling, X: Array, y: Array) -> Abilities:
         if len(X) > MAX_ROWS:
-            return False
-        diagonal, noise = self.diagonals(Columns(X, scaling).standardiser(X))
-        return diagonal.sum() < MAX_CONDITION * noise.min()  # the trace bounds every eigenvalue
-
-    def can_remove_rows(self, scaling: Scaling, X: Array) -> bool:
-        if len(X) > MAX_ROWS or self.can_add_rows(scaling, X):
-            return len(X) <= MAX_ROWS
+            return Abilities(adds_rows=False, removes_rows=False)
+        X = Columns(X, scaling).standardiser(X)
+        diagonal, noise = self.diagonals(X)
+        if diagonal.sum() < MAX_CONDITION * noise.min():  # the trace bounds every eigenvalue
+            return Abilities(adds_rows=True, removes_rows=True)
+        # A new row could be a copy of another, but to remove one does no harm.
         try:
-            fit = KernelFit(self, Columns(X, scaling).standardiser(X), np.zeros(len(X)))
+            condition_number = KernelFit(self, X, y).condition_number
         except linalg.LinAlgError:
-            return False
-        return fit.condition_number < MAX_CONDITION
+            condition_number = np.inf
+        return Abilities(adds_rows=False, removes_rows=condition_number < MAX_CONDITION)
 
-    def follows(self, scaling: Scaling) -> bool:
+    def relearns(self, scaling: Scaling) -> bool:
         return not scaling.learns  # other scales change every entry of the kernel matrix
 
 
@@ -129,10 +129,13 @@ class KernelFit(ExactFit):
     def condition_number(self) -> float:
         return 1 / max(linalg.lapack.dpocon(self.factor, self.norm, uplo="L")[0], 1e-300)
 
-    def held_out(self, own: Array) -> HeldOutFits:
+    def held_out(self, own: Array, progress: Progress) -> HeldOutFits:
         inverse, means = self._rows_of_inverse(own), self._means_without(own)
         residuals = self._held_out_residuals(own, inverse)
-        duals = self.dual - np.outer(means, self.dual_of_mean) - residuals[:, None] * inverse
+        duals = np.multiply(inverse, -residuals[:, None], out=inverse)
+        duals += self.dual
+        if self.settings.centres_response:
+            duals -= np.outer(means, self.dual_of_mean)
         fits = (self.settings.between, self.X, duals, self.level + means)
         return HeldOutFits(residuals, partial(_predict, *fits))
 
@@ -184,8 +187,10 @@ class KernelFit(ExactFit):
 
     @cached_property
     def _inverse(self) -> Array:
-        lower = linalg.lapack.dpotri(self.factor, lower=True)[0]
-        return np.ascontiguousarray(lower + np.tril(lower, -1).T)
+        inverse = linalg.lapack.dpotri(self.factor, lower=True)[0].T  # only its upper triangle
+        inverse += inverse.T
+        inverse[np.diag_indices(self.n)] /= 2
+        return inverse
 
     def _rows_of_inverse(self, own: Array) -> Array:
         if 8 * len(own) > self.n:
@@ -201,4 +206,8 @@ class KernelFit(ExactFit):
 
 
 def _predict(between: Any, X: Array, duals: Array, levels: Array, new: Array, fits: Array) -> Array:
-    return between(new, X) @ duals[fits].T + levels[fits]
+    if len(fits) < len(duals):
+        duals, levels = duals[fits], levels[fits]
+    predictions = between(new, X) @ duals.T
+    predictions += levels
+    return predictions

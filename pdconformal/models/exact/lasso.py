@@ -6,16 +6,26 @@ column by s is to multiply its l1 by s and its l2 by s^2, so a scaler changes on
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
+from pdconformal.core.progress import Progress
 from pdconformal.core.rows import Array, blocks
 from pdconformal.models.exact import active_set
 from pdconformal.models.exact.active_set import LassoProblems
-from pdconformal.models.exact.base import ExactFit, ExactModel, HeldOutFits, HeldOutPairs
+from pdconformal.models.exact.base import (
+    Abilities,
+    ExactFit,
+    ExactModel,
+    HeldOutFits,
+    HeldOutPairs,
+    counted,
+)
+from pdconformal.models.exact.gram import GramMatrices, dots
 from pdconformal.models.exact.lasso_path import PathState, follow
 from pdconformal.models.exact.scaling import Columns, Scaling
 from pdconformal.models.paths import ResidualPaths
@@ -46,31 +56,33 @@ class LassoSettings(ExactModel):
     def fit(self, scaling: Scaling, X: Array, y: Array) -> LassoFit:
         return LassoFit(self, scaling, X, y)
 
-    def can_add_rows(self, scaling: Scaling, X: Array) -> bool:
+    def abilities(self, scaling: Scaling, X: Array, y: Array) -> Abilities:
         n, p = X.shape
-        return p <= MAX_COLUMNS and (3 * p <= n or self._most_active(n, p) <= MAX_ACTIVE)
+        # A fit that all but passes through every row has residuals of the size of its penalty.
+        if p > MAX_COLUMNS or (2 * p > n and self._is_lost_in_rounding(Columns(X, scaling), y)):
+            return Abilities(adds_rows=False, removes_rows=False)
+        return Abilities(
+            adds_rows=3 * p <= n or self._most_active(n, p) <= MAX_ACTIVE,
+            removes_rows=not _has_dominant_rows(X),
+            removes_pairs=n * max(p, 10) <= 10_000 and 2 * p <= n,
+            adds_quickly=p <= 100 and 3 * p <= n,
+            removes_quickly=p <= 100,
+        )
 
-    def can_remove_rows(self, scaling: Scaling, X: Array) -> bool:
-        return X.shape[1] <= MAX_COLUMNS and not _has_dominant_rows(X)
-
-    def follows(self, scaling: Scaling) -> bool:
+    def relearns(self, scaling: Scaling) -> bool:
         return self.intercept or not scaling.centred.any()  # an intercept absorbs the centring
-
-    def pairs_are_quick(self, scaling: Scaling, n: int, p: int) -> bool:
-        return n * max(p, 10) <= 10_000 and 2 * p <= n
-
-    def paths_are_quick(self, n: int, p: int) -> bool:
-        return p <= 100 and 3 * p <= n
-
-    def held_out_fits_are_quick(self, n: int, p: int) -> bool:
-        return p <= 100
 
     def path_width(self, n: int, p: int) -> int:
         # With high leverage a path cannot stop early, and meets each column several times.
-        return n * (16 + self._most_active(n, p) * (6 if 3 * p <= n else 64))
+        return n * (16 + self._most_active(n, p) * (6 if 3 * p <= n else 16))
 
     def _most_active(self, n: int, p: int) -> int:
         return p if self.l2 else min(n, p)
+
+    def _is_lost_in_rounding(self, columns: Columns, y: Array) -> bool:
+        """Whether both penalties are so small, in the units of a typical column and of y."""
+        spread = np.median(np.sqrt(columns.squares / len(y)) / columns.scale)
+        return bool(self.l1 < 1e-10 * spread * y.std() and self.l2 < 1e-10 * spread**2)
 
 
 class LassoFit(ExactFit):
@@ -86,12 +98,13 @@ class LassoFit(ExactFit):
         self.gram, self.linear = self.Z.T @ self.Z, self.y @ self.Z
         self.tolerance = 1e-12 * float(np.abs(self.y).mean())
         everything = self._problems(np.zeros((1, 0), int), self.n, self.columns.scale[None])
-        self.coefficients = self._solve(everything, np.zeros(self.p))[0]
+        self.coefficients = active_set.solve(everything, np.zeros(self.p), unique=True)[0]
 
-    def held_out(self, own: Array) -> HeldOutFits:
-        fits = [self._fit_without(own[run, None]) for run in blocks(len(own), self.p)]
-        coefficients, intercepts = map(np.concatenate, zip(*fits, strict=True))
-        residuals = self.y[own] - intercepts - np.einsum("ip,ip->i", self.Z[own], coefficients)
+    def held_out(self, own: Array, progress: Progress) -> HeldOutFits:
+        coefficients, intercepts = np.empty((len(own), self.p)), np.empty(len(own))
+        for run in counted(self._batches(len(own)), progress):
+            coefficients[run], intercepts[run] = self._fit_without(own[run, None])
+        residuals = self.y[own] - intercepts - dots(self.Z[own], coefficients)
         slopes = coefficients / self.length
         return HeldOutFits(
             residuals, partial(_predict, self.centre, slopes, self.level + intercepts)
@@ -103,7 +116,7 @@ class LassoFit(ExactFit):
         place[own] = np.arange(len(own))
         # One fit serves both (i, j) and (j, i).
         k, j = np.nonzero(place < np.arange(len(own))[:, None])
-        for run in blocks(len(k), self.p):
+        for run in self._batches(len(k)):
             pairs = np.column_stack([own[k[run]], j[run]])
             coefficients, intercepts = self._fit_without(pairs)
             fitted = np.einsum("krp,kp->rk", self.Z[pairs], coefficients) + intercepts
@@ -120,7 +133,7 @@ class LassoFit(ExactFit):
         scale = self.columns.scale_with(new if self.columns.scaling.learns else new[:1])
         distinct = self._problems(removed[: len(scale)], self.n + 1, scale)
         which = np.arange(len(new)) % len(scale)
-        coefficients = self._solve(distinct, self.coefficients)[which]
+        coefficients = self._solve(distinct)[which]
         # By Cauchy-Schwarz, residual i moves at most sqrt(h_i h) times as fast as the new row's.
         outruns = self._leverage(x) * self._leverages.max() < 0.999
         return self._paths(distinct[which], coefficients, x, removed, outruns)
@@ -128,7 +141,7 @@ class LassoFit(ExactFit):
     def paths_of_own_rows(self, own: Array) -> ResidualPaths:
         removed, h = own[:, None], self._leverages[own]
         problems = self._problems(removed, self.n, np.tile(self.columns.scale, (len(own), 1)))
-        coefficients = self._solve(problems, self._first_guess(problems))
+        coefficients = self._solve(problems)
         # Without row i, its leverage is h_i / (1 - h_i), and another's is at most h_j / (1 - h_i).
         outruns = h * np.minimum(self._leverages.max(), 1 - h) < 0.999 * (1 - h) ** 2
         return self._paths(problems, coefficients, self.Z[own], removed, outruns & (h < 0.999))
@@ -140,76 +153,56 @@ class LassoFit(ExactFit):
         counted = np.ones((len(x), self.n), bool)
         np.put_along_axis(counted, removed, False, axis=1)
         residuals = (self.y - intercepts[:, None] - coefficients @ self.Z.T) * counted
-        y = self.level + intercepts + np.einsum("kp,kp->k", x, coefficients)
-        gradient = problems.linear - problems.times(coefficients)
         start = PathState(
-            problems,
-            x - centre,
-            centre,
-            counted,
-            outruns,
-            coefficients,
-            gradient,
-            residuals,
-            y,
-            0 * y,
+            problems=problems,
+            x=x - centre,
+            centre=centre,
+            counted=counted,
+            outruns=outruns,
+            coefficients=coefficients,
+            signs=np.sign(coefficients),
+            gradient=problems.gradient(coefficients),
+            residuals=residuals,
+            y=self.level + intercepts + dots(x, coefficients),
+            u=np.zeros(len(x)),
         )
         share = self.settings.intercept / (self.n - removed.shape[1])
         return follow(start, self.Z, share, self.tolerance)
+
+    def _batches(self, count: int) -> Iterator[slice]:
+        """Few enough problems to stay in the cache, and enough to pay for the sweep they share."""
+        return blocks(count, min(self.p, 512))
 
     def _fit_without(self, removed: Array) -> tuple[Array, Array]:
         """Coefficients and intercepts of the fits without the rows in each row of `removed`."""
         count = self.n - removed.shape[1]
         problems = self._problems(removed, count, self.columns.scale_without(removed))
-        coefficients = self._solve(problems, self._first_guess(problems))
+        coefficients = self._solve(problems)
         return coefficients, self._intercepts(removed, coefficients)[1]
 
     def _problems(self, removed: Array, count: int, scale: Array) -> LassoProblems:
         """The problems without some rows, under the penalties for `count` rows at these scales."""
         Z, y = self.Z[removed], self.y[removed]
-        if self.settings.intercept and removed.shape[1]:  # the other rows are centred again
-            root = np.sqrt(self.n - removed.shape[1])
-            Z, y = (np.hstack([v, v.sum(axis=1, keepdims=True) / root]) for v in (Z, y))
+        if self.settings.intercept and (gone := removed.shape[1]):
+            # Centring the other rows again takes as much more from the Gram matrix as this does.
+            extra = (np.sqrt(self.n / (self.n - gone)) - 1) / gone
+            Z, y = (v + extra * v.sum(axis=1, keepdims=True) for v in (Z, y))
         linear, scale = self.linear - np.einsum("krp,kr->kp", Z, y), scale / self.length
         l1, l2 = count * self.settings.l1 * scale, count * self.settings.l2 * scale**2
-        return LassoProblems(self.gram, Z, linear, l1, l2, self.settings.positive)
+        return LassoProblems(GramMatrices(self.gram, Z, l2), linear, l1, self.settings.positive)
 
     def _intercepts(self, removed: Array, coefficients: Array) -> tuple[Array, Array]:
         """The centre of the rows that remain, and the intercepts."""
         share = -self.settings.intercept / (self.n - removed.shape[1])
         centre, level = share * self.Z[removed].sum(axis=1), share * self.y[removed].sum(axis=1)
-        return centre, level - np.einsum("kp,kp->k", centre, coefficients)
+        return centre, level - dots(centre, coefficients)
 
-    def _first_guess(self, problems: LassoProblems) -> Array:
-        """The solutions if the active set holds, by the Woodbury identity. Most often it does."""
-        active, inverse = self._active_inverse
-        guess = np.tile(self.coefficients, (len(problems), 1))
-        signs = np.sign(self.coefficients[active])
-        unmet = (problems.linear - problems.times(guess))[:, active] - problems.l1[
-            :, active
-        ] * signs
-        lost = problems.downdate[:, :, active]
-        whitened = (lost.reshape(lost.shape[0] * lost.shape[1], -1) @ inverse).reshape(lost.shape)
-        slack = np.eye(lost.shape[1]) - np.einsum("kra,ksa->krs", whitened, lost)
-        sound = np.linalg.det(slack) > 1e-4
-        slack[~sound] = np.eye(lost.shape[1])
-        weights = np.linalg.solve(slack, np.einsum("kra,ka->kr", whitened, unmet)[:, :, None])
-        step = unmet @ inverse + np.einsum("kra,kr->ka", whitened, weights[:, :, 0])
-        moved = guess[:, active] + step * sound[:, None]
-        guess[:, active] = np.where(moved * signs > 0, moved, 0)
-        return guess
-
-    @cached_property
-    def _active_inverse(self) -> tuple[Array, Array]:
-        active = np.flatnonzero(self.coefficients)
-        l2 = (self.n - 1) * self.settings.l2 * (self.columns.scale / self.length)[active] ** 2
-        return active, np.linalg.pinv(self.gram[np.ix_(active, active)] + np.diag(l2), 1e-10, True)
-
-    def _solve(self, problems: LassoProblems, start: Array) -> Array:
+    def _solve(self, problems: LassoProblems) -> Array:
         # Columns stay independent without two rows if no leverage reaches a half.
-        if self.settings.l2 > 0 or (self._spectrum[0][0] > 1e-8 and self._leverages.max() < 0.49):
-            return active_set.solve(problems, start)
-        return active_set.solve_preferring_early_columns(problems, start)
+        unique = problems.grams.ridge.min() > 1e-8 or (
+            self.p < self.n and self._spectrum[0][0] > 1e-8 and self._leverages.max() < 0.49
+        )
+        return active_set.solve(problems, self.coefficients, unique)
 
     @cached_property
     def _spectrum(self) -> tuple[Array, Array]:
@@ -225,6 +218,8 @@ class LassoFit(ExactFit):
 
     def _leverage(self, x: Array) -> Array:
         """With every column active, which no active set exceeds."""
+        if self.p >= self.n and not self.settings.l2:
+            return np.full(len(x), np.inf)
         values, vectors = self._spectrum
         return self.settings.intercept / self.n + (x @ vectors) ** 2 @ (1 / values)
 
@@ -233,7 +228,9 @@ class LassoFit(ExactFit):
 
 
 def _predict(centre: Array, slopes: Array, levels: Array, new: Array, fits: Array) -> Array:
-    return (new - centre) @ slopes[fits].T + levels[fits]
+    predictions = (new - centre) @ slopes[fits].T
+    predictions += levels[fits]
+    return predictions
 
 
 def _has_dominant_rows(X: Array) -> bool:

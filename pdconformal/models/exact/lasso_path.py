@@ -2,25 +2,24 @@
 
 If the new row x has the residual u, then the coefficients solve the training rows' own problem
 with u x added to its linear term, and the response is y = mu(x) + u. While the active set holds,
-all of these are linear in u. It changes when a coefficient reaches zero, or when the gradient of
+all of these are linear in y. It changes when a coefficient reaches zero, or when the gradient of
 another column reaches its penalty.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
+from typing import NamedTuple
 
 import numpy as np
 
 from pdconformal.core.rows import Array
-from pdconformal.models.exact.active_set import (
-    JITTER,
-    LassoProblems,
-    step_limit,
-    time_to_zero,
-    unsettled,
-)
+from pdconformal.models.exact.active_set import LassoProblems, step_limit, time_to_zero, unsettled
+from pdconformal.models.exact.gram import JITTER, ActiveInverses, dots, largest
 from pdconformal.models.paths import ResidualPaths
+
+#: A slope this small, beside the largest, is taken for rounding.
+NOISE = 1e-11
 
 
 @dataclass(eq=False)
@@ -30,11 +29,12 @@ class PathState:
     problems: LassoProblems
     x: Array  # the new row, less the mean of the rows in its problem
     centre: Array  # that mean
-    counted: Array  # 1 for each training row in the problem, and 0 for one that was left out
+    counted: Array  # whether each training row is in the problem
     #: Whether no training residual can move as fast as the new row's, whatever the active set.
     outruns: Array
     coefficients: Array
-    gradient: Array  # of the smooth part of the objective, with its sign turned
+    signs: Array  # a column that has just entered has a sign, and still a coefficient of zero
+    gradient: Array
     residuals: Array
     y: Array
     u: Array
@@ -43,89 +43,121 @@ class PathState:
         return PathState(*(getattr(self, field.name)[which] for field in fields(self)))
 
 
+class _Slopes(NamedTuple):
+    """Derivatives in y."""
+
+    coefficients: Array
+    gradient: Array
+    residuals: Array
+    u: Array
+    noise: Array
+
+
+class _Pieces(NamedTuple):
+    """Each runs from its origin to that of the next piece of the same path."""
+
+    path: Array  # twice the new row's position, plus 1 if y is rising
+    origin: Array
+    residuals: Array
+    slopes: Array
+    new_residual: Array
+    new_slope: Array
+
+
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")  # in inverses, which are checked
 def follow(start: PathState, X: Array, intercept_share: float, tolerance: float) -> ResidualPaths:
     """Follow y up and down from u = 0. The intercept moves by `intercept_share` times u."""
-    row, direction = np.repeat(np.arange(len(start.y)), 2), np.tile([-1.0, 1.0], len(start.y))
-    at = start[row]
-    pieces: list[tuple[Array, ...]] = []
-    signs = np.sign(at.coefficients)
-    just_left = np.zeros(signs.shape)
+    path, pieces = np.arange(2 * len(start.y)), []
+    at, added = start[path // 2], start.x / np.sqrt(1 + intercept_share)
+    inverses = ActiveInverses(start.problems.grams, added, start.signs != 0)
+    inverses.keep(path // 2)
+    column, old_sign = np.zeros((2, len(path)), int)  # of the latest change
+    strangest, skipping = np.zeros((2, len(path)), bool)
     for _ in range(step_limit(at.problems)):
-        d_coefficients, d_residuals, d_u = _slopes(at, signs != 0, X, intercept_share)
-        push = d_u[:, None] * (at.x + at.centre)
-        d_gradient = d_residuals @ X + push - at.problems.l2 * d_coefficients
-        forward = [direction[:, None] * d for d in (d_coefficients, d_gradient, push)]
-        length, column, sign = _next_change(at, signs, just_left, *forward)
+        d, direction = _checked_slopes(at, inverses, X, intercept_share), path % 2 * 2.0 - 1
+        length, column, sign = _next_change(at, d, direction, column, old_sign)
         ends = np.isinf(length)
         move = direction * np.where(ends, 0, length)
-        residuals, u = at.residuals + move[:, None] * d_residuals, at.u + move * d_u
-        # Once the new row is the strangest and cannot be caught, later pieces change nothing.
-        ends |= at.outruns & (np.abs(residuals).max(axis=1) < np.abs(u))
-        far = np.where(ends, direction * np.inf, at.y + move)
-        piece = (row, np.minimum(at.y, far), np.maximum(at.y, far), at.y)
-        pieces.append((*piece, at.residuals, d_residuals, at.u, d_u))
+        residuals, u = at.residuals + move[:, None] * d.residuals, at.u + move * d.u
+        stays_strangest = largest(residuals) + tolerance < np.abs(u) * (1 - 1e-6)
+        # One level piece stands for a run of pieces on which the new row is the strangest.
+        skips = strangest & stays_strangest & ~ends
+        piece = (path, at.y, at.residuals, d.residuals * ~skips[:, None], at.u, d.u + skips)
+        pieces.append(_Pieces(*(part[~(skips & skipping)] for part in piece)))
+        strangest, skipping = stays_strangest, skips
+        ends |= at.outruns & strangest
         if ends.all():
-            return _in_order(pieces, tolerance)
-        every = np.arange(len(row))
-        just_left = np.zeros(signs.shape)
-        just_left[every, column], signs[every, column] = signs[every, column], sign
-        at.coefficients = np.where(signs == 0, 0, at.coefficients + move[:, None] * d_coefficients)
-        at.gradient = at.gradient + move[:, None] * d_gradient
-        at.residuals, at.u, at.y = residuals, u, far
+            return _joined(pieces, tolerance)
+        changed = (np.arange(len(path)), column)
+        old_sign, at.signs[changed] = at.signs[changed], sign
+        at.coefficients += move[:, None] * d.coefficients
+        at.coefficients[changed] = 0
+        at.gradient += move[:, None] * d.gradient
+        at.residuals, at.u, at.y = residuals, u, at.y + move
         if ends.any():
-            at, row, direction = at[~ends], row[~ends], direction[~ends]
-            signs, just_left = signs[~ends], just_left[~ends]
+            inverses.keep(~ends)
+            at, path, column, old_sign = at[~ends], path[~ends], column[~ends], old_sign[~ends]
+            strangest, skipping = strangest[~ends], skipping[~ends]
+        inverses.toggle(column)
     raise unsettled()
 
 
-def _slopes(
-    at: PathState, active: Array, X: Array, intercept_share: float
-) -> tuple[Array, Array, Array]:
-    """The derivatives in y of the coefficients, the training residuals and u."""
-    step = at.problems.solve_active(active, at.x)  # for each unit of u
-    fitted = (step @ X.T - _dot(step, at.centre)[:, None]) * at.counted
-    d_y = 1 + intercept_share + _dot(at.x, step)
+def _checked_slopes(at: PathState, inverses: ActiveInverses, X: Array, share: float) -> _Slopes:
+    """From the inverses, unless the active columns' gradients would then leave their penalties."""
+    step, active = inverses.solve_for_x(), at.signs != 0
+    d = _slopes(at, step, (1 - dots(inverses.x, step)) / np.sqrt(1 + share), X, share)
+    wrong = np.flatnonzero(~(largest(d.gradient * active) <= d.noise / 4))
+    if len(wrong):
+        inverses.invert_afresh(wrong, active[wrong])
+        some = at[wrong]
+        step = some.problems.grams.solve(active[wrong], some.x)
+        for values, right in zip(d, _slopes(some, step, 1.0, X, share), strict=True):
+            values[wrong] = right
+    return d
+
+
+def _slopes(at: PathState, step: Array, u_step: Array | float, X: Array, share: float) -> _Slopes:
+    """From a step in the coefficients, and the step in u that goes with it."""
+    fitted = (step @ X.T - dots(step, at.centre)[:, None]) * at.counted
+    y_step = u_step * (1 + share) + dots(at.x, step)
+    shrinkage = at.problems.grams.ridge * step
     # Where only the new row tells the active columns apart, the fit follows y and nothing else.
-    curvature = _dot(fitted, fitted) + _dot(at.problems.l2 * step, step)
-    d_u = np.where(curvature < JITTER * _dot(step, step), 0, 1 / d_y)
-    fitted += intercept_share * at.counted
-    return step / d_y[:, None], fitted * -d_u[:, None], d_u
+    moves = ~(dots(fitted, fitted) + dots(shrinkage, step) < JITTER * dots(step, step))
+    d_u, d_coefficients = moves * u_step / y_step, step / y_step[:, None]
+    d_residuals = fitted * (moves / -y_step)[:, None] - share * d_u[:, None] * at.counted
+    push = d_u[:, None] * (at.x + at.centre)
+    d_gradient = d_residuals @ X + push - shrinkage / y_step[:, None]
+    noise = NOISE * np.maximum(largest(d_coefficients), largest(push))
+    return _Slopes(d_coefficients, d_gradient, d_residuals, d_u, noise)
 
 
 def _next_change(
-    at: PathState,
-    signs: Array,
-    just_left: Array,
-    d_coefficients: Array,
-    d_gradient: Array,
-    push: Array,
+    at: PathState, d: _Slopes, direction: Array, latest: Array, old_sign: Array
 ) -> tuple[Array, Array, Array]:
     """How far y moves before the active set changes, in which column, and its new sign."""
-    problems = at.problems
+    each, active = np.arange(len(direction)), at.signs != 0
+    # An active column heads for a coefficient of zero, and another for a gradient of +-l1.
+    slopes = np.where(active, d.coefficients, d.gradient) * direction[:, None]
+    towards = np.sign(slopes)
+    gaps = np.where(active, at.coefficients, at.gradient - towards * at.problems.l1)
     # A copy of an active column stays at its penalty, and rounding must not bring it in.
-    noise = 1e-11 * np.abs(np.hstack([d_coefficients, push])).max(axis=1, keepdims=True)
-    towards = np.sign(d_gradient)
-    entering = (signs == 0) & (np.abs(d_gradient) > noise) & (towards != just_left)
-    if problems.positive:
-        entering &= towards > 0
-    time = np.minimum(
-        time_to_zero(at.gradient - towards * problems.l1, d_gradient, entering),
-        time_to_zero(at.coefficients, d_coefficients, d_coefficients * signs < -noise),
-    )
-    every, column = np.arange(len(time)), time.argmin(axis=1)
-    return time[every, column], column, (towards * entering)[every, column]
+    closing = (towards != at.signs) & (np.abs(slopes) > d.noise[:, None])
+    closing[each, latest] &= towards[each, latest] != old_sign
+    if at.problems.positive:
+        closing &= active | (towards > 0)
+    time = time_to_zero(gaps, slopes, closing)
+    first = (each, time.argmin(axis=1))
+    return time[first], first[1], towards[first] * ~active[first]
 
 
-def _in_order(pieces: list[tuple[Array, ...]], tolerance: float) -> ResidualPaths:
-    row, start, stop, origin, residuals, slopes, u, d_u = map(
-        np.concatenate, zip(*pieces, strict=True)
-    )
-    order = np.lexsort((start, row))
-    order = order[start[order] < stop[order]]
-    parts = (row, start, stop, origin, residuals, slopes, u, d_u)
-    row, start, stop, origin, residuals, slopes, u, d_u = (part[order] for part in parts)
+def _joined(pieces: list[_Pieces], tolerance: float) -> ResidualPaths:
+    path, origin, *lines = map(np.concatenate, zip(*pieces, strict=True))
+    order = np.argsort(path, kind="stable")
+    path, origin = path[order], origin[order]
+    far = np.where(path == np.roll(path, -1), np.roll(origin, -1), (path % 2 - 0.5) * np.inf)
+    row, start, stop = path // 2, np.minimum(origin, far), np.maximum(origin, far)
+    rising = np.lexsort((start, row))
+    rising = rising[start[rising] < stop[rising]]
+    residuals, slopes, u, d_u = (values[order[rising]] for values in lines)
+    row, start, stop, origin = row[rising], start[rising], stop[rising], origin[rising]
     return ResidualPaths(row, start, stop, origin, residuals, slopes, u, d_u, tolerance)
-
-
-def _dot(a: Array, b: Array) -> Array:
-    return np.einsum("kp,kp->k", a, b)

@@ -13,16 +13,24 @@ from typing import Any
 
 import numpy as np
 
+from pdconformal.core.progress import Progress
 from pdconformal.core.rows import Array, blocks
 from pdconformal.errors import ConformalError
 from pdconformal.models.exact.base import (
+    Abilities,
     ExactFit,
     ExactModel,
     HeldOutFits,
     HeldOutPairs,
+    counted,
     typical_deviation,
 )
-from pdconformal.models.exact.neighbourhoods import Neighbourhood, NeighbourSearch
+from pdconformal.models.exact.neighbourhoods import (
+    Neighbourhood,
+    NeighbourSearch,
+    Shortlists,
+    rounded,
+)
 from pdconformal.models.exact.scaling import Columns, Scaling
 from pdconformal.models.paths import ResidualPaths
 
@@ -45,26 +53,22 @@ class NeighbourSettings(ExactModel):
     k: int
     power: float  # of the Minkowski distance
     by_distance: bool
-    steadier = "more neighbours"
+    remedy = "more neighbours"
 
     def fit(self, scaling: Scaling, X: Array, y: Array) -> NeighbourFit:
         return NeighbourFit(self, scaling, X, y)
 
-    def can_add_rows(self, scaling: Scaling, X: Array) -> bool:
-        # Weighted by distance, the fit passes through every row, and leaves nothing to rank.
-        return len(X) > self.k and not self.by_distance
+    def abilities(self, scaling: Scaling, X: Array, y: Array) -> Abilities:
+        return Abilities(
+            # Weighted by distance, the fit passes through every row, and leaves nothing to rank.
+            adds_rows=len(X) > self.k and not self.by_distance,
+            removes_rows=len(X) >= self.k + 2,
+            removes_pairs=len(X) <= (1000 if scaling.scaled.any() else 3000),
+            adds_quickly=self.k >= 3,  # with fewer, a new row drags its own fit along
+        )
 
-    def can_remove_rows(self, scaling: Scaling, X: Array) -> bool:
-        return len(X) >= self.k + 2
-
-    def follows(self, scaling: Scaling) -> bool:
+    def relearns(self, scaling: Scaling) -> bool:
         return True
-
-    def pairs_are_quick(self, scaling: Scaling, n: int, p: int) -> bool:
-        return n <= (1000 if scaling.scaled.any() else 3000)
-
-    def paths_are_quick(self, n: int, p: int) -> bool:
-        return self.k >= 3  # with fewer, a new row drags its own fit along, and sets are unbounded
 
 
 class NeighbourFit(ExactFit):
@@ -76,25 +80,34 @@ class NeighbourFit(ExactFit):
         self.level = float(np.median(y))
         self.y = y - self.level
         self.tolerance = 1e-12 * typical_deviation(y)
-        self.search = NeighbourSearch(X, self.columns, settings.power)
+        self.search = NeighbourSearch(self.columns, settings.power)
         self.scale = self.columns.scale[None]
 
-    def held_out(self, own: Array) -> HeldOutFits:
-        fitted = np.empty(self.n)
-        if self.rescales:
-            for i in (own[run] for run in blocks(len(own), self.n)):
-                scales = self.columns.scale_without(i[:, None])
-                distances = self.search.to_every_row(self.X[i], scales)
-                distances[np.arange(len(i)), i] = np.inf
-                fitted[i] = self._mean(distances, self.y)
-        else:
-            distinct, point_of = self._distinct
-            asked = np.unique(point_of[own])
-            found = self.search.candidates(distinct[asked], self.k + 1, self.scale)
-            for _, points, rows, (distances,) in found:
-                here = point_of[rows] == asked[points, None]
-                fitted[rows[here]] = self._means_without_each(distances, self.y[rows])[here]
-        return HeldOutFits(self.y[own] - fitted[own], partial(self._held_out_predictions, own))
+    def held_out(self, own: Array, progress: Progress) -> HeldOutFits:
+        fitted = np.empty(len(own))
+        find = self._rescaled_held_out_means if self.rescales else self._held_out_means
+        for run in counted(blocks(len(own), self.n, cells=2**26), progress):
+            fitted[run] = find(own[run])
+        return HeldOutFits(self.y[own] - fitted, partial(self._held_out_predictions, own))
+
+    def _held_out_means(self, own: Array) -> Array:
+        distinct, point_of = self._distinct
+        means, asked = np.empty(self.n), np.unique(point_of[own])
+        lists = Shortlists(self.search, distinct[asked], self.k + 1)
+        for _, points, rows, (distances,) in lists.under_each(self.scale):
+            here = point_of[rows] == asked[points, None]
+            means[rows[here]] = self._means_without_each(distances, self.y[rows])[here]
+        return means[own]
+
+    def _rescaled_held_out_means(self, own: Array) -> Array:
+        means, scales = np.empty(len(own)), self.columns.scale_without(own[:, None])
+        lists = Shortlists(self.search, self.X[own], self.k + 1)
+        for which, rows in lists.within(self.search.stretch(scales)):
+            gaps = self.search.gaps(self.X[own[which], None], rows)
+            distances = np.einsum("icp,ip->ic", gaps, scales[which] ** -self.settings.power)
+            distances[rows == own[which, None]] = np.inf
+            means[which] = self._mean(distances, self.y[rows])
+        return means
 
     def _held_out_predictions(self, own: Array, new: Array, fits: Array) -> Array:
         if self.rescales:
@@ -107,7 +120,7 @@ class NeighbourFit(ExactFit):
 
     def paths_of_new_rows(self, new: Array) -> ResidualPaths:
         scales = self.columns.scale_with(new) if self.rescales else self.scale
-        distances = self.search.to_every_row(new, scales)
+        distances = rounded(self.search.to_every_row(new, scales))
         summary = self._summarise(scales) if self.rescales else self._summary
         radius, places, ties, nearer_sum, tied_sum = summary
         residuals = self.y - (nearer_sum + tied_sum * (places / ties)) / self.k
@@ -129,7 +142,7 @@ class NeighbourFit(ExactFit):
 
     def paths_of_own_rows(self, own: Array) -> ResidualPaths:
         radius, places, ties, nearer_sum, tied_sum = self._summary
-        distances = self.search.to_every_row(self.X[own], self.scale)
+        distances = rounded(self.search.to_every_row(self.X[own], self.scale))
         nearer, within = distances < radius, distances <= radius
         slopes = np.where(nearer, -1 / self.k, within * (places / ties / -self.k))
         place = (np.arange(len(own)), own)
@@ -155,6 +168,10 @@ class NeighbourFit(ExactFit):
         return _distinct_rows(self.X)
 
     @cached_property
+    def _shortlists(self) -> Shortlists:
+        return Shortlists(self.search, self._distinct[0], self.k)
+
+    @cached_property
     def _summary(self) -> Array:
         return self._summarise(self.scale)
 
@@ -162,7 +179,7 @@ class NeighbourFit(ExactFit):
         """Radius, places, ties, and the sums of y over the nearer and the tied: scales by rows."""
         distinct, point_of = self._distinct
         summary = np.empty((5, len(scales), len(distinct)))
-        for which, points, rows, distances in self.search.candidates(distinct, self.k, scales):
+        for which, points, rows, distances in self._shortlists.under_each(scales):
             near = Neighbourhood.of(distances, self.k)
             sums = [
                 np.einsum("spc,pc->sp", part, self.y[rows]) for part in (near.nearer, near.tied)
@@ -187,8 +204,8 @@ class NeighbourFit(ExactFit):
         """Without each of `own` in turn, and always without each point's `absent` rows."""
         predictions, column = np.empty((len(at), len(own) + 1)), np.full(self.n, -1)
         column[own] = np.arange(len(own))  # the last column takes what was not asked for
-        rank = self.k + 1 + absent.shape[1]
-        for _, points, rows, (distances,) in self.search.candidates(at, rank, self.scale):
+        lists = Shortlists(self.search, at, self.k + 1 + absent.shape[1])
+        for _, points, rows, (distances,) in lists.under_each(self.scale):
             distances[(rows[:, :, None] == absent[points, None]).any(axis=2)] = np.inf
             predictions[points] = self.level + self._mean(distances, self.y[rows])[:, None]
             without = self._means_without_each(distances, self.y[rows])
@@ -198,16 +215,24 @@ class NeighbourFit(ExactFit):
     def _rescaled_predictions(self, at: Array, removed: Array) -> Array:
         """Without the rows in each row of `removed`, under the scales that the others have."""
         predictions = np.empty((len(at), len(removed)))
-        scales, rank = self.columns.scale_without(removed), self.k + removed.shape[1]
-        for which, points, rows, distances in self.search.candidates(at, rank, scales):
+        lists = Shortlists(self.search, at, self.k + removed.shape[1])
+        for which, points, rows, distances in lists.under_each(self.columns.scale_without(removed)):
             for gone in removed[which].T:
-                distances[rows == gone[:, None, None]] = np.inf
+                distances.T[rows.T[:, :, None] == gone] = np.inf
             predictions[points, which[:, None]] = self.level + self._mean(distances, self.y[rows])
         return predictions
 
     def _mean(self, distances: Array, y: Array) -> Array:
+        """Of each point's neighbours. Most often they are its first k candidates."""
+        first, rest = distances[..., : self.k], distances[..., self.k :]
+        means = np.empty(distances.shape[:-1])
+        means[:] = y[:, : self.k].mean(axis=1)
+        unsure = first.max(axis=-1) * (1 + 1e-8) >= rest.min(axis=-1)
+        unsure = np.nonzero(unsure | self.settings.by_distance)
+        distances = distances[unsure]
         weights = Neighbourhood.of(distances, self.k).shares * self._weights(distances)
-        return np.einsum("...c,...c->...", weights, y) / weights.sum(axis=-1)
+        means[unsure] = np.einsum("ic,ic->i", weights, y[unsure[-1]]) / weights.sum(axis=1)
+        return means
 
     def _means_without_each(self, distances: Array, y: Array) -> Array:
         """If one of the k + 1 nearest leaves, the k nearest are the rest of them."""

@@ -8,6 +8,9 @@ import numpy as np
 
 from pdconformal.core.rows import Array, blocks
 
+#: Powers of larger predictors could overflow, and those of ones below its reciprocal vanish.
+MAX_VALUE = 1e30
+
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
