@@ -237,3 +237,25 @@ def test_a_row_that_the_classifier_cannot_take_is_not_passed_off_as_an_answer(fr
         assert classifier.predict(new).tolist() == [y.mode()[0]]
     with pytest.raises(pc.ConformalError, match="not a classifier"):
         pc.ConformalClassifier(Ridge()).fit(X, y)
+
+
+class Fussy(Ridge):
+    def predict(self, X):
+        if np.max(X) > 100:
+            raise OverflowError("too large")
+        return super().predict(X)
+
+
+def test_a_row_that_the_model_fails_on_does_not_stop_the_others(frame):
+    X, y, new = parts(frame, ["x"])
+    regressor = pc.ConformalRegressor(Fussy(), "split").fit(X, y)
+    new, fit = new.assign(x=[1e3, *new["x"][1:]]), regressor.fit_
+    for ask in (
+        regressor.predict,
+        lambda rows: fit.p_values(rows.assign(y=4.0)),
+        lambda rows: fit.sets(rows)["lower"],
+    ):
+        with pytest.warns(pc.ConformalWarning, match="cannot predict 1 row"):
+            found = np.asarray(ask(new))
+        assert np.isnan(found[0])
+        np.testing.assert_allclose(found[1:], ask(new[1:]))

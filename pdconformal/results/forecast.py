@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.rows import Array
 from pdconformal.display import forecast as display
 from pdconformal.display import markup
 from pdconformal.display.diagnostics import SummaryTable
@@ -17,9 +15,9 @@ from pdconformal.display.spec import Spec
 from pdconformal.display.table import CaptionedFrame
 from pdconformal.errors import ConformalError, counted, listing, suggestion
 from pdconformal.forecasting.forecaster import Forecasts
-from pdconformal.results import coverage
+from pdconformal.results import coverage, forecast_tables
+from pdconformal.results.forecast_tables import backtest_figures, column_name
 
-_ADDED = ("alpha", "origin", "horizon", "pred", "lower", "upper", "width", "covered")
 _KINDS = {"both": "forecast intervals", "upper": "upper bounds", "lower": "lower bounds"}
 
 
@@ -58,14 +56,7 @@ class Forecast(CaptionedFrame):
         >>> list(f.backtest().columns)[:5]
         ['origin', 'month', 'horizon', 'turnover', 'pred']
         """
-        made, tables = self._made, {}
-        for alpha in made.bounds:
-            origin, series, step = at = _scored(made, alpha)
-            y, bounds = made.observed[origin + step + 1, series], _bounds(made, alpha, at)
-            columns = _keys(made, series) | {"origin": made.times[origin].array}
-            columns |= _targets(made, origin, step) | {_free(made.response): y} | bounds
-            tables[alpha] = columns | {"covered": (bounds["lower"] <= y) & (y <= bounds["upper"])}
-        return _stacked(tables, self._facts["long"])
+        return forecast_tables.backtest(self._made, self._facts["long"])
 
     def coverage(self, by: Any = "horizon") -> pd.DataFrame:
         """The share of the backtest's intervals that covered the response.
@@ -96,9 +87,9 @@ class Forecast(CaptionedFrame):
                 "The backtest is empty: the series is only just long enough for its first interval."
             )
         alpha = past["alpha"] if self._facts["long"] else np.repeat([*made.bounds], len(past))
-        y = past[_free(made.response)].to_numpy()
+        y = past[column_name(made.response)].to_numpy()
         # Steps and series are never cut into bins, however many there are.
-        dtypes = past.dtypes[["horizon", *map(_free, made.keys)]]
+        dtypes = past.dtypes[["horizon", *map(column_name, made.keys)]]
         past = past.astype(dict.fromkeys(dtypes.index, "category"))
         table = coverage.coverage(past, y, np.asarray(alpha), by)
         named = by if isinstance(by, list | tuple) else [by]
@@ -131,7 +122,7 @@ class Forecast(CaptionedFrame):
             {"method": "forecast", "model": made.model, "formula": made.formula, "n": made.n_rows}
             | {"n_fits": made.n_fits, "start": made.timing.start, "refit": made.timing.refit}
             | {"alpha": alpha, "target": round(1 - alpha, 15), "guarantee": np.nan}
-            | _backtest_figures(made, alpha)
+            | backtest_figures(made, alpha)
             | {"note": " ".join([_promise(made, alpha), *_caveats(made)])}
             for alpha in made.bounds
         )
@@ -149,19 +140,26 @@ class Forecast(CaptionedFrame):
         how += "." if timing.window is None else f" to the last {timing.window:,}."
         first, *others = made.bounds
         claims = [
-            Claim(1 - first, f"{_record(made, first)} {_promise(made, first)}", not made.doubt)
+            Claim(
+                1 - first, f"{_backtest_words(made, first)} {_promise(made, first)}", not made.doubt
+            )
         ]
-        claims += [Claim(1 - alpha, _record(made, alpha), not made.doubt) for alpha in others]
+        claims += [
+            Claim(1 - alpha, _backtest_words(made, alpha), not made.doubt) for alpha in others
+        ]
         return Report(_title(made), made.formula, how, claims, _caveats(made))
 
     def _chart(self, series: Any = None, horizon: int = 1, history: int | None = None) -> Any:
         made = self._made
-        for name, value, most in ("horizon", horizon, made.timing.horizon), ("history", history, 0):
-            is_whole = isinstance(value, int | np.integer) and 1 <= value <= (most or value)
-            if not is_whole and (most or value is not None):
-                limit = f"from 1 to {most}" if most else "of periods, 1 or more"
-                raise ConformalError(f"{name}={value!r} must be a whole number {limit}.")
-        chosen = _chosen(made, series, display.MOST_SERIES)
+        if not (_is_count(horizon) and horizon <= made.timing.horizon):
+            raise ConformalError(
+                f"horizon={horizon!r} must be a whole number from 1 to {made.timing.horizon}."
+            )
+        if not (history is None or _is_count(history)):
+            raise ConformalError(
+                f"history={history!r} must be a whole number of periods, 1 or more."
+            )
+        chosen = _series_positions(made, series, display.MOST_SERIES)
         return display.as_altair(self._drawing(chosen, horizon, history))
 
     def _drawing(self, chosen: list[int], horizon: int, history: int | None) -> Spec:
@@ -186,7 +184,7 @@ class Forecast(CaptionedFrame):
         if not (self._intact and pd.get_option("display.notebook_repr_html")):
             return super()._repr_html_()
         report = self._report()
-        chart = self._drawing(_chosen(self._made, None, 3), 1, None)
+        chart = self._drawing(_series_positions(self._made, None, 3), 1, None)
         key = chart.pop("title")["subtitle"]
         picture = markup.image(chart, f"A chart of {report.title}")
         notes = markup.note(" ".join([*key, *report.notes]))
@@ -199,61 +197,14 @@ class Forecast(CaptionedFrame):
 
 
 def forecast_frame(made: Forecasts, long: bool) -> Forecast:
-    """The forecasts from the end of each series. `long`: with an `alpha` column."""
-    series, step = np.nonzero(np.tile((made.last >= 0)[:, None], made.timing.horizon))
-    origin = made.last[series]
-    keys = _keys(made, series) | _targets(made, origin, step)
-    tables = {alpha: keys | _bounds(made, alpha, (origin, series, step)) for alpha in made.bounds}
-    return Forecast.of(_stacked(tables, long), made=made, long=long)
+    return Forecast.of(forecast_tables.future(made, long), made=made, long=long)
 
 
-def _free(name: Hashable) -> Hashable:
-    """A user's column makes way for the result's own."""
-    return f"{name}_input" if name in _ADDED else name
+def _is_count(value: Any) -> bool:
+    return isinstance(value, int | np.integer) and int(value) >= 1
 
 
-def _keys(made: Forecasts, series: Array) -> dict[Hashable, Any]:
-    return {_free(name): values.array.take(series) for name, values in made.keys.items()}
-
-
-def _targets(made: Forecasts, origin: Array, step: Array) -> dict[Hashable, Any]:
-    return {_free(made.times.name): made.times[origin + step + 1].array, "horizon": step + 1}
-
-
-def _bounds(made: Forecasts, alpha: float, at: tuple[Array, ...]) -> dict[Hashable, Any]:
-    lower, upper = (end[at] for end in made.bounds[alpha])
-    return {"pred": made.pred[at], "lower": lower, "upper": upper, "width": upper - lower}
-
-
-def _stacked(tables: dict[float, dict[Hashable, Any]], long: bool) -> pd.DataFrame:
-    frames = [pd.DataFrame(columns) for columns in tables.values()]
-    for alpha, frame in zip(tables, frames, strict=True) if long else ():
-        frame.insert(frame.columns.get_loc("pred"), "alpha", alpha)
-    return pd.concat(frames, ignore_index=True)
-
-
-def _scored(made: Forecasts, alpha: float) -> tuple[Array, Array, Array]:
-    """The origin, series and step of each interval whose response is known, series by series."""
-    series, origin, step = np.nonzero(~np.isnan(made.bounds[alpha][0]).transpose(1, 0, 2))
-    known = ~np.isnan(made.observed[origin + step + 1, series])
-    return origin[known], series[known], step[known]
-
-
-def _backtest_figures(made: Forecasts, alpha: float) -> dict[str, Any]:
-    origin, series, step = at = _scored(made, alpha)
-    y, (pred, lower, upper, width) = (
-        made.observed[origin + step + 1, series],
-        _bounds(made, alpha, at).values(),
-    )
-    figures = {
-        "coverage": (lower <= y) & (y <= upper),
-        "mean_width": width,
-        "interval_score": coverage.interval_score(y, pred, lower, upper, alpha),
-    }
-    return {"n_scored": len(y)} | {k: v.mean() if len(y) else np.nan for k, v in figures.items()}
-
-
-def _chosen(made: Forecasts, series: Any, most: int) -> list[int]:
+def _series_positions(made: Forecasts, series: Any, most: int) -> list[int]:
     """The positions of the series that a user names, or of the first few."""
     present = np.flatnonzero(made.last >= 0).tolist()
     if series is None:
@@ -274,8 +225,8 @@ def _title(made: Forecasts) -> str:
     return f"{markup.series(markup.percent(1 - a) for a in made.bounds)} {_KINDS[made.side]}"
 
 
-def _record(made: Forecasts, alpha: float) -> str:
-    figures = _backtest_figures(made, alpha)
+def _backtest_words(made: Forecasts, alpha: float) -> str:
+    figures = backtest_figures(made, alpha)
     if not figures["n_scored"]:
         return "No past forecast had an interval yet."
     count = counted(figures["n_scored"], "past forecast")
