@@ -138,7 +138,7 @@ class StudyCalls:
         >>> print(explorer.code)
         engel.conformal.jackknife_plus("foodexp ~ income", alpha=0.2)
         """
-        from pdconformal.explorer.views import explore  # ipywidgets is slow to import
+        from pdconformal.explorer.widget import Explorer  # ipywidgets is slow to import
 
         options |= {"method": method, "alpha": alpha, "test_size": test_size}
-        return explore(self._frame, formula, caller_namespace(), **options)
+        return Explorer(self._frame, formula, caller_namespace(), **options)

@@ -137,8 +137,11 @@ def offline(chart: Any) -> Any:
     return chart
 
 
-def from_spec(spec: Spec) -> LayerChart | FacetChart:
-    """The Altair chart for a result of `spec.layered` or `spec.faceted`."""
+def from_spec(spec: Spec) -> Any:
+    """The Altair chart for a result of `spec.layered`, `spec.faceted` or `spec.stacked`."""
+    for key, kind in ("hconcat", HConcatChart), ("vconcat", VConcatChart):
+        if key in spec:
+            return kind(**{**spec, key: [from_spec(part) for part in spec[key]]})
     if "facet" in spec:
         panel = alt.LayerChart(**spec["spec"] | {"layer": _layers(spec["spec"])})
         return FacetChart(**{**spec, "data": _inline(spec["data"]), "spec": panel})

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Hashable
 
 import numpy as np
@@ -10,16 +9,17 @@ import pandas as pd
 
 from pdconformal.core.binomial import chance_range
 from pdconformal.display import markup, spec, theme
-from pdconformal.display.marks import MOST_GROUPS, MOST_RECORDS
-from pdconformal.display.spec import Spec, category, layer, quantity
+from pdconformal.display.arrangement import MOST_GROUPS
+from pdconformal.display.drawn_rows import MOST_RECORDS
+from pdconformal.display.spec import Spec, category, layer
 from pdconformal.display.table import CaptionedFrame
+from pdconformal.display.theme import DASHED, RING, dots
 
 OWN_ROWS = (
     "Training rows are among these, so the overall share says nothing of new data and is not a "
     "validation. Differences between groups are informative."
 )
 CLUSTERS = "The limits allow for the rows of a cluster being covered or missed together."
-DASHED = {"color": theme.RED, "strokeDash": [5, 4], "strokeWidth": 1.3}
 
 
 def _texts(frame: pd.DataFrame, *names: str) -> dict[str, list[str]]:
@@ -29,6 +29,12 @@ def _texts(frame: pd.DataFrame, *names: str) -> dict[str, list[str]]:
 def _group_names(table: pd.DataFrame, by: list[Hashable]) -> list[str]:
     parts = [markup.labels(table[name]) for name in by]
     return [", ".join(key) for key in zip(*parts, strict=True)]
+
+
+def _largest(sizes: np.ndarray, most: int) -> tuple[np.ndarray, list[str]]:
+    """The positions of the largest groups, in their own order, and a note if there are more."""
+    note = f"Only the {most} largest of {len(sizes):,} groups are drawn."
+    return np.sort(np.argsort(-sizes, kind="stable")[:most]), [note] if len(sizes) > most else []
 
 
 class SummaryTable(CaptionedFrame):
@@ -80,9 +86,8 @@ class CoverageTable(CaptionedFrame):
             f"of the time, allowing for chance in {sources}."
         ]
         notes += self._caption()[1:]
-        if len(table) > 100:
-            notes.append(f"Only the 100 largest of {len(table):,} groups are drawn.")
-            table = table.iloc[np.sort(np.argsort(-table["n"].to_numpy(), kind="stable")[:100])]
+        shown, left_out = _largest(table["n"].to_numpy(), 100)
+        table, notes = table.iloc[shown], notes + left_out
         names = _group_names(table, by) if by else ["all rows"] * len(table)
         data = table[["coverage"]].reset_index(drop=True)
         data = data.assign(group=names, target=1 - table["alpha"].to_numpy())
@@ -103,9 +108,8 @@ class CoverageTable(CaptionedFrame):
 
         levels = list(dict.fromkeys(data["level"]))
         several, order = len(levels) > 1, list(dict.fromkeys(names))
-        low = max(0.0, data[["coverage", "least", "target"]].min(axis=None) - 0.03)
-        scale, axis = spec.fixed([float(low), 1.0]), {"format": "~%", "tickCount": 6}
-        x = {k: quantity(k, "Share of responses covered", scale=scale, axis=axis) for k in data}
+        lowest = data[["coverage", "least", "target"]].min(axis=None) - 0.03
+        x = spec.share_axis("coverage", "Share of responses covered", lowest, tickCount=6)
         colour = spec.colours("level", "Target", levels) if several else None
         shared = {
             "y": category("group", ", ".join(map(str, by)) or None, scale={"domain": order}),
@@ -119,14 +123,13 @@ class CoverageTable(CaptionedFrame):
                 **{f"{name}_text": markup.capital(name.replace("_", " ")) for name in means},
             ),
         }
-        dot = {"filled": True, "size": 80, "opacity": 1, "color": theme.BLUE}
-        flag = dot | {"shape": "triangle-left", "size": 150, "color": theme.RED}
-        bar, end = {"strokeWidth": 10, "color": theme.BLUE, "opacity": 0.22}, {"field": "most"}
+        bar = {"strokeWidth": 10, "color": theme.BLUE, "opacity": 0.22}
+        targets = data.drop_duplicates("level")
         layers = [
-            layer(data.drop_duplicates("level"), "rule", DASHED, x=x["target"], color=colour),
-            layer(data, "rule", bar, x=x["least"], x2=end, **shared),
-            layer(data[~short], "point", dot, x=x["coverage"], **shared),
-            layer(data[short], "point", flag, x=x["coverage"], **shared),
+            layer(targets, "rule", DASHED, x=spec.on_field(x, "target"), color=colour),
+            layer(data, "rule", bar, x=spec.on_field(x, "least"), x2={"field": "most"}, **shared),
+            layer(data[~short], "point", dots(80), x=x, **shared),
+            layer(data[short], "point", dots(150, theme.RED, shape="triangle-left"), x=x, **shared),
         ]
         height = max(50, len(order) * ((20 if len(order) < 15 else 4) + 14 * len(levels)))
         return spec.layered(layers, self._title(), notes, width=480, height=height)
@@ -146,10 +149,9 @@ class ScoreTable(CaptionedFrame):
             code = table.groupby(by, observed=True, sort=True).ngroup().to_numpy()
             first = table[by].iloc[np.unique(code, return_index=True)[1]]
             names = _group_names(first, by)
-        sizes, notes = np.bincount(code, minlength=1), [self._facts["note"]]
-        shown = np.sort(np.argsort(-sizes, kind="stable")[:MOST_GROUPS])
-        if len(shown) < len(sizes):
-            notes.append(f"Only the {len(shown)} largest of {len(sizes):,} groups are drawn.")
+        sizes = np.bincount(code, minlength=1)
+        shown, left_out = _largest(sizes, MOST_GROUPS)
+        notes = [self._facts["note"], *left_out]
         drawn, chosen, words = [], [], []
         for group in shown:
             at = np.flatnonzero(code == group)
@@ -176,22 +178,22 @@ class ScoreTable(CaptionedFrame):
                 | {"row": markup.labels(rows.index)}
             )
 
-        marked = data(np.array(chosen, int)).assign(words=words)
+        points, marked = (
+            data(np.concatenate(drawn)),
+            data(np.array(chosen, int)).assign(words=words),
+        )
         levels = [names[g] for g in shown]
         colour = spec.colours("group", ", ".join(map(str, by)), levels) if by else None
-        scale = spec.fixed([0, float(sizes.max()) * 1.02 + 0.5])
-        x = quantity("rank", "Rank", scale=scale, axis={"tickMinStep": 1, "tickCount": 7})
-        y = quantity(
-            "score", self._facts["axis"], scale=spec.fixed(domain), axis=spec.ticks(domain)
-        )
-        dots = {"filled": True, "color": theme.BLUE, "size": 50 if count < 60 else 14}
+        ranks = [0, float(sizes.max()) * 1.02 + 0.5]
+        x = spec.plain_axis("rank", "Rank", ranks, tickMinStep=1, tickCount=7)
+        y = spec.numeric_axis("score", self._facts["axis"], domain)
+        style = {"filled": True, "color": theme.BLUE, "size": 50 if count < 60 else 14}
         tips = spec.tooltip(row="Row", score_text="Score", rank_text="Rank")
-        ring = {"size": 130, "color": theme.RED, "strokeWidth": 2, "opacity": 1}
         left = marked["rank"] < sizes.max() * (0.8 if by else 0.25)
         layers = [
-            layer(data(np.concatenate(drawn)), "point", dots, x=x, y=y, color=colour, tooltip=tips),
+            layer(points, "point", style, x=x, y=y, color=colour, tooltip=tips),
             layer(marked, "rule", DASHED, x=x, x2={"value": 0}, y=y, color=colour),
-            layer(marked, "point", ring, x=x, y=y, tooltip=tips),
+            layer(marked, "point", RING, x=x, y=y, tooltip=tips),
         ]
         for which, align, dx, dy in ((left, "left", 9, 11), (~left, "right", -9, -10)):
             style = {"align": align, "dx": dx, "dy": dy, "color": theme.INK}
@@ -211,24 +213,17 @@ class StabilityTable(CaptionedFrame):
 
     def _chart(self) -> Spec:
         table = pd.DataFrame(self).sort_values("nu", ascending=False)
-        data = table[["epsilon"]].assign(step=np.arange(len(table)))
+        data = table[["epsilon"]].assign(step=np.arange(len(table)) + 1)
         data = data.assign(**_texts(table, "nu", "epsilon", "relative"))
         names = [markup.percent(nu) if nu else "none" for nu in table["nu"]]
-        axis = {
-            "values": list(range(len(names))),
-            "labelExpr": f"{json.dumps(names)}[datum.value]",
-            "labelFlush": False,
-        }
         title = "nu: the share of held-out predictions that stray further"
-        x = quantity("step", title, scale=spec.fixed([-0.4, len(names) - 0.6]), axis=axis)
-        domain = [0, spec.span(table["epsilon"], 0)[1]]
+        x = spec.plain_axis("step", title, [0.6, len(names) + 0.4], **spec.named_ticks(names))
         title = f"epsilon, in units of {self._facts['scale']}"
-        y = quantity("epsilon", title, scale=spec.fixed(domain), axis=spec.ticks(domain))
+        y = spec.numeric_axis("epsilon", title, [0, spec.span(table["epsilon"], 0)[1]])
         tips = spec.tooltip(nu_text="nu", epsilon_text="epsilon", relative_text="In SDs")
-        dots = {"filled": True, "size": 60, "opacity": 1, "color": theme.BLUE}
         layers = [
             layer(data, "line", {"color": theme.BLUE}, x=x, y=y),
-            layer(data, "point", dots, x=x, y=y, tooltip=tips),
+            layer(data, "point", dots(60), x=x, y=y, tooltip=tips),
         ]
         title, note = self._caption()
         return spec.layered(layers, title, [note], width=480, height=230)

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array
-from pdconformal.display import markup, spec
-from pdconformal.display.spec import Spec, layer, quantity
+from pdconformal.display import markup, spec, theme
+from pdconformal.display.spec import Spec, layer
 from pdconformal.display.table import CaptionedFrame
 
 MOST_CURVES = 8
@@ -59,18 +59,14 @@ def distribution_chart(
     if n_rows > len(names):
         notes.append(f"The first {len(names)} of {n_rows:,} rows are drawn.")
     shared = {
-        "x": quantity(
-            "y", response, scale=spec.fixed(domain), axis=spec.ticks(domain, tickCount=6)
-        ),
-        "y": quantity(
-            "p", "Chance of that or less", scale=spec.fixed([0, 1]), axis={"format": "~%"}
-        ),
+        "x": spec.numeric_axis("y", response, domain, tickCount=6),
+        "y": spec.share_axis("p", "Chance of that or less"),
         "color": spec.colours("row", None, list(names), legend=_LEGEND),
     }
     tips = spec.tooltip(row="Row", y_text=response, p_text="Chance of that or less")
     layers = [
         layer(pd.concat(lines, ignore_index=True), "line", {"interpolate": "step-after"}, **shared),
-        layer(points, "point", {"filled": True, "size": 70, "opacity": 1}, tooltip=tips, **shared),
+        layer(points, "point", theme.dots(70), tooltip=tips, **shared),
     ]
     return spec.layered(layers, f"Predictive distribution of {response}", notes, 480, 260)
 

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import textwrap
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array
 from pdconformal.display import markup, spec, theme
-from pdconformal.display.diagnostics import DASHED, CoverageTable
-from pdconformal.display.intervals import CROSS
-from pdconformal.display.spec import Spec, category, layer, quantity
+from pdconformal.display.diagnostics import CoverageTable
+from pdconformal.display.spec import Spec, category, layer
 from pdconformal.errors import counted
 
 MOST_SERIES = 8
@@ -62,12 +60,7 @@ def chart(
     height = 220 if len(tracks) == 1 else 130
     axis = _TimeAxis(times)
     rows = [
-        {
-            "hconcat": [
-                _fan(track, axis, response, step, history, height),
-                _running_coverage(track, axis, height),
-            ]
-        }
+        [_fan(track, axis, response, step, history, height), _running_coverage(track, axis, height)]
         for track in tracks
     ]
     words = (
@@ -75,45 +68,31 @@ def chart(
         f"{counted(step, 'step')} ahead in the past, with crosses at their misses."
     )
     lines = textwrap.wrap(" ".join([words, *notes]), 140)
-    return {"vconcat": rows, "title": {"text": title, "subtitle": lines}}
+    return spec.stacked(rows, own_legends=False) | {"title": {"text": title, "subtitle": lines}}
 
 
-def as_altair(chart: Spec) -> Any:
-    """The Altair chart for a result of `chart`."""
-    import altair as alt
-
-    from pdconformal.display.chart import from_spec
-
-    rows = [alt.hconcat(*map(from_spec, row["hconcat"])) for row in chart["vconcat"]]
-    return alt.vconcat(*rows, title=chart["title"]).resolve_scale(color="shared")
-
-
-def table_html(frame: pd.DataFrame, most: int = 12) -> str:
+def table_html(frame: pd.DataFrame) -> str:
     """A forecast's rows, or its first and last few."""
-    n = len(frame)
-    whole = n <= most or pd.get_option("display.max_rows") is None
-    shown = pd.DataFrame(frame).iloc[np.arange(n) if whole else np.r_[:4, n - 3 : n]].copy()
+    rows, gaps = markup.end_rows(len(frame), 12, 4, 3)
+    shown = pd.DataFrame(frame).iloc[rows].copy()
     names = ["pred", "lower", "upper", "width"]
     for name, texts in zip(names, markup.interval_cells(*(shown[k] for k in names)), strict=True):
         shown[name] = texts
-    size = "" if whole else markup.note(f"{n:,} rows.")
-    return markup.table(shown, gaps=[] if whole else [4]) + size
+    size = markup.note(f"{len(frame):,} rows.") if gaps else ""
+    return markup.table(shown, gaps=gaps) + size
 
 
 class _TimeAxis:
     def __init__(self, times: pd.Index) -> None:
         self.times, self.is_dated = times, times.dtype.kind != "i"
         dates = times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times
-        # UTC shows the clock times in the table, wherever the browser is.
         self.x = dates.tz_localize(None).as_unit("ms").asi8 if self.is_dated else times.to_numpy()
 
     def channel(self, first: int, last: int, ticks: int) -> Spec:
         domain = spec.span(self.x[[first, last]], margin=0.01)
-        if not self.is_dated:
-            axis = spec.ticks(domain, tickCount=ticks, tickMinStep=1, grid=False)
-            return quantity("x", scale=spec.fixed(domain), axis=axis)
-        scale, axis = {"type": "utc", "domain": [*domain]}, {"tickCount": ticks, "grid": False}
-        return quantity("x", scale=scale, axis=axis) | {"type": "temporal"}
+        if self.is_dated:
+            return spec.time_axis("x", None, domain, tickCount=ticks, grid=False)
+        return spec.numeric_axis("x", None, domain, tickCount=ticks, tickMinStep=1, grid=False)
 
     def table(self, periods: Array, **columns: object) -> pd.DataFrame:
         when = [markup.label(time) for time in self.times[periods]]
@@ -137,48 +116,34 @@ def _fan(track: Track, axis: _TimeAxis, name: str, step: int, history: int, heig
     past = np.clip(given[np.isfinite(given)], *reach)
     domain = spec.span(observed, pred, *fans.values(), past, margin=0.04)
 
-    x = axis.channel(first, ahead[-1], 6)
-    scale, ticks = spec.fixed(domain), spec.ticks(domain, tickCount=5)
-    y = {k: quantity(k, name, scale=scale, axis=ticks) for k in ("y", "lower")}
-    band = {"x": x, "y": y["lower"], "y2": {"field": "upper"}}
+    x, y = axis.channel(first, ahead[-1], 6), spec.numeric_axis("y", name, domain, tickCount=5)
+    band = {"x": x, "y": spec.on_field(y, "lower"), "y2": {"field": "upper"}}
     known = axis.table(
         periods, y=observed, lower=np.clip(lower, *domain), upper=np.clip(upper, *domain)
     )
-    known = known.assign(
-        value=markup.cells(known["y"]), interval=_intervals(observed, lower, upper)
-    )
+    known["value"] = markup.cells(known["y"])
+    known["interval"] = markup.interval_texts(observed, lower, upper, "none")
     layers = [layer(known, "area", {"color": theme.GREY, "opacity": 0.2}, **band)]
     points = axis.table(ahead, y=pred, value=markup.cells(pd.Series(pred)))
     titles = {"when": axis.times.name, "value": "Forecast"}
     for k, (alpha, (low, high)) in enumerate(fans.items()):
         ends = axis.table(ahead, lower=np.clip(low, *domain), upper=np.clip(high, *domain))
         layers.append(layer(ends, "area", {"color": theme.BLUE, "opacity": 0.22}, **band))
-        points[f"interval_{k}"] = _intervals(pred, low, high)
+        points[f"interval_{k}"] = markup.interval_texts(pred, low, high, "none")
         titles[f"interval_{k}"] = f"{markup.percent(1 - alpha)} interval"
-    tips = spec.tooltip(when=axis.times.name, value=name, interval="Interval")
+    past_tips = spec.tooltip(when=axis.times.name, value=name, interval="Interval")
     size = float(np.clip(900 / (len(periods) + horizon), 2, 22))
-    line, dots = {"x": x, "y": y["y"]}, {"filled": True, "opacity": 1, "size": size}
-    cross = dots | {"shape": CROSS, "size": 55, "color": theme.RED}
+    missed = known[(observed < lower) | (observed > upper)]
+    cross = theme.dots(55, theme.RED, shape=theme.CROSS)
     layers += [
-        layer(known, "line", {"color": theme.INK, "strokeWidth": 1.2}, **line),
-        layer(known, "point", dots | {"color": theme.INK}, **line, tooltip=tips),
-        layer(known[(observed < lower) | (observed > upper)], "point", cross, **line, tooltip=tips),
-        layer(points, "line", {"color": theme.BLUE, "strokeWidth": 1.8}, **line),
-        layer(
-            points[1:],
-            "point",
-            dots | {"color": theme.BLUE},
-            **line,
-            tooltip=spec.tooltip(**titles),
-        ),
+        layer(known, "line", {"color": theme.INK, "strokeWidth": 1.2}, x=x, y=y),
+        layer(known, "point", theme.dots(size, theme.INK), x=x, y=y, tooltip=past_tips),
+        layer(missed, "point", cross, x=x, y=y, tooltip=past_tips),
+        layer(points, "line", {"color": theme.BLUE, "strokeWidth": 1.8}, x=x, y=y),
+        layer(points[1:], "point", theme.dots(size), x=x, y=y, tooltip=spec.tooltip(**titles)),
     ]
     panel = spec.layered(layers, width=FAN_WIDTH, height=height)
     return panel | ({"title": {"text": track.name, "fontSize": 12}} if track.name else {})
-
-
-def _intervals(centre: Array, lower: Array, upper: Array) -> list[str]:
-    _, lows, highs = markup.interval_cells(centre, lower, upper)
-    return ["none" if a == "NaN" else f"{a} to {b}" for a, b in zip(lows, highs, strict=True)]
 
 
 def _running_coverage(track: Track, axis: _TimeAxis, height: int) -> Spec:
@@ -196,29 +161,15 @@ def _running_coverage(track: Track, axis: _TimeAxis, height: int) -> Spec:
         tables.append(table.assign(text=[f"{share[i]:.1%} of {counts[i]:,}" for i in at]))
         first = periods.min(initial=first)
     data = pd.concat(tables, ignore_index=True)
-    lowest = max(0.0, min([1 - 3 * alpha, *(t["share"].iloc[-1] - 0.05 for t in tables if len(t))]))
-    ticks = {"format": "~%", "tickCount": 4}
-    share_axis = quantity(
-        "share", "Covered so far", scale=spec.fixed([float(lowest), 1.0]), axis=ticks
-    )
-    legend = {"offset": 8, "symbolType": "stroke"}
-    colour = category(
-        "step",
-        scale={"domain": [*names.values()], "range": [theme.GREY, theme.PALETTE[1]]},
-        legend=legend,
-    )
+    lowest = min([1 - 3 * alpha, *(t["share"].iloc[-1] - 0.05 for t in tables if len(t))])
+    x = axis.channel(first, n - 1, 3)
+    covered = spec.share_axis("share", "Covered so far", lowest, tickCount=4)
+    scale = {"domain": [*names.values()], "range": [theme.GREY, theme.PALETTE[1]]}
+    colour = category("step", scale=scale, legend={"offset": 8, "symbolType": "stroke"})
     tips = spec.tooltip(when=axis.times.name, step="Ahead", text="Covered so far")
     style = {"strokeWidth": 1.5, "clip": True}
     layers = [
-        layer(pd.DataFrame({"share": [1 - alpha]}), "rule", DASHED, y=share_axis),
-        layer(
-            data,
-            "line",
-            style,
-            x=axis.channel(first, n - 1, 3),
-            y=share_axis,
-            color=colour,
-            tooltip=tips,
-        ),
+        layer(pd.DataFrame({"share": [1 - alpha]}), "rule", theme.DASHED, y=covered),
+        layer(data, "line", style, x=x, y=covered, color=colour, tooltip=tips),
     ]
     return spec.layered(layers, width=COVERAGE_WIDTH, height=height)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import cycle
@@ -11,13 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pdconformal.core.rows import Array
 from pdconformal.display import markup, spec, theme
-from pdconformal.display.marks import Array, DrawnRows, Roles, arrange, choose_rows, training_points
-from pdconformal.display.spec import Spec, category, layer, quantity
+from pdconformal.display.arrangement import arrange, training_points
+from pdconformal.display.drawn_rows import DrawnRows, Roles, choose_rows
+from pdconformal.display.spec import Spec, category, layer
 from pdconformal.errors import counted
 
-CROSS = "M-1,-.6L-.6,-1L0,-.4L.6,-1L1,-.6L.4,0L1,.6L.6,1L0,.4L-.6,1L-1,.6L-.4,0Z"
-MISS_SHAPES = (CROSS, "triangle-up", "diamond", "square", "triangle-down", "cross")
+MISS_SHAPES = (theme.CROSS, "triangle-up", "diamond", "square", "triangle-down", "cross")
 
 #: A band with no more points than this is mostly interpolation, so its rows get bars as well.
 SPARSE = 12
@@ -46,7 +46,7 @@ class Drawing:
         if np.isnan(places.x).any():  # a few gaps in the predictor that it chose for the axis
             drawn = choose_rows(frame, roles, most, places.column)
             places = arrange(drawn, roles, places.column, color, facet)
-        self.places = places
+        self.places, self.x_axis = places, places.axis()
         self.n, self.band, self.paired = len(drawn.pred), places.band, False
         self.barred = np.ones(self.n, bool)
         if self.band is not None:
@@ -65,7 +65,8 @@ class Drawing:
         self.drawn, self.empty = drawn, np.isnan(drawn.lower)
         self.levels = [markup.percent(1 - alpha) for alpha in drawn.alphas]
         y = drawn.y if self.training is None else self.training["y"].to_numpy()
-        self.domain = _vertical_axis(y, drawn.pred, drawn.lower, drawn.upper, self.reach)
+        needed = np.concatenate([drawn.pred, *drawn.lower, *drawn.upper, self.reach])
+        self.domain = spec.span_without_outliers(y, needed, reach=1, margin=0.04)
         self.outlying = (drawn.y < self.domain[0]) | (drawn.y > self.domain[1])
 
     def move(self, alpha: float, lower: Array, upper: Array) -> None:
@@ -106,42 +107,9 @@ class Drawing:
         band = 2 * np.asarray(self.places.band) + half
         return pd.Series(self.places.x).groupby(band).transform("nunique").to_numpy()
 
-    def _x(self) -> Spec:
-        places = self.places
-        if places.kind == "date":
-            # UTC shows the clock times in the table, wherever the browser is.
-            scale = {"type": "utc", "domain": [*spec.span(places.x, margin=0.02)]}
-            if len(np.unique(places.x)) == 1:
-                scale["domain"] = [float(places.x[0]) + day * 86_400_000 for day in (-1, 1)]
-            return quantity("x", places.title, scale=scale) | {"type": "temporal"}
-        if places.kind == "numeric":
-            domain = spec.span(places.x, margin=0.02)
-            ticks = spec.ticks(domain, tickCount=7 if places.panel is None else 4)
-            if self.n and (places.x == places.x.round()).all() and np.ptp(places.x) < 7:
-                whole = np.arange(places.x.min(), places.x.max() + 1)  # no year 1970.5
-                ticks |= {"values": whole.tolist(), "format": "d"}
-            return quantity("x", places.title, scale=spec.fixed(domain), axis=ticks)
-        if places.kind == "rank" and places.panel is not None:
-            bare = {"grid": False, "labels": False, "ticks": False}
-            return quantity("x", places.title, scale=spec.fixed([0, 1]), axis=bare)
-        count = self.n if places.ticks is None else len(places.ticks)
-        axis: Spec = {"grid": False, "tickCount": 7}
-        if places.ticks is not None:
-            letters = 70 if places.panel is None else 24  # that fit along the axis
-            axis |= {
-                "values": list(range(1, count + 1)),
-                "tickCount": count + 1,
-                "labelExpr": f"{json.dumps(places.ticks)}[datum.value - 1]",
-                "labelAngle": -45 * (count * max(map(len, places.ticks), default=0) > letters),
-                "labelFlush": False,
-                "labelOverlap": False,
-            }
-        room = max(0.5, count / 100)
-        return quantity("x", places.title, scale=spec.fixed([1 - room, count + room]), axis=axis)
-
-    def _y(self, field: str) -> Spec:
-        scale, axis = spec.fixed(self.domain), spec.ticks(self.domain, tickCount=6)
-        return quantity(field, self.roles.name, scale=scale, axis=axis)
+    def _axes(self, y: str) -> dict[str, Spec]:
+        vertical = spec.numeric_axis(y, self.roles.name, self.domain, tickCount=6)
+        return {"x": self.x_axis, "y": vertical}
 
     def _colour(self, wanted: bool = True) -> Spec | None:
         colour = self.places.colour
@@ -153,20 +121,20 @@ class Drawing:
             "group", self.places.colour_title, list(colour.categories), legend=legend
         )
 
-    def _base(self) -> dict[str, Any]:
-        colour = self.places.colour
-        group = {} if colour is None else {"group": np.asarray(colour, dtype=object)}
-        panel = (
-            {} if self.places.panel is None else {"panel": np.asarray(self.places.panel, object)}
-        )
-        return {"x": self.places.x, "pred": self.drawn.pred, **group, **panel}
+    def _columns(self) -> dict[str, Any]:
+        """Those that the data of every layer have."""
+        columns = {"x": self.places.x, "pred": self.drawn.pred}
+        for name, groups in ("group", self.places.colour), ("panel", self.places.panel):
+            if groups is not None:
+                columns[name] = np.asarray(groups, dtype=object)
+        return columns
 
     def _training(self) -> list[Spec]:
         if self.training is None:
             return []
         inside = self.training[self.training["y"].between(*self.domain)]
         style = {"color": theme.GREY, "opacity": 0.3, "size": 14}
-        return [layer(inside, "circle", style, x=self._x(), y=self._y("y"))]
+        return [layer(inside, "circle", style, **self._axes("y"))]
 
     def _outliers(self) -> list[Spec]:
         """The value of each response that is off the scale, if they are few enough to read."""
@@ -174,51 +142,60 @@ class Drawing:
             return []
         y = self.drawn.y[self.outlying]
         words = [f"{'↑' if v > self.domain[1] else '↓'} {markup.number(v)}" for v in y]
-        data = pd.DataFrame(self._base())[self.outlying]
+        data = pd.DataFrame(self._columns())[self.outlying]
         data = data.assign(y=np.clip(y, *self.domain), words=words)
         style = {"align": "left", "dx": 8, "color": theme.INK}
-        return [layer(data, "text", style, x=self._x(), y=self._y("y"), text=category("words"))]
+        return [layer(data, "text", style, **self._axes("y"), text=category("words"))]
 
     def _intervals(self) -> list[Spec]:
-        drawn, places, count = self.drawn, self.places, len(self.levels)
-        base = self._base() | ({} if self.band is None else {"band": self.band})
-        tiled = {name: np.tile(values, count) for name, values in base.items()}
-        tiled["lower"] = np.clip(drawn.lower, *self.domain).ravel()
-        tiled["upper"] = np.clip(drawn.upper, *self.domain).ravel()
+        """Bands, bars or both, and the predictions."""
+        count = len(self.levels)
+        columns = self._columns() | ({} if self.band is None else {"band": self.band})
         ends = pd.DataFrame(
-            tiled | ({"level": np.repeat(self.levels, self.n)} if count > 1 else {})
+            {name: np.tile(values, count) for name, values in columns.items()}
+            | {"lower": np.clip(self.drawn.lower, *self.domain).ravel()}
+            | {"upper": np.clip(self.drawn.upper, *self.domain).ravel()}
+            | ({"level": np.repeat(self.levels, self.n)} if count > 1 else {})
         )
-        colour = self._colour(places.bands_coloured)
-        plain = theme.BLUE if places.colour is None else theme.GREY
-        shared = {"x": self._x(), "y": self._y("lower"), "y2": {"field": "upper"}, "color": colour}
-        centre = ends if count == 1 else pd.DataFrame(base)
-        line = {"x": self._x(), "y": self._y("pred")}
-        layers, barred = [], self.barred
+        centre = ends if count == 1 else pd.DataFrame(columns)
+        colour = self._colour(self.places.bands_coloured)
+        plain = {"color": theme.BLUE if self.places.colour is None else theme.GREY}
+        ranges = {**self._axes("lower"), "y2": {"field": "upper"}, "color": colour}
+        layers = []
         if self.band is not None:
-            opacity = 0.11 if self.paired else 0.2
+            opacity, each = 0.11 if self.paired else 0.2, category("band")
             shade = self._shade(opacity * 0.6, opacity * 1.7)
-            detail = category("band")
-            style = {"color": plain, "opacity": opacity}
-            layers.append(layer(ends, "area", style, **shared, detail=detail, opacity=shade))
-            style = {"color": plain, "strokeWidth": 1.5, "strokeJoin": "round"}
-            layers.append(layer(centre, "line", style, **line, color=colour, detail=detail))
-        if barred.any() or not self.n:
-            # Bars that overlap add up, so many of them are thin and faint.
-            width = float(
-                np.clip(380 * self.room / max(1, barred.sum()), 1, 7 if self.band is None else 2)
-            )
-            crowded = self.n >= 600 * self.room
-            style = {"color": plain, "strokeWidth": width, "opacity": 0.2 if crowded else 0.4}
-            bars = ends if barred.all() else ends[np.tile(barred, count)]
+            area, line = {"opacity": opacity}, {"strokeWidth": 1.5, "strokeJoin": "round"}
+            layers += [
+                layer(ends, "area", plain | area, **ranges, detail=each, opacity=shade),
+                layer(
+                    centre, "line", plain | line, **self._axes("pred"), color=colour, detail=each
+                ),
+            ]
+        if self.barred.any() or not self.n:
+            bars = ends if self.barred.all() else ends[np.tile(self.barred, count)]
             shade = self._shade(0.25, 0.5) if self.band is None else None
-            layers.append(layer(_others_behind(bars), "rule", style, **shared, opacity=shade))
-        if self.band is None and places.kind == "rank" and self.n > 60 * self.room:
-            layers.append(layer(centre, "line", {"color": theme.INK, "strokeWidth": 1}, **line))
-        elif self.band is None and self.n and not np.isnan(drawn.y).all():
-            dash = {"shape": "stroke", "color": theme.INK, "strokeWidth": 1.2}
-            dash["size"] = float(np.clip(3000 * self.room / self.n, 6, 120))
-            layers.append(layer(centre, "point", dash, **line))
-        return layers
+            style = plain | self._bar_style()
+            layers.append(layer(_others_behind(bars), "rule", style, **ranges, opacity=shade))
+        return layers if self.band is not None else layers + self._centres_of_bars(centre)
+
+    def _bar_style(self) -> Spec:
+        """Bars that overlap add up, so many of them are thin and faint."""
+        width = 380 * self.room / max(1, self.barred.sum())
+        return {
+            "strokeWidth": float(np.clip(width, 1, 7 if self.band is None else 2)),
+            "opacity": 0.2 if self.n >= 600 * self.room else 0.4,
+        }
+
+    def _centres_of_bars(self, centre: pd.DataFrame) -> list[Spec]:
+        axes = self._axes("pred")
+        if self.places.kind == "rank" and self.n > 60 * self.room:
+            return [layer(centre, "line", {"color": theme.INK, "strokeWidth": 1}, **axes)]
+        if np.isnan(self.drawn.y).all():  # the points are then the predictions
+            return []
+        size = float(np.clip(3000 * self.room / self.n, 6, 120))
+        dash = {"shape": "stroke", "color": theme.INK, "strokeWidth": 1.2, "size": size}
+        return [layer(centre, "point", dash, **axes)]
 
     def _shade(self, least: float, most: float) -> Spec | None:
         if len(self.levels) < 2:
@@ -229,8 +206,8 @@ class Drawing:
         scale = {"domain": self.levels, "range": shades}
         return category("level", "Interval", scale=scale, legend=legend)
 
-    def _points(self) -> list[Spec]:
-        """Each response or, for a row that has none, its prediction."""
+    def _statuses(self) -> tuple[Array, dict[str, str], list[str]]:
+        """What became of each row; the legend's shape for each status; and those not stressed."""
         drawn, unknown = self.drawn, np.isnan(self.drawn.y)
         missed = ~((drawn.lower <= drawn.y) & (drawn.y <= drawn.upper)) & ~unknown
         several = len(self.levels) > 1
@@ -238,40 +215,45 @@ class Drawing:
         status = np.array(outside, dtype=object)[missed.argmax(axis=0)]
         status[~missed.any(axis=0)] = "covered"
         status[unknown], status[self.empty.all(axis=0)] = "prediction", "empty set"
-        shapes = {"covered": "circle"} | dict(zip(outside, cycle(MISS_SHAPES)))
-        shapes = {} if unknown.all() else shapes
+        shapes = {}
+        if not unknown.all():
+            shapes = {"covered": "circle"} | dict(zip(outside, cycle(MISS_SHAPES)))
         rare = {"prediction": "diamond", "empty set": "square"}
         shapes |= {name: shape for name, shape in rare.items() if (status == name).any()}
-        quiet, grouped = ["covered", "prediction", *outside[1:]], self.places.colour is not None
-        fills = [theme.BLUE if name in quiet else theme.RED for name in shapes]
-        legend: Spec = {"symbolOpacity": 1, "symbolSize": 60, "symbolStrokeWidth": 0}
-        legend |= {"symbolFillColor": theme.GREY} if grouped else {}
-        shown = {"legend": legend if len(shapes) > 1 else None}
-        shape = category(
-            "status", scale={"domain": [*shapes], "range": [*shapes.values()]}, **shown
-        )
-        fill = category("status", scale={"domain": [*shapes], "range": fills}, **shown)
+        return status, shapes, ["covered", "prediction", *outside[1:]]
 
-        texts, titles = self._tooltips()
-        y = np.where(unknown, drawn.pred, np.clip(drawn.y, *self.domain))
-        points = _others_behind(pd.DataFrame(self._base() | {"y": y, "status": status} | texts))
-        shared = {"x": self._x(), "y": self._y("y"), "shape": shape}
-        tips = spec.tooltip(**titles)
+    def _points(self) -> list[Spec]:
+        """Each response or, for a row that has none, its prediction."""
+        drawn, colour = self.drawn, self._colour()
+        status, shapes, unstressed = self._statuses()
+        texts, tips = self._tooltips()
+        y = np.where(np.isnan(drawn.y), drawn.pred, np.clip(drawn.y, *self.domain))
+        points = _others_behind(pd.DataFrame(self._columns() | {"y": y, "status": status} | texts))
+
+        def by_status(values: list[str]) -> Spec:
+            legend = {"symbolOpacity": 1, "symbolSize": 60, "symbolStrokeWidth": 0}
+            grey = {"symbolFillColor": theme.GREY} if colour else {}
+            scale = {"domain": [*shapes], "range": values}
+            return category(
+                "status", scale=scale, legend=legend | grey if len(shapes) > 1 else None
+            )
+
+        shared = {**self._axes("y"), "shape": by_status([*shapes.values()]), "tooltip": tips}
         size = float(np.clip(6000 * self.room / max(1, self.n), 9, 50))
-        dots = {"filled": True, "size": size, "opacity": 0.75, "color": theme.BLUE}
-        if self.training is not None:  # the line shows the predictions; these hold the tooltips
-            dots["opacity"] = 0
+        # Over training rows the line shows the predictions, and these only hold the tooltips.
+        dots = theme.dots(size, opacity=0.75 if self.training is None else 0)
         marks: Spec = {"filled": True, "size": max(24, min(2.6 * size, 80)), "opacity": 1}
-        calm = {"field": "status", "oneOf": quiet}
-        paint: Spec = {"fill": fill}
-        if grouped:  # a miss keeps its group's colour, since it may lie inside another's band
+        if colour:  # a miss keeps its group's colour, since it may lie inside another's band
             marks |= {"stroke": theme.INK, "strokeWidth": 0.9, "size": 1.35 * marks["size"]}
-            paint = {"color": self._colour()}
-        usual = layer(points, "point", dots, **shared, color=self._colour(), tooltip=tips)
-        misses = layer(points, "point", marks, **shared, **paint, tooltip=tips)
+            misses = layer(points, "point", marks, **shared, color=colour)
+        else:
+            fills = [theme.BLUE if name in unstressed else theme.RED for name in shapes]
+            misses = layer(points, "point", marks, **shared, fill=by_status(fills))
+        usual = {"field": "status", "oneOf": unstressed}
         return [
-            usual | {"transform": [{"filter": calm}]},
-            misses | {"transform": [{"filter": {"not": calm}}]},
+            layer(points, "point", dots, **shared, color=colour)
+            | {"transform": [{"filter": usual}]},
+            misses | {"transform": [{"filter": {"not": usual}}]},
         ]
 
     def _fixed_texts(self) -> dict[str, tuple[str, Any]]:
@@ -288,25 +270,15 @@ class Drawing:
         lines["predicted"] = "Prediction", pred
         return {field: (title, np.array(texts, object)) for field, (title, texts) in lines.items()}
 
-    def _tooltips(self) -> tuple[dict[str, Any], dict[str, str]]:
+    def _tooltips(self) -> tuple[dict[str, Any], list[Spec]]:
+        """The columns of text, and the channel that shows them."""
         lines, drawn = dict(self._texts), self.drawn
         for k, level in enumerate(self.levels):
-            cells = markup.interval_cells(drawn.pred, drawn.lower[k], drawn.upper[k])
-            _, lower, upper = np.array(cells, object)
+            texts = markup.interval_texts(drawn.pred, drawn.lower[k], drawn.upper[k], "empty")
             title = f"{level} interval" if len(self.levels) > 1 else "Interval"
-            lines[f"interval_{k}"] = (
-                title,
-                np.where(self.empty[k], "empty", lower + " to " + upper),
-            )
-        return {k: texts for k, (_, texts) in lines.items()}, {k: t for k, (t, _) in lines.items()}
-
-
-def _vertical_axis(y: Array, *intervals: Any) -> tuple[float, float]:
-    """An axis for the intervals, and for the responses but those that would squash them flat."""
-    y = y[np.isfinite(y)]
-    quartiles: Any = np.quantile(y, [0.25, 0.75], method="nearest") if len(y) else []
-    low, high = spec.span(quartiles, *intervals, margin=1.0)
-    return spec.span(y[(low <= y) & (y <= high)], *intervals, margin=0.04)
+            lines[f"interval_{k}"] = title, np.array(texts, object)
+        titles = {field: title for field, (title, _) in lines.items()}
+        return {field: texts for field, (_, texts) in lines.items()}, spec.tooltip(**titles)
 
 
 def _others_behind(marks: pd.DataFrame) -> pd.DataFrame:

@@ -8,16 +8,20 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.display import markup, spec, theme
-from pdconformal.display.diagnostics import DASHED
+from pdconformal.display.drawn_rows import Roles
 from pdconformal.display.grouping import named_groups
-from pdconformal.display.marks import Roles
-from pdconformal.display.spec import Spec, category, layer, quantity
+from pdconformal.display.spec import Spec, category, layer
 from pdconformal.errors import ConformalError
 from pdconformal.formula import column, numbers
 
 FEW_ROWS, MOST_MARKS, MOST_CLASSES, MOST_PANELS = 30, 3000, 25, 12
-SIZES = {"1 label": theme.BLUE, "2 labels": "#56b4e9", "3 or more": "#b5dcf3"}
-MISSES = {"Missed": theme.RED, "Empty set": theme.GREY}
+OUTCOMES = {
+    "1 label": theme.BLUE,
+    "2 labels": "#56b4e9",
+    "3 or more": "#b5dcf3",
+    "Missed": theme.RED,
+    "Empty set": theme.GREY,
+}
 
 
 def set_text(labels: object, most: int = 6) -> str:
@@ -111,21 +115,22 @@ def _lanes(
         along["axis"] = {"labelAngle": 0 if rows["x"].str.len().max() <= 2 else -45}
         mark, style = "square", {"size": 170, "opacity": 0.45}
     else:
-        domain = spec.span(rows["x"])
-        along = quantity("x", roles.title(x), scale=spec.fixed(domain), axis=spec.ticks(domain))
+        along = spec.numeric_axis("x", roles.title(x), spec.span(rows["x"]))
         mark, style = "tick", {"size": 18, "thickness": 2, "opacity": 0.4}
     shared = {
         "x": along,
         "y": category("lane", roles.name, scale={"domain": list(names.values())}),
         "tooltip": spec.tooltip(text="Set"),
     }
-    dot = {"filled": True, "size": 14, "opacity": 0.9, "color": theme.INK}
-    cross = {"shape": "cross", "angle": 45, "filled": True, "size": 70, "opacity": 1}
+    dot, cross = (
+        theme.dots(14, theme.INK, opacity=0.9),
+        theme.dots(55, theme.RED, shape=theme.CROSS),
+    )
     hit = truth["covered"] == 1
     layers = [
         layer(data(members, "labels"), mark, style | {"color": theme.BLUE}, **shared),
         layer(data(truth[hit], "class"), "point", dot, **shared),
-        layer(data(truth[~hit], "class"), "point", cross | {"color": theme.RED}, **shared),
+        layer(data(truth[~hit], "class"), "point", cross, **shared),
     ]
     if len(roles.alphas) > 1:
         notes.append("It is darker if the sets of several targets hold it.")
@@ -142,15 +147,16 @@ def _bars(rows: pd.DataFrame, roles: Roles) -> tuple[list[Spec], list[str], int]
         rows = rows[rows["covered"].notna()]
         notes = ["Blue sets hold the true label. The dashed line is the target."]
     groups = named_groups(rows["class" if checked else "pred"].astype("category"), MOST_CLASSES)
-    kind = np.where(rows["covered"] == 0, 3, np.minimum(rows["size"], 3) - 1)
-    rows = rows.assign(group=groups, kind=np.where(rows["size"] == 0, 4, kind).astype(int))
+    # Each row's place among the OUTCOMES.
+    cases = [rows["size"] == 0, rows["covered"] == 0]
+    kind = np.select(cases, [4, 3], np.minimum(rows["size"], 3) - 1).astype(int)
+    rows = rows.assign(group=groups, kind=kind)
     keys = ["panel", "group", "alpha"]
     table = rows.groupby([*keys, "kind"], observed=True).size().rename("count").reset_index()
     total = table.groupby(keys, observed=True)["count"].transform("sum")
     table["to"] = table.groupby(keys, observed=True)["count"].cumsum() / total
     table["from"] = table["to"] - table["count"] / total
-    colours = SIZES | MISSES
-    table["outcome"] = np.array([*colours])[table["kind"]]
+    table["outcome"] = np.array([*OUTCOMES])[table["kind"]]
     table["text"] = [f"{c:,} of {n:,}" for c, n in zip(table["count"], total, strict=True)]
     table["bar"] = table.pop("group").astype(str)
     if len(roles.alphas) > 1:
@@ -160,20 +166,16 @@ def _bars(rows: pd.DataFrame, roles: Roles) -> tuple[list[Spec], list[str], int]
     y = category(
         "bar", f"{'True' if checked else 'Likeliest'} {roles.name}", scale={"domain": bars}
     )
-    axis = {"scale": spec.fixed([0, 1]), "axis": {"format": "%", "tickCount": 6}}
-    used = [name for name in colours if name in set(table["outcome"])]
-    scale = {"domain": used, "range": [colours[name] for name in used]}
-    encoding = {
-        "x": quantity("from", "Share of rows", **axis),
-        "x2": {"field": "to"},
-        "color": category("outcome", scale=scale),
-        "tooltip": spec.tooltip(outcome="Set", text="Rows"),
-    }
-    layers = [layer(table, "bar", {"height": {"band": 0.7}}, y=y, **encoding)]
+    x = spec.share_axis("from", "Share of rows", tickCount=6)
+    used = [name for name in OUTCOMES if name in set(table["outcome"])]
+    colour = category("outcome", scale={"domain": used, "range": [OUTCOMES[k] for k in used]})
+    tips, style = spec.tooltip(outcome="Set", text="Rows"), {"height": {"band": 0.7}}
+    layers = [layer(table, "bar", style, x=x, x2={"field": "to"}, y=y, color=colour, tooltip=tips)]
     if checked:
-        target, style = table.drop_duplicates(["panel", "bar"]), DASHED | {"color": theme.INK}
-        x, top = quantity("target", "Share of rows", **axis), y | {"bandPosition": 0}
-        layers.append(
-            layer(target, "rule", style, x=x, y=top, y2={"field": "bar", "bandPosition": 1})
+        target, dashed = (
+            table.drop_duplicates(["panel", "bar"]),
+            theme.DASHED | {"color": theme.INK},
         )
+        across = {"y": y | {"bandPosition": 0}, "y2": {"field": "bar", "bandPosition": 1}}
+        layers.append(layer(target, "rule", dashed, x=spec.on_field(x, "target"), **across))
     return layers, notes, len(bars)

@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.display.rendering import NoPictureError, page_size, png
-from pdconformal.display.spec import Spec, plain
+from pdconformal.display.spec import Spec, as_json
 
 HIGHLIGHT = "background-color:rgba(230,159,0,0.28);font-weight:bold"
 GAP = "…"
@@ -66,7 +66,7 @@ def code(text: str) -> str:
 def image(spec: Spec, description: str) -> str:
     """A chart as a PNG, which needs no script and survives every export."""
     try:
-        picture = png(plain(spec))
+        picture = png(as_json(spec))
     except NoPictureError as error:
         return note(str(error))
     return (
@@ -102,6 +102,16 @@ def table(
         f'text-align:right"><thead><tr>{top}</tr></thead>'
         f"<tbody>{''.join(f'<tr>{line}</tr>' for line in lines)}</tbody></table></div>"
     )
+
+
+def end_rows(n: int, most: int | None, first: int, last: int) -> tuple[np.ndarray, list[int]]:
+    """The rows to show of `n`, and the `gaps` for `table`: all, or some at each end if over `most`.
+
+    A user who has lifted pandas' limit on rows gets them all.
+    """
+    if not most or n <= most or pd.get_option("display.max_rows") is None:
+        return np.arange(n), []
+    return np.r_[:first, n - last : n], [first]
 
 
 def labels(values: Iterable[object], most: int = 50) -> list[str]:
@@ -200,6 +210,12 @@ def interval_cells(pred: Any, lower: Any, upper: Any, *others: Any) -> list[list
         whole = np.array_equal(values, values.round(), equal_nan=True)
         texts.append(list(map(_decimals, values.tolist(), (places * (not whole)).tolist())))
     return texts
+
+
+def interval_texts(pred: Any, lower: Any, upper: Any, if_nan: str) -> list[str]:
+    """Each row's "lower to upper"."""
+    _, lows, highs = interval_cells(pred, lower, upper)
+    return [if_nan if a == "NaN" else f"{a} to {b}" for a, b in zip(lows, highs, strict=True)]
 
 
 def _decimals(value: float, places: int) -> str:

@@ -1,4 +1,4 @@
-"""A result's own display: what was done, what is proven, a chart and the table."""
+"""The display of a result or a fit: what was done, what is proven, and a table."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ EDITED = (
     "This result was edited after it was made, so it is shown as a plain table, with no guarantee. "
     "Its .predict() gives a new one."
 )
-MOST_ROWS, MOST_COLUMNS = 10, 10
+MOST_ROWS, MOST_COLUMNS, MOST_COEFFICIENTS = 10, 10, 15
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,6 @@ class Report:
             for claim in self.claims
         )
 
-    def html(self) -> str:
-        return markup.block(self.head(), markup.note(" ".join(self.notes)))
-
     def text(self) -> str:
         claims = (f"{claim.lead} {claim.words}" for claim in self.claims)
         title = f"{self.title}: {self.formula}"
@@ -71,11 +68,11 @@ class ResultView:
     cells: Callable[[pd.DataFrame], dict[Hashable, list[str]]]  # some columns, as text
 
     def html(self, chart: Spec | None, chart_notes: list[str]) -> str:
-        n, report = len(self.frame), self.report
+        report = self.report
         picture = markup.image(chart, f"A chart of {report.title}") if chart else ""
-        whole = n <= MOST_ROWS or pd.get_option("display.max_rows") is None
-        corner, size = self._corner(np.arange(n) if whole else np.r_[:3, n - 2 : n])
-        table = markup.table(corner, gaps=[] if whole else [3])
+        rows, gaps = markup.end_rows(len(self.frame), MOST_ROWS, 3, 2)
+        corner, size = self._corner(rows)
+        table = markup.table(corner, gaps=gaps)
         notes = " ".join([size, *report.notes, *chart_notes])
         return markup.block(report.head(), picture, table, markup.note(notes))
 
@@ -106,3 +103,27 @@ class ResultView:
         for name, texts in self.cells(corner).items():
             corner[name] = texts
         return corner, f"{size}."
+
+
+def fit_html(report: Report, coefficients: pd.DataFrame | None) -> str:
+    """The words about a fit and, if it is linear, its coefficients."""
+    parts = [report.head(), markup.note(" ".join(report.notes))]
+    if coefficients is not None:
+        table, more = _first_coefficients(coefficients)
+        parts += [markup.table(table), markup.note(more)]
+    return markup.block(*parts)
+
+
+def fit_text(report: Report, coefficients: pd.DataFrame | None) -> str:
+    if coefficients is None:
+        return report.text()
+    table, more = _first_coefficients(coefficients)
+    text = table.rename_axis([None] * table.index.nlevels).to_string()
+    return f"{report.text()}\n\n{text}\n\n{more}".rstrip("\n")
+
+
+def _first_coefficients(coefficients: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """As text, and a note on any others. Each has its own digits, since their units differ."""
+    hidden = len(coefficients) - MOST_COEFFICIENTS
+    more = f".coefficients() has {hidden:,} more." if hidden > 0 else ""
+    return coefficients.head(MOST_COEFFICIENTS).map(markup.number), more

@@ -6,6 +6,7 @@ Vega-Lite would read `Sepal.Length` as a path.
 
 from __future__ import annotations
 
+import json
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -63,6 +64,13 @@ def faceted(
     }
 
 
+def stacked(rows: list[list[Spec]], own_legends: bool) -> Spec:
+    """Rows of charts, one under another."""
+    resolve = {"resolve": OWN_LEGENDS if own_legends else {"scale": {"color": "shared"}}}
+    beside = [{"hconcat": row, **resolve} for row in rows]
+    return beside[0] if len(beside) == 1 else {"vconcat": beside, **resolve}
+
+
 def panel_grid(count: int) -> tuple[int, int]:
     """How many of `count` panels go side by side, and the width of each."""
     across = max(1, count) if count <= 3 else 2 if count == 4 else 3 if count <= 9 else 4
@@ -80,6 +88,47 @@ def quantity(field: str, title: object = None, **more: Any) -> Spec:
 
 def category(field: str, title: object = None, **more: Any) -> Spec:
     return {"field": field, "type": "nominal", "title": _title(title), **more}
+
+
+def numeric_axis(field: str, title: object, domain: Sequence[float], **axis: Any) -> Spec:
+    """Its labels stay short for very large and very small numbers."""
+    size = max(map(abs, domain))
+    extreme = not 1e-4 < size < 1e10 and domain[1] - domain[0] > 0.01 * size
+    form = ".3~g" if extreme else "f" if size < 10_000 else ",f"  # a year takes no comma
+    return plain_axis(field, title, domain, **{"tickCount": 7, "format": form, **axis})
+
+
+def plain_axis(field: str, title: object, domain: Sequence[float], /, **axis: Any) -> Spec:
+    """It runs over exactly `domain`."""
+    scale = {"domain": list(domain), "nice": False, "zero": False}
+    return quantity(field, title, scale=scale, axis=axis)
+
+
+def share_axis(field: str, title: object, lowest: float = 0, **axis: Any) -> Spec:
+    """Percentages, up to 100%."""
+    return plain_axis(field, title, [float(max(0, lowest)), 1], format="~%", **axis)
+
+
+def time_axis(field: str, title: object, domain: Sequence[float], **axis: Any) -> Spec:
+    """For milliseconds since 1970. UTC shows the table's clock times, wherever the browser is."""
+    scale = {"type": "utc", "domain": list(domain)}
+    return quantity(field, title, scale=scale, axis=axis) | {"type": "temporal"}
+
+
+def named_ticks(names: list[str]) -> Spec:
+    """The settings of an axis whose positions 1, 2, ... have these names."""
+    return {
+        "values": list(range(1, len(names) + 1)),
+        "tickCount": len(names) + 3,  # with fewer, Vega would drop some of the values
+        "labelExpr": f"{json.dumps(names)}[datum.value - 1]",
+        "labelFlush": False,
+        "labelOverlap": False,
+    }
+
+
+def on_field(axis: Spec, field: str) -> Spec:
+    """The same axis, for a layer that draws another column along it."""
+    return axis | {"field": field}
 
 
 def _title(title: object) -> str | None:
@@ -118,16 +167,18 @@ def span(*values: Any, margin: float = 0.05) -> tuple[float, float]:
     return low - room, high + room
 
 
-def fixed(domain: Sequence[float]) -> Spec:
-    return {"domain": list(domain), "nice": False, "zero": False}
+def span_without_outliers(
+    values: Any, needed: Any, reach: float, margin: float
+) -> tuple[float, float]:
+    """A span of all the `needed` values, and of those others that would not squash them flat.
 
-
-def ticks(domain: Sequence[float], **more: Any) -> Spec:
-    """An axis whose labels stay short for very large and very small numbers."""
-    size = max(map(abs, domain))
-    extreme = not 1e-4 < size < 1e10 and domain[1] - domain[0] > 0.01 * size
-    form = ".3~g" if extreme else "f" if size < 10_000 else ",f"  # a year takes no comma
-    return {"tickCount": 7, "format": form, **more}
+    It goes beyond the needed values and the others' quartiles by at most `reach` times their range.
+    """
+    values = np.ravel(values)
+    values = values[np.isfinite(values)]
+    quartiles: Any = np.quantile(values, [0.25, 0.75], method="nearest") if len(values) else []
+    low, high = span(quartiles, needed, margin=reach)
+    return span(values[(low <= values) & (values <= high)], needed, margin=margin)
 
 
 def evenly(count: int, most: int) -> np.ndarray:
@@ -165,8 +216,8 @@ def separate(spec: Spec) -> tuple[Spec, dict[str, pd.DataFrame]]:
     return named(spec), tables
 
 
-def plain(spec: Spec) -> Spec:
-    """The chart as JSON, with the theme."""
+def as_json(spec: Spec) -> Spec:
+    """The whole chart, with its data and the theme, as JSON can hold it."""
     skeleton, tables = separate(spec)
     datasets = {name: records(table) for name, table in tables.items()}
     return {**skeleton, "datasets": datasets, "config": theme.CONFIG}

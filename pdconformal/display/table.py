@@ -42,17 +42,16 @@ class Plotter(pd.plotting.PlotAccessor):
                 f"plot has no option {listing(sorted(unknown))}. Restyle its chart as in Altair, "
                 "with .properties(title=..., width=...), or name one of pandas' kinds."
             )
-        from pdconformal.display.chart import from_spec, offline
+        from pdconformal.display.chart import from_spec
 
-        chart = own(*args, **kwargs)
-        return from_spec(chart) if isinstance(chart, dict) else offline(chart)
+        return from_spec(own(*args, **kwargs))
 
 
 class CaptionedFrame(NotebookDisplay, pd.DataFrame):
     """A DataFrame with facts attached. Frames derived from it are plain ones.
 
     Make one with `of`. A subclass may define `_caption`, `_body` and `_chart`, which gives a
-    result of `spec.layered` or any Altair chart.
+    chart as `spec` makes them.
     """
 
     _metadata = ["_facts", "_original"]
@@ -85,11 +84,9 @@ class CaptionedFrame(NotebookDisplay, pd.DataFrame):
         return []
 
     def _body(self) -> str:
-        n = len(self)
-        if n <= (pd.get_option("display.max_rows") or n):
-            return markup.table(self)
-        ends = markup.table(self.iloc[np.r_[:5, n - 5 : n]], gaps=[5])
-        return ends + markup.note(f"{n:,} rows.")
+        rows, gaps = markup.end_rows(len(self), pd.get_option("display.max_rows"), 5, 5)
+        size = markup.note(f"{len(self):,} rows.") if gaps else ""
+        return markup.table(self.iloc[rows], gaps=gaps) + size
 
     def _repr_html_(self) -> str | None:
         if not pd.get_option("display.notebook_repr_html"):

@@ -20,6 +20,18 @@ FAINT = "#e9ecef"
 
 WIDTH, HEIGHT = 560, 300
 
+#: A target, or the value that sets a bound; and a ring around the point that gives that value.
+DASHED = {"color": RED, "strokeDash": [5, 4], "strokeWidth": 1.3}
+RING = {"size": 130, "color": RED, "strokeWidth": 2, "opacity": 1}
+#: The shape of a miss.
+CROSS = "M-1,-.6L-.6,-1L0,-.4L.6,-1L1,-.6L.4,0L1,.6L.6,1L0,.4L-.6,1L-1,.6L-.4,0Z"
+
+
+def dots(size: float, colour: str = BLUE, **more: Any) -> dict[str, Any]:
+    """The style of solid points."""
+    return {"filled": True, "opacity": 1, "size": size, "color": colour, **more}
+
+
 _TEXT = {"labelColor": INK, "titleColor": INK, "labelFontSize": 11, "titleFontSize": 12}
 
 # Every colour is given, since a dark notebook would otherwise put light text on the white.

@@ -11,7 +11,7 @@ import anywidget
 import traitlets
 import vl_convert
 
-from pdconformal.display.spec import Spec, columns, plain, separate
+from pdconformal.display.spec import Spec, as_json, columns, separate
 
 #: The columns that depend on alpha. A change to anything else builds the chart again.
 MOVING = ("lower", "upper", "status", "interval_0")
@@ -37,25 +37,28 @@ class LiveChart(anywidget.AnyWidget):
         super().__init__()
         self.add_class("pdconformal-chart")
         self._fixed: Any = None
-        self._stock: tuple[Any, dict[str, str]] = None, {}
+        self._sent_ahead: tuple[Any, dict[str, str]] = None, {}
 
     def show(self, chart: Spec, fresh: bool = False) -> None:
         """`fresh` says that the chart is of another fit, so what was sent ahead is void."""
         fixed, patch = _divide(chart)
         if fresh:
-            self._stock = None, {}
+            self._sent_ahead = None, {}
         with self.hold_sync():
             if fixed != self._fixed:
-                self._fixed, self.spec = fixed, json.dumps(plain(chart))
-            self.patch, self.ahead = patch, self._stock[1] if self._stock[0] == fixed else {}
+                self._fixed, self.spec = fixed, json.dumps(as_json(chart))
+            self.patch, self.ahead = (
+                patch,
+                self._sent_ahead[1] if self._sent_ahead[0] == fixed else {},
+            )
 
-    def stock(self, charts: Iterable[tuple[float, Spec]]) -> None:
+    def send_ahead(self, charts: Iterable[tuple[float, Spec]]) -> None:
         """Send the charts of other alphas. A trip to the kernel takes longer than drawing one."""
         parts = ((alpha, *_divide(chart)) for alpha, chart in charts)
         self.ahead = {
             str(round(a * 1e9)): patch for a, fixed, patch in parts if fixed == self._fixed
         }
-        self._stock = self._fixed, self.ahead
+        self._sent_ahead = self._fixed, self.ahead
 
 
 def _divide(chart: Spec) -> tuple[Any, str]:

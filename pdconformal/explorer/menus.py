@@ -18,13 +18,13 @@ SETTINGS: dict[str, list[Any]] = {
 }
 
 
-def settings(method: Method) -> dict[str, tuple[Any, list[Any]]]:
-    """Each setting that a menu can hold: its value, and the values to offer."""
+def settings(method: Method) -> dict[str, list[Any]]:
+    """The values to offer, with the method's own, for each setting that a menu can hold."""
     found = {}
     for name, offered in SETTINGS.items():
         value: Any = getattr(method, name, None)
         if type(value) is type(offered[0]):
-            found[name] = value, offered if value in offered else sorted([*offered, value])
+            found[name] = offered if value in offered else sorted([*offered, value])
     return found
 
 

@@ -1,30 +1,28 @@
-"""Behind the explorer: fits that are made once, an outer test split, and the line of code."""
+"""Behind the explorer: from the state of its controls to a view, with fits that are made once."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.binomial import clopper_pearson
-from pdconformal.core.capture import Caught, captured
+from pdconformal.core.capture import captured
+from pdconformal.core.rows import Array
 from pdconformal.core.settings import check_share
-from pdconformal.data.batch import Batch
-from pdconformal.data.weights import check_column_name
-from pdconformal.display import markup
 from pdconformal.display.intervals import Drawing
+from pdconformal.display.report import Report
 from pdconformal.display.spec import Spec
 from pdconformal.errors import ConformalError, ConformalWarning, counted
 from pdconformal.explorer import menus
 from pdconformal.explorer.code import CodeWriter, ExploredFrame
+from pdconformal.explorer.outer_test import KEPT_NUMBERS, OuterTest, draw_tested
 from pdconformal.explorer.planning import Plan
-from pdconformal.explorer.widget import Choice, Explorer, Menus, SlowChoice, View
 from pdconformal.fitting.options import Alphas, Options, parse_alphas, parse_seed
 from pdconformal.fitting.predictor import Intervals
-from pdconformal.formula import column
 from pdconformal.methods import METHODS, Nested, method_for
 from pdconformal.methods.base import Method
 from pdconformal.results import reports
@@ -33,59 +31,60 @@ from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.results.frame import IntervalFrame, interval_frame
 from pdconformal.scores import SCORES, Probability, score_for
 
+#: The methods that the accessor has a call for.
 NAMED = ("split", "full", "jackknife_plus", "cv_plus", "jab")
 #: Defaults, which the line of code leaves out.
 USUAL = {"model": None, "score": "absolute", "side": "both", "missing": "auto", "random_state": 0}
 KEPT_FITS = 12
-KEPT_NUMBERS = 2**25  # of predictions, for each fit
 QUICK_ROWS = 20_000  # for which the chart follows a drag of the slider
 PATIENCE = 30.0  # seconds
 
 
-def explore(
-    frame: pd.DataFrame,
-    formula: str,
-    namespace: Mapping[str, Any],
-    *,
-    method: Any,
-    alpha: Any,
-    model: Any,
-    score: Any,
-    test_size: float,
-    **shared: Any,
-) -> Explorer:
-    if (levels := parse_alphas(alpha)).listed:
-        raise ConformalError("explore has a slider for one alpha. Start it at alpha=0.1, say.")
-    check_share("test_size", test_size, 0.25)
-    shared["random_state"] = parse_seed(shared["random_state"])  # the code must repeat it
-    views = ViewMaker(
-        frame, namespace, test_size, {k: v for k, v in shared.items() if v is not None}
-    )
-    if method is None or (first := method_for(method)) is None:
-        options = Options.of(alpha=alpha, model=model, score=score, **shared)
-        plan = Plan(frame, formula, options, namespace)
-        with captured():  # the view's own fits will give any warning
-            first = plan.opening() if method is None else plan.automatic()
-    views.methods[first.name], views.scores[(scorer := score_for(score)).name] = first, score
-    if model is not None:
-        mine = CodeWriter(namespace).name(model) or getattr(model, "__name__", type(model).__name__)
-        views.models = {f"yours: {mine}": lambda: model, **views.models}
-    settings = {name: menus.settings(known) for name, known in views.methods.items()}
-    chosen = tuple((name, value) for name, (value, _) in settings[first.name].items())
-    choice = Choice(formula, first.name, chosen, [*views.models][0], scorer.name, levels.values[0])
-    titles = {name: known.title for name, known in views.methods.items()}
-    return Explorer(choice, Menus(titles, settings, [*views.models], [*views.scores]), views)
+@dataclass(frozen=True)
+class Choice:
+    """The state of the controls."""
+
+    formula: str
+    method: str
+    settings: tuple[tuple[str, Any], ...]
+    model: str
+    score: str
+    alpha: float
 
 
-class _PreparedRows:
-    """A fit and some rows, ready for any alpha."""
+@dataclass(frozen=True, eq=False)
+class View:
+    result: pd.DataFrame
+    chart: Spec
+    report: Report
+    tested: str  # how it did on the outer test split
+    warnings: list[str]
+    code: str
+    unused: set[str]  # settings that have no effect with this model, whose menus are hidden
+    quick: bool  # whether another alpha takes only a moment
 
-    def __init__(self, fitted: FittedFormula, frame: pd.DataFrame, batch: Batch) -> None:
-        self.fitted, self.frame, self.batch = fitted, frame, batch
-        self.kept = fitted.predictor.keep_sets(batch, KEPT_NUMBERS)
 
-    def at(self, alpha: float) -> Intervals:
-        return self.fitted.predictor.intervals(self.batch, [alpha], self.kept)
+class SlowChoice(Exception):
+    """A choice that would take so long that the user is asked first."""
+
+
+class _FittedChoice:
+    """A choice's fits and its drawing, ready for any alpha."""
+
+    def __init__(
+        self, fit: Callable[..., FittedFormula], method: Method, unused: set[str], tested: Array
+    ) -> None:
+        self.method, self.unused = method, unused
+        with captured() as self.warnings:
+            self.fitted = fit(own_rows_next=True)
+            self.frame, self.batch = self.fitted.read(None)
+            self.kept = self.fitted.predictor.keep_sets(self.batch, KEPT_NUMBERS)
+        self.outer_test = OuterTest(fit, self.frame, tested)
+        with captured():
+            self.drawing = self._drawing(self.fitted.options.alphas.first)
+
+    def intervals(self, *alphas: float) -> Intervals:
+        return self.fitted.predictor.intervals(self.batch, alphas, self.kept)
 
     def result(self, found: Intervals, fitted_at: float) -> IntervalFrame:
         """As the line of code would give it, from a fit whose default alpha is `fitted_at`."""
@@ -93,91 +92,104 @@ class _PreparedRows:
         fitted = replace(self.fitted, options=options)
         return interval_frame(Fit(fitted), fitted, self.frame, self.batch, found, False)
 
-
-@dataclass(eq=False)
-class _PreparedChoice:
-    method: Method
-    unused: set[str]  # settings that have no effect with this model
-    own: _PreparedRows
-    outer: _PreparedRows | str  # or why there is none
-    warnings: list[str]
-    drawing: Drawing
-
     def chart(self, found: Intervals) -> Spec:
         (level,) = found.bounds
         self.drawing.move(level.alpha, level.lower, level.upper)
         return self.drawing.chart(width=600, height=270)
 
+    def _drawing(self, alpha: float) -> Drawing:
+        """On an axis with room for the slider's wider intervals, so that it holds still."""
+        found = self.intervals(alpha, 0.01, 0.02, 0.05)
+        ends = np.array([(bounds.lower, bounds.upper) for bounds in found.bounds])
+        finite = ends[np.isfinite(ends)]
+        reach = [finite.min(), finite.max()] if len(finite) else []
+        result = self.result(found._replace(bounds=found.bounds[:1]), alpha)
+        return Drawing(result, reports.roles(result, result._origin), most=1000, reach=reach)
+
 
 class ViewMaker:
-    """Turns the state of the controls into a view."""
+    """What the menus hold, the `opening` choice, and the view of any choice."""
 
     def __init__(
         self,
         frame: pd.DataFrame,
+        formula: str,
         namespace: Mapping[str, Any],
+        *,
+        method: Any,
+        alpha: Any,
+        model: Any,
+        score: Any,
         test_size: float,
-        shared: dict[str, Any],
+        **shared: Any,
     ) -> None:
-        self.explored = ExploredFrame(frame, namespace)
-        self.frame, self.namespace, self.shared = self.explored.copy, namespace, shared
-        self.methods, self.models = dict(METHODS), dict(menus.MODELS)
-        self.scores: dict[str, Any] = {
-            k: k for k, score in SCORES.items() if not isinstance(score, Probability)
-        }
-        unit = np.arange(len(frame))
-        if shared.get("cluster") is not None:  # the test rows are whole clusters
-            check_column_name(shared["cluster"], "cluster")
-            unit = pd.factorize(column(frame, shared["cluster"], "cluster"), use_na_sentinel=False)[
-                0
-            ]
-        place = np.random.default_rng(shared["random_state"]).permutation(unit.max(initial=-1) + 1)
-        self.tested = (place < test_size * len(place))[unit]
-        self.cache: dict[Choice, _PreparedChoice] = {}
+        if (alphas := parse_alphas(alpha)).listed:
+            raise ConformalError("explore has a slider for one alpha. Start it at alpha=0.1, say.")
+        check_share("test_size", test_size, 0.25)
+        seed = shared["random_state"] = parse_seed(shared["random_state"])  # for the code to repeat
+        self.shared = {name: value for name, value in shared.items() if value is not None}
+        self.explored, self.namespace = ExploredFrame(frame, namespace), namespace
+        self.tested = draw_tested(frame, test_size, shared["cluster"], seed)
+        self.cache: dict[Choice, _FittedChoice] = {}
+
+        if method is None or (first := method_for(method)) is None:
+            options = Options.of(alpha=alpha, model=model, score=score, **shared)
+            plan = Plan(frame, formula, options, namespace)
+            with captured():  # the view's own fits will give any warning
+                first = plan.opening() if method is None else plan.automatic()
+        self.methods = {**METHODS, first.name: first}
+        self.scores = {k: k for k, known in SCORES.items() if not isinstance(known, Probability)}
+        self.scores[score_name := score_for(score).name] = score
+        self.models = dict(menus.MODELS)
+        if model is not None:
+            name = CodeWriter(namespace).name(model)
+            name = name or getattr(model, "__name__", type(model).__name__)
+            self.models = {f"yours: {name}": lambda: model, **self.models}
+        settings = tuple((name, getattr(first, name)) for name in menus.settings(first))
+        first_model = next(iter(self.models))
+        self.opening = Choice(formula, first.name, settings, first_model, score_name, alphas.first)
 
     def view(self, choice: Choice, patient: bool, draw: Callable[[Spec], None]) -> View:
+        """Calls `draw` as early as possible. Raises `SlowChoice` unless told to be patient."""
         key, alpha = replace(choice, alpha=0.0), choice.alpha
         given = {"model": self.models[choice.model](), "score": self.scores[choice.score]}
-        entry = self.cache.pop(key, None) or self._prepare(choice, given, patient)
+        entry = self.cache.pop(key, None) or self._fit(choice, given, patient)
         self.cache = dict([*self.cache.items(), (key, entry)][-KEPT_FITS:])
         with captured() as caught:
-            found = entry.own.at(alpha)
+            found = entry.intervals(alpha)
         draw(chart := entry.chart(found))
 
-        options, notes = entry.own.fitted.options, entry.drawing.notes
-        fitted_at = options.alphas.first
-        if fitted_at != alpha and (
-            options.score.name == "quantile" or isinstance(entry.method, Nested)
-        ):
+        options, notes = entry.fitted.options, entry.drawing.notes
+        tuned_to_alpha = options.score.name == "quantile" or isinstance(entry.method, Nested)
+        fitted_at = options.alphas.first if tuned_to_alpha else alpha
+        if fitted_at != alpha:
             notes.append(f"It was fitted for alpha={fitted_at:g}; the slider only recalibrates.")
-        else:
-            fitted_at = alpha
-        result = entry.own.result(found, fitted_at)
+        result = entry.result(found, fitted_at)
         report = result._view().report
+        ours = (w.text for w in [*entry.warnings, *caught] if w.category is ConformalWarning)
         return View(
             result,
             chart,
             replace(report, notes=report.notes + notes),
-            _outer_test(entry.outer, alpha),
-            list(dict.fromkeys(entry.warnings + _texts(caught))),
+            entry.outer_test.words(alpha),
+            list(dict.fromkeys(ours)),
             self._code(choice, entry, given, fitted_at),
             entry.unused,
-            quick=entry.own.kept is not None and len(result) <= QUICK_ROWS,
+            quick=entry.kept is not None and len(result) <= QUICK_ROWS,
         )
 
     def chart(self, choice: Choice) -> Spec:
+        """Only the chart, for a choice that has been viewed at some alpha."""
         entry = self.cache[replace(choice, alpha=0.0)]
         with captured():
-            return entry.chart(entry.own.at(choice.alpha))
+            return entry.chart(entry.intervals(choice.alpha))
 
-    def _prepare(self, choice: Choice, given: Any, patient: bool) -> _PreparedChoice:
+    def _fit(self, choice: Choice, given: Any, patient: bool) -> _FittedChoice:
         def options(method: Method) -> Options:
             return Options.of(method=method, alpha=choice.alpha, **given, **self.shared)
 
-        def fit(**which: Any) -> FittedFormula:
-            return FittedFormula.of(frame, choice.formula, options(method), self.namespace, **which)
-
-        frame, method = self.frame, replace(self.methods[choice.method], **dict(choice.settings))
+        frame = self.explored.copy
+        method = replace(self.methods[choice.method], **dict(choice.settings))
         with captured():  # the real fits will give any warning
             plan = Plan(frame, choice.formula, options(method), self.namespace)
             unused = plan.unused_settings(method)
@@ -187,30 +199,19 @@ class ViewMaker:
                     f"That takes roughly {counted(max(1, round(seconds / 60)), 'minute')}, for "
                     f"{counted(plan.fits(method), 'fit')} and {len(frame):,} rows."
                 )
-        with captured() as caught:
-            fitted = fit(own_rows_next=True)
-            own = _PreparedRows(fitted, *fitted.read(None))
-        outer: _PreparedRows | str
-        with captured():
-            try:
-                fitted, test = fit(subset=np.flatnonzero(~self.tested)), frame[self.tested]
-                outer = _PreparedRows(fitted, test, fitted.reader.read(test))
-            except ConformalError as error:
-                outer = f"It could not be run. {error}"
-            drawing = _drawing(own, choice.alpha)
-        return _PreparedChoice(method, unused, own, outer, _texts(caught), drawing)
+            fit = partial(FittedFormula.of, frame, choice.formula, options(method), self.namespace)
+        return _FittedChoice(fit, method, unused, self.tested)
 
-    def _code(self, choice: Choice, entry: _PreparedChoice, given: Any, fitted_at: float) -> str:
+    def _code(self, choice: Choice, entry: _FittedChoice, given: Any, fitted_at: float) -> str:
         writer, method, alpha = CodeWriter(self.namespace), entry.method, choice.alpha
         asked = {k: v for k, v in (given | self.shared).items() if k not in USUAL or v != USUAL[k]}
         if method.name in NAMED and fitted_at == alpha:
-            menus_shown = {name for name, _ in choice.settings} - entry.unused
+            on_show = {name for name, _ in choice.settings} - entry.unused
+            default = METHODS[method.name]
             settings = {
-                field.name: value
-                for field in fields(method)
-                if (value := getattr(method, field.name))
-                is not getattr(METHODS[method.name], field.name)
-                or field.name in menus_shown
+                name: getattr(method, name)
+                for name in (field.name for field in fields(method))
+                if name in on_show or getattr(method, name) is not getattr(default, name)
             }
             call = writer.call(method.name, choice.formula, **settings, **asked, alpha=alpha)
         else:
@@ -218,37 +219,3 @@ class ViewMaker:
             call = writer.call("fit", choice.formula, method=plain, **asked, alpha=fitted_at)
             call += ".predict()" if fitted_at == alpha else f".predict(alpha={alpha!r})"
         return "\n".join([*writer.imports, f"{self.explored.name}.conformal.{call}"])
-
-
-def _drawing(own: _PreparedRows, alpha: float) -> Drawing:
-    """On an axis with room for the slider's wider intervals, so that it holds still."""
-    found = own.fitted.predictor.intervals(own.batch, [alpha, 0.01, 0.02, 0.05], own.kept)
-    ends = np.array([(bounds.lower, bounds.upper) for bounds in found.bounds])
-    finite = ends[np.isfinite(ends)]
-    reach = [finite.min(), finite.max()] if len(finite) else []
-    result = own.result(found._replace(bounds=found.bounds[:1]), alpha)
-    return Drawing(result, reports.roles(result, result._origin), most=1000, reach=reach)
-
-
-def _outer_test(outer: _PreparedRows | str, alpha: float) -> str:
-    if isinstance(outer, str):
-        return outer
-    with captured():
-        (level,) = outer.at(alpha).bounds
-    batch: Batch = outer.batch
-    assert batch.observed is not None
-    y, known = batch.observed, batch.usable & ~np.isnan(batch.observed)
-    if not (n := int(known.sum())):
-        return "No complete row was left to test on."
-    hits = int(((level.lower <= y) & (y <= level.upper)).sum())
-    low, high = clopper_pearson(hits, n)
-    return (
-        f"Refitted to {counted(outer.fitted.n, 'row')}, it covers {hits / n:.1%} of the other "
-        f"{n:,} (95% limits {low:.0%} to {high:.0%}), with mean width "
-        f"{markup.number(level.width[known].mean())}."
-    )
-
-
-def _texts(caught: list[Caught]) -> list[str]:
-    """The package's own warnings, to show in place."""
-    return [warning.text for warning in caught if warning.category is ConformalWarning]

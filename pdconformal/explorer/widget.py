@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import ipywidgets as widgets
 import numpy as np
@@ -17,61 +17,16 @@ from IPython.display import publish_display_data
 from pdconformal.core.progress import progress_shown_by
 from pdconformal.display import markup
 from pdconformal.display.rendering import picture_bundle
-from pdconformal.display.report import Report
-from pdconformal.display.spec import Spec, plain
+from pdconformal.display.spec import Spec, as_json
 from pdconformal.errors import ConformalError
-from pdconformal.explorer.code import ExploredFrame
+from pdconformal.explorer import menus
 from pdconformal.explorer.live_chart import LiveChart
 from pdconformal.explorer.saved_picture import LIVE_CLASS, saved_picture
+from pdconformal.explorer.views import Choice, SlowChoice, View, ViewMaker
+from pdconformal.methods.base import Method
 
 #: How long to spend on the charts of other alphas, after each new choice.
 AHEAD_SECONDS = 1.0
-
-
-@dataclass(frozen=True)
-class Choice:
-    """The state of the controls."""
-
-    formula: str
-    method: str
-    settings: tuple[tuple[str, Any], ...]
-    model: str
-    score: str
-    alpha: float
-
-
-@dataclass(frozen=True)
-class Menus:
-    methods: dict[str, str]  # title by name
-    settings: dict[str, dict[str, tuple[Any, list[Any]]]]  # by method: first value, and all
-    models: list[str]
-    scores: list[str]
-
-
-@dataclass(frozen=True, eq=False)
-class View:
-    result: pd.DataFrame
-    chart: Spec
-    report: Report
-    tested: str  # how it did on the outer test split
-    warnings: list[str]
-    code: str
-    unused: set[str]  # settings that have no effect with this model, whose menus are hidden
-    quick: bool  # whether another alpha takes only a moment
-
-
-class SlowChoice(Exception):
-    """A choice that would take so long that the user is asked first."""
-
-
-class Viewer(Protocol):
-    explored: ExploredFrame
-
-    def view(self, choice: Choice, patient: bool, draw: Callable[[Spec], None]) -> View:
-        """Call `draw` as early as possible. Raise `SlowChoice` only if not told to be patient."""
-
-    def chart(self, choice: Choice) -> Spec:
-        """Only the chart, for a choice that has been viewed at some alpha."""
 
 
 class Explorer(widgets.VBox):
@@ -100,10 +55,12 @@ class Explorer(widgets.VBox):
     engel.conformal.cv_plus("foodexp ~ income", folds=10, alpha=0.1)
     """
 
-    def __init__(self, first: Choice, menus: Menus, viewer: Viewer) -> None:
-        self.chart = LiveChart()
+    def __init__(
+        self, frame: pd.DataFrame, formula: str, namespace: Mapping[str, Any], **options: Any
+    ) -> None:
+        self._viewer = viewer = ViewMaker(frame, formula, namespace, **options)
+        self.chart, first = LiveChart(), viewer.opening
         shown = viewer.view(first, True, self.chart.show)
-        self._viewer = viewer
         self.formula = widgets.Text(first.formula, continuous_update=False, **_look("formula", 720))
         step = 0.01 if round(first.alpha, 2) == first.alpha else 0.001
         self.alpha = widgets.FloatSlider(
@@ -114,14 +71,11 @@ class Explorer(widgets.VBox):
             readout_format=".2f" if step == 0.01 else ".3f",
             **_look("alpha", 358),
         )
-        methods = [(title, name) for name, title in menus.methods.items()]
+        methods = [(method.title, name) for name, method in viewer.methods.items()]
         self.method = _menu("method", methods, first.method, 276)
-        self.model = _menu("model", menus.models, first.model, 246)
-        self.score = _menu("score", menus.scores, first.score, 190)
-        self.settings = {
-            method: {name: _menu(name, values, value, 177) for name, (value, values) in own.items()}
-            for method, own in menus.settings.items()
-        }
+        self.model = _menu("model", [*viewer.models], first.model, 246)
+        self.score = _menu("score", [*viewer.scores], first.score, 190)
+        self.settings = {name: _setting_menus(method) for name, method in viewer.methods.items()}
         self.status, self._above, self._below = widgets.HTML(), widgets.HTML(), widgets.HTML()
         self._frame_warning = widgets.HTML()
         self.proceed = widgets.Button(description="Run it anyway", layout={"display": "none"})
@@ -155,7 +109,7 @@ class Explorer(widgets.VBox):
     def frame(self) -> pd.DataFrame:
         return self._viewer.explored.copy.copy()
 
-    def _arrange(self, hidden: Collection[str] = ()) -> dict[str, Any]:
+    def _show_settings(self, hidden: Collection[str] = ()) -> dict[str, Any]:
         """Show the chosen method's own menus, and return them."""
         own = self.settings.get(self.method.value, {})
         self._tuning.children = [self.alpha, *(own[name] for name in own if name not in hidden)]
@@ -180,7 +134,7 @@ class Explorer(widgets.VBox):
         choice = Choice(
             self.formula.value,
             self.method.value,
-            tuple((name, control.value) for name, control in self._arrange().items()),
+            tuple((name, control.value) for name, control in self._show_settings().items()),
             self.model.value,
             self.score.value,
             round(self.alpha.value, 10),
@@ -198,7 +152,7 @@ class Explorer(widgets.VBox):
 
     def _look_ahead(self) -> None:
         if self.chart.watched and self._view.quick:
-            self.chart.stock(self._neighbours())
+            self.chart.send_ahead(self._neighbours())
 
     def _neighbours(self) -> Iterator[tuple[float, Spec]]:
         """The charts at the slider's other stops, the nearest first, while there is time."""
@@ -233,7 +187,7 @@ class Explorer(widgets.VBox):
         self._choice, self._view, report = choice, view, view.report
         self.alpha.continuous_update = view.quick
         if choice.method == self.method.value:
-            self._arrange(view.unused)
+            self._show_settings(view.unused)
         self._check_frame()
         self._above.value = markup.block(markup.heading(report.title, report.formula))
         box = "background:rgba(128,128,128,0.13);padding:6px 8px;border-radius:4px;margin:6px 0"
@@ -253,7 +207,7 @@ class Explorer(widgets.VBox):
         view = self._view
         lines = [view.report.how, *(claim.words for claim in view.report.claims), view.tested]
         title = {"text": view.report.title, "subtitle": markup.wrapped(lines).splitlines()}
-        data, metadata = picture_bundle(plain(view.chart) | {"title": title}, repr(self))
+        data, metadata = picture_bundle(as_json(view.chart) | {"title": title}, repr(self))
         return super()._repr_mimebundle_(**kwargs) | data, metadata
 
     def _ipython_display_(self) -> None:
@@ -267,6 +221,13 @@ class Explorer(widgets.VBox):
         view = self._view
         lines = markup.wrapped([view.tested, self._viewer.explored.warning()])
         return f"{view.report.text()}\n{lines}\n{view.code}"
+
+
+def _setting_menus(method: Method) -> dict[str, widgets.Dropdown]:
+    offered = menus.settings(method)
+    return {
+        name: _menu(name, values, getattr(method, name), 177) for name, values in offered.items()
+    }
 
 
 def _look(name: str, width: int) -> dict[str, Any]:

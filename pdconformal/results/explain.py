@@ -10,8 +10,8 @@ import pandas as pd
 
 from pdconformal.data.batch import Batch
 from pdconformal.display import markup
-from pdconformal.display.explanation import Explanation
-from pdconformal.display.steps import ExplainedRow
+from pdconformal.display.explanations.base import ExplainedRow
+from pdconformal.display.explanations.intervals import IntervalExplanation
 from pdconformal.errors import ConformalError, counted, listing
 from pdconformal.formula import numbers
 from pdconformal.results import reports
@@ -19,7 +19,9 @@ from pdconformal.results.origin import Origin
 from pdconformal.sets.ranks import exact
 
 
-def explain_interval(row: pd.DataFrame, explained: ExplainedRow, origin: Origin) -> Explanation:
+def explain_interval(
+    row: pd.DataFrame, explained: ExplainedRow, origin: Origin
+) -> IntervalExplanation:
     alpha, predictor, options = explained.alpha, origin.fitted.predictor, origin.fitted.options
     batch = _batch(row, origin, alpha)
     scale, rows = predictor.scale, batch.rows
@@ -28,7 +30,7 @@ def explain_interval(row: pd.DataFrame, explained: ExplainedRow, origin: Origin)
     shown = row[["lower", "upper"]].to_numpy(dtype=float, na_value=np.nan)[0]
     if not len(rows):
         explained = without_set(explained, batch, had_set=not np.isnan(shown).all())
-        return Explanation(explained, None, np.nan, np.nan)
+        return IntervalExplanation(explained, None, np.nan, np.nan)
 
     with predictor.problem.runner.call(), np.errstate(invalid="ignore", divide="ignore"):
         ((_, sets, _),) = predictor.chunks(rows, options.score.tails(options.side))
@@ -51,7 +53,7 @@ def explain_interval(row: pd.DataFrame, explained: ExplainedRow, origin: Origin)
         limits=(scale.low, scale.high),
         unclipped=tuple(scale.response.undo(np.array(trace.hull))),
     )
-    return Explanation(explained, trace, float(lower), float(upper))
+    return IntervalExplanation(explained, trace, float(lower), float(upper))
 
 
 def locate(

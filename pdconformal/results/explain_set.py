@@ -10,8 +10,8 @@ import pandas as pd
 
 from pdconformal.core.rows import Array, Rows
 from pdconformal.data.batch import Batch
-from pdconformal.display.set_explanation import SetExplanation
-from pdconformal.display.steps import ExplainedRow
+from pdconformal.display.explanations.base import ExplainedRow
+from pdconformal.display.explanations.label_sets import SetExplanation
 from pdconformal.fitting.label_predictor import LabelPredictor, LabelSets
 from pdconformal.results.explain import as_given, edited, without_set
 from pdconformal.results.origin import Origin

@@ -11,8 +11,8 @@ from typing import Any
 import pandas as pd
 
 from pdconformal.data.batch import Batch
-from pdconformal.display.coefficients import fit_html, fit_text
 from pdconformal.display.notebook import NotebookDisplay
+from pdconformal.display.report import fit_html, fit_text
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.main_model import MainModel
 from pdconformal.fitting.options import Alphas, parse_alphas

@@ -160,7 +160,7 @@ class Forecast(CaptionedFrame):
                 f"history={history!r} must be a whole number of periods, 1 or more."
             )
         chosen = _series_positions(made, series, display.MOST_SERIES)
-        return display.as_altair(self._drawing(chosen, horizon, history))
+        return self._drawing(chosen, horizon, history)
 
     def _drawing(self, chosen: list[int], horizon: int, history: int | None) -> Spec:
         made = self._made

@@ -11,7 +11,7 @@ import pandas as pd
 from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
 from pdconformal.display import markup
-from pdconformal.display.explanation import Explanation
+from pdconformal.display.explanations.intervals import IntervalExplanation
 from pdconformal.display.intervals import Drawing
 from pdconformal.display.spec import Spec
 from pdconformal.display.table import Plotter
@@ -85,7 +85,7 @@ class IntervalFrame(ResultFrame):
 
     def explain(
         self, label: Hashable, alpha: float | None = None, *, occurrence: int = 0
-    ) -> Explanation:
+    ) -> IntervalExplanation:
         """Show how one row's interval came about, with the numbers to check it by hand.
 
         Parameters
@@ -98,7 +98,7 @@ class IntervalFrame(ResultFrame):
 
         Returns
         -------
-        Explanation
+        IntervalExplanation
             In a notebook: the steps, a picture and a table.
 
         Examples

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.display import markup
-from pdconformal.display.marks import Roles
+from pdconformal.display.drawn_rows import Roles
 from pdconformal.display.report import Claim, Report
 from pdconformal.errors import counted, listing
 from pdconformal.fitting.guarantee import Guarantee

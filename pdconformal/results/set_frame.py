@@ -11,7 +11,7 @@ import pandas as pd
 from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
 from pdconformal.display import label_sets
-from pdconformal.display.set_explanation import SetExplanation
+from pdconformal.display.explanations.label_sets import SetExplanation
 from pdconformal.display.spec import Spec
 from pdconformal.display.table import Plotter
 from pdconformal.errors import counted, listing, warn

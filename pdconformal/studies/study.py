@@ -7,7 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from pdconformal.display import markup, studies
+from pdconformal.display import markup, study_charts, study_table
+from pdconformal.display.spec import Spec
 from pdconformal.display.table import CaptionedFrame
 from pdconformal.studies.summary import StudyKind, heading, notes, repeats_in_words, summarise
 
@@ -18,8 +19,8 @@ class StudySummary(CaptionedFrame):
     def _caption(self) -> list[str]:
         return self._facts["caption"]
 
-    def _chart(self) -> Any:
-        return studies.chart(self, None, _title(self))
+    def _chart(self) -> Spec:
+        return study_charts.chart(self, None) | {"title": _title(self)}
 
 
 class Study(CaptionedFrame):
@@ -79,15 +80,16 @@ class Study(CaptionedFrame):
         about = self._facts["about"]
         return [heading(self, about), *notes(self, about)]
 
-    def _chart(self) -> Any:
-        return studies.chart(self.summary(), self, _title(self))
+    def _chart(self) -> Spec:
+        return study_charts.chart(self.summary(), self) | {"title": _title(self)}
 
     def _body(self) -> str:
         summary = self.summary()
-        table = markup.table(studies.digest(summary), index=False)
+        table = markup.table(study_table.readable(summary), index=False)
         lines = _formulas(self._facts["about"])
         formulas = "".join(markup.paragraph(markup.code(line)) for line in lines)
-        return formulas + table + studies.pictures(summary, self) + markup.note(self._footer())
+        picture = markup.image(study_charts.chart(summary, self), "Charts of the study")
+        return formulas + table + picture + markup.note(self._footer())
 
     def _footer(self) -> str:
         return (
@@ -100,7 +102,7 @@ class Study(CaptionedFrame):
             return super().__repr__()
         title, *said = self._caption()
         title = _with_formulas(title, self._facts["about"])
-        table = studies.digest(self.summary()).to_string(index=False, max_rows=60)
+        table = study_table.readable(self.summary()).to_string(index=False, max_rows=60)
         return f"{markup.wrapped([title])}\n{table}\n{markup.wrapped([self._footer(), *said])}"
 
 

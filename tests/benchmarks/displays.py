@@ -27,7 +27,7 @@ for _ in range(2):
 """
 
 # Without the bounds that were sent ahead, each step has to ask the kernel.
-ASK = "explorer.chart.stock([])"
+ASK = "explorer.chart.send_ahead([])"
 
 # A chart that differs in more than its bounds is built again, so change something that is not seen.
 REDRAW = """

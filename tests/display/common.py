@@ -73,7 +73,7 @@ def scene(chart):
                 marks.setdefault(node["marktype"], []).append(item)
             walk(item)
 
-    whole = spec.plain(chart) if isinstance(chart, dict) else chart.to_dict()
+    whole = spec.as_json(chart) if isinstance(chart, dict) else chart.to_dict()
     walk(vl_convert.vegalite_to_scenegraph(whole)["scenegraph"])
     return marks, texts
 

@@ -139,12 +139,14 @@ def test_what_is_sent_ahead_is_what_the_slider_gives(monkeypatch):
         assert explorer.chart.patch == ahead
 
 
-def test_the_outer_test_uses_rows_that_its_fit_never_saw():
-    rows = data(200)
-    explorer = rows.conformal.explore("y ~ x", method="cv_plus", alpha=0.2)
+@pytest.mark.parametrize("cluster", [None, "subject"])
+def test_the_outer_test_uses_rows_that_its_fit_never_saw(cluster):
+    rows = data(200).assign(subject=np.arange(200) // 5)
+    options = {"alpha": 0.2, "cluster": cluster}
+    explorer = rows.conformal.explore("y ~ x", method="cv_plus", **options)
     tested = explorer._viewer.tested
-    r = rows[~tested].conformal.cv_plus("y ~ x", alpha=0.2, new_data=rows[tested])
-    found = r.coverage().iloc[0]
+    r = rows[~tested].conformal.cv_plus("y ~ x", new_data=rows[tested], **options)
+    found = r.coverage().iloc[0]  # whose limits allow for the clusters
     assert (
         f"150 rows, it covers {found.coverage:.1%} of the other 50 (95% limits "
         f"{found.ci_lower:.0%} to {found.ci_upper:.0%}), with mean width {found.mean_width:.4g}"

@@ -50,7 +50,8 @@ def test_the_display_says_what_is_promised(result):
         assert "realised values" in shown
     assert "<img" in shown and "crosses at their misses" in shown
     assert len(result.plot().vconcat) == 3
-    assert len(result.plot(series="s1", horizon=2, history=20).to_dict()["vconcat"]) == 1
+    fan, _ = result.plot(series="s1", horizon=2, history=20).to_dict()["hconcat"]
+    assert fan["title"]["text"] == "s1"
     with pytest.raises(pc.ConformalError, match="no series 's9'"):
         result.plot(series="s9")
 
@@ -122,7 +123,7 @@ def test_a_short_series_does_not_stop_the_others():
     with pytest.warns(pc.ConformalWarning, match="'s1' is too short: it has 5 .* at least 11 "):
         found = data.conformal.forecast("y ~ lag(y, 1)", **OPTIONS)
     assert found["upper"].isna().tolist() == (found["store"] == "s1").tolist()
-    assert found["pred"].notna().all() and found.plot(series="s1").vconcat
+    assert found["pred"].notna().all() and found.plot(series="s1").hconcat
 
 
 @pytest.mark.parametrize(

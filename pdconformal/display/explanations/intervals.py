@@ -1,34 +1,29 @@
-"""`Explanation`: one row's interval as steps, a picture and a table to check by hand."""
+"""`IntervalExplanation`, and the tables from which one row's interval can be checked by hand."""
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pdconformal.display import markup
-from pdconformal.display.notebook import NotebookDisplay
-from pdconformal.display.pictures import picture
-from pdconformal.display.steps import (
-    ExplainedRow,
+from pdconformal.display.explanations.base import MOST_ROWS, ExplainedRow, Explanation
+from pdconformal.display.explanations.pictures import picture
+from pdconformal.display.explanations.steps import (
     curve_steps,
     last_steps,
     number,
-    origin,
     ranked_steps,
+    starting_point,
 )
-from pdconformal.errors import ConformalError
+from pdconformal.display.spec import Spec
 from pdconformal.sets.trace import BoundTrace, PValueTrace, RankTrace, Trace
 
-#: A longer table is cut down to the rows around those that set the bounds.
-MOST_ROWS = 25
 KEY = "Each line is one fit: 'fitted' is its value at the row left out, 'prediction' at this row."
 
 
-class Explanation(NotebookDisplay):
+class IntervalExplanation(Explanation):
     """How one row's interval came about, as `IntervalFrame.explain` returns it.
 
     Attributes
@@ -50,8 +45,8 @@ class Explanation(NotebookDisplay):
     """
 
     def __init__(self, row: ExplainedRow, trace: Trace | None, lower: float, upper: float) -> None:
-        self._row, self._trace, self.lower, self.upper = row, trace, lower, upper
-        self._has_set = trace is not None
+        super().__init__(row, has_set=trace is not None)
+        self._trace, self.lower, self.upper = trace, lower, upper
         cause = row.no_interval or "A predictor is missing"
         self.steps = [f"{cause}, so this row has no prediction and no interval."]
         self.table = pd.DataFrame()
@@ -62,87 +57,31 @@ class Explanation(NotebookDisplay):
         if trace is not None:
             self.steps += last_steps(row, lower, upper)
 
-    def plot(self) -> Any:
-        """The picture, as an Altair chart.
-
-        Examples
-        --------
-        >>> import pdconformal as pc
-        >>> r = pc.datasets.load("engel").conformal.full("foodexp ~ income")
-        >>> r.explain(0).plot().properties(height=120).height
-        120
-        """
-        from pdconformal.display.chart import from_spec
-
-        if self._trace is None:
-            raise ConformalError(f"There is nothing to draw. {self.steps[0]}")
-        return from_spec(picture(self._row, self._trace))
-
-    def _title(self) -> str:
-        row = self._row
-        ends = [number(self.lower), number(self.upper)]
-        if self.upper - self.lower < 1e-4 * abs(self.upper):  # six digits would hide the width
-            _, *cells = markup.interval_cells([np.nan], [self.lower], [self.upper])
-            ends = [text for (text,) in cells]
-        found = " to ".join(ends)
+    def _result(self) -> str:
         if np.isnan(self.lower):
-            found = "no interval" if self._trace is None else "an empty set"
-        return f"Row {row.label} at {markup.percent(1 - row.alpha)}: {found}"
+            return "an empty set" if self._has_set else "no interval"
+        if self.upper - self.lower < 1e-4 * abs(self.upper):  # six digits would hide the width
+            return markup.interval_texts([np.nan], [self.lower], [self.upper], "")[0]
+        return f"{number(self.lower)} to {number(self.upper)}"
 
-    def _setting(self) -> str:
-        row = self._row
-        values = [f"{name} = {value}" for name, value in row.values.items()]
-        where = ", ".join(values[:8] + [markup.GAP] * (len(values) > 8))
-        text = markup.capital(row.how) + f", at {where}" * bool(where) + "."
-        return f"{text} This is a training row, so {row.own}." if row.own else text
+    def _observed(self) -> tuple[str, bool] | None:
+        y = self._row.observed
+        return None if np.isnan(y) else (number(y), self.lower <= y <= self.upper)
 
-    def _verdict(self) -> list[str]:
-        row = self._row
-        if np.isnan(row.observed):
-            return []
-        verdict = "covered" if self.lower <= row.observed <= self.upper else "missed"
-        return [f"The observed {row.name}, {number(row.observed)}, is {verdict}."]
+    def _picture(self) -> Spec:
+        assert self._trace is not None
+        return picture(self._row, self._trace)
 
-    def _closing(self) -> list[str]:
-        row, lines = self._row, []
-        if self._has_set:
-            lines += self._verdict()
-        if self._has_set and row.claim:
-            lines.append(row.claim.words)
-            lines += ["That is not a promise about any one row."] * row.claim.proven
-        return lines + row.notes
-
-    def _working(self) -> list[str]:
-        """The picture and the tables, as HTML."""
+    def _tables(self) -> str:
         row, trace = self._row, self._trace
         assert trace is not None
         tables = (
             _ranked_html(row, trace) if isinstance(trace, RankTrace) else _curve_html(row, trace)
         )
         beside = '<div style="display:inline-block;vertical-align:top;margin-right:24px">'
-        parts = [markup.image(picture(row, trace), self._title())]
-        parts += [f"{beside}{table}</div>" for table in tables]
-        if {"fitted", "prediction"} <= set(self.table) and len(tables) == 1:
-            parts.append(markup.note(KEY))
-        return parts
-
-    def _repr_html_(self) -> str:
-        items = "".join(f"<li>{markup.escape(step)}</li>" for step in self.steps)
-        return markup.block(
-            markup.heading(self._title(), self._row.formula),
-            markup.sentence(self._setting()),
-            f'<ol style="margin:4px 0;max-width:730px;line-height:1.45">{items}</ol>',
-            *(self._working() if self._has_set else ()),
-            markup.note(" ".join(self._closing())),
-        )
-
-    def __repr__(self) -> str:
-        lines = [markup.wrapped([self._title(), self._setting()])]
-        for k, step in enumerate(self.steps, 1):
-            lines.append(textwrap.fill(f"{k}. {step}", 100, subsequent_indent="   "))
-        if 0 < len(self.table) <= MOST_ROWS:
-            lines.append(self.table.to_string())
-        return "\n".join([*lines, markup.wrapped([" ".join(self._closing())])]).rstrip()
+        needs_key = {"fitted", "prediction"} <= set(self.table) and len(tables) == 1
+        key = markup.note(KEY) if needs_key else ""
+        return "".join(f"{beside}{table}</div>" for table in tables) + key
 
 
 def _ranked_table(row: ExplainedRow, trace: RankTrace, ends: list[BoundTrace]) -> pd.DataFrame:
@@ -158,7 +97,7 @@ def _ranked_table(row: ExplainedRow, trace: RankTrace, ends: list[BoundTrace]) -
     if trace.ranks_scores:
         return pd.DataFrame(columns, index=trace.labels)
     for end in ends:
-        columns[origin(row, end)] = end.start
+        columns[starting_point(row, end)] = end.start
         if end.spread is not None:
             columns["spread"] = end.spread
     for end in ends:
@@ -215,6 +154,7 @@ def _curve_html(row: ExplainedRow, trace: PValueTrace) -> list[str]:
 
 
 def _around(table: pd.DataFrame, marked: list[tuple[int, int]], centres: Iterable[int]) -> str:
+    """The table as HTML. A long one is cut down to its ends and the rows around `centres`."""
     n = len(table)
     rows = np.arange(n)
     if n > MOST_ROWS:

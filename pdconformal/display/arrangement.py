@@ -1,101 +1,26 @@
-"""Choosing the rows of a result to draw, and where to put them."""
+"""Where a result's rows go in its chart: the horizontal axis, bands, colours and panels."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from collections.abc import Hashable
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from pdconformal.core.rows import Array
 from pdconformal.display import markup, spec, theme
+from pdconformal.display.drawn_rows import DrawnRows, Roles
 from pdconformal.display.grouping import named_groups, numbers_or_times
+from pdconformal.display.spec import Spec
 from pdconformal.errors import ConformalError
 from pdconformal.formula import column, numbers
-
-Array = np.ndarray
 
 MOST_GROUPS = 8  # that get a band or a colour without being asked for
 MOST_COLOURS = len(theme.PALETTE)
 MOST_CATEGORIES = 30  # along an axis, or as panels
-MOST_RECORDS = 5000  # in one layer
 MOST_TRAINING_POINTS = 1000
-
-
-@dataclass(frozen=True, eq=False)
-class Roles:
-    """What the columns of a result stand for."""
-
-    name: str  # of the response
-    response: Hashable | None  # its column, if there is one
-    predictors: dict[Hashable, str]  # all that bounds depend on: numeric, date or categorical
-    alphas: tuple[float, ...]
-    long: bool  # there is an `alpha` column
-    titles: dict[Hashable, Hashable] = field(default_factory=dict)  # of renamed columns
-    halves: Array | None = None  # which of two fits predicted each row
-    #: Gives at most so many training rows, and their responses.
-    training: Callable[[int], tuple[pd.DataFrame, Array]] | None = None
-
-    def title(self, name: Hashable) -> str:
-        return str(self.titles.get(name, name))
-
-
-@dataclass(frozen=True, eq=False)
-class DrawnRows:
-    """The rows to draw. `lower` and `upper` have a row for each alpha, the widest first."""
-
-    rows: pd.DataFrame
-    at: Array  # their positions in the frame, shaped like `lower`
-    alphas: list[float]
-    pred: Array
-    y: Array
-    lower: Array
-    upper: Array
-    half: Array
-    total: int  # rows that could have been drawn
-    n_lacking_x: int  # rows that have an interval, but no place along the axis
-
-
-def choose_rows(frame: pd.DataFrame, roles: Roles, most: int, x: Hashable | None) -> DrawnRows:
-    """At most `most` of the rows that have an interval and a place along the axis."""
-
-    def read(name: Hashable) -> Array:
-        return numbers(column(frame, name, "The chart"))
-
-    pred = read("pred")
-    y = read(roles.response) if roles.response in frame.columns else np.full(len(frame), np.nan)
-    known, lacking = ~np.isnan(pred), np.zeros(len(frame), bool)
-    if x is not None:
-        lacking = known & column(frame, x, "x=").isna().to_numpy()
-        known &= ~lacking
-    alphas, levels = sorted(roles.alphas)[:1], [np.flatnonzero(known)]
-    if roles.long:
-        alphas, levels = _paired(sorted(roles.alphas), read("alpha"), known, pred, y)
-    total, most = len(levels[0]), min(most, MOST_RECORDS // len(levels))
-    at = np.array(levels)
-    if total > most:  # at random, so that the share of misses is a fair one
-        at = at[:, np.sort(np.random.default_rng(0).choice(total, most, replace=False))]
-    half = np.zeros(at.shape[1], int) if roles.halves is None else roles.halves[at[0]]
-    rows = pd.DataFrame(frame).iloc[at[0]]
-    lower, upper, n_lacking = read("lower")[at], read("upper")[at], lacking.sum() // len(alphas)
-    return DrawnRows(rows, at, alphas, pred[at[0]], y[at[0]], lower, upper, half, total, n_lacking)
-
-
-def _paired(
-    alphas: list[float], alpha: Array, known: Array, pred: Array, y: Array
-) -> tuple[list[float], list[Array]]:
-    """Each alpha's positions, lined up row by row. An alpha that has lost rows is left out."""
-    found = {a: at for a in alphas if len(at := np.flatnonzero(known & (alpha == a)))}
-    if not found:
-        return alphas[:1], [np.zeros(0, int)]
-
-    def matching() -> dict[float, Array]:
-        first = pred[next(iter(found.values()))]
-        return {a: at for a, at in found.items() if np.array_equal(pred[at], first)}
-
-    if len(matching()) < len(found):  # sorted in place
-        found = {a: at[np.lexsort((y[at], pred[at]))] for a, at in found.items()}
-    return list(paired := matching()), list(paired.values())
+DAY = 86_400_000  # milliseconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +38,28 @@ class Arrangement:
     bands_coloured: bool
     column: Hashable | None  # along the horizontal axis
     panel: pd.Categorical | None
+
+    def axis(self) -> Spec:
+        """The horizontal axis, for a column `x`."""
+        x, title, alone = self.x, self.title, self.panel is None
+        domain = spec.span(x, margin=0.02)
+        if self.kind == "date":
+            one_date = len(np.unique(x)) == 1
+            return spec.time_axis("x", title, (x[0] - DAY, x[0] + DAY) if one_date else domain)
+        if self.kind == "numeric":
+            ticks: Spec = {"tickCount": 7 if alone else 4}
+            if len(x) and (x == x.round()).all() and np.ptp(x) < 7:  # no year 1970.5
+                ticks |= {"values": np.arange(x.min(), x.max() + 1).tolist(), "format": "d"}
+            return spec.numeric_axis("x", title, domain, **ticks)
+        if self.kind == "rank" and not alone:
+            return spec.plain_axis("x", title, [0, 1], grid=False, labels=False, ticks=False)
+        count, ticks = len(x), {"tickCount": 7}
+        if self.ticks is not None:
+            count, ticks = len(self.ticks), spec.named_ticks(self.ticks)
+            letters = count * max(map(len, self.ticks), default=0)
+            ticks["labelAngle"] = -45 if letters > (70 if alone else 24) else 0
+        room = max(0.5, count / 100)
+        return spec.plain_axis("x", title, [1 - room, count + room], grid=False, **ticks)
 
 
 def arrange(
@@ -188,14 +135,14 @@ def _ranks(index: pd.Index, order: Array, panels: Array | None) -> Positions:
 
 def _positions(values: pd.Series, declared: str | None, order: Array, panels: Array) -> Positions:
     text = markup.cells(values)
-    if declared != "categorical" and (found := on_axis(values, declared)) is not None:
+    if declared != "categorical" and (found := _on_axis(values, declared)) is not None:
         return *found, text, None
     levels = named_groups(values, MOST_CATEGORIES)
     share = _spread_out(np.argsort(order), panels * MOST_CATEGORIES + levels.codes)
     return "categorical", levels.codes + 1 + 0.7 * (share - 0.5), text, list(levels.categories)
 
 
-def on_axis(values: pd.Series, declared: str | None) -> tuple[str, Array] | None:
+def _on_axis(values: pd.Series, declared: str | None) -> tuple[str, Array] | None:
     """Numbers, or dates in milliseconds, and which they are. None for any other column."""
     plain = numbers_or_times(values)
     if plain is None and not declared:
@@ -205,7 +152,7 @@ def on_axis(values: pd.Series, declared: str | None) -> tuple[str, Array] | None
     except (ConformalError, TypeError, ValueError):
         return None  # such as dates kept as text, which can still be drawn as categories
     dated = declared == "date" or (plain is not None and plain.dtype.kind == "M")
-    return ("date", place * 86_400_000) if dated else ("numeric", place)
+    return ("date", place * DAY) if dated else ("numeric", place)
 
 
 def _spread_out(rank: Array, group: Array) -> Array:
@@ -233,7 +180,7 @@ def training_points(
     rows, y = roles.training(MOST_TRAINING_POINTS)
     if places.column not in rows.columns or not (facet is None or facet in rows.columns):
         return None
-    found = on_axis(rows[places.column], roles.predictors.get(places.column))
+    found = _on_axis(rows[places.column], roles.predictors.get(places.column))
     if found is None:
         return None
     points = pd.DataFrame({"x": found[1], "y": y})

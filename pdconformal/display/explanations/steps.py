@@ -1,44 +1,13 @@
-"""The numbers behind one row's interval, and the steps that lead from them to it, in words."""
+"""The steps that lead to one row's interval, in words."""
 
 from __future__ import annotations
-
-from dataclasses import dataclass
 
 import numpy as np
 
 from pdconformal.display import markup
-from pdconformal.display.report import Claim
+from pdconformal.display.explanations.base import ExplainedRow
 from pdconformal.errors import counted
-from pdconformal.methods.base import Description
 from pdconformal.sets.trace import BoundTrace, PValueTrace, RankTrace
-
-
-@dataclass
-class ExplainedRow:
-    """The row, and the call that it belongs to. `pred` and `y` are on the model's scale."""
-
-    label: str
-    values: dict[str, str]  # of its predictors
-    method: Description
-    how: str
-    formula: str
-    score: str
-    side: str
-    alpha: float
-    name: str  # of the response
-    scale: str  # the formula's left-hand side
-    transformed: bool  # the two differ
-    observed: float
-    claim: Claim | None
-    notes: list[str]
-    clustered: bool = False
-    no_interval: str | None = None  # why it has none, unless a predictor is missing
-    pred: float = np.nan
-    y: float = np.nan
-    own: str = ""  # for a training row, what is kept out of its interval
-    group: str | None = None
-    limits: tuple[float, ...] = (-np.inf, np.inf)
-    unclipped: tuple[float, ...] = ()
 
 
 def number(value: float) -> str:
@@ -50,7 +19,7 @@ def ordinal(k: int) -> str:
     return f"{k:,}{suffix}"
 
 
-def origin(row: ExplainedRow, end: BoundTrace) -> str:
+def starting_point(row: ExplainedRow, end: BoundTrace) -> str:
     """What a bound's candidates start from."""
     quantile = f"{'high' if end.sign > 0 else 'low'} quantile"
     return quantile if row.score == "quantile" else "prediction"
@@ -115,7 +84,10 @@ def ranked_steps(row: ExplainedRow, trace: RankTrace) -> list[str]:
     steps = [f"{_scored(row, n)}. The score is {_score(row)}."]
     times = " × spread" * (trace.ends[0].spread is not None)
     if not trace.ranks_scores:
-        sums = (f"{e.name} = {origin(row, e)} {'−+'[e.sign > 0]} score{times}" for e in trace.ends)
+        sums = (
+            f"{e.name} = {starting_point(row, e)} {'−+'[e.sign > 0]} score{times}"
+            for e in trace.ends
+        )
         steps.append(
             f"The fit behind each score also predicts at this row, and so proposes a candidate: "
             f"{markup.series(sums)}."

@@ -1,0 +1,198 @@
+"""A study's charts, from its summary and the rows of its repeats."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.display import markup, spec, theme
+from pdconformal.display.spec import Spec, category, evenly, layer, on_field, quantity, span
+from pdconformal.display.study_table import SIZES, TITLES, with_errors
+from pdconformal.display.theme import DASHED
+
+MOST_DOTS = 150  # repeats drawn for each method
+MOST_ALPHAS = 4  # each has a row of panels
+AXES = {"n": "training rows", "folds": "folds", "target": "target coverage"}
+SHAPES = ("circle", "square", "triangle-up", "diamond", "cross", "triangle-down", "triangle-left")
+
+
+def chart(summary: pd.DataFrame, repeats: pd.DataFrame | None) -> Spec:
+    """Panels against the folds, the sample size or many alphas, or else by method."""
+    names = ["formula", "method", "model", "score"]
+    names = [k for k in names if k in summary and summary[k].nunique() > 1]
+    if "folds" in summary and "method" in names:
+        names.remove("method")
+
+    def labelled(frame: pd.DataFrame) -> pd.DataFrame:
+        parts = frame[names].to_numpy() if names else frame[["method"]].to_numpy()
+        label = "CV+" if "folds" in frame and not names else [", ".join(p) for p in parts]
+        return pd.DataFrame(frame).assign(label=label, target=(1 - frame["alpha"]).round(10))
+
+    summary, repeats = labelled(summary), None if repeats is None else labelled(repeats)
+    measures = ["coverage", [name for name in SIZES if name in summary][-1]]
+    alphas = summary["alpha"].unique()
+    along = "folds" if "folds" in summary else None
+    if along is None and summary.groupby("label")["n"].nunique().max() > 1:
+        along = "n"
+    if along is None and len(alphas) > 2:
+        said = {"coverage": ["Dashed: the target."]}
+        row = [_lines(summary, "target", m, m == measures[-1], said.get(m, [])) for m in measures]
+        return spec.stacked([row], own_legends=True)
+    measures += ["n_fits"] * (along == "folds")
+    rows = []
+    for alpha in alphas[evenly(len(alphas), MOST_ALPHAS)]:
+        means, row = summary[summary["alpha"] == alpha], []
+        for measure in measures:
+            notes = [f"Dashed: the target, {markup.percent(1 - alpha)}."] * (measure == "coverage")
+            if measure == "coverage" and len(alphas) > MOST_ALPHAS:
+                notes.append(f"{MOST_ALPHAS} of {len(alphas)} alphas are drawn.")
+            if along:
+                row.append(_lines(means, along, measure, measure == measures[-1], notes))
+            else:
+                dots = None if repeats is None else repeats[repeats["alpha"] == alpha]
+                row.append(_strips(means, dots, measure, notes))
+        rows.append(row)
+    return spec.stacked(rows, own_legends=True)
+
+
+def _points(summary: pd.DataFrame, measure: str) -> pd.DataFrame:
+    """Each mean, with two standard errors on either side."""
+    mean = summary[measure]
+    error = summary[f"{measure}_se"] if f"{measure}_se" in summary else mean * np.nan
+    low, high = mean - 2 * error, mean + 2 * error
+    if measure == "coverage":
+        low, high = low.clip(lower=0), high.clip(upper=1)
+    text = with_errors(mean, error)
+    return pd.DataFrame(
+        {"label": summary["label"], "value": mean, "low": low, "high": high, "text": text}
+    )
+
+
+def _axis(measure: str, points: pd.DataFrame, *others: Any) -> Spec:
+    """The axis of a column `value`. Widths that differ many times over get a logarithmic one."""
+    values = np.concatenate([np.ravel(v) for v in (points["value"], *others)])
+    values = values[np.isfinite(values)]
+    if measure == "mean_width" and len(values) and 0 < 30 * values.min() < values.max():
+        domain = np.exp(span(np.log(values), margin=0.08)).tolist()
+        powers = 10.0 ** np.arange(np.floor(np.log10(domain[0])), np.log10(domain[1]))
+        marks = np.outer(powers, [1, 3] if len(powers) < 5 else [1]).ravel()
+        inside = marks[(domain[0] <= marks) & (marks <= domain[1])]
+        ticks = inside[evenly(len(inside), 8)].tolist()
+        axis = spec.plain_axis("value", None, domain, values=ticks, format="~g")
+        axis["scale"] |= {"type": "log", "clamp": True}
+        return axis
+    domain = span(values, points["low"], points["high"], [0] * (measure == "n_fits"), margin=0.08)
+    return spec.numeric_axis("value", None, domain, tickCount=5)
+
+
+def _title(measure: str, axis: Spec) -> str:
+    return TITLES[measure] + " (log scale)" * (axis["scale"].get("type") == "log")
+
+
+def _strips(
+    summary: pd.DataFrame, repeats: pd.DataFrame | None, measure: str, notes: list[str]
+) -> Spec:
+    """A strip for each method: its repeats, and their mean."""
+    points, labels = _points(summary, measure), list(summary["label"])
+    is_coverage = measure == "coverage"  # the first panel, which has the labels and the target
+    target = summary["target"].head(1 if is_coverage else 0)
+    cloud = pd.DataFrame({"label": [], "value": []})
+    if repeats is not None and len(repeats) > len(summary):
+        parts = (part.iloc[evenly(len(part), MOST_DOTS)] for _, part in repeats.groupby("label"))
+        cloud = pd.concat(parts)[["label", measure]].rename(columns={measure: "value"})
+        thinned = f"{MOST_DOTS} of the " * (len(cloud) < len(repeats))
+        cloud = cloud[np.isfinite(cloud["value"])]
+        notes = notes if is_coverage else [f"Dots: {thinned}repeats."]
+    x = _axis(measure, points, cloud["value"], target)
+    y = category("label", sort=None, scale={"domain": labels})
+    y["axis"] = {"labels": is_coverage, "ticks": False, "domain": False}
+    y["axis"] |= {"labelLimit": 280, "labelPadding": 6}
+    # Multiples of the golden ratio spread evenly, and look the same each time.
+    cloud = cloud.assign(jitter=(np.arange(len(cloud)) * 0.618034 % 1).round(3))
+    jitter = quantity("jitter", scale={"domain": [-0.5, 1.5]})
+    finite, infinite = points[np.isfinite(points["value"])], points[np.isinf(points["value"])]
+    faint = {"color": theme.BLUE, "opacity": 0.3, "size": 16}
+    dark = {"color": theme.INK, "opacity": 1}
+    unbounded = {"text": "unbounded", "align": "right", "color": theme.RED, "fontWeight": "bold"}
+    tip = spec.tooltip(label="method", text=TITLES[measure].lower())
+    errors = {"x": on_field(x, "low"), "x2": {"field": "high"}}
+    layers = [
+        layer(cloud, "circle", faint, x=x, y=y, yOffset=jitter),
+        layer(target.to_frame("value"), "rule", DASHED, x=x),
+        layer(finite.dropna(), "rule", dark | {"size": 2}, **errors, y=y),
+        layer(finite, "circle", dark | {"size": 55}, x=x, y=y, tooltip=tip),
+        layer(infinite, "text", unbounded, x={"value": 270}, y=y),
+    ]
+    if not is_coverage and finite["low"].notna().any():
+        notes = [*notes, "Bars: ± 2 SE."]
+    height = len(labels) * (34 if len(labels) < 10 else 24)
+    return _panel(layers, _title(measure, x), notes, 270, height)
+
+
+def _lines(summary: pd.DataFrame, along: str, measure: str, last: bool, notes: list[str]) -> Spec:
+    """A line for each method. The `last` panel of a row has the legend."""
+    points = _points(summary, measure).assign(at=summary[along])
+    finite, infinite = points[np.isfinite(points["value"])], points[np.isinf(points["value"])]
+    # Only coverage has a target, and its guarantee is drawn only against the folds.
+    aims = summary[["target", "guarantee", "label"]].assign(at=summary[along])
+    aims = aims if measure == "coverage" else aims.head(0)
+    proven = aims.dropna() if along == "folds" else aims.head(0)
+    x = _across(along, np.sort(summary[along].unique()))
+    y = _axis(measure, points, aims["target"], proven["guarantee"])
+    labels = list(summary["label"].unique())
+    legend = {"labelLimit": 260} if last and len(labels) > 1 else None
+
+    def by_label(values: Sequence[str]) -> Spec:
+        scale = {"domain": labels, "range": np.resize(values, len(labels)).tolist()}
+        return category("label", scale=scale, legend=legend)
+
+    if along == "target":
+        target = layer(aims, "line", DASHED, x=x, y=on_field(y, "target"))
+    else:
+        target = layer(aims[["target"]].head(1), "rule", DASHED, y=on_field(y, "target"))
+    shared = {"x": x, "color": by_label(theme.PALETTE)}
+    tip = spec.tooltip(label="method", at=AXES[along], text=TITLES[measure].lower())
+    grey = {"color": theme.GREY, "strokeDash": [2, 2], "point": {"color": theme.GREY, "size": 18}}
+    layers = [
+        target,
+        layer(proven, "line", grey, x=x, y=on_field(y, "guarantee"), detail=category("label")),
+        layer(finite, "line", {"size": 1.5}, **shared, y=y),
+        layer(finite.dropna(), "rule", **shared, y=on_field(y, "low"), y2={"field": "high"}),
+        layer(finite, "point", theme.dots(50), **shared, y=y, shape=by_label(SHAPES), tooltip=tip),
+    ]
+    # Methods that are unbounded at the same place are stacked, so that each shows.
+    infinity = {"text": "∞", "fontSize": 18, "fontWeight": "bold"}
+    for k, part in infinite.groupby(infinite.groupby("at").cumcount()):
+        layers.append(layer(part, "text", infinity, **shared, y={"value": 6 + 11 * k}))
+    if measure == "n_fits" and (summary["n_fits"] < summary["folds"]).any():
+        notes = ["A fold for each row has a closed form."]
+    elif measure != "coverage":
+        notes = ["Bars: ± 2 SE."] * bool(finite["low"].notna().any())
+        notes += ["∞: unbounded."] * bool(len(infinite))
+    elif len(proven):
+        notes = [*notes, "Dotted: the guarantee."]
+    return _panel(layers, _title(measure, y), notes, 195 if along == "folds" else 260, 210)
+
+
+def _across(along: str, places: np.ndarray) -> Spec:
+    """The axis of a column `at`, with a tick at each place. Counts get a logarithmic one."""
+    ticks = {"values": places.tolist(), "format": ",.9~r", "grid": False, "labelOverlap": "greedy"}
+    if along == "target":
+        return spec.plain_axis("at", AXES[along], span(places), **ticks)
+    domain = np.exp(span(np.log(places), margin=0.06)).tolist()
+    axis = spec.plain_axis("at", AXES[along], domain, **ticks)
+    axis["scale"]["type"] = "log"
+    return axis
+
+
+def _panel(layers: list[Spec], title: str, notes: list[str], width: int, height: int) -> Spec:
+    drawn = [one for one in layers if len(one["data"])] or layers[-1:]
+    panel = spec.layered(drawn, title, notes, width, height)
+    # Blank lines under a title keep the panels of a row level. Narrow ones have notes of two lines.
+    lines = panel["title"].get("subtitle", [])
+    lines += [" "] * ((2 if width < 200 else 1) - len(lines))
+    panel["title"] |= {"subtitle": lines, "fontSize": 12, "frame": "group"}
+    return panel
