@@ -234,8 +234,15 @@ def test_training_rows_are_known_with_or_without_their_response(labels):
         assert_close(fit.predict(rows)[SHOWN], own)
         assert_close(fit.predict(rows.iloc[:4:-3])[SHOWN], own.iloc[:4:-3])
         assert_close(fit.predict(pd.concat([test, rows]))[SHOWN], pd.concat([new, own]))
-    in_sample = fit.predict(train.to_dict("list"))  # a dict has no labels
-    assert not np.allclose(in_sample["pred"], own["pred"])
+    # Without their labels, they cannot be told from new responses at the same predictors.
+    for unknown in train.to_dict("list"), train.drop(columns="y").rename(index=str):
+        assert not np.allclose(fit.predict(unknown)["pred"], own["pred"])
+
+
+def test_the_spread_formula_shares_any_response():
+    frame, score = sample(60), pc.Scaled(formula="~ x2")
+    odd = frame.rename(columns={"y": "y~"}).conformal.split("`y~` ~ x1", score=score)
+    assert_close(odd[SHOWN], frame.conformal.split("y ~ x1", score=score)[SHOWN])
 
 
 def test_missing_responses_are_an_assumption():
@@ -332,16 +339,6 @@ def test_a_row_that_the_model_cannot_predict_does_not_stop_the_others(method):
         assert_close(found.drop(102), ask(new.drop(102)))
     with pytest.raises(pc.ConformalError, match="Predicting with fit 1"):
         fit.predict(new.assign(x1=99999))
-
-
-@pytest.mark.parametrize("unit", [1e170, 1e-170])
-def test_natural_splines_do_not_depend_on_the_units(unit):
-    frame = sample(60)
-    usual, rescaled = (
-        rows.conformal.cv_plus("y ~ ns(x1, 3)", folds=3)[SHOWN]
-        for rows in (frame, frame.assign(x1=frame.x1 * unit))
-    )
-    assert_close(rescaled, usual)
 
 
 @pytest.mark.parametrize("form", ["~{}", "Rs. {}", "kr {}"])

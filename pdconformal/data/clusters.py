@@ -11,7 +11,7 @@ from pdconformal.core.rows import Array
 from pdconformal.data.weights import check_column_name
 from pdconformal.errors import ConformalError, listing
 from pdconformal.formula import column, labels
-from pdconformal.formula.columns import find
+from pdconformal.formula.columns import find_levels
 
 
 class Clusters:
@@ -32,7 +32,7 @@ class Clusters:
         if self.name not in frame.columns:
             return np.full(int(usable.sum()), -1)
         codes, distinct = pd.factorize(column(frame, self.name, "cluster"))
-        places = find(labels(pd.Series(distinct)).tolist(), self.known)
+        places = find_levels(labels(pd.Series(distinct)).tolist(), self.known)
         return np.array([*places, -1])[codes[usable]]
 
 

@@ -12,7 +12,7 @@ from pdconformal.data.batch import Batch
 from pdconformal.data.weights import check_column_name
 from pdconformal.errors import ConformalError, listing
 from pdconformal.formula import column, labels
-from pdconformal.formula.columns import find
+from pdconformal.formula.columns import find_levels
 
 Key = tuple[Any, ...]  # a group's value in each column
 
@@ -65,7 +65,7 @@ class Groups:
             inner, distinct = pd.factorize(column(frame, name, "by"))
             values = labels(pd.Series(distinct, name=name)).tolist()
             known = list({key[j] for key in self.known} - {None})
-            places = find(values, known)
+            places = find_levels(values, known)
             values = [
                 None,
                 *(known[k] if k >= 0 else v for v, k in zip(values, places, strict=True)),

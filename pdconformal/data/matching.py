@@ -20,7 +20,9 @@ from pdconformal.formula.columns import Column
 from pdconformal.formula.table import selection
 
 
-class _Column(NamedTuple):
+class _ValuePair(NamedTuple):
+    """One column as numbers, in the new rows and in the training rows."""
+
     new: Array
     training: Array
     is_response: bool
@@ -35,18 +37,18 @@ def match_training_rows(
     response: Collection[Hashable],
     has_clusters: bool,
 ) -> tuple[Array, int]:
-    """The training row that each usable row is, or -1; and how many matches were coincidences."""
+    """Each usable row's position among the training rows, or -1; and the count of coincidences."""
     usable, trained = selection(batch.usable), selection(training.usable)
 
-    def values() -> Iterator[_Column]:
+    def values() -> Iterator[_ValuePair]:
         for label in (label for label in columns if label in frame.columns):
             new = _as_numbers(columns[label], frame[label])[usable]
             known = _as_numbers(columns[label], training_frame[label])[trained]
-            yield _Column(new, known, label in response)
+            yield _ValuePair(new, known, label in response)
         if batch.rows.group is not None and training.rows.group is not None:
-            yield _Column(batch.rows.group * 1.0, training.rows.group * 1.0, False)
+            yield _ValuePair(batch.rows.group * 1.0, training.rows.group * 1.0, False)
         if has_clusters and batch.rows.cluster is not None and training.rows.cluster is not None:
-            yield _Column(batch.rows.cluster * 1.0, training.rows.cluster * 1.0, False)
+            yield _ValuePair(batch.rows.cluster * 1.0, training.rows.cluster * 1.0, False)
 
     labels, known = _comparable(frame.index[usable], training_frame.index[trained])
     if known.is_unique:
@@ -54,7 +56,7 @@ def match_training_rows(
         labelled = ids >= 0
     else:
         distinct = known.unique()
-        label = _Column(distinct.get_indexer(labels), distinct.get_indexer(known), False)
+        label = _ValuePair(distinct.get_indexer(labels), distinct.get_indexer(known), False)
         labelled = label.new >= 0
         ids = _pair_repeated_labels(label, list(values())) if labelled.any() else label.new
     matches = np.flatnonzero(ids >= 0)
@@ -82,14 +84,14 @@ def _as_numbers(column: Column, series: pd.Series) -> Array:
     return values
 
 
-def _agree(new: Array, training: Array, column: _Column) -> Array:
+def _agree(new: Array, training: Array, column: _ValuePair) -> Array:
     """Equal but for the last digits, which a trip through a CSV file can change."""
     size = np.fmax.reduce(np.abs(training), initial=0)
     close = np.isclose(new, training, rtol=1e-13, atol=min(1e-15, 1e-13 * size), equal_nan=True)
     return close | np.isnan(new) if column.is_response else close
 
 
-def _pair_repeated_labels(label: _Column, columns: list[_Column]) -> Array:
+def _pair_repeated_labels(label: _ValuePair, columns: list[_ValuePair]) -> Array:
     """Pair rows by label and rounded values. Rows that are still alike are paired in order."""
     m, keys = len(label.new), [np.append(label.new, label.training)]
     lacks_response = np.zeros(m, bool)

@@ -22,9 +22,10 @@ from pdconformal.formula import Design, column
 from pdconformal.formula.classes import LabelSide, read_left_side
 from pdconformal.formula.design import EncodedFrame
 from pdconformal.formula.gaps import Gaps
-from pdconformal.formula.names import index_holds_data, is_shifted, shifted_error
+from pdconformal.formula.misread_files import index_holds_data, is_shifted, shifted_error
 from pdconformal.formula.response import LeftSide
 from pdconformal.formula.table import selection
+from pdconformal.formula.terms import split_sides
 
 
 class Reader:
@@ -63,30 +64,30 @@ class Reader:
         if cluster is not None:
             check_column_name(cluster, "cluster")
             named.append(cluster)
-        design_of = partial(Design, frame=frame, namespace=namespace, gaps=gaps)
-        design_of = partial(design_of, reserved=[*reserved, *named], gapless=gapless)
-        main_design = partial(design_of, formula, uncoded=uncoded, left_side=left_side)
         self.within_classes = False
-        left = self.groups and read_left_side(formula, frame, namespace, left_side)
-        if self.groups and isinstance(left, LabelSide):  # a new row is ranked in every class
-            others = [name for name in self.groups.names if name != left.response.label]
-            self.within_classes = others != self.groups.names
-            self.groups = Groups(others, frame, gaps.keeps_rows) if others else None
-        self.design = main_design(keep=self.groups.present(frame) if self.groups else None)
+        if self.groups:
+            self._take_classes_out_of_groups(read_left_side(formula, frame, namespace, left_side))
+
+        any_design = partial(
+            Design,
+            frame=frame,
+            namespace=namespace,
+            gaps=gaps,
+            gapless=gapless,
+            reserved=[*reserved, *named],
+        )
+        main_design = partial(any_design, formula, uncoded=uncoded, left_side=left_side)
+        design = main_design(keep=self.groups.present(frame) if self.groups else None)
         self.spread: Design | None = None
-        if spread_formula is not None:
-            text = f"{formula.partition('~')[0]} ~ {spread_formula.rpartition('~')[2]}"
-            self.spread = spread = design_of(text, keep=self.design.complete)
-            if spread.complete.sum() < self.design.complete.sum():
-                self.design = main_design(keep=spread.complete)
-        design = self.design
-        self.response_columns = [c for c in design.response.columns if c not in design.predictors]
-        named += self.groups.names if self.groups else []
-        if leaked := [name for name in self.response_columns if name in named]:
-            raise ConformalError(
-                f"{leaked[0]!r} is the response, which a new row does not have yet, so it cannot "
-                "set by, cluster, shift or sample_weight. Use another column."
-            )
+        if spread_formula is not None:  # both formulas train on the rows that both can read
+            text = f"{split_sides(formula)[0]} ~ {spread_formula.rpartition('~')[2]}"
+            self.spread = any_design(text, keep=design.complete)
+            if not np.array_equal(self.spread.complete, design.complete):
+                design = main_design(keep=self.spread.complete)
+        self.design = design
+        self.response_columns = [c for c in design.response.columns if c not in design.columns]
+        self._check_response_is_not_used(named + (self.groups.names if self.groups else []))
+
         self.model_columns: Collection[Hashable] = design.uncoded
         self.setting_columns: Collection[Hashable] = ()
         if self.groups:
@@ -98,6 +99,20 @@ class Reader:
         for option, values in ((self.weights, rows.weight), (self.shift, rows.ratio)):
             if option and values is not None and not values.any():
                 raise ConformalError(f"{option} is zero in every row. Give some rows a weight.")
+
+    def _take_classes_out_of_groups(self, left: LeftSide) -> None:
+        """`by` may name a response with classes. A new row is then ranked in every class."""
+        if isinstance(left, LabelSide) and self.groups and left.response.label in self.groups.names:
+            self.within_classes = True
+            others = [name for name in self.groups.names if name != left.response.label]
+            self.groups = Groups(others, self.frame, self.groups.keeps_gaps) if others else None
+
+    def _check_response_is_not_used(self, named: list[Hashable]) -> None:
+        if leaked := [name for name in self.response_columns if name in named]:
+            raise ConformalError(
+                f"{leaked[0]!r} is the response, which a new row does not have yet, so it cannot "
+                "set by, cluster, shift or sample_weight. Use another column."
+            )
 
     @property
     def by_names(self) -> list[Hashable]:

@@ -1,14 +1,18 @@
 """From a formula and a frame to arrays. This is the only package that imports formulaic.
 
-names, capture      what a name stands for: a column, or one of the caller's variables
-terms, expression   text to terms, by formulaic's parser; each expression, by Python's
-r/                  R's syntax, operators and functions
-columns, text       a frame's columns as clean arrays, and text that is not meant as categories
-conversions, row_numbers    advice for numbers kept as text; columns that `.` leaves out
-gaps, odd_rows      rows that lack a predictor, and new rows for which a term fails
-factor, response, matrix    clean arrays to y and X
-relearning, quantiles       what each refit learns again
-design              all of it, in order
+`design.py` runs the steps in order:
+
+1. Read the text. `terms` does the algebra of terms, and `expression` compiles each factor's code,
+   with R's syntax and functions from `r/`. `names` and `capture` say what a name stands for.
+2. Read the frame. `columns` makes clean arrays, `table` holds them, and `gaps` says what happens
+   to a row that lacks one.
+3. Build y and X. `response` and `classes` read the left-hand side, `factor` evaluates each factor
+   on the right, and `redundancy` and `matrix` lay out the columns. `odd_rows` sets aside the new
+   rows for which a term fails.
+4. Learn again in each refit: `relearning`, with `encoder`, `quantiles` and `moving_columns`.
+
+The rest recognise data that is not what it seems: `text`, `conversions`, `levels`, `row_numbers`
+and `misread_files`.
 """
 
 from pdconformal.formula.capture import caller_namespace

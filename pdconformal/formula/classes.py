@@ -15,7 +15,7 @@ from pdconformal.formula.columns import (
     Column,
     categorical,
     categories,
-    find,
+    find_levels,
     kind_of,
     recode,
     spelling,
@@ -26,7 +26,7 @@ from pdconformal.formula.names import Scope, column
 from pdconformal.formula.r.categories import C, factor
 from pdconformal.formula.response import LeftSide, Response
 from pdconformal.formula.table import ColumnTable
-from pdconformal.formula.terms import parse
+from pdconformal.formula.terms import parse_response
 from pdconformal.formula.text import numbers_as_text_message
 
 MAX_LABELS = 1000
@@ -68,7 +68,7 @@ def read_left_side(
 ) -> LeftSide:
     """The left-hand side alone, for what must be settled before the predictors are read."""
     with np.errstate(all="ignore"):
-        return kind(parse(formula, Scope(frame, namespace), ()).response, frame)
+        return kind(parse_response(formula, Scope(frame, namespace)), frame)
 
 
 class LabelSide(LeftSide):
@@ -111,15 +111,17 @@ class LabelSide(LeftSide):
     def read(
         self, frame: pd.DataFrame, training: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
+        labels = self.labels(frame, check=training is not None)
         if training is not None:
-            self._learn(self.labels(frame, check=True)[training].dropna())
-        codes = self.labels(frame).codes
+            self._learn(labels[training].dropna())
+            labels = recode(labels, self.response.classes)
+        codes = labels.codes
         y = np.where(codes < 0, np.nan, codes.astype(float))
         return y, y
 
     def _learn(self, values: pd.Categorical) -> None:
         name, found = self.response.label, values.remove_unused_categories().categories.tolist()
-        places = find(self.known, found)
+        places = find_levels(self.known, found)
         if self.known and found and max(places) < 0:
             raise ConformalError(
                 f"The fitted classifier knows the labels {listing(self.known)}, and {name!r} has "
@@ -145,7 +147,7 @@ class LabelSide(LeftSide):
                 f"Every training row has {name} = {listing(found)}, so there is only one class "
                 "and nothing to predict. Use rows of two classes or more."
             )
-        known = tuple(find(self.known, found))
+        known = tuple(find_levels(self.known, found))
         self.response = replace(self.response, classes=tuple(found), fitted_classes=known)
 
 

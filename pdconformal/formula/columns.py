@@ -18,7 +18,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.errors import ConformalError, listing
-from pdconformal.formula.text import folded, numbers_as_text_message
+from pdconformal.formula.text import case_folded, numbers_as_text_message
 
 ColumnValues = Any  # a float64 array or a pd.Categorical
 _TYPES: dict[str, Any] = {
@@ -88,7 +88,7 @@ def renumber(codes: np.ndarray, numbers: Sequence[int] | np.ndarray) -> np.ndarr
     return np.append(np.asarray(numbers, dtype=np.intp), -1)[codes]
 
 
-def composed(value: Any) -> Any:
+def unicode_composed(value: Any) -> Any:
     """Text in one Unicode form, since "é" can be stored as one character or as two."""
     return unicodedata.normalize("NFC", value) if type(value) is str else value
 
@@ -97,12 +97,14 @@ def categories(series: pd.Series) -> pd.Categorical:
     """The values that occur, sorted or in their dtype's order."""
     codes, values = _distinct(series)
     found = [plain(value) for value in values]
-    keys = [composed(value) for value in found]
+    keys = [unicode_composed(value) for value in found]
     # A level keeps a form that the column has, since a fitted model may know no other.
     forms = dict(zip(keys, found, strict=True))
     forms.update((key, key) for key, value in zip(keys, found, strict=True) if key == value)
     if isinstance(series.dtype, pd.CategoricalDtype):
-        order = [key for key in map(composed, map(plain, series.cat.categories)) if key in forms]
+        order = [
+            key for key in map(unicode_composed, map(plain, series.cat.categories)) if key in forms
+        ]
     else:
         try:
             order = sorted(forms)
@@ -122,7 +124,7 @@ def find_exact(values: Sequence[Any], levels: Sequence[Hashable]) -> list[int]:
     return [exact.get(value, spelt.get(spelling(value), -1)) for value in values]
 
 
-def find(values: Sequence[Any], levels: Sequence[Hashable]) -> list[int]:
+def find_levels(values: Sequence[Any], levels: Sequence[Hashable]) -> list[int]:
     """Each new value's position among the known levels, or -1.
 
     A value with no exact match is tried without its outer spaces, and then without regard to case.
@@ -131,7 +133,7 @@ def find(values: Sequence[Any], levels: Sequence[Hashable]) -> list[int]:
     positions = find_exact(values, levels)
     if all(type(value) is int for value in (*values, *levels)):  # such as ids: no spelling varies
         return positions
-    for of_value, of_level in (str.strip, str), (str.strip, str.strip), (folded, folded):
+    for of_value, of_level in (str.strip, str), (str.strip, str.strip), (case_folded, case_folded):
         if -1 not in positions:
             break
         known: dict[str, int] = {}
@@ -146,14 +148,16 @@ def find(values: Sequence[Any], levels: Sequence[Hashable]) -> list[int]:
 
 def spelling(value: Any) -> str:
     """A value as R's `as.character` gives it."""
-    value = composed(plain(value))
+    value = unicode_composed(plain(value))
     if isinstance(value, pd.Timestamp):
         return str(value).removesuffix(" 00:00:00")
     return str(value).upper() if isinstance(value, bool) else str(value)
 
 
 def recode(
-    values: pd.Categorical, levels: Sequence[Hashable], match: Callable[..., list[int]] = find
+    values: pd.Categorical,
+    levels: Sequence[Hashable],
+    match: Callable[..., list[int]] = find_levels,
 ) -> pd.Categorical:
     """Recode to known levels. Other values are kept, as further levels."""
     found = values.categories.tolist()
@@ -207,7 +211,7 @@ def numbers(series: pd.Series) -> np.ndarray:
 def labels(series: pd.Series) -> np.ndarray:
     """A column as plain values that compare equal however they were stored; None if missing."""
     codes, values = _distinct(series)
-    return np.fromiter([*map(composed, map(plain, values)), None], dtype=object)[codes]
+    return np.fromiter([*map(unicode_composed, map(plain, values)), None], dtype=object)[codes]
 
 
 def is_gap(values: ColumnValues) -> np.ndarray:

@@ -18,7 +18,7 @@ from formulaic.transforms.contrasts import ContrastsRegistry as contr
 from pdconformal.errors import ConformalError
 from pdconformal.formula.capture import CloudPickled, is_stateful
 from pdconformal.formula.columns import Column, ColumnValues
-from pdconformal.formula.names import Scope, missing
+from pdconformal.formula.names import Scope, not_a_column
 from pdconformal.formula.r import bases, categories, operators
 from pdconformal.formula.r.functions import SUMMARIES, offset
 from pdconformal.formula.r.syntax import Source, across_rows_error
@@ -189,7 +189,7 @@ def _has_value_per_row(value: Any, scope: Scope) -> bool:
 def _not_in_frame(text: str, variables: list[str], scope: Scope) -> ConformalError:
     data = [name for name in variables if not callable(scope.captured[name])]
     if not data and text.isidentifier():
-        return missing(scope.frame, text, "The formula")
+        return not_a_column(scope.frame, text, "The formula")
     if not data:
         hint = " To compare, write == and not =." * ("=" in text)
         return ConformalError(f"{text} uses no column of the frame, so it is not a term.{hint}")
@@ -198,8 +198,8 @@ def _not_in_frame(text: str, variables: list[str], scope: Scope) -> ConformalErr
             f"In place of {text}, name the column alone: it comes from the frame."
         )
     return ConformalError(
-        f"{missing(scope.frame, data[0], 'The formula')} Your variable of that name cannot stand "
-        "in, since row-wise values come from the frame: add it with df.assign(...)."
+        f"{not_a_column(scope.frame, data[0], 'The formula')} Your variable of that name cannot "
+        "stand in, since row-wise values come from the frame: add it with df.assign(...)."
     )
 
 
@@ -280,10 +280,8 @@ class _Rewriter(ast.NodeTransformer):
     def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
         value = node.value
         if node.attr == "dt" and isinstance(value, ast.BinOp):  # (end - start).dt.days
-            value.left, value.right = (
-                self.visit_as_dates(value.left),
-                self.visit_as_dates(value.right),
-            )
+            value.left = self.visit_as_dates(value.left)
+            value.right = self.visit_as_dates(value.right)
         else:
             node.value = self.visit_as_dates(value)
         return node

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from pdconformal.errors import ConformalError, counted, listing
 from pdconformal.formula.columns import (
     Column,
     categories,
-    find,
+    find_levels,
     is_gap,
     kind_of,
     kind_of_value,
@@ -209,7 +210,9 @@ class Factor:
             return
         first = values if isinstance(values, pd.Categorical) else values[0]
         columns = [getattr(column, "codes", column) for column in (first, *table.values.values())]
-        extremes = (int(find(column)) for column in columns for find in (np.argmin, np.argmax))
+        extremes = (
+            int(extreme(column)) for column in columns for extreme in (np.argmin, np.argmax)
+        )
         for row in {len(table) - 1, *extremes}:
             try:
                 alone = self.evaluate(table.take(np.array([row])), states)
@@ -255,7 +258,7 @@ def _codes(values: Values, levels: tuple[Hashable, ...]) -> tuple[list[Array], l
     """Positions among the levels, and the values that have none."""
     if not isinstance(values, pd.Categorical):
         values = categories(pd.Series(values[0]))
-    positions = np.array(find(values.categories.tolist(), levels), int)
+    positions = np.array(find_levels(values.categories.tolist(), levels), int)
     unknown = positions < 0
     unseen = values.categories[unknown & _occurs(values)].tolist() if unknown.any() else []
     return [renumber(values.codes, positions)], unseen
@@ -267,10 +270,13 @@ def _agrees(alone: Values, values: Values, row: int) -> bool:
         return isinstance(alone, pd.Categorical) and str(alone[0]) == str(values[row])
     if not isinstance(alone, list) or len(alone) != len(values):
         return False
-    sample = np.abs([column[:1000] for column in values])
-    rounding = 1e-12 * sample.max(axis=1, where=np.isfinite(sample), initial=0)
-    together = [column[row] for column in values]
-    return np.allclose(np.ravel(alone), together, rtol=1e-9, atol=rounding, equal_nan=True)
+    for value, column in zip(alone, values, strict=True):
+        sample = np.abs(column[:1000])
+        rounding = 1e-12 * sample.max(where=np.isfinite(sample), initial=0)
+        both_nan = math.isnan(value[0]) and math.isnan(column[row])
+        if not (both_nan or math.isclose(value[0], column[row], abs_tol=rounding)):
+            return False
+    return True
 
 
 def undefined_rows(values: Values) -> Array:

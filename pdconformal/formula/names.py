@@ -1,22 +1,21 @@
-"""Find a frame's columns by name, and recognise a file that was read with the wrong options."""
+"""What a name in a formula or an option stands for: a column, or a variable of the caller's."""
 
 from __future__ import annotations
 
-import re
 import unicodedata
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from pdconformal.errors import ConformalError, listing, suggestion
+from pdconformal.errors import ConformalError, suggestion
 from pdconformal.formula.capture import snapshot
-from pdconformal.formula.row_numbers import could_number_rows
-from pdconformal.formula.text import folded
-
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?|all")
-_ID_LABEL = re.compile(r"(?i:(.*[\W_])?(id|no|nr)|obs|row|Unnamed: 0)|.*[a-z]I[Dd]")
+from pdconformal.formula.misread_files import (
+    check_total_row,
+    is_shifted,
+    shifted_error,
+    why_column_is_missing,
+)
 
 #: A saved fit keeps only the columns that it uses. It puts these keys in the namespace, for the
 #: columns that `.` stood for, and for those that the formula names only to take them out.
@@ -29,7 +28,7 @@ class Scope:
     def __init__(self, frame: pd.DataFrame, namespace: Mapping[str, Any]) -> None:
         if is_shifted(frame):
             raise shifted_error(frame)
-        _check_total_row(frame)
+        check_total_row(frame)
         self.frame = frame
         self.namespace = namespace
         self.captured: dict[str, Any] = {}
@@ -47,7 +46,7 @@ class Scope:
 
     def label(self, name: str) -> Hashable:
         if not self.has(name):
-            raise missing(self.frame, name, "The formula")
+            raise not_a_column(self.frame, name, "The formula")
         label = self.labels[name if name in self.labels else _normalised(name)]
         self.named[label] = None
         return label
@@ -67,155 +66,19 @@ def column(frame: pd.DataFrame, name: Hashable, role: str) -> pd.Series:
     if not isinstance(name, Hashable):
         raise ConformalError(f"{role} takes a column's name, not a {type(name).__name__}.")
     if name not in frame.columns:
-        raise missing(frame, name, role)
+        raise not_a_column(frame, name, role)
     found = frame[name]
     if isinstance(found, pd.Series):
         return found
     if isinstance(frame.columns, pd.MultiIndex):
-        raise missing(frame, name, role)
+        raise not_a_column(frame, name, role)
     raise ConformalError(
         f"{role} uses {name!r}, and {found.shape[1]} columns have that label. Rename them, or "
         "keep the first with df.loc[:, ~df.columns.duplicated()]."
     )
 
 
-def missing(frame: pd.DataFrame, name: Hashable, role: str) -> ConformalError:
+def not_a_column(frame: pd.DataFrame, name: Hashable, role: str) -> ConformalError:
     """The error for a name that is not a column."""
-    cause = _likely_cause(frame, str(name)) or suggestion(name, frame.columns)
+    cause = why_column_is_missing(frame, str(name)) or suggestion(name, frame.columns)
     return ConformalError(f"{role} uses {name!r}, which is not a column of the frame. {cause}")
-
-
-def blank_columns(frame: pd.DataFrame) -> list[Hashable]:
-    """The columns with no header and no values, which a comma at the end of every line leaves."""
-    unnamed = (j for j, label in enumerate(frame.columns) if str(label).startswith("Unnamed: "))
-    return [frame.columns[j] for j in unnamed if frame.iloc[:, j].isna().all()]
-
-
-def is_shifted(frame: pd.DataFrame) -> bool:
-    """Whether a frame was read from a file whose rows, but not its header, end in a separator.
-
-    pandas then takes the first field for an unnamed index, moves the others one column to the
-    left, and leaves the last column empty.
-    """
-    index = frame.index
-    if frame.empty or frame.shape[1] <= index.nlevels or any(n is not None for n in index.names):
-        return False
-    corner = frame.iat[0, frame.shape[1] - 1]  # which nearly always settles it at once
-    if not (isinstance(corner, float | str) and (corner == " " or pd.isna(corner))):
-        return False
-    last = frame.iloc[:, -index.nlevels :]
-    empty = all(_is_empty(values) for _, values in last.items())
-    return empty and not blank_columns(last) and index_holds_data(frame)
-
-
-def _is_empty(values: pd.Series) -> bool:
-    if pd.api.types.is_string_dtype(values.dtype):
-        return values.isin([" "]).all()
-    return values.dtype == np.float64 and values.isna().all()
-
-
-def shifted_error(frame: pd.DataFrame) -> ConformalError:
-    return ConformalError(
-        f"The last column, {frame.columns[-1]!r}, is empty, and the index holds what look like "
-        f"values of {frame.columns[0]!r} ({listing(frame.index[:3])}). pandas shifts every column "
-        "like this when a file's rows end in a comma and its header does not: read it with "
-        "pd.read_csv(..., index_col=False). If the frame is right as it is, drop the empty "
-        'column, or name the index with df.rename_axis("row").'
-    )
-
-
-def index_holds_data(frame: pd.DataFrame) -> bool:
-    """Whether the index looks like a file's first field, and not like labels of rows."""
-    index, first = frame.index, frame.iloc[:, 0]
-    if index.dtype.kind in "fb" or index.nlevels > 1:
-        return True
-    if index.dtype.kind not in "iu":
-        return index.inferred_type == "string" and index.nunique() > 1
-    if not (isinstance(index, pd.RangeIndex) or index.nunique() == 1 or could_number_rows(index)):
-        return True
-    # Ids look just like row numbers, so the sign is a column of ids that holds something else.
-    fractions = first.dtype == "float64" and (first.dropna().round() != first.dropna()).any()
-    counts_from_one = index.equals(pd.RangeIndex(1, len(index) + 1))
-    misplaced = fractions or (counts_from_one and not first.is_unique)
-    return bool(misplaced and _ID_LABEL.fullmatch(str(frame.columns[0])))
-
-
-def _check_total_row(frame: pd.DataFrame) -> None:
-    """Refuse a spreadsheet's last row of totals, which would be fitted as an observation."""
-    if len(frame) < 4:
-        return
-    cells = [frame.index[-1], *frame.iloc[-1].tolist()]
-    words = [cell for cell in cells if isinstance(cell, str) and _TOTAL.fullmatch(folded(cell))]
-    if not words:
-        return
-    for label, values in frame.select_dtypes("number", exclude="timedelta").items():
-        total, rest = values.iloc[-1], values.iloc[:-1].sum()
-        if pd.notna(total) and total != 0 and np.isclose(float(total), float(rest), rtol=1e-3):
-            raise ConformalError(
-                f"The last row has the sum of column {label!r}, along with {words[0]!r}, so it is "
-                "a row of totals. Drop it with df.iloc[:-1]."
-            )
-
-
-def _likely_cause(frame: pd.DataFrame, name: str) -> str | None:
-    """Recognise the frames that come of reading a file with the wrong options."""
-    if frame.columns.empty:
-        return "The frame has no columns."
-    if isinstance(frame.columns, pd.MultiIndex):
-        return (
-            "Its columns have several levels: flatten them with "
-            'df.columns = ["_".join(map(str, c)) for c in df.columns].'
-        )
-    headers = [str(label) for label in frame.columns]
-    if padded := [header for header in headers if _unquoted(header) == name]:
-        return (
-            f"The label {listing(padded)} has spaces or quotes around it: remove them with "
-            "df.columns = df.columns.str.strip(), or read the file with skipinitialspace=True."
-        )
-    if name in map(str, frame.index.names):
-        return "It is in the index: use df.reset_index()."
-    for header in headers:
-        if options := _separator_option(header, name, spaces=len(headers) == 1):
-            return (
-                f"It is part of the label {header[:60]!r}, so the file was read with the wrong "
-                f"separator: use pd.read_csv(..., {options})."
-            )
-    # A header read as data turns every column to text. With a one-cell title on top, pandas
-    # also takes all but the last field for an index.
-    unnamed = any(header.startswith("Unnamed: 1") for header in headers)
-    has_title = unnamed or not any(dtype.kind in "biufmM" for dtype in frame.dtypes)
-    for position, row in enumerate(frame.head(10).itertuples(name=None)):
-        cells = [*(row[0] if isinstance(row[0], tuple) else row[:1]), *row[1:]]
-        for cell in (cell for cell in cells if isinstance(cell, str)):
-            options = _separator_option(cell, name, spaces=False)
-            if has_title and (options or _unquoted(cell) == name):
-                return (
-                    f"It appears in row {position} of the data, so the file has lines above its "
-                    f"header: use pd.read_csv(..., header={position + 1}"
-                    f"{', ' + options if options else ''})."
-                )
-            if cell == name:
-                return f"If you mean the value, put it in quotes: {name!r}."
-    if re.search("[“”‘’−–∼˜]", name):
-        return "Pasted text can hold typographic quotes and dashes: type plain ones in their place."
-    return None
-
-
-def _unquoted(text: str) -> str:
-    return text.strip().strip("\ufeff\u200b\"'").strip()
-
-
-def _separator_option(line: str, name: str, spaces: bool) -> str | None:
-    """The options of `read_csv` that would have made `name` a field of this line."""
-    options = {
-        ";": 'sep=";"',
-        "\t": r'sep="\t"',
-        r"\|": 'sep="|"',
-        ",": 'sep=","',
-        **({" +": r'sep=r"\s+"'} if spaces else {}),
-    }
-    for pattern, option in options.items():
-        fields = re.split(pattern, line)
-        if len(fields) > 1 and name in map(_unquoted, fields):
-            return option + (', and decimal="," if it has decimal commas' * (pattern == ";"))
-    return None

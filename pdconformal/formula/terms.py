@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 
 from pdconformal.errors import ConformalError
 from pdconformal.formula.expression import Expression
 from pdconformal.formula.limits import MAX_COLUMNS, check_size
-from pdconformal.formula.names import DOT, Scope, blank_columns
+from pdconformal.formula.misread_files import blank_columns
+from pdconformal.formula.names import DOT, Scope
 from pdconformal.formula.r.syntax import TOKEN
 from pdconformal.formula.row_numbers import row_number_columns
 from pdconformal.formula.text import quoted
@@ -44,26 +47,30 @@ class ParsedFormula:
 
 def parse(formula: str, scope: Scope, reserved: Collection[Hashable]) -> ParsedFormula:
     """`.` leaves out the `reserved` columns."""
-    if not isinstance(formula, str):
-        raise ConformalError(
-            f'The formula must be text such as "y ~ x", not a {type(formula).__name__}.'
-        )
+    with _blaming_backticks(formula, scope):
+        left, right = split_sides(formula)
+        return _RightSide(right, scope, _expression(left, scope), reserved).parse()
+
+
+def parse_response(formula: str, scope: Scope) -> Expression:
+    with _blaming_backticks(formula, scope):
+        return _expression(split_sides(formula)[0], scope)
+
+
+def split_sides(formula: str) -> tuple[str, str]:
     masked = _mask(formula)
-    try:
-        if masked.count("(") != masked.count(")") or re.search(r"[][{}`'\"]", masked):
-            raise ConformalError(f"A bracket or a quote is not closed in {formula!r}.")
-        left, _, right = masked.partition("~")
-        if not left.strip() or not right.strip() or "~" in right:
-            raise ConformalError(
-                f'A formula is "response ~ predictors", with one ~, and {formula!r} is not. For '
-                'example "y ~ x1 + x2", or "y ~ ." for all other columns.'
-            )
-        response = _expression(formula[: len(left)], scope)
-        return _RightSide(formula[len(left) + 1 :], right, scope, response, reserved).parse()
-    except ConformalError as error:
-        raise _needs_backticks(formula, scope) or error from error.__cause__
+    if masked.count("(") != masked.count(")") or re.search(r"[][{}`'\"]", masked):
+        raise ConformalError(f"A bracket or a quote is not closed in {formula!r}.")
+    left, _, right = masked.partition("~")
+    if not left.strip() or not right.strip() or "~" in right:
+        raise ConformalError(
+            f'A formula is "response ~ predictors", with one ~, and {formula!r} is not. For '
+            'example "y ~ x1 + x2", or "y ~ ." for all other columns.'
+        )
+    return formula[: len(left)], formula[len(left) + 1 :]
 
 
+@lru_cache(maxsize=16)  # a study reads its formulas again in every trial
 def _mask(formula: str) -> str:
     """Blank out each expression with underscores, which makes it one word."""
     masked, opened = "", []
@@ -97,16 +104,27 @@ def _expression(text: str, scope: Scope) -> Expression:
     return Expression.parse(f"I({text[1:-1]})" if text[0] + text[-1] == "{}" else text, scope)
 
 
-def _needs_backticks(formula: str, scope: Scope) -> ConformalError | None:
-    """The error for a column name that needs backticks, the likely cause of any other."""
-    unquoted = "".join(
-        " " if m.lastgroup in ("quoted", "string", "q") else m[0] for m in TOKEN.finditer(formula)
-    )
-    for name in sorted(scope.labels, key=len, reverse=True):
-        odd = quoted(name) != name and name == name.strip() and re.search(r"[^\W\d]", name)
-        if odd and re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", unquoted):
-            return ConformalError(f"The column {name!r} needs backticks in a formula: `{name}`.")
-    return None
+@contextmanager
+def _blaming_backticks(formula: str, scope: Scope) -> Iterator[None]:
+    """A column's name that needs backticks is the likely cause of any error in reading."""
+    if not isinstance(formula, str):
+        raise ConformalError(
+            f'The formula must be text such as "y ~ x", not a {type(formula).__name__}.'
+        )
+    try:
+        yield
+    except ConformalError:
+        words = TOKEN.finditer(formula)
+        bare = "".join(" " if m.lastgroup in ("quoted", "string", "q") else m[0] for m in words)
+        for name in sorted(scope.labels, key=len, reverse=True):
+            odd = quoted(name) != name and name == name.strip() and re.search(r"[^\W\d]", name)
+            if odd and re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", bare):
+                raise _needs_backticks(name) from None
+        raise
+
+
+def _needs_backticks(name: str) -> ConformalError:
+    return ConformalError(f"The column {name!r} needs backticks in a formula: `{name}`.")
 
 
 def _distinct(products: Iterable[Product]) -> list[Product]:
@@ -133,12 +151,7 @@ class _RightSide:
     """A recursive-descent parser, with a method for each precedence. Each gives some products."""
 
     def __init__(
-        self,
-        text: str,
-        masked: str,
-        scope: Scope,
-        response: Expression,
-        reserved: Collection[Hashable],
+        self, text: str, scope: Scope, response: Expression, reserved: Collection[Hashable]
     ) -> None:
         self.text, self.scope, self.response = text, scope, response
         self.left_out = {*response.labels, *reserved}
@@ -147,7 +160,7 @@ class _RightSide:
         self.intercept, self.subtracting = True, False
         self.row_numbers: list[Hashable] = []
         self.dot_columns: list[Hashable] | None = None
-        matches = list(_WORD.finditer(masked))
+        matches = list(_WORD.finditer(_mask(text)))
         for match in matches:
             self.check_operator(match)
         self.words = ["(", *map(self.word, matches), ")"]
@@ -296,7 +309,7 @@ class _RightSide:
             self.intercept = (word == "1") != self.subtracting  # inside brackets too, as in R
             return [()] if word == "1" else []
         if self.scope.has(word):
-            raise ConformalError(f"The column {word} needs backticks in a formula: `{word}`.")
+            raise _needs_backticks(word)
         raise ConformalError(
             f"The number {word} cannot be a term in {self.text.strip()!r}. Put arithmetic "
             "inside I(), as in I(2 * x) or I(1 / x)."

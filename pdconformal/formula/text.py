@@ -173,7 +173,7 @@ def check_identifier(
         )
 
 
-def folded(text: str) -> str:
+def case_folded(text: str) -> str:
     """Text without its differences of case, outer spaces and Unicode form."""
     return unicodedata.normalize("NFKC", text).strip().casefold()
 
@@ -183,7 +183,7 @@ def warn_of_variants(name: str, levels: Sequence[Hashable]) -> None:
     spellings = defaultdict(list)
     for level in levels:
         if isinstance(level, str):
-            spellings[" ".join(folded(level).rstrip(".").split())].append(level)
+            spellings[" ".join(case_folded(level).rstrip(".").split())].append(level)
     if variants := [level for same in spellings.values() if len(same) > 1 for level in same]:
         warn(
             f"{name} has levels that differ only by case or spaces, or by a final full stop, and "

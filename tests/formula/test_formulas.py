@@ -25,6 +25,7 @@ LAST_COLUMN = {
     "I(2 * k % 3)": 2 * k % 3,
     "exp10(k)": 10.0**k,
     "2:x": 2 * x,
+    "2:x:g": 2 * x * (g == "c"),
     "np.log(x)": np.log(x),
     "np.exp(flag)": np.where(TRAIN.flag, np.e, 1),
     'np.where(g == "a", x, 0)': x * (g == "a"),
@@ -68,6 +69,7 @@ def test_values(term):
         "C(g, levels=['c', 'a', 'b']):h",
         "g:h:x + 0",
         "cr(x, df=4) + cc(z, df=3, constraints='center')",
+        "cr(w, df=5) + cc(k, df=2) + cr(x, df=4, lower_bound=2, extrapolation='clip')",
         "0 + bs(x, df=5, include_intercept=True, lower_bound=0, upper_bound=12)",
         "bs(x, knots=[5], lower_bound=2, upper_bound=8, extrapolation='clip')",
         "poly(x, 2, True) + scale(z, ddof=0)",
@@ -86,6 +88,13 @@ ERRORS = {
     "y ~ (x + z)^k": "Cannot read",
     "y ~ 2 * x": "I(2 * x)",
     "y ~ 1 / x": "I(1 / x)",
+    "y ~ 0:x": "cannot be a term",
+    "y ~ x + 2:x": "Cannot read",
+    "y ~ x * -z": "Cannot read",
+    "y ~ x z": "Cannot read",
+    "y ~ x) + (z": "Cannot read",
+    "y ~ x^-1": "I(x^-1)",
+    "y ~ cr(x, knots=20)": "inside its bounds",
     "y ~ x - 2": "inside I()",
     "y ~ x > 3": "I(x > 3)",
     "y ~ x +": "Cannot read",
@@ -218,6 +227,7 @@ def test_levels_of_unusable_rows_do_not_count_against_the_limit():
     frame = with_x(np.arange(50_000)).assign(z=lambda f: f.x.where(f.x < 3))
     assert design("y ~ factor(x) + z", frame).table.X.shape == (3, 4)
     assert FlatDesign("y ~ factor(x)", frame, {}, keep=frame.x < 3).table.X.shape == (3, 3)
+    assert design("z ~ factor(x)", frame).table.X.shape == (3, 3)
     assert FlatDesign("y ~ 1", frame, {}, keep=frame.x < 3).table.X.shape == (3, 1)
 
 
@@ -250,6 +260,12 @@ def test_names_stay_distinct():
     found = design("y ~ . + log(x)", frame)
     assert len(set(found.layout.names)) == 5
     np.testing.assert_allclose(found.table.X[:, 1:], np.c_[z, k, x, np.log(x)])
+
+
+def test_a_formula_may_be_long_but_not_deep():
+    wide = pd.DataFrame(np.ones((2, 1200))).add_prefix("x")
+    assert design("x0 ~ " + " + ".join(wide.columns[1:]), wide).table.X.shape == (2, 1200)
+    assert "Cannot read" in message(design, "y ~ " + "(" * 500 + "x" + ")" * 500)
 
 
 def test_one_term_however_it_is_spelt():

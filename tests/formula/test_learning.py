@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from formulaic.transforms import stateful_transform
+from sklearn.linear_model import LinearRegression
+from sklearn.pipeline import make_pipeline
 
 from tests.formula.common import NEW, TRAIN, design, least_squares, message
 
@@ -28,10 +30,11 @@ KINDS = {  # learns, affine, made of order statistics
     "scale(abs(center(x)))": (True, False, False),
     "offset(center(x))": (True, False, False),
     "unit(x)": (True, False, False),
-    "cr(x, df=4)": (True, False, False),
+    "cr(x, df=4, constraints='center')": (True, False, False),
     "ns(scale(x), 3)": (True, False, False),
     "bs(x, knots=median(x))": (True, False, False),
     "scale(ifelse(g == 'a', x, 0)) + ns(z, 2)": (True, False, False),
+    "cr(x, df=4) + cc(k, df=2)": (True, False, True),
     "bs(x, knots=5)": (True, False, True),
     "ns(log(x), 3) * h + offset(z)": (True, False, True),
     "cut(x, 3) + factor(k)": (True, False, True),
@@ -114,8 +117,16 @@ def test_an_encoder_does_not_carry_the_rows():
 
 @pytest.mark.parametrize("formula", ["y ~ scale(x)", "y ~ poly(x, 3)", "y ~ ns(x, 3)"])
 @pytest.mark.parametrize("unit", [1e170, 1e-170])
-@pytest.mark.one_case_in(3)
 def test_rescaling_terms_ignore_extreme_units(formula, unit):
-    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["x", "y"])
-    a, b = (frame.assign(x=frame.x * k).conformal.cv_plus(formula) for k in (1, unit))
-    np.testing.assert_allclose(a[["lower", "upper"]], b[["lower", "upper"]], rtol=1e-9)
+    usual, rescaled = (design(formula, TRAIN.assign(x=TRAIN.x * k)).table.X for k in (1, unit))
+    np.testing.assert_allclose(rescaled, usual, atol=1e-12)
+
+
+@pytest.mark.parametrize("term", ["cr(x, df=4)", "cc(k, df=2) + z"])
+def test_cubic_splines_in_closed_form_equal_refits(term):
+    quick, slow = (
+        TRAIN[:25].conformal.jackknife_plus(f"y ~ {term}", new_data=NEW, model=model)
+        for model in (None, make_pipeline(LinearRegression()))
+    )
+    assert quick.summary()["n_fits"].item() < slow.summary()["n_fits"].item()
+    np.testing.assert_allclose(quick[["lower", "upper"]], slow[["lower", "upper"]])

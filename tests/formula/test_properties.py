@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pandas as pd
+from formulaic import Formula
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -34,7 +35,8 @@ INDEXES = [
     pd.date_range("2020", periods=60),
     pd.MultiIndex.from_product([list("ab"), range(30)]),
 ]
-names = st.text(st.characters(codec="utf-8", exclude_characters="`"), min_size=1, max_size=5)
+LETTERS = "xyT_é\N{MICRO SIGN}आ\N{COMBINING ACUTE ACCENT}😀01.~+-*/:^%|$#=,()[]{}'\"\\ \t\n\0"
+names = st.text(LETTERS, min_size=1, max_size=5)
 
 
 @examples(60)
@@ -63,6 +65,27 @@ def test_a_row_does_not_depend_on_the_others(terms, positions):
     usable = found.table.usable
     expected = found.table.X[[usable[:i].sum() for i in positions if usable[i]]]
     np.testing.assert_allclose(found.read(TRAIN.iloc[positions]).X, expected, atol=1e-13)
+
+
+products = st.recursive(
+    st.sampled_from(["x", "z", "g", "h", "C(k)"]),
+    lambda inner: st.builds("({} {} {})".format, inner, st.sampled_from("++-*:"), inner),
+    max_leaves=5,
+)
+PLAIN = TRAIN.astype({"g": object, "h": object})
+
+
+@examples(40)
+@given(st.sampled_from(["", "0 + "]), products, st.sampled_from("+*:"), products)
+def test_terms_and_their_levels_are_formulaics(start, left, operator, right):
+    terms = f"{start}w + {left} {operator} {right}"
+    try:
+        found = design(f"y ~ {terms}")
+    except ConformalError as error:
+        assert "crossed with itself" in str(error)
+        return
+    expected = Formula(terms).get_model_matrix(PLAIN, context={})
+    np.testing.assert_allclose(found.table.X, expected)
 
 
 ATOMS = ["x", "z", "k", "g", "flag", "day", "gappy", "Sepal.Length", "`body mass`", "y", "."]
@@ -102,11 +125,11 @@ def test_a_formula_works_or_raises_our_error(left, right):
 
 
 ORDERED = ["ns(x, 3)", "bs(x, 6)", "cut(x, 3)", "ns(x, 4, Boundary.knots=c(2, 9))"]
-ORDERED += ["bs(x, knots=5) + ns(I(x %% 4), 2)"]
+ORDERED += ["bs(x, knots=5) + ns(I(x %% 4), 2)", "cr(x, 4)", "cc(x, 3, lower_bound=2)"]
 values = st.lists(st.integers(0, 24).map(lambda v: v / 2), min_size=2, max_size=14)
 
 
-@examples(80)
+@examples(100)
 @given(st.sampled_from(ORDERED), values, values)
 def test_rows_in_a_group_teach_the_same(term, old, new):
     found = design(f"y ~ {term}", with_x(np.arange(25) / 2))

@@ -10,7 +10,7 @@ import pytest
 
 from pdconformal.errors import ConformalWarning
 from pdconformal.formula import labels
-from pdconformal.formula.columns import find
+from pdconformal.formula.columns import find_levels
 from pdconformal.formula.names import Scope
 from pdconformal.formula.terms import parse
 from tests.formula.common import design, message, with_x
@@ -285,7 +285,7 @@ def test_new_rows_may_differ_by_case_spaces_or_form():
 def test_the_closest_spelling_wins():
     levels = ["ab", "AB", "ab ", "Cd ", "cd", 4]
     values = ["AB", "ab ", " ab", " AB", "Ab", "Cd", "CD", " 4", "e"]
-    assert find(values, levels) == [1, 2, 0, 1, -1, 3, -1, 5, -1]
+    assert find_levels(values, levels) == [1, 2, 0, 1, -1, 3, -1, 5, -1]
 
 
 def test_comparisons_in_a_formula_are_exact():

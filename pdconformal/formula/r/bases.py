@@ -11,7 +11,7 @@ import math
 from typing import Any
 
 import numpy as np
-from formulaic.transforms import cyclic_cubic_spline, natural_cubic_spline
+from formulaic.transforms.cubic_spline import cubic_spline
 
 from pdconformal.formula.limits import check_size
 from pdconformal.formula.quantiles import learn_quantiles
@@ -122,7 +122,13 @@ def _orthonormal(x: np.ndarray, degree: int, state: State, key: str) -> list[np.
 
 
 def _knots(
-    x: np.ndarray, df: Any, others: int, knots: Any, boundary: Any, state: State
+    x: np.ndarray,
+    df: Any,
+    others: int,
+    knots: Any,
+    boundary: Any,
+    state: State,
+    distinct: bool = False,
 ) -> tuple[np.ndarray, float, float, int]:
     """Interior knots, both boundaries and the width. `others` columns need no interior knot."""
     given = [None, None] if boundary is None else list(boundary)
@@ -141,7 +147,8 @@ def _knots(
         check_size("The spline", int(df), len(x))
         limits = (-np.inf if given[0] is None else low, np.inf if given[1] is None else high)
         steps = int(df) - others + 1
-        inner = learn_quantiles(state, "knots", x, np.arange(1, steps) * (1 / steps), limits)
+        probabilities = np.arange(1, steps) * (1 / steps)
+        inner = learn_quantiles(state, "knots", x, probabilities, limits, distinct)
     check_size("The spline", len(inner) + others, len(x))
     # A knot on or beyond a boundary adds nothing to the span.
     return inner[(low < inner) & (inner < high)], low, high, len(inner) + others
@@ -216,22 +223,37 @@ def ns(
     return _padded(basis[:, first:] @ straight, width)
 
 
-def cr(x: Any, df: Any = None, *, _state: State, _kept: State, **options: Any) -> np.ndarray:
-    """formulaic's cubic regression splines."""
-    x = _vector(x)
-    check_size("The spline", _whole_number("df", df or 1, 1), len(x))
-    spline = cyclic_cubic_spline if options.pop("cyclic", False) else natural_cubic_spline
-    fixed = options.keys() >= {"knots", "lower_bound", "upper_bound"}
-    state = {} if fixed and not isinstance(options.get("constraints"), str) else _state
-    try:
-        columns = spline(x, df, **options, _state=state)
-    except ValueError:
-        if not _kept or "knots" in state:
-            raise
-        state.update(_kept)  # these rows cannot place the knots, so the first ones stay
-        columns = spline(x, df, **options, _state=state)
-    if not _kept:
-        _kept.update(state)
+def cr(
+    x: Any,
+    df: Any = None,
+    *,
+    knots: Any = None,
+    lower_bound: float | None = None,
+    upper_bound: float | None = None,
+    constraints: Any = None,
+    cyclic: bool = False,
+    extrapolation: str = "extend",
+    _state: State,
+    _kept: State,
+) -> np.ndarray:
+    """formulaic's cubic regression splines. Their knots are quantiles of the distinct values."""
+    if (df is None) == (knots is None):
+        raise ValueError("it takes either df or knots")
+    others = 2 - cyclic - (0 if constraints is None else len(np.atleast_2d(constraints)))
+    if knots is None:
+        _whole_number("df", df, max(others, 1))
+    else:
+        knots = np.unique(floats(knots))
+    x, bounds = _vector(x), (lower_bound, upper_bound)
+    inner, low, high, width = _knots(x, df, others, knots, bounds, _state, distinct=True)
+    if low < high and len(np.unique(inner)) == width - others:
+        _kept.setdefault("knots", (inner, low, high))
+    elif _kept:
+        inner, low, high = _kept["knots"]  # these rows cannot place them, so the first ones stay
+    else:
+        raise ValueError("its knots must be different from each other, and inside its bounds")
+    centring = _state.setdefault("centring", {}) if isinstance(constraints, str) else {}
+    columns = cubic_spline(x, None, inner, low, high, constraints, cyclic, extrapolation, centring)
     return np.column_stack(list(columns.values()))
 
 

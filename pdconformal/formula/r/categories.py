@@ -16,13 +16,13 @@ from pdconformal.errors import listing
 from pdconformal.formula.columns import (
     categorical,
     categories,
-    composed,
     find_exact,
     kind_of,
     plain,
     recode,
     renumber,
     spelling,
+    unicode_composed,
 )
 from pdconformal.formula.limits import check_size
 from pdconformal.formula.quantiles import learn_quantiles
@@ -198,5 +198,5 @@ def hashed(data: Any, levels: int) -> np.ndarray:
     """formulaic's hashing trick: one column for each bucket, so no level is ever new."""
     check_size("hashed()", levels, len(data))
     values = categories(pd.Series(data))
-    buckets = [md5_to_int(str(composed(value))) % levels for value in values.categories]
+    buckets = [md5_to_int(str(unicode_composed(value))) % levels for value in values.categories]
     return renumber(values.codes, buckets)[:, None] == np.arange(levels)

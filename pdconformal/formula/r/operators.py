@@ -10,7 +10,6 @@ import pandas as pd
 
 from pdconformal.formula.columns import (
     categories,
-    composed,
     days,
     find_exact,
     kind_of,
@@ -18,6 +17,7 @@ from pdconformal.formula.columns import (
     labels,
     numbers,
     renumber,
+    unicode_composed,
 )
 from pdconformal.formula.limits import MAX_CELLS
 
@@ -100,7 +100,7 @@ def compare(name: str, a: Any, b: Any) -> Any:
 def _comparable(x: Any) -> Any:
     if isinstance(x, pd.Series) and kind_of(x) == "text":
         return pd.Series(labels(x), index=x.index, dtype=object)
-    return composed(number(x))
+    return unicode_composed(number(x))
 
 
 def _unquote(text: str) -> float:

@@ -16,7 +16,7 @@ from typing import Any, TypeGuard
 import pandas as pd
 
 from pdconformal.errors import ConformalError, suggestion
-from pdconformal.formula.names import Scope, missing
+from pdconformal.formula.names import Scope, not_a_column
 from pdconformal.formula.r.functions import (
     ACROSS_ROWS,
     ALTERNATIVES,
@@ -222,7 +222,7 @@ class Source(ast.NodeTransformer):
         if name in (vars(builtins) if called else ("int", "float", "str", "bool", "object")):
             return self._object(getattr(builtins, name), [])
         if not called:
-            raise missing(scope.frame, name, "The formula")
+            raise not_a_column(scope.frame, name, "The formula")
         if name in OVER_TIME:
             raise _over_time(self.text)
         if name in ACROSS_ROWS:
