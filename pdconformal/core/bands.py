@@ -77,13 +77,17 @@ class Band(NamedTuple):
     def score(self, y: Array, tail: Tail) -> Array:
         if tail.both:
             distance = np.maximum(self.low - y, y - self.high)
-        else:
-            distance = tail.sign * y - self.edge(tail)
-        return distance if self.scale is None else distance / self.scale
+            return distance if self.scale is None else distance / self.scale
+        return self.score_of_end(tail.sign * y, tail)
 
     def end(self, score: Array, tail: Tail) -> Array:
         """The response, times the tail's sign, at which the score is reached."""
         return self.edge(tail) + (score if self.scale is None else score * self.scale)
+
+    def score_of_end(self, end: Array, tail: Tail) -> Array:
+        """The inverse of `end`."""
+        distance = end - self.edge(tail)
+        return distance if self.scale is None else distance / self.scale
 
 
 BandModel = Callable[[Rows], Band]

@@ -153,6 +153,9 @@ class Samples(Protocol):
     def __getitem__(self, number: int) -> tuple[Array, Array]:
         """The positions of the rows to fit, and of those held out."""
 
+    def counts(self, number: int) -> Array:
+        """How many times the sample has each row."""
+
 
 @dataclass(frozen=True, eq=False)
 class Folds:
@@ -166,13 +169,17 @@ class Folds:
         return len(self.held_out)
 
     def __getitem__(self, number: int) -> tuple[Array, Array]:
-        out = np.zeros(len(self.fold), bool)
-        for fold in self.held_out[number]:
-            out |= self.fold == fold
+        out = ~self.counts(number)
         # The fit to all rows only gives `pred`, so it sees them as the user's own fit would.
         if self.order is None or not self.held_out[number]:
             return np.flatnonzero(~out), np.flatnonzero(out)
         return self.order[~out[self.order]], np.flatnonzero(out)
+
+    def counts(self, number: int) -> Array:
+        kept = np.ones(len(self.fold), bool)
+        for fold in self.held_out[number]:
+            kept &= self.fold != fold
+        return kept
 
 
 def omitted_rows(drawn: Array, n: int) -> Array:
@@ -191,14 +198,19 @@ class Bootstrap:
         return len(self.seeds)
 
     def __getitem__(self, number: int) -> tuple[Array, Array]:
-        drawn = np.random.default_rng(self.seeds[number]).integers(self.n, size=self.n)
         if self.cluster is None:
-            return drawn, omitted_rows(drawn, self.n)
-        copies = np.bincount(drawn, minlength=self.n)[self.cluster]
-        rows = np.repeat(np.arange(len(copies)), copies)
-        return np.random.default_rng(self.seeds[number]).permutation(rows), np.flatnonzero(
-            copies == 0
-        )
+            return (drawn := self._units(number)), omitted_rows(drawn, self.n)
+        counts = self.counts(number)
+        rows = np.repeat(np.arange(len(counts)), counts)
+        shuffled = np.random.default_rng(self.seeds[number]).permutation(rows)
+        return shuffled, np.flatnonzero(counts == 0)
+
+    def counts(self, number: int) -> Array:
+        counts = np.bincount(self._units(number), minlength=self.n)
+        return counts if self.cluster is None else counts[self.cluster]
+
+    def _units(self, number: int) -> Array:
+        return np.random.default_rng(self.seeds[number]).integers(self.n, size=self.n)
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,6 +225,9 @@ class ListedResamples:
 
     def __getitem__(self, number: int) -> tuple[Array, Array]:
         return self.drawn[number], omitted_rows(self.drawn[number], self.n)
+
+    def counts(self, number: int) -> Array:
+        return np.bincount(self.drawn[number], minlength=self.n)
 
 
 @dataclass(frozen=True, eq=False)

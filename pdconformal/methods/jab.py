@@ -23,7 +23,9 @@ from pdconformal.methods.engines.held_out import (
     HeldOutFit,
     fit_resamples,
 )
-from pdconformal.methods.engines.out_of_bag import MeanOutOfBag, OutOfBag, Pooled
+from pdconformal.methods.engines.out_of_bag import OutOfBag
+from pdconformal.methods.engines.out_of_bag_mean import MeanOutOfBag
+from pdconformal.methods.engines.out_of_bag_pooled import Pooled
 from pdconformal.methods.engines.problem import Problem
 from pdconformal.models.solver import Ensemble
 

@@ -129,7 +129,7 @@ class _WidenedSets(FoldSets):
         return self._bands(rows).end(candidate[..., None, :], tail).max(axis=-2)
 
     def from_end(self, tail: Tail, rows: Array, end: Array) -> Array:
-        return self._bands(rows).score(tail.sign * end, tail._replace(both=False)).min(axis=0)
+        return self._bands(rows).score_of_end(end, tail).min(axis=0)
 
     def _bands(self, rows: Array) -> Band:
         return self.bands if len(rows) == len(self.new) else self.bands.take((slice(None), rows))

@@ -29,9 +29,11 @@ class LinearModels:
     """Many linear fits, which differ from their mean along only one axis for each coefficient."""
 
     def __init__(self, models: Sequence[LinearModel]) -> None:
-        centre = np.median([model.centre for model in models], axis=0)
-        levels = [m.level + (centre - m.centre) @ m.coefficients for m in models]
-        table = np.column_stack([levels, [model.coefficients for model in models]])
+        centres = np.array([model.centre for model in models])
+        slopes = np.array([model.coefficients for model in models])
+        centre = np.median(centres, axis=0)
+        levels = [model.level for model in models] + ((centre - centres) * slopes).sum(axis=1)
+        table = np.column_stack([levels, slopes])
         mean = table.mean(axis=0)
         self.mean = LinearModel(centre, mean[0], mean[1:])
         self.axes, self._along = np.linalg.qr(table - mean)

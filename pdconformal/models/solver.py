@@ -8,7 +8,7 @@ predicted and `cols` are positions among the training rows; a matrix is `rows` b
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -126,10 +126,9 @@ class Ensemble(Protocol):
         """Fit one ensemble of this size, and give each member with the rows that it drew."""
 
 
-Sample = tuple[Array, Array]  # the rows drawn, and those held out
-SampleFit = tuple[PointModel, Array]  # the fit, and its predictions for the held-out rows
-#: Fits several samples at once, and gives None for any that needs a real refit.
-SampleFitter = Callable[[Sequence[Sample]], list[SampleFit | None]]
+SampleFit = tuple[PointModel, Array]  # the fit, and its predictions for all the training rows
+#: Takes a row of counts for each of several samples. Gives None for any that needs a real refit.
+SampleFitter = Callable[[Array], list[SampleFit | None]]
 AddedRowFits = ClosedForm[AddedRowResiduals | AddedRowPaths]
 Build = Callable[[Rows, FitRunner], Answer]
 

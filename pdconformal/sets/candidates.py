@@ -89,8 +89,7 @@ class FoldSets(RankedSets):
         return np.concatenate(found)
 
     def mass_below(self, tail: Tail, ranking: Ranking, level: Array) -> Array:
-        one_sided = tail._replace(both=False)
-        levels = self.bands.take((slice(None), ranking.rows)).score(tail.sign * level, one_sided)
+        levels = self.bands.take((slice(None), ranking.rows)).score_of_end(level, tail)
         return self.scores_below(tail, ranking, levels)
 
     def lists(self, tail: Tail, ranking: Ranking) -> dict[int, SortedScores]:
@@ -109,14 +108,14 @@ class FoldSets(RankedSets):
             return quantile
         if ranking.cluster is not None:
             # Each cluster's own mass below its quantile pushes that up, until no more falls below.
-            (cluster, mass), own = (ranking.cluster, ranking.mass), ranking.cluster[ranking.own]
+            cluster, mass = ranking.cluster, ranking.mass
             quantiles = np.full(cluster.max() + 1, quantile[0])
             while True:
                 pushed = ordered.at(
                     need[0] + np.bincount(cluster, mass * (scores <= quantiles[cluster]))
                 )
                 if (pushed <= quantiles).all():
-                    return quantiles[own]
+                    return quantiles[ranking.own_cluster]
                 quantiles = np.maximum(quantiles, pushed)
         return np.where(
             scores[ranking.own] <= quantile, ordered.at(need + ranking.new_mass), quantile

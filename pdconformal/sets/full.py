@@ -16,12 +16,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.bands import Tail
+from pdconformal.core.bands import UPPER, Band, Tail
 from pdconformal.core.rows import Array, Rows, blocks
 from pdconformal.models.solver import AddedRowResiduals
 from pdconformal.sets.base import Pieces, hull, join_pieces
 from pdconformal.sets.pool import Pool, Ranking
-from pdconformal.sets.pruned import PrunedSets
+from pdconformal.sets.pruned import SolvedSets, Tails
 from pdconformal.sets.sweep import Vote, sweep
 from pdconformal.sets.trace import Trace, accepted_ranges, p_value_trace
 
@@ -29,7 +29,7 @@ from pdconformal.sets.trace import Trace, accepted_ranges, p_value_trace
 TIE = 1e-9
 
 
-class FullSets(PrunedSets):
+class FullSets(SolvedSets):
     """Order statistics where each training row accepts one interval, and otherwise a sweep."""
 
     @cached_property
@@ -95,25 +95,22 @@ class LinearFullSets(FullSets):
     """The candidates are values of u."""
 
     def __init__(self, pool: Pool, new: Rows, residuals: AddedRowResiduals) -> None:
-        super().__init__(pool, new, residuals, residuals.centre)
-        self.terms, self.stretch = residuals.intercepts_and_slopes, residuals.stretch
-        self.slope_limit = residuals.slope_limit
+        super().__init__(pool, new, residuals, Band.around(residuals.centre, residuals.stretch))
+        self.terms, self.slope_limit = residuals.intercepts_and_slopes, residuals.slope_limit
 
-    def candidates(self, tail: Tail, rows: Array, cols: Array) -> Array:
+    def candidates_by_tail(self, tails: Tails, rows: Array, cols: Array) -> Iterator[Array]:
         e, c = self.terms(rows, cols)
+        if not tails[0].both:
+            yield from (tail.sign * e / (1 + c) for tail in tails)
+            return
         # As when the new row joins a level's only row: that row is always as strange as it is.
-        always = (e == 0) & (np.abs(c) >= 1 - TIE) if tail.both and not e.all() else None
-        if tail.both:
-            c *= np.copysign(1, tail.sign * e)
-        c += 1
-        ends = np.divide(tail.score(e), c, out=c)
-        return ends if always is None else np.where(always, np.inf, ends)
-
-    def to_end(self, tail: Tail, rows: Array, candidate: Array) -> Array:
-        return super().to_end(tail, rows, self.stretch[rows] * candidate)
-
-    def from_end(self, tail: Tail, rows: Array, end: Array) -> Array:
-        return super().from_end(tail, rows, end) / self.stretch[rows]
+        always = None if e.all() else (e == 0) & (np.abs(c) >= 1 - TIE)
+        size = np.abs(e)
+        c *= np.copysign(1, e)
+        for tail in tails:
+            ends = 1 + c if tail.sign > 0 else 1 - c
+            np.divide(size, ends, out=ends)
+            yield ends if always is None else np.where(always, np.inf, ends)
 
     @cached_property
     def swept(self) -> Array:
@@ -148,7 +145,7 @@ class LinearFullSets(FullSets):
                     np.append(np.where(outside, left, right), rays),
                 ]
             )
-            left, right = self.centre[one.rows] + self.stretch[one.rows] * u
+            left, right = self.centre.take(one.rows).end(u, UPPER)
             yield tail, left, right, np.append(np.arange(len(e)), np.flatnonzero(outside))
 
 

@@ -13,12 +13,13 @@ from functools import cached_property
 
 import numpy as np
 
-from pdconformal.core.bands import Tail
+from pdconformal.core.bands import Band, Tail
 from pdconformal.core.rows import Array, Rows, blocks
 from pdconformal.models.solver import AddedRowPaths, AddedRowResiduals
 from pdconformal.sets.base import Pieces, join_pieces
 from pdconformal.sets.full import TIE, FullSets, LinearFullSets
 from pdconformal.sets.pool import Pool, Ranking
+from pdconformal.sets.pruned import Tails
 
 
 def exact_full_sets(pool: Pool, new: Rows, added: AddedRowResiduals | AddedRowPaths) -> FullSets:
@@ -32,7 +33,7 @@ class PathSets(FullSets):
     """The candidates are responses."""
 
     def __init__(self, pool: Pool, new: Rows, added: AddedRowPaths) -> None:
-        super().__init__(pool, new, added, np.zeros(len(new)))
+        super().__init__(pool, new, added, Band.around(np.zeros(len(new))))
         self.added, self.paths = added, added.paths
         self.first = np.searchsorted(self.paths.row, np.arange(len(new) + 1))  # of a row's pieces
         self._accepted: dict[int, list[tuple[Tail, Array, Array, Array]]] = {}
@@ -40,9 +41,10 @@ class PathSets(FullSets):
     def with_tails(self, tails: tuple[Tail, ...], keep_delta: bool = True) -> PathSets:
         return PathSets(self.pool.with_tails(tails, keep_delta), self.new, self.added)
 
-    def candidates(self, tail: Tail, rows: Array, cols: Array) -> Array:
-        ends = self._crossings[tail.sign][rows]
-        return ends if len(cols) == ends.shape[1] else ends.take(cols, axis=1)
+    def candidates_by_tail(self, tails: Tails, rows: Array, cols: Array) -> Iterator[Array]:
+        for tail in tails:
+            ends = self._crossings[tail.sign][rows]
+            yield ends if len(cols) == ends.shape[1] else ends.take(cols, axis=1)
 
     @cached_property
     def _crossings(self) -> dict[int, Array]:

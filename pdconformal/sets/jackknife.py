@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from pdconformal.core.bands import Band, Tail
 from pdconformal.core.rows import Array, Rows
 from pdconformal.models.solver import HeldOutPredictions
 from pdconformal.sets.pool import Pool
-from pdconformal.sets.pruned import PrunedSets
+from pdconformal.sets.pruned import SolvedSets, Tails
 
 
-class JackknifePlusSets(PrunedSets):
+class JackknifePlusSets(SolvedSets):
     """A residual of NaN marks a row that no fit could score, which stands for (-inf, inf)."""
 
     def __init__(self, pool: Pool, new: Rows, held_out: HeldOutPredictions) -> None:
-        super().__init__(pool, new, held_out, held_out.pred)
+        super().__init__(pool, new, held_out, Band.around(held_out.pred))
         self.held_out = held_out
 
-    def candidates(self, tail: Tail, rows: Array, cols: Array) -> Array:
+    def candidates_by_tail(self, tails: Tails, rows: Array, cols: Array) -> Iterator[Array]:
         residuals, shifts = self.held_out.residuals_and_shifts(rows, cols)
-        scores = tail.score(residuals)
-        scores = np.fmin(scores, np.inf, out=scores)
-        return (np.add if tail.sign > 0 else np.subtract)(scores, shifts, out=shifts)
+        for tail in tails:
+            scores = np.fmin(tail.score(residuals), np.inf)
+            yield scores + shifts if tail.sign > 0 else scores - shifts
 
     def bands_and_scores(self, tail: Tail, cols: Array) -> tuple[Band, Array]:
         residuals, shifts = self.held_out.residuals_and_shifts(np.zeros(1, int), cols)

@@ -81,11 +81,25 @@ class Ranking:
     mass: Array | None  # of each candidate; None if all count alike
     new_mass: Array  # of each new row, which sits at infinity
     own: Array | None  # each row's place in `cols`; its own candidate is that infinity
-    cluster: Array | None = None  # of each candidate, if a row's whole cluster goes to infinity
+    #: Where a row's whole cluster goes to infinity: that of each candidate, and of each row.
+    cluster: Array | None = None
+    own_cluster: Array | None = None
 
     def __getitem__(self, which: Array | slice) -> Ranking:
-        own = None if self.own is None else self.own[which]
-        return replace(self, rows=self.rows[which], new_mass=self.new_mass[which], own=own)
+        own, own_cluster = (None if v is None else v[which] for v in (self.own, self.own_cluster))
+        rows, new_mass = self.rows[which], self.new_mass[which]
+        return Ranking(
+            self.group, rows, self.cols, self.mass, new_mass, own, self.cluster, own_cluster
+        )
+
+    def without_own(self, candidates: Array) -> Array:
+        """Put each row's own candidates at infinity, in a matrix of rows by candidates."""
+        if self.own_cluster is not None:
+            candidates[self.own_cluster[:, None] == self.cluster] = np.inf
+        elif self.own is not None:
+            inside = np.flatnonzero(self.own >= 0)
+            candidates[inside, self.own[inside]] = np.inf
+        return candidates
 
     def thinned(self, most: int) -> Ranking:
         """With evenly spaced candidates, and the rows' own, if there are more than `most`."""
@@ -110,9 +124,7 @@ class Ranking:
     @property
     def others(self) -> Array:
         """For one row: the places of the candidates, less its own."""
-        if self.cluster is not None and self.own is not None:
-            return np.flatnonzero(self.cluster != self.cluster[self.own])
-        return np.delete(np.arange(len(self.cols)), [] if self.own is None else self.own)
+        return np.flatnonzero(self.without_own(np.zeros((1, len(self.cols))))[0] == 0)
 
     def weigh(self, chosen: Array) -> Array:
         """The mass of the candidates chosen by each row of a mask."""

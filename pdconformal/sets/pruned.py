@@ -7,12 +7,13 @@ candidate whose bracket lies wholly outside them is only counted, never computed
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pdconformal.core.bands import Tail
+from pdconformal.core.bands import Band, Tail
 from pdconformal.core.rows import BLOCK, Array, Rows, blocks, members
 from pdconformal.models.solver import Bracketed
 from pdconformal.sets import ranks
@@ -24,88 +25,93 @@ SMALL = 2**16
 #: The rows whose answers are taken as a guess at those of the rows like them.
 GUESSES = 32
 
-_InDoubt = tuple[Array, "_Window"]
+Tails = Sequence[Tail]
 
 
 class PrunedSets(RankedSets):
-    """Sets whose candidates are measured from a centre, and come with brackets."""
+    """A candidate is measured as a score would be, from each row's `centre`, and has a bracket."""
 
-    def __init__(self, pool: Pool, new: Rows, numbers: Bracketed, centre: Array) -> None:
-        super().__init__(pool, new, numbers.pred)
-        self.bracketed, self.reach, self.centre = numbers, numbers.reach, centre
-        self._last: tuple[Ranking, Array, list[_InDoubt]] | None = None
+    centre: Band
+    reach: Array  # how far each row can move a candidate; infinite if nothing is known
+    depth: int  # the length of the dot product behind each candidate, if it is one
+    tails_share_brackets: bool
 
+    @abstractmethod
+    def candidates_by_tail(self, tails: Tails, rows: Array, cols: Array) -> Iterator[Array]:
+        """`candidates` for each tail in turn, so that what they share is computed once."""
+
+    @abstractmethod
     def bracket(self, tail: Tail, reach: float, cols: Array) -> tuple[Array, Array]:
         """Limits on the candidates of any row whose reach is at most this."""
-        bottom, top = np.empty((2, len(cols)))
-        for run in blocks(len(cols), 4):
-            residuals, slack = self.bracketed.bracket(reach, cols[run])
-            scores = np.fmin(tail.score(residuals), np.inf)
-            if (shifts := self.bracketed.central_shifts) is not None:
-                scores += tail.sign * shifts[cols[run]]
-            bottom[run], top[run] = scores - slack, scores + slack
-        return bottom, top
+
+    def candidates(self, tail: Tail, rows: Array, cols: Array) -> Array:
+        return next(self.candidates_by_tail([tail], rows, cols))
 
     def to_end(self, tail: Tail, rows: Array, candidate: Array) -> Array:
-        return tail.sign * self.centre[rows] + candidate
+        return self.centre.take(rows).end(candidate, tail)
 
     def from_end(self, tail: Tail, rows: Array, end: Array) -> Array:
-        return end - tail.sign * self.centre[rows]
+        return self.centre.take(rows).score_of_end(end, tail)
 
     def blocks(self, ranking: Ranking) -> Iterator[slice]:
         # Long dot products need many rows at a time, or fetching the columns takes longer.
-        cells = min(max(self.bracketed.depth * len(ranking.cols), BLOCK), 32 * BLOCK)
+        cells = min(max(self.depth * len(ranking.cols), BLOCK), 32 * BLOCK)
         return blocks(len(ranking.rows), len(ranking.cols), cells)
 
-    def quantile(self, tail: Tail, ranking: Ranking, need: Array) -> Array:
+    def quantiles(self, ranking: Ranking, need: Array) -> list[Array]:
+        tails = self.pool.tails
         if len(ranking.rows) * len(ranking.cols) < SMALL or len(ranking.rows) < 8:
-            return super().quantile(tail, ranking, need)
-        # A symmetric score has the same brackets at both ends, so the second end reuses them.
-        last, symmetric = self._last, tail.both and self.bracketed.central_shifts is None
-        if not (symmetric and last and last[0] is ranking and np.array_equal(last[1], need)):
-            self._last = last = ranking, need, list(self._windows(tail, ranking, need))
-        result = np.empty(len(need))
-        for which, window in last[2]:
-            result[which] = self._from_a_guess(tail, ranking[which], need[which], window)
-        return result
+            return list(self._select(tails, ranking, need))
+        together = [tails] if tails[0].both and self.tails_share_brackets else [(t,) for t in tails]
+        return [found for some in together for found in self._pruned(some, ranking, need)]
 
-    def _within(self, tail: Tail, ranking: Ranking, need: Array, window: _Window) -> Array:
+    def _select(self, tails: Tails, ranking: Ranking, need: Array) -> Array:
+        """Q+ by the plain definition, with a row for each tail."""
+        found = np.empty((len(tails), len(need)))
+        for run in self.blocks(ranking):
+            some = ranking[run]
+            for k, values in enumerate(self.candidates_by_tail(tails, some.rows, some.cols)):
+                found[k, run] = ranks.select(some.without_own(values), need[run], some.mass)
+        return found
+
+    def _pruned(self, tails: Tails, ranking: Ranking, need: Array) -> Array:
+        """Take the rows in classes of falling reach. Each starts from the last one's window."""
+        found, window = np.empty((len(tails), len(need))), _Window.of_all(ranking)
+        # A row's own candidate is at infinity, which can push the answer up by its mass.
+        least, most = need.min(), (need + ranking.new_mass * (ranking.own is not None)).max()
+        reaches = self.reach[ranking.rows]
+        for _, which in members(-_classes(reaches)):
+            if np.isfinite(reach := reaches[which].max()):
+                bottom, top = self.bracket(tails[0], reach, window.cols)
+                floor = ranks.select(bottom[None], np.array([least - window.below]), window.mass)
+                ceiling = ranks.select(top[None], np.array([most - window.below]), window.mass)
+                window = window.narrowed(bottom, top, floor, ceiling)
+            found[:, which] = self._from_a_guess(tails, ranking[which], need[which], window)
+        return found
+
+    def _within(self, tails: Tails, ranking: Ranking, need: Array, window: _Window) -> Array:
         """The answer if it is in the window. Minus infinity if it is known to be below it."""
         inside, below = window.view(ranking)
         is_reached = (need := need - below) > 0
-        found = super().quantile(tail, inside, np.where(is_reached, need, 1))
-        return np.where(is_reached, found, -np.inf)
+        found = self._select(tails, inside, np.where(is_reached, need, 1))
+        found[:, ~is_reached] = -np.inf
+        return found
 
-    def _from_a_guess(self, tail: Tail, ranking: Ranking, need: Array, window: _Window) -> Array:
+    def _from_a_guess(self, tails: Tails, ranking: Ranking, need: Array, window: _Window) -> Array:
         """Most answers lie in the range of a few rows' answers, which needs half the window.
 
         One that is found in that range is exact, and the other rows get the whole window.
         """
         many = len(need) > 2 * GUESSES and len(need) * len(window.cols) >= 2 * SMALL
         if not many or window.brackets is None:
-            return self._within(tail, ranking, need, window)
+            return self._within(tails, ranking, need, window)
         few = slice(None, None, len(need) // GUESSES)
-        answers = self._within(tail, ranking[few], need[few], window)
+        answers = self._within(tails, ranking[few], need[few], window)
         low, high = answers.min(), answers.max()
-        found = self._within(tail, ranking, need, window.narrowed(*window.brackets, low, high))
-        if len(missed := np.flatnonzero(~((low <= found) & (found <= high)))):
-            found[missed] = self._within(tail, ranking[missed], need[missed], window)
+        found = self._within(tails, ranking, need, window.narrowed(*window.brackets, low, high))
+        if len(missed := np.flatnonzero(~((low <= found) & (found <= high)).all(axis=0))):
+            found[:, missed] = self._within(tails, ranking[missed], need[missed], window)
         return found
-
-    def _windows(self, tail: Tail, ranking: Ranking, need: Array) -> Iterator[_InDoubt]:
-        """Each class of rows, with the candidates that could be its answers."""
-        window = _Window.of_all(ranking)
-        # A row's own candidate is at infinity, which can push the answer up by its mass.
-        least, most = need.min(), (need + ranking.new_mass * (ranking.own is not None)).max()
-        # Brackets shrink with the reach, so each class of rows starts from the last one's window.
-        reaches = self.reach[ranking.rows]
-        for _, which in members(-_classes(reaches)):
-            if np.isfinite(reach := reaches[which].max()):
-                bottom, top = self.bracket(tail, reach, window.cols)
-                floor = ranks.select(bottom[None], np.array([least - window.below]), window.mass)
-                ceiling = ranks.select(top[None], np.array([most - window.below]), window.mass)
-                window = window.narrowed(bottom, top, floor, ceiling)
-            yield which, window
 
     def mass_below(self, tail: Tail, ranking: Ranking, level: Array) -> Array:
         if len(ranking.rows) * len(ranking.cols) < SMALL:
@@ -124,6 +130,26 @@ class PrunedSets(RankedSets):
                 inside, below = window.view(ranking[which])
                 result[which] = below + super().mass_below(tail, inside, level[which])
         return result
+
+
+class SolvedSets(PrunedSets):
+    """Their candidates and brackets come from a model's closed form."""
+
+    def __init__(self, pool: Pool, new: Rows, numbers: Bracketed, centre: Band) -> None:
+        super().__init__(pool, new, numbers.pred)
+        self.numbers, self.centre = numbers, centre
+        self.reach, self.depth = numbers.reach, numbers.depth
+        self.tails_share_brackets = numbers.central_shifts is None
+
+    def bracket(self, tail: Tail, reach: float, cols: Array) -> tuple[Array, Array]:
+        bottom, top = np.empty((2, len(cols)))
+        for run in blocks(len(cols), 4):
+            residuals, slack = self.numbers.bracket(reach, cols[run])
+            scores = np.fmin(tail.score(residuals), np.inf)
+            if (shifts := self.numbers.central_shifts) is not None:
+                scores += tail.sign * shifts[cols[run]]
+            bottom[run], top[run] = scores - slack, scores + slack
+        return bottom, top
 
 
 def _classes(reach: Array) -> Array:
@@ -166,6 +192,10 @@ class _Window:
         inside = replace(ranking, cols=self.cols, mass=self.mass)
         if ranking.own is None:
             return inside, self.below
+        if (cluster := ranking.cluster) is not None:
+            mass = np.bincount(cluster, self.is_below * np.asarray(ranking.mass))
+            below = self.below - mass[ranking.own_cluster]
+            return replace(inside, cluster=cluster[self.places]), below
         place = np.searchsorted(self.places, ranking.own)
         own = np.where(np.append(self.places, -1)[place] == ranking.own, place, -1)
         return replace(inside, own=own), self.below - self.is_below[ranking.own] * ranking.new_mass

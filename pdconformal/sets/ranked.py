@@ -47,17 +47,18 @@ class RankedSets(Sets):
 
     def bounds(self, alpha: Fraction) -> tuple[Array, Array]:
         ends = {sign: np.full(len(self.new), np.inf) for sign in (-1, 1)}
+        tails = self.pool.tails
         for ranking in self.rankings:
-            for tail in self.pool.tails:
-                need = self.need(ranking, alpha * tail.share)
-                finite = need <= ranking.total - ranking.new_mass
-                chosen = ranking if finite.all() else ranking[finite]
-                if len(chosen.rows):
-                    with np.errstate(invalid="ignore", divide="ignore"):
-                        quantile = self.quantile(tail, chosen, need[finite])
-                        end = self.to_end(tail, chosen.rows, quantile)
+            need = self.need(ranking, alpha * tails[0].share)
+            finite = need <= ranking.total - ranking.new_mass
+            chosen = ranking if finite.all() else ranking[finite]
+            if not len(chosen.rows):
+                continue
+            with np.errstate(invalid="ignore", divide="ignore"):
+                for tail, quantile in zip(tails, self.quantiles(chosen, need[finite]), strict=True):
                     # inf - inf and 0 * inf arise where every response ties, and so conforms.
-                    ends[tail.sign][chosen.rows] = np.where(np.isnan(end), np.inf, end)
+                    end = np.fmin(self.to_end(tail, chosen.rows, quantile), np.inf)
+                    ends[tail.sign][chosen.rows] = end
         return -ends[-1], ends[1]
 
     def p_values(self, low: Array, high: Array) -> Array:
@@ -100,14 +101,16 @@ class RankedSets(Sets):
         found = []
         for group, rows in groups:
             cols = pool.groups.get(group, np.zeros(0, int))
-            own = cluster = None
+            own = cluster = own_cluster = None
             if pool.own:
                 place = np.empty(len(pool.rows), np.intp)
                 place[pool.source[cols]] = np.arange(len(cols))
                 own = place[new.id[rows]]
                 if pool.cluster_masses is not None:
                     cluster = np.asarray(pool.rows.cluster)[pool.source[cols]]
-            found.append(Ranking(group, rows, cols, *self.masses(rows, cols), own, cluster))
+                    own_cluster = cluster[own]
+            masses = self.masses(rows, cols)
+            found.append(Ranking(group, rows, cols, *masses, own, cluster, own_cluster))
         return found
 
     def masses(self, rows: Array, cols: Array) -> tuple[Array | None, Array]:
@@ -136,17 +139,15 @@ class RankedSets(Sets):
 
     def matrix(self, tail: Tail, ranking: Ranking) -> Array:
         """The ranking's candidates, with each row's own at infinity."""
-        values = self.candidates(tail, ranking.rows, ranking.cols)
-        if ranking.own is not None and ranking.cluster is not None:
-            values[ranking.cluster[ranking.own, None] == ranking.cluster] = np.inf
-        elif ranking.own is not None:
-            inside = np.flatnonzero(ranking.own >= 0)
-            values[inside, ranking.own[inside]] = np.inf
-        return values
+        return ranking.without_own(self.candidates(tail, ranking.rows, ranking.cols))
 
     def blocks(self, ranking: Ranking) -> Iterator[slice]:
         """Runs of the rows, whose candidates are formed together."""
         return blocks(len(ranking.rows), len(ranking.cols))
+
+    def quantiles(self, ranking: Ranking, need: Array) -> list[Array]:
+        """`quantile` for each tail."""
+        return [self.quantile(tail, ranking, need) for tail in self.pool.tails]
 
     def quantile(self, tail: Tail, ranking: Ranking, need: Array) -> Array:
         """Q+ of each row's candidates, by the plain definition."""

@@ -7,7 +7,8 @@ from sklearn.linear_model import Ridge
 from sklearn.tree import DecisionTreeRegressor
 
 import pdconformal as pc
-from pdconformal.methods.engines.out_of_bag import MeanOutOfBag, OutOfBag
+from pdconformal.methods.engines.out_of_bag import OutOfBag
+from pdconformal.methods.engines.out_of_bag_mean import MeanOutOfBag
 from pdconformal.models.least_squares import absorbed, added_row, level_reweighting, on_demand
 from pdconformal.sets import pruned
 from tests.common import ENDS, assert_close
@@ -183,13 +184,17 @@ def test_rare_levels_need_no_refits():
         (90, {}),
         (40, {"score": "signed", "by": "h"}),
         (3, {}),
+        (90, {"score": "scaled"}),
+        (90, {"score": "scaled", "side": "lower", "cluster": "site", "by": "h"}),
+        (60, {"score": "quantile", "cluster": "site"}),
         (70, {"model": DecisionTreeRegressor(max_depth=1)}),
     ],
 )
-def test_jab_on_own_rows_prunes_only_what_cannot_matter(monkeypatch, resamples, options):
-    train = frame(400, 1)
+def test_jab_prunes_only_what_cannot_matter(monkeypatch, resamples, options):
+    train, new = frame(400, 1).assign(site=np.sqrt(np.arange(400) * 40).astype(int)), frame(100, 2)
     monkeypatch.setattr(pruned, "SMALL", 0)
-    fast, _ = results(train, None, "y ~ x + z", own=False, method=pc.JaB(resamples), **options)
+    fast, _ = results(train, new, "y ~ x + z", method=pc.JaB(resamples), **options)
+    monkeypatch.setattr(MeanOutOfBag, "at", OutOfBag.at)
     monkeypatch.setattr(MeanOutOfBag, "own_rows", OutOfBag.own_rows)
-    plain, _ = results(train, None, "y ~ x + z", own=False, method=pc.JaB(resamples), **options)
+    plain, _ = results(train, new, "y ~ x + z", method=pc.JaB(resamples), **options)
     assert_same(fast, plain)

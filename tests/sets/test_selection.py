@@ -9,6 +9,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import pdconformal as pc
 from pdconformal.sets.candidates import FoldSets
+from pdconformal.sets.pool import Ranking
 from pdconformal.sets.pruned import PrunedSets
 from pdconformal.sets.ranked import RankedSets
 from tests.common import ENDS, assert_close, infinite_bounds_allowed
@@ -40,8 +41,9 @@ def compare(monkeypatch, fit, new, own):
         ]
 
     fast = everything()
+    monkeypatch.setattr(PrunedSets, "quantiles", RankedSets.quantiles)
+    monkeypatch.setattr(FoldSets, "quantile", RankedSets.quantile)
     for kind in (PrunedSets, FoldSets):
-        monkeypatch.setattr(kind, "quantile", RankedSets.quantile)
         monkeypatch.setattr(kind, "mass_below", RankedSets.mass_below)
     for a, b in zip(fast, everything(), strict=True):
         assert_close(a, b, 1e-11)
@@ -77,18 +79,28 @@ def test_fast_paths_with_an_unstable_model(monkeypatch, method, kind, score):
     compare(monkeypatch, fit, new, own=False)
 
 
-@pytest.mark.parametrize("method", ["jackknife_plus", "full", "jab"])
-def test_few_candidates_are_ever_formed(monkeypatch, method):
+@pytest.mark.parametrize(
+    ("method", "options", "own", "share"),
+    [
+        ("jackknife_plus", {}, False, 0.02),
+        ("full", {}, False, 0.02),
+        ("jab", {}, False, 0.02),
+        (pc.JaB(50), {"score": "scaled"}, False, 0.1),
+        ("jab", {"cluster": "pair"}, True, 0.2),
+    ],
+)
+def test_few_candidates_are_ever_formed(monkeypatch, method, options, own, share):
     (train, formula), (new, _) = awkward("plain", 5000, 0), awkward("plain", 5000, 9)
-    formed, matrix = [], RankedSets.matrix
+    formed, without_own = [], Ranking.without_own
 
-    def counted(self, tail, ranking):
-        formed.append(len(ranking.rows) * len(ranking.cols))
-        return matrix(self, tail, ranking)
+    def counted(self, candidates):
+        formed.append(candidates.size)
+        return without_own(self, candidates)
 
-    monkeypatch.setattr(RankedSets, "matrix", counted)
-    train.conformal.fit(formula, method=method).predict(new)
-    assert 0 < sum(formed) < 0.02 * 2 * 5000 * 5000
+    monkeypatch.setattr(Ranking, "without_own", counted)
+    fit = train.assign(pair=np.arange(5000) // 2).conformal.fit(formula, method=method, **options)
+    fit.predict(None if own else new)
+    assert 0 < sum(formed) < share * 2 * 5000 * 5000
 
 
 @pytest.mark.parametrize(

@@ -97,10 +97,11 @@ def _solved_samples(problem: Problem, job: _SampleJob, call: Call) -> dict[int, 
         return fits
     for run in blocks(count, len(problem), cells=2**17):
         numbers, before = range(count)[run], len(fits)
-        samples = [job.samples[number] for number in numbers]
-        for number, (_, held), found in zip(numbers, samples, solve(samples), strict=True):
+        counts = np.array([job.samples.counts(number) for number in numbers], float)
+        for number, omits, found in zip(numbers, counts == 0, solve(counts), strict=True):
             if found:
-                fit = HeldOutFit(PointBand(found[0]), held, Band.around(found[1]))
+                (model, fitted), (held,) = found, omits.nonzero()
+                fit = HeldOutFit(PointBand(model), held, Band.around(fitted.take(held)))
                 fits[number] = job.to_keep(fit)
         if fits and not before and count > 20:
             limits.check_models(count, len(cloudpickle.dumps(next(iter(fits.values())))))

@@ -6,8 +6,6 @@ levels, and a level that it lacks is then put at the average of the others.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 from scipy import sparse
 
@@ -17,7 +15,7 @@ from pdconformal.core.terms import Terms
 from pdconformal.models.least_squares.absorbed import Dummies
 from pdconformal.models.least_squares.factorisation import Factorisation, row_norms
 from pdconformal.models.linear import LinearModel
-from pdconformal.models.solver import Sample, SampleFit
+from pdconformal.models.solver import SampleFit
 
 #: With fewer columns than this, samples seldom lack a level, and `reweighting` is quicker.
 SOME_LEVELS = 8
@@ -69,13 +67,12 @@ class LevelReweighting:
         within = (table - means.take(self.code, axis=0)) * np.sqrt(w)[:, None]
         return np.vstack([within, np.sqrt(self.penalty) * means]), means
 
-    def __call__(self, samples: Sequence[Sample]) -> list[SampleFit | None]:
+    def __call__(self, counts: Array) -> list[SampleFit | None]:
         """As for `Reweighting`."""
-        return [self._fit(drawn, held) for drawn, held in samples]
+        return [self._fit(sample) for sample in counts]
 
-    def _fit(self, drawn: Array, held: Array) -> SampleFit | None:
+    def _fit(self, counts: Array) -> SampleFit | None:
         part, run, _, _ = self.dummies
-        counts = np.bincount(drawn, minlength=len(self.w))
         w = self.w * counts
         # Ridge keeps the column of a level whose rows have no weight.
         present = (self.by_level @ (counts if self.penalty else w) > 0)[: len(part.levels)]
@@ -83,7 +80,7 @@ class LevelReweighting:
             self.is_crossed or not present[~self.has_column[: len(present)]].all()
         ):
             return None
-        if not w.any() or self._lacks_another_level(drawn):
+        if not w.any() or self._lacks_another_level(counts > 0):
             return None
         within, means = self._within_levels(self.table, w)
         gram = within[:, :-1].T @ within
@@ -99,7 +96,7 @@ class LevelReweighting:
         coefficients[run], coefficients[self.others] = levels[:-1] - levels[-1], self.T @ theta
         fitted = self.level + levels[self.code] + self.table[:, :-1] @ theta
         model = LinearModel(self.centre, self.level, coefficients)
-        return model, self.rows.plus_offset(fitted)[held]
+        return model, self.rows.plus_offset(fitted)
 
     def _lacks_another_level(self, drawn: Array) -> bool:
         parts = {p.name: p for term in self.rows.layout.terms for p in term if p.levels}

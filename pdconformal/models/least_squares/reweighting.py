@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,7 +10,7 @@ from pdconformal.core.rows import Array, Rows
 from pdconformal.core.terms import Terms
 from pdconformal.models.least_squares.factorisation import Factorisation
 from pdconformal.models.linear import LinearModel
-from pdconformal.models.solver import Sample, SampleFit
+from pdconformal.models.solver import SampleFit
 
 #: Up to this many rows times columns squared, one matrix product gives many samples' Z'WZ.
 MOST_PRODUCTS = 2**23
@@ -24,47 +23,45 @@ class Reweighting:
         self.rows, self.terms = rows, terms
         factors = Factorisation(rows.X, rows.weight, rows.layout, penalty)
         self.centre, self.T = factors.centre, factors.T
-        self.w = factors.relative(rows.weight, len(rows))
-        self.Zt = np.ascontiguousarray(factors.whiten(rows.X).T)
         self.ridge = (self.T.T * factors.ridge) @ self.T
+        self.Zt = np.ascontiguousarray(factors.whiten(rows.X).T)
+        self.weighted_Zt = self.Zt * factors.relative(rows.weight, len(rows))
+        # Responses are measured from their median, which a wild one cannot move, to save digits.
+        self.level = float(np.median(rows.target)) * rows.layout.intercept
+        self.base = rows.plus_offset(np.full(len(rows), self.level))
+        self.moments = self.weighted_Zt * (rows.target - self.level)
 
-    def __call__(self, samples: Sequence[Sample]) -> list[SampleFit | None]:
-        """Each fit to the drawn rows, with its predictions for the held-out ones.
-
-        None for a sample that lacks a direction that all rows have, such as a rare level.
-        """
-        rows, rank = self.rows, len(self.Zt)
-        w = np.array([np.bincount(drawn, minlength=len(rows)) for drawn, _ in samples], float)
-        w *= self.w
-        grams, totals = self._grams(w) + self.ridge, w.sum(axis=1)
-        is_solved = _well_conditioned(grams) & (totals > 0) & (rank > 0)
-        grams[~is_solved], totals[~is_solved] = np.eye(rank), 1
-        target = rows.target
-        levels = w @ target / totals * rows.layout.intercept
-        w *= target - levels[:, None]
-        theta = np.linalg.solve(grams, (w @ self.Zt.T)[..., None])[..., 0]
-        fitted, coefficients = np.matmul(theta, self.Zt, out=w), theta @ self.T.T
-        fitted = rows.plus_offset(np.add(fitted, levels[:, None], out=fitted))
+    def __call__(self, counts: Array) -> list[SampleFit | None]:
+        """None for a sample that lacks a direction that all rows have, such as a rare level."""
+        rank, grams = len(self.Zt), self._grams(counts)
+        has_weight = grams.any(axis=(1, 2))
+        is_solved = has_weight & _well_conditioned(grams := grams + self.ridge)
+        if self.terms.relearns_levels:
+            is_solved &= [not self.terms.lacks_a_level(self.rows, sample > 0) for sample in counts]
+        grams[~is_solved] = np.eye(rank)
+        theta = np.linalg.solve(grams, (counts @ self.moments.T)[..., None])[..., 0]
+        fitted, coefficients = theta @ self.Zt, theta @ self.T.T
+        fitted += self.base
         return [
-            (LinearModel(self.centre, float(levels[b]), coefficients[b]), fitted[b].take(held))
-            if is_solved[b] and not self.terms.lacks_a_level(rows, drawn)
-            else None
-            for b, (drawn, held) in enumerate(samples)
+            (LinearModel(self.centre, self.level, coefficients[b]), fitted[b]) if solved else None
+            for b, solved in enumerate(is_solved)
         ]
 
-    def _grams(self, w: Array) -> Array:
-        """Z'WZ for each row of weights."""
+    def _grams(self, counts: Array) -> Array:
+        """Z'WZ for each sample."""
         rank, n = self.Zt.shape
-        if len(w) < rank or n * rank**2 > MOST_PRODUCTS:
-            return np.array([(self.Zt * weights) @ self.Zt.T for weights in w])
-        (a, b), grams = np.triu_indices(rank), np.empty((len(w), rank, rank))
-        grams[:, a, b] = grams[:, b, a] = w @ self._products.T
+        if len(counts) < rank or n * rank**2 > MOST_PRODUCTS:
+            return np.array([(self.weighted_Zt * sample) @ self.Zt.T for sample in counts])
+        (a, b), grams = np.triu_indices(rank), np.empty((len(counts), rank, rank))
+        grams[:, a, b] = grams[:, b, a] = counts @ self._products.T
         return grams
 
     @cached_property
     def _products(self) -> Array:
-        """Of each pair of Z's columns."""
-        return np.vstack([self.Zt[:0], *(z * self.Zt[j:] for j, z in enumerate(self.Zt))])
+        """Of each pair of Z's columns, weighted."""
+        a, b = np.triu_indices(len(self.Zt))
+        products = self.Zt.take(a, axis=0)
+        return np.multiply(products, self.weighted_Zt.take(b, axis=0), out=products)
 
 
 def _well_conditioned(grams: Array) -> Array:
