@@ -9,6 +9,6 @@ schedule        the first origin, and the rows of each refit
 rolling         forecasts from every origin, each by a fit to its own past
 least_squares   those fits for least squares, by updating one factorisation
 calibration     past errors -> the widths of the intervals
-shortfalls      why a series is too short, or has no interval
+data_checks     why a series is too short, or has no interval
 forecaster      all of it, in order
 """

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array
+from pdconformal.errors import counted
 
 _DAY = pd.Timedelta(days=1)
 _WEEKDAYS = np.array(["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"])
@@ -54,7 +55,7 @@ class Calendar:
         """The length of a period, such as "1 month"."""
         if self.unit in _TICKS:
             return _duration(pd.Timedelta(self.step, self.unit))
-        return f"{self.step} {self.unit}{'s' * (self.step > 1)}" if self.unit else str(self.step)
+        return counted(self.step, self.unit) if self.unit else str(self.step)
 
     def grid(self, count: int) -> pd.Index:
         """The times of the first `count` periods."""
@@ -207,5 +208,5 @@ def _duration(length: pd.Timedelta) -> str:
     for name in ("day", "hour", "minute", "second", "millisecond"):
         count, rest = divmod(length, pd.Timedelta(1, name))
         if not rest:
-            return f"{count} {name}{'s' * (count > 1)}"
+            return counted(count, name)
     return str(length)

@@ -98,7 +98,7 @@ def _feedback(needed: list[float], step: int, alpha: float) -> list[float]:
     rate = LEARNING_RATE / math.sqrt(step)
     after_miss, after_hit = rate * (1 - alpha), rate * alpha
     theta, path = 0.0, [0.0] * step
-    # The path runs `step` ahead of the loop, which so meets the theta of each forecast's origin.
+    # The path grows as the loop reads it, `step` periods behind: `used` is theta at the origin.
     for least, used in zip(needed, path, strict=False):
         if least > used:
             theta += after_miss
@@ -128,13 +128,10 @@ def _past_quantile(values: Array, alpha: float) -> Array:
 
 
 def _smoothed(values: Array, half_life: float) -> Array:
-    smoothed = _columns(values).ewm(halflife=half_life, ignore_na=True).mean()
+    columns = pd.DataFrame(values.reshape(len(values), -1), copy=False)
+    smoothed = columns.ewm(halflife=half_life, ignore_na=True).mean()
     return smoothed.to_numpy().reshape(values.shape)
 
 
 def _running_mean(values: Array) -> Array:
     return np.nancumsum(values, axis=0) / np.cumsum(~np.isnan(values), axis=0)
-
-
-def _columns(values: Array) -> pd.DataFrame:
-    return pd.DataFrame(values.reshape(len(values), -1), copy=False)

@@ -17,7 +17,7 @@ from pdconformal.data.frames import as_frame
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.response_scale import ResponseScale
-from pdconformal.forecasting import calibration, rolling, shortfalls
+from pdconformal.forecasting import calibration, data_checks, rolling
 from pdconformal.forecasting.history import History
 from pdconformal.forecasting.least_squares import LeastSquaresPath
 from pdconformal.forecasting.panel import Panel
@@ -88,10 +88,10 @@ def forecast(
     panel = Panel(frame, time, series, horizon)
     history = History(formula, panel, namespace)
     errors = calibration.errors_needed(min(options.alphas.values))
-    shortfalls.check_some_rows(history, timing.start, horizon, errors)
+    data_checks.check_some_rows(history, timing.start, horizon, errors)
     history.read_training_rows(options, namespace)
     start = timing.start or default_start(history)
-    shortfalls.check_length(history, start, horizon, errors)
+    data_checks.check_length(history, start, horizon, errors)
     history.add_future(None if new_data is None else as_frame(new_data), horizon)
     rows, known, regressor = history.rows, history.known, history.regressor
     present = ~np.isnan(known.y)
@@ -101,13 +101,13 @@ def forecast(
     origins = int(history.last.max()) + 2 - start
     refit = timing.refit or _default_refit(history, origins)
     schedule = Schedule.of(history, start, refit, timing.window)
-    shortfalls.check_window(history, schedule, timing.window)
+    data_checks.check_window(history, schedule, timing.window)
 
     y = known.y.reshape(panel.n_periods, panel.n_series)
     pred = np.full((*y.shape, horizon), np.nan)
     pred[start - 1 : start - 1 + origins] = _point_forecasts(history, schedule, horizon, runner)
     margins = _nested_margins(y, pred, options)
-    shortfalls.check_last_forecasts(history, pred, margins[min(margins)], start, errors)
+    data_checks.check_last_forecasts(history, pred, margins[min(margins)], start, errors)
     bounds = {a: _bounds(pred, margins[a], options.side, scale) for a in options.alphas.values}
     return Forecasts(
         formula,
@@ -141,7 +141,7 @@ def _point_forecasts(
     history: History, schedule: Schedule, horizon: int, runner: FitRunner
 ) -> Array:
     with runner.call() as call:
-        if encoder := _lasting_encoder(history, schedule):
+        if encoder := _encoder_for_all_fits(history, schedule):
             path = LeastSquaresPath(history.rows, encoder, schedule, call.progress)
             origins = np.arange(schedule.periods[0], schedule.periods[-1] + 1)
             return rolling.from_origins(history, origins, horizon, path)
@@ -152,8 +152,8 @@ def _point_forecasts(
         return rolling.by_refitting(history, learner, schedule, horizon, runner, together)
 
 
-def _lasting_encoder(history: History, schedule: Schedule) -> Encoder | None:
-    """Columns that give every refit's own predictions, if there are such, and updates apply."""
+def _encoder_for_all_fits(history: History, schedule: Schedule) -> Encoder | None:
+    """Columns that give the predictions of every least-squares refit, if there are such."""
     # Least squares predicts a level that it has not met at the average, column or no column.
     terms = history.reader.design.terms.with_fixed_levels()
     if not _is_least_squares(history) or terms.relearns_levels:
@@ -180,8 +180,8 @@ def _nested_margins(y: Array, pred: Array, options: Options) -> dict[float, Arra
 
 
 def _bounds(pred: Array, margin: Array, side: str, scale: ResponseScale) -> tuple[Array, Array]:
-    endless = np.where(np.isnan(margin), np.nan, np.inf)
-    low = pred - (endless if side == "upper" else margin)
-    high = pred + (endless if side == "lower" else margin)
+    infinite = np.where(np.isnan(margin), np.nan, np.inf)
+    low = pred - (infinite if side == "upper" else margin)
+    high = pred + (infinite if side == "lower" else margin)
     lower, upper = (np.clip(scale.response.undo(end), scale.low, scale.high) for end in (low, high))
     return lower, upper

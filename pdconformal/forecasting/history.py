@@ -13,7 +13,7 @@ from pdconformal.data.batch import Batch
 from pdconformal.errors import ConformalError, listing
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.setup import read_frame
-from pdconformal.forecasting.lags import LaggedFormula, Shifted
+from pdconformal.forecasting.lags import LaggedColumn, LaggedFormula
 from pdconformal.forecasting.panel import Panel
 from pdconformal.formula import Design
 from pdconformal.formula.classes import LabelSide, left_side_by_kind, read_left_side
@@ -26,13 +26,17 @@ class Responses:
         self.y = y  # on the model's scale
         self.observed = observed  # in the units of the bounds
 
-    def lagged(self, shifted: Shifted) -> Array:
+    def lagged(self, shifted: LaggedColumn) -> Array:
         """The one of the two that a lag of the response reads."""
         return self.y if shifted.kind == "response" else self.observed
 
 
 class History:
-    """What is known of each series, as the formula sees it."""
+    """What is known of each series, as the formula sees it.
+
+    It is made in three steps, so that data that are too short can be refused between them: the
+    responses, `read_training_rows`, and `add_future`.
+    """
 
     def __init__(self, formula: str, panel: Panel, namespace: Mapping[str, Any]) -> None:
         self.panel = panel
@@ -56,7 +60,8 @@ class History:
         """Build the rows, in order of time, and adapt the model to them."""
         panel = self.panel
         cells = panel.cells[self.trainable]
-        frame = panel.frame.iloc[self.trainable].set_axis(self._index(cells))
+        times = panel.times[cells // panel.n_series].rename(None)  # by which errors name the rows
+        frame = panel.frame.iloc[self.trainable].set_axis(times)
         frame[panel.time] = panel.values(panel.time, cells)
         added = {name: self._values(name, cells) for name in self.formula.columns}
         frame = pd.concat([frame, pd.DataFrame(added, index=frame.index)], axis=1)
@@ -81,7 +86,7 @@ class History:
         """The columns that the calendar does not give, each with its shortest lag."""
         shortest: dict[Hashable, int] = {}
         for label in self.predictors:
-            shifted = self.formula.columns.get(label, Shifted("column", label, 0))
+            shifted = self._column(label)
             is_key = shifted.of in (self.panel.time, *self.panel.series)
             if shifted.kind == "column" and not is_key and label not in self.own_lags:
                 shortest[shifted.of] = min(shifted.lag, shortest.get(shifted.of, shifted.lag))
@@ -114,7 +119,11 @@ class History:
                 f"{horizon} or more."
             )
 
-    def _is_response(self, shifted: Shifted) -> bool:
+    def _column(self, label: Hashable) -> LaggedColumn:
+        """One that the formula added, or else the frame's own, with no lag."""
+        return self.formula.columns.get(label, LaggedColumn("column", label, 0))
+
+    def _is_response(self, shifted: LaggedColumn) -> bool:
         is_column = not self.response.derived and shifted.of == self.response.label
         return shifted.kind == "response" or (shifted.kind == "column" and is_column)
 
@@ -134,7 +143,7 @@ class History:
     def _values(self, label: Hashable, cells: Array) -> Any:
         """A column of the frame, or one that the formula added, at some cells."""
         panel = self.panel
-        shifted = self.formula.columns.get(label, Shifted("column", label, 0))
+        shifted = self._column(label)
         cells = cells - shifted.lag * panel.n_series
         if label in self.own_lags:
             return values_at(self.known.lagged(shifted), cells)
@@ -146,10 +155,6 @@ class History:
         length = shifted.of
         seasons = panel.calendar.seasons(periods, length)
         return pd.Categorical.from_codes(seasons - 1, np.arange(1, length + 1))
-
-    def _index(self, cells: Array) -> pd.Index:
-        """Labels by which an error can name the rows."""
-        return self.panel.times[cells // self.panel.n_series].rename(None)
 
 
 def _check_numeric(formula: str, frame: pd.DataFrame, namespace: Mapping[str, Any]) -> None:

@@ -29,7 +29,7 @@ _LONGEST = 10**9
 
 
 @dataclass(frozen=True)
-class Shifted:
+class LaggedColumn:
     """A column that the formula asks for: something as it was `lag` periods earlier."""
 
     kind: str  # "column", "response" (as the left-hand side gives it), "trend" or "season"
@@ -57,7 +57,7 @@ class LaggedFormula:
         namespace: Mapping[str, Any],
         season_length: int | None,
     ) -> None:
-        self.columns: dict[Hashable, Shifted] = {}
+        self.columns: dict[Hashable, LaggedColumn] = {}
         self._scope, self._season_length = Scope(frame, namespace), season_length
         self.text = self.response_only = formula
         if not isinstance(formula, str):
@@ -101,11 +101,11 @@ class LaggedFormula:
 
     def _call(self, function: str, given: dict[str, list[Token]], lag: int, in_code: bool) -> str:
         if function == "trend":
-            return self._column("trend()", Shifted("trend", None, lag))
+            return self._column("trend()", LaggedColumn("trend", None, lag))
         if function == "season":
             length = self._length_of_season(given.get("period"))
             name = "season()" if length == self._season_length else f"season({length})"
-            return self._column(name, Shifted("season", length, lag))
+            return self._column(name, LaggedColumn("season", length, lag))
         if "x" not in given:
             raise ConformalError("lag() needs something to lag, as in lag(y, 1).")
         lags = self._whole_numbers(given["k"], "lag", least=1) if "k" in given else [1]
@@ -117,7 +117,7 @@ class LaggedFormula:
     def _lagged(self, tokens: list[Token], lag: int) -> str:
         words = [token for token in tokens if token.kind != "space"]
         if len(_bare(tokens)) > 1 and _bare(tokens) == self._response:
-            return self._column(_text(tokens), Shifted("response", None, lag))
+            return self._column(_text(tokens), LaggedColumn("response", None, lag))
         text = self._rewritten(tokens, lag, in_code=True).strip()
         is_call = _opening(words, 0) == 1 and _closing(words, 1) == len(words) - 1
         if "`" not in text:
@@ -143,9 +143,9 @@ class LaggedFormula:
         else:
             return word
         label = self._scope.label(name)
-        return self._column(str(label), Shifted("column", label, lag)) + method
+        return self._column(str(label), LaggedColumn("column", label, lag)) + method
 
-    def _column(self, name: str, shifted: Shifted) -> str:
+    def _column(self, name: str, shifted: LaggedColumn) -> str:
         name = name.strip().replace("`", "")
         name = f"lag({name}, {shifted.lag})" if shifted.lag else name
         while self._scope.has(name) or self.columns.get(name, shifted) != shifted:

@@ -28,11 +28,10 @@ class Panel:
     def __init__(self, frame: pd.DataFrame, time: Any, series: Any, horizon: int) -> None:
         if not len(frame):
             raise ConformalError("The frame has no rows to forecast from.")
-        self.series: list[Hashable] = (
-            [] if series is None else list(series) if isinstance(series, list) else [series]
-        )
-        for role, names in ("time", [time]), ("series", self.series):
-            for name in (name for name in names if not isinstance(name, Hashable)):
+        listed = series if isinstance(series, list) else [series]
+        self.series: list[Hashable] = [] if series is None else list(listed)
+        for role, name in ("time", time), *(("series", name) for name in self.series):
+            if not isinstance(name, Hashable):
                 raise ConformalError(f"{role}= takes a column's name, not a {type(name).__name__}.")
         self.time = _time_in_index(frame) if time is None else time
         frequency = getattr(frame.index, "freq", None) if self.time not in list(frame) else None
@@ -128,9 +127,9 @@ class Panel:
             )
         # A row that names no series is for all of them.
         shared = [label for label in self.series if label in new.columns]
-        left = pd.DataFrame({i: new[label].to_numpy(object) for i, label in enumerate(shared)})
-        right = pd.DataFrame(
-            {i: self.keys[label].to_numpy(object) for i, label in enumerate(shared)}
+        left, right = (
+            pd.DataFrame({i: table[label].to_numpy(object) for i, label in enumerate(shared)})
+            for table in (new, self.keys)
         )
         left = left.assign(row=np.arange(len(new)))[period >= 0]
         right = right.assign(series=np.arange(self.n_series))

@@ -95,25 +95,16 @@ def _paths(
     return future.y.T
 
 
-def _recent_gaps(history: History, cells: Array, periods: int) -> Array:
-    """For each of some cells, which of the `periods` before it are gaps, earliest first."""
-    n_series = history.panel.n_series
-    earlier = cells[:, None] - n_series * np.arange(min(periods, history.panel.n_periods), 0, -1)
-    began = history.first[cells % n_series, None] <= earlier // n_series
-    return began & np.isnan(values_at(history.known.y, earlier))
-
-
 def _with_gaps_filled(history: History, cells: Array, predict: Predict) -> Responses:
     """The responses, with the model's one-step forecast in each gap shortly before these cells."""
-    n_series = history.panel.n_series
-    filled = Responses(history.known.y.copy(), history.known.observed.copy())
+    n_series, known = history.panel.n_series, history.known
+    filled = Responses(known.y.copy(), known.observed.copy())
     # The lags of a gap may be gaps too, so start well before those that the forecast needs.
-    gaps = _recent_gaps(history, cells, 3 * history.longest_lag + 30)
-    for back in np.flatnonzero(gaps.any(axis=0)):
-        ends = cells[gaps[:, back]]
-        absent = ends - n_series * (gaps.shape[1] - back)
-        filled.y[absent] = _paths(history, filled, absent - n_series, ends // n_series, 1, predict)[
-            :, 0
-        ]
-        filled.observed[absent] = history.response.undo(filled.y[absent])
+    for periods_back in range(min(3 * history.longest_lag + 30, history.panel.n_periods), 0, -1):
+        earlier = cells - periods_back * n_series
+        began = history.first[cells % n_series] <= earlier // n_series
+        if (is_gap := began & np.isnan(values_at(known.y, earlier))).any():
+            gaps, origins = earlier[is_gap], cells[is_gap] // n_series
+            filled.y[gaps] = _paths(history, filled, gaps - n_series, origins, 1, predict)[:, 0]
+            filled.observed[gaps] = history.response.undo(filled.y[gaps])
     return filled

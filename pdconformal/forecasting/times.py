@@ -25,18 +25,16 @@ def read_times(values: pd.Series, frame: str = "df") -> pd.Index:
     if kind == "number":
         return _whole_numbers(values, source)
     if kind == "text":
-        is_whole = values.astype(str).str.fullmatch(r"\s*\d{1,4}\s*").all()
-        is_quarter = values.astype(str).str.fullmatch(r"\d{4}[- ]?Q\d").all()
-        conversion = f"pd.to_datetime({source})"
-        if is_whole:
-            conversion = f"pd.to_numeric({source})"
-        elif is_quarter:
-            conversion = f'pd.PeriodIndex({source}.str.replace(" ", ""), freq="Q")'
+        text = values.astype(str).str
+        if text.fullmatch(r"\s*\d{1,4}\s*").all():
+            fix = f"pd.to_numeric({source})."
+        elif text.fullmatch(r"\d{4}[- ]?Q\d").all():
+            fix = f'pd.PeriodIndex({source}.str.replace(" ", ""), freq="Q").'
+        else:
+            fix = f"pd.to_datetime({source}). Give format= if the day comes before the month."
         raise ConformalError(
             f"The time {name!r} is text ({listing(values.unique()[:3])}). Convert it first: "
-            f"{source} = {conversion}."
-            + " Give format= if the day comes before the month."
-            * (not is_whole and not is_quarter)
+            f"{source} = {fix}"
         )
     raise ConformalError(
         f"The time {name!r} holds {kind} values. It must hold dates, periods or whole numbers"
