@@ -25,10 +25,9 @@ from pdconformal.fitting.options import Alphas, Options, parse_alphas, parse_see
 from pdconformal.fitting.predictor import Intervals
 from pdconformal.methods import METHODS, Nested, method_for
 from pdconformal.methods.base import Method
-from pdconformal.results import reports
 from pdconformal.results.fit import Fit
 from pdconformal.results.fitted_formula import FittedFormula
-from pdconformal.results.frame import IntervalFrame, interval_frame
+from pdconformal.results.frame import IntervalFrame, drawing_of, interval_frame, report_of
 from pdconformal.scores import SCORES, Probability, score_for
 
 #: The methods that the accessor has a call for.
@@ -104,7 +103,7 @@ class _FittedChoice:
         finite = ends[np.isfinite(ends)]
         reach = [finite.min(), finite.max()] if len(finite) else []
         result = self.result(found._replace(bounds=found.bounds[:1]), alpha)
-        return Drawing(result, reports.roles(result, result._origin), most=1000, reach=reach)
+        return drawing_of(result, most=1000, reach=reach)
 
 
 class ViewMaker:
@@ -165,7 +164,7 @@ class ViewMaker:
         if fitted_at != alpha:
             notes.append(f"It was fitted for alpha={fitted_at:g}; the slider only recalibrates.")
         result = entry.result(found, fitted_at)
-        report = result._view().report
+        report = report_of(result)
         ours = (w.text for w in [*entry.warnings, *caught] if w.category is ConformalWarning)
         return View(
             result,

@@ -13,6 +13,7 @@ from pdconformal.data.batch import Batch
 from pdconformal.display import markup
 from pdconformal.display.explanations.intervals import IntervalExplanation
 from pdconformal.display.intervals import Drawing
+from pdconformal.display.report import Report
 from pdconformal.display.spec import Spec
 from pdconformal.display.table import Plotter
 from pdconformal.fitting.predictor import Bounds, Intervals
@@ -117,11 +118,11 @@ class IntervalFrame(ResultFrame):
         color: Hashable | None = None,
         facet: Hashable | None = None,
     ) -> Spec:
-        drawing = Drawing(self, reports.roles(self, self._origin), x, color, facet)
+        drawing = drawing_of(self, x=x, color=color, facet=facet)
         return drawing.chart(self._chart_title("Edited intervals"))
 
     def _picture(self) -> tuple[Spec | None, list[str]]:
-        drawing = Drawing(self, reports.roles(self, self._origin), most=1000)
+        drawing = drawing_of(self, most=1000)
         return drawing.chart(width=520, height=190) if drawing.n else None, drawing.notes
 
     def _coverage(self, alpha: Array, by: Any, cluster: Array | None) -> pd.DataFrame:
@@ -135,6 +136,15 @@ class IntervalFrame(ResultFrame):
 
     def _notes(self) -> list[str]:
         return reports.interval_notes(self, self._origin)
+
+
+def drawing_of(result: IntervalFrame, **options: Any) -> Drawing:
+    return Drawing(result, reports.roles(result, result._origin), **options)
+
+
+def report_of(result: IntervalFrame) -> Report:
+    """The words of its display."""
+    return result._view().report
 
 
 def interval_frame(

@@ -204,7 +204,8 @@ def interval_notes(frame: pd.DataFrame, origin: Origin) -> list[str]:
             notes.append(f"{words}: {which.sum():,} of {(width >= 0).sum():,}.")
     if unbounded.any() and origin.fitted.predictor.method.name == "full":
         notes.append(
-            "A full conformal set has no end if too few rows calibrate it, or if the refit follows "
-            "any response, as it does at extreme predictors. jackknife_plus avoids the second."
+            "A full conformal set is unbounded if there are too few rows for its alpha, or if the "
+            "row's predictors are so extreme that the refit bends to any trial response. For such "
+            "rows, use jackknife_plus."
         )
     return notes
