@@ -63,7 +63,7 @@ def test_options_are_named():
     assert "Unbounded: 5 of 5" in words(quietly(data(5).conformal.full, "y ~ x"))
     far = words(data(12).conformal.full("y ~ x", new_data={"x": 1e6}))
     assert "Unbounded: 1 of 1" in far
-    assert "extreme predictors" in far
+    assert "predictors are so extreme" in far
 
 
 def test_minimum_norm_fits_say_so():
