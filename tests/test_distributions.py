@@ -10,7 +10,6 @@ from crepes import ConformalPredictiveSystem
 from scipy import stats
 from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsRegressor
-from sklearn.pipeline import make_pipeline
 
 import pdconformal as pc
 from pdconformal.core.runner import FitRunner
@@ -118,7 +117,17 @@ def test_probabilities_are_uniform_at_the_true_response(method):
     assert stats.kstest(np.concatenate(p), "uniform").pvalue > 0.001
 
 
-GRID = {"method": pc.Full(5), "model": make_pipeline(LinearRegression())}
+class Slopes:
+    """Least squares through the origin, which is quick and has no exact solver."""
+
+    def fit(self, X, y):
+        self.slopes_ = np.linalg.lstsq(X, y, rcond=None)[0]
+
+    def predict(self, X):
+        return X @ self.slopes_
+
+
+GRID = {"method": pc.Full(5), "model": Slopes()}
 FITS = [{"method": name} for name in METHODS] + [
     GRID,
     {"method": pc.Split(delta=0.3), "score": "signed"},
@@ -127,7 +136,9 @@ FITS += [{"method": "full", "model": KNeighborsRegressor(4)}, {"method": pc.JaB(
 FITS += [{"method": "cv_plus", "cluster": "pair"}, {"method": "split", "cluster": "pair"}]
 
 
-@pytest.mark.parametrize("options", FITS, ids=lambda options: str([*options.values()])[:50])
+@pytest.mark.parametrize(
+    "options", FITS, ids=lambda options: str([*options.values()])[:50].split("<")[0]
+)
 @pytest.mark.one_case_in(4)
 def test_any_side_needs_no_refit(options, monkeypatch):
     train = sample(40).assign(pair=np.arange(40) // 2)

@@ -8,14 +8,25 @@ from scipy import stats
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
 from sklearn.linear_model import Lasso, Ridge
 from sklearn.model_selection import KFold, LeaveOneOut
-from sklearn.neighbors import KNeighborsRegressor
 
 import pdconformal as pc
 from tests.common import FORMULA, infinite_bounds_allowed, sample
 
 TRAIN, TEST, NONE = sample(100), sample(2, 1, 500), np.nan
-# This metric has no exact solver, so full conformal uses its grid.
-KNN, FOLDS = {"model": KNeighborsRegressor(metric="chebyshev")}, np.arange(100) % 10
+FOLDS = np.arange(100) % 10
+
+
+class Neighbours:
+    """The mean of the two nearest. It has no exact solver, so full conformal uses its grid."""
+
+    def fit(self, X, y):
+        self.x_, self.y_ = X[:, 0], y
+
+    def predict(self, X):
+        return self.y_[np.abs(X[:, :1] - self.x_).argsort(axis=1)[:, :2]].mean(axis=1)
+
+
+KNN = {"model": Neighbours()}
 
 # The method, its options, and the guarantee for new rows and for own rows.
 TABLE = [
@@ -138,17 +149,18 @@ def heavy_tailed(rng, n, start=0):
     return pd.DataFrame(columns, index=start + np.arange(n))
 
 
-def simulate(method, repeats, n=20, alpha=0.1, own=False, **options):
-    """The coverage given the data, in each repeat."""
+def simulate(method, repeats, alphas, own=False, **options):
+    """The coverage given twenty rows, by alpha and repeat; and the first alpha's guarantee."""
     rng, found = np.random.default_rng(0), []
-    test = heavy_tailed(rng, 200 * repeats, start=n)
+    test = heavy_tailed(rng, 200 * repeats, start=20)
     for seed in range(repeats):
-        fit = heavy_tailed(rng, n).conformal.fit(
-            "y ~ x", method=method, random_state=seed, alpha=alpha, **options
+        fit = heavy_tailed(rng, 20).conformal.fit(
+            "y ~ x", method=method, random_state=seed, alpha=alphas, **options
         )
         result = fit.predict(None if own else test.iloc[200 * seed : 200 * (seed + 1)])
-        found.append(result["covered"].mean())
-    return np.array(found), result.summary()["guarantee"].item()
+        covered, level = result["covered"].to_numpy(float), result["alpha"].to_numpy()
+        found.append([covered[level == alpha].mean() for alpha in alphas])
+    return np.transpose(found), result.summary()["guarantee"].iloc[0]
 
 
 def error(found):
@@ -156,35 +168,55 @@ def error(found):
 
 
 @pytest.mark.parametrize(
-    "method, options, scores",
+    "method, options, n, alpha, hits",
     [
-        ("split", {}, 10),
-        ("split", {"side": "upper"}, 10),
-        ("full", {}, 20),
-        ("jackknife_plus", {}, 20),
-        (pc.CVPlus(5), {}, 20),
-        (pc.JaB(30), {}, 20),
+        ("split", {}, 20, 0.1, 10),
+        ("split", {}, 20, 0.2, 9),
+        ("split", {"side": "upper"}, 20, 0.1, 10),
+        ("split", {"score": "scaled"}, 20, 0.2, 9),
+        ("split", {"score": "quantile"}, 20, 0.2, 9),
+        ("split", {"score": "signed"}, 40, 0.2, 17),
+        ("full", {}, 20, 0.1, 19),
+        ("full", {"by": "g"}, 20, 0.2, 9),
+        ("full", {"score": "signed"}, 20, 0.2, 17),
     ],
 )
+def test_coverage_is_exact_over_the_turns_of_the_new_row(method, options, n, alpha, hits):
+    """The new row trades places with each of the m rows among which it is ranked.
+
+    Exchangeability makes these m + 1 turns equally likely. In exactly ceil((1 - alpha)(m + 1)) of
+    them it is covered, whatever the data; the signed score misses floor(alpha (m + 1) / 2) a side.
+    """
+    rows = heavy_tailed(np.random.default_rng(0), n + 1)
+
+    def result(place):
+        order = np.arange(n + 1)
+        order[[place, n]] = n, place
+        swapped = rows.iloc[order].reset_index(drop=True)
+        fit = swapped.head(n).conformal.fit("y ~ x", method=method, alpha=alpha, **options)
+        return fit.predict(swapped.tail(1))
+
+    first = result(n)
+    places = first.fit.scores().index if method == "split" else rows.index[:n]
+    places = [k for k in places if "by" not in options or rows["g"][k] == rows["g"][n]]
+    assert sum(r["covered"].item() for r in (first, *map(result, places))) == hits
+    assert hits / (len(places) + 1) >= first.summary()["guarantee"].item() == 1 - alpha
+
+
+@pytest.mark.parametrize("method", ["jackknife_plus", pc.CVPlus(5), pc.JaB(30)])
 @infinite_bounds_allowed()
-@pytest.mark.one_case_in(6)
-def test_twenty_rows_reach_the_target_and_one_rank_less_would_not(method, options, scores):
-    found, stated = simulate(method, 250, **options)
-    threshold = np.ceil(0.9 * (scores + 1)) / (scores + 1) - error(found)
+@pytest.mark.one_case_in(3)
+def test_twenty_rows_reach_the_target_and_one_rank_less_would_not(method):
+    # The second alpha takes exactly one rank less, and the same check catches it.
+    (found, lower), stated = simulate(method, 250, [0.1, 0.1 + 1 / 21])
+    threshold = np.ceil(0.9 * 21) / 21 - error(found)
     assert found.mean() >= max(stated - error(found), threshold)
-    # The next alpha down takes exactly one rank less, and the same check catches it.
-    lower, _ = simulate(method, 250, alpha=0.1 + 1 / (scores + 1), **options)
     assert lower.mean() < threshold
 
 
 @pytest.mark.parametrize(
     "method, options",
     [
-        ("split", {"score": "scaled"}),
-        ("split", {"score": "quantile"}),
-        ("split", {"score": "signed", "n": 40}),
-        ("full", {"by": "g"}),
-        ("full", {"score": "signed"}),
         ("split", {"own": True}),
         ("jackknife_plus", {"own": True}),
         (pc.CVPlus(3), {"own": True, "score": "scaled"}),
@@ -198,7 +230,7 @@ def test_twenty_rows_reach_the_target_and_one_rank_less_would_not(method, option
 @infinite_bounds_allowed()
 @pytest.mark.one_case_in(4)
 def test_each_stated_guarantee_holds(method, options):
-    found, stated = simulate(method, 100, alpha=0.2, **options)
+    (found,), stated = simulate(method, 100, [0.2], **options)
     assert stated - error(found) - 1e-9 <= found.mean() < 0.97
 
 
@@ -209,7 +241,7 @@ def test_the_discretised_model_holds_on_a_coarse_grid():
         rows = heavy_tailed(rng, 22)
         result = rows.head(20).conformal.full(
             "y ~ x",
-            model=KNeighborsRegressor(2, metric="chebyshev"),
+            model=Neighbours(),
             grid=[-2, 0, 2],
             new_data=rows.tail(2),
             alpha=0.2,
@@ -236,12 +268,12 @@ def test_delta_holds_given_the_data():
 @pytest.mark.one_case_in(3)
 def test_weights_repair_a_covariate_shift(method):
     rng, found = np.random.default_rng(0), {None: [], "ratio": []}
-    for _ in range(80):
+    for repeat in range(80):
         x = np.append(rng.normal(size=100), rng.normal(1, size=100))
         rows = pd.DataFrame({"x": x, "y": np.exp(x / 2) * rng.normal(size=200), "ratio": np.exp(x)})
-        for shift, shares in found.items():
+        for shift in found if repeat < 20 else ["ratio"]:  # a few show that the shift does harm
             fit = rows.head(100).conformal.fit("y ~ x", method=method, shift=shift)
-            shares.append(fit.predict(rows.tail(100), 0.2)["covered"].mean())
+            found[shift].append(fit.predict(rows.tail(100), 0.2)["covered"].mean())
     plain, weighted = map(np.array, found.values())
     assert plain.mean() < 0.7 and 0.8 - error(weighted) < weighted.mean() < 0.9
 

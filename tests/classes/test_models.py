@@ -131,7 +131,9 @@ def test_bagged_members_that_lack_a_label_are_refits_on_their_resamples():
 
 def test_a_forest_that_balances_by_all_rows_is_really_refitted():
     forest = RandomForestClassifier(2, class_weight="balanced")
-    assert ROWS.conformal.jab(FORMULA, model=forest, resamples=8).summary()["n_fits"].item() > 1
+    with pytest.warns(pc.ConformalWarning, match="too few resamples"):
+        result = ROWS.conformal.jab(FORMULA, model=forest, resamples=8)
+    assert result.summary()["n_fits"].item() > 1
 
 
 @pytest.mark.parametrize(

@@ -124,7 +124,12 @@ def test_a_glm_in_trouble_is_left_to_statsmodels():
         TRAIN.assign(y=-TRAIN.y).conformal.fit("y ~ x1", method="split", model=model)
 
 
+# A leak shows after a few iterations as well as after many.
+RLM = pc.Statsmodels(sm.RLM, fit_kwargs={"maxiter": 3})
+QUANTREG = pc.Statsmodels(sm.QuantReg, fit_kwargs={"max_iter": 5})
 OWN = {name: model for name, (model, _) in KINDS.items()} | {
+    "RLM": RLM,
+    "QuantReg": QUANTREG,
     "default": None,
     "forest": RandomForestRegressor(3),
     "XGBoost": XGBRegressor(n_estimators=2, n_jobs=1),
@@ -139,7 +144,7 @@ DRAWN = [pc.Split(), pc.Full(grid=3), pc.JackknifePlus(), pc.CVPlus(3), pc.JaB(2
 @pytest.mark.one_case_in(6)
 def test_a_rows_interval_ignores_its_own_response(kind, method, capsys):
     model = RandomForestRegressor(25) if (kind, method.name) == ("forest", "jab") else OWN[kind]
-    train, before = TRAIN.head(12), pickle.dumps(model)
+    train, before = TRAIN.head(8 if method.name == "jackknife_plus" else 12), pickle.dumps(model)
     untouched, moved = train.copy(), train.assign(y=train.y + 100 * (train.index == 5))
     a, b = (
         frame.conformal.fit("y ~ x1 + I(x2 > 0)", method=method, model=model).predict(alpha=0.4)
@@ -159,8 +164,8 @@ def test_a_rows_interval_ignores_its_own_response(kind, method, capsys):
     [
         (None, "scaled"),
         (KNeighborsRegressor(2), "scaled"),
-        (sm.RLM, pc.Scaled(KNeighborsRegressor(2), "~ bs(x1, df=4)")),
-        (sm.QuantReg, "quantile"),
+        (RLM, pc.Scaled(KNeighborsRegressor(2), "~ bs(x1, df=4)")),
+        (QUANTREG, "quantile"),
         (GradientBoostingRegressor(n_estimators=2), "quantile"),
         (Ridge(), pc.Quantile(LGBMRegressor(n_estimators=2, min_child_samples=2, n_jobs=1))),
     ],
@@ -168,10 +173,11 @@ def test_a_rows_interval_ignores_its_own_response(kind, method, capsys):
 @infinite_bounds_allowed()
 @pytest.mark.one_case_in(6)
 def test_every_part_of_a_score_is_fitted_without_the_row(model, score, method):
-    moved = TRAIN.assign(y=TRAIN.y + 100 * (TRAIN.index == 5))
+    train = TRAIN.head(8) if method.name == "jackknife_plus" else TRAIN  # it makes 4n fits and more
+    moved = train.assign(y=train.y + 100 * (train.index == 5))
     a, b = (
         frame.conformal.fit("y ~ x1", method=method, model=model, score=score, alpha=0.4).predict()
-        for frame in (TRAIN, moved)
+        for frame in (train, moved)
     )
     assert np.isfinite(a.loc[5, "width"])
     assert_close(a.loc[5, ["pred", *ENDS]], b.loc[5, ["pred", *ENDS]])
