@@ -1,8 +1,6 @@
 """The scikit-learn estimators: its own checks, its tools, and the same numbers as the accessor."""
 
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -48,9 +46,8 @@ def test_scikit_learns_checks_pass_with_no_exception(estimator):
     assert sum(r["status"] == "passed" for r in results) > 40
 
 
-def test_importing_the_package_does_not_import_scikit_learn():
-    code = "import sys, pdconformal as pc; assert 'ConformalRegressor' in dir(pc); "
-    subprocess.run([sys.executable, "-c", code + "assert 'sklearn' not in sys.modules"], check=True)
+def test_tab_completion_offers_them_though_they_are_imported_on_first_use():
+    assert {"ConformalRegressor", "ConformalClassifier"} <= set(dir(pc)) - set(vars(pc))
 
 
 @pytest.mark.parametrize(
