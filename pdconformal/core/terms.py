@@ -94,9 +94,13 @@ class Terms:
         """The same for adding each new row to `rows`, with `min_count=2`."""
         return np.full(len(new), -1)
 
+    def lone_levels_shared(self, rows: Rows, of: Rows) -> Array:
+        """How many of the levels and gaps that only one of `rows` has does each of `of` share?"""
+        return np.zeros(len(of), int)
+
     def changes_levels(self, rows: Rows, of: Rows) -> Array:
-        """Which of `of` share a level or a gap that only one of `rows` has, and so its column."""
-        return np.zeros(len(of), bool)
+        """Which of `of` would take a column away by leaving `rows`, or add one by joining them."""
+        return self.lone_levels_shared(rows, of) > 0
 
     def moving_without(self, rows: Rows) -> MovingColumns | None:
         """For leaving out each row that changes no levels. None if more than numbers can move."""

@@ -173,9 +173,9 @@ class FormulaTerms(Terms):
         keys += itertools.chain(*self._knots_with(rows, new).values())
         return _classes(keys + self._lone_levels(rows, new), len(new))
 
-    def changes_levels(self, rows: Rows, of: Rows) -> Array:
+    def lone_levels_shared(self, rows: Rows, of: Rows) -> Array:
         found = [v if v.dtype == bool else v >= 0 for v in self._lone_levels(rows, of)]
-        return np.any([np.zeros(len(of), bool), *found], axis=0)
+        return np.sum([np.zeros(len(of), int), *found], axis=0)
 
     def moving_without(self, rows: Rows) -> MovingColumns | None:
         def state(key: str, i: int) -> States:

@@ -174,6 +174,33 @@ def test_ridge_without_a_lone_level_equals_refits(formula, penalty, most_fits):
     assert fits <= most_fits
 
 
+@pytest.mark.parametrize(
+    ("formula", "penalty", "options", "shared"),
+    [
+        ("y ~ x + g", 0.7, {}, True),
+        ("y ~ x + t + g + h", 1e-4, WEIGHTED, True),
+        ("y ~ 0 + g + x + offset(z)", 3, {"by": "h", "sample_weight": "w"}, True),
+        ("y ~ cut(x, 3) + relevel(g, 'k3') + u", 0.7, {"missing": "impute"}, True),
+        ("y ~ ns(x, df=2, Boundary.knots=c(-3, 3)) + g", 0.7, {}, True),
+        ("y ~ x * g", 0.7, {}, False),
+        ("y ~ x + C(g, contr.sum)", 0.7, {}, False),
+    ],
+)
+def test_ridge_with_a_lone_level_joined_equals_refits(
+    monkeypatch, formula, penalty, options, shared
+):
+    train, new = frame(60, 3), frame(40, 4)
+    lone = ["A", "k1", "k2", "k3", "k4", "k5", "z"]  # the first would become the reference
+    train.loc[train.g.isin(["h", "i"]).to_numpy().nonzero()[0][:8] + 3000, "g"] = [*lone, "y"]
+    train.loc[train.index[-2:], "g"], new["g"] = "y", np.resize([*lone, "a", "unseen"], 40)
+    options = {"method": "full", "model": Ridge(penalty), "own": False, **options}
+    fast, fits = results(train, new, formula, **options)
+    monkeypatch.setattr(added_row, "lone_partners", lambda _, new: np.full((2, len(new)), -1))
+    refits, more_fits = results(train, new, formula, **options)
+    assert_same(fast, refits)
+    assert (fits < more_fits) == shared
+
+
 def test_rare_levels_need_no_refits():
     assert frame(60, 1).conformal.jackknife_plus("y ~ x + g").summary()["n_fits"].item() == 1
 

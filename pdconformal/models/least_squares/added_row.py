@@ -12,8 +12,9 @@ from functools import cached_property
 import numpy as np
 
 from pdconformal.core import limits
-from pdconformal.core.rows import CHUNK, Array, Rows, chunks_of, members
+from pdconformal.core.rows import CHUNK, Array, Rows, chunks_of, combinations, members
 from pdconformal.models.least_squares.designs import NEGLIGIBLE, Designs, SolvedDesign, free_fills
+from pdconformal.models.least_squares.joined_levels import JoiningRows, lone_partners
 from pdconformal.models.least_squares.linear_residuals import LinearResiduals
 from pdconformal.models.least_squares.lone_rows import KeptRows, LoneRows
 from pdconformal.models.least_squares.moving_fit import FEW_DESIGNS, MovingFit
@@ -35,10 +36,17 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
             )
 
     def _classes(self, new: Rows) -> Array:
-        """Labels for the new rows that teach the terms the same thing when each is added."""
-        terms = self.designs.terms
-        labels = terms.same_with(self.designs.rows, new, free_fills(terms))
-        return np.arange(len(new)) if labels is None else labels
+        """Labels for the new rows that share a factorisation when each is added."""
+        rows, terms = self.designs.rows, self.designs.terms
+        labels = terms.same_with(rows, new, free_fills(terms))
+        if labels is None:
+            return np.arange(len(new))
+        term, _ = lone_partners(self.designs, new)
+        if len(joining := np.flatnonzero(term >= 0)):
+            knots = terms.with_fixed_levels().same_with(rows, new[joining], free_fills(terms))
+            keys = [term[joining], np.asarray(knots)]
+            labels[joining] = labels.max() + 1 + combinations(keys, len(joining))
+        return labels
 
     def _together(self, new: Rows, classes: Array) -> Array:
         """The new rows whose many designs are solved together, as `moving_fit` describes."""
@@ -81,8 +89,12 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
         at = np.flatnonzero(~together)
         shared = list(members(classes[at]))
         limits.check_factorisations(len(shared) - 1, *designs.rows.X.shape)
+        is_joining = lone_partners(designs, new)[0] >= 0
         for _, which in shared:
-            runs += designs.base.fit.runs(new, at[which], self.width)
+            if is_joining[at[which[0]]]:
+                runs += chunks_of(at[which], 2 * len(designs.rows) + 8 * self.width)
+            else:
+                runs += designs.base.fit.runs(new, at[which], self.width)
         return runs
 
     def refits(self, new: Rows) -> int:
@@ -97,23 +109,26 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
 
     def at(self, new: Rows) -> AddedRowResiduals:
         # Only the runs that are solved together have several classes.
-        if len(new) > 1 and self._classes(new).max() > 0 and (fit := self._moving_fit(new)):
+        if len(new) > 1 and np.ptp(self._classes(new)) and (fit := self._moving_fit(new)):
             return MovingNewRows(self.designs, fit, new, self._in_one_design)
         return self._in_one_design(new)
 
     def _in_one_design(self, new: Rows) -> AddedRowResiduals:
         designs, design = self.designs, self.designs.base
-        if (
-            self._classes(new[:1])[0] >= 0
-        ):  # the terms learn from the new row too, as from any other
+        # The terms learn from the new row too, as from any other.
+        if self._classes(new[:1])[0] >= 0:
             design = designs.shared(designs.terms.learn(designs.rows + new[:1], min_count=2))
-        found: _NewRow
-        if self.rare_levels:
+        term, partner = lone_partners(designs, new)
+        found: LinearResiduals
+        if (partner != partner[0]).any():
+            found = JoiningRows(design, new, term[0], partner)
+        elif self.rare_levels:
             lone = self._lone_rows if design is designs.base else LoneRows(design.fit)
             found = _NewRowAmongRareLevels(design, new, lone, designs.rows)
         else:
             found = _NewRow(design.fit, design.encoder(new))
-        found.pred = found.pred if design is designs.base else designs.model(new)
+        if design is not designs.base:
+            found.pred = designs.model(new)
         return found
 
 

@@ -18,15 +18,20 @@ from pdconformal.core.terms import Terms
 from pdconformal.models.least_squares.solution import SeparateFits, Solution, dense
 
 
+def has_plain_dummies(part: Part) -> bool:
+    """Whether each level, but for at most one reference, has a column of its own."""
+    coding = np.asarray(part.coding)
+    is_dummy = (coding == 1).sum() == np.count_nonzero(coding) == part.width
+    return bool(is_dummy and coding.any(axis=1).sum() == part.width >= len(coding) - 1)
+
+
 def drops_only_dummies(rows: Rows, terms: Terms) -> Array:
     """Which rows would take away, if left out, only columns that are zero in the other rows."""
     found = terms.changes_levels(rows, rows)
     for term in rows.layout.terms:
         for part, is_lone in _lone_levels(rows, terms, term):
-            coding = np.asarray(part.coding)
-            is_dummy = (coding == 1).sum() == np.count_nonzero(coding) == part.width
-            is_dummy &= coding.any(axis=1).sum() == part.width >= len(coding) - 1
-            found &= ~is_lone | (is_dummy & (coding.sum(axis=1) == 1)[rows.codes[part.name]])
+            has_dummy = np.asarray(part.coding).sum(axis=1) * has_plain_dummies(part) == 1
+            found &= ~is_lone | has_dummy[rows.codes[part.name]]
     return found
 
 
