@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from pdconformal.core.splitter import SplitResolver
 from pdconformal.core.terms import Terms
 from pdconformal.errors import ConformalError, counted, listing, warn
 from pdconformal.formula import Response
+from pdconformal.formula.design import EncodedFrame
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,16 +32,13 @@ class TrainingSet:
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
-    """The rows of a frame to predict. Only the usable ones are in `rows`."""
+class Batch(EncodedFrame):
+    """The rows of a frame to predict, with their groups and weights.
 
-    usable: Array
-    rows: Rows  # a training row has its `id`, and is predicted without its own response
-    observed: Array | None  # the response of every row, in the units of the bounds
+    A training row among them has its `id`, and is predicted without its own response.
+    """
+
     group_names: Sequence[str] = ()  # by code, with any that training lacked at the end
-    gap_counts: Mapping[Hashable, int] = field(default_factory=dict)
-    unseen_levels: Mapping[str, list[Hashable]] = field(default_factory=dict)
-    undefined: Mapping[str, Array] = field(default_factory=dict)  # by term: where it fails
     n_coincidences: int = 0  # new rows that have a training row's label and values
 
     def spread(self, values: Array) -> Array:
@@ -51,13 +49,6 @@ class Batch:
         placed[self.usable] = values
         return placed
 
-    def without(self, failed: Array, term: str) -> Batch:
-        """Less the usable rows in a mask, for which `term` turned out to be undefined."""
-        usable, places = self.usable.copy(), np.flatnonzero(self.usable)[failed]
-        usable[places] = False
-        undefined = {**self.undefined, term: places}
-        return replace(self, usable=usable, rows=self.rows[~failed], undefined=undefined)
-
     @property
     def has_unseen_level(self) -> Array:
         """For each usable row."""
@@ -67,19 +58,21 @@ class Batch:
                 found |= codes == UNSEEN
         return found
 
-    def warn_of_odd_rows(self, index: pd.Index, levels: bool = True) -> None:
-        """One warning for the rows that cannot be computed, and one for all the unseen levels."""
-        if self.undefined:
-            where = "; ".join(
-                f"{term} is infinite or undefined in {counted(len(rows), 'row')} "
-                f"(index {listing(index[rows], 5)})"
-                for term, rows in self.undefined.items()
-            )
-            fix = "Mend those values, or change the term (log1p(x) allows zeros)."
-            if not len(self.rows):
-                raise ConformalError(f"No row can be predicted: {where}. {fix}")
-            warn(f"Some rows get no interval: {where}. {fix}")
-        if self.unseen_levels and levels:
+    def warn_of_undefined_rows(self, index: pd.Index) -> None:
+        if not self.undefined:
+            return
+        where = "; ".join(
+            f"{term} is infinite or undefined in {counted(len(rows), 'row')} "
+            f"(index {listing(index[rows], 5)})"
+            for term, rows in self.undefined.items()
+        )
+        fix = "Mend those values, or change the term (log1p(x) allows zeros)."
+        if not len(self.rows):
+            raise ConformalError(f"No row can be predicted: {where}. {fix}")
+        warn(f"Some rows get no interval: {where}. {fix}")
+
+    def warn_of_unseen_levels(self) -> None:
+        if self.unseen_levels:
             found = (f"{name} = {listing(new, 20)}" for name, new in self.unseen_levels.items())
             warn(
                 f"No training row has {'; '.join(found)}. Such rows are predicted at the average "

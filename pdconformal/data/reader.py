@@ -203,9 +203,9 @@ class Reader:
             rows,
             main.observed,
             group_names,
-            main.gap_counts | other.gap_counts,
-            main.unseen_levels | other.unseen_levels,
-            main.undefined | other.undefined,
+            gap_counts=main.gap_counts | other.gap_counts,
+            unseen_levels=main.unseen_levels | other.unseen_levels,
+            undefined=main.undefined | other.undefined,
         )
 
     def _clusters(self, frame: pd.DataFrame, usable: Array, main: EncodedFrame) -> Array | None:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Mapping
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -39,9 +39,19 @@ class EncodedFrame:
     usable: Array
     rows: Rows
     observed: Array | None  # the response of every row, in the units of the bounds
-    gap_counts: dict[Hashable, int]  # of each predictor that has gaps
-    unseen_levels: dict[str, list[Hashable]]  # by factor
-    undefined: dict[str, Array]  # by term: the rows for which it cannot be computed
+    _: KW_ONLY
+    gap_counts: dict[Hashable, int] = field(default_factory=dict)  # of the predictors with gaps
+    unseen_levels: dict[str, list[Hashable]] = field(default_factory=dict)  # by factor
+    undefined: dict[str, Array] = field(default_factory=dict)  # by term: the rows where it fails
+
+    def without(self, failures: Mapping[str, Array]) -> Self:
+        """Less the rows for which some terms fail, given by their positions in `rows`."""
+        if not failures:
+            return self
+        usable, places = self.usable.copy(), np.flatnonzero(self.usable)
+        usable[places] = sound = all_but(np.concatenate([*failures.values()]), len(places))
+        undefined = self.undefined | {term: places[some] for term, some in failures.items()}
+        return replace(self, usable=usable, rows=self.rows[sound], undefined=undefined)
 
 
 class Design:
@@ -92,7 +102,9 @@ class Design:
             self._check_enough_rows(frame, keep & ~np.isnan(y), table)
             chosen = selection(self.trained)
             rows = self._train(parsed, table.where(self.trained), y[chosen], frame.index[chosen])
-        self.training = EncodedFrame(self.trained, rows, observed, self._gap_counts(table), {}, {})
+        self.training = EncodedFrame(
+            self.trained, rows, observed, gap_counts=self._gap_counts(table)
+        )
 
     @property
     def response(self) -> Response:
@@ -123,12 +135,10 @@ class Design:
                 if len(found.undefined):
                     failed[factor.name] = found.undefined
             rows = self._rows(table, encoded, y[selection(usable)], np.full(len(table), -1))
-        overflows = _overflows(rows)
-        if bad := [*failed.values(), *overflows.values()]:
-            positions, sound = np.flatnonzero(usable), all_but(np.concatenate(bad), len(rows))
-            rows, usable[positions] = rows[sound], sound
-            failed = {name: positions[some] for name, some in (failed or overflows).items()}
-        return EncodedFrame(usable, rows, observed, self._gap_counts(whole), unseen, failed)
+        counts = self._gap_counts(whole)
+        result = EncodedFrame(usable, rows, observed, gap_counts=counts, unseen_levels=unseen)
+        result = result.without(failed)
+        return result.without(_overflows(result.rows))
 
     def response_of(self, frame: pd.DataFrame) -> Array:
         """The left-hand side in any frame, on the model's scale."""

@@ -9,7 +9,6 @@ import copy
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -20,7 +19,7 @@ from pdconformal.formula import gaps
 from pdconformal.formula.columns import is_gap
 from pdconformal.formula.encoder import FormulaEncoder, fixed_column, raw_column, raw_table
 from pdconformal.formula.expression import States, new_states
-from pdconformal.formula.moving_columns import FactorForms, moving_columns
+from pdconformal.formula.moving_columns import moving_columns
 from pdconformal.formula.quantiles import Quantiles, RecordingState
 from pdconformal.formula.table import ColumnTable, all_but
 
@@ -92,7 +91,7 @@ class FormulaTerms(Terms):
         fills = {k: gaps.median(raw_column(rows, k)[chosen], v) for k, v in first.fills.items()}
         builder = self.builder
         if self.relearns_levels:
-            flagged = [k for k, gap in self._flags(rows) if gap[chosen].sum() >= min_count]
+            flagged = [k for k, gap in self._gap_masks(rows) if gap[chosen].sum() >= min_count]
             builder = builder.with_levels(self._levels(rows, chosen, min_count), flagged)
         return first.changed(builder=builder, states=states, fills=fills)
 
@@ -113,7 +112,7 @@ class FormulaTerms(Terms):
         enough = {key: self._counts(key, rows, which) >= min_count for key in self.categoricals}
         return {key: np.flatnonzero(mask) for key, mask in enough.items() if not mask.all()}
 
-    def _flags(self, rows: Rows) -> list[tuple[Hashable, Array]]:
+    def _gap_masks(self, rows: Rows) -> list[tuple[Hashable, Array]]:
         return [(label, is_gap(raw_column(rows, label))) for label in self.builder.flagged]
 
     def averaging_absent_levels(self, rows: Rows, which: Array) -> Encoder:
@@ -131,7 +130,7 @@ class FormulaTerms(Terms):
             if len(lone := np.flatnonzero(self._counts(key, rows) == 1)):
                 codes = fixed_column(of, key)
                 found.append(np.where(np.isin(codes, lone), codes, -1))
-        pairs = zip(self._flags(rows), self._flags(of), strict=True)
+        pairs = zip(self._gap_masks(rows), self._gap_masks(of), strict=True)
         return found + [theirs for (_, ours), (_, theirs) in pairs if ours.sum() == 1]
 
     def _quantiles(self, rows: Rows) -> Iterator[tuple[str, Array, list[Quantiles]]]:
@@ -146,7 +145,7 @@ class FormulaTerms(Terms):
     def _knots_without(self, rows: Rows) -> dict[str, list[Array]]:
         """For each factor that learns: keys that agree where leaving out a row teaches the same."""
         return {
-            key: [_placed(values, known) for request in asked for values in request.without()]
+            key: [_for_all_rows(values, known) for request in asked for values in request.without()]
             for key, known, asked in self._quantiles(rows)
         }
 
@@ -156,7 +155,7 @@ class FormulaTerms(Terms):
             keys[key] = [known]
             for before, added in zip(old or asked, asked, strict=False):
                 moved = before.adding(added.x) if old else [added.x]
-                keys[key] += [_placed(values, known) for values in moved]
+                keys[key] += [_for_all_rows(values, known) for values in moved]
         return keys
 
     def same_without(self, rows: Rows, ignore: Collection[Hashable] = ()) -> Array | None:
@@ -231,21 +230,11 @@ class FormulaTerms(Terms):
             return None
 
         def taught(key: str, i: int) -> FormulaEncoder:
-            """An encoder that has what refit i learns of this factor."""
             states = encoder.states | ({key: state(key, i)} if key in knots else {})
             fills = {**encoder.fills, **{k: values[i] for k, values in medians.items()}}
             return encoder.changed(states=states, fills=fills)
 
-        factors = {
-            key: FactorForms(np.zeros(count, int), [partial(encoder.columns, key)])
-            for key in self.factors.keys() - forms.keys()
-        }
-        for key, form in forms.items():
-            examples = np.unique(form, return_index=True)[1]
-            factors[key] = FactorForms(
-                form, [partial(taught(key, i).columns, key) for i in examples]
-            )
-        return moving_columns(encoder, encoder.builder, factors, forms.keys())
+        return moving_columns(encoder, forms, taught, count)
 
     def gaps(self, name: Hashable, rows: Rows) -> Array:
         return np.isnan(raw_column(rows, name))
@@ -268,7 +257,8 @@ class FormulaTerms(Terms):
         return list(values.values())
 
 
-def _placed(values: Array, known: Array) -> Array:
+def _for_all_rows(values: Array, known: Array) -> Array:
+    """Keys of the `known` rows in their places. The rows with a gap all share another."""
     placed = np.full(len(known), np.inf)
     placed[known] = values
     return placed

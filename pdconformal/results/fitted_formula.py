@@ -114,7 +114,8 @@ class FittedFormula(CloudPickled):
         regressor = self.predictor.regressor
         if self.knows_levels and isinstance(regressor, Prefit):
             batch = replace(batch, unseen_levels=regressor.unknown_levels(batch.rows))
-        batch.warn_of_odd_rows(frame.index)
+        batch.warn_of_undefined_rows(frame.index)
+        batch.warn_of_unseen_levels()
         return frame, batch
 
     def answer(self, new_data: Any, question: Callable[[pd.DataFrame, Batch], T]) -> T:
@@ -138,4 +139,4 @@ class FittedFormula(CloudPickled):
                 f"Some rows get no interval: the model cannot predict {rows}. Look for an extreme "
                 f"value there. {error}"
             )
-        return question(frame, batch.without(failed, "the model's prediction"))
+        return question(frame, batch.without({"the model's prediction": np.flatnonzero(failed)}))

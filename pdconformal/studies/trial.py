@@ -49,7 +49,7 @@ class EncodedRepeat:
         with captured() as self.warnings:
             reader, self.regressor = read_frame(data.frame, formula, options, namespace, subset)
             test = reader.any_rows(data.test) if data.may_overlap else reader.read(data.test)
-            test.warn_of_odd_rows(data.test.index, levels=False)  # those are counted instead
+            test.warn_of_undefined_rows(data.test.index)  # unseen levels are only counted
         self.reader, self.test, self.seconds = reader, test, time.perf_counter() - started
 
 
