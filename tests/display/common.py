@@ -10,7 +10,7 @@ import pandas as pd
 import vl_convert
 
 import pdconformal as pc
-from pdconformal.display import markup, spec
+from pdconformal.display import spec
 
 METHODS = [
     pc.Split(),
@@ -40,7 +40,11 @@ def data(n=60, seed=0):
 
 def skip_pixels(monkeypatch):
     """For tests of words and numbers: drawing a PNG takes most of a display's time."""
-    monkeypatch.setattr(markup, "png", lambda chart: json.dumps(chart, allow_nan=False).encode())
+
+    def as_text(chart, scale):
+        return json.dumps(chart, allow_nan=False).encode()
+
+    monkeypatch.setattr(vl_convert, "vegalite_to_png", as_text)
 
 
 def quietly(function, *args, **kwargs):

@@ -13,7 +13,7 @@ import pdconformal as pc
 from pdconformal.core.runner import FitRunner
 from pdconformal.display import theme
 from pdconformal.display.chart import MIME, Chart, offline
-from tests.display.common import data, layers, quietly, scene
+from tests.display.common import data, layers, quietly, scene, skip_pixels
 
 pytestmark = pytest.mark.filterwarnings("ignore:The inplace keyword")
 
@@ -219,8 +219,9 @@ def test_the_largest_levels_keep_their_colours_and_the_rest_are_pale_and_behind(
     assert len({dot["fill"] for dot in dots}) == 12
 
 
-def test_charts_side_by_side_keep_their_own_legends():
-    r = data().assign(h=list("pqr") * 20).conformal.split("y ~ x + g")
+def test_charts_side_by_side_keep_their_own_legends(monkeypatch):
+    skip_pixels(monkeypatch)
+    r = data(30).assign(h=list("pqr") * 10).conformal.split("y ~ x + g")
     left, right = r.plot(color="h"), r.plot()
     for both in (left | right, offline(alt.hconcat(left, right))):
         assert {"h", "g"} <= set(scene(both)[1])  # merged, they would have one title

@@ -5,6 +5,7 @@ import pytest
 from nbconvert.filters import clean_html
 
 import pdconformal as pc
+from tests.display.common import skip_pixels
 
 PENGUINS = pc.datasets.load("penguins").dropna().iloc[::3]
 FORMULA = "body_mass_g ~ flipper_length_mm + species"
@@ -32,8 +33,8 @@ DISPLAYS = {
 
 
 @pytest.mark.parametrize("name", DISPLAYS)
-@pytest.mark.one_case_in(3)
 def test_the_sanitiser_keeps_every_tag(name, monkeypatch):
+    skip_pixels(monkeypatch)
     shown = []
     monkeypatch.setattr(IPython.display, "publish_display_data", lambda data, _: shown.append(data))
     DISPLAYS[name]()._ipython_display_()

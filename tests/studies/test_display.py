@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import pdconformal as pc
+from tests.display.common import skip_pixels
 from tests.studies.common import data, line
 
 
@@ -48,7 +49,8 @@ def test_infinite_widths_are_marked_in_a_chart_that_needs_no_internet():
     assert "∞" in study._repr_html_()
 
 
-def test_errors_over_splits_say_what_they_leave_out():
+def test_errors_over_splits_say_what_they_leave_out(monkeypatch):
+    skip_pixels(monkeypatch)
     study = data(40).conformal.compare("y ~ x", methods={"<b>": "split"}, repeats=2)
     summary = study.summary()
     title = " ".join(summary.plot().title["subtitle"])
