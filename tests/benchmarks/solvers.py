@@ -17,7 +17,7 @@ from online_cp import kernels, regressors
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import ElasticNet, Lasso
+from sklearn.linear_model import ElasticNet, Lasso, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -86,6 +86,7 @@ def rows():
         ("Lasso", LASSO, 50),
         ("Lasso, scaled", make_pipeline(StandardScaler(), LASSO), 50),
         ("Elastic net", ElasticNet(0.1), 50),
+        ("Ridge, scaled", make_pipeline(StandardScaler(), Ridge()), 50),
         ("Kernel ridge", KERNEL, 10),
         ("Gaussian process", GaussianProcessRegressor(RBF(3.0), alpha=1.0, optimizer=None), 10),
         ("Neighbours", NEIGHBOURS, 10),

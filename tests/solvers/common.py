@@ -1,18 +1,20 @@
 """Awkward data, the models that have exact solvers, and the methods by their definitions."""
 
+import copy
 import itertools
 import math
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn import config_context
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, DotProduct, Matern, WhiteKernel
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import ElasticNet, Lasso
+from sklearn.linear_model import ElasticNet, Lasso, Ridge
 from sklearn.neighbors import KNeighborsRegressor
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 #: Coordinate descent must run to the end before it can be compared.
@@ -22,6 +24,7 @@ MODELS = {
     "positive lasso": Lasso(0.1, positive=True, **CONVERGED),
     "lasso through 0": Lasso(0.1, fit_intercept=False, **CONVERGED),
     "elastic net": ElasticNet(0.1, l1_ratio=0.7, **CONVERGED),
+    "ridge": make_pipeline(StandardScaler(), Ridge(0.5)),
     "kernel ridge": KernelRidge(0.05, kernel="rbf", gamma=0.1),
     "polynomial kernel": KernelRidge(2.0, kernel="poly", degree=2),
     "cosine kernel": KernelRidge(0.3, kernel="cosine"),
@@ -43,7 +46,7 @@ allow_any_set = pytest.mark.filterwarnings("ignore::pdconformal.ConformalWarning
 
 
 def scaled(model):
-    return make_pipeline(StandardScaler(), model)
+    return make_pipeline(StandardScaler(), model[-1] if isinstance(model, Pipeline) else model)
 
 
 def predictors(shape, n, rng):
@@ -83,9 +86,15 @@ def messy(n, seed):
     return frame
 
 
+@config_context(assume_finite=True, skip_parameter_validation=True)
+def refit(model, X, y, at):
+    """A real fit's predictions. On so few rows, cloning and checking take most of the time."""
+    return copy.deepcopy(model).fit(X, y).predict(at)
+
+
 def refit_p_value(model, X, y, score="absolute", side="both", ratio=None):
     """Full conformal's p-value for the last row, from a real fit to them all."""
-    residuals = y - clone(model).fit(X, y).predict(X)
+    residuals = y - refit(model, X, y, X)
     mass = np.ones(len(y)) if ratio is None else ratio
 
     def share(scores):
@@ -101,8 +110,8 @@ def refit_p_value(model, X, y, score="absolute", side="both", ratio=None):
 def refit_jackknife_plus(model, X, y, new, alpha):
     n, lower, upper = len(y), [], []
     for i in range(n):
-        fit = clone(model).fit(np.delete(X, i, axis=0), np.delete(y, i))
-        at_own, *at_new = fit.predict(np.vstack([X[i], new]))
+        others = (np.delete(X, i, axis=0), np.delete(y, i))
+        at_own, *at_new = refit(model, *others, np.vstack([X[i], new]))
         lower.append(at_new - abs(y[i] - at_own))
         upper.append(at_new + abs(y[i] - at_own))
     k = math.ceil((1 - alpha) * (n + 1))

@@ -7,14 +7,25 @@ import pytest
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF, ExpSineSquared
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import ElasticNet, Lasso, LassoCV
+from sklearn.linear_model import ElasticNet, Lasso, LassoCV, LinearRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
 
 import pdconformal as pc
+from pdconformal.core.progress import Progress
+from pdconformal.core.runner import one_bar
 from tests.common import ENDS, assert_close
-from tests.solvers.common import FAMILIES, MODELS, Refitted, allow_any_set, draw, scaled
+from tests.solvers.common import (
+    FAMILIES,
+    MODELS,
+    Refitted,
+    allow_any_set,
+    draw,
+    frame_of,
+    messy,
+    scaled,
+)
 
 pytestmark = allow_any_set
 
@@ -40,15 +51,37 @@ def test_one_fit_gives_the_whole_guarantee(name):
 
 
 @pytest.mark.parametrize("method", ["full", "jackknife_plus"])
-@pytest.mark.parametrize("name", ["elastic net", "neighbours"])
+@pytest.mark.parametrize("name", ["elastic net", "ridge", "neighbours"])
 def test_scaling_needs_no_refits(name, method):
     assert summary(method, scaled(MODELS[name]))["n_fits"] == 1
     assert summary(method, MODELS[name], "y ~ scale(x0) + scale(log(abs(x1))) + x2")["n_fits"] == 1
 
 
+@pytest.mark.parametrize("method", ["full", "jackknife_plus"])
+def test_ridge_needs_no_refits_for_scale_in_the_formula(method):
+    call, options = getattr(TRAIN.conformal, method), {"new_data": NEW, "alpha": 0.3}
+    result = call("y ~ scale(x0) + x1", model=Ridge(3), **options)
+    assert result.summary()["n_fits"].item() == 1
+    # In I(), the solver does not recognise it, and each row has a factorisation of its own.
+    assert_close(result[ENDS], call("y ~ I(1 * scale(x0)) + x1", model=Ridge(3), **options)[ENDS])
+
+
+@pytest.mark.parametrize("method", ["full", "jackknife_plus", "cv_plus"])
+def test_scaled_least_squares_is_least_squares(method):
+    frame = messy(27, 0)
+    call, options = getattr(frame[:24].conformal, method), {"new_data": frame[24:], "alpha": 0.3}
+    result = call("y ~ x2 + g", model=scaled(LinearRegression()), **options)
+    reference = None if method == "full" else Refitted(scaled(LinearRegression()))
+    assert_close(result[ENDS], call("y ~ x2 + g", model=reference, **options)[ENDS])
+    assert method == "cv_plus" or result.summary()["n_fits"].item() < 5
+
+
 @pytest.mark.parametrize(
     "model",
     [
+        make_pipeline(Ridge()),
+        scaled(Ridge(solver="lsqr")),
+        scaled(LinearRegression()),  # with too few rows for its columns
         Doubled(0.1),
         Lasso(0.1, max_iter=2),
         Lasso(0.1, tol=0.1),
@@ -123,6 +156,15 @@ def test_a_fit_can_be_pickled_and_explained(name, method):
     result = fit.predict(NEW)
     assert_close(pickle.loads(pickle.dumps(fit)).predict(NEW)[ENDS], result[ENDS], 0)
     assert "<table" in result.explain(NEW.index[0])._repr_html_()
+
+
+def test_many_held_out_fits_move_the_progress_bar():
+    rng, states = np.random.default_rng(0), []
+    frame = frame_of(rng.normal(size=(7000, 20)), rng.normal(size=7000))
+    with one_bar(progress := Progress(False)):
+        progress.advance = lambda steps=1: states.append(steps)
+        frame.conformal.fit("y ~ .", method="jackknife_plus", model=Lasso(0.5))
+    assert len(states) >= 5  # scikit-learn's fit, three batches and the solver's end
 
 
 def test_unbounded_sets_are_explained():

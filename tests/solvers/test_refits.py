@@ -82,6 +82,7 @@ def test_jackknife_plus_is_that_of_refits(name, seed, shape, scales):
     [
         *(MODELS[name] for name in FAMILIES),
         scaled(MODELS["elastic net"]),
+        scaled(MODELS["ridge"]),
         scaled(MODELS["neighbours"]),
         KNeighborsRegressor(3, weights="distance"),
     ],
@@ -120,6 +121,16 @@ def test_a_lasso_set_can_have_a_far_piece():
         for seed in range(8)
     ]
     assert max(map(len, sets)) > 1
+
+
+@pytest.mark.parametrize("l1_ratio", [1, 0.5])
+def test_long_paths_and_many_changes_of_the_active_set(l1_ratio):
+    """Hundreds of rank-one updates on each path, and held-out fits far from the full fit."""
+    frame, model = draw("wide", 41, 0), ElasticNet(0.08, l1_ratio=l1_ratio, **CONVERGED)
+    assert_is_full_conformal(frame, model, {"side": "upper"}, 0.03)
+    (X, y), options = arrays(frame), {"model": model, "alpha": 0.2, "new_data": frame[38:]}
+    result = frame[:38].conformal.jackknife_plus("y ~ .", **options)
+    assert_close(result[ENDS], refit_jackknife_plus(model, X[:38], y[:38], X[38:], 0.2), 1e-7)
 
 
 @pytest.mark.parametrize("model", [Lasso(), ElasticNet()])

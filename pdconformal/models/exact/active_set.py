@@ -13,27 +13,33 @@ import numpy as np
 
 from pdconformal.core.rows import Array
 from pdconformal.errors import ConformalError
-from pdconformal.models.exact.gram import GramMatrices, SweptMatrices, largest
+from pdconformal.models.exact.gram import ROUGH, GramMatrices, SweptMatrices, largest
 
 #: Rough steps save time, but only exact ones are sure to reach the solution.
 ROUGH_STEPS = 50
 
 
 @dataclass(frozen=True, eq=False)
-class LassoProblems:
+class PenalisedProblems:
     grams: GramMatrices
     linear: Array
     l1: Array
     positive: bool  # no coefficient may be negative
 
-    def __getitem__(self, which: Array) -> LassoProblems:
-        return LassoProblems(self.grams[which], self.linear[which], self.l1[which], self.positive)
+    def __getitem__(self, which: Array) -> PenalisedProblems:
+        return PenalisedProblems(
+            self.grams[which], self.linear[which], self.l1[which], self.positive
+        )
 
     def gradient(self, coefficients: Array) -> Array:
         return self.linear - self.grams.times(coefficients)
 
+    def rounding(self, coefficients: Array) -> Array:
+        """How far from the truth each problem's gradient may be."""
+        return 1e-13 * (largest(self.linear) + np.abs(coefficients).sum(axis=1))
 
-def solve(problems: LassoProblems, start: Array, unique: bool) -> Array:
+
+def solve(problems: PenalisedProblems, start: Array, unique: bool) -> Array:
     """The solutions, from one start for all.
 
     A start that was fitted to a held-out row must not let that row sway its own fit. So unless
@@ -43,13 +49,13 @@ def solve(problems: LassoProblems, start: Array, unique: bool) -> Array:
     swept, coefficients = SweptMatrices.of(problems.grams, start != 0), np.tile(start, (count, 1))
     if not unique:
         surcharge = problems.l1 * 1e-3 * np.sqrt(np.arange(p) / p)
-        lost_in_rounding = 1e-4 * problems.l1.min(axis=1) / p < _tolerance(problems, coefficients)
+        lost_in_rounding = 1e-4 * problems.l1.min(axis=1) / p < problems.rounding(coefficients)
         coefficients[lost_in_rounding] = 0
         coefficients = _descend(replace(problems, l1=problems.l1 + surcharge), coefficients, swept)
     return _descend(problems, coefficients, swept)
 
 
-def _descend(problems: LassoProblems, coefficients: Array, swept: SweptMatrices) -> Array:
+def _descend(problems: PenalisedProblems, coefficients: Array, swept: SweptMatrices) -> Array:
     """Head for the solution with the current signs, and stop where a coefficient reaches zero.
 
     On arrival, bring in the columns whose gradient exceeds their penalty.
@@ -58,7 +64,7 @@ def _descend(problems: LassoProblems, coefficients: Array, swept: SweptMatrices)
     signs, arrived = np.sign(coefficients), np.zeros((len(coefficients), 1), bool)
     for count in range(step_limit(problems)):
         gradient = problems.gradient(coefficients)
-        tolerance = _tolerance(problems, coefficients)
+        tolerance = problems.rounding(coefficients)
         pull = gradient if problems.positive else np.abs(gradient)
         entering = (signs == 0) & (pull > problems.l1 + tolerance[:, None])
         signs = signs + np.sign(gradient) * (entering & arrived)
@@ -70,30 +76,12 @@ def _descend(problems: LassoProblems, coefficients: Array, swept: SweptMatrices)
         if not keep.all():
             unsolved, problems, swept = unsolved[keep], problems[keep], swept[keep]
             coefficients, signs, unmet = coefficients[keep], signs[keep], unmet[keep]
-        step = _step(
-            problems.grams, swept, signs != 0, unmet, 0.05 if count < ROUGH_STEPS else 1e-9
-        )
+        step = swept.solve(signs != 0, unmet, ROUGH if count < ROUGH_STEPS else 1e-9)
         room = time_to_zero(coefficients, step, step * signs < 0)
         length = np.minimum(room.min(axis=1, keepdims=True), 1)
         signs[room <= length] = 0
         coefficients, arrived = (coefficients + length * step) * (signs != 0), length == 1
     raise unsettled()
-
-
-def _tolerance(problems: LassoProblems, coefficients: Array) -> Array:
-    """For the rounding in a gradient."""
-    return 1e-13 * (largest(problems.linear) + np.abs(coefficients).sum(axis=1))
-
-
-def _step(
-    grams: GramMatrices, swept: SweptMatrices, active: Array, unmet: Array, accuracy: float
-) -> Array:
-    """Solve on the active columns: by the sweep, and directly where that is not accurate."""
-    step = swept.solve(active, unmet)
-    wrong = largest(grams.times(step) * active - unmet) > accuracy * largest(unmet)
-    if wrong.any():
-        step[wrong] = grams[wrong].solve(active[wrong], unmet[wrong])
-    return step
 
 
 def time_to_zero(values: Array, slopes: Array, falling: Array) -> Array:
@@ -102,7 +90,7 @@ def time_to_zero(values: Array, slopes: Array, falling: Array) -> Array:
     return np.maximum(time, 0)
 
 
-def step_limit(problems: LassoProblems) -> int:
+def step_limit(problems: PenalisedProblems) -> int:
     return 1000 + 100 * problems.l1.shape[1]
 
 

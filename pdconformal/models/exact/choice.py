@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import ElasticNet, Lasso
+from sklearn.linear_model import ElasticNet, Lasso, LinearRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
 from pdconformal.core.rows import Rows
 from pdconformal.core.terms import Terms
+from pdconformal.models.exact.algorithm import Algorithm, predictors
 from pdconformal.models.exact.base import ExactModel
-from pdconformal.models.exact.designs import Algorithm, predictors
-from pdconformal.models.exact.forms import (
+from pdconformal.models.exact.closed_forms import (
     ExactAddedOwnRow,
     ExactAddedRow,
     ExactLeaveOneOut,
@@ -27,13 +27,17 @@ from pdconformal.models.exact.forms import (
 from pdconformal.models.exact.kernel import gaussian_process_settings, kernel_ridge_settings
 from pdconformal.models.exact.lasso import lasso_settings
 from pdconformal.models.exact.neighbours import neighbour_settings
+from pdconformal.models.exact.ridge import ridge_settings
 from pdconformal.models.exact.scaling import MAX_VALUE
+from pdconformal.models.least_squares.absorbed import factorise
+from pdconformal.models.least_squares.regressor import LeastSquares
 from pdconformal.models.solver import Solver
 
 #: A subclass may fit or predict in another way, so it is not looked up.
 SETTINGS: dict[type, Callable[[Any], ExactModel | None]] = {
     Lasso: lasso_settings,
     ElasticNet: lasso_settings,
+    Ridge: ridge_settings,
     KernelRidge: kernel_ridge_settings,
     GaussianProcessRegressor: gaussian_process_settings,
     KNeighborsRegressor: neighbour_settings,
@@ -48,13 +52,17 @@ def solver_for(estimator: Any, rows: Rows, terms: Terms) -> Solver | None:
     """The closed forms of an unfitted estimator, or None if it must be refitted."""
     steps = [step for _, step in estimator.steps] if type(estimator) is Pipeline else [estimator]
     *before, last = (step for step in steps if step not in (None, "passthrough"))
-    if type(last) not in SETTINGS or [type(step) for step in before] not in ([], [StandardScaler]):
+    if rows.weight is not None or [type(step) for step in before] not in ([], [StandardScaler]):
+        return None
+    if type(last) in (LinearRegression, Ridge) and last is not estimator and not before:
+        return None  # a Pipeline of one step is the way to have these really refitted
+    if type(last) is LinearRegression:
+        return _least_squares(last, rows, terms)
+    if type(last) not in SETTINGS or len(rows) < 4:
         return None
     X = predictors(rows)
-    if rows.weight is not None or len(rows) < 4:
-        return None
-    sizes = np.abs(X).max(axis=0)
-    if not ((sizes == 0) | ((sizes > 1 / MAX_VALUE) & (sizes < MAX_VALUE))).all():
+    sizes = np.abs(X[:, X.any(axis=0)]).max(axis=0)
+    if not ((sizes > 1 / MAX_VALUE) & (sizes < MAX_VALUE)).all():
         return None
     try:
         model = SETTINGS[type(last)](last)
@@ -78,10 +86,21 @@ def solver_for(estimator: Any, rows: Rows, terms: Terms) -> Solver | None:
         leave_two_out=partial(ExactLeaveTwoOut, algorithm) if has_pairs else None,
         add_row=partial(ExactAddedRow, algorithm) if adds else None,
         add_own_row=partial(ExactAddedOwnRow, algorithm) if adds and removes else None,
-        add_row_is_quick=partial(_is, adds and quick and able.adds_quickly),
+        add_row_is_quick=partial(_whatever_the_rows, adds and quick and able.adds_quickly),
         leave_one_out_is_quick=has_singles and quick and able.removes_quickly,
     )
 
 
-def _is(answer: bool, rows: Rows) -> bool:
+def _least_squares(estimator: Any, rows: Rows, terms: Terms) -> Solver | None:
+    """With an intercept and full rank to spare, a scaler does not change the fit."""
+    if estimator.positive or not (estimator.fit_intercept and rows.layout.intercept):
+        return None
+    (n, p), plain = rows.X.shape, LeastSquares()
+    if n < 4 * p or factorise(rows).rank < p:
+        return None
+    return plain.solver(plain.terms_that_matter(terms, rows), rows)
+
+
+def _whatever_the_rows(answer: bool, rows: Rows) -> bool:
+    """In place of a lambda, which could not be pickled."""
     return answer

@@ -12,6 +12,8 @@ from pdconformal.core.rows import Array, blocks, members
 #: Added to the diagonal, which is about 1, so that dependent columns give a long step along which
 #: the fit is constant, and not an error.
 JITTER = 1e-13
+#: The accuracy of a step that later steps will correct.
+ROUGH = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,16 +59,17 @@ class GramMatrices:
 class SweptMatrices:
     """The matrices after the sweep operator of stepwise regression, on some `base` columns.
 
-    An active set that differs from the base in d columns then needs only a system of size d. Each
-    matrix is given the mean ridge, and may be singular on the base, so answers must be checked.
+    An active set that differs from the base in d columns then needs only a system of size d. The
+    sweep gives every matrix the median ridge, and may meet a singular one, so answers are checked.
     """
 
+    grams: GramMatrices
     base: Array
-    matrices: GramMatrices
+    swept: GramMatrices
 
     @classmethod
     def of(cls, grams: GramMatrices, base: Array) -> SweptMatrices:
-        shared = grams.shared + np.diag(grams.ridge.mean(axis=0) + JITTER)
+        shared = grams.shared + np.diag(np.median(grams.ridge, axis=0) + JITTER)
         inverse = np.linalg.inv(shared[np.ix_(base, base)])
         regression = inverse @ shared[base]
         shared -= shared[:, base] @ regression
@@ -77,16 +80,20 @@ class SweptMatrices:
             change = row * ~base - swept.times(row * base)
             change /= np.sqrt(np.maximum(1 - dots(row * base, change), JITTER))[:, None]
             swept = replace(swept, removed=np.hstack([swept.removed, change[:, None]]))
-        return cls(base, swept)
+        return cls(grams, base, swept)
 
     def __getitem__(self, which: Array) -> SweptMatrices:
-        return SweptMatrices(self.base, self.matrices[which])
+        return SweptMatrices(self.grams[which], self.base, self.swept[which])
 
-    def solve(self, active: Array, right: Array) -> Array:
-        """As `GramMatrices.solve`. `right` must be zero on the other columns."""
-        on_base = self.matrices.times(right * self.base)
-        changed = self.matrices.solve(active != self.base, right * ~self.base - on_base)
-        return np.where(self.base, -on_base - self.matrices.times(changed), changed) * active
+    def solve(self, active: Array, right: Array, accuracy: float) -> Array:
+        """As `GramMatrices.solve`, to this relative accuracy. `right` is zero on other columns."""
+        on_base = self.swept.times(right * self.base)
+        changed = self.swept.solve(active != self.base, right * ~self.base - on_base)
+        solution = np.where(self.base, -on_base - self.swept.times(changed), changed) * active
+        wrong = largest(self.grams.times(solution) * active - right) > accuracy * largest(right)
+        if wrong.any():
+            solution[wrong] = self.grams[wrong].solve(active[wrong], right[wrong])
+        return solution
 
 
 class ActiveInverses:

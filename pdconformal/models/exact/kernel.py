@@ -20,7 +20,7 @@ from sklearn.metrics.pairwise import pairwise_kernels
 from pdconformal.core.progress import Progress
 from pdconformal.core.rows import Array
 from pdconformal.models.exact.base import Abilities, ExactFit, ExactModel, HeldOutFits, HeldOutPairs
-from pdconformal.models.exact.scaling import Columns, Scaling
+from pdconformal.models.exact.scaling import ColumnScales, Scaling
 from pdconformal.models.paths import ResidualPaths
 
 MAX_ROWS = 8000
@@ -28,7 +28,7 @@ MAX_ROWS = 8000
 MAX_CONDITION = 1e11
 
 
-def kernel_ridge_settings(estimator: Any) -> KernelSettings | None:
+def kernel_ridge_settings(estimator: Any) -> KernelModel | None:
     """Of a KernelRidge with one positive penalty and a named, positive semi-definite kernel."""
     name, degree, penalty = estimator.kernel, estimator.degree, np.ravel(estimator.alpha)
     polynomial = name in ("poly", "polynomial") and degree == int(degree) and estimator.coef0 >= 0
@@ -39,7 +39,7 @@ def kernel_ridge_settings(estimator: Any) -> KernelSettings | None:
     options = {"gamma": estimator.gamma, "degree": degree, "coef0": estimator.coef0}
     kernel = partial(pairwise_kernels, metric=name, filter_params=True, **options)
     diagonals = partial(_named_diagonals, name, float(penalty[0]), **options)
-    return KernelSettings(kernel, diagonals, centres_response=False)
+    return KernelModel(kernel, diagonals, centres_response=False)
 
 
 def _named_diagonals(
@@ -51,7 +51,7 @@ def _named_diagonals(
     return {"linear": squares, "cosine": np.sign(squares)}.get(name, np.ones(len(X))), noise
 
 
-def gaussian_process_settings(estimator: Any) -> KernelSettings | None:
+def gaussian_process_settings(estimator: Any) -> KernelModel | None:
     """Of a GaussianProcessRegressor that tunes nothing, with scikit-learn's own kernels."""
     kernel = estimator.kernel
     if kernel is None:  # the default, which recent versions of scikit-learn tune
@@ -61,7 +61,7 @@ def gaussian_process_settings(estimator: Any) -> KernelSettings | None:
     if not _is_positive_definite(kernel):
         return None
     diagonals = partial(_process_diagonals, kernel, float(np.ravel(estimator.alpha)[0]))
-    return KernelSettings(kernel, diagonals, centres_response=bool(estimator.normalize_y))
+    return KernelModel(kernel, diagonals, centres_response=bool(estimator.normalize_y))
 
 
 def _process_diagonals(kernel: Any, penalty: float, X: Array) -> tuple[Array, Array]:
@@ -83,7 +83,7 @@ def _is_positive_definite(kernel: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class KernelSettings(ExactModel):
+class KernelModel(ExactModel):
     between: Callable[[Array, Array], Array]  # the kernel of two sets of rows
     #: The kernel of each row with itself, and the noise that training adds to that.
     diagonals: Callable[[Array], tuple[Array, Array]]
@@ -95,7 +95,7 @@ class KernelSettings(ExactModel):
     def abilities(self, scaling: Scaling, X: Array, y: Array) -> Abilities:
         if len(X) > MAX_ROWS:
             return Abilities(adds_rows=False, removes_rows=False)
-        X = Columns(X, scaling).standardiser(X)
+        X = ColumnScales(X, scaling).standardise(X)
         diagonal, noise = self.diagonals(X)
         if diagonal.sum() < MAX_CONDITION * noise.min():  # the trace bounds every eigenvalue
             return Abilities(adds_rows=True, removes_rows=True)
@@ -111,7 +111,7 @@ class KernelSettings(ExactModel):
 
 
 class KernelFit(ExactFit):
-    def __init__(self, settings: KernelSettings, X: Array, y: Array) -> None:
+    def __init__(self, settings: KernelModel, X: Array, y: Array) -> None:
         self.settings, self.X, self.n = settings, X, len(y)
         self.noise = settings.diagonals(self.X)[1]
         A = settings.between(self.X, self.X)

@@ -14,7 +14,12 @@ from typing import NamedTuple
 import numpy as np
 
 from pdconformal.core.rows import Array
-from pdconformal.models.exact.active_set import LassoProblems, step_limit, time_to_zero, unsettled
+from pdconformal.models.exact.active_set import (
+    PenalisedProblems,
+    step_limit,
+    time_to_zero,
+    unsettled,
+)
 from pdconformal.models.exact.gram import JITTER, ActiveInverses, dots, largest
 from pdconformal.models.paths import ResidualPaths
 
@@ -26,12 +31,11 @@ NOISE = 1e-11
 class PathState:
     """Where each of several paths has got to."""
 
-    problems: LassoProblems
+    problems: PenalisedProblems
     x: Array  # the new row, less the mean of the rows in its problem
     centre: Array  # that mean
-    counted: Array  # whether each training row is in the problem
-    #: Whether no training residual can move as fast as the new row's, whatever the active set.
-    outruns: Array
+    kept: Array  # whether each training row is in the problem
+    share: Array  # the intercept moves by this share of u
     coefficients: Array
     signs: Array  # a column that has just entered has a sign, and still a coefficient of zero
     gradient: Array
@@ -43,7 +47,7 @@ class PathState:
         return PathState(*(getattr(self, field.name)[which] for field in fields(self)))
 
 
-class _Slopes(NamedTuple):
+class Slopes(NamedTuple):
     """Derivatives in y."""
 
     coefficients: Array
@@ -65,16 +69,20 @@ class _Pieces(NamedTuple):
 
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")  # in inverses, which are checked
-def follow(start: PathState, X: Array, intercept_share: float, tolerance: float) -> ResidualPaths:
-    """Follow y up and down from u = 0. The intercept moves by `intercept_share` times u."""
+def follow(start: PathState, X: Array, outruns: Array, tolerance: float) -> ResidualPaths:
+    """Follow y up and down from u = 0.
+
+    A row `outruns` if no training residual can move as fast as its own, whatever the active set.
+    Its path can stop once it is the strangest row.
+    """
     path, pieces = np.arange(2 * len(start.y)), []
-    at, added = start[path // 2], start.x / np.sqrt(1 + intercept_share)
+    at, added = start[path // 2], start.x / np.sqrt(1 + start.share[:, None])
     inverses = ActiveInverses(start.problems.grams, added, start.signs != 0)
     inverses.keep(path // 2)
     column, old_sign = np.zeros((2, len(path)), int)  # of the latest change
     strangest, skipping = np.zeros((2, len(path)), bool)
     for _ in range(step_limit(at.problems)):
-        d, direction = _checked_slopes(at, inverses, X, intercept_share), path % 2 * 2.0 - 1
+        d, direction = _checked_slopes(at, inverses, X), path % 2 * 2.0 - 1
         length, column, sign = _next_change(at, d, direction, column, old_sign)
         ends = np.isinf(length)
         move = direction * np.where(ends, 0, length)
@@ -85,7 +93,7 @@ def follow(start: PathState, X: Array, intercept_share: float, tolerance: float)
         piece = (path, at.y, at.residuals, d.residuals * ~skips[:, None], at.u, d.u + skips)
         pieces.append(_Pieces(*(part[~(skips & skipping)] for part in piece)))
         strangest, skipping = stays_strangest, skips
-        ends |= at.outruns & strangest
+        ends |= outruns[path // 2] & strangest
         if ends.all():
             return _joined(pieces, tolerance)
         changed = (np.arange(len(path)), column)
@@ -102,37 +110,37 @@ def follow(start: PathState, X: Array, intercept_share: float, tolerance: float)
     raise unsettled()
 
 
-def _checked_slopes(at: PathState, inverses: ActiveInverses, X: Array, share: float) -> _Slopes:
+def _checked_slopes(at: PathState, inverses: ActiveInverses, X: Array) -> Slopes:
     """From the inverses, unless the active columns' gradients would then leave their penalties."""
     step, active = inverses.solve_for_x(), at.signs != 0
-    d = _slopes(at, step, (1 - dots(inverses.x, step)) / np.sqrt(1 + share), X, share)
+    d = slopes_along(at, step, (1 - dots(inverses.x, step)) / np.sqrt(1 + at.share), X)
     wrong = np.flatnonzero(~(largest(d.gradient * active) <= d.noise / 4))
     if len(wrong):
         inverses.invert_afresh(wrong, active[wrong])
         some = at[wrong]
         step = some.problems.grams.solve(active[wrong], some.x)
-        for values, right in zip(d, _slopes(some, step, 1.0, X, share), strict=True):
+        for values, right in zip(d, slopes_along(some, step, 1.0, X), strict=True):
             values[wrong] = right
     return d
 
 
-def _slopes(at: PathState, step: Array, u_step: Array | float, X: Array, share: float) -> _Slopes:
+def slopes_along(at: PathState, step: Array, u_step: Array | float, X: Array) -> Slopes:
     """From a step in the coefficients, and the step in u that goes with it."""
-    fitted = (step @ X.T - dots(step, at.centre)[:, None]) * at.counted
-    y_step = u_step * (1 + share) + dots(at.x, step)
+    fitted = (step @ X.T - dots(step, at.centre)[:, None]) * at.kept
+    y_step = u_step * (1 + at.share) + dots(at.x, step)
     shrinkage = at.problems.grams.ridge * step
     # Where only the new row tells the active columns apart, the fit follows y and nothing else.
     moves = ~(dots(fitted, fitted) + dots(shrinkage, step) < JITTER * dots(step, step))
     d_u, d_coefficients = moves * u_step / y_step, step / y_step[:, None]
-    d_residuals = fitted * (moves / -y_step)[:, None] - share * d_u[:, None] * at.counted
+    d_residuals = fitted * (moves / -y_step)[:, None] - (at.share * d_u)[:, None] * at.kept
     push = d_u[:, None] * (at.x + at.centre)
     d_gradient = d_residuals @ X + push - shrinkage / y_step[:, None]
     noise = NOISE * np.maximum(largest(d_coefficients), largest(push))
-    return _Slopes(d_coefficients, d_gradient, d_residuals, d_u, noise)
+    return Slopes(d_coefficients, d_gradient, d_residuals, d_u, noise)
 
 
 def _next_change(
-    at: PathState, d: _Slopes, direction: Array, latest: Array, old_sign: Array
+    at: PathState, d: Slopes, direction: Array, latest: Array, old_sign: Array
 ) -> tuple[Array, Array, Array]:
     """How far y moves before the active set changes, in which column, and its new sign."""
     each, active = np.arange(len(direction)), at.signs != 0

@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 
 from pdconformal.core.rows import Array, blocks, members
 from pdconformal.errors import ConformalError
-from pdconformal.models.exact.scaling import MAX_VALUE, Columns
+from pdconformal.models.exact.scaling import MAX_VALUE, ColumnScales
 
 #: Distances lose this many of their 52 bits, so that 0.3 - 0.2 ties with 0.2 - 0.1.
 DROPPED_BITS = 20
@@ -46,7 +46,7 @@ class Neighbourhood(NamedTuple):
 class NeighbourSearch:
     """A distance here is the sum of |difference / scale| ** power, without the root."""
 
-    def __init__(self, columns: Columns, power: float) -> None:
+    def __init__(self, columns: ColumnScales, power: float) -> None:
         self.X, self.columns, self.power = columns.X, columns, power
         self.standardised = self.standardise(self.X)
         n, p = self.X.shape
@@ -96,7 +96,7 @@ class NeighbourSearch:
         return cdist(points, self.X, "minkowski", p=self.power, w=weights) ** self.power
 
 
-class Candidates(NamedTuple):
+class ShortlistDistances(NamedTuple):
     """For some scales and some points, a few training rows that include all the neighbours."""
 
     scales: Array  # positions among the scales
@@ -114,7 +114,7 @@ class Shortlists:
         spare = k + 10 if search.columns.scaling.scaled.any() else 1
         self.nearest = search.nearest(self.standardised, min(k + spare, len(search.X)))
 
-    def under_each(self, scales: Array) -> Iterator[Candidates]:
+    def under_each(self, scales: Array) -> Iterator[ShortlistDistances]:
         """Cover every pair of a row of `scales` and a point, in batches of bounded size."""
         search, stretch = self.search, self.search.stretch(scales)
         sizes = np.ceil(np.log(np.maximum(np.log(stretch) / 0.02, 1))).astype(int)
@@ -125,7 +125,7 @@ class Shortlists:
                 gaps = search.gaps(self.points[which], rows.T).reshape(rows.size, -1)
                 for run in blocks(len(alike), rows.size, cells=2**18):
                     distances = (gaps @ weights[run].T).reshape(*rows.T.shape, -1).T
-                    yield Candidates(alike[run], which, rows, distances)
+                    yield ShortlistDistances(alike[run], which, rows, distances)
 
     def within(self, stretch: Array) -> Iterator[tuple[Array, Array]]:
         """Some points, with every row within `stretch` times the distance of the k-th nearest."""

@@ -7,6 +7,7 @@ scikit-learn predicts it.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -31,11 +32,11 @@ from pdconformal.models.exact.neighbourhoods import (
     Shortlists,
     rounded,
 )
-from pdconformal.models.exact.scaling import Columns, Scaling
+from pdconformal.models.exact.scaling import ColumnScales, Scaling
 from pdconformal.models.paths import ResidualPaths
 
 
-def neighbour_settings(estimator: Any) -> NeighbourSettings | None:
+def neighbour_settings(estimator: Any) -> NeighbourModel | None:
     """Of a KNeighborsRegressor with a Minkowski distance, and equal or inverse-distance weights."""
     powers = {"minkowski": estimator.p, "euclidean": 2, "l2": 2}
     powers |= {"manhattan": 1, "cityblock": 1, "l1": 1}
@@ -45,11 +46,11 @@ def neighbour_settings(estimator: Any) -> NeighbourSettings | None:
     if callable(estimator.weights) or estimator.n_neighbors is None:
         return None
     by_distance = estimator.weights == "distance"
-    return NeighbourSettings(int(estimator.n_neighbors), float(power), by_distance)
+    return NeighbourModel(int(estimator.n_neighbors), float(power), by_distance)
 
 
 @dataclass(frozen=True)
-class NeighbourSettings(ExactModel):
+class NeighbourModel(ExactModel):
     k: int
     power: float  # of the Minkowski distance
     by_distance: bool
@@ -72,10 +73,10 @@ class NeighbourSettings(ExactModel):
 
 
 class NeighbourFit(ExactFit):
-    def __init__(self, settings: NeighbourSettings, scaling: Scaling, X: Array, y: Array) -> None:
+    def __init__(self, settings: NeighbourModel, scaling: Scaling, X: Array, y: Array) -> None:
         if len(y) <= settings.k:
             raise ConformalError(f"It needs more rows than its {settings.k:,} neighbours.")
-        self.settings, self.k, self.columns = settings, settings.k, Columns(X, scaling)
+        self.settings, self.k, self.columns = settings, settings.k, ColumnScales(X, scaling)
         self.X, self.n, self.rescales = X, len(y), bool(scaling.scaled.any())
         self.level = float(np.median(y))
         self.y = y - self.level
@@ -84,22 +85,31 @@ class NeighbourFit(ExactFit):
         self.scale = self.columns.scale[None]
 
     def held_out(self, own: Array, progress: Progress) -> HeldOutFits:
-        fitted = np.empty(len(own))
-        find = self._rescaled_held_out_means if self.rescales else self._held_out_means
-        for run in counted(blocks(len(own), self.n, cells=2**26), progress):
-            fitted[run] = find(own[run])
-        return HeldOutFits(self.y[own] - fitted, partial(self._held_out_predictions, own))
+        def means(rows: Array) -> Array:
+            runs = counted(blocks(len(rows), self.n, cells=2**26), progress)
+            return np.concatenate([self._held_out_means(rows[run]) for run in runs])
+
+        residuals = self.y[own] - self._from_two_at_each_point(own, means)
+        return HeldOutFits(residuals, partial(self._held_out_predictions, own))
+
+    def _from_two_at_each_point(self, own: Array, without: Callable[[Array], Array]) -> Array:
+        """Give `without(own)`, whose last axis has the fits without each row, from fewer fits.
+
+        Among the rows at one point, such a fit is linear in the response that it leaves out. So
+        those with the least and the greatest response give all the others.
+        """
+        point, y = np.unique(self._distinct[1][own], return_inverse=True)[1], self.y[own]
+        if point.max() == len(own) - 1:
+            return without(own)
+        order, counts = np.lexsort((y, point)), np.bincount(point)
+        least, greatest = order[counts.cumsum() - counts][point], order[counts.cumsum() - 1][point]
+        span = y[greatest] - y[least]
+        share = np.divide(y - y[least], span, out=np.zeros(len(y)), where=span > 0)
+        asked, place = np.unique([least, greatest], return_inverse=True)
+        found, (first, second) = without(own[asked]), place.reshape(2, -1)
+        return (1 - share) * found[..., first] + share * found[..., second]
 
     def _held_out_means(self, own: Array) -> Array:
-        distinct, point_of = self._distinct
-        means, asked = np.empty(self.n), np.unique(point_of[own])
-        lists = Shortlists(self.search, distinct[asked], self.k + 1)
-        for _, points, rows, (distances,) in lists.under_each(self.scale):
-            here = point_of[rows] == asked[points, None]
-            means[rows[here]] = self._means_without_each(distances, self.y[rows])[here]
-        return means[own]
-
-    def _rescaled_held_out_means(self, own: Array) -> Array:
         means, scales = np.empty(len(own)), self.columns.scale_without(own[:, None])
         lists = Shortlists(self.search, self.X[own], self.k + 1)
         for which, rows in lists.within(self.search.stretch(scales)):
@@ -110,10 +120,12 @@ class NeighbourFit(ExactFit):
         return means
 
     def _held_out_predictions(self, own: Array, new: Array, fits: Array) -> Array:
-        if self.rescales:
-            distinct, point_of = _distinct_rows(new)
-            return self._rescaled_predictions(distinct, own[fits, None])[point_of]
-        return self._predictions(new, own[fits], np.zeros((len(new), 0), int))
+        if not self.rescales:
+            return self._predictions(new, own[fits], np.zeros((len(new), 0), int))
+        distinct, point_of = _distinct_rows(new)
+        return self._from_two_at_each_point(
+            own[fits], lambda rows: self._rescaled_predictions(distinct, rows[:, None])
+        )[point_of]
 
     def held_out_pairs(self, own: Array) -> HeldOutPairs:
         return HeldOutPairs(self._pairs[own], self.y + self.level - self._pairs[:, own].T)

@@ -29,16 +29,7 @@ class Scaling:
         return bool(self.centred.any() or self.scaled.any())
 
 
-@dataclass(frozen=True, eq=False)
-class Standardiser:
-    centre: Array | float = 0.0
-    scale: Array | float = 1.0
-
-    def __call__(self, X: Array) -> Array:
-        return (X - self.centre) / self.scale
-
-
-class Columns:
+class ColumnScales:
     """The predictors of the training rows. Each scale method gives one row for each fit."""
 
     def __init__(self, X: Array, scaling: Scaling) -> None:
@@ -47,9 +38,8 @@ class Columns:
         self.squares = ((X - self.mean) ** 2).sum(axis=0)
         self.scale = self._scale(self.squares, self.count)
 
-    @property
-    def standardiser(self) -> Standardiser:
-        return Standardiser(self.mean * self.scaling.centred, self.scale)
+    def standardise(self, X: Array) -> Array:
+        return (X - self.mean * self.scaling.centred) / self.scale
 
     def scale_with(self, new: Array) -> Array:
         """The scales after adding each row of `new` alone."""

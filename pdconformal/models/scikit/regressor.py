@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -117,6 +117,15 @@ class _ClosedForm(LeastSquares):
     def __init__(self, penalty: float, regressor: ScikitRegressor) -> None:
         super().__init__(penalty, regressor.name)
         self.regressor = regressor
+
+    def solver(self, terms: Terms, rows: Rows) -> Solver:
+        """Under ridge, scale(x) gives each refit other penalties, which an exact solver follows."""
+        solver = super().solver(terms, rows)
+        if self.penalty and terms.with_fixed_standardising().standardised:
+            scaled = self.regressor.solver(terms, rows)
+            if scaled.leave_one_out:
+                return replace(solver, leave_one_out=scaled.leave_one_out, add_row=scaled.add_row)
+        return solver
 
     def library_model(self, rows: Rows, model: PointModel | None) -> Any:
         return self.regressor.library_model(rows, None)

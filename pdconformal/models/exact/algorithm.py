@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,7 +16,7 @@ from pdconformal.core.runner import FitRunner
 from pdconformal.core.terms import Encoder, Relearning, Terms
 from pdconformal.models.base import checked_predictions
 from pdconformal.models.exact.base import ExactFit, ExactModel
-from pdconformal.models.exact.scaling import Columns, Scaling, Standardiser
+from pdconformal.models.exact.scaling import ColumnScales, Scaling
 from pdconformal.models.solver import PointModel
 
 
@@ -42,7 +43,7 @@ class Algorithm:
         cls, estimator: Any, model: ExactModel, scaler: Any, formula: Terms, rows: Rows
     ) -> Algorithm:
         terms = formula.with_fixed_standardising()
-        X = rows.X[:, _columns_of(rows.layout, terms) >= 0]
+        X = rows.X[:, _ddofs(rows.layout, terms) >= 0]
         # A refit in which such a column is constant leaves it in units that only the formula knows.
         if ((np.median(X, axis=0) != X).sum(axis=0) <= 2).any():
             terms = formula
@@ -59,7 +60,7 @@ class Algorithm:
         return replace(self, terms=terms)
 
     def scaling(self, layout: Layout) -> Scaling:
-        ddof = _columns_of(layout, self.terms)[_first_predictor(layout) :]
+        ddof = _ddofs(layout, self.terms)[_first_predictor(layout) :]
         centres = self.scaler is not None and bool(self.scaler.with_mean)
         scales = self.scaler is not None and bool(self.scaler.with_std)
         by_formula = ddof >= 0
@@ -72,14 +73,16 @@ class Algorithm:
         return self.terms.same_without(rows, self.terms.complete_columns)
 
     def solve(self, rows: Rows) -> ExactFit:
-        """For encoded rows whose scaling the model follows."""
+        """For encoded rows whose scaling the model relearns."""
         return self.model.fit(self.scaling(rows.layout), predictors(rows), rows.target)
 
-    def solve_scaled_by(self, rows: Rows, teachers: Array) -> tuple[ExactFit, Standardiser]:
-        """With the scaling learned once, from `teachers`. Other rows need the same standardiser."""
-        standardiser = Columns(teachers, self.scaling(rows.layout)).standardiser
-        X = standardiser(predictors(rows))
-        return self.model.fit(Scaling.none(X.shape[1]), X, rows.target), standardiser
+    def solve_scaled_by(
+        self, rows: Rows, scaling_rows: Array
+    ) -> tuple[ExactFit, Callable[[Array], Array]]:
+        """With the scaling learned once, from `scaling_rows`; and that scaling, for other rows."""
+        standardise = ColumnScales(scaling_rows, self.scaling(rows.layout)).standardise
+        X = standardise(predictors(rows))
+        return self.model.fit(Scaling.none(X.shape[1]), X, rows.target), standardise
 
     def real_fit(self, rows: Rows, runner: FitRunner) -> PointModel:
         """scikit-learn's own fit to all the rows, which gives `pred`."""
@@ -87,7 +90,7 @@ class Algorithm:
         return runner.fit_once(partial(learner.fit, rows), "The fit to all rows")
 
 
-def _columns_of(layout: Layout, terms: Terms) -> Array:
+def _ddofs(layout: Layout, terms: Terms) -> Array:
     """The ddof of each column that scale(x) standardises, and -1 for the others."""
     ddof = np.full(len(layout.names), -1)
     for term, columns in layout.runs():

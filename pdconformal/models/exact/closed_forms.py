@@ -16,8 +16,8 @@ from pdconformal.core.progress import Progress
 from pdconformal.core.rows import Array, Rows, chunks_of, combinations, members
 from pdconformal.core.runner import FitRunner
 from pdconformal.core.terms import Encoder
+from pdconformal.models.exact.algorithm import Algorithm, predictors
 from pdconformal.models.exact.base import ExactFit, HeldOutFits, typical_deviation
-from pdconformal.models.exact.designs import Algorithm, predictors
 from pdconformal.models.paths import ResidualPaths
 from pdconformal.models.solver import (
     AddedRowPaths,
@@ -63,7 +63,8 @@ class ExactLeaveOneOut(LeaveOneOutFits):
         self.width, self.pairs = 3 * len(rows), len(rows)
         labels = algorithm.held_out_classes(rows)
         assert labels is not None
-        classes = list(members(labels))
+        # Smallest first, since the runner judges the memory of all from the first.
+        classes = sorted(members(labels), key=lambda found: len(found[1]))
         job = partial(_held_out_class, algorithm, rows)
         if len(classes) == 1:  # this is the fit to all rows again, and is not counted twice
             self.classes = [_with_progress(runner, partial(job, *classes[0]))]
@@ -142,20 +143,18 @@ class ExactAddedRow(ClosedForm[AddedRowPaths]):
         return max(len(self._classes(new)) - 1, 0)
 
     def at(self, new: Rows) -> AddedRowPaths:
-        algorithm = self.algorithm.relearning_all if self._alone(new)[0] else self.algorithm
+        alone = self._alone(new)[0]
+        algorithm = self.algorithm.relearning_all if alone else self.algorithm
         encoder = algorithm.terms.learn(self.rows + new[:1], min_count=2)
         added = encoder(new)
         X = predictors(added)
-        if not algorithm.model.relearns(algorithm.scaling(added.layout)):
+        if alone:
             rows = encoder(self.rows)
             solve = partial(algorithm.solve_scaled_by, rows, np.vstack([predictors(rows), X]))
-            fit, standardiser = self.runner.fit_once(solve, "The fit with a new row added")
-            X = standardiser(X)
-        elif algorithm is self.algorithm:
-            fit = self._shared_fit(encoder)
+            fit, standardise = self.runner.fit_once(solve, "The fit with a new row added")
+            X = standardise(X)
         else:
-            solve_alone = partial(algorithm.solve, encoder(self.rows))
-            fit = self.runner.fit_once(solve_alone, "The fit with a new row added")
+            fit = self._shared_fit(encoder)
         return AddedRowPaths(self.model(new), _with_offset(fit.paths_of_new_rows(X), added))
 
     def _shared_fit(self, encoder: Encoder) -> ExactFit:
