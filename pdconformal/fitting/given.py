@@ -19,7 +19,7 @@ from pdconformal.formula.columns import kind_of
 from pdconformal.formula.text import quoted
 from pdconformal.models.base import Regressor
 from pdconformal.models.solver import PointModel
-from pdconformal.scores import Quantile, Scaled, Score
+from pdconformal.scores import Absolute, Quantile, Scaled, Score
 from pdconformal.scores.residual import ScoreContext
 
 
@@ -92,7 +92,8 @@ class GivenColumns(NamedTuple):
         given = {option: label for option, label in self._asdict().items() if label is not None}
         self._check(frame, response, given, side)
         labels = tuple(dict.fromkeys(given.values()))
-        score, centre = Score(), [self.pred]
+        score: Score = Absolute()
+        centre = [self.pred]
         if self.scale is not None:
             score = GivenScale(scale=self.scale)
         elif edges := [given[option] for option in ("lower", "upper") if option in given]:

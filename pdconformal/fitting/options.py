@@ -14,7 +14,7 @@ from pdconformal.errors import ConformalError, listing, suggestion, warn
 from pdconformal.formula import Response
 from pdconformal.methods import Classical, Full, JaB, Nested, method_for
 from pdconformal.methods.base import Method, Needs
-from pdconformal.scores import Probability, Score, score_for
+from pdconformal.scores import Absolute, Probability, Score, score_for
 
 MISSING = ("auto", "impute", "drop")
 
@@ -106,7 +106,7 @@ class Options:
         method, for_intervals = self.method, "is for intervals"
         for conflict, what, why in (
             (
-                type(self.score) is not Score and not for_classes,
+                not isinstance(self.score, Absolute | Probability),
                 f"score={self.score.name!r}",
                 'is for intervals (use "probability" or "cumulative")',
             ),

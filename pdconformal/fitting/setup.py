@@ -21,7 +21,13 @@ from pdconformal.formula.classes import LabelSide, left_side_by_kind
 from pdconformal.formula.gaps import Gaps
 from pdconformal.formula.response import LeftSide
 from pdconformal.methods.engines.problem import Problem
-from pdconformal.models import Reading, classifier_name, is_classifier, reading_for, regressor_for
+from pdconformal.models import (
+    FrameNeeds,
+    classifier_name,
+    frame_needs,
+    is_classifier,
+    regressor_for,
+)
 from pdconformal.models.base import Regressor
 from pdconformal.models.gaps import input_names
 from pdconformal.models.prefit import kind_of_prefit
@@ -40,10 +46,10 @@ def read_frame(
     reserved: Collection[Hashable] = (),
 ) -> tuple[Reader, Regressor]:
     """Read the training frame as this model needs it, and adapt the model to the formula."""
-    needs, other = options.needs, options.score.other_model
+    needs, other = options.needs, options.score.model
     given, dtypes = isinstance(options.model, GivenPredictions), dict(frame.dtypes.items())
-    reading = Reading() if given else reading_for(options.model, frame, needs.fitted_model)
-    other_reading = Reading(may_take_gaps=True) if other is None else reading_for(other, frame)
+    model_needs = FrameNeeds() if given else frame_needs(options.model, frame, needs.fitted_model)
+    other_needs = FrameNeeds(may_take_gaps=True) if other is None else frame_needs(other, frame)
 
     def read(gaps: Gaps, gapless: Collection[str] = ()) -> tuple[Reader, Regressor]:
         reader = Reader(
@@ -56,9 +62,9 @@ def read_frame(
             sample_weight=options.sample_weight,
             gaps=gaps,
             gapless=gapless,
-            uncoded=reading.uncoded,
-            spread_formula=options.score.other_formula,
-            reserved=[*needs.columns, *reserved, *reading.groups],
+            uncoded=model_needs.uncoded,
+            spread_formula=options.score.formula,
+            reserved=[*needs.columns, *reserved, *model_needs.groups],
             new_weights=needs.new_weights,
             subset=subset,
             left_side=_left_side(options),
@@ -72,12 +78,12 @@ def read_frame(
         else:
             rows = reader.training.rows
             regressor = regressor_for(options.model, rows, options.seed, dtypes, response.classes)
-        reader.carry(regressor.columns, [*reading.settings, *other_reading.settings])
+        reader.carry(regressor.columns, [*model_needs.settings, *other_needs.settings])
         return reader, regressor
 
     if options.missing != "auto":
         return read(Gaps(options.missing))
-    if not (reading.may_take_gaps and other_reading.may_take_gaps):
+    if not (model_needs.may_take_gaps and other_needs.may_take_gaps):
         return read(Gaps.DROP_FEW)
     reader, regressor = read(Gaps.PASS)
     rows = reader.training.rows

@@ -67,7 +67,7 @@ def classifier_name(model: Any) -> str:
     return _class_of(_statsmodels_model(model)).__name__
 
 
-class Reading(NamedTuple):
+class FrameNeeds(NamedTuple):
     """What must be known of a model before the frame is read for it."""
 
     may_take_gaps: bool = False  # if so, `Regressor.refuses_gaps` says where it does not
@@ -76,21 +76,21 @@ class Reading(NamedTuple):
     groups: Collection[Hashable] = ()  # those of them that `.` leaves out
 
 
-def reading_for(model: Any, frame: pd.DataFrame, fitted: bool = False) -> Reading:
+def frame_needs(model: Any, frame: pd.DataFrame, fitted: bool = False) -> FrameNeeds:
     if fitted:
         as_stored = kind_of_prefit(model).columns_of(model).reads_stored_columns
         text = [label for label, dtype in frame.dtypes.items() if dtype.kind == "O"]
-        return Reading(True, text if as_stored else ())
+        return FrameNeeds(True, text if as_stored else ())
     if isinstance(model, Statsmodels):
-        return Reading(settings=model.columns, groups=model.column_settings.get("groups", ()))
+        return FrameNeeds(settings=model.columns, groups=model.column_settings.get("groups", ()))
     if isinstance(model, type) or _is_from_statsmodels(model) or not hasattr(model, "fit"):
-        return Reading()
-    from pdconformal.models.scikit.column_requests import Requests
+        return FrameNeeds()
+    from pdconformal.models.scikit.column_requests import ColumnRequests
     from pdconformal.models.scikit.copies import fresh_copy
     from pdconformal.models.scikit.taken_gaps import may_take_gaps
 
     estimator = fresh_copy(model, 0)
-    return Reading(may_take_gaps(estimator), Requests.of(estimator).uncoded(frame))
+    return FrameNeeds(may_take_gaps(estimator), ColumnRequests.of(estimator).uncoded(frame))
 
 
 def _class_of(model: Any) -> type:

@@ -37,7 +37,7 @@ class Classifier(Regressor):
         present = np.unique(rows.y).astype(np.intp)
         if len(present) > 1:
             return self.fit_present(rows, present)
-        return AllLabels(_certain, present, len(self.classes))
+        return LabelProbabilities(_certain, present, len(self.classes))
 
     def table(
         self, terms: Sequence[str], labels: Array, estimate: Any, std_error: Any = None
@@ -70,7 +70,7 @@ def _certain(rows: Rows) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class AllLabels:
+class LabelProbabilities:
     """Checks a model's probabilities, and puts its columns in their places among all the labels."""
 
     model: Any

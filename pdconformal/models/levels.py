@@ -18,7 +18,7 @@ MOST_COMBINATIONS = 256
 Codes = Mapping[Any, Array]  # for each categorical
 
 
-class Levels:
+class SeenLevels:
     """The levels that one fit's training rows have. `label` is set if the column is uncoded."""
 
     def __init__(self, part: Part, label: Hashable | None, dtype: Any, rows: Rows) -> None:

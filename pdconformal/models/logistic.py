@@ -19,7 +19,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 from pdconformal.core.rows import Array, Rows
 from pdconformal.core.terms import Terms
-from pdconformal.models.classifier import AllLabels, Classifier
+from pdconformal.models.classifier import Classifier, LabelProbabilities
 from pdconformal.models.coefficients import uncentred
 from pdconformal.models.solver import PointModel, Solver
 
@@ -42,7 +42,7 @@ class Logistic(Classifier):
         X = np.ascontiguousarray(((rows.X - centre) / spread).T)
         coefficients = _newton(X, (rows.y == present[:, None]) * 1.0, weight, penalty).T
         model = Softmax(centre, coefficients / spread[:, None])
-        return AllLabels(model, present, len(self.classes))
+        return LabelProbabilities(model, present, len(self.classes))
 
     def solver(self, terms: Terms, rows: Rows) -> Solver:
         return Solver(ignores_order=True)

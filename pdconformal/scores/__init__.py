@@ -11,12 +11,12 @@ from typing import Any
 from pdconformal.errors import ConformalError, suggestion
 from pdconformal.scores.labels import Cumulative, Probability
 from pdconformal.scores.quantile import Quantile
-from pdconformal.scores.residual import Score, Signed
+from pdconformal.scores.residual import Absolute, Score, Signed
 from pdconformal.scores.scaled import Scaled
 
 SCORES = {
     score.name: score
-    for score in (Score(), Signed(), Scaled(), Quantile(), Probability(), Cumulative())
+    for score in (Absolute(), Signed(), Scaled(), Quantile(), Probability(), Cumulative())
 }
 
 

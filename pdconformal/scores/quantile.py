@@ -59,10 +59,6 @@ class Quantile(Score):
             )
         object.__setattr__(self, "levels", (low, high))
 
-    @property
-    def other_model(self) -> Any:
-        return self.model
-
     def learner(self, context: ScoreContext) -> Learner[Band]:
         tail = context.alpha / 2 if context.side == "both" else context.alpha
         source, rows = context.regressor, context.rows

@@ -30,21 +30,13 @@ class ScoreContext:
     dtypes: Mapping[Hashable, Any]  # of the user's frame
 
 
-@dataclass(frozen=True)
 class Score:
-    """The absolute residual |y - mu(x)|, and the base of the other scores."""
+    """A subclass is a frozen dataclass of its settings, which may include `model` and `formula`."""
 
-    name: ClassVar[str] = "absolute"
+    name: ClassVar[str]
     is_residual: ClassVar[bool] = True  # it needs no model but the main one
-
-    @property
-    def other_model(self) -> Any:
-        """The user's model for the scale or the quantiles, if there is one."""
-        return None
-
-    @property
-    def other_formula(self) -> str | None:
-        return None
+    model: Any = None  # the user's model for the scale or the quantiles
+    formula: str | None = None  # that model's own
 
     def learner(self, context: ScoreContext) -> Learner[Band]:
         return PointLearner(context.regressor)
@@ -55,6 +47,13 @@ class Score:
         if side == "both":
             return Tail(-1, both=True), Tail(1, both=True)
         return (Tail(1 if side == "upper" else -1, both=False),)
+
+
+@dataclass(frozen=True)
+class Absolute(Score):
+    """The absolute residual |y - mu(x)|."""
+
+    name = "absolute"
 
 
 @dataclass(frozen=True)

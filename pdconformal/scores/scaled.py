@@ -56,14 +56,6 @@ class Scaled(Score):
         if not isinstance(self.formula, str | None):
             raise ConformalError("The formula of pc.Scaled must be text, such as '~ x1 + x2'.")
 
-    @property
-    def other_model(self) -> Any:
-        return self.model
-
-    @property
-    def other_formula(self) -> str | None:
-        return self.formula
-
     def learner(self, context: ScoreContext) -> Learner[Band]:
         spread: Learner[Array] = LogLinearSpread()
         if self.model is not None:

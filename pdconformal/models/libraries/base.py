@@ -32,6 +32,7 @@ class ColumnSettings:
     text: list[Any] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)  # of lists with one entry for each column
     all_levels: bool = False
+    as_text: list[Any] = field(default_factory=list)  # levels that it takes only as text
 
     def add(self, setting: Any) -> None:
         """Take in a setting that is either a dict by column or a list over all the columns."""
@@ -45,6 +46,7 @@ class Library:
     """Any object with `fit` and `predict`. Nothing is assumed about its loss."""
 
     plain_names = False  # whether it refuses or changes brackets and spaces in a column's name
+    needs_category = False  # whether it takes levels only in that dtype
 
     def loss(self, estimator: Any) -> Loss:
         return UNKNOWN

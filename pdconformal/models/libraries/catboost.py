@@ -40,6 +40,7 @@ class CatBoost(Library):
         found = ColumnSettings(
             flattened([settings.get("cat_features"), settings.get("ignored_features")]),
             flattened(settings.get("text_features")),
+            as_text=flattened(settings.get("cat_features")),
         )
         for key in "monotone_constraints", "feature_weights":
             setting = settings.get(key)

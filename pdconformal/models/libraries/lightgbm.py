@@ -22,7 +22,7 @@ from pdconformal.models.libraries.base import (
 
 
 class LightGBM(Library):
-    plain_names = True
+    plain_names = needs_category = True
     OBJECTIVE = ("objective_type", "app", "application", "loss", "objective")
     CATEGORICAL = ("categorical_feature", "cat_feature", "categorical_column", "cat_column")
     BY_COLUMN = ("monotone_constraints", "monotone_constraint", "mc", "monotonic_cst")

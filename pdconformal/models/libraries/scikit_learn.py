@@ -29,6 +29,8 @@ from pdconformal.models.libraries.base import (
 
 
 class ScikitLearn(Library):
+    needs_category = True
+
     def loss(self, estimator: Any) -> Loss:
         if isinstance(estimator, linear_model.TweedieRegressor):
             power, link = estimator.power, estimator.link

@@ -26,7 +26,7 @@ from pdconformal.models.libraries.base import (
 
 
 class XGBoost(Library):
-    plain_names = True
+    plain_names = needs_category = True
 
     def loss(self, estimator: Any) -> Loss:
         settings = estimator.get_params()

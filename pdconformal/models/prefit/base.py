@@ -13,7 +13,7 @@ from pdconformal.core.rows import MISSING, UNSEEN, Array, Rows
 from pdconformal.core.terms import Terms
 from pdconformal.errors import ConformalError
 from pdconformal.models.base import Regressor, checked_predictions
-from pdconformal.models.classifier import NO_OFFSET, AllLabels, every_column
+from pdconformal.models.classifier import NO_OFFSET, LabelProbabilities, every_column
 from pdconformal.models.gaps import complete_sample, input_names, refused_among, with_gaps
 from pdconformal.models.levels import Codes, mean_over_levels
 from pdconformal.models.prefit.inputs import (
@@ -70,7 +70,7 @@ class Prefit(Regressor):
     def predict(self, rows: Rows) -> Array:
         try:
             if self.n_labels:
-                return AllLabels(self._probabilities, self.places, self.n_labels)(rows)
+                return LabelProbabilities(self._probabilities, self.places, self.n_labels)(rows)
             return checked_predictions(self._unchecked(rows), rows)
         except Exception as error:
             cause = "" if isinstance(error, ConformalError) else f"{type(error).__name__}: "

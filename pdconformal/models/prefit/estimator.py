@@ -18,7 +18,7 @@ from pdconformal.models.libraries.base import plain_name
 from pdconformal.models.prefit.base import Prefit
 from pdconformal.models.prefit.inputs import CalibrationFrame, FittedColumns, FittedInputs
 from pdconformal.models.scikit.coefficients import regressor_coefficients
-from pdconformal.models.scikit.column_requests import Requests
+from pdconformal.models.scikit.column_requests import ColumnRequests
 from pdconformal.models.scikit.wrappers import chosen_estimator, steps
 
 
@@ -49,7 +49,11 @@ class FittedEstimator(Prefit):
         found = library_of(reader).fitted_columns(reader)
         if isinstance(found, list):
             return FittedColumns(names=found)
-        requests = Requests.of(chosen_estimator(model)) if hasattr(model, "fit") else Requests()
+        requests = (
+            ColumnRequests.of(chosen_estimator(model))
+            if hasattr(model, "fit")
+            else ColumnRequests()
+        )
         if requests.one_document:
             return FittedColumns(count=1, stored=True, one_document=True)
         takes_levels = requests.all_levels or requests.positional or bool(requests.as_text)

@@ -17,7 +17,8 @@ from pdconformal.core.capture import captured
 from pdconformal.core.rows import Array, Rows
 from pdconformal.models.base import Regressor
 from pdconformal.models.gaps import complete_sample, input_names, refused_among, with_gaps
-from pdconformal.models.scikit.features import Features, Inputs
+from pdconformal.models.scikit.input_plan import InputPlan
+from pdconformal.models.scikit.inputs import EstimatorInputs
 from pdconformal.models.scikit.taken_gaps import taken_rows
 from pdconformal.models.scikit.weights import route_weights
 from pdconformal.models.scikit.wrappers import components, last_step, predictors
@@ -25,12 +26,12 @@ from pdconformal.models.solver import PointModel
 
 
 @dataclass(frozen=True, eq=False)
-class Trained:
+class FittedCopy:
     """A fitted copy of the estimator, as a function of rows."""
 
     estimator: Any
     method: str  # "predict" or "predict_proba"
-    inputs: Inputs
+    inputs: EstimatorInputs
     config: dict[str, Any]
 
     def __call__(self, rows: Rows) -> Array:
@@ -39,7 +40,7 @@ class Trained:
 
 
 @dataclass(frozen=True, eq=False)
-class Member(Trained):
+class EnsembleMember(FittedCopy):
     """A fitted ensemble, of which only one member predicts."""
 
     member: Any
@@ -60,13 +61,14 @@ class Scikit(Regressor):
     method: str  # the one that predicts
 
     def __init__(self, estimator: Any, rows: Rows, dtypes: Mapping[Hashable, Any]) -> None:
-        self.name, self.features = name_of(estimator), Features(estimator, rows, dtypes)
-        self.columns = tuple(self.features.uncoded.values())
+        self.name, self.plan = name_of(estimator), InputPlan(estimator, rows, dtypes)
+        self.plan.check_names(list(EstimatorInputs(self.plan, rows).sources))
+        self.columns = tuple(self.plan.uncoded.values())
         self.config = get_config()  # it belongs to this thread, so workers must be given it
         self._adopt(estimator, rows)
-        if self.features.may_need_more_levels and not self._steps_run(self.features, rows):
-            with_levels = self.features.with_all_levels()
-            self.features = with_levels if self._steps_run(with_levels, rows) else self.features
+        if self.plan.may_need_more_levels and not self._steps_run(self.plan, rows):
+            with_levels = self.plan.with_all_levels()
+            self.plan = with_levels if self._steps_run(with_levels, rows) else self.plan
 
     def _adopt(self, estimator: Any, rows: Rows) -> None:
         """Make it the estimator to copy, and find the way by which any weights reach it."""
@@ -83,32 +85,32 @@ class Scikit(Regressor):
         return rows.weight
 
     @abstractmethod
-    def as_model(self, trained: Trained, rows: Rows) -> Any:
+    def as_model(self, trained: FittedCopy, rows: Rows) -> Any:
         """The fit to these rows as the methods ask it. It keeps `trained` as its `model`."""
 
-    def member(self, ensemble: Any, member: Member) -> PointModel:
+    def member(self, ensemble: Any, member: EnsembleMember) -> PointModel:
         """The same for a member, from what `as_model` made of its ensemble."""
         return replace(ensemble, model=member)
 
-    def train(self, rows: Rows, estimator: Any = None) -> Trained:
+    def train(self, rows: Rows, estimator: Any = None) -> FittedCopy:
         """Fit a new copy or, if one is given, that."""
         estimator = clone(self.estimator, safe=False) if estimator is None else estimator
-        weight, inputs = self.weights(rows), self.features.learn(rows)
+        weight, inputs = self.weights(rows), EstimatorInputs(self.plan, rows)
         keywords = {} if weight is None else {self.weight_keyword: weight.copy()}
         with config_context(**self.config):
             estimator.fit(inputs(rows), self.responses(rows).copy(), **keywords)
-        return Trained(estimator, self.method, inputs, self.config)
+        return FittedCopy(estimator, self.method, inputs, self.config)
 
-    def _kept_or_trained(self, rows: Rows, model: PointModel | None) -> Trained:
+    def _kept_or_trained(self, rows: Rows, model: PointModel | None) -> FittedCopy:
         kept = getattr(model, "model", None)
-        return kept if isinstance(kept, Trained) else self.train(rows)
+        return kept if isinstance(kept, FittedCopy) else self.train(rows)
 
     def library_model(self, rows: Rows, model: PointModel | None) -> Any:
         trained = self._kept_or_trained(rows, model)
         estimator = copy.deepcopy(trained.estimator)
         is_scikit = type(estimator).__module__.startswith("sklearn.")
         # A bare estimator was given an array only to save time.
-        if is_scikit and len(predictors(estimator)) == 1 and not trained.inputs.named:
+        if is_scikit and len(predictors(estimator)) == 1 and not trained.inputs.as_frame:
             estimator.feature_names_in_ = np.array(list(trained.inputs.sources), object)
         return estimator
 
@@ -121,20 +123,20 @@ class Scikit(Regressor):
 
         def trial(some: Sequence[str]) -> Array:
             response = np.concatenate([y[at], np.resize(y[at], len(some))])
-            taken = self._run_steps(self.features, sample + with_gaps(sample, some), response)
+            taken = self._run_steps(self.plan, sample + with_gaps(sample, some), response)
             return taken[len(sample) :]
 
         return refused_among(names, trial)
 
-    def _steps_run(self, features: Features, rows: Rows) -> bool:
+    def _steps_run(self, plan: InputPlan, rows: Rows) -> bool:
         sample, at = complete_sample(rows)
         try:
             with captured():
-                self._run_steps(features, sample, self.responses(rows)[at])
+                self._run_steps(plan, sample, self.responses(rows)[at])
         except Exception:  # whatever the user's code raises at a column that it does not find
             return False
         return True
 
-    def _run_steps(self, features: Features, rows: Rows, y: Array) -> Array:
+    def _run_steps(self, plan: InputPlan, rows: Rows, y: Array) -> Array:
         with config_context(**self.config):
-            return taken_rows(self.estimator, features.learn(rows)(rows), y)
+            return taken_rows(self.estimator, EstimatorInputs(plan, rows)(rows), y)

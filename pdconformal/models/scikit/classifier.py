@@ -11,8 +11,8 @@ import pandas as pd
 
 from pdconformal.core.rows import Array, Rows
 from pdconformal.core.terms import Terms
-from pdconformal.models.classifier import AllLabels, Classifier, check_probabilities
-from pdconformal.models.scikit.base import Member, Scikit, Trained
+from pdconformal.models.classifier import Classifier, LabelProbabilities, check_probabilities
+from pdconformal.models.scikit.base import EnsembleMember, FittedCopy, Scikit
 from pdconformal.models.scikit.coefficients import linear_terms
 from pdconformal.models.scikit.ensembles import BootstrappedEnsemble
 from pdconformal.models.scikit.wrappers import components
@@ -46,14 +46,14 @@ class ScikitClassifier(Scikit, Classifier):
     def fit_present(self, rows: Rows, present: Array) -> PointModel:
         return self.as_model(self.train(rows), rows)
 
-    def as_model(self, trained: Trained, rows: Rows) -> AllLabels:
+    def as_model(self, trained: FittedCopy, rows: Rows) -> LabelProbabilities:
         given, first = np.unique(self.responses(rows), return_index=True)
         # By their text, since CatBoost may hand labels back as text.
         places = dict(zip(map(str, given), rows.y[first].astype(np.intp), strict=True))
         order = [places[str(label)] for label in getattr(trained.estimator, "classes_", given)]
-        return AllLabels(trained, np.array(order), len(self.classes))
+        return LabelProbabilities(trained, np.array(order), len(self.classes))
 
-    def member(self, ensemble: AllLabels, member: Member) -> PointModel:
+    def member(self, ensemble: LabelProbabilities, member: EnsembleMember) -> PointModel:
         """A member's labels are positions among its ensemble's."""
         places = ensemble.places[member.member.classes_.astype(np.intp)]
         return replace(ensemble, model=member, places=places)
@@ -63,7 +63,7 @@ class ScikitClassifier(Scikit, Classifier):
         plain = getattr(self.estimator, "class_weight", None) in (None, "balanced_subsample")
         base = getattr(self.estimator, "estimator", None)
         votes = base is not None and not hasattr(base, "predict_proba")
-        if not plain or votes or self.features.levels:
+        if not plain or votes or self.plan.levels:
             return Solver()
         return Solver(ensemble=BootstrappedEnsemble.inside(self, terms))
 

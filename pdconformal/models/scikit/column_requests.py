@@ -14,9 +14,8 @@ from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
 from sklearn.utils import get_tags
 
-from pdconformal.models.libraries import FOREIGN, library_of
+from pdconformal.models.libraries import library_of
 from pdconformal.models.libraries.base import flattened
-from pdconformal.models.libraries.catboost import CatBoost
 from pdconformal.models.scikit.wrappers import first_step, inner_estimators, steps
 
 #: A column that the estimator encodes itself gets no dummies at all if it has more levels.
@@ -24,7 +23,7 @@ MANY_LEVELS = 1_000
 
 
 @dataclass
-class Requests:
+class ColumnRequests:
     """Gathered from every part of an estimator that can see the columns as they are given."""
 
     named: set[str] = field(default_factory=set)
@@ -40,7 +39,7 @@ class Requests:
     runs_user_code: bool = False  # in a step, which may need levels without saying so
 
     @classmethod
-    def of(cls, estimator: Any) -> Requests:
+    def of(cls, estimator: Any) -> ColumnRequests:
         requests = cls()
         requests._visit(estimator, first=True)
         return requests
@@ -69,12 +68,9 @@ class Requests:
         self.text += settings.text
         self.lengths += settings.lengths
         self.all_levels |= settings.all_levels
-        if isinstance(library, CatBoost):
-            self.as_text += flattened(part.get_params().get("cat_features"))
-        elif library is not FOREIGN and (
-            settings.levels or settings.lengths or settings.all_levels
-        ):
-            self.as_category = True
+        self.as_text += settings.as_text
+        if settings.levels or settings.lengths or settings.all_levels:
+            self.as_category |= library.needs_category
         self.runs_user_code |= is_user_step(part)
         for inner in inner_estimators(part):
             if inner is not getattr(part, "final_estimator", None):  # that sees predictions

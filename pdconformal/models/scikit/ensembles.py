@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 
 from pdconformal.core.rows import Array, Rows
 from pdconformal.core.terms import EncodedModel, Terms
-from pdconformal.models.scikit.base import Member, Scikit
+from pdconformal.models.scikit.base import EnsembleMember, Scikit
 from pdconformal.models.solver import PointModel
 
 #: A subclass may fit or predict in its own way, which its members know nothing of.
@@ -72,7 +72,7 @@ class BootstrappedEnsemble:
             estimator.estimators_, features, estimator.estimators_samples_, strict=True
         ):
             columns = slice(first, None) if chosen is None else first + chosen
-            alone = Member(**vars(trained), member=member, columns=columns)
+            alone = EnsembleMember(**vars(trained), member=member, columns=columns)
             # To a member, a level that its resample lacks must be like one that all rows lack.
             encoder = self.terms.averaging_absent_levels(rows, drawn)
             fits.append((EncodedModel(self.adapter.member(whole, alone), encoder), drawn))

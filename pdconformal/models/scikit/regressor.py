@@ -24,7 +24,7 @@ from pdconformal.models.exact import solver_for
 from pdconformal.models.least_squares.regressor import LeastSquares
 from pdconformal.models.libraries import FOREIGN, library_of
 from pdconformal.models.libraries.base import ADDITIVE, UNKNOWN, Loss
-from pdconformal.models.scikit.base import Scikit, Trained, name_of
+from pdconformal.models.scikit.base import FittedCopy, Scikit, name_of
 from pdconformal.models.scikit.coefficients import regressor_coefficients
 from pdconformal.models.scikit.ensembles import BootstrappedEnsemble
 from pdconformal.models.scikit.wrappers import (
@@ -76,7 +76,7 @@ class ScikitRegressor(Scikit):
     def fit(self, rows: Rows) -> PointModel:
         return self.as_model(self.train(rows), rows)
 
-    def as_model(self, trained: Trained, rows: Rows) -> PointModel:
+    def as_model(self, trained: FittedCopy, rows: Rows) -> PointModel:
         return _WithOffset(trained, self.link == "log")
 
     def as_least_squares(self, layout: Layout) -> Regressor | None:
@@ -90,7 +90,7 @@ class ScikitRegressor(Scikit):
         return None
 
     def solver(self, terms: Terms, rows: Rows) -> Solver:
-        if self.features.levels:  # the shortcuts work on the design matrix
+        if self.plan.levels:  # the shortcuts work on the design matrix
             return Solver()
         exposed = self.link == "log" and rows.offset is not None
         if not exposed and (ensemble := BootstrappedEnsemble.inside(self, terms)):
@@ -133,7 +133,7 @@ class _ClosedForm(LeastSquares):
 
 @dataclass(frozen=True, eq=False)
 class _WithOffset:
-    model: Trained
+    model: FittedCopy
     log_link: bool
 
     def __call__(self, rows: Rows) -> Array:

@@ -13,7 +13,7 @@ from scipy import special
 
 from pdconformal.core.rows import Array, Rows
 from pdconformal.errors import ConformalError, listing
-from pdconformal.models.classifier import AllLabels, Classifier, every_column
+from pdconformal.models.classifier import Classifier, LabelProbabilities, every_column
 from pdconformal.models.logistic import standardisation
 from pdconformal.models.solver import PointModel
 from pdconformal.models.spec import Statsmodels
@@ -46,7 +46,7 @@ class StatsmodelsClassifier(Classifier):
         T = axes[kept].T / lengths[kept] * np.sqrt(len(rows))
         model = self.model(np.searchsorted(present, rows.y), X @ T, **self.kwargs)
         result = _ClassifierResult(model.fit(**self.fit_kwargs), centre, T / spread[:, None])
-        return AllLabels(result, present, len(self.classes))
+        return LabelProbabilities(result, present, len(self.classes))
 
     def library_model(self, rows: Rows, model: PointModel | None) -> Any:
         """The same fit on the design's own columns, started from its answer."""

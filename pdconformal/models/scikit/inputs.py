@@ -1,0 +1,146 @@
+"""`EstimatorInputs`: any rows as the array or the frame that one fit of an estimator takes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.core.layout import Layout
+from pdconformal.core.rows import MISSING, UNSEEN, Array, Rows
+from pdconformal.models.levels import Codes, SeenLevels, mean_over_levels
+from pdconformal.models.libraries.base import plain_name
+from pdconformal.models.libraries.catboost import CatBoost
+from pdconformal.models.scikit.input_plan import InputPlan
+
+
+class EstimatorInputs:
+    """The columns of the fit to `training`, which may lack some levels."""
+
+    def __init__(self, plan: InputPlan, training: Rows) -> None:
+        self.sources = sources = _sources(plan, training)
+        self.as_frame, self.one_document = plan.as_frame, plan.requests.one_document
+        asked = ([*sources][k] if isinstance(k, Integral) else k for k in plan.requests.as_text)
+        self.as_text = [name for name in asked if name in sources]
+        self.levels = {k: source for k, source in sources.items() if isinstance(source, SeenLevels)}
+        columns = [source for source in sources.values() if isinstance(source, int)]
+        self.columns = np.array(columns) if len(columns) == len(sources) else None
+        self.example = training[np.array([0])] if self.levels else None
+        self._takes_gap = {name: True for name, levels in self.levels.items() if levels.had_gaps}
+
+    def __call__(self, rows: Rows, codes: Codes | None = None) -> Any:
+        if self.columns is not None and not self.as_text:
+            X = rows.X.take(self.columns, axis=1)  # a copy: some estimators overwrite it
+            return pd.DataFrame(X, columns=list(self.sources), copy=False) if self.as_frame else X
+        codes = codes or self._codes(rows)
+        columns = {}
+        for name, source in self.sources.items():
+            if isinstance(source, SeenLevels):
+                columns[name] = source.values(codes[name])
+            else:
+                columns[name] = rows.X[:, source] if isinstance(source, int) else source(rows)
+        frame = pd.DataFrame(columns)
+        for name in self.as_text:
+            frame[name] = CatBoost.level_names(frame[name])
+        if self.one_document:
+            return frame.iloc[:, 0]
+        return frame if self.as_frame else frame.to_numpy()
+
+    def _codes(self, rows: Rows) -> dict[str, Array]:
+        return {name: levels.codes(rows) for name, levels in self.levels.items()}
+
+    def apply(self, predict: Callable[[Any], Any], rows: Rows) -> Array:
+        """The predictions. At a level that the fit lacks, they are the mean over its levels."""
+        if not (codes := self._codes(rows)):
+            return predict(self(rows))
+        for name, found in codes.items():
+            if (found == MISSING).any() and not self._knows_gaps(name, predict):
+                found[found == MISSING] = UNSEEN
+        sizes = {name: len(levels.seen) for name, levels in self.levels.items()}
+        return mean_over_levels(
+            lambda at, tried: predict(self(rows[at], tried)),
+            codes,
+            sizes,
+            (len(rows), rows.X.shape[1]),
+        )
+
+    def _knows_gaps(self, name: str, predict: Callable[[Any], Any]) -> bool:
+        """To an encoder that was fitted without gaps, a gap may be a level that it refuses."""
+        if name not in self._takes_gap:
+            assert self.example is not None
+            try:
+                predict(self(self.example, self._codes(self.example) | {name: np.array([MISSING])}))
+                self._takes_gap[name] = True
+            except (ValueError, TypeError):
+                self._takes_gap[name] = False
+        return self._takes_gap[name]
+
+
+def _sources(plan: InputPlan, rows: Rows) -> dict[str, _Source]:
+    """Where each of the estimator's columns comes from, by its name."""
+    layout, requests = rows.layout, plan.requests
+    sources: dict[str, _Source] = {}
+    for term, columns in layout.runs():
+        if len(term) == 1 and (name := term[0].name) in plan.levels:
+            label = plan.uncoded.get(name)
+            if label is not None and (name in requests.text or len(sources) in requests.text):
+                sources[name] = _Text(label, columns.start)
+            else:
+                levels = SeenLevels(term[0], label, plan.levels[name], rows)
+                sources[plan.aliases.get(name, name)] = levels
+        elif term:  # estimators add their own intercept
+            for column in range(columns.start, columns.stop):
+                name = layout.names[column]
+                sources[name if name not in sources else f"{name}_{column}"] = column
+    for name in sorted(requests.named & set(plan.layout.names) - set(sources)):
+        sources[name] = _LostColumn.of(name, plan.layout)
+    sources = sources or {"Intercept": _LostColumn(None, {}, 1.0)}  # they need a column
+    if not plan.plain_names:
+        return sources
+    renamed: dict[str, _Source] = {}
+    for j, (name, source) in enumerate(sources.items()):
+        name = name if name in requests.named else plain_name(name)
+        renamed[name if name not in renamed else f"{name}_{j}"] = source
+    return renamed
+
+
+@dataclass(frozen=True, eq=False)
+class _Text:
+    label: Hashable
+    column: int  # of X, which is NaN only for a gap that is left to the model
+
+    def __call__(self, rows: Rows) -> pd.Series:
+        values = pd.Series(np.asarray(rows.columns[self.label], object), dtype=object)
+        return values.where(values.notna(), "").where(~np.isnan(rows.X[:, self.column]))
+
+
+@dataclass(frozen=True, eq=False)
+class _LostColumn:
+    """A dummy that the estimator names, in a fit whose rows do not give rise to it."""
+
+    factor: str | None
+    values: Mapping[Hashable, float]  # by level
+    otherwise: float = 0.0
+
+    @classmethod
+    def of(cls, name: str, layout: Layout) -> _LostColumn:
+        column = layout.names.index(name)
+        term, run = next((t, run) for t, run in layout.runs() if run.start <= column < run.stop)
+        if len(term) != 1 or term[0].coding is None:
+            return cls(None, {})
+        values = term[0].coding[:, column - run.start]
+        return cls(term[0].name, dict(zip(term[0].levels, values, strict=True)))
+
+    def __call__(self, rows: Rows) -> Array:
+        if self.factor is None:
+            return np.full(len(rows), self.otherwise)
+        part = next(p for t in rows.layout.terms for p in t if p.name == self.factor)
+        values = [self.values[level] for level in part.levels]
+        return np.array([*values, np.nan, np.mean(values or [0])])[rows.codes[self.factor]]
+
+
+_Source = int | SeenLevels | _Text | _LostColumn  # a number is a column of X
