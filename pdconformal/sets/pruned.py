@@ -80,7 +80,12 @@ class PrunedSets(RankedSets):
         # A row's own candidate is at infinity, which can push the answer up by its mass.
         least, most = need.min(), (need + ranking.new_mass * (ranking.own is not None)).max()
         reaches = self.reach[ranking.rows]
-        for _, which in members(-_classes(reaches)):
+        classes = [which for _, which in members(-_classes(reaches))]
+        while classes:
+            which = classes.pop(0)
+            # Narrowing the window again for the next class must save more than it costs.
+            while classes and (len(which) + len(classes[0])) * len(window.cols) < SMALL // 4:
+                which = np.append(which, classes.pop(0))
             if np.isfinite(reach := reaches[which].max()):
                 bottom, top = self.bracket(tails[0], reach, window.cols)
                 floor = ranks.select(bottom[None], np.array([least - window.below]), window.mass)

@@ -55,6 +55,9 @@ def select(values: Array, need: Array, mass: Array | None = None) -> Array:
         if position.min() == position.max() == (k := position[0]) < n:
             return (np.partition(values, k, axis=1) if n > 256 else np.sort(values))[:, k].copy()
         values = np.sort(values, axis=1)
+    elif len(rows) == 1:
+        order = np.argsort(values[0])
+        values, position = values[:, order], np.searchsorted(np.cumsum(mass[order]), need)
     else:
         unsorted, values = values, np.sort(values, axis=1)
         position = _first_to_reach(need, unsorted, values, mass)

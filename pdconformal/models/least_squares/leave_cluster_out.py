@@ -51,19 +51,20 @@ class LeaveClusterOut(LeaveOneOutFits):
 
 
 def _changes(fit: Solution, cluster: Array) -> Array:
-    """Each d_g, or NaN where it would lose digits. Clusters of one size are solved together."""
+    """Each d_g, or NaN where it would lose digits. Those of like size are solved together."""
     sizes, rank, root = np.bincount(cluster), fit.factors.rank, np.sqrt(fit.w)
     short = cluster.astype(np.min_scalar_type(len(sizes)))  # which NumPy sorts in linear time
     order, starts = np.argsort(short, kind="stable"), np.cumsum(sizes) - sizes
     leverage, changes = np.bincount(cluster, fit.h), np.empty((len(sizes), rank))
-    for size, alike in members(sizes):
+    for size, alike in members(_rounded_up(sizes)):
         for run in blocks(len(alike), size * rank, cells=2**20):
             g = alike[run]
-            i = order[starts[g, None] + np.arange(size)]
+            # Rows of weight zero bring them all to one size.
+            i = order.take(starts[g, None] + np.arange(size), mode="clip")
+            weights = root[i] * (np.arange(size) < sizes[g, None])
             Z = _rows_of(fit.Z, i.ravel()).reshape(*i.shape, rank)
-            if fit.rows.weight is not None:
-                Z *= root[i, None]
-            e = (fit.e[i] * root[i])[..., None]
+            Z *= weights[..., None]
+            e = (fit.e[i] * weights)[..., None]
             Zt = Z.transpose(0, 2, 1)
             slack = np.eye(min(size, rank)) - (Z @ Zt if size < rank else Zt @ Z)
             singular = leverage[g] > 1 - MIN_SLACK  # a necessary sign, which is cheap to see
@@ -72,6 +73,11 @@ def _changes(fit: Solution, cluster: Array) -> Array:
             d = Zt @ np.linalg.solve(slack, e) if size < rank else np.linalg.solve(slack, Zt @ e)
             changes[g] = np.where(singular[:, None], np.nan, -d[..., 0])
     return changes
+
+
+def _rounded_up(sizes: Array) -> Array:
+    """To a power of 1.5."""
+    return np.ceil(1.5 ** np.ceil(np.log(sizes) / np.log(1.5))).astype(int).clip(min=sizes)
 
 
 def _rows_of(Z: Coordinates, rows: Array) -> Array:
