@@ -7,18 +7,16 @@ Theorem: as for full conformal. Every possible response is tried, so it is exact
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from pdconformal.core.bands import Band, Tail
-from pdconformal.core.rows import Array, Learner, Rows
-from pdconformal.core.splitter import Splitter
-from pdconformal.core.terms import Terms
+from pdconformal.core.bands import Band
+from pdconformal.core.rows import Array, Rows
 from pdconformal.core.theorem import Theorem
 from pdconformal.methods.base import Cost, Description
+from pdconformal.methods.engines.added_row_refits import refits_with_each_row
 from pdconformal.methods.engines.calibration import Calibration
-from pdconformal.methods.engines.full_grid import symmetric_fit
 from pdconformal.methods.engines.held_out import fit_all
 from pdconformal.methods.engines.problem import Problem
 from pdconformal.methods.full import Full
@@ -55,44 +53,20 @@ class _LabelRefits(Calibration):
         return self.n_labels * len(new), 0
 
     def at(self, new: Rows) -> Sets:
-        problem, size = self.problem, self.n_labels
-        job = _RefitJob(
-            problem.terms,
-            problem.learner,
-            problem.splitter,
-            problem.rows,
+        problem, size, (tail,) = self.problem, self.n_labels, self.problem.tails
+        found = refits_with_each_row(
+            problem,
             new,
-            size,
-            *problem.tails,
-        )
-        found = problem.runner.fit(
-            job, len(new) * size, lambda _: "A fit with a new row added", keep=False
+            np.arange(float(size)),
+            keep=lambda band, y: band.score(y, tail),
+            name=lambda _: "A fit with a new row added",
+            # Labels are numbered among these rows alone, so that no other row affects their order.
+            sort_key=lambda y: np.unique(y, return_inverse=True)[1],
         )
         scores = np.reshape(found, (len(new), size, -1))
         band = Band.around(np.broadcast_to(-scores[..., -1:], scores[..., :-1].shape))
         pred = problem.band(self.full, new).pred
         return _RefitSets(self.pool, new, pred, band, lambda _: scores[..., :-1])
-
-
-@dataclass(frozen=True, eq=False)
-class _RefitJob:
-    """All that a worker needs to score the n + 1 rows, for any one new row and label."""
-
-    terms: Terms
-    learner: Learner[Band]
-    splitter: Splitter
-    rows: Rows
-    new: Rows
-    n_labels: int
-    tail: Tail
-
-    def __call__(self, number: int) -> Array:
-        row, label = divmod(number, self.n_labels)
-        rows = self.rows + replace(self.new[row : row + 1], y=np.array([float(label)]))
-        # Labels are numbered among these rows alone, so that no other row affects their order.
-        numbers = np.unique(rows.y, return_inverse=True)[1]
-        band = symmetric_fit(self.terms, self.learner, self.splitter, rows, numbers)
-        return band.score(rows.y, self.tail)
 
 
 class _RefitSets(MatrixSets):

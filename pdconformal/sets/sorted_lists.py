@@ -14,7 +14,7 @@ GUESSES = 4
 
 
 class SortedScores:
-    """ScoresOfTail in rising order. `mass[c]` is the mass of the first c."""
+    """Scores in rising order. `mass[c]` is the mass of the first c."""
 
     def __init__(self, scores: Array, mass: Array | None) -> None:
         self.weighted = mass is not None

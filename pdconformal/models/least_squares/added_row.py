@@ -119,7 +119,7 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
         if self._classes(new[:1])[0] >= 0:
             design = designs.shared(designs.terms.learn(designs.rows + new[:1], min_count=2))
         term, partner = lone_partners(designs, new)
-        found: LinearResiduals
+        found: AddedRowResiduals
         if (partner != partner[0]).any():
             found = JoiningRows(design, new, term[0], partner)
         elif self.rare_levels:
@@ -193,7 +193,7 @@ class _NewRowAmongRareLevels(_NewRow):
                 at_zero = change[which] @ fit.model.coefficients - along @ residuals[:, 0]
                 slope = (change[which] @ fit.factors.T * Z).sum(1) + (along * moves.T).sum(1)
                 e, c = e - np.outer(at_zero, of_gaps[:, g]), c + np.outer(slope, of_gaps[:, g])
-            self.lone_e[which], self.lone_c[which] = self.rounded(e), c
+            self.lone_e[which], self.lone_c[which] = fit.rounded(e), c
 
     def intercepts_and_slopes(self, rows: Array, cols: Array) -> tuple[Array, Array]:
         e, c = super().intercepts_and_slopes(rows, cols)

@@ -12,8 +12,8 @@ import numpy as np
 from pdconformal.core.rows import Array, Rows
 from pdconformal.models.least_squares.designs import Designs, SolvedDesign
 from pdconformal.models.least_squares.dropped_levels import has_plain_dummies
-from pdconformal.models.least_squares.linear_residuals import LinearResiduals
 from pdconformal.models.least_squares.solution import dense
+from pdconformal.models.solver import AddedRowResiduals
 
 
 def lone_partners(designs: Designs, new: Rows) -> tuple[Array, Array]:
@@ -42,12 +42,11 @@ def lone_partners(designs: Designs, new: Rows) -> tuple[Array, Array]:
     return term_of, partner
 
 
-class JoiningRows(LinearResiduals):
+class JoiningRows(AddedRowResiduals):
     """`design` is that of the first new row, and `partner` has the training row that each joins."""
 
     def __init__(self, design: SolvedDesign, new: Rows, term: int, partner: Array) -> None:
-        super().__init__(fit := design.fit)
-        rows, first, each = design.encoder(new), partner[0], np.arange(len(new))
+        fit, rows, first, each = design.fit, design.encoder(new), partner[0], np.arange(len(new))
         dummies, moved = list(rows.layout.runs())[term][1], partner != partner[0]
         d = np.zeros(rows.X.shape[1])
         d[dummies] = fit.rows.X[first, dummies] - fit.rows.X[partner[moved.argmax()], dummies]
@@ -79,13 +78,9 @@ class JoiningRows(LinearResiduals):
         w = fit.factors.relative(new.weight, len(new))
         self.centre = fit.model(rows) + moved * d_fit + (z * step).sum(axis=1)
         self.stretch = 1 + w * (z * pull).sum(axis=1)
-        self.intercepts = self.rounded(fit.e - fitted(step, d_fit))
+        self.intercepts = fit.rounded(fit.e - fitted(step, d_fit))
         self.slopes = fitted(pull * w[:, None])
-        self.Z, self.reach, self.slope_limit = (
-            z[:, :0],
-            np.full(len(new), np.inf),
-            np.ones(len(fit.e)),
-        )
+        self.reach, self.slope_limit = np.full(len(new), np.inf), np.ones(len(fit.e))
 
     def intercepts_and_slopes(self, rows: Array, cols: Array) -> tuple[Array, Array]:
         return self.intercepts[np.ix_(rows, cols)], self.slopes[np.ix_(rows, cols)]

@@ -18,7 +18,7 @@ class LinearResiduals(AddedRowResiduals):
     lift_unit = 0.0  # |lift| |Z[row]| <= reach * lift_unit
 
     def __init__(self, fit: Solution) -> None:
-        self.tolerance, self.e = fit.tolerance, fit.e
+        self.fit, self.e = fit, fit.e
 
     @property
     def depth(self) -> int:  # type: ignore[override]
@@ -28,13 +28,10 @@ class LinearResiduals(AddedRowResiduals):
         c, e = self.Z.take(rows, axis=0) @ self.training_Z.take(cols, axis=0).T, self.e[cols]
         if self.lift is not None:
             e = e + self.lift[rows, None] * c
-        return self.rounded(e), c
-
-    def rounded(self, e: Array) -> Array:
-        return np.where(np.abs(e) > self.tolerance, e, 0)
+        return self.fit.rounded(e), c
 
     def bracket(self, reach: float, cols: Array) -> tuple[Array, Array]:
         c, e = reach * self.slope_limit[cols], self.e[cols]
-        slack = ((np.abs(e) + self.lift_unit) * c + 2 * self.tolerance) / (1 - c)
+        slack = ((np.abs(e) + self.lift_unit) * c + 2 * self.fit.tolerance) / (1 - c)
         slack[~(c < 1 - 1e-9)] = np.inf
         return e, slack

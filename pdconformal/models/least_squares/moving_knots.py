@@ -150,7 +150,7 @@ class MovingNewRows(LinearResiduals):
 
     def intercepts_and_slopes(self, rows: Array, cols: Array) -> tuple[Array, Array]:
         c = self.Z[rows] @ self.training_Z[cols].T
-        e = self.rounded(self.e[cols] + self.changes[rows] @ self.axes[cols].T)
+        e = self.fit.rounded(self.e[cols] + self.changes[rows] @ self.axes[cols].T)
         if (apart := np.isinf(self.reach[rows])).any():
             cells = np.ix_(np.searchsorted(self.apart, rows[apart]), cols)
             e[apart], c[apart] = self.apart_e[cells], self.apart_c[cells]

@@ -93,6 +93,10 @@ class Solution:
         sizes = np.abs(self.e).mean(), np.abs(self._target).mean(), np.abs(self.rows.y).max()
         return float(np.dot([1e-10, 1e-14, 4e-16], sizes))
 
+    def rounded(self, residuals: Array) -> Array:
+        """With zero in place of rounding error, so that ties are seen."""
+        return np.where(np.abs(residuals) > self.tolerance, residuals, 0)
+
     @cached_property
     def lone(self) -> Array:
         """The rows of leverage 1, such as a level's only row. The fit passes through them."""
