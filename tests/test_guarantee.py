@@ -69,7 +69,6 @@ TABLE = [
 
 @pytest.mark.parametrize("method, options, new, own", TABLE)
 @infinite_bounds_allowed()
-@pytest.mark.one_case_in(3)
 def test_reported(method, options, new, own):
     fit = TRAIN.conformal.fit(FORMULA, method=method, **options)
     mixed = pd.concat([TEST, TRAIN])
@@ -135,7 +134,6 @@ def test_parts_that_the_user_chose_have_none(method):
         (100, {"model": GradientBoostingRegressor(n_estimators=2)}, "cv_plus"),
     ],
 )
-@pytest.mark.one_case_in(3)
 def test_auto(n, options, expected):
     fit = sample(n).conformal.fit(**{"formula": FORMULA} | options)
     summary = fit.predict(TEST, 0.2).summary().iloc[0]

@@ -158,6 +158,7 @@ def _fitted_regressor(reader: Reader, options: Options) -> Regressor:
     data = CalibrationFrame(
         reader.frame,
         reader.training.rows,
+        reader.frame.index[design.trained],
         predictors,
         design.left_side,
         design.response_of,

@@ -495,6 +495,32 @@ def test_a_fitted_xgboost_that_was_given_codes_keeps_them():
     assert_close(found["pred"], model.predict(new[["s", "x"]]), 1e-6)
 
 
+@records_levels
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "int64"])
+def test_a_fitted_xgboost_gets_integer_levels_in_their_own_type(dtype):
+    X = TRAIN[["s", "x"]].astype({"s": dtype}).astype({"s": "category"})
+    model = xgb(enable_categorical=True).fit(X, TRAIN.y)
+    new = X[:6].to_dict("list")
+    found = CAL.conformal.split("y ~ s + x", model=model, prefit=True, new_data=new)
+    assert_close(found["pred"], model.predict(X[:6]), 1e-6)
+
+
+@pytest.mark.parametrize("fit, formula", [(smf.ols, "y ~ x"), (smf.logit, "b ~ x")])
+def test_a_result_is_not_calibrated_on_rows_that_it_was_fitted_to(fit, formula):
+    train, other = (frame.assign(b=(frame.y > 3) * 1) for frame in (TRAIN, CAL))
+    model = fit(formula, train).fit(disp=0)
+    for frame in train[::-1], train[20:], pd.concat([other, train]):
+        with pytest.raises(pc.ConformalError, match=f"{min(len(frame), 60)} of these very rows"):
+            frame.conformal.split(formula, model=model, prefit=True)
+    same_index = other.reset_index(drop=True).conformal.split(formula, model=model, prefit=True)
+    assert same_index.summary()["guarantee"].item() == 0.9
+
+
+def test_an_empty_pipeline_is_refused():
+    with pytest.raises(pc.ConformalError, match="no fit and predict"):
+        pred("y ~ x", Pipeline([]))
+
+
 def test_fitted_models_with_odd_names_or_none():
     X, spaced = TRAIN[["x", "z"]], {"x": "floor area"}
     model = lgbm().fit(X.rename(columns=spaced), TRAIN.y)

@@ -294,7 +294,7 @@ def test_prefit(make, formula, predict):
         (Ridge().fit(X.to_numpy(), Y), "y ~ poly(x1, 2)", {}, "learn knots"),
         (Ridge().fit(X, Y), FORMULA, {"score": "scaled"}, "scaled score"),
         (Ridge().fit(X, Y), FORMULA, {"calibration": 0.3}, "every row calibrates"),
-        (smf.ols(FORMULA, TRAIN).fit(), FORMULA, {}, "fitted to these very rows"),
+        (smf.ols(FORMULA, TRAIN).fit(), FORMULA, {}, "fitted to .* of these very rows"),
     ],
 )
 def test_prefit_refused(model, formula, options, message):

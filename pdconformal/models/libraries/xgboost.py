@@ -24,6 +24,11 @@ from pdconformal.models.libraries.base import (
     literal,
 )
 
+#: By the number that it records for levels that are integers. It takes them in no other type.
+_INTEGER_TYPES: dict[Any, str] = dict(
+    enumerate(["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"], 9)
+)
+
 
 class XGBoost(Library):
     plain_names = needs_category = True
@@ -98,11 +103,11 @@ def _booster(model: Any) -> Any:
     return model.get_booster() if hasattr(model, "fit") else model
 
 
-def _recorded_levels(name: str, record: dict[str, list[int]], dtype: Any) -> list[Any]:
+def _recorded_levels(name: str, record: dict[str, Any], dtype: Any) -> list[Any]:
     """Levels that are text are recorded as one run of bytes, and the offsets at which to cut it."""
     values, offsets = record["values"], record.get("offsets")
     if offsets is None:
-        return values
+        return list(np.array(values, _INTEGER_TYPES.get(record.get("type"))))
     text = np.array(values).astype(np.uint8).tobytes()
     pieces = [text[start:stop] for start, stop in pairwise(offsets)]
     if text.isascii():

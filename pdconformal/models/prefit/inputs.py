@@ -25,6 +25,7 @@ class CalibrationFrame:
 
     frame: pd.DataFrame
     rows: Rows
+    index: pd.Index  # of those rows
     predictors: Collection[Hashable]  # the columns that the right-hand side stands for
     left_side: str
     response_of: Callable[[pd.DataFrame], Array]  # the left-hand side, in any frame

@@ -32,10 +32,10 @@ class FittedResult(Prefit):
         refuse_class(type(model), fitted=True)
         self.support = support(type(model), getattr(model, "family", None))
         self.takes_offset = any(getattr(model, k, None) is not None for k in ("offset", "exposure"))
-        if np.array_equal(model.endog, data.rows.y):
+        if shared := _count_training_rows(model, data):
             raise ConformalError(
-                f"The {self.name} was fitted to these very rows, so they cannot calibrate it. "
-                f"Pass other rows, or leave out prefit and use model=sm.{self.name}."
+                f"The {self.name} was fitted to {shared:,} of these very rows, so they cannot "
+                f"calibrate it. Pass other rows, or leave out prefit and use model=sm.{self.name}."
             )
         if other := _other_response(model, data):
             raise ConformalError(
@@ -101,6 +101,29 @@ def _formula_levels(model: Any) -> dict[str, list[Any]]:
         if column and info.categories:
             found[column[1] or column[2]] = list(info.categories)
     return found
+
+
+def _count_training_rows(model: Any, data: CalibrationFrame) -> int:
+    """How many of the calibration rows it is shown to have been fitted to.
+
+    Unrelated frames can share an index, but not the response at every label that they share.
+    """
+    theirs, ours, index = model.endog, data.rows.y, model.data.row_labels
+    if theirs is None or np.ndim(theirs) > 1:
+        return 0
+    if data.n_labels:
+        theirs = np.array(data.fitted_labels)[theirs.astype(np.intp)]
+    if np.array_equal(theirs, ours):
+        return len(ours)
+    if index is None or len(index) != len(theirs) or not index.is_unique:
+        return 0
+    found = index.to_flat_index().get_indexer(data.index.to_flat_index())
+    theirs, ours = theirs[found[found >= 0]], ours[found >= 0]
+    if not len(ours) or not np.allclose(theirs, ours, rtol=1e-12, atol=0):
+        return 0
+    shares = np.unique(ours, return_counts=True)[1] / len(ours)
+    by_chance = (shares**2).sum() ** len(ours)  # that independent responses would all agree
+    return len(ours) if by_chance < 1e-6 else 0
 
 
 def _other_response(model: Any, data: CalibrationFrame) -> str | None:

@@ -115,7 +115,8 @@ def _predicts(estimator: Any) -> bool:
 
 
 def is_estimator(model: Any) -> bool:
-    return hasattr(model, "fit") and _predicts(last_step(model))
+    last = last_step(model)
+    return hasattr(model, "fit") and _predicts(last) and not isinstance(last, Pipeline)
 
 
 def predictors(estimator: Any) -> list[Any]:
