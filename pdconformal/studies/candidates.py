@@ -5,13 +5,13 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 
 from pdconformal.errors import ConformalError
 from pdconformal.methods import method_for
-from pdconformal.methods.base import Method, Needs
+from pdconformal.methods.base import Method
 from pdconformal.models.logistic import Logistic
 from pdconformal.models.spec import Statsmodels
 from pdconformal.scores import Score, score_for
@@ -30,13 +30,6 @@ class Candidate:
     labels: dict[str, Any]  # its columns in the result
     title: str  # the labels that tell it from the others, for messages
     only_if_quick: bool = False  # it is a default that would otherwise need many refits
-
-    @property
-    def encoding_key(self) -> Hashable:
-        """Equal for candidates that read a frame in the same way."""
-        needs = self.method.needs if self.method else Needs()
-        of_method = needs.new_weights, needs.fitted_model, needs.columns
-        return self.formula, id(self.model), id(self.score), of_method
 
     def for_classes(self) -> Candidate:
         """With the defaults under the names of those for classes."""

@@ -113,7 +113,7 @@ class _RepeatJob:
         setup, trials, warnings = self.setup, list[Trial](), []
         encoded: dict[Hashable, EncodedRepeat] = {}
         for candidate in setup.candidates:
-            options, key = setup.options_of(candidate, seed), candidate.encoding_key
+            options, key = setup.options_of(candidate, seed), setup.encoding_key(candidate)
             share = 1 / (len(setup.candidates) - len(trials))
             try:
                 if key not in encoded:

@@ -16,6 +16,7 @@ from pdconformal.data.reader import Reader
 from pdconformal.errors import ConformalError, warn
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.setup import build_problem, read_frame
+from pdconformal.methods.base import Needs
 from pdconformal.models.base import Regressor
 from pdconformal.studies.candidates import MAIN_METHODS, Candidate
 
@@ -59,6 +60,13 @@ class StudySetup:
         own = {"method": candidate.method, "model": candidate.model, "score": candidate.score}
         return replace(self.options, **own, seed=seed, progress=False)
 
+    def encoding_key(self, candidate: Candidate) -> Hashable:
+        """Equal for candidates that read a frame in the same way."""
+        needs = candidate.method.needs if candidate.method else Needs()
+        weighs_new_rows = needs.new_weights and self.options.sample_weight is not None
+        of_method = weighs_new_rows, needs.fitted_model, needs.columns
+        return candidate.formula, id(candidate.model), id(candidate.score), of_method
+
     def checked(self, frame: pd.DataFrame) -> tuple[StudySetup, SharedRows]:
         """Try the formulas and the models on a frame, so that a mistake fails once and plainly.
 
@@ -89,14 +97,14 @@ class StudySetup:
 
     def disputed_rows(self, frame: pd.DataFrame) -> Array:
         """The rows of another frame that only some candidates could train on."""
-        if len({candidate.encoding_key for candidate in self.candidates}) == 1:
+        if len(set(map(self.encoding_key, self.candidates))) == 1:
             return np.zeros(len(frame), bool)
         return _shared_rows([reading.reader for reading in self._readings(frame)]).disputed
 
     def _readings(self, frame: pd.DataFrame) -> list[_Reading]:
         """The frame, read once in each of the candidates' ways."""
         readings = []
-        for candidate in {c.encoding_key: c for c in self.candidates}.values():
+        for candidate in {self.encoding_key(c): c for c in self.candidates}.values():
             options = self.options_of(candidate, 0)
             try:
                 with captured():  # the trials give the warnings again

@@ -170,11 +170,12 @@ class _Draw:
         frame = self.frame
         if repeat != self.first:
             frame = _generate(self.make_data, repeat, self.n_test)
-        trains = np.arange(len(frame)) < (repeat.n or 0)
-        if (name := self.setup.options.cluster) is not None:
+        if (name := self.setup.options.cluster) is None:
+            training, test = frame.iloc[: repeat.n], frame.iloc[repeat.n :]
+        else:
             cluster = cluster_codes(name, frame, np.ones(len(frame), bool))[0]
             trains = first_clusters(cluster, repeat.n or 0)
-        training, test = frame[trains], frame[~trains]
+            training, test = frame[trains], frame[~trains]
         disputed = self.setup.disputed_rows(training)
         return RepeatData(training, np.ones(len(training), bool), disputed, test)
 
