@@ -206,22 +206,24 @@ def test_rare_levels_need_no_refits():
 
 
 @pytest.mark.parametrize(
-    ("resamples", "options"),
+    ("method", "options"),
     [
-        (90, {}),
-        (40, {"score": "signed", "by": "h"}),
-        (3, {}),
-        (90, {"score": "scaled"}),
-        (90, {"score": "scaled", "side": "lower", "cluster": "site", "by": "h"}),
-        (60, {"score": "quantile", "cluster": "site"}),
-        (70, {"model": DecisionTreeRegressor(max_depth=1)}),
+        (pc.JaB(90), {}),
+        (pc.JaB(40), {"score": "signed", "by": "h"}),
+        (pc.JaB(3), {}),
+        (pc.JaB(90), {"score": "scaled"}),
+        (pc.JaB(90), {"score": "scaled", "side": "lower", "cluster": "site", "by": "h"}),
+        (pc.JaB(60), {"score": "quantile", "cluster": "site"}),
+        (pc.JaB(70), {"model": DecisionTreeRegressor(max_depth=1)}),
+        (pc.JaB(70, "median"), {"score": "scaled", "by": "h"}),
     ],
 )
-def test_jab_prunes_only_what_cannot_matter(monkeypatch, resamples, options):
-    train, new = frame(400, 1).assign(site=np.sqrt(np.arange(400) * 40).astype(int)), frame(100, 2)
+def test_jab_prunes_only_what_cannot_matter(monkeypatch, method, options):
+    train, new = frame(200, 1).assign(site=np.sqrt(np.arange(200) * 40).astype(int)), frame(100, 2)
     monkeypatch.setattr(pruned, "SMALL", 0)
-    fast, _ = results(train, new, "y ~ x + z", method=pc.JaB(resamples), **options)
+    fast, _ = results(train, new, "y ~ x + z", method=method, **options)
     monkeypatch.setattr(MeanOutOfBag, "at", OutOfBag.at)
-    monkeypatch.setattr(MeanOutOfBag, "own_rows", OutOfBag.own_rows)
-    plain, _ = results(train, new, "y ~ x + z", method=pc.JaB(resamples), **options)
+    monkeypatch.setattr(MeanOutOfBag, "combine_pairs", OutOfBag.combine_pairs)
+    monkeypatch.setattr(pruned, "SMALL", np.inf)
+    plain, _ = results(train, new, "y ~ x + z", method=method, **options)
     assert_same(fast, plain)

@@ -1,20 +1,22 @@
-"""JaB's calibration for any way to combine the fits that omit a row. The median is its own."""
+"""JaB's calibration: each row is scored by the resample fits that omit it, taken together."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from pdconformal.core.bands import Band, Tail
+from pdconformal.core.label_band import LabelBand
 from pdconformal.core.rows import Array, Rows, blocks
 from pdconformal.methods.engines.calibration import Calibration
 from pdconformal.methods.engines.held_out import HeldOutFit
+from pdconformal.methods.engines.out_of_bag_own_rows import OutOfBagOwnRows
 from pdconformal.methods.engines.problem import Problem
 from pdconformal.sets.base import Sets
-from pdconformal.sets.candidates import MatrixSets
+from pdconformal.sets.candidates import MatrixSets, ScoresOfTail
+from pdconformal.sets.out_of_bag import CombinedFits, OutOfBagSets
 from pdconformal.sets.pool import Pool
 
 
@@ -26,7 +28,7 @@ class OutOfBag(Calibration):
     def __init__(self, problem: Problem, fits: Sequence[HeldOutFit]) -> None:
         self.problem, self.fits = problem, fits
         self.pool = Pool.of_all(problem.rows, problem.tails)
-        self.width, self.pairs = len(problem) + len(fits), len(problem)
+        self.width, self.pairs = len(problem) + 3 * len(fits), len(problem)
         self.omits = np.zeros((len(fits), len(problem)), bool)
         for b, fit in enumerate(fits):
             self.omits[b].put(fit.held, True)
@@ -53,6 +55,15 @@ class OutOfBag(Calibration):
             return np.full(len(count), np.nan)
         middle = np.take_along_axis(ordered, np.array([(count - 1) // 2, count // 2]), axis=0)
         return np.where(count > 0, middle.mean(axis=0), np.nan)
+
+    def combine_pairs(self, values: Array, omits: Array, others: Array) -> Array:
+        """Combine each row's values over the fits that omit both it and each of some other rows.
+
+        All three arguments have a column for each fit.
+        """
+        by_fit = np.ascontiguousarray(others.T)
+        pairs = zip(values, omits, strict=True)
+        return np.array([self.aggregate_each(row[fits, None], by_fit[fits]) for row, fits in pairs])
 
     def members(self, new: Rows) -> Band:
         return self.problem.bands([fit.model for fit in self.fits], new)
@@ -89,47 +100,36 @@ class OutOfBag(Calibration):
             self._scores[tail] = self.out_of_bag.score(self.problem.rows.y, tail)
         return self._scores[tail]
 
-    def point(self, members: Band) -> Array:
+    def score_range(self, tail: Tail, cols: Array) -> tuple[Array, Array]:
+        """For new rows, the scores are known."""
+        return (scores := self.scores(tail)[cols]), scores
+
+    def of_all_fits(self, members: Band) -> Band:
         every = np.ones((len(self.fits), 1), bool)
-        return members.map(lambda values: self.aggregate(values, every)[:, 0]).pred
+        return members.map(lambda values: self.aggregate(values, every)[:, 0])
 
     def at(self, new: Rows) -> Sets:
         members = self.members(new)
-        band = members.map(lambda values: self.aggregate(values, self.omits))
-        return MatrixSets(self.pool, new, self.point(members), band, self.scores)
+        centre = self.of_all_fits(members)
+
+        def exactly(rows: Array, cols: Array) -> tuple[Band, ScoresOfTail]:
+            some = members.take((slice(None), rows))
+            bands = some.map(lambda values: self.aggregate(values, self.omits[:, cols]))
+            return bands, lambda tail: self.scores(tail)[cols]
+
+        if isinstance(members, LabelBand) or not self.fits:
+            everything = exactly(np.arange(len(new)), self.pool.source)
+            return MatrixSets(self.pool, new, centre.pred, *everything)
+        furthest = Band.combine(lambda v: np.abs(v[0] - v[1]).max(axis=0), [members, centre])
+        fits = CombinedFits(centre, exactly, len(self.fits), self.score_range, furthest)
+        return OutOfBagSets(self.pool, new, fits)
 
     def prediction_shifts(self, new: Rows) -> Array:
         members = self.members(new)
         scored = self.omits[:, self.omits.any(axis=0)]
-        return self.aggregate(members.pred, scored) - self.point(members)[:, None]
+        return self.aggregate(members.pred, scored) - self.of_all_fits(members).pred[:, None]
 
     def own_rows(self) -> Calibration:
-        return _OutOfBagOwnRows(self)
-
-
-class _OutOfBagOwnRows(Calibration):
-    """Row i against each other row j, by the fits that omit both."""
-
-    def __init__(self, bag: OutOfBag) -> None:
-        self.bag, self.problem, self.unbounded = bag, bag.problem, bag.unbounded
-        self.pool = replace(bag.pool, own=True)
-        self.width, self.held = 4 * len(bag.problem), bag.held(slice(0, len(bag.problem)))
-
-    def cost(self, new: Rows) -> tuple[int, int]:
-        return 0, len(self.problem) * len(new)
-
-    def at(self, new: Rows) -> Sets:
-        bag, i, y = self.bag, new.id, self.problem.rows.y
-        omits, combine = bag.omits, bag.aggregate_each
-        each = omits[:, i].T  # for each of the rows, the fits that omit it
-
-        def at_others(values: Array) -> Array:
-            return np.array([combine(values[fits], omits[fits]) for fits in each])
-
-        def at_own(values: Array) -> Array:
-            pairs = zip(each, i, strict=True)
-            return np.array([combine(values[fits, row, None], omits[fits]) for fits, row in pairs])
-
-        others, own = self.held.map(at_others), self.held.map(at_own)
-        pred = bag.out_of_bag.pred[i]
-        return MatrixSets(self.pool, new, pred, own, lambda tail: others.score(y, tail))
+        held = self.held(slice(0, len(self.problem))).map(lambda v: np.ascontiguousarray(v.T))
+        omits = np.ascontiguousarray(self.omits.T)
+        return OutOfBagOwnRows(self, omits, held, self.out_of_bag, self.combine_pairs)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -11,15 +10,15 @@ import numpy as np
 from pdconformal.core.bands import Band
 from pdconformal.core.label_band import LabelBand
 from pdconformal.core.rows import Array, Rows, blocks
-from pdconformal.methods.engines.calibration import Calibration
 from pdconformal.methods.engines.held_out import HeldOutFit
 from pdconformal.methods.engines.out_of_bag import OutOfBag
 from pdconformal.methods.engines.problem import Problem
+from pdconformal.models.least_squares.factorisation import row_norms
 from pdconformal.models.linear import LinearModel, LinearModels
 from pdconformal.scores.residual import PointBand, PointLearner
 from pdconformal.sets.base import Sets
-from pdconformal.sets.candidates import MatrixSets
-from pdconformal.sets.out_of_bag import OutOfBagPairs, OutOfBagPairSets, OutOfBagSets
+from pdconformal.sets.candidates import ScoresOfTail
+from pdconformal.sets.out_of_bag import CombinedFits, OutOfBagSets
 
 
 class MeanOutOfBag(OutOfBag):
@@ -37,6 +36,10 @@ class MeanOutOfBag(OutOfBag):
 
     def aggregate_each(self, values: Array, chosen: Array) -> Array:
         return _ratio((values * chosen).sum(axis=0), chosen.sum(axis=0))
+
+    def combine_pairs(self, values: Array, omits: Array, others: Array) -> Array:
+        together = omits.astype(np.float32) @ (chosen := others.astype(np.float32).T)
+        return _ratio(values @ chosen, together)
 
     @cached_property
     def _counts(self) -> Array:
@@ -67,6 +70,7 @@ class MeanOutOfBag(OutOfBag):
         return np.ascontiguousarray(weights)
 
     def at(self, new: Rows) -> Sets:
+        """mu_-i(x) is the mean of all fits, plus their deviations from it times i's weights."""
         if not self.of_intervals:
             return super().at(new)
         if self.linear:
@@ -77,28 +81,20 @@ class MeanOutOfBag(OutOfBag):
             members = self.members(new)
             centre = members.map(lambda values: values.mean(axis=0))
             deviations = members.map(lambda v: np.ascontiguousarray((v - v.mean(axis=0)).T))
-        return OutOfBagSets(self.pool, new, centre, deviations, self._weights, self.scores)
 
-    def own_rows(self) -> Calibration:
-        return _MeanOwnRows(self) if self._counts.any() else super().own_rows()
+        def exactly(rows: Array, cols: Array) -> tuple[Band, ScoresOfTail]:
+            weights = self._weights if len(cols) == len(self._weights) else self._weights[cols]
 
+            def mean(parts: list[Array]) -> Array:
+                values = parts[1][rows] @ weights.T
+                return np.add(values, parts[0][rows, None], out=values)
 
-class _MeanOwnRows(Calibration):
-    def __init__(self, bag: MeanOutOfBag) -> None:
-        self.bag, self.problem, self.unbounded = bag, bag.problem, bag.unbounded
-        self.pool, n = replace(bag.pool, own=True), len(bag.problem)
-        self.width = 1 + n // 8 if bag.of_intervals else 4 * n
-        held = bag.held(slice(0, n)).map(lambda values: np.ascontiguousarray(values.T))
-        self.pairs = OutOfBagPairs(np.ascontiguousarray(bag.omits.T), held, bag.problem.rows.y)
+            return Band.combine(mean, [centre, deviations]), lambda tail: self.scores(tail)[cols]
 
-    def cost(self, new: Rows) -> tuple[int, int]:
-        return 0, len(self.problem) * len(new)
-
-    def at(self, new: Rows) -> Sets:
-        centre = self.bag.out_of_bag.take(new.id)
-        if self.bag.of_intervals:
-            return OutOfBagPairSets(self.pool, new, centre, self.pairs)
-        return MatrixSets(self.pool, new, centre.pred, *self.pairs.means(new.id, self.pool.source))
+        # By Cauchy-Schwarz, a dot product is at most the product of the lengths.
+        lengths = deviations.map(row_norms), np.linalg.norm(self._weights, axis=1)
+        fits = CombinedFits(centre, exactly, self._weights.shape[1], self.score_range, *lengths)
+        return OutOfBagSets(self.pool, new, fits)
 
 
 def _linear_models(fits: Sequence[HeldOutFit]) -> LinearModels | None:

@@ -1,0 +1,93 @@
+"""JaB on the frame's own rows: row i is set against each other row j by the fits that omit both."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from pdconformal.core.bands import LOWER, UPPER, Band, Tail
+from pdconformal.core.label_band import LabelBand
+from pdconformal.core.rows import Array, Rows, blocks
+from pdconformal.methods.engines.calibration import Calibration
+from pdconformal.sets.base import Sets
+from pdconformal.sets.candidates import MatrixSets, ScoresOfTail
+from pdconformal.sets.out_of_bag import CombinedFits, OutOfBagSets
+
+
+class OutOfBagOwnRows(Calibration):
+    """`omits` and `held` have a row for each training row, and a column for each fit.
+
+    `held` is that fit's band, or zero where it saw the row. `combine` is `combine_pairs`.
+    """
+
+    def __init__(
+        self,
+        parent: Calibration,
+        omits: Array,
+        held: Band,
+        out_of_bag: Band,
+        combine: Callable[[Array, Array, Array], Array],
+    ) -> None:
+        self.problem, self.unbounded, n = parent.problem, parent.unbounded, len(omits)
+        self.omits, self.held, self.out_of_bag, self.combine = omits, held, out_of_bag, combine
+        self.pool, self.y = replace(parent.pool, own=True), parent.problem.rows.y
+        self.width = 4 * n if isinstance(held, LabelBand) else 1 + n // 8
+
+    def cost(self, new: Rows) -> tuple[int, int]:
+        return 0, len(self.problem) * len(new)
+
+    def at(self, new: Rows) -> Sets:
+        centre, n_fits = self.out_of_bag.take(new.id), self.omits.shape[1]
+
+        def exactly(rows: Array, j: Array) -> tuple[Band, ScoresOfTail]:
+            i = new.id[rows]
+            omits_i, omits_j = self.omits[i], self.omits[j]
+            at_i = self.held.take(i).map(lambda values: self.combine(values, omits_i, omits_j))
+            at_j = self.held.take(j).map(lambda values: self.combine(values, omits_j, omits_i).T)
+            return at_i, lambda tail: at_j.score(self.y[j], tail)
+
+        if isinstance(centre, LabelBand):
+            everything = exactly(np.arange(len(new)), self.pool.source)
+            return MatrixSets(self.pool, new, centre.pred, *everything)
+        fits = CombinedFits(centre, exactly, n_fits, self._score_range, self._distances(new.id))
+        return OutOfBagSets(self.pool, new, fits)
+
+    def _distances(self, rows: Array) -> Band:
+        """How far from each row's out-of-bag band the fits that omit it get."""
+        omits, is_bounded = self.omits[rows], self._meets_every_row(rows)
+
+        def furthest(parts: list[Array]) -> Array:
+            distances = np.abs(parts[0] - parts[1][:, None]) * omits
+            return np.where(is_bounded, distances.max(axis=1, initial=0), np.inf)
+
+        return Band.combine(furthest, [self.held.take(rows), self.out_of_bag.take(rows)])
+
+    def _score_range(self, tail: Tail, cols: Array) -> tuple[Array, Array]:
+        """A row's score under a mean or median of fits is in the range of its scores under each."""
+        signs = (-1, 1) if tail.both else (tail.sign,)
+        least, most = np.max([self._one_sided_ranges[sign][:, cols] for sign in signs], axis=0)
+        return least, most
+
+    @cached_property
+    def _one_sided_ranges(self) -> dict[int, Array]:
+        ranges = {}
+        for tail in (LOWER, UPPER):
+            with np.errstate(divide="ignore", invalid="ignore"):
+                scores = np.where(self.omits, self.held.score(self.y[:, None], tail), np.nan)
+            ends = (end.reduce(scores, axis=1, initial=np.nan) for end in (np.fmin, np.fmax))
+            ranges[tail.sign] = np.array(list(ends))
+        return ranges
+
+    def _meets_every_row(self, rows: Array) -> Array:
+        """Whether each of some rows is omitted together with every other row, by some fit."""
+        padded = np.pad(self.omits, [(0, 0), (0, 64 - self.omits.shape[1] % 64)])
+        words, meets = np.packbits(padded, axis=1).view(np.uint64), np.ones(len(rows), bool)
+        first = np.ascontiguousarray(words[:, 0])  # 64 fits settle nearly every pair
+        for run in blocks(len(rows), len(first)):
+            i, j = np.divmod(np.flatnonzero(first[rows[run], None] & first == 0), len(first))
+            never = ~(words[rows[run][i]] & words[j]).any(axis=1)
+            meets[run][i[never]] = False
+        return meets
