@@ -194,10 +194,11 @@ class _RightSide:
             raise self.unreadable() from None
         terms = [Term((), 1)] * self.intercept
         for product in filter(None, products):
-            numbers = (float(word) for word in product if word not in self.factors)
-            terms.append(Term(tuple(k for k in product if k in self.factors), math.prod(numbers)))
-        repeats = len({frozenset(term.factors) for term in terms}) < len(terms)  # x + 2:x
-        if repeats or self.position < len(self.words):
+            keys = tuple(word for word in product if word in self.factors)
+            terms.append(Term(keys, math.prod(float(word) for word in product if word not in keys)))
+        distinct = {frozenset(term.factors) for term in terms if term.factors}
+        # Refuse x + 2:x, which has one term twice, and 2:3, which has no factor.
+        if len(distinct) + self.intercept < len(terms) or self.position < len(self.words):
             raise self.unreadable()
         return sorted(terms, key=lambda term: len(term.factors))
 
@@ -275,8 +276,8 @@ class _RightSide:
         exponent = self.signs() + self.words[self.position]
         self.position += 1
         shown = self.factors[exponent].text if exponent in self.factors else exponent
-        self.check_not_power(base, "(...)" if shown.endswith("(") else shown, start)
-        if not exponent.isdigit() or int(exponent) < 1:
+        self.check_not_power(base, "k" if exponent[-1] in "()" else shown, start)
+        if not re.fullmatch("[1-9][0-9]{0,8}", exponent):
             raise self.unreadable()
         order = min(int(exponent), len(base))
         if all(len(product) == 1 for product in base):

@@ -91,6 +91,8 @@ ERRORS = {
     "y ~ 0:x": "cannot be a term",
     "y ~ x + 2:x": "Cannot read",
     "y ~ x * -z": "Cannot read",
+    "y ~ 0 + x + 2:3": "Cannot read",
+    "y ~ x^(1/2)": "I(x^k)",
     "y ~ x z": "Cannot read",
     "y ~ x) + (z": "Cannot read",
     "y ~ x^-1": "I(x^-1)",

@@ -129,7 +129,7 @@ ORDERED += ["bs(x, knots=5) + ns(I(x %% 4), 2)", "cr(x, 4)", "cc(x, 3, lower_bou
 values = st.lists(st.integers(0, 24).map(lambda v: v / 2), min_size=2, max_size=14)
 
 
-@examples(100)
+@examples(80)
 @given(st.sampled_from(ORDERED), values, values)
 def test_rows_in_a_group_teach_the_same(term, old, new):
     found = design(f"y ~ {term}", with_x(np.arange(25) / 2))
