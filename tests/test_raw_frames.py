@@ -3,6 +3,7 @@
 import sys
 import threading
 import warnings
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -318,6 +319,18 @@ def test_threads_leave_printing_and_warnings_alone(capsys):
     assert all(r.equals(results[0]) for r in results)
     with pytest.warns(UserWarning, match="heard"):
         warnings.warn("heard", stacklevel=1)
+
+
+def test_a_stream_that_another_thread_may_be_printing_to_is_not_freed():
+    streams = []
+
+    class Watching(LinearRegression):
+        def fit(self, X, y):
+            streams.append(weakref.ref(sys.stdout))
+            return super().fit(X, y)
+
+    sample(30).conformal.cv_plus(FORMULA, folds=2, model=Watching())
+    assert streams and all(stream() is not None for stream in streams)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

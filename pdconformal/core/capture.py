@@ -76,6 +76,9 @@ class _Hooks:
     def __init__(self) -> None:
         self.lock, self.users = threading.Lock(), 0
         self.show = warnings.showwarning
+        # Kept between uses: `print` holds no reference to the stream that it is writing to, so
+        # freeing this while another thread prints would crash Python.
+        self.output = _Output(sys.stdout)
 
     def acquire(self) -> None:
         with self.lock:
@@ -84,7 +87,9 @@ class _Hooks:
             if warnings.showwarning is not self:
                 self.show, warnings.showwarning = warnings.showwarning, self
             if sys.stdout is not None and not isinstance(sys.stdout, _Output):
-                sys.stdout = _Output(sys.stdout)
+                if self.output.stream is not sys.stdout:
+                    self.output = _Output(sys.stdout)
+                sys.stdout = self.output
 
     def release(self) -> None:
         with self.lock:
