@@ -72,7 +72,7 @@ def arrange(
     """Choose what the user did not: the horizontal axis, the bands and the colours."""
     rows = drawn.rows
     kinds = {k: v for k, v in roles.predictors.items() if (rows.columns == k).sum() == 1}
-    complete = len(kinds) == len(roles.predictors)
+    has_every_predictor = len(kinds) == len(roles.predictors)
     distinct = {name: rows[name].nunique(dropna=False) for name in kinds}
     varying = [name for name in kinds if distinct[name] > 1] or list(kinds)
     panel, panel_codes = None, np.zeros(len(rows), int)
@@ -81,45 +81,49 @@ def arrange(
         panel_codes = panel.codes.astype(int)
         if distinct.get(facet) == len(panel.categories):  # it is constant within each panel
             varying = [name for name in varying if name != facet]
+
     numeric = [name for name in varying if kinds[name] != "categorical"]
     if len(numeric) > 1:  # beside another number, a 0/1 column acts as a category
         numeric = [name for name in numeric if distinct[name] > 2] or numeric
     factors = [name for name in varying if name not in numeric and name != x]
-    combined = _combined(rows, factors)
-    few = len(combined.categories) <= MOST_GROUPS
-    if x is None and len(numeric) == 1 and few and rows[numeric[0]].notna().mean() >= 0.8:
-        x = numeric[0]
-    elif x is None and not numeric and factors and distinct[factors[0]] <= MOST_CATEGORIES:
+    # The axis is the only number or, if there is none, the first factor. Otherwise it is the rank.
+    if x is None and not numeric and factors and distinct[factors[0]] <= MOST_CATEGORIES:
         x = factors.pop(0)
-        combined = _combined(rows, factors)
-        few = len(combined.categories) <= MOST_GROUPS
+    groups = _combined(rows, factors)
+    few_groups = len(groups.categories) <= MOST_GROUPS
+    if x is None and len(numeric) == 1 and few_groups and rows[numeric[0]].notna().mean() >= 0.8:
+        x = numeric[0]
 
     if color is not None:
         colour, names = named_groups(column(rows, color, "color="), MOST_COLOURS), [color]
     else:
-        names = factors if few else [k for k in factors if distinct[k] <= MOST_GROUPS][:1]
+        small = [name for name in factors if distinct[name] <= MOST_GROUPS]
+        names = factors if few_groups else small[:1]
         colour = _combined(rows, names) if names else None
+
+    all_shown = has_every_predictor and few_groups  # every factor that moves the bounds
     # With no number to follow, held-out predictions differ only by falling as y rises.
-    by_pred = bool(numeric) or not (complete and few)
-    order = np.argsort(drawn.pred if by_pred else combined.codes, kind="stable")
+    by_pred = bool(numeric) or not all_shown
+    order = np.argsort(drawn.pred if by_pred else groups.codes, kind="stable")
     if x is None:
+        title = "Rows, in order of prediction" if by_pred else "Rows"
         kind, place, text, ticks = _ranks(rows.index, order, None if panel is None else panel_codes)
     else:
+        title = roles.title(x)
         kind, place, text, ticks = _positions(rows[x], kinds.get(x), order, panel_codes)
-    ranked = "Rows, in order of prediction" if by_pred else "Rows"
-    banded = kind in ("numeric", "date") and complete and few and set(numeric) <= {x}
+    banded = kind in ("numeric", "date") and all_shown and set(numeric) <= {x}
     return Arrangement(
-        kind,
-        ranked if x is None else roles.title(x),
-        place,
-        text,
-        ticks,
-        panel_codes * MOST_GROUPS + combined.codes if banded else None,
-        colour,
-        ", ".join(map(roles.title, names)),
-        not banded or names == factors,
-        x,
-        panel,
+        kind=kind,
+        title=title,
+        x=place,
+        x_text=text,
+        ticks=ticks,
+        band=panel_codes * MOST_GROUPS + groups.codes if banded else None,
+        colour=colour,
+        colour_title=", ".join(map(roles.title, names)),
+        bands_coloured=not banded or names == factors,
+        column=x,
+        panel=panel,
     )
 
 

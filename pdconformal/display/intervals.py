@@ -47,8 +47,9 @@ class Drawing:
             drawn = choose_rows(frame, roles, most, places.column)
             places = arrange(drawn, roles, places.column, color, facet)
         self.places, self.x_axis = places, places.axis()
-        self.n, self.band, self.paired = len(drawn.pred), places.band, False
-        self.barred = np.ones(self.n, bool)
+        self.n, self.band = len(drawn.pred), places.band
+        self.barred = np.ones(self.n, bool)  # the rows that get a bar
+        self.paired = False  # whether each band is two, one for each of split conformal's fits
         if self.band is not None:
             self.barred = self._points_on_band(0) <= SPARSE
             if drawn.half.any() and self._points_on_band(drawn.half).min() > 3:

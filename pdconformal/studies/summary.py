@@ -40,6 +40,8 @@ _ERRORS = {
 
 
 class StudyKind(NamedTuple):
+    """What a study's table does not say about it."""
+
     kind: str  # compare, choose_folds or simulate
     formulas: dict[str, str]  # by label
     varies: str  # a key of _ERRORS
