@@ -24,7 +24,8 @@ class JackknifePlusSets(SolvedSets):
         residuals, shifts = self.held_out.residuals_and_shifts(rows, cols)
         for tail in tails:
             scores = np.fmin(tail.score(residuals), np.inf)
-            yield scores + shifts if tail.sign > 0 else scores - shifts
+            out = shifts if tail is tails[-1] else None  # which saves making a matrix
+            yield (np.add if tail.sign > 0 else np.subtract)(scores, shifts, out=out)
 
     def bands_and_scores(self, tail: Tail, cols: Array) -> tuple[Band, Array]:
         residuals, shifts = self.held_out.residuals_and_shifts(np.zeros(1, int), cols)
