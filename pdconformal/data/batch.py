@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import UNSEEN, Array, Rows
-from pdconformal.core.splitter import SplitResolver
+from pdconformal.core.samples import SplitResolver
 from pdconformal.core.terms import Terms
 from pdconformal.errors import ConformalError, counted, listing, warn
 from pdconformal.formula import Response

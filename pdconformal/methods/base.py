@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping, Sized
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, NamedTuple, Self
 
-from pdconformal.core.splitter import SplitResolver
+from pdconformal.core.samples import SplitResolver
 from pdconformal.core.theorem import NoTheorem, Theorem
 from pdconformal.methods.engines.calibration import Calibration, OwnRows
 from pdconformal.methods.engines.problem import Problem

@@ -16,11 +16,7 @@ from pdconformal.core.theorem import NoTheorem
 from pdconformal.errors import ConformalError
 from pdconformal.methods.base import SCORE_SETS_WIDTH, Description, Method, Needs
 from pdconformal.methods.engines.calibration import Calibration
-from pdconformal.methods.engines.held_out import (
-    HeldOut,
-    HeldOutFit,
-    fit_all,
-)
+from pdconformal.methods.engines.held_out import HeldOut, HeldOutFit, fit_all
 from pdconformal.methods.engines.problem import Problem
 from pdconformal.models.solver import NormalTheory
 from pdconformal.sets.base import Sets

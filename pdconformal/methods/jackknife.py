@@ -19,9 +19,7 @@ from pdconformal.core.theorem import NoTheorem, Theorem
 from pdconformal.methods.base import SCORE_SETS_WIDTH, Cost, Description, Method
 from pdconformal.methods.engines.calibration import Calibration
 from pdconformal.methods.engines.closed_form import SolvedLeaveOneOut
-from pdconformal.methods.engines.held_out import (
-    HeldOut,
-)
+from pdconformal.methods.engines.held_out import HeldOut
 from pdconformal.methods.engines.problem import Problem
 from pdconformal.methods.jackknife_plus import leave_one_out, leave_one_out_fits
 from pdconformal.sets.candidates import FoldSets

@@ -20,10 +20,7 @@ from pdconformal.errors import listing
 from pdconformal.methods.base import Cost, Method
 from pdconformal.methods.engines.calibration import Calibration, OwnRows
 from pdconformal.methods.engines.closed_form import SolvedLeaveOneOut, solved_own_rows
-from pdconformal.methods.engines.held_out import (
-    HeldOut,
-    fit_folds,
-)
+from pdconformal.methods.engines.held_out import HeldOut, fit_folds
 from pdconformal.methods.engines.problem import Problem
 from pdconformal.sets.jackknife import JackknifePlusSets
 

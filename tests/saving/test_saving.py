@@ -22,14 +22,7 @@ from sklearn.tree import DecisionTreeRegressor
 import pdconformal as pc
 from pdconformal.fitting.options import Options
 from pdconformal.methods import METHODS
-from tests.saving.common import (
-    CACHE,
-    assert_same_result,
-    manifest,
-    members,
-    rewrite,
-    without_cache,
-)
+from tests.saving.common import CACHE, assert_same_result, manifest, members, rewrite, without_cache
 
 N = 80
 SECRETS = [b"salary", b"diagnosis", b"Ada Lovelace", b"rare disease", np.float64(1234.5).tobytes()]

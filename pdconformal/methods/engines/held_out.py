@@ -17,7 +17,7 @@ from pdconformal.core import limits
 from pdconformal.core.bands import Band, BandModel, Tail
 from pdconformal.core.rows import Array, Learner, Rows, blocks
 from pdconformal.core.runner import Call, Namer
-from pdconformal.core.splitter import Folds, Samples
+from pdconformal.core.samples import Folds, Samples
 from pdconformal.errors import ConformalError
 from pdconformal.methods.engines.calibration import Calibration
 from pdconformal.methods.engines.problem import Problem

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.splitter import Draw, GivenSplits, ListedResamples, Splitter
+from pdconformal.core.samples import GivenSplits, ListedResamples
+from pdconformal.core.splitter import Draw, Splitter
 from pdconformal.data.reader import Reader
 from pdconformal.errors import ConformalError, suggestion
 from pdconformal.fitting.options import Options
