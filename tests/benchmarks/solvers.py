@@ -83,7 +83,9 @@ def rows():
     ):
         yield f"{name}, full", sizes, call, "online-cp", partial(online_cp, make), least
     for name, model, p in (
+        ("Lasso", LASSO, 10),
         ("Lasso", LASSO, 50),
+        ("Lasso, small penalty", Lasso(0.01), 50),
         ("Lasso, scaled", make_pipeline(StandardScaler(), LASSO), 50),
         ("Elastic net", ElasticNet(0.1), 50),
         ("Ridge, scaled", make_pipeline(StandardScaler(), Ridge()), 50),

@@ -93,7 +93,10 @@ class ExactLeaveOneOut(LeaveOneOutFits):
                     found = fits.predict(predictors(rows), alike)
                     if rows.offset is not None:
                         found += rows.offset[:, None]
-                    predictions[which if len(i) == len(self.rows) else np.ix_(which, i)] = found
+                    if found.shape == predictions.shape:  # as in most calls; it saves a copy
+                        predictions = found
+                    else:
+                        predictions[np.ix_(which, i)] = found
         return _Matrices(self.model(new), self.residuals, predictions)
 
     def _fills(self, new: Rows) -> Iterator[tuple[Array, dict, Array]]:
