@@ -140,7 +140,7 @@ def test_rows_within_a_category_keep_their_order():
 def test_it_is_an_altair_chart_that_needs_no_internet(tmp_path):
     state = [registry.active for registry in (alt.renderers, alt.theme, alt.data_transformers)]
     r = data(6000).conformal.split("y ~ x + g", alpha=[0.1, 0.2, 0.3])
-    assert "of 6,000 rows" in str(r.plot().to_dict()["title"])
+    assert "of 6,000 rows" in str(r.plot().title)
     r = r.predict(data(30, seed=1))
     chart = r.plot()
     assert isinstance(chart, alt.LayerChart)
