@@ -1,4 +1,4 @@
-"""The front door: `df.conformal`."""
+"""`df.conformal`: the accessor through which users make every call."""
 
 from __future__ import annotations
 

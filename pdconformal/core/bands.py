@@ -35,7 +35,7 @@ LOWER, UPPER = Tail(-1, both=False), Tail(1, both=False)
 
 
 class Band(NamedTuple):
-    """What a fit expects of some rows."""
+    """A fit's prediction for some rows, with the edges and the scale of their scores."""
 
     pred: Array
     low: Array
@@ -72,6 +72,7 @@ class Band(NamedTuple):
         raise NotImplementedError
 
     def edge(self, tail: Tail) -> Array:
+        """The band's edge on this side, times the tail's sign."""
         return self.high if tail.sign > 0 else -self.low
 
     def score(self, y: Array, tail: Tail) -> Array:

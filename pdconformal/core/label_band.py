@@ -1,4 +1,4 @@
-"""What a classifier expects of some rows: a probability for each label, and so a score.
+"""The scores for classes, from a classifier's probability for each label.
 
     probability score = 1 - p(y | x)
     cumulative score  = the sum of the probabilities above p(y | x), plus u p(y | x)

@@ -1,7 +1,7 @@
 """What a refit must learn again about the formula: knots, scales, levels and imputed medians.
 
 These are part of the algorithm, so a held-out row must have no say in them. The formula layer
-implements the two classes here; as they stand, they describe a design that learns nothing.
+subclasses `Terms` and `Encoder`; as they stand here, they describe a design that learns nothing.
 """
 
 from __future__ import annotations
@@ -58,7 +58,7 @@ class Terms:
     learns = False  # whether they learn more than their levels
     relearns_levels = False  # whether a fit whose rows lack a level gets no column for it
     level_factors: tuple[str, ...] = ()  # the categoricals to which that applies, by name
-    has_classes = True  # whether `same_without` and `same_with` know the answer
+    knows_shared_designs = True  # whether `same_without` and `same_with` know the answer
     has_rescaling = False  # whether scale(x), center(x) or poly(x) leaves the span as it is
     #: The terms such as scale(x) that `with_fixed_standardising` has fixed, each with its ddof.
     standardised: Mapping[str, int] = {}
@@ -79,14 +79,14 @@ class Terms:
         return self.first
 
     def lacks_a_level(self, rows: Rows, which: Array) -> bool:
-        """Whether `which` rows would teach other levels than `first` has."""
+        """Whether a fit to `which` rows would have other levels than `first` has."""
         return False
 
     def same_without(self, rows: Rows, ignore: Collection[Hashable] = ()) -> Array | None:
-        """Label the rows so that leaving out any one of a class teaches the same encoder.
+        """Number the designs of the leave-one-out fits, or None if that cannot be foreseen.
 
-        The label -1 is for rows that change nothing. The medians of the columns in `ignore` may
-        differ within a class. None if the classes are not known.
+        Rows whose removal gives the same knots, levels and medians get the same number, and those
+        whose removal changes nothing get -1. The medians of the columns in `ignore` may differ.
         """
         return np.full(len(rows), -1)
 

@@ -1,4 +1,4 @@
-"""The front door for scikit-learn. It is imported only on first use."""
+"""Estimators for scikit-learn's Pipelines and searches. They are imported on first use."""
 
 from pdconformal.estimators.classifier import ConformalClassifier
 from pdconformal.estimators.regressor import ConformalRegressor

@@ -63,7 +63,11 @@ class KeptSets(NamedTuple):
 
 
 class Predictor:
-    """Calibrates at once. `own_rows_next` first checks what the training rows would cost."""
+    """Making one runs the method's fits. `intervals` then gives the bounds of any rows.
+
+    `own_rows_next` says that the training rows will be predicted next, so that a call whose extra
+    fits would cost too much is refused before the first fit.
+    """
 
     def __init__(
         self,
@@ -134,7 +138,7 @@ class Predictor:
         return [calibration for calibration, _, _ in self._routes(rows)] or [self.calibration]
 
     def _routes(self, rows: Rows) -> list[tuple[Calibration, Array, Rows]]:
-        """The one place that tells training rows from new ones.
+        """Choose the calibration for each row.
 
         Each training row goes to a calibration that did not use its response.
         """

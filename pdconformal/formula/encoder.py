@@ -1,4 +1,4 @@
-"""`FormulaEncoder`: the design matrix of some `Rows`, under what one fit's rows taught the terms.
+"""`FormulaEncoder`: the design matrix of some `Rows`, with one fit's knots, levels and medians.
 
 This is the formula's side of `Encoder` in `core/terms.py`, which documents each method.
 """

@@ -40,7 +40,7 @@ class FormulaTerms(Terms):
     def _relearn(self, keys: list[str]) -> None:
         self.learning = keys
         self.learns = bool(keys or self.first.fills)
-        self.has_classes = all(self.factors[key].learns_only_quantiles for key in keys)
+        self.knows_shared_designs = all(self.factors[key].learns_only_quantiles for key in keys)
         self.has_rescaling = any(map(self._is_rescaling, keys))
 
     def _is_rescaling(self, key: str) -> bool:
@@ -159,18 +159,18 @@ class FormulaTerms(Terms):
         return keys
 
     def same_without(self, rows: Rows, ignore: Collection[Hashable] = ()) -> Array | None:
-        if not self.has_classes:
+        if not self.knows_shared_designs:
             return None
         keys = [self.medians_without(k, rows) for k in self.first.fills if k not in ignore]
         keys += itertools.chain(*self._knots_without(rows).values())
-        return _classes(keys + self._lone_levels(rows, rows), len(rows))
+        return _design_numbers(keys + self._lone_levels(rows, rows), len(rows))
 
     def same_with(self, rows: Rows, new: Rows, ignore: Collection[Hashable] = ()) -> Array | None:
-        if not self.has_classes:
+        if not self.knows_shared_designs:
             return None
         keys = [self.medians_with(k, rows, new) for k in self.first.fills if k not in ignore]
         keys += itertools.chain(*self._knots_with(rows, new).values())
-        return _classes(keys + self._lone_levels(rows, new), len(new))
+        return _design_numbers(keys + self._lone_levels(rows, new), len(new))
 
     def lone_levels_shared(self, rows: Rows, of: Rows) -> Array:
         found = [v if v.dtype == bool else v >= 0 for v in self._lone_levels(rows, of)]
@@ -264,5 +264,5 @@ def _for_all_rows(values: Array, known: Array) -> Array:
     return placed
 
 
-def _classes(keys: list[Array], count: int) -> Array:
+def _design_numbers(keys: list[Array], count: int) -> Array:
     return combinations(keys, count) if keys else np.full(count, -1)

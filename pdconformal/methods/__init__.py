@@ -1,6 +1,11 @@
 """The conformal methods. Each file has one method's formula, theorem and settings.
 
-The computations that they share are in `engines/`.
+In the formulas, mu is the fitted model and mu_-i the fit without row i. Of n values, Q+ is the k-th
+smallest and Q- the k-th largest, where k = ceil((1 - alpha)(n + 1)); if k > n they are infinite.
+`a -+ b` is the interval [a - b, a + b]. The formulas are those of the absolute residual, and
+`core/bands.py` carries them over to the other scores.
+
+The computations that the methods share are in `engines/`.
 """
 
 from __future__ import annotations

@@ -28,8 +28,8 @@ class Cost(NamedTuple):
     """The work that a method would do, known before it starts."""
 
     fits: int  # for new rows
-    own_fits: int  # more, for the frame's own rows
-    own_pairs: int = 0  # candidates for each own row, where no shortcut avoids them
+    own_fits: int  # further fits, to predict the training rows themselves
+    own_pairs: int = 0  # candidates that must be computed in full, for each of those rows
 
     @classmethod
     def by_blocks(cls, fits: int, problem: Problem) -> Cost:
@@ -69,11 +69,11 @@ class Method(ABC):
         """Make the fits that new rows need."""
 
     def theorem(self, alpha: float, calibration: Calibration) -> Theorem | NoTheorem:
-        """What is proven of one tail's score at this alpha."""
+        """The proven chance of a miss. The signed score asks once for each side, at alpha / 2."""
         return NoTheorem(f"{type(self).__name__} states no theorem")
 
     def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
-        """Deal the rows into blocks, and predict each by running the method on the others."""
+        """For the training rows: hold out each block in turn, and run the method on the rest."""
         block = problem.splitter.folds(problem.own_blocks, "own rows")
         parts = (
             problem.part(block != b, b, problem.rows[block == b]) for b in range(block.max() + 1)

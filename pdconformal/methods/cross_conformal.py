@@ -1,4 +1,4 @@
-"""Cross-conformal: the fits of CV+, put to a vote.
+"""Cross-conformal: the y that lie in enough of the candidate intervals of CV+.
 
     set = {y: 1 + #{i: |y - mu_-i(x)| <= R_i} > alpha (n + 1)}
 

@@ -2,11 +2,14 @@
 
     interval = [Q-{mu_-i(x) - R_i}, Q+{mu_-i(x) + R_i}]
 
+Q+ is the k-th smallest of the n values and Q- the k-th largest, with k = ceil((1 - alpha)(n + 1)).
+
 Theorem (Barber et al. 2021, Theorem 1): it covers at least 1 - 2 alpha. With weights, that holds
 under covariate shift (Prinster, Liu and Saria 2022), and for whole clusters (Lee, Barber and
 Willett 2023).
 
-`leave_one_out` makes the fits, and `sets/ranked.py` takes Q- and Q+.
+`leave_one_out` makes the fits. The candidates mu_-i(x) -+ R_i are formed in `sets/jackknife.py`
+from a closed form, or in `sets/candidates.py` from refits, and `sets/ranked.py` takes Q- and Q+.
 """
 
 from __future__ import annotations

@@ -3,6 +3,8 @@
 A solver gives the numbers that real refits would give, and knows nothing of ranks. `sets/` turns
 those numbers into intervals. In the classes here, `rows` are positions among the rows being
 predicted and `cols` are positions among the training rows; a matrix is `rows` by `cols`.
+
+*Reach* and *bracket* are explained in `sets/pruned.py`. They only save time, and are optional.
 """
 
 from __future__ import annotations
@@ -38,7 +40,7 @@ class Bracketed(ABC):
 
 
 class HeldOutPredictions(Bracketed):
-    """What the fit without each training row i says of some rows."""
+    """The predictions mu_-i(x) at some rows, from the fit without each training row i."""
 
     @abstractmethod
     def residuals_and_shifts(self, rows: Array, cols: Array) -> tuple[Array, Array]:
@@ -71,7 +73,7 @@ class AddedRowPaths(Bracketed):
 class ClosedForm(ABC, Generic[Answer]):
     """A model's fit to the training rows, from which its refits follow without being made."""
 
-    width: int  # numbers held for each row while it is predicted
+    width: int  # memory: the numbers held for each row while it is predicted
     pairs = 0  # candidates computed for each row, if brackets cannot prune them
     unbounded: str | None = None  # why sets can be unbounded though there are enough rows
     #: In a closed form for the training rows themselves: each row for which it would lose digits,
@@ -80,14 +82,14 @@ class ClosedForm(ABC, Generic[Answer]):
 
     @abstractmethod
     def at(self, new: Rows) -> Answer:
-        """The numbers for one of `runs(new)`."""
+        """The numbers for some new rows, few enough to fit in memory (see `runs`)."""
 
     def runs(self, new: Rows) -> list[Array]:
         """The positions of the rows, in runs that `at` can take together in bounded memory."""
         return chunks_of(np.arange(len(new)), self.width)
 
     def refits(self, new: Rows) -> int:
-        """The real fits that these rows need, as when each teaches a spline other knots."""
+        """The real fits that these rows need, as when each one moves a spline's knots."""
         return 0
 
 

@@ -1,1 +1,1 @@
-"""What users hold: `Fit`, the frames that it returns, and what is said about them."""
+"""What calls return: `Fit` and its frames, with their checks, explanations and files."""

@@ -34,13 +34,13 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class FittedFormula(CloudPickled):
-    """All that lies behind a `Fit`, and behind each result."""
+    """The formula, its reader and its predictor, which a `Fit` and its results share."""
 
     formula: str
     options: Options
     reader: Reader
     predictor: Predictor
-    #: Of the checks of its frame, if it was loaded from a file that lacks some of the columns.
+    #: The saved outcomes of its checks, if it was loaded from a file that lacks some columns.
     saved_verdicts: Verdicts | None = None
 
     @classmethod

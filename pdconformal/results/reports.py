@@ -1,4 +1,4 @@
-"""What there is to say about a fit or a result, gathered for the display."""
+"""The facts in the display of a fit or a result: its method, guarantee, notes and columns."""
 
 from __future__ import annotations
 

@@ -1,7 +1,10 @@
 """Scores: how far a response lies from what a fit expects.
 
-Each score wraps a regressor into a learner of bands (`core/bands.py`), so that all its parts are
-refitted together. Methods never know their score, and scores never know the method.
+A score joins the model and any that it needs itself, such as a model of the spread, into one
+learner, so that they are refitted together. Each fit gives a band (`core/bands.py`), and the score
+of y is its distance from that band.
+
+Methods never know their score, and scores never know the method.
 """
 
 from __future__ import annotations

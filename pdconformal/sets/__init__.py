@@ -1,9 +1,16 @@
-"""From candidate intervals to prediction sets. Nothing here knows which method it serves.
+"""From candidate intervals to prediction sets. Nothing here fits a model.
 
 base, trace         what sets can be asked: bounds, p-values, pieces, and one row's working
 ranks, pool         the rank that alpha chooses, and the calibration rows that are ranked
 ranked              intervals whose ends are order statistics: the plain definition
-candidates, sorted_lists, pruned    the same order statistics, without forming every candidate
-jackknife, full     sets from a model's closed forms
+candidates          the candidates of split and CV+, and of jackknife+ by refitting
+sorted_lists, pruned    the same order statistics, without forming every candidate
+jackknife           the candidates of jackknife+, from a model's closed form
+full, full_paths    full conformal, from a model's closed form; `grid` is for any other model
+out_of_bag          the candidates of JaB
 votes, sweep        sets that may be unions
+labels              sets of labels, for a response with classes
+student             the classical t interval
+
+docs/architecture.md has a glossary.
 """

@@ -46,11 +46,11 @@ class Sets(ABC):
 
     @abstractmethod
     def bounds(self, alpha: Fraction) -> tuple[Array, Array]:
-        """The hull of each set. An empty set has lower > upper."""
+        """The least and the greatest value in each set. An empty set has lower > upper."""
 
     @abstractmethod
     def p_values(self, low: Array, high: Array) -> Array:
-        """The alpha from which each set no longer meets [low, high], a response's rounding."""
+        """Each row's p-value, for a response that is known up to rounding: in [low, high]."""
 
     @abstractmethod
     def trace(self, alpha: Fraction, labels: pd.Index) -> Trace:
@@ -82,7 +82,7 @@ class Sets(ABC):
         return np.zeros(len(self.pred))
 
     def distributions(self, most: int) -> Distributions:
-        """For sets with an upper tail alone: up to `most` of the responses that bounds can be."""
+        """For sets with an upper tail alone: up to `most` of the values that a bound can take."""
         levels = [Fraction(2 * k + 1, 2 * most) for k in range(most)]
         yield np.arange(len(self.pred)), self.one_sided_bounds(levels).T, None
 

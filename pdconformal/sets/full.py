@@ -84,7 +84,13 @@ class FullSets(SolvedSets):
         for one in self._swept_rows():
             mass = np.ones(len(one.cols)) if one.mass is None else one.mass
             votes = [
-                Vote(left, right, mass[place], mass.sum(), self.need(one, alpha * tail.share)[0])
+                Vote(
+                    left,
+                    right,
+                    mass[place],
+                    mass.sum(),
+                    self.mass_needed(one, alpha * tail.share)[0],
+                )
                 for tail, left, right, place in self.accepted(one)
             ]
             found.append((one.rows, sweep(votes)))

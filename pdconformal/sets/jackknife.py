@@ -1,4 +1,8 @@
-"""Jackknife+ from a closed form: the candidates are mu_-i(x) -+ R_i."""
+"""Jackknife+ from a closed form: the candidates are mu_-i(x) -+ R_i.
+
+They are held as distances from the full fit's prediction mu(x). With shift_i = mu_-i(x) - mu(x),
+the upper candidate is R_i + shift_i above it, and the lower one is R_i - shift_i below it.
+"""
 
 from __future__ import annotations
 

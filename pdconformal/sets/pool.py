@@ -1,4 +1,9 @@
-"""The calibration rows among which a new row is ranked."""
+"""The calibration rows among which a new row is ranked.
+
+The `Pool` is all of them. A `Ranking` pairs some new rows with the part of the pool that they are
+compared with: their own group under `by=`, and otherwise the whole. A candidate's *mass* is its
+weight in that comparison, which is the same for all unless there is `shift=` or `cluster=`.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +25,7 @@ class Pool:
     source: Array
     tails: tuple[Tail, ...]
     delta: float | None = None
-    own: bool = False  # the rows to be predicted are themselves in the pool
+    own: bool = False  # the rows to be predicted are training rows, and so in the pool
 
     @classmethod
     def of_all(cls, rows: Rows, tails: tuple[Tail, ...], own: bool = False) -> Pool:

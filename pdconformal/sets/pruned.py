@@ -1,8 +1,11 @@
 """Order statistics of n candidates for m rows, without the n-by-m matrix.
 
-Each candidate is known to lie in a bracket that is narrow for a new row of small `reach`. The
-k-th smallest bottom and the k-th smallest top of the brackets enclose the answer, so a
-candidate whose bracket lies wholly outside them is only counted, never computed.
+A new row's *reach* limits how far its candidates can be from the training rows' scores. For least
+squares it is the square root of its leverage. So each candidate has a *bracket*: a bottom and a top
+that hold for all new rows up to some reach, and that are close if the reach is small.
+
+The k-th smallest bottom and the k-th smallest top enclose the answer, so a candidate whose bracket
+lies wholly outside them is only counted, never computed. The others are the *window*.
 """
 
 from __future__ import annotations
@@ -29,7 +32,7 @@ Tails = Sequence[Tail]
 
 
 class PrunedSets(RankedSets):
-    """A candidate is measured as a score would be, from each row's `centre`, and has a bracket."""
+    """Each candidate is held as its distance from the new row's `centre`, and has a bracket."""
 
     centre: Band
     reach: Array  # how far each row can move a candidate; infinite if nothing is known
@@ -75,17 +78,17 @@ class PrunedSets(RankedSets):
         return found
 
     def _pruned(self, tails: Tails, ranking: Ranking, need: Array) -> Array:
-        """Take the rows in classes of falling reach. Each starts from the last one's window."""
+        """Take the rows in tiers of falling reach. Each starts from the last one's window."""
         found, window = np.empty((len(tails), len(need))), _Window.of_all(ranking)
         # A row's own candidate is at infinity, which can push the answer up by its mass.
         least, most = need.min(), (need + ranking.new_mass * (ranking.own is not None)).max()
         reaches = self.reach[ranking.rows]
-        classes = [which for _, which in members(-_classes(reaches))]
-        while classes:
-            which = classes.pop(0)
-            # Narrowing the window again for the next class must save more than it costs.
-            while classes and (len(which) + len(classes[0])) * len(window.cols) < SMALL // 4:
-                which = np.append(which, classes.pop(0))
+        tiers = [which for _, which in members(-_tiers(reaches))]
+        while tiers:
+            which = tiers.pop(0)
+            # Narrowing the window again for the next tier must save more than it costs.
+            while tiers and (len(which) + len(tiers[0])) * len(window.cols) < SMALL // 4:
+                which = np.append(which, tiers.pop(0))
             if np.isfinite(reach := reaches[which].max()):
                 bottom, top = self.bracket(tails[0], reach, window.cols)
                 floor = ranks.select(bottom[None], np.array([least - window.below]), window.mass)
@@ -122,7 +125,7 @@ class PrunedSets(RankedSets):
         if len(ranking.rows) * len(ranking.cols) < SMALL:
             return super().mass_below(tail, ranking, level)
         result, whole = np.empty(len(level)), _Window.of_all(ranking)
-        for _, similar in members(_classes(self.reach[ranking.rows]) // 4):
+        for _, similar in members(_tiers(self.reach[ranking.rows]) // 4):
             reach = self.reach[ranking.rows[similar]].max()
             if not np.isfinite(reach):
                 result[similar] = super().mass_below(tail, ranking[similar], level[similar])
@@ -157,8 +160,8 @@ class SolvedSets(PrunedSets):
         return bottom, top
 
 
-def _classes(reach: Array) -> Array:
-    """Number the reaches so that those in one class are within a factor of 1.5."""
+def _tiers(reach: Array) -> Array:
+    """Number the reaches so that those in one tier are within a factor of 1.5."""
     # A float's exponent and first binary digit, which is far quicker than a logarithm.
     return (np.asarray(reach, np.float64).view(np.int64) >> 51 & 0xFFF).astype(np.int16)
 

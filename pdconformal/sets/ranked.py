@@ -1,5 +1,9 @@
 """Intervals whose ends are order statistics of candidate ends: [Q-{L_i}, Q+{U_i}].
 
+Calibration row i gives a new row the *candidates* L_i and U_i, such as mu_-i(x) -+ R_i. `bounds`
+finds the rank (`mass_needed`), takes that order statistic (`quantile`), and puts it on the scale of
+the response (`to_end`).
+
 Groups, clusters, covariate shift, one-sided bounds and own rows are all handled here, once. A
 subclass says what the candidates are, and may know a faster way to the same order statistic.
 """
@@ -49,7 +53,7 @@ class RankedSets(Sets):
         ends = {sign: np.full(len(self.new), np.inf) for sign in (-1, 1)}
         tails = self.pool.tails
         for ranking in self.rankings:
-            need = self.need(ranking, alpha * tails[0].share)
+            need = self.mass_needed(ranking, alpha * tails[0].share)
             finite = need <= ranking.total - ranking.new_mass
             chosen = ranking if finite.all() else ranking[finite]
             if not len(chosen.rows):
@@ -122,7 +126,7 @@ class RankedSets(Sets):
         unit = self.pool.rows.ratio.max() or 1  # so that their sum cannot overflow
         return self.pool.rows.ratio[self.pool.source[cols]] / unit, self.new.ratio[rows] / unit
 
-    def need(self, ranking: Ranking, alpha: Fraction) -> Array:
+    def mass_needed(self, ranking: Ranking, alpha: Fraction) -> Array:
         """The mass that must lie at or below Q+. With equal masses it is the rank k."""
         if ranking.mass is None:
             return np.full(len(ranking.rows), float(ranks.rank(alpha, ranking.n, self.pool.delta)))
@@ -172,7 +176,7 @@ class RankedSets(Sets):
             band, scores = self.bands_and_scores(tail, cols)
             values = np.fmin(scores if self.ranks_scores else band.end(scores, tail), np.inf)
             level, order = alpha * tail.share, np.argsort(values, kind="stable")
-            need = self.need(ranking, level)[0]
+            need = self.mass_needed(ranking, level)[0]
             k = int(need) if mass is None else 1 + int((np.cumsum(mass[order]) < need).sum())
             chosen = values[order[k - 1]] if k <= len(cols) else np.inf
             if self.ranks_scores:  # minmax has several bands, of which the outermost counts

@@ -1,4 +1,9 @@
-"""Which order statistic to take, and how to take it."""
+"""Which order statistic to take, and how to take it.
+
+Q+ of n values is the k-th smallest, where k = ceil((1 - alpha)(n + 1)). With weights or clusters,
+each value has a mass, and Q+ is the smallest at which the cumulative mass reaches 1 - alpha of the
+total. That total includes the new row's own mass, which sits at infinity.
+"""
 
 from __future__ import annotations
 
@@ -34,7 +39,7 @@ def rows_needed(alpha: Fraction, delta: float | None = None) -> int:
 
 
 def p_value(count: Array, n: int, delta: float | None = None) -> Array:
-    """The alpha at which y drops out, when `count` of n candidates reach it."""
+    """The p-value of a response that `count` of n candidates include."""
     if delta is None:
         return (1 + count) / (n + 1)
     return np.where(count < n, special.betaincinv(count + 1, n - count, 1 - delta), 1.0)

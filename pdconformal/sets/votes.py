@@ -60,7 +60,7 @@ class VotedSets(FoldSets):
         found = []
         for ranking in self.rankings:
             mass = np.ones(len(ranking.cols)) if ranking.mass is None else ranking.mass
-            need = self.need(ranking, alpha)
+            need = self.mass_needed(ranking, alpha)
             for place in np.flatnonzero(wanted[ranking.rows]):
                 row = ranking.rows[[place]]
                 down, up = (self.candidates(t, row, ranking.cols)[0] for t in self.pool.tails)

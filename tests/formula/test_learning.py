@@ -44,7 +44,9 @@ KINDS = {  # learns, affine, made of order statistics
 @pytest.mark.parametrize("terms", KINDS)
 def test_kind_of_learning(terms):
     found = design(f"y ~ {terms}", unit=unit).terms
-    assert (found.learns, is_affine(found), found.learns and found.has_classes) == KINDS[terms]
+    assert (found.learns, is_affine(found), found.learns and found.knows_shared_designs) == KINDS[
+        terms
+    ]
 
 
 def is_affine(terms):

@@ -1,4 +1,4 @@
-"""`Calibration`: what a method gives back."""
+"""`Calibration`: a method's fits and held-out scores, from which any new row's set follows."""
 
 from __future__ import annotations
 
@@ -24,12 +24,12 @@ class Calibration(ABC):
     problem: Problem
     pool: Pool
     full: Any = None  # the fit to all rows, if that is what gives `pred`
-    width = 1  # numbers held for each row while it is predicted
+    width = 1  # memory: the numbers held for each row while it is predicted
     unbounded: str | None = None  # why bounds can be infinite though there are enough rows
 
     @abstractmethod
     def at(self, new: Rows) -> Sets:
-        """The sets of one of `runs(new)`."""
+        """The sets of some new rows, few enough to fit in memory (see `runs`)."""
 
     def predictions(self, new: Rows) -> Array:
         """`at(new).pred`, without the work for the sets where that can be spared."""
@@ -40,7 +40,7 @@ class Calibration(ABC):
         return chunks_of(np.arange(len(new)), self.width)
 
     def cost(self, new: Rows) -> tuple[int, int]:
-        """The refits that these rows need, and the candidates that no shortcut avoids."""
+        """How many refits these rows need, and how many candidates must be computed in full."""
         return 0, 0
 
     def with_tails(self, tails: tuple[Tail, ...]) -> Calibration:

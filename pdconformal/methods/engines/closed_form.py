@@ -38,7 +38,7 @@ class Solved(Calibration):
 
 
 class SolvedLeaveOneOut(Solved):
-    """It can be asked all that the n real refits can."""
+    """The n leave-one-out fits in closed form. It answers as `HeldOut` would after refitting."""
 
     form: LeaveOneOutFits
 
@@ -57,7 +57,7 @@ class SolvedLeaveOneOut(Solved):
 
 
 def solved_own_rows(problem: Problem, form: ClosedForm[Any], sets: Any) -> OwnRows:
-    """One closed form for all the rows but those for which it was really run again."""
+    """One closed form for the training rows. A row on which it loses digits gets its own."""
     part, calibrations = np.zeros(len(problem), int), [Solved(problem, form, sets, own=True)]
     for i, rerun in form.reruns.items():
         part[i] = len(calibrations)

@@ -1,4 +1,4 @@
-"""`Problem`: all that a method is given."""
+"""`Problem`: the training rows, the algorithm and the splitter, which are all a method is given."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Problem:
 
     @property
     def own_blocks(self) -> int:
-        """How many blocks the frame's own rows are dealt into, unless a method knows better."""
+        """To predict the training rows, each of this many blocks is held out in turn."""
         units, (n, p) = self.splitter.n_units, self.rows.X.shape
         cheap = units <= 12 or (self.solver.leave_one_out and units * n * (p**2 + 100) <= 1e9)
         return units if self.splitter.cluster is not None and cheap else min(OWN_BLOCKS, units)

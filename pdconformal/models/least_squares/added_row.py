@@ -35,7 +35,7 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
                 "jackknife_plus, or model=Ridge()"
             )
 
-    def _classes(self, new: Rows) -> Array:
+    def _design_of(self, new: Rows) -> Array:
         """Labels for the new rows that share a factorisation when each is added."""
         rows, terms = self.designs.rows, self.designs.terms
         labels = terms.same_with(rows, new, free_fills(terms))
@@ -48,10 +48,10 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
             labels[joining] = labels.max() + 1 + combinations(keys, len(joining))
         return labels
 
-    def _together(self, new: Rows, classes: Array) -> Array:
+    def _together(self, new: Rows, design_of: Array) -> Array:
         """The new rows whose many designs are solved together, as `moving_fit` describes."""
         designs = self.designs
-        if classes.max(initial=0) < FEW_DESIGNS or self._trial is None:
+        if design_of.max(initial=0) < FEW_DESIGNS or self._trial is None:
             return np.zeros(len(new), bool)
         fixed, rows = self._trial.fixed, self._trial.fixed_columns(new)
         apart = designs.terms.changes_levels(designs.rows, new) | fixed.factors.undetermined(rows.X)
@@ -64,7 +64,7 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
     def _trial(self) -> MovingFit | None:
         """The fit for one added row, if it shows that designs can be solved together."""
         row = self.designs.rows[:1]
-        fit = self._moving_fit(row) if self.designs.terms.has_classes else None
+        fit = self._moving_fit(row) if self.designs.terms.knows_shared_designs else None
         if fit is None or len(MovingNewRows(self.designs, fit, row, self._in_one_design).apart):
             return None
         return fit
@@ -76,10 +76,10 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
         return MovingFit(designs.rows, moving, designs.solve, self.rare_levels)
 
     def runs(self, new: Rows) -> list[Array]:
-        designs, classes = self.designs, self._classes(new)
-        if classes.max(initial=-1) < 0:
+        designs, design_of = self.designs, self._design_of(new)
+        if design_of.max(initial=-1) < 0:
             return designs.base.fit.runs(new, np.arange(len(new)), self.width)
-        together, runs = self._together(new, classes), []
+        together, runs = self._together(new, design_of), []
         if len(at := np.flatnonzero(together)):
             # Each row with knots all its own adds columns, for every row of its run.
             most = int(np.clip(CHUNK // len(designs.rows), 32, 400))
@@ -87,7 +87,7 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
             for _, which in members(forms // most):
                 runs += chunks_of(at[which], self.width + 8 * most)
         at = np.flatnonzero(~together)
-        shared = list(members(classes[at]))
+        shared = list(members(design_of[at]))
         limits.check_factorisations(len(shared) - 1, *designs.rows.X.shape)
         is_joining = lone_partners(designs, new)[0] >= 0
         for _, which in shared:
@@ -98,25 +98,25 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
         return runs
 
     def refits(self, new: Rows) -> int:
-        classes = self._classes(new)
-        if classes.max(initial=-1) < 0:
+        design_of = self._design_of(new)
+        if design_of.max(initial=-1) < 0:
             return 0
-        return len(np.unique(classes[~self._together(new, classes)]))
+        return len(np.unique(design_of[~self._together(new, design_of)]))
 
     @cached_property
     def _lone_rows(self) -> LoneRows:
         return LoneRows(self.designs.base.fit)
 
     def at(self, new: Rows) -> AddedRowResiduals:
-        # Only the runs that are solved together have several classes.
-        if len(new) > 1 and np.ptp(self._classes(new)) and (fit := self._moving_fit(new)):
+        # Only the runs that are solved together have several designs.
+        if len(new) > 1 and np.ptp(self._design_of(new)) and (fit := self._moving_fit(new)):
             return MovingNewRows(self.designs, fit, new, self._in_one_design)
         return self._in_one_design(new)
 
     def _in_one_design(self, new: Rows) -> AddedRowResiduals:
         designs, design = self.designs, self.designs.base
         # The terms learn from the new row too, as from any other.
-        if self._classes(new[:1])[0] >= 0:
+        if self._design_of(new[:1])[0] >= 0:
             design = designs.shared(designs.terms.learn(designs.rows + new[:1], min_count=2))
         term, partner = lone_partners(designs, new)
         found: AddedRowResiduals

@@ -102,7 +102,7 @@ class ClosedForms:
         terms, (n, p) = self.terms, rows.X.shape
         if rows.weight is not None:  # new rows would need weights too
             return False
-        if not terms.has_classes and n >= MANY_ROWS:
+        if not terms.knows_shared_designs and n >= MANY_ROWS:
             return False
         moving_medians = len(terms.first.fills) - len(free_fills(terms))
         return moving_medians <= 3 or n * p**2 <= MANY_OPERATIONS

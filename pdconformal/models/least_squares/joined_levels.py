@@ -20,7 +20,7 @@ def lone_partners(designs: Designs, new: Rows) -> tuple[Array, Array]:
     """For each new row, the term whose lone level it joins and that level's row; or else -1."""
     rows, terms = designs.rows, designs.terms
     term_of, partner = np.full((2, len(new)), -1)
-    if not (designs.base.fit.penalty and terms.relearns_levels and terms.has_classes):
+    if not (designs.base.fit.penalty and terms.relearns_levels and terms.knows_shared_designs):
         return term_of, partner
     joins_one = terms.lone_levels_shared(rows, new) == 1
     names = [part.name for term in rows.layout.terms for part in term]

@@ -1,6 +1,12 @@
 """Closed-form leave-one-out for least squares and ridge.
 
-With r_i = e_i / (1 - h_i), leaving row i out gives mu_-i(x) = mu(x) - (z . z_i) r_i. Rows whose
+Let row i have the residual e_i and the leverage h_i. Let z be x in the coordinates where the design
+is orthonormal, so that z . z_i = x'(X'X)^-1 x_i for least squares. Leaving row i out gives
+
+    r_i = y_i - mu_-i(x_i) = e_i / (1 - h_i)
+    mu_-i(x) = mu(x) - (z . z_i) r_i
+
+A row's weight multiplies that last term. A new row's reach (`sets/pruned.py`) is |z|. Rows whose
 removal gives the same knots, levels and medians share a factorisation.
 """
 
@@ -37,8 +43,8 @@ class _SharedDesign:
 
 
 class LeaveOneOut(LeaveOneOutFits):
-    def __init__(self, designs: Designs, classes: Array, drops_levels: Array) -> None:
-        """`classes` are as in `Terms.same_without`, but for the rows marked in `drops_levels`."""
+    def __init__(self, designs: Designs, design_of: Array, drops_levels: Array) -> None:
+        """`design_of` is from `Terms.same_without`, but for the rows marked in `drops_levels`."""
         self.drops_levels = drops_levels
         self.base = designs.base.fit
         self.rows, self.terms, self.model = designs.rows, designs.terms, designs.model
@@ -48,7 +54,7 @@ class LeaveOneOut(LeaveOneOutFits):
         self.r, self.norm = np.empty(n), np.empty(n)
         self.Z: Coordinates = np.zeros((n, self.rows.X.shape[1]))
         self.is_separate = np.zeros(n, bool)
-        for design, ids in self._held_out_designs(designs, classes):
+        for design, ids in self._held_out_designs(designs, design_of):
             fit, shared = design.fit, _SharedDesign(design, ids, ids[drops_levels[ids]])
             self.designs.append(shared)
             if len(ids) == n:
@@ -66,10 +72,10 @@ class LeaveOneOut(LeaveOneOutFits):
         return self.r
 
     def _held_out_designs(
-        self, designs: Designs, classes: Array
+        self, designs: Designs, design_of: Array
     ) -> Iterator[tuple[SolvedDesign, Array]]:
         rows, terms = self.rows, self.terms
-        for label, ids in members(classes):
+        for label, ids in members(design_of):
             design = designs.base
             if label >= 0:
                 example = ids[np.argmin(self.drops_levels[ids])]
@@ -120,14 +126,14 @@ class LeaveOneOut(LeaveOneOutFits):
             yield design.ids, rows
             return
         labels = combinations([self.medians(name)[design.ids] for name in needs], len(design.ids))
-        classes, m = [design.ids[which] for _, which in members(labels)], len(new)
-        fills = {name: self.medians(name)[[ids[0] for ids in classes]] for name in needs}
+        same_fills, m = [design.ids[which] for _, which in members(labels)], len(new)
+        fills = {name: self.medians(name)[[ids[0] for ids in same_fills]] for name in needs}
         complete = {k: np.repeat(v, m) for k, v in fills.items() if k not in design.gaps.names}
-        copies = design.encoder.refilled(complete)(new[np.tile(np.arange(m), len(classes))])
+        copies = design.encoder.refilled(complete)(new[np.tile(np.arange(m), len(same_fills))])
         for name in needs.keys() - complete.keys():
             change = np.kron(design.encoder.fill_change(name, fills[name]), needs[name][:, None])
             copies = replace(copies, X=copies.X + change)
-        for number, ids in enumerate(classes):
+        for number, ids in enumerate(same_fills):
             yield ids, copies[number * m : (number + 1) * m]
 
     def at(self, new: Rows) -> HeldOutPredictions:

@@ -31,8 +31,8 @@ class LeaveOneOutOnDemand(LeaveOneOutFits):
 
     def _quickest(self) -> LeaveOneOutFits:
         designs, rows, terms = self.designs, self.designs.rows, self.designs.terms
-        classes, drops_levels = self._classes()
-        count = int(classes.max()) + 1
+        design_of, drops_levels = self._design_of()
+        count = int(design_of.max()) + 1
         if count > FEW_DESIGNS and (moving := terms.moving_without(rows)):
             with self.runner.call() as call, call.progress.part(0.1):
                 fits = MovingLeaveOneOut(designs, MovingFit(rows, moving, designs.solve))
@@ -41,21 +41,21 @@ class LeaveOneOutOnDemand(LeaveOneOutFits):
                 fits.refit_the_rest()
                 return fits
         plan_factorisations(count, rows, self.runner)
-        return LeaveOneOut(designs, classes, drops_levels)
+        return LeaveOneOut(designs, design_of, drops_levels)
 
-    def _classes(self) -> tuple[Array, Array]:
+    def _design_of(self) -> tuple[Array, Array]:
         """The rows that share a design, and those among them for `dropped_levels`."""
         rows, terms, base = self.designs.rows, self.designs.terms, self.designs.base
-        classes = terms.with_fixed_levels().same_without(rows, free_fills(terms))
-        assert classes is not None
+        design_of = terms.with_fixed_levels().same_without(rows, free_fills(terms))
+        assert design_of is not None
         lone = terms.changes_levels(rows, rows)
         if not lone.any():
-            return classes, lone
-        drops = np.isin(classes, classes[~lone]) & bool(base.fit.penalty)
+            return design_of, lone
+        drops = np.isin(design_of, design_of[~lone]) & bool(base.fit.penalty)
         drops &= drops_only_dummies(base.fit.rows, terms)
         apart = lone & ~drops
-        classes[apart] = classes.max() + 1 + np.arange(apart.sum())
-        return classes, drops
+        design_of[apart] = design_of.max() + 1 + np.arange(apart.sum())
+        return design_of, drops
 
     @property
     def residuals(self) -> Array:

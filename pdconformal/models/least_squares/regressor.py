@@ -58,7 +58,7 @@ class LeastSquares(Regressor):
         rare_levels = (has_levels or bool(terms.first.fills)) and not terms.relearns_levels
         forms = ClosedForms(self, self.penalty, terms, rows, rare_levels and not self.penalty)
         return Solver(
-            leave_one_out=forms.leave_one_out if terms.has_classes else None,
+            leave_one_out=forms.leave_one_out if terms.knows_shared_designs else None,
             leave_two_out=forms.leave_two_out,
             leave_cluster_out=None if terms.learns else forms.leave_cluster_out,
             add_row=forms.add_row,
