@@ -1,4 +1,4 @@
-"""The choice that `method="auto"` makes. It never looks at the clock or at how well anything fits."""
+"""The choice that `method="auto"` makes. It never looks at the clock or at how well models fit."""
 
 from __future__ import annotations
 
