@@ -159,7 +159,7 @@ class Relearning(Generic[T]):
 
 @dataclass(frozen=True)
 class EncodedModel(Generic[T]):
-    """A fitted model, with the encoder that its training rows taught."""
+    """A fitted model, with the encoder that was learned from its training rows."""
 
     model: Callable[[Rows], T]
     encoder: Encoder

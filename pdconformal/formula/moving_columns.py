@@ -49,16 +49,16 @@ class _AllForms:
 def moving_columns(
     encoder: FormulaEncoder,
     forms: Mapping[str, Array],
-    taught: Callable[[str, int], FormulaEncoder],
+    encoder_of: Callable[[str, int], FormulaEncoder],
     count: int,
 ) -> MovingColumns | None:
     """`forms` numbers each moving factor's form in each of `count` refits.
 
-    `taught(key, i)` is an encoder with what refit i learns of that factor.
+    `encoder_of(key, i)` is an encoder with what refit i learns of that factor.
     """
     design = combinations(list(forms.values()), count)
     refits = _examples(design)
-    by_form = {key: [taught(key, i) for i in _examples(form)] for key, form in forms.items()}
+    by_form = {key: [encoder_of(key, i) for i in _examples(form)] for key, form in forms.items()}
     columns, picks, terms, start = [], [], [], 0
     for term in encoder.builder.terms:
         moving = [key for key in term.keys if key in forms]

@@ -134,7 +134,7 @@ class FormulaTerms(Terms):
         return found + [theirs for (_, ours), (_, theirs) in pairs if ours.sum() == 1]
 
     def _quantiles(self, rows: Rows) -> Iterator[tuple[str, Array, list[Quantiles]]]:
-        """For each factor that learns: the rows that teach it, and the quantiles that it takes."""
+        """For each factor that learns: the rows that it learns from, and the quantiles that it takes."""
         for key in self.learning:
             factor, states = self.factors[key], defaultdict[int, Any](RecordingState)
             table = raw_table(factor, rows)
@@ -143,7 +143,7 @@ class FormulaTerms(Terms):
             yield key, known, [asked for state in states.values() for asked in state.asked.values()]
 
     def _knots_without(self, rows: Rows) -> dict[str, list[Array]]:
-        """For each factor that learns: keys that agree where leaving out a row teaches the same."""
+        """For each factor that learns: keys shared by the rows whose removal has one effect."""
         return {
             key: [_for_all_rows(values, known) for request in asked for values in request.without()]
             for key, known, asked in self._quantiles(rows)
@@ -208,7 +208,7 @@ class FormulaTerms(Terms):
     def _forms(
         self, knots: dict[str, list[Array]], medians: dict[Hashable, Array], count: int
     ) -> dict[str, Array]:
-        """For each factor that can move, number the refits that teach it the same thing."""
+        """For each factor that can move, number the refits, alike where it learns the same."""
         forms = {}
         for key, factor in self.factors.items():
             fills = [medians[k] for k in factor.required if k in medians and factor.is_rebuilt]
@@ -229,12 +229,12 @@ class FormulaTerms(Terms):
         if any(self.factors[key].levels or key in self.builder.offsets for key in forms):
             return None
 
-        def taught(key: str, i: int) -> FormulaEncoder:
+        def encoder_of(key: str, i: int) -> FormulaEncoder:
             states = encoder.states | ({key: state(key, i)} if key in knots else {})
             fills = {**encoder.fills, **{k: values[i] for k, values in medians.items()}}
             return encoder.changed(states=states, fills=fills)
 
-        return moving_columns(encoder, forms, taught, count)
+        return moving_columns(encoder, forms, encoder_of, count)
 
     def gaps(self, name: Hashable, rows: Rows) -> Array:
         return np.isnan(raw_column(rows, name))

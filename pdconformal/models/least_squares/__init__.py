@@ -15,4 +15,6 @@ designs             when the terms learn from data: which refits share a factori
 moving_fit          when few do: one factorisation of the columns that stay, for `moving_knots`
 reweighting         folds and resamples; `level_reweighting` is for those that lack levels
 normal_theory       the classical interval
+
+*Reach* and *bracket* are explained in `sets/pruned.py`, and the formulas in `leave_one_out`.
 """

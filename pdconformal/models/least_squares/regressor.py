@@ -19,7 +19,7 @@ from pdconformal.models.solver import PointModel, Solver
 
 
 class LeastSquares(Regressor):
-    """Least squares, with an optional ridge penalty that spares the intercept."""
+    """Least squares, with an optional ridge penalty on all but the intercept."""
 
     linear = True
 

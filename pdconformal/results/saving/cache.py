@@ -1,4 +1,4 @@
-"""The fitted objects as a pickle, which spares the same code and Python a refit."""
+"""The fitted objects as a pickle, so that loading under the same versions needs no refit."""
 
 from __future__ import annotations
 
