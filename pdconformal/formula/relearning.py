@@ -134,7 +134,7 @@ class FormulaTerms(Terms):
         return found + [theirs for (_, ours), (_, theirs) in pairs if ours.sum() == 1]
 
     def _quantiles(self, rows: Rows) -> Iterator[tuple[str, Array, list[Quantiles]]]:
-        """For each factor that learns: the rows that it learns from, and the quantiles that it takes."""
+        """For each factor that learns: the rows that it uses, and the quantiles that it takes."""
         for key in self.learning:
             factor, states = self.factors[key], defaultdict[int, Any](RecordingState)
             table = raw_table(factor, rows)
