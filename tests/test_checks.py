@@ -17,7 +17,11 @@ import pdconformal as pc
 from pdconformal.results.checks.clusters import unseen_p_value
 from pdconformal.results.checks.permutation import permutation_p_value
 
-pytestmark = pytest.mark.filterwarnings("error", "ignore::pdconformal.ConformalWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "error",
+    "ignore::pdconformal.ConformalWarning",
+    "ignore:Deprecated in traitlets",  # from older anywidget
+)
 DAYS = pd.date_range("2020-01-01", periods=200)
 
 

@@ -93,13 +93,14 @@ def test_indexes(name, tmp_path):
 def test_another_process_loads_it_without_pyarrow(tmp_path):
     labels = ["text", "string", "ordered", "arrow int", "arrow text", "arrow zoned"]
     save(pd.DataFrame({label: COLUMNS[label] for label in labels}), tmp_path / "fit")
+    (tmp_path / "pyarrow.py").write_text("raise ModuleNotFoundError(name='pyarrow')")
     code = (
-        "import sys, warnings; sys.modules['pyarrow'] = None; import pdconformal as pc; "
+        "import sys, warnings; sys.path.insert(0, sys.argv[2]); import pdconformal as pc; "
         "warnings.simplefilter('error', pc.ConformalWarning); "
         "found = pc.load(sys.argv[1]).predict(); "
         "print(found['arrow int'].dtype, found['string'].dtype, found['arrow zoned'].dt.tz)"
     )
-    command = [sys.executable, "-c", code, str(tmp_path / "fit")]
+    command = [sys.executable, "-c", code, str(tmp_path / "fit"), str(tmp_path)]
     assert subprocess.check_output(command, text=True).split() == [
         "Int32",
         "string",
