@@ -47,15 +47,16 @@ def check_factorisations(count: int, rows: int, columns: int) -> None:
     if count * rows * columns**2 > MAX_OPERATIONS:
         raise ConformalError(
             f"Least squares would be refitted {count:,} times to {rows:,} rows by {columns:,} "
-            "columns: once for each row of very high leverage, often from a rare category, or for "
-            "each set of knots and medians. Merge rare levels, or use cv_plus or split."
+            "columns: once for each row or cluster of very high leverage, often from a rare "
+            "category, or for each set of knots and medians. Merge rare levels, or use cv_plus or "
+            "split."
         )
 
 
 def check_models(count: int, size: int) -> None:
     if count * size > MAX_MODEL_BYTES:
         raise ConformalError(
-            f"Keeping {count:,} fitted models of {size / 1024**2:,.1f} MB each would take "
-            f"{count * size / 1024**3:,.1f} GB, and the limit is {MAX_MODEL_BYTES // 1024**3} GB. "
-            f"{_CHEAPER}; for a forest, jab trains only one."
+            f"Keeping {count:,} fitted models of {size / 1024**2:,.1f} MB each, with their "
+            f"held-out predictions, would take {count * size / 1024**3:,.1f} GB, and the limit is "
+            f"{MAX_MODEL_BYTES // 1024**3} GB. {_CHEAPER}; for a forest, jab trains only one."
         )

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from pdconformal.core.bands import Band, Tail
 from pdconformal.core.rows import Array, Rows
@@ -29,6 +30,7 @@ class CombinedFits:
     score_range: Callable[[Tail, Array], tuple[Array, Array]]  # limits on these candidates' R_i
     distances: Band  # mu_-i is within `distances` times `sensitivity[i]` of the centre
     sensitivity: Array | None = None  # None for 1
+    unscored: sparse.csr_array | None = None  # the pairs with no fit, to which no limit applies
 
 
 class OutOfBagSets(PrunedSets):
@@ -39,6 +41,7 @@ class OutOfBagSets(PrunedSets):
     def __init__(self, pool: Pool, new: Rows, fits: CombinedFits) -> None:
         super().__init__(pool, new, fits.centre.pred)
         self.fits, self.centre, self.depth = fits, fits.centre, fits.depth
+        self.infinite = fits.unscored
         self.reach = np.maximum(fits.distances.low, fits.distances.high)
         if fits.distances.scale is not None:
             self.reach = np.maximum(self.reach, fits.distances.scale) / self.centre.scale

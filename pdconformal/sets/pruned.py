@@ -15,6 +15,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
 from pdconformal.core.bands import Band, Tail
 from pdconformal.core.rows import BLOCK, Array, Rows, blocks, members
@@ -38,6 +39,8 @@ class PrunedSets(RankedSets):
     reach: Array  # how far each row can move a candidate; infinite if nothing is known
     depth: int  # the length of the dot product behind each candidate, if it is one
     tails_share_brackets: bool
+    #: Marks pairs of a row and a candidate that are infinite, whatever the bracket says.
+    infinite: sparse.csr_array | None = None
 
     @abstractmethod
     def candidates_by_tail(self, tails: Tails, rows: Array, cols: Array) -> Iterator[Array]:
@@ -80,8 +83,10 @@ class PrunedSets(RankedSets):
     def _pruned(self, tails: Tails, ranking: Ranking, need: Array) -> Array:
         """Take the rows in tiers of falling reach. Each starts from the last one's window."""
         found, window = np.empty((len(tails), len(need))), _Window.of_all(ranking)
-        # A row's own candidate is at infinity, which can push the answer up by its mass.
-        least, most = need.min(), (need + ranking.new_mass * (ranking.own is not None)).max()
+        # A candidate at infinity, such as a row's own, can push the answer up by its mass.
+        pushed = need + ranking.new_mass * (ranking.own is not None)
+        pushed += self._infinite_mass(ranking, np.broadcast_to(True, len(ranking.cols)))
+        least, most = need.min(), pushed.max()
         reaches = self.reach[ranking.rows]
         tiers = [which for _, which in members(-_tiers(reaches))]
         while tiers:
@@ -97,9 +102,21 @@ class PrunedSets(RankedSets):
             found[:, which] = self._from_a_guess(tails, ranking[which], need[which], window)
         return found
 
+    def _infinite_mass(self, ranking: Ranking, chosen: Array) -> Array | float:
+        """For each row, the mass of the chosen candidates that `infinite` marks."""
+        if self.infinite is None:
+            return 0.0
+        mass = np.zeros(len(self.pool.source))
+        mass[ranking.cols] = chosen if ranking.mass is None else chosen * ranking.mass
+        return self.infinite[ranking.rows] @ mass
+
+    def _view(self, ranking: Ranking, window: _Window) -> tuple[Ranking, Array | float]:
+        inside, below = window.view(ranking)
+        return inside, below - self._infinite_mass(ranking, window.is_below)
+
     def _within(self, tails: Tails, ranking: Ranking, need: Array, window: _Window) -> Array:
         """The answer if it is in the window. Minus infinity if it is known to be below it."""
-        inside, below = window.view(ranking)
+        inside, below = self._view(ranking, window)
         is_reached = (need := need - below) > 0
         found = self._select(tails, inside, np.where(is_reached, need, 1))
         found[:, ~is_reached] = -np.inf
@@ -135,7 +152,7 @@ class PrunedSets(RankedSets):
             for run in blocks(len(similar), 1, cells=1000):
                 which = similar[run]
                 window = whole.narrowed(bottom, top, level[which[0]], level[which[-1]])
-                inside, below = window.view(ranking[which])
+                inside, below = self._view(ranking[which], window)
                 result[which] = below + super().mass_below(tail, inside, level[which])
         return result
 

@@ -81,12 +81,12 @@ def test_absorbing_a_categorical(monkeypatch, method, formula, options):
         ("y ~ 0 + g + x + offset(z)", {}),
         ("y ~ 0 + h + relevel(g, 'b') + x", {}),
         ("y ~ relevel(g, 'b')", {}),
+        ("y ~ x + C(h, contr.helmert) + g + factor(round(z))", WEIGHTED),
         ("y ~ x + g + h", WEIGHTED | {"model": Ridge(0.7)}),
         ("y ~ 0 + g + x", {"model": Ridge(0.7)}),
         ("y ~ x * g", {"model": Ridge(0.7)}),
     ],
 )
-@pytest.mark.one_case_in(3)
 def test_resamples_that_lack_levels(monkeypatch, formula, options):
     train, new = frame(50, 2), new_rows(16)
     fast, _ = results(train, new, formula, method=pc.JaB(25), **options)
@@ -201,6 +201,27 @@ def test_ridge_with_a_lone_level_joined_equals_refits(
     assert (fits < more_fits) == shared
 
 
+@pytest.mark.parametrize(
+    ("formula", "options", "most_fits"),
+    [
+        ("y ~ x + g", {}, 1),
+        ("y ~ x + t + g + h", {"sample_weight": "w"}, 2),  # one cluster alone parts e from p
+        ("y ~ 0 + factor(unit) + x", {}, 1),
+        ("y ~ x * g + h", {}, 9),
+        ("y ~ x + g + h", {"model": Ridge(0.7)}, 9),
+    ],
+)
+def test_clusters_with_levels_of_their_own_equal_refits(formula, options, most_fits):
+    train, new = frame(60, 6).sort_values("g").assign(unit=np.arange(60) // 3), new_rows(16)
+    train.iloc[-3:, train.columns.get_loc("w")] = [1, 0, 2]
+    options = {"cluster": "unit", "side": "upper", "own": False, **options}
+    new = new.assign(unit=np.arange(16) + 100)
+    fast, fits = results(train, new, formula, method="jackknife_plus", **options)
+    refits, _ = results(train, new, formula, method=pc.CrossConformal(20), **options)
+    assert_same(fast, refits)
+    assert fits <= most_fits
+
+
 def test_rare_levels_need_no_refits():
     assert frame(60, 1).conformal.jackknife_plus("y ~ x + g").summary()["n_fits"].item() == 1
 
@@ -211,6 +232,8 @@ def test_rare_levels_need_no_refits():
         (pc.JaB(90), {}),
         (pc.JaB(40), {"score": "signed", "by": "h"}),
         (pc.JaB(3), {}),
+        (pc.JaB(30), {"cluster": "site"}),
+        (pc.JaB(30), {"by": "h"}),
         (pc.JaB(90), {"score": "scaled"}),
         (pc.JaB(90), {"score": "scaled", "side": "lower", "cluster": "site", "by": "h"}),
         (pc.JaB(60), {"score": "quantile", "cluster": "site"}),

@@ -86,7 +86,7 @@ def test_fast_paths_with_an_unstable_model(monkeypatch, method, kind, score):
         ("full", {}, False, 0.02),
         ("jab", {}, False, 0.02),
         (pc.JaB(50), {"score": "scaled"}, False, 0.1),
-        ("jab", {"cluster": "pair"}, True, 0.2),
+        (pc.JaB(50), {"cluster": "pair"}, True, 0.2),
     ],
 )
 def test_few_candidates_are_ever_formed(monkeypatch, method, options, own, share):

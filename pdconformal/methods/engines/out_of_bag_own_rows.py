@@ -7,14 +7,18 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+from scipy import sparse
 
 from pdconformal.core.bands import LOWER, UPPER, Band, Tail
 from pdconformal.core.label_band import LabelBand
-from pdconformal.core.rows import Array, Rows, blocks
+from pdconformal.core.rows import Array, Rows, blocks, chunks_of
 from pdconformal.methods.engines.calibration import Calibration
 from pdconformal.sets.base import Sets
 from pdconformal.sets.candidates import MatrixSets, ScoresOfTail
 from pdconformal.sets.out_of_bag import CombinedFits, OutOfBagSets
+
+#: A row is not pruned if no fit omits it together with more than this share of the others.
+MOST_LISTED = 0.03
 
 
 class OutOfBagOwnRows(Calibration):
@@ -36,6 +40,10 @@ class OutOfBagOwnRows(Calibration):
         self.pool, self.y = replace(parent.pool, own=True), parent.problem.rows.y
         self.width = 4 * n if isinstance(held, LabelBand) else 1 + n // 8
 
+    def runs(self, new: Rows) -> list[Array]:
+        """Short enough for the progress bar to move, even if little is pruned."""
+        return chunks_of(np.arange(len(new)), max(self.width, len(self.problem) // 2))
+
     def cost(self, new: Rows) -> tuple[int, int]:
         return 0, len(self.problem) * len(new)
 
@@ -52,12 +60,14 @@ class OutOfBagOwnRows(Calibration):
         if isinstance(centre, LabelBand):
             everything = exactly(np.arange(len(new)), self.pool.source)
             return MatrixSets(self.pool, new, centre.pred, *everything)
-        fits = CombinedFits(centre, exactly, n_fits, self._score_range, self._distances(new.id))
+        unscored, is_listed = self._never_together(new.id)
+        distances = self._distances(new.id, is_listed)
+        fits = CombinedFits(centre, exactly, n_fits, self._score_range, distances, None, unscored)
         return OutOfBagSets(self.pool, new, fits)
 
-    def _distances(self, rows: Array) -> Band:
+    def _distances(self, rows: Array, is_bounded: Array) -> Band:
         """How far from each row's out-of-bag band the fits that omit it get."""
-        omits, is_bounded = self.omits[rows], self._meets_every_row(rows)
+        omits = self.omits[rows]
 
         def furthest(parts: list[Array]) -> Array:
             distances = np.abs(parts[0] - parts[1][:, None]) * omits
@@ -81,13 +91,20 @@ class OutOfBagOwnRows(Calibration):
             ranges[tail.sign] = np.array(list(ends))
         return ranges
 
-    def _meets_every_row(self, rows: Array) -> Array:
-        """Whether each of some rows is omitted together with every other row, by some fit."""
+    def _never_together(self, rows: Array) -> tuple[sparse.csr_array, Array]:
+        """The pairs that no fit omits both of, and which of the rows have few enough to list."""
         padded = np.pad(self.omits, [(0, 0), (0, 64 - self.omits.shape[1] % 64)])
-        words, meets = np.packbits(padded, axis=1).view(np.uint64), np.ones(len(rows), bool)
+        words, n = np.packbits(padded, axis=1).view(np.uint64), len(self.omits)
         first = np.ascontiguousarray(words[:, 0])  # 64 fits settle nearly every pair
-        for run in blocks(len(rows), len(first)):
-            i, j = np.divmod(np.flatnonzero(first[rows[run], None] & first == 0), len(first))
+        pairs, is_listed = [], np.empty(len(rows), bool)
+        for run in blocks(len(rows), n, cells=2**18):
+            i, j = np.divmod(np.flatnonzero(first[rows[run], None] & first == 0), n)
             never = ~(words[rows[run][i]] & words[j]).any(axis=1)
-            meets[run][i[never]] = False
-        return meets
+            is_listed[run] = np.bincount(i[never], minlength=len(rows[run])) <= n * MOST_LISTED
+            never &= is_listed[run][i]
+            pairs.append(np.array([i[never] + run.start, j[never]]))
+        i, j = np.hstack(pairs)
+        # A row's own cluster is at infinity already.
+        unit = self.problem.splitter.leave_one_out()
+        others = (unit[rows[i]] != unit[j]).astype(float)
+        return sparse.csr_array((others, (i, j)), shape=(len(rows), n)), is_listed

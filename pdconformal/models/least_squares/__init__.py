@@ -8,7 +8,7 @@ solution            one fit, with its residuals e, leverages h and leave-one-out
 leave_one_out       jackknife+ for new rows, which `on_demand` starts
 dropped_levels      that under ridge, for a level's only row
 leave_two_out       jackknife+ for the training rows; `singular_pairs` has its rare levels
-leave_cluster_out   jackknife+ for clusters
+leave_cluster_out   jackknife+ for clusters; `cluster_levels` has their rare levels
 added_row           full conformal, as `linear_residuals`; `lone_rows` has its rare levels
 joined_levels       that under ridge, for a new row that joins a level's only row
 designs             when the terms learn from data: which refits share a factorisation

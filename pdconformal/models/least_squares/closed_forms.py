@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from pdconformal.core import limits
 from pdconformal.core.rows import Array, Rows
 from pdconformal.core.runner import FitRunner
 from pdconformal.core.splitter import renumbered
@@ -56,21 +57,16 @@ class ClosedForms:
 
     def leave_cluster_out(self, rows: Rows, runner: FitRunner) -> LeaveOneOutFits:
         assert rows.cluster is not None
-        cluster, inexact = renumbered(rows.cluster), []
-        for codes in rows.codes.values() if self.terms.relearns_levels else ():
-            # A fit without the only cluster that has a level must lose that level's column.
-            level, owner = np.unique([codes, cluster], axis=1)
-            inexact += owner[np.bincount(level)[level] == 1].tolist()
-        if self.terms.lacks_a_level(rows, np.arange(len(rows))):
-            inexact = cluster.tolist()
-        learner = Relearning(self.regressor, self.terms)
+        designs = self.designs(rows, runner)
+        learner, cluster = Relearning(self.regressor, self.terms), renumbered(rows.cluster)
 
-        def refit(others: Rows) -> PointModel:
-            return runner.fit_once(partial(learner.fit, others), "The fit without a cluster")
+        def refit(clusters: Array) -> list[PointModel]:
+            limits.check_factorisations(len(clusters), *rows.X.shape)
+            with runner.call() as call, call.progress.part(0.9):
+                job = partial(_fit_without, learner, rows, cluster, clusters)
+                return runner.fit(job, len(clusters), lambda _: "The fit without a cluster")
 
-        return LeaveClusterOut(
-            self.solve(runner, rows), cluster, np.unique(inexact).astype(int), refit
-        )
+        return LeaveClusterOut(designs, cluster, refit)
 
     def add_row(self, rows: Rows, runner: FitRunner) -> AddedRow:
         return AddedRow(self.designs(rows, runner), self.rare_levels)
@@ -117,3 +113,9 @@ class ClosedForms:
 
     def normal_theory(self, rows: Rows, runner: FitRunner) -> NormalErrors:
         return NormalErrors(self.designs(rows, runner))
+
+
+def _fit_without(
+    learner: Relearning[Array], rows: Rows, cluster: Array, clusters: Array, number: int
+) -> PointModel:
+    return learner.fit(rows[cluster != clusters[number]])

@@ -13,6 +13,11 @@ from collections.abc import Callable
 import numpy as np
 
 from pdconformal.core.rows import Array, Rows, blocks, members
+from pdconformal.models.least_squares.cluster_levels import (
+    changes_without_levels,
+    levels_of_one_cluster,
+)
+from pdconformal.models.least_squares.designs import Designs
 from pdconformal.models.least_squares.factorisation import Coordinates
 from pdconformal.models.least_squares.solution import MIN_SLACK, Solution, dense
 from pdconformal.models.solver import HeldOutPredictions, LeaveOneOutFits, PointModel
@@ -22,22 +27,32 @@ STRETCH = 100
 
 
 class LeaveClusterOut(LeaveOneOutFits):
-    """`refit` is for the clusters in `inexact`, and for any that alone decides a coefficient."""
+    """`refit` makes the fits without each of some clusters, where the formula is of no use."""
 
     def __init__(
-        self, fit: Solution, cluster: Array, inexact: Array, refit: Callable[[Rows], PointModel]
+        self, designs: Designs, cluster: Array, refit: Callable[[Array], list[PointModel]]
     ) -> None:
-        self.factors, self.model, self.cluster, rows = fit.factors, fit.model, cluster, fit.rows
-        self.changes = _changes(fit, cluster)
-        self.changes[inexact] = self.changes[cluster[fit.outliers]] = np.nan
+        fit, rows = designs.base.fit, designs.rows
+        self.factors, self.encoder = fit.factors, designs.base.encoder
+        self.model, self.cluster = designs.model, cluster
+        self.changes, relearns_levels = _changes(fit, cluster), designs.terms.relearns_levels
+        own_levels = levels_of_one_cluster(fit.rows, cluster, (fit.w > 0) | relearns_levels)
+        if relearns_levels:  # the refit would have fewer columns
+            self.changes[list(own_levels)] = np.nan
+        elif own_levels and not fit.penalty:
+            self.changes[list(own_levels)] = changes_without_levels(fit, cluster, own_levels)
+        self.changes[cluster[fit.outliers]] = np.nan
         self.refitted = np.flatnonzero(np.isnan(self.changes).any(axis=1))
         self.changes[self.refitted] = 0
         # A cluster's own effect moves all predictions alike, so brackets start from the mean z.
         self.mean_z = fit.w @ fit.Z / len(rows)
         self.central_shifts = (self.changes @ self.mean_z)[cluster]
         self.sizes = _stretched_lengths(self.changes, self.mean_z, 1 / STRETCH)
-        self.r = fit.e - np.einsum("ij,ij->i", dense(fit.Z), self.changes.take(cluster, axis=0))
-        self.refits_made = [refit(rows[cluster != g]) for g in self.refitted]
+        self.r = fit.e.copy()
+        for run in blocks(len(rows), fit.factors.rank, cells=2**20):
+            changes = self.changes.take(cluster[run], axis=0)
+            self.r[run] -= np.einsum("ij,ij->i", dense(fit.Z[run]), changes)
+        self.refits_made = refit(self.refitted)
         for g, model in zip(self.refitted, self.refits_made, strict=True):
             self.r[cluster == g] = rows.y[cluster == g] - model(rows[cluster == g])
         self.width = fit.factors.rank + 1 + len(self.refitted)
@@ -93,9 +108,10 @@ def _stretched_lengths(vectors: Array, axis: Array, stretch: float) -> Array:
 
 class _LeaveClusterOutPredictions(HeldOutPredictions):
     def __init__(self, fits: LeaveClusterOut, new: Rows) -> None:
-        self.fits, self.pred, self.Z = fits, fits.model(new), fits.factors.whiten(new.X)
+        self.fits, self.pred = fits, fits.model(new)
+        self.Z = fits.factors.whiten(fits.encoder(new).X)
         self.reach = _stretched_lengths(self.Z - fits.mean_z, fits.mean_z, STRETCH)
-        self.central_shifts = fits.central_shifts
+        self.central_shifts, self.depth = fits.central_shifts, self.Z.shape[1]
         self.place = np.full(len(fits.changes), -1)
         self.place[fits.refitted] = np.arange(len(fits.refitted))
         self.refit_shifts = np.transpose([model(new) - self.pred for model in fits.refits_made])

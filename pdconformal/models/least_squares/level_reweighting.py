@@ -1,10 +1,13 @@
 """Least squares on many folds or resamples, where one categorical has more than a few levels.
 
 Most samples lack some of its levels. Each is fitted by centring the other columns within the
-levels, and a level that it lacks is then put at the average of the others.
+levels. A level that it lacks, of any categorical, is then put at the average of the others.
 """
 
 from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -19,6 +22,14 @@ from pdconformal.models.solver import SampleFit
 
 #: With fewer columns than this, samples seldom lack a level, and `reweighting` is quicker.
 SOME_LEVELS = 8
+
+
+class _Categorical(NamedTuple):
+    """One of the others, with a row for each level."""
+
+    codes: Array
+    raising: Array  # the change of theta that raises that level alone by 1
+    effects: Array  # times theta, the level's effect
 
 
 class LevelReweighting:
@@ -46,6 +57,8 @@ class LevelReweighting:
         self.T = Factorisation(within, None, Layout((), ()), removed=removed).T
         self.table = np.column_stack([B @ self.T, rows.target - self.level])
         self.ridge = self.ridge @ self.T
+        weighted = within[: len(rows)] @ self.T * np.sqrt(self.w)[:, None]
+        self.categoricals = [] if penalty else list(self._other_categoricals(weighted))
 
     @classmethod
     def of(cls, rows: Rows, penalty: float, terms: Terms) -> LevelReweighting | None:
@@ -58,6 +71,22 @@ class LevelReweighting:
             return None
         found = cls(rows, penalty, terms, dummies)
         return found if found.T.shape[1] == len(found.others) else None
+
+    def _other_categoricals(self, weighted_Z: Array) -> Iterator[_Categorical]:
+        """Those that are only main effects, with a coefficient for each level but one."""
+        layout = self.rows.layout
+        names = [part.name for term in layout.terms for part in term]
+        for term, run in layout.runs():
+            if len(term) != 1 or run == self.dummies.columns or names.count(term[0].name) > 1:
+                continue
+            if term[0].width and term[0].width == len(term[0].levels) - 1:
+                codes = self.rows.codes[term[0].name]
+                raising = np.zeros((term[0].width + 1, self.T.shape[1]))
+                np.add.at(raising, codes, weighted_Z)
+                effects = (
+                    term[0].coding @ self.T[(run.start <= self.others) & (self.others < run.stop)]
+                )
+                yield _Categorical(codes, raising, effects)
 
     def _within_levels(self, table: Array, w: Array) -> tuple[Array, Array]:
         """The weighted rows less their levels' means, with a penalty's own rows; and the means."""
@@ -84,10 +113,17 @@ class LevelReweighting:
             return None
         within, means = self._within_levels(self.table, w)
         gram = within[:, :-1].T @ within
-        values, vectors = np.linalg.eigh(gram[:, :-1] + self.ridge.T @ self.ridge)
+        absent = [np.bincount(c.codes, w, len(c.raising)) == 0 for c in self.categoricals]
+        free = [c.raising[lacks] for c, lacks in zip(self.categoricals, absent, strict=True)]
+        # Their directions are held still until the rest is fitted.
+        still = np.linalg.qr(np.vstack([self.T[:0], *free]).T)[0]
+        values, vectors = np.linalg.eigh(gram[:, :-1] + self.ridge.T @ self.ridge + still @ still.T)
         if not (values > 1e-3 * values.max(initial=1)).all():
             return None
         theta = vectors @ (gram[:, -1] @ vectors / values)
+        for categorical, lacks in zip(self.categoricals, absent, strict=True):
+            effects = categorical.effects @ theta
+            theta += (effects[~lacks].mean() - effects[lacks]) @ categorical.raising[lacks]
         levels = means[:, -1] - means[:, :-1] @ theta
         if self.terms.relearns_levels or not self.penalty:
             levels[np.flatnonzero(~present)] = levels[np.flatnonzero(present)].mean()
