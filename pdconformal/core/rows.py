@@ -77,10 +77,10 @@ class Rows:
         return len(self.id)
 
     def __getitem__(self, which: Array | slice) -> Rows:
-        return _combine([self], lambda arrays: arrays[0][which])
+        return _select(self, which)
 
     def __add__(self, other: Rows) -> Rows:
-        return _combine([self, other], np.concatenate)
+        return _stack(self, other)
 
     @property
     def target(self) -> Array:
@@ -91,17 +91,24 @@ class Rows:
         return values if self.offset is None else values + self.offset
 
 
-def _combine(items: list[Any], function: Callable[[list[Array]], Array]) -> Any:
-    first = items[0]
-    if any(item is None for item in items):
+def _select(item: Any, which: Array | slice) -> Any:
+    if isinstance(item, Rows):
+        held = ((name, part) for name in _ARRAYS if (part := getattr(item, name)) is not None)
+        return Rows(item.layout, **{name: _select(part, which) for name, part in held})
+    if isinstance(item, dict):
+        return {key: _select(part, which) for key, part in item.items()}
+    return item[which]
+
+
+def _stack(first: Any, second: Any) -> Any:
+    if first is None or second is None:
         return None
-    if isinstance(first, dict):
-        return {key: _combine([item[key] for item in items], function) for key in first}
     if isinstance(first, Rows):
-        held = [name for name in _ARRAYS if getattr(first, name) is not None]
-        arrays = {k: _combine([getattr(rows, k) for rows in items], function) for k in held}
-        return Rows(first.layout, **arrays)
-    return function(items)
+        parts = {name: _stack(getattr(first, name), getattr(second, name)) for name in _ARRAYS}
+        return Rows(first.layout, **parts)
+    if isinstance(first, dict):
+        return {key: _stack(part, second[key]) for key, part in first.items()}
+    return np.concatenate([first, second])
 
 
 _ARRAYS = [f.name for f in fields(Rows)[1:]]

@@ -51,7 +51,6 @@ CASES += [(Halves(), np.nan), (ProvenHalves(), 0.55), (InSampleSplit(), np.nan)]
 
 
 @pytest.mark.parametrize(("method", "guarantee"), CASES, ids=repr)
-@pytest.mark.one_case_in(3)
 def test_it_predicts_explains_pickles_and_claims_only_what_it_states(method, guarantee):
     fit = TRAIN.conformal.fit(FORMULA, method=method, alpha=0.2)
     new, own = fit.predict(TEST), fit.predict()

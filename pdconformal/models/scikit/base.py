@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from abc import abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -25,6 +26,11 @@ from pdconformal.models.scikit.wrappers import components, last_step, predictors
 from pdconformal.models.solver import PointModel
 
 
+def _configured(config: dict[str, Any]) -> AbstractContextManager[Any]:
+    """Setting scikit-learn's options can take longer than a small prediction, so look first."""
+    return nullcontext() if config == get_config() else config_context(**config)
+
+
 @dataclass(frozen=True, eq=False)
 class FittedCopy:
     """A fitted copy of the estimator, as a function of rows."""
@@ -35,7 +41,7 @@ class FittedCopy:
     config: dict[str, Any]
 
     def __call__(self, rows: Rows) -> Array:
-        with config_context(**self.config):
+        with _configured(self.config):
             return self.inputs.apply(getattr(self.estimator, self.method), rows)
 
 
@@ -97,7 +103,7 @@ class Scikit(Regressor):
         estimator = clone(self.estimator, safe=False) if estimator is None else estimator
         weight, inputs = self.weights(rows), EstimatorInputs(self.plan, rows)
         keywords = {} if weight is None else {self.weight_keyword: weight.copy()}
-        with config_context(**self.config):
+        with _configured(self.config):
             estimator.fit(inputs(rows), self.responses(rows).copy(), **keywords)
         return FittedCopy(estimator, self.method, inputs, self.config)
 
@@ -138,5 +144,5 @@ class Scikit(Regressor):
         return True
 
     def _run_steps(self, plan: InputPlan, rows: Rows, y: Array) -> Array:
-        with config_context(**self.config):
+        with _configured(self.config):
             return taken_rows(self.estimator, EstimatorInputs(plan, rows)(rows), y)
