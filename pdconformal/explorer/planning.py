@@ -25,12 +25,12 @@ class Plan:
     def __init__(
         self, frame: pd.DataFrame, formula: str, options: Options, namespace: Mapping[str, Any]
     ) -> None:
-        reader, self.regressor = read_frame(frame, formula, options, namespace)
+        reader, self.adapter = read_frame(frame, formula, options, namespace)
         self.training = reader.training_set(options.seed)
-        self.problem = build_problem(self.training, self.regressor, options)
+        self.problem = build_problem(self.training, self.adapter, options)
 
     def automatic(self) -> Method:
-        return auto.choose(self.problem, self.regressor)[0]
+        return auto.choose(self.problem, self.adapter)[0]
 
     def opening(self) -> Method:
         """Jackknife+ if it needs no refits, or else what "auto" picks, or split if that is slow."""

@@ -17,7 +17,7 @@ from pdconformal.errors import ConformalError, counted, listing
 from pdconformal.formula import column, numbers
 from pdconformal.formula.columns import kind_of
 from pdconformal.formula.text import quoted
-from pdconformal.models.base import Regressor
+from pdconformal.models.base import ModelAdapter
 from pdconformal.models.solver import PointModel
 from pdconformal.scores import Absolute, Quantile, Scaled, Score
 from pdconformal.scores.residual import ScoreContext
@@ -28,7 +28,7 @@ def _column_values(rows: Rows, label: Hashable) -> Array:
 
 
 @dataclass(frozen=True)
-class GivenPredictions(Regressor):
+class GivenPredictions(ModelAdapter):
     """The prediction is the mean of the `centre` columns: one, or two quantiles."""
 
     centre: tuple[Hashable, ...]
@@ -52,7 +52,7 @@ class GivenScale(Scaled):
     scale: Hashable = None
 
     def learner(self, context: ScoreContext) -> Learner[Band]:
-        return _GivenBand(context.regressor.fit(context.rows), scale=self.scale)
+        return _GivenBand(context.adapter.fit(context.rows), scale=self.scale)
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ class GivenQuantiles(Quantile):
     upper: Hashable = None
 
     def learner(self, context: ScoreContext) -> Learner[Band]:
-        return _GivenBand(context.regressor.fit(context.rows), edges=(self.lower, self.upper))
+        return _GivenBand(context.adapter.fit(context.rows), edges=(self.lower, self.upper))
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from pdconformal.fitting.predictor import Chunk, Intervals, Predictor
 from pdconformal.methods import Full
 from pdconformal.methods.engines.calibration import Calibration
 from pdconformal.methods.full_labels import FullOverLabels
-from pdconformal.models.base import Regressor
+from pdconformal.models.base import ModelAdapter
 from pdconformal.sets import labels
 from pdconformal.sets.base import TooFewRows
 from pdconformal.sets.ranks import exact
@@ -60,18 +60,18 @@ def of_observed(p_values: Array, observed: Array) -> Array:
 
 
 def predictor_for(
-    training: TrainingSet, regressor: Regressor, options: Options, own_rows_next: bool = False
+    training: TrainingSet, adapter: ModelAdapter, options: Options, own_rows_next: bool = False
 ) -> Predictor:
     """The predictor for this kind of response."""
     kind = LabelPredictor if training.response.classes else Predictor
-    return kind(training, regressor, options.for_response(training.response), own_rows_next)
+    return kind(training, adapter, options.for_response(training.response), own_rows_next)
 
 
 class LabelPredictor(Predictor):
     def __init__(
         self,
         training: TrainingSet,
-        regressor: Regressor,
+        adapter: ModelAdapter,
         options: Options,
         own_rows_next: bool = False,
     ) -> None:
@@ -81,7 +81,7 @@ class LabelPredictor(Predictor):
             training = replace(training, rows=replace(rows, group=group))
         if type(asked) is Full:
             options = replace(options, method=FullOverLabels(len(self.classes)))
-        super().__init__(training, regressor, options, own_rows_next)
+        super().__init__(training, adapter, options, own_rows_next)
         self.settings = asked or self.settings
 
     def runs(self, calibration: Calibration, rows: Rows) -> list[Array]:

@@ -35,20 +35,20 @@ class MainModel:
 
     @cached_property
     def estimator(self) -> Any:
-        regressor, method = self.predictor.regressor, self.predictor.method
+        adapter, method = self.predictor.adapter, self.predictor.method
         if method.needs.fitted_model:
-            return regressor.library_model(self.predictor.problem.rows, None)
-        return self._ask(regressor.library_model)
+            return adapter.library_model(self.predictor.problem.rows, None)
+        return self._ask(adapter.library_model)
 
     @cached_property
     def coefficients(self) -> pd.DataFrame | None:
-        return self._ask(self.predictor.regressor.coefficients)
+        return self._ask(self.predictor.adapter.coefficients)
 
     @cached_property
     def coefficients_to_show(self) -> pd.DataFrame | None:
         """Those of a linear model, if they come quickly. Showing a fit never fails or warns."""
         n, p = self.predictor.problem.rows.X.shape
-        if not self.predictor.regressor.linear or n * p**2 > MOST_OPERATIONS:
+        if not self.predictor.adapter.linear or n * p**2 > MOST_OPERATIONS:
             return None
         with captured(), suppress(ConformalError):
             return self.coefficients
@@ -70,7 +70,7 @@ class MainModel:
         return predictor.training.terms.learn(rows)(rows)
 
     def _kept_fit(self) -> PointModel | None:
-        """The regressor's part of the fit that the calibration holds, if it holds one."""
+        """The model's part of the fit that the calibration holds, if it holds one."""
         calibration = self.predictor.calibration
         model: Any = getattr(calibration, "full", None)
         method, solver = self.predictor.method, self.predictor.problem.solver

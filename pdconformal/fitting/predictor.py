@@ -20,7 +20,7 @@ from pdconformal.fitting.setup import build_problem
 from pdconformal.methods import auto
 from pdconformal.methods.base import Cost, Description
 from pdconformal.methods.engines.calibration import Calibration, OwnRows, check_cost
-from pdconformal.models.base import Regressor
+from pdconformal.models.base import ModelAdapter
 from pdconformal.sets.base import Pieces, Sets, TooFewRows, join_pieces
 from pdconformal.sets.ranks import exact
 
@@ -72,19 +72,19 @@ class Predictor:
     def __init__(
         self,
         training: TrainingSet,
-        regressor: Regressor,
+        adapter: ModelAdapter,
         options: Options,
         own_rows_next: bool = False,
     ) -> None:
-        self.training, self.regressor = training, regressor
-        self.problem = problem = build_problem(training, regressor, options)
+        self.training, self.adapter = training, adapter
+        self.problem = problem = build_problem(training, adapter, options)
         #: The method as the user gave it or "auto" chose it, and the reason for that choice.
         self.reason: str | None
         self.settings, self.reason = (
-            (options.method, None) if options.method else auto.choose(problem, regressor)
+            (options.method, None) if options.method else auto.choose(problem, adapter)
         )
         self.scale = ResponseScale(
-            training.response, problem.rows.y, training.observed, regressor.support, options.clip
+            training.response, problem.rows.y, training.observed, adapter.support, options.clip
         )
         self.method = method = self.settings.resolved(training.resolver)
         cost = method.cost(problem)

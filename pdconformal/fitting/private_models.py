@@ -7,16 +7,16 @@ from dataclasses import replace
 from typing import Any
 
 from pdconformal.fitting.options import Options
-from pdconformal.models.base import Regressor
+from pdconformal.models.base import ModelAdapter
 from pdconformal.scores import Quantile, Scaled
 
 
-def with_private_models(options: Options, regressor: Regressor) -> Options:
+def with_private_models(options: Options, adapter: ModelAdapter) -> Options:
     score = options.score
     if isinstance(score, Scaled | Quantile) and score.model is not None:
         score = replace(score, model=_unfitted_copy(score.model))
-    if options.needs.fitted_model:  # the regressor has made its copy already
-        return replace(options, model=getattr(regressor, "model", options.model))
+    if options.needs.fitted_model:  # the adapter has made its copy already
+        return replace(options, model=getattr(adapter, "model", options.model))
     return replace(options, model=_unfitted_copy(options.model), score=score)
 
 

@@ -21,14 +21,8 @@ from pdconformal.formula.classes import LabelSide, left_side_by_kind
 from pdconformal.formula.gaps import Gaps
 from pdconformal.formula.response import LeftSide
 from pdconformal.methods.engines.problem import Problem
-from pdconformal.models import (
-    FrameNeeds,
-    classifier_name,
-    frame_needs,
-    is_classifier,
-    regressor_for,
-)
-from pdconformal.models.base import Regressor
+from pdconformal.models import FrameNeeds, adapter_for, classifier_name, frame_needs, is_classifier
+from pdconformal.models.base import ModelAdapter
 from pdconformal.models.gaps import input_names
 from pdconformal.models.prefit import kind_of_prefit
 from pdconformal.models.prefit.inputs import CALIBRATE, CalibrationFrame
@@ -44,14 +38,14 @@ def read_frame(
     namespace: Mapping[str, Any],
     subset: Array | None = None,
     reserved: Collection[Hashable] = (),
-) -> tuple[Reader, Regressor]:
+) -> tuple[Reader, ModelAdapter]:
     """Read the training frame as this model needs it, and adapt the model to the formula."""
     needs, other = options.needs, options.score.model
     given, dtypes = isinstance(options.model, GivenPredictions), dict(frame.dtypes.items())
     model_needs = FrameNeeds() if given else frame_needs(options.model, frame, needs.fitted_model)
     other_needs = FrameNeeds(may_take_gaps=True) if other is None else frame_needs(other, frame)
 
-    def read(gaps: Gaps, gapless: Collection[str] = ()) -> tuple[Reader, Regressor]:
+    def read(gaps: Gaps, gapless: Collection[str] = ()) -> tuple[Reader, ModelAdapter]:
         reader = Reader(
             frame,
             formula,
@@ -72,32 +66,32 @@ def read_frame(
         response = reader.design.response
         options.for_response(response)
         if given:
-            regressor = options.model
+            adapter = options.model
         elif needs.fitted_model:
-            regressor = _fitted_regressor(reader, options)
+            adapter = _fitted_adapter(reader, options)
         else:
             rows = reader.training.rows
-            regressor = regressor_for(options.model, rows, options.seed, dtypes, response.classes)
-        reader.carry(regressor.columns, [*model_needs.settings, *other_needs.settings])
-        return reader, regressor
+            adapter = adapter_for(options.model, rows, options.seed, dtypes, response.classes)
+        reader.carry(adapter.columns, [*model_needs.settings, *other_needs.settings])
+        return reader, adapter
 
     if options.missing != "auto":
         return read(Gaps(options.missing))
     if not (model_needs.may_take_gaps and other_needs.may_take_gaps):
         return read(Gaps.DROP_FEW)
-    reader, regressor = read(Gaps.PASS)
+    reader, adapter = read(Gaps.PASS)
     rows = reader.training.rows
-    gapless = regressor.refuses_gaps(rows)
+    gapless = adapter.refuses_gaps(rows)
     if other is not None:
         own = replace(rows.spread or rows, offset=None, weight=None)
-        gapless |= regressor_for(other, own, options.seed, dtypes).refuses_gaps(own)
+        gapless |= adapter_for(other, own, options.seed, dtypes).refuses_gaps(own)
     if not gapless:
-        return reader, regressor
+        return reader, adapter
     takes_none = gapless >= {*input_names(rows), *input_names(rows.spread or rows)}
     return read(Gaps.DROP_FEW) if takes_none else read(Gaps.PASS_SOME, gapless)
 
 
-def build_problem(training: TrainingSet, regressor: Regressor, options: Options) -> Problem:
+def build_problem(training: TrainingSet, adapter: ModelAdapter, options: Options) -> Problem:
     """Put the terms, the model and the score together into the algorithm to conformalize."""
     score, rows, terms, alpha = options.score, training.rows, training.terms, options.alphas.first
     if training.response.classes and not isinstance(score, Probability):
@@ -106,13 +100,13 @@ def build_problem(training: TrainingSet, regressor: Regressor, options: Options)
             f"({listing(training.response.classes, 3)}). Calls such as cv_plus give label sets."
         )
     context = ScoreContext(
-        regressor, rows, training.spread_terms, alpha, options.side, options.seed, training.dtypes
+        adapter, rows, training.spread_terms, alpha, options.side, options.seed, training.dtypes
     )
     solver, splitter = Solver(), Splitter.of(rows, options.seed)
     splitter.drawn.update(options.drawn)
     if score.is_residual:  # the model is then the whole algorithm, so its shortcuts apply
-        terms = regressor.terms_that_matter(terms, rows)
-        solver = regressor.solver(terms, rows)
+        terms = adapter.terms_that_matter(terms, rows)
+        solver = adapter.solver(terms, rows)
     return Problem(
         rows,
         terms,
@@ -136,7 +130,7 @@ def _left_side(options: Options) -> Callable[..., LeftSide]:
     return partial(LabelSide, known=known, classifier=classifier_name(model))
 
 
-def _fitted_regressor(reader: Reader, options: Options) -> Regressor:
+def _fitted_adapter(reader: Reader, options: Options) -> ModelAdapter:
     design, score = reader.design, options.score
     for conflict, fix in (
         (reader.weights is not None, "use sample_weight. Leave it out"),
@@ -165,10 +159,10 @@ def _fitted_regressor(reader: Reader, options: Options) -> Regressor:
         len(design.response.classes),
         design.response.fitted_classes,
     )
-    regressor = kind_of_prefit(options.model)(options.model, data)
-    if design.terms.learns and regressor.inputs.uses_design:
+    adapter = kind_of_prefit(options.model)(options.model, data)
+    if design.terms.learns and adapter.inputs.uses_design:
         raise ConformalError(
             "prefit=True fits nothing, so it cannot learn knots, centres or scales as the model's "
             "own fit did. Compute those columns first, or give the knots in full. " + CALIBRATE
         )
-    return regressor
+    return adapter

@@ -43,7 +43,7 @@ def check_length(history: History, start: int, horizon: int, errors: int) -> Non
 def check_window(history: History, schedule: Schedule, window: int | None) -> None:
     most = int((schedule.end_rows - schedule.first_rows).max())
     columns = history.rows.X.shape[1]
-    if window is not None and history.regressor.linear and most < min(columns, len(history.rows)):
+    if window is not None and history.adapter.linear and most < min(columns, len(history.rows)):
         raise ConformalError(
             f"window={window} leaves {counted(most, 'row')} to fit {columns:,} coefficients. Use "
             "a longer window, or fewer terms."

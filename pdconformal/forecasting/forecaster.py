@@ -93,10 +93,10 @@ def forecast(
     start = timing.start or default_start(history)
     data_checks.check_length(history, start, horizon, errors)
     history.add_future(None if new_data is None else as_frame(new_data), horizon)
-    rows, known, regressor = history.rows, history.known, history.regressor
+    rows, known, adapter = history.rows, history.known, history.adapter
     present = ~np.isnan(known.y)
     scale = ResponseScale(
-        history.response, known.y[present], known.observed[present], regressor.support, options.clip
+        history.response, known.y[present], known.observed[present], adapter.support, options.clip
     )
     origins = int(history.last.max()) + 2 - start
     refit = timing.refit or _default_refit(history, origins)
@@ -111,7 +111,7 @@ def forecast(
     bounds = {a: _bounds(pred, margins[a], options.side, scale) for a in options.alphas.values}
     return Forecasts(
         formula,
-        regressor.name,
+        adapter.name,
         options.side,
         Timing(horizon, timing.window, start, refit),
         panel.calendar.description,
@@ -130,7 +130,7 @@ def forecast(
 
 
 def _is_least_squares(history: History) -> bool:
-    return isinstance(history.regressor, LeastSquares) and not history.regressor.penalty
+    return isinstance(history.adapter, LeastSquares) and not history.adapter.penalty
 
 
 def _default_refit(history: History, origins: int) -> int:
@@ -146,7 +146,7 @@ def _point_forecasts(
             origins = np.arange(schedule.periods[0], schedule.periods[-1] + 1)
             return rolling.from_origins(history, origins, horizon, path)
         schedule.check_cost()
-        learner = Relearning(history.regressor, history.reader.design.terms)
+        learner = Relearning(history.adapter, history.reader.design.terms)
         # Least squares is quicker than reading the rows to predict, so its fits share that work.
         together = 32 if _is_least_squares(history) else 1
         return rolling.by_refitting(history, learner, schedule, horizon, runner, together)

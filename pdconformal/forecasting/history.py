@@ -66,12 +66,12 @@ class History:
         added = {name: self._values(name, cells) for name in self.formula.columns}
         frame = pd.concat([frame, pd.DataFrame(added, index=frame.index)], axis=1)
         reserved = [panel.time, *panel.series, *added]
-        self.reader, self.regressor = read_frame(
+        self.reader, self.adapter = read_frame(
             frame, self.formula.text, options, namespace, reserved=reserved
         )
         self.rows, design = self.reader.training.rows, self.reader.design
         self.row_periods = cells[design.trained] // panel.n_series
-        self.predictors = list(dict.fromkeys([*design.predictors, *self.regressor.columns]))
+        self.predictors = list(dict.fromkeys([*design.predictors, *self.adapter.columns]))
 
     def read(self, cells: Array, own_lags: Mapping[Any, Array]) -> Batch:
         """The rows to predict at some cells, given the lags of the response there."""

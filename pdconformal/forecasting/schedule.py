@@ -67,7 +67,7 @@ def default_start(history: History) -> int:
     """
     periods, distinct = history.row_periods, np.unique(history.row_periods)
     least_periods = max([2, *history.formula.season_lengths])
-    needed = rows_needed(1) if history.regressor.linear else LEAST_FLEXIBLE_ROWS
+    needed = rows_needed(1) if history.adapter.linear else LEAST_FLEXIBLE_ROWS
     while needed <= len(periods) and least_periods <= len(distinct):
         last = max(periods[needed - 1], distinct[least_periods - 1])
         rows = history.rows[: np.searchsorted(periods, last, side="right")]

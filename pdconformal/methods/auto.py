@@ -9,7 +9,7 @@ from pdconformal.methods.full import Full
 from pdconformal.methods.jab import JaB
 from pdconformal.methods.jackknife_plus import JackknifePlus
 from pdconformal.methods.split import Split
-from pdconformal.models.base import Regressor
+from pdconformal.models.base import ModelAdapter
 from pdconformal.sets.pool import Pool
 
 MANY_ROWS = 3000
@@ -17,11 +17,11 @@ FEW_ROWS = 500
 FEW_CLUSTERS = 60
 
 
-def choose(problem: Problem, regressor: Regressor) -> tuple[Method, str]:
+def choose(problem: Problem, adapter: ModelAdapter) -> tuple[Method, str]:
     """A method, and the reason for it."""
     n, solver, shifted = len(problem), problem.solver, problem.rows.ratio is not None
     if problem.rows.cluster is not None:
-        return _for_clusters(problem, regressor)
+        return _for_clusters(problem, adapter)
     if solver.add_row_is_quick and solver.add_row_is_quick(problem.rows):
         return Full(), "it is exact and quick for this model, and uses every row"
     if solver.leave_one_out_is_quick:
@@ -30,7 +30,7 @@ def choose(problem: Problem, regressor: Regressor) -> tuple[Method, str]:
         return JaB(), "the ensemble's own bootstrap samples give it at no extra cost"
     if n >= MANY_ROWS:
         return Split(), f"with {n:,} rows, one fit to half of them loses little"
-    if n <= FEW_ROWS and regressor.linear:
+    if n <= FEW_ROWS and adapter.linear:
         return JackknifePlus(), f"it uses all {n:,} rows, and this model is quick to refit"
     if shifted:
         return Split(), "it needs one fit and keeps its guarantee under covariate shift"
@@ -40,13 +40,13 @@ def choose(problem: Problem, regressor: Regressor) -> tuple[Method, str]:
         size = Pool.of_all(problem.rows, problem.tails).smallest_group(alpha)
         if fold_penalty(alpha, folds, size) > alpha:
             why = f"a group has only {size:,} rows, which would weaken the guarantee of CV+"
-            if regressor.linear:
+            if adapter.linear:
                 return JackknifePlus(), why
             return (Split() if size * alpha >= 4 else JaB()), why
     return CVPlus(folds), f"it uses all {n:,} rows for the price of {folds + 1} fits"
 
 
-def _for_clusters(problem: Problem, regressor: Regressor) -> tuple[Method, str]:
+def _for_clusters(problem: Problem, adapter: ModelAdapter) -> tuple[Method, str]:
     count, alpha = problem.splitter.n_units, problem.alpha * float(problem.tails[0].share)
     size = Pool.of_all(problem.rows, problem.tails).smallest_group(alpha)
     can_split = size * alpha >= 4  # half of them is then twice what a finite bound needs
@@ -54,7 +54,7 @@ def _for_clusters(problem: Problem, regressor: Regressor) -> tuple[Method, str]:
         return JackknifePlus(), f"it leaves out each of the {count:,} clusters without refitting"
     if can_split and len(problem) >= MANY_ROWS:
         return Split(), f"with {count:,} clusters, one fit to half of them loses little"
-    if count <= (FEW_ROWS if regressor.linear else FEW_CLUSTERS) or not can_split:
+    if count <= (FEW_ROWS if adapter.linear else FEW_CLUSTERS) or not can_split:
         return JackknifePlus(), f"it uses all {count:,} clusters, for one fit each"
     if fold_penalty(alpha, 10, size) > alpha:
         return Split(), f"{size:,} clusters would weaken the guarantee of CV+"

@@ -1,4 +1,4 @@
-"""Models as users hand them over, turned into a `Regressor` that the methods can refit.
+"""Models as users hand them over, turned into a `ModelAdapter` that the methods can refit.
 
 base.py, classifier.py   what the methods may ask of a model
 least_squares/, logistic.py, quantile.py   the default models
@@ -20,7 +20,7 @@ import pandas as pd
 
 from pdconformal.core.rows import Rows
 from pdconformal.errors import ConformalError
-from pdconformal.models.base import Regressor
+from pdconformal.models.base import ModelAdapter
 from pdconformal.models.classifier import NO_OFFSET
 from pdconformal.models.least_squares.regressor import LeastSquares
 from pdconformal.models.logistic import Logistic
@@ -28,13 +28,13 @@ from pdconformal.models.prefit import is_result, kind_of_prefit
 from pdconformal.models.spec import Statsmodels
 
 
-def regressor_for(
+def adapter_for(
     model: Any,
     rows: Rows,
     seed: int,
     dtypes: Mapping[Hashable, Any],
     classes: Sequence[Hashable] = (),
-) -> Regressor:
+) -> ModelAdapter:
     """What `model=` stands for. `dtypes` are the user's frame's, and `classes` the response's."""
     if classes and rows.offset is not None:
         raise ConformalError(NO_OFFSET)
@@ -70,7 +70,7 @@ def classifier_name(model: Any) -> str:
 class FrameNeeds(NamedTuple):
     """What must be known of a model before the frame is read for it."""
 
-    may_take_gaps: bool = False  # if so, `Regressor.refuses_gaps` says where it does not
+    may_take_gaps: bool = False  # if so, `ModelAdapter.refuses_gaps` says where it does not
     uncoded: Collection[Hashable] = ()  # columns that it gets as stored, and not as dummies
     settings: Collection[Hashable] = ()  # columns that its settings name; new rows may lack them
     groups: Collection[Hashable] = ()  # those of them that `.` leaves out

@@ -1,4 +1,4 @@
-"""`Regressor`: what the methods may ask of any kind of model."""
+"""`ModelAdapter`: what the methods may ask of any kind of model."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from pdconformal.models.gaps import input_names
 from pdconformal.models.solver import PointModel, Solver
 
 
-class Regressor(ABC):
+class ModelAdapter(ABC):
     """An algorithm that predicts a number for each row or, as a `Classifier`, for each label.
 
     Each fit takes the meaning of its columns from `rows.layout`: a fit whose rows lack a level
@@ -33,7 +33,7 @@ class Regressor(ABC):
     @abstractmethod
     def fit(self, rows: Rows) -> PointModel: ...
 
-    def at_quantile(self, level: float, rows: Rows) -> Regressor | None:
+    def at_quantile(self, level: float, rows: Rows) -> ModelAdapter | None:
         """The same kind of model for a conditional quantile of such rows, if there is one."""
         return None
 

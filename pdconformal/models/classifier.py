@@ -12,14 +12,14 @@ import pandas as pd
 
 from pdconformal.core.rows import Array, Rows
 from pdconformal.errors import ConformalError
-from pdconformal.models.base import Regressor
+from pdconformal.models.base import ModelAdapter
 from pdconformal.models.coefficients import coefficient_table
 from pdconformal.models.solver import PointModel
 
 NO_OFFSET = "A classifier cannot take an offset(). Make it an ordinary term."
 
 
-class Classifier(Regressor):
+class Classifier(ModelAdapter):
     """A subclass fits the labels that its rows have. The others get probability 0."""
 
     classes: Sequence[Hashable]

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from pdconformal.core.rows import Array, Rows
-from pdconformal.models.base import Regressor
+from pdconformal.models.base import ModelAdapter
 from pdconformal.models.least_squares.factorisation import Factorisation
 from pdconformal.models.linear import LinearModel
 from pdconformal.models.solver import PointModel
 
 
 @dataclass(frozen=True, eq=False)
-class LinearQuantile(Regressor):
+class LinearQuantile(ModelAdapter):
     level: float
     name: str = "linear quantile regression"
     linear = True
@@ -29,13 +29,13 @@ class LinearQuantile(Regressor):
 
 
 @dataclass(frozen=True, eq=False)
-class QuantileOfRate(Regressor):
+class QuantileOfRate(ModelAdapter):
     """A quantile that is proportional to an exposure t, where the offset is log(t).
 
     The pinball loss of y - t q is t times that of y / t - q.
     """
 
-    inner: Regressor
+    inner: ModelAdapter
 
     @staticmethod
     def rates(rows: Rows) -> Rows:

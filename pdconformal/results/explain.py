@@ -92,7 +92,7 @@ def locate(
         label=markup.label(row.index[0]),
         values={roles.title(k): markup.cells(row[k], 6)[0] for k in roles.predictors if k in row},
         method=predictor.description,
-        how=f"{predictor.method.title} with {predictor.regressor.name}",
+        how=f"{predictor.method.title} with {predictor.adapter.name}",
         formula=fitted.formula,
         score=options.score.name,
         side=options.side,

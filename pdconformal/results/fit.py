@@ -55,7 +55,7 @@ class Fit(NotebookDisplay):
     def __init__(self, fitted: FittedFormula) -> None:
         self._fitted, self.formula = fitted, fitted.formula
         self.method, self.reason = fitted.predictor.settings, fitted.predictor.reason
-        self.model = fitted.predictor.regressor.name
+        self.model = fitted.predictor.adapter.name
         self.score, self.side = fitted.options.score.name, fitted.options.side
         self.n, self.n_dropped = fitted.n, fitted.n_dropped
 

@@ -54,12 +54,12 @@ class FittedFormula(CloudPickled):
         subset: Array | None = None,
         own_rows_next: bool = False,
     ) -> FittedFormula:
-        reader, regressor = read_frame(frame, formula, options, namespace, subset)
+        reader, adapter = read_frame(frame, formula, options, namespace, subset)
         options = options.for_response(reader.design.response)
         predictor = predictor_for(
-            reader.training_set(options.seed), regressor, options, own_rows_next
+            reader.training_set(options.seed), adapter, options, own_rows_next
         )
-        return cls(formula, with_private_models(options, regressor), reader, predictor)
+        return cls(formula, with_private_models(options, adapter), reader, predictor)
 
     @property
     def n(self) -> int:
@@ -99,7 +99,7 @@ class FittedFormula(CloudPickled):
     @property
     def knows_levels(self) -> bool:
         """A fitted model that reads the frame's own columns has its own list of their levels."""
-        return self.options.needs.fitted_model and bool(self.predictor.regressor.columns)
+        return self.options.needs.fitted_model and bool(self.predictor.adapter.columns)
 
     def read(self, new_data: Any) -> tuple[pd.DataFrame, Batch]:
         """The frame that `new_data` stands for, and its rows. It warns of any odd ones."""
@@ -111,9 +111,9 @@ class FittedFormula(CloudPickled):
             batch = reader.any_rows(frame) if has_labels(new_data) else reader.new_rows(frame)
         if reader.groups:
             reader.groups.check_some_are_known(batch)
-        regressor = self.predictor.regressor
-        if self.knows_levels and isinstance(regressor, Prefit):
-            batch = replace(batch, unseen_levels=regressor.unknown_levels(batch.rows))
+        adapter = self.predictor.adapter
+        if self.knows_levels and isinstance(adapter, Prefit):
+            batch = replace(batch, unseen_levels=adapter.unknown_levels(batch.rows))
         batch.warn_of_undefined_rows(frame.index)
         batch.warn_of_unseen_levels()
         return frame, batch

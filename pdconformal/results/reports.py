@@ -115,8 +115,8 @@ def method_words(fitted: FittedFormula) -> str:
 
 def _how(fitted: FittedFormula) -> str:
     reader, options, scale = fitted.reader, fitted.options, fitted.predictor.scale
-    regressor = fitted.predictor.regressor
-    model = "a prefitted " * isinstance(regressor, Prefit) + regressor.name
+    adapter = fitted.predictor.adapter
+    model = "a prefitted " * isinstance(adapter, Prefit) + adapter.name
     words = [f"{markup.capital(method_words(fitted))} with {model}"]
     if options.score.name != "absolute":
         words[0] += f" and the {options.score.name} score"
@@ -147,7 +147,7 @@ def _fit_notes(fitted: FittedFormula, gap_counts: Counter) -> list[str]:
     if design.response.steps:
         label = fitted.response_name
         notes.append(f"Fitted to {design.left_side}; the bounds are in the units of {label}.")
-    if predictor.regressor.minimum_norm and (cause := _why_not_full_rank(fitted)):
+    if predictor.adapter.minimum_norm and (cause := _why_not_full_rank(fitted)):
         notes.append(f"{cause}, so the minimum-norm fit is used.")
     return notes
 

@@ -8,7 +8,7 @@ from pdconformal.core.bands import Band, BandModel, Tail
 from pdconformal.core.label_band import LabelBand
 from pdconformal.core.rows import Learner, Rows
 from pdconformal.core.splitter import uniform_by_value
-from pdconformal.models.base import Regressor
+from pdconformal.models.base import ModelAdapter
 from pdconformal.models.solver import PointModel
 from pdconformal.scores.residual import Score, ScoreContext
 
@@ -20,7 +20,7 @@ class Probability(Score):
     name = "probability"
 
     def learner(self, context: ScoreContext) -> Learner[Band]:
-        return LabelLearner(context.regressor, None)
+        return LabelLearner(context.adapter, None)
 
     def tails(self, side: str) -> tuple[Tail, ...]:
         return (Tail(1, both=False),)  # only a large score counts against a label
@@ -33,12 +33,12 @@ class Cumulative(Probability):
     name = "cumulative"
 
     def learner(self, context: ScoreContext) -> Learner[Band]:
-        return LabelLearner(context.regressor, context.seed)
+        return LabelLearner(context.adapter, context.seed)
 
 
 @dataclass(frozen=True)
 class LabelLearner:
-    classifier: Regressor
+    classifier: ModelAdapter
     seed: int | None  # of the cumulative score's uniforms
 
     def fit(self, rows: Rows) -> BandModel:

@@ -10,8 +10,8 @@ import numpy as np
 from pdconformal.core.bands import Band, BandModel
 from pdconformal.core.rows import Learner, Rows
 from pdconformal.errors import ConformalError
-from pdconformal.models import regressor_for
-from pdconformal.models.base import Regressor
+from pdconformal.models import adapter_for
+from pdconformal.models.base import ModelAdapter
 from pdconformal.models.quantile import QuantileOfRate
 from pdconformal.models.solver import PointModel
 from pdconformal.scores.residual import Score, ScoreContext
@@ -61,7 +61,7 @@ class Quantile(Score):
 
     def learner(self, context: ScoreContext) -> Learner[Band]:
         tail = context.alpha / 2 if context.side == "both" else context.alpha
-        source, rows = context.regressor, context.rows
+        source, rows = context.adapter, context.rows
         # The offset acts on the quantiles as it does on the prediction.
         link = "identity" if rows.offset is None else source.link
         if link is None:
@@ -71,7 +71,7 @@ class Quantile(Score):
             )
         rows = QuantileOfRate.rates(rows) if link == "log" else rows
         if self.model is not None:
-            source = regressor_for(
+            source = adapter_for(
                 self.model, replace(rows, offset=None), context.seed, context.dtypes
             )
         low, high = (source.at_quantile(level, rows) for level in self.levels or (tail, 1 - tail))
@@ -83,17 +83,17 @@ class Quantile(Score):
             )
         if link == "log":
             low, high = QuantileOfRate(low), QuantileOfRate(high)
-        return _QuantileLearner(context.regressor, low, high)
+        return _QuantileLearner(context.adapter, low, high)
 
 
 @dataclass(frozen=True)
 class _QuantileLearner:
-    regressor: Regressor
-    low: Regressor
-    high: Regressor
+    adapter: ModelAdapter
+    low: ModelAdapter
+    high: ModelAdapter
 
     def fit(self, rows: Rows) -> BandModel:
-        return _QuantileModel(self.regressor.fit(rows), self.low.fit(rows), self.high.fit(rows))
+        return _QuantileModel(self.adapter.fit(rows), self.low.fit(rows), self.high.fit(rows))
 
 
 @dataclass(frozen=True)

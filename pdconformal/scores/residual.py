@@ -11,7 +11,7 @@ from pdconformal.core.bands import Band, BandModel, Tail
 from pdconformal.core.rows import Learner, Rows
 from pdconformal.core.terms import Terms
 from pdconformal.errors import ConformalError, suggestion
-from pdconformal.models.base import Regressor
+from pdconformal.models.base import ModelAdapter
 from pdconformal.models.solver import PointModel
 
 SIDES = ("both", "upper", "lower")
@@ -21,7 +21,7 @@ SIDES = ("both", "upper", "lower")
 class ScoreContext:
     """What a score may use to build its learner."""
 
-    regressor: Regressor
+    adapter: ModelAdapter
     rows: Rows
     spread_terms: Terms | None  # of the score's own formula, if it has one
     alpha: float
@@ -39,7 +39,7 @@ class Score:
     formula: str | None = None  # that model's own
 
     def learner(self, context: ScoreContext) -> Learner[Band]:
-        return PointLearner(context.regressor)
+        return PointLearner(context.adapter)
 
     def tails(self, side: str) -> tuple[Tail, ...]:
         if not isinstance(side, str) or side not in SIDES:
@@ -69,10 +69,10 @@ class Signed(Score):
 
 @dataclass(frozen=True)
 class PointLearner:
-    regressor: Regressor
+    adapter: ModelAdapter
 
     def fit(self, rows: Rows) -> BandModel:
-        return self.band(self.regressor.fit(rows))
+        return self.band(self.adapter.fit(rows))
 
     def band(self, model: PointModel) -> BandModel:
         return PointBand(model)

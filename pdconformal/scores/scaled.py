@@ -12,8 +12,8 @@ from pdconformal.core.rows import Array, Learner, Rows
 from pdconformal.core.splitter import inner_folds
 from pdconformal.core.terms import Relearning
 from pdconformal.errors import ConformalError
-from pdconformal.models import regressor_for
-from pdconformal.models.base import Regressor
+from pdconformal.models import adapter_for
+from pdconformal.models.base import ModelAdapter
 from pdconformal.models.solver import PointModel
 from pdconformal.scores.residual import Score, ScoreContext
 from pdconformal.scores.spread import FLOOR, LogLinearSpread
@@ -59,22 +59,22 @@ class Scaled(Score):
     def learner(self, context: ScoreContext) -> Learner[Band]:
         spread: Learner[Array] = LogLinearSpread()
         if self.model is not None:
-            spread = regressor_for(
+            spread = adapter_for(
                 self.model, _spread_rows(context.rows), context.seed, context.dtypes
             )
         if context.spread_terms is not None:
             spread = Relearning(spread, context.spread_terms)
-        return _ScaledLearner(context.regressor, spread)
+        return _ScaledLearner(context.adapter, spread)
 
 
 @dataclass(frozen=True)
 class _ScaledLearner:
-    regressor: Regressor
+    adapter: ModelAdapter
     spread: Learner[Array]
 
     def fit(self, rows: Rows) -> BandModel:
-        mu = self.regressor.fit(rows)
-        size = np.abs(rows.y - (mu(rows) if self.regressor.linear else self._held_out(rows, mu)))
+        mu = self.adapter.fit(rows)
+        size = np.abs(rows.y - (mu(rows) if self.adapter.linear else self._held_out(rows, mu)))
         if size.mean() <= 1e-12 * np.abs(rows.y).mean():  # a perfect fit says nothing of spread
             return _ScaledModel(mu, None, 1.0)
         sigma = self.spread.fit(replace(_spread_rows(rows), y=size))
@@ -86,7 +86,7 @@ class _ScaledLearner:
             return mu(rows)
         predictions = np.empty(len(rows))
         for k in range(fold.max() + 1):
-            predictions[fold == k] = self.regressor.fit(rows[fold != k])(rows[fold == k])
+            predictions[fold == k] = self.adapter.fit(rows[fold != k])(rows[fold == k])
         return predictions
 
 

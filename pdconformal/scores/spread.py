@@ -8,7 +8,7 @@ import numpy as np
 
 from pdconformal.core.layout import Layout
 from pdconformal.core.rows import Array, Rows
-from pdconformal.models.base import Regressor
+from pdconformal.models.base import ModelAdapter
 from pdconformal.models.least_squares.factorisation import Factorisation
 
 #: The scale is at least this share of the mean absolute residual.
@@ -18,7 +18,7 @@ OUTLIER = 6  # times its expected size; a larger residual counts as this large
 SHRINKAGE = 0.75
 
 
-class LogLinearSpread(Regressor):
+class LogLinearSpread(ModelAdapter):
     """A Gamma regression with a log link, shrunk towards a constant when the evidence is weak.
 
     The shrinkage keeps the score from costing much where the spread is even or rows are few.

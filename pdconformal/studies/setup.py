@@ -17,7 +17,7 @@ from pdconformal.errors import ConformalError, warn
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.setup import build_problem, read_frame
 from pdconformal.methods.base import Needs
-from pdconformal.models.base import Regressor
+from pdconformal.models.base import ModelAdapter
 from pdconformal.studies.candidates import MAIN_METHODS, Candidate
 
 
@@ -34,7 +34,7 @@ class SharedRows(NamedTuple):
 
 class _Reading(NamedTuple):
     reader: Reader
-    regressor: Regressor
+    adapter: ModelAdapter
     options: Options
 
 
@@ -120,13 +120,13 @@ class StudySetup:
 
 def _quick_methods(reading: _Reading) -> set[str]:
     """Those of the main methods for which the model has a quick closed form."""
-    reader, regressor, options = reading
+    reader, adapter, options = reading
     if reader.design.response.classes:
         return set()
     if options.model is None:
         return set(MAIN_METHODS)
     with captured():
-        problem = build_problem(reader.training_set(options.seed), regressor, options)
+        problem = build_problem(reader.training_set(options.seed), adapter, options)
     solver = problem.solver
     if solver.samples:  # least squares, whose resamples need no refits either
         return set(MAIN_METHODS)

@@ -47,7 +47,7 @@ class EncodedRepeat:
         started, self.data = time.perf_counter(), data
         subset = np.flatnonzero(data.training & ~data.disputed)
         with captured() as self.warnings:
-            reader, self.regressor = read_frame(data.frame, formula, options, namespace, subset)
+            reader, self.adapter = read_frame(data.frame, formula, options, namespace, subset)
             test = reader.any_rows(data.test) if data.may_overlap else reader.read(data.test)
             test.warn_of_undefined_rows(data.test.index)  # unseen levels are only counted
         self.reader, self.test, self.seconds = reader, test, time.perf_counter() - started
@@ -64,7 +64,7 @@ class Trial:
         self.scorable, self.side = test.usable & ~np.isnan(self.y), options.side
 
         options = options.for_response(reader.design.response)
-        predictor = predictor_for(reader.training_set(options.seed), encoded.regressor, options)
+        predictor = predictor_for(reader.training_set(options.seed), encoded.adapter, options)
         fitted = FittedFormula(candidate.formula, options, reader, predictor)
         self.found: Intervals | LabelSets
         kept = None

@@ -145,7 +145,7 @@ def test_every_singular_pair_equals_a_real_refit(formula):
     table, rows = predictor.own_rows.calibrations[0].form.singular, predictor.problem.rows
     for k, i in enumerate(table.ids):
         for j in np.setdiff1d([*table.ids, 0, 1], i):
-            model = predictor.regressor.fit(rows[~np.isin(np.arange(len(rows)), [i, j])])
+            model = predictor.adapter.fit(rows[~np.isin(np.arange(len(rows)), [i, j])])
             seen.append([table.of_own[k, j], table.of_other[k, j], *(rows.y - model(rows))[[i, j]]])
     assert len(table.ids) >= 7
     assert_close(*np.hsplit(np.array(seen), 2), 1e-8)

@@ -13,7 +13,7 @@ from pdconformal.core.rows import Array, Rows
 from pdconformal.core.runner import FitRunner
 from pdconformal.core.splitter import renumbered
 from pdconformal.core.terms import Relearning, Terms
-from pdconformal.models.base import Regressor
+from pdconformal.models.base import ModelAdapter
 from pdconformal.models.least_squares.absorbed import MANY_LEVELS, Dummies
 from pdconformal.models.least_squares.added_row import AddedOwnRow, AddedRow
 from pdconformal.models.least_squares.designs import Designs, free_fills, plan_factorisations
@@ -34,7 +34,7 @@ MANY_OPERATIONS = 3_000_000
 
 @dataclass(eq=False)
 class ClosedForms:
-    regressor: Regressor
+    regressor: ModelAdapter
     penalty: float
     terms: Terms
     training: Rows

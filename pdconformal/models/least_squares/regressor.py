@@ -8,7 +8,7 @@ import pandas as pd
 
 from pdconformal.core.rows import Rows
 from pdconformal.core.terms import Terms
-from pdconformal.models.base import Regressor
+from pdconformal.models.base import ModelAdapter
 from pdconformal.models.coefficients import linear_coefficients
 from pdconformal.models.least_squares.absorbed import factorise
 from pdconformal.models.least_squares.closed_forms import ClosedForms
@@ -18,7 +18,7 @@ from pdconformal.models.quantile import LinearQuantile
 from pdconformal.models.solver import PointModel, Solver
 
 
-class LeastSquares(Regressor):
+class LeastSquares(ModelAdapter):
     """Least squares, with an optional ridge penalty on all but the intercept."""
 
     linear = True
@@ -29,7 +29,7 @@ class LeastSquares(Regressor):
     def fit(self, rows: Rows) -> LinearModel:
         return Solution(rows, self.penalty).model
 
-    def at_quantile(self, level: float, rows: Rows) -> Regressor | None:
+    def at_quantile(self, level: float, rows: Rows) -> ModelAdapter | None:
         return None if self.penalty else LinearQuantile(level)
 
     def library_model(self, rows: Rows, model: PointModel | None) -> Any:

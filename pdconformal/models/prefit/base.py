@@ -12,7 +12,7 @@ import pandas as pd
 from pdconformal.core.rows import MISSING, UNSEEN, Array, Rows
 from pdconformal.core.terms import Terms
 from pdconformal.errors import ConformalError
-from pdconformal.models.base import Regressor, checked_predictions
+from pdconformal.models.base import ModelAdapter, checked_predictions
 from pdconformal.models.classifier import NO_OFFSET, LabelProbabilities, every_column
 from pdconformal.models.gaps import complete_sample, input_names, refused_among, with_gaps
 from pdconformal.models.levels import Codes, mean_over_levels
@@ -25,7 +25,7 @@ from pdconformal.models.prefit.inputs import (
 from pdconformal.models.solver import PointModel
 
 
-class Prefit(Regressor):
+class Prefit(ModelAdapter):
     """A subclass sets these attributes, and then calls this `__init__`."""
 
     inputs: FittedInputs

@@ -11,7 +11,7 @@ from sklearn.utils import get_tags
 from pdconformal.core.layout import Layout
 from pdconformal.core.rows import Rows
 from pdconformal.errors import ConformalError
-from pdconformal.models.base import Regressor
+from pdconformal.models.base import ModelAdapter
 from pdconformal.models.scikit.classifier import ScikitClassifier
 from pdconformal.models.scikit.copies import fresh_copy
 from pdconformal.models.scikit.regressor import ScikitRegressor
@@ -20,7 +20,7 @@ from pdconformal.models.scikit.wrappers import is_estimator, predictors, search_
 
 def from_estimator(
     model: Any, rows: Rows, seed: int, dtypes: Mapping[Hashable, Any], classes: Sequence[Hashable]
-) -> Regressor:
+) -> ModelAdapter:
     if hasattr(model, "predict") and not hasattr(model, "fit"):
         raise ConformalError(
             f"This {type(model).__name__} has no fit, so it cannot be refitted to other rows. If "

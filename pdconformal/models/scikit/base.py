@@ -16,7 +16,7 @@ from sklearn.pipeline import Pipeline
 
 from pdconformal.core.capture import captured
 from pdconformal.core.rows import Array, Rows
-from pdconformal.models.base import Regressor
+from pdconformal.models.base import ModelAdapter
 from pdconformal.models.gaps import complete_sample, input_names, refused_among, with_gaps
 from pdconformal.models.scikit.input_plan import InputPlan
 from pdconformal.models.scikit.inputs import EstimatorInputs
@@ -61,7 +61,7 @@ def name_of(estimator: Any) -> str:
     return type(last).__name__ + " in a Pipeline" * (last is not estimator)
 
 
-class Scikit(Regressor):
+class Scikit(ModelAdapter):
     """`estimator` is a private copy, and `dtypes` are those of the user's frame."""
 
     method: str  # the one that predicts

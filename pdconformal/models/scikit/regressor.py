@@ -19,7 +19,7 @@ from pdconformal.core.layout import Layout
 from pdconformal.core.rows import Array, Rows
 from pdconformal.core.terms import Terms
 from pdconformal.errors import ConformalError
-from pdconformal.models.base import Regressor, checked_predictions
+from pdconformal.models.base import ModelAdapter, checked_predictions
 from pdconformal.models.exact import solver_for
 from pdconformal.models.least_squares.regressor import LeastSquares
 from pdconformal.models.libraries import FOREIGN, library_of
@@ -79,7 +79,7 @@ class ScikitRegressor(Scikit):
     def as_model(self, trained: FittedCopy, rows: Rows) -> PointModel:
         return _WithOffset(trained, self.link == "log")
 
-    def as_least_squares(self, layout: Layout) -> Regressor | None:
+    def as_least_squares(self, layout: Layout) -> ModelAdapter | None:
         estimator = self.estimator
         if type(estimator) not in (LinearRegression, Ridge) or estimator.positive:
             return None
@@ -97,7 +97,7 @@ class ScikitRegressor(Scikit):
             return Solver(ensemble=ensemble)
         return solver_for(self.estimator, rows, terms) or Solver()
 
-    def at_quantile(self, level: float, rows: Rows) -> Regressor | None:
+    def at_quantile(self, level: float, rows: Rows) -> ModelAdapter | None:
         estimator = clone(self.estimator, safe=False)
         if not _aim_at_quantile(estimator, level):
             return None

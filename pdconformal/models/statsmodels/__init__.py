@@ -9,7 +9,7 @@ from statsmodels.regression.linear_model import GLS, OLS, WLS
 
 from pdconformal.core.rows import Rows
 from pdconformal.errors import ConformalError, suggestion
-from pdconformal.models.base import Regressor
+from pdconformal.models.base import ModelAdapter
 from pdconformal.models.least_squares.regressor import LeastSquares
 from pdconformal.models.spec import Statsmodels
 from pdconformal.models.statsmodels.classifier import StatsmodelsClassifier
@@ -19,7 +19,7 @@ from pdconformal.models.statsmodels.regressor import StatsmodelsRegressor
 
 def from_statsmodels(
     model: Any, rows: Rows, dtypes: Mapping[Hashable, Any], classes: Sequence[Hashable]
-) -> Regressor:
+) -> ModelAdapter:
     spec = Statsmodels(model) if isinstance(model, type) else model
     if not isinstance(spec, Statsmodels):
         name = type(getattr(model, "model", model)).__name__

@@ -18,7 +18,7 @@ from statsmodels.regression.quantile_regression import QuantReg
 
 from pdconformal.core.rows import Array, Rows
 from pdconformal.errors import ConformalError
-from pdconformal.models.base import Regressor, checked_predictions
+from pdconformal.models.base import ModelAdapter, checked_predictions
 from pdconformal.models.coefficients import coefficient_table, uncentred, undetermined
 from pdconformal.models.least_squares.factorisation import Factorisation
 from pdconformal.models.linear import LinearModel
@@ -31,7 +31,7 @@ from pdconformal.models.statsmodels.kinds import inverse_link, link_name, mean_p
 TINY_WEIGHT = 0.01
 
 
-class StatsmodelsRegressor(Regressor):
+class StatsmodelsRegressor(ModelAdapter):
     linear = minimum_norm = True
 
     def __init__(self, spec: Statsmodels, rows: Rows) -> None:
@@ -135,7 +135,7 @@ class StatsmodelsRegressor(Regressor):
             return columns[0]
         return np.column_stack(columns).astype(float if setting in DESIGN_SETTINGS else int)
 
-    def at_quantile(self, level: float, rows: Rows) -> Regressor | None:
+    def at_quantile(self, level: float, rows: Rows) -> ModelAdapter | None:
         if not issubclass(self.model, QuantReg):
             return None
         other = copy.copy(self)

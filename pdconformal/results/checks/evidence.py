@@ -72,7 +72,7 @@ class TrainingEvidence:
     def of(cls, fitted: FittedFormula) -> TrainingEvidence:
         reader, predictor, options = fitted.reader, fitted.predictor, fitted.options
         rows = predictor.problem.rows
-        flexible = not (predictor.regressor.linear or options.needs.fitted_model)
+        flexible = not (predictor.adapter.linear or options.needs.fitted_model)
         return cls(
             reader.frame,
             np.flatnonzero(reader.design.trained),
