@@ -95,9 +95,13 @@ def _solved_samples(problem: Problem, job: _SampleJob, call: Call) -> dict[int, 
     offer = problem.solver.samples if count > 3 and len(problem) else None
     if offer is None or (solve := offer(problem.rows)) is None:
         return fits
-    for run in blocks(count, len(problem), cells=2**17):
+    # Enough samples at a time for matrix products to pay, in one table that is used again.
+    table = np.empty((np.clip(2**21 // len(problem), 1, 48), len(problem)))
+    for run in blocks(count, 1, cells=len(table)):
         numbers, before = range(count)[run], len(fits)
-        counts = np.array([job.samples.counts(number) for number in numbers], float)
+        counts = table[: len(numbers)]
+        for row, number in zip(counts, numbers, strict=True):
+            row[:] = job.samples.counts(number)
         for number, omits, found in zip(numbers, counts == 0, solve(counts), strict=True):
             if found:
                 (model, fitted), (held,) = found, omits.nonzero()

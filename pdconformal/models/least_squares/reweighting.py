@@ -50,7 +50,7 @@ class Reweighting:
     def _grams(self, counts: Array) -> Array:
         """Z'WZ for each sample."""
         rank, n = self.Zt.shape
-        if len(counts) < rank or n * rank**2 > MOST_PRODUCTS:
+        if 4 * len(counts) < rank or n * rank**2 > MOST_PRODUCTS:
             return np.array([(self.weighted_Zt * sample) @ self.Zt.T for sample in counts])
         (a, b), grams = np.triu_indices(rank), np.empty((len(counts), rank, rank))
         grams[:, a, b] = grams[:, b, a] = counts @ self._products.T
@@ -59,9 +59,11 @@ class Reweighting:
     @cached_property
     def _products(self) -> Array:
         """Of each pair of Z's columns, weighted."""
-        a, b = np.triu_indices(len(self.Zt))
-        products = self.Zt.take(a, axis=0)
-        return np.multiply(products, self.weighted_Zt.take(b, axis=0), out=products)
+        products = self.Zt.take(np.triu_indices(len(self.Zt))[1], axis=0)
+        ends = np.cumsum(np.arange(len(self.Zt), 0, -1))
+        for part, column in zip(np.split(products, ends), self.weighted_Zt, strict=False):
+            part *= column
+        return products
 
 
 def _well_conditioned(grams: Array) -> Array:
