@@ -141,6 +141,12 @@ def draw_test_rows(
     return eligible[np.isin(cluster, rng.permutation(cluster.max() + 1)[:count])]
 
 
+def draw_test_share(rng: np.random.Generator, unit: Array, share: float) -> Array:
+    """A mask of the rows of this share of the units, for the explorer to test on."""
+    place = rng.permutation(unit.max(initial=-1) + 1)
+    return (place < share * len(place))[unit]
+
+
 def first_clusters(cluster: Array, rows: int) -> Array:
     """A mask of the first clusters, as many as come nearest to this number of rows."""
     return cluster <= np.abs(np.cumsum(np.bincount(cluster))[:-1] - rows).argmin()

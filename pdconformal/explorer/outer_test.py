@@ -10,6 +10,7 @@ import pandas as pd
 from pdconformal.core.binomial import clopper_pearson
 from pdconformal.core.capture import captured
 from pdconformal.core.rows import Array
+from pdconformal.core.splitter import draw_test_share
 from pdconformal.data.clusters import clusters_if_given, effective_rows
 from pdconformal.data.weights import check_column_name
 from pdconformal.display import markup
@@ -26,8 +27,7 @@ def draw_tested(frame: pd.DataFrame, share: float, cluster: Hashable | None, see
     if cluster is not None:
         check_column_name(cluster, "cluster")
         unit = pd.factorize(column(frame, cluster, "cluster"), use_na_sentinel=False)[0]
-    place = np.random.default_rng(seed).permutation(unit.max(initial=-1) + 1)
-    return (place < share * len(place))[unit]
+    return draw_test_share(np.random.default_rng(seed), unit, share)
 
 
 class OuterTest:

@@ -192,7 +192,7 @@ class ViewMaker:
         with captured():  # the real fits will give any warning
             plan = Plan(frame, choice.formula, options(method), self.namespace)
             unused = plan.unused_settings(method)
-            method = replace(method, **{k: getattr(METHODS[method.name], k) for k in unused})
+            method = replace(method, **{k: getattr(type(method), k) for k in unused})
             if not patient and (seconds := plan.seconds(method)) > PATIENCE:
                 raise SlowChoice(
                     f"That takes roughly {counted(max(1, round(seconds / 60)), 'minute')}, for "
@@ -204,9 +204,9 @@ class ViewMaker:
     def _code(self, choice: Choice, entry: _FittedChoice, given: Any, fitted_at: float) -> str:
         writer, method, alpha = CodeWriter(self.namespace), entry.method, choice.alpha
         asked = {k: v for k, v in (given | self.shared).items() if k not in USUAL or v != USUAL[k]}
-        if method.name in NAMED and fitted_at == alpha:
+        default = METHODS.get(method.name)  # a user's own method has none, or has its parent's
+        if method.name in NAMED and type(method) is type(default) and fitted_at == alpha:
             on_show = {name for name, _ in choice.settings} - entry.unused
-            default = METHODS[method.name]
             settings = {
                 name: getattr(method, name)
                 for name in (field.name for field in fields(method))
@@ -214,7 +214,7 @@ class ViewMaker:
             }
             call = writer.call(method.name, choice.formula, **settings, **asked, alpha=alpha)
         else:
-            plain = method.name if repr(method) == repr(METHODS[method.name]) else method
+            plain = method.name if repr(method) == repr(default) else method
             call = writer.call("fit", choice.formula, method=plain, **asked, alpha=fitted_at)
             call += ".predict()" if fitted_at == alpha else f".predict(alpha={alpha!r})"
         return "\n".join([*writer.imports, f"{self.explored.name}.conformal.{call}"])

@@ -74,3 +74,10 @@ def test_a_subclass_gets_every_score_and_option():
     assert ours.predict(TEST).equals(theirs.predict(TEST)) and ours.predict().equals(
         theirs.predict()
     )
+
+
+@pytest.mark.parametrize("method", [Halves(), InSampleSplit()], ids=repr)
+def test_the_explorer_takes_a_subclass_and_shows_its_own_call(method):
+    explorer = TRAIN.conformal.explore(FORMULA, method=method)
+    assert eval(explorer.code.splitlines()[-1], globals() | {"df": TRAIN}).equals(explorer.result)
+    assert type(method).__name__ in explorer.code
