@@ -9,7 +9,7 @@ Otherwise it is unbounded, and the set is found by a sweep.
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from functools import cached_property
 
@@ -19,7 +19,7 @@ import pandas as pd
 from pdconformal.core.bands import UPPER, Band, Tail
 from pdconformal.core.rows import Array, Rows, blocks
 from pdconformal.models.solver import AddedRowResiduals
-from pdconformal.sets.base import Pieces, hull, join_pieces
+from pdconformal.sets.base import Pieces, Sets, hull, join_pieces
 from pdconformal.sets.pool import Pool, Ranking
 from pdconformal.sets.pruned import SolvedSets, Tails
 from pdconformal.sets.sweep import Vote, sweep
@@ -51,6 +51,10 @@ class FullSets(SolvedSets):
                 self.swept, hull(self._sweep(alpha), len(lower)), (lower, upper)
             )
         return lower, upper
+
+    def one_sided_bounds(self, alphas: Sequence[Fraction]) -> Array:
+        kind = Sets if self.swept.any() else SolvedSets  # a sweep takes one alpha at a time
+        return kind.one_sided_bounds(self, alphas)
 
     def pieces(self, alpha: Fraction) -> Pieces:
         lower, upper = super().bounds(alpha)

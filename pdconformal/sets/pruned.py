@@ -13,6 +13,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from fractions import Fraction
 
 import numpy as np
 from scipy import sparse
@@ -137,6 +138,33 @@ class PrunedSets(RankedSets):
         if len(missed := np.flatnonzero(~((low <= found) & (found <= high)).all(axis=0))):
             found[:, missed] = self._within(tails, ranking[missed], need[missed], window)
         return found
+
+    def one_sided_bounds(self, alphas: Sequence[Fraction]) -> Array:
+        """With equal masses, one sort of the candidates in any of the windows gives every bound."""
+        if len(alphas) < 4 or any(r.mass is not None or r.own is not None for r in self.rankings):
+            return super().one_sided_bounds(alphas)
+        (tail,), ends = self.pool.tails, np.full((len(alphas), len(self.new)), np.inf)
+        for ranking in self.rankings:
+            k = np.array([ranks.rank(a * tail.share, ranking.n, self.pool.delta) for a in alphas])
+            finite = np.argsort(k)[: (k <= ranking.n).sum(), None]
+            for _, which in members(_tiers(self.reach[ranking.rows])) if len(finite) else ():
+                with np.errstate(invalid="ignore", divide="ignore"):
+                    found = self._order_statistics(tail, ranking[which], k[finite[:, 0]] - 1)
+                    found = self.to_end(tail, ranking.rows[which], found)
+                ends[finite, ranking.rows[which]] = np.fmin(found, np.inf)
+        return tail.sign * ends
+
+    def _order_statistics(self, tail: Tail, ranking: Ranking, places: Array) -> Array:
+        """A row for each of some places in the sorted candidates, which must be in rising order."""
+        if np.isfinite(reach := self.reach[ranking.rows].max()):
+            bottom, top = self.bracket(tail, reach, ranking.cols)
+            bottom, top = np.fmax(bottom, -np.inf), np.fmin(top, np.inf)
+            floors, ceilings = np.sort(bottom)[places], np.sort(top)[places]
+            in_doubt = ceilings.searchsorted(bottom) < floors.searchsorted(top, "right")
+            places = places - np.sort(top[~in_doubt]).searchsorted(floors)
+            ranking = replace(ranking, cols=ranking.cols[in_doubt])
+        runs = self.blocks(ranking)
+        return np.hstack([np.sort(self.matrix(tail, ranking[run]))[:, places].T for run in runs])
 
     def mass_below(self, tail: Tail, ranking: Ranking, level: Array) -> Array:
         if len(ranking.rows) * len(ranking.cols) < SMALL:

@@ -33,15 +33,19 @@ def awkward(kind, n, seed):
     return frame.set_axis(seed * n + np.arange(n)), formula
 
 
+LEVELS = [0.001, 0.3, 0.02, 0.1, 0.305, 0.5, 0.97, 0.6, 0.9, 0.999]
+
+
 def compare(monkeypatch, fit, new, own):
     def everything():
         parts = [new, None] if own else [new]
-        return [fit.predict(rows, [0.03, 0.3])[ENDS] for rows in parts] + [
-            fit.p_values(rows) for rows in parts
-        ]
+        found = [fit.predict(rows, [0.03, 0.3])[ENDS] for rows in parts]
+        found += [fit.p_values(rows) for rows in parts]
+        return [*found, fit.quantiles(new, LEVELS)]
 
     fast = everything()
     monkeypatch.setattr(PrunedSets, "quantiles", RankedSets.quantiles)
+    monkeypatch.setattr(PrunedSets, "one_sided_bounds", RankedSets.one_sided_bounds)
     monkeypatch.setattr(FoldSets, "quantile", RankedSets.quantile)
     for kind in (PrunedSets, FoldSets):
         monkeypatch.setattr(kind, "mass_below", RankedSets.mass_below)
