@@ -68,8 +68,8 @@ class Algorithm:
             by_formula | centres, by_formula | scales, ddof * (by_formula & (not scales))
         )
 
-    def held_out_classes(self, rows: Rows) -> Array | None:
-        """Label the rows so that the fits without any one of a class share a design matrix."""
+    def held_out_designs(self, rows: Rows) -> Array | None:
+        """Label the rows. The fits without two rows of one label share a design matrix."""
         return self.terms.same_without(rows, self.terms.complete_columns)
 
     def solve(self, rows: Rows) -> ExactFit:

@@ -75,11 +75,11 @@ def solver_for(estimator: Any, rows: Rows, terms: Terms) -> Solver | None:
         return None
 
     n, relearns = len(rows), model.relearns(scaling)
-    classes = algorithm.held_out_classes(rows) if relearns else None
-    designs = n if classes is None else len(np.unique(classes))
-    quick = classes is not None and n < MANY_ROWS and n * designs <= MANY_DESIGN_ROWS
+    design_of = algorithm.held_out_designs(rows) if relearns else None
+    designs = n if design_of is None else len(np.unique(design_of))
+    quick = design_of is not None and n < MANY_ROWS and n * designs <= MANY_DESIGN_ROWS
     adds, removes = able.adds_rows, able.removes_rows
-    has_singles = removes and classes is not None
+    has_singles = removes and design_of is not None
     has_pairs = removes and relearns and able.removes_pairs
     return Solver(
         leave_one_out=partial(ExactLeaveOneOut, algorithm) if has_singles else None,

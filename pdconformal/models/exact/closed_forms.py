@@ -44,38 +44,38 @@ class _Matrices(HeldOutPredictions):
         return residuals, shifts
 
 
-class _HeldOutClass(NamedTuple):
+class _HeldOutDesign(NamedTuple):
     ids: Array
     encoder: Encoder
     fits: HeldOutFits
 
 
-def _held_out_class(
+def _held_out_design(
     algorithm: Algorithm, rows: Rows, label: int, ids: Array, progress: Progress
-) -> _HeldOutClass:
+) -> _HeldOutDesign:
     encoder = algorithm.terms.learn(rows, None if label < 0 else np.arange(len(rows)) != ids[0])
-    return _HeldOutClass(ids, encoder, algorithm.solve(encoder(rows)).held_out(ids, progress))
+    return _HeldOutDesign(ids, encoder, algorithm.solve(encoder(rows)).held_out(ids, progress))
 
 
 class ExactLeaveOneOut(LeaveOneOutFits):
     def __init__(self, algorithm: Algorithm, rows: Rows, runner: FitRunner) -> None:
         self.rows, self.terms, self.model = rows, algorithm.terms, algorithm.real_fit(rows, runner)
         self.width, self.pairs = 3 * len(rows), len(rows)
-        labels = algorithm.held_out_classes(rows)
+        labels = algorithm.held_out_designs(rows)
         assert labels is not None
         # Smallest first, since the runner judges the memory of all from the first.
-        classes = sorted(members(labels), key=lambda found: len(found[1]))
-        job = partial(_held_out_class, algorithm, rows)
-        if len(classes) == 1:  # this is the fit to all rows again, and is not counted twice
-            self.classes = [_with_progress(runner, partial(job, *classes[0]))]
+        designs = sorted(members(labels), key=lambda found: len(found[1]))
+        job = partial(_held_out_design, algorithm, rows)
+        if len(designs) == 1:  # this is the fit to all rows again, and is not counted twice
+            self.designs = [_with_progress(runner, partial(job, *designs[0]))]
         else:
-            self.classes = runner.fit(
-                lambda k: job(*classes[k], Progress(False)),
-                len(classes),
+            self.designs = runner.fit(
+                lambda k: job(*designs[k], Progress(False)),
+                len(designs),
                 lambda _: "The fit without a row",
             )
         self._residuals = np.empty(len(rows))
-        for ids, _, fits in self.classes:
+        for ids, _, fits in self.designs:
             self._residuals[ids] = fits.residuals
 
     @property
@@ -86,7 +86,7 @@ class ExactLeaveOneOut(LeaveOneOutFits):
         predictions = np.empty((len(new), len(self.rows)))
         for which, fills, labels in self._fills(new):
             some = new[which]
-            for ids, encoder, fits in self.classes:
+            for ids, encoder, fits in self.designs:
                 for _, alike in members(labels[ids]):
                     i = ids[alike]
                     rows = encoder.refilled({k: v[i[0]] for k, v in fills.items()})(some)
@@ -132,7 +132,7 @@ class ExactAddedRow(ClosedForm[AddedRowPaths]):
             alone |= terms.gaps(name, new)  # scale(x) learns nothing from a gap
         return alone
 
-    def _classes(self, new: Rows) -> list[Array]:
+    def _by_design(self, new: Rows) -> list[Array]:
         """New rows that teach the terms the same thing when each is added."""
         terms, each = self.algorithm.terms, np.arange(len(new))
         labels = terms.same_with(self.rows, new, terms.complete_columns)
@@ -140,10 +140,10 @@ class ExactAddedRow(ClosedForm[AddedRowPaths]):
         return [which for _, which in members(labels)]
 
     def runs(self, new: Rows) -> list[Array]:
-        return [run for which in self._classes(new) for run in chunks_of(which, self.width)]
+        return [run for which in self._by_design(new) for run in chunks_of(which, self.width)]
 
     def refits(self, new: Rows) -> int:
-        return max(len(self._classes(new)) - 1, 0)
+        return max(len(self._by_design(new)) - 1, 0)
 
     def at(self, new: Rows) -> AddedRowPaths:
         alone = self._alone(new)[0]
@@ -161,7 +161,7 @@ class ExactAddedRow(ClosedForm[AddedRowPaths]):
         return AddedRowPaths(self.model(new), _with_offset(fit.paths_of_new_rows(X), added))
 
     def _shared_fit(self, encoder: Encoder) -> ExactFit:
-        """Runs of one class come together, and most calls have one class: keep the latest."""
+        """Runs of one design come together, and most calls have one design: keep the latest."""
         latest = self._latest
         if latest is not None:
             unused = {k: latest[0].fills[k] for k in self.algorithm.terms.complete_columns}
