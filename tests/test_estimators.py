@@ -201,9 +201,9 @@ def test_the_classifier_works_in_scikit_learns_tools(frame):
     X, y, _ = labelled(frame)
     X = pl.DataFrame({"x": X["x"].to_numpy()})
     ours = pc.ConformalClassifier(LogisticRegression(), "split")
-    grid = {"conformalclassifier__model__C": [1e-6, 1]}
+    grid = {"conformalclassifier__model__class_weight": [{y.iloc[0]: 1000}, None]}
     search = GridSearchCV(make_pipeline(StandardScaler(), ours), grid, scoring="neg_log_loss", cv=2)
-    assert search.fit(X, y).best_params_ == {"conformalclassifier__model__C": 1}
+    assert search.fit(X, y).best_params_ == {"conformalclassifier__model__class_weight": None}
     scores = (
         cross_val_score(model, X, y, cv=2, scoring="neg_log_loss")
         for model in (ours.set_params(method=pc.CVPlus(2)), LogisticRegression())

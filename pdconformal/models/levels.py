@@ -40,6 +40,11 @@ class SeenLevels:
         self.commonest = int(counts[present].argmax()) if present else 0
         self.had_gaps = bool((self.codes(rows) == MISSING).any())
 
+    def number_flags(self) -> None:
+        """Call False and True 0 and 1, since XGBoost refuses them as categories."""
+        if self.label is None and self.seen.inferred_type == "boolean":
+            self.seen = self.seen.astype(int)
+
     def codes(self, rows: Rows) -> Array:
         """Positions in `seen`, or UNSEEN or MISSING."""
         if self.label is None:

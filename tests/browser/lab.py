@@ -11,6 +11,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -170,10 +171,12 @@ class Notebook:
         self.page.locator(".lm-MenuBar-itemLabel").get_by_text("File", exact=True).click()
         items = self.page.locator(".lm-Menu-itemLabel")
         items.get_by_text("Save and Export Notebook As").click()
-        items.get_by_text("HTML", exact=True).click()
-        assert self.page.locator(".jp-Dialog input[type=checkbox]:visible").is_checked()  # Sanitize
         with self.page.expect_download() as download:
-            self.page.locator(".jp-Dialog .jp-mod-accept").click()
+            items.get_by_text("HTML", exact=True).click()
+            if not version("jupyterlab").startswith("4.2."):  # that one has no dialog
+                sanitize = self.page.locator(".jp-Dialog input[type=checkbox]:visible")
+                assert sanitize.is_checked()
+                self.page.locator(".jp-Dialog .jp-mod-accept").click()
         return Path(download.value.path())
 
 

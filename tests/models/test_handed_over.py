@@ -324,3 +324,21 @@ def test_more_columns_than_rows_is_a_minimum_norm_fit():
     assert_close(result["pred"], new @ np.linalg.pinv(X) @ y)
     with pytest.warns(pc.ConformalWarning, match="can pass through any new row"):
         assert np.isinf(frame.assign(y=y).conformal.full("y ~ .", new_data=test)["width"]).all()
+
+
+def test_a_booster_that_takes_categories_takes_a_comparison():
+    model = XGBRegressor(n_estimators=5, enable_categorical=True)
+    a, b = (
+        TRAIN.conformal.split(f"y ~ x1 + {term}", model=model, new_data=TEST)
+        for term in ("I(x2 < 0)", "factor(as.integer(x2 < 0))")
+    )
+    assert a.equals(b)
+
+
+@pytest.mark.filterwarnings("ignore:.*valid feature names")  # the forest says so by hand too
+def test_a_forest_that_asks_for_categories_gets_levels():
+    pytest.importorskip("sklearn", minversion="1.10")
+    forest = RandomForestRegressor(5, categorical_features=["g"], random_state=0)
+    fit = TRAIN.conformal.fit("y ~ x1 + g", method="cv_plus", model=forest)
+    train, new = (frame[["x1", "g"]].astype({"g": "category"}) for frame in (TRAIN, TEST))
+    assert_close(fit.predict(TEST)["pred"], forest.fit(train, TRAIN["y"]).predict(new))

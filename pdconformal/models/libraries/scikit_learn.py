@@ -55,10 +55,12 @@ class ScikitLearn(Library):
 
     def column_settings(self, estimator: Any) -> ColumnSettings:
         found = ColumnSettings()
-        if hasattr(estimator, "categorical_features"):  # histogram boosting
-            for setting in estimator.categorical_features, estimator.interaction_cst:
+        categories = getattr(estimator, "categorical_features", None)
+        # Histogram boosting; and from scikit-learn 1.10, a tree or forest that asks for categories.
+        if hasattr(estimator, "interaction_cst") or categories is not None:
+            for setting in categories, getattr(estimator, "interaction_cst", None):
                 found.levels += [] if isinstance(setting, str) else flattened(setting)
-            found.add(estimator.monotonic_cst)
+            found.add(getattr(estimator, "monotonic_cst", None))
         return found
 
     def takes_gaps(self, estimator: Any) -> bool:

@@ -91,6 +91,8 @@ def _sources(plan: InputPlan, rows: Rows) -> dict[str, _Source]:
                 sources[name] = _Text(label, columns.start)
             else:
                 levels = SeenLevels(term[0], label, plan.levels[name], rows)
+                if requests.as_category:
+                    levels.number_flags()
                 sources[plan.aliases.get(name, name)] = levels
         elif term:  # estimators add their own intercept
             for column in range(columns.start, columns.stop):
