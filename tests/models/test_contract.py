@@ -478,7 +478,15 @@ def test_a_fitted_xgboost_reads_each_level_as_it_did_in_training(levels, booster
     [
         ("aé", object, "not ASCII.*'g'.*category dtype"),
         ("aé", pd.CategoricalDtype([*"éa"]), "not ASCII.*'g'.*category dtype"),
-        ("北南大京東西上下中山川海", "category", "'g' alike.*Fit it again"),
+        pytest.param(
+            "北南大京東西上下中山川海",
+            "category",
+            "'g' alike.*Fit it again",
+            marks=pytest.mark.skipif(
+                [*map(int, xgboost.__version__.split(".")[:2])] >= [3, 4],
+                reason="this XGBoost tells them apart",
+            ),
+        ),
     ],
 )
 def test_levels_that_a_fitted_xgboost_could_misread_are_refused(levels, dtype, message):
