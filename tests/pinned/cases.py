@@ -276,7 +276,9 @@ for option in ["impute", "knots", "rare-levels"]:
 pin("refit/pipeline", new_and_own, model=make_pipeline(Ridge(5)), method="split", sample_weight="w")
 pin("refit/robust", new_and_own, model=sm.RLM, method="split", tolerance=ITERATIVE)
 pin("refit/bagging", new_and_own, model=BaggingRegressor(Smoother(), 25), grows_trees=True)
-pin("refit/forest", new_and_own, model=RandomForestRegressor(25), grows_trees=True)
+# Sums of whole numbers are exact, so the rounding of one machine cannot choose between tied splits.
+WHOLE = TRAIN.assign(y=(100 * TRAIN["y"]).round())
+pin("refit/forest", new_and_own, train=WHOLE, model=RandomForestRegressor(25), grows_trees=True)
 
 
 # Classes
