@@ -4,13 +4,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from catboost import CatBoostClassifier
+from lightgbm import LGBMClassifier
 from sklearn.base import clone
 from sklearn.ensemble import (
     BaggingClassifier,
     HistGradientBoostingClassifier,
     RandomForestClassifier,
+    StackingClassifier,
 )
 from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -148,3 +152,32 @@ def test_a_forest_that_balances_by_all_rows_is_really_refitted():
 def test_refused(options, message):
     with pytest.raises(pc.ConformalError, match=message):
         ROWS.conformal.split(FORMULA, **options)
+
+
+def test_a_stack_is_judged_once_it_is_fitted():
+    stack = StackingClassifier([("bayes", GaussianNB()), ("logit", LogisticRegression())])
+    by_hand = clone(stack).fit(TRAIN[COLUMNS], TRAIN.y).predict_proba(TEST[COLUMNS])
+    for model in stack, make_pipeline(stack):
+        assert_close(own_probabilities(ROWS, model=model), of_labels(by_hand, TEST.y))
+
+
+@pytest.mark.parametrize("labels", [["a", "b", "c"], [1.0, 2.0, 3.0]])
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda w: LGBMClassifier(n_estimators=5, class_weight=w, verbose=-1),
+        lambda w: CatBoostClassifier(5, class_weights=w, verbose=0, allow_writing_files=False),
+        lambda w: make_pipeline(StandardScaler(), LogisticRegression(class_weight=w)),
+        lambda w: GridSearchCV(LogisticRegression(), {"class_weight": [w]}, cv=2),
+    ],
+    ids=["lightgbm", "catboost", "pipeline", "search"],
+)
+def test_a_weight_for_a_label_that_a_fit_lacks_is_left_out(make, labels):
+    rare, second, third = labels
+    rows = ROWS.assign(y=np.where(ROWS[COLUMNS[0]] > 0, second, third))
+    rows.loc[0, "y"] = rare  # which is held out
+    model = make({rare: 9, second: 4, third: 1})
+    found = own_probabilities(rows, model=model)
+    by_hand = make({0: 4, 1: 1}).fit(TRAIN[COLUMNS], (rows.y[~HELD] == third) * 1)
+    expected = of_labels(by_hand.predict_proba(TEST[COLUMNS])[1:], rows.y[HELD][1:])
+    assert_close(found, [0, *expected], 1e-6)

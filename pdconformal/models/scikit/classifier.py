@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 
 from pdconformal.core.rows import Array, Rows
 from pdconformal.core.terms import Terms
@@ -15,7 +16,7 @@ from pdconformal.models.classifier import Classifier, LabelProbabilities, check_
 from pdconformal.models.scikit.base import EnsembleMember, FittedCopy, Scikit
 from pdconformal.models.scikit.coefficients import linear_terms
 from pdconformal.models.scikit.ensembles import BootstrappedEnsemble
-from pdconformal.models.scikit.wrappers import components
+from pdconformal.models.scikit.wrappers import components, search_grids
 from pdconformal.models.solver import PointModel, Solver
 
 
@@ -29,7 +30,6 @@ class ScikitClassifier(Scikit, Classifier):
         dtypes: Mapping[Hashable, Any],
         classes: Sequence[Hashable],
     ) -> None:
-        check_probabilities(estimator)
         # Settings such as class_weight name the labels, so it gets those if it can take them.
         has_xgboost = any(type(p).__module__.startswith("xgboost") for p in components(estimator))
         plain = {type(label) for label in classes} in ({str}, {int}, {bool})
@@ -42,6 +42,37 @@ class ScikitClassifier(Scikit, Classifier):
         if self.labels is None:
             return np.unique(rows.y, return_inverse=True)[1]
         return self.labels[rows.y.astype(np.intp)]
+
+    def train(self, rows: Rows, estimator: Any = None) -> FittedCopy:
+        """Fit a copy, whose settings for each label are cut down to the labels of these rows."""
+        estimator = clone(self.estimator, safe=False) if estimator is None else estimator
+        present, first = np.unique(rows.y, return_index=True)
+        if len(present) < len(self.classes) or self.labels is None:
+            labels = [self.classes[int(k)] for k in present]
+            given = dict(zip(labels, self.responses(rows)[first].tolist(), strict=True))
+            for part in components(estimator):
+                self._cut_settings(part, given)
+        trained = super().train(rows, estimator)
+        check_probabilities(trained.estimator)  # a stack has predict_proba only once it is fitted
+        return trained
+
+    def _cut_settings(self, estimator: Any, given: Mapping[Hashable, Any]) -> None:
+        """`given` has the labels that are present, each with the value that stands for it."""
+
+        def cut(setting: Any) -> Any:
+            if not isinstance(setting, Mapping):
+                return setting
+            # A key that is no label at all stays, for the library to refuse.
+            kept = (k for k in setting if k in given or k not in self.classes)
+            return {given.get(k, k): setting[k] for k in kept}
+
+        settings = estimator.get_params(deep=False) if hasattr(estimator, "get_params") else {}
+        for name in settings.keys() & {"class_weight", "class_weights"}:
+            estimator.set_params(**{name: cut(settings[name])})
+        for grid in search_grids(estimator):
+            for name in grid:
+                if "class_weight" in name:
+                    grid[name] = [cut(setting) for setting in grid[name]]
 
     def fit_present(self, rows: Rows, present: Array) -> PointModel:
         return self.as_model(self.train(rows), rows)

@@ -69,7 +69,7 @@ def chosen_estimator(fitted: Any) -> Any:
     return fitted
 
 
-def search_grids(estimator: Any) -> list[Mapping[str, Any]]:
+def search_grids(estimator: Any) -> list[Any]:
     """The settings that it searches over. There are none unless it is a search."""
     grid = getattr(estimator, "param_grid", getattr(estimator, "param_distributions", None))
     if grid is None or not hasattr(estimator, "estimator"):
