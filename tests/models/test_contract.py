@@ -609,3 +609,33 @@ def test_a_catboost_fit_is_saved(tmp_path):
 def test_a_booster_cannot_be_refitted():
     with pytest.raises(pc.ConformalError, match="Booster has no fit.*prefit=True"):
         pred("y ~ x", lgbm().fit(TRAIN[["x"]], TRAIN.y).booster_)
+
+
+@pytest.mark.parametrize("as_category", [[], ["g"], ["g", "s"]])
+def test_a_fitted_lightgbm_takes_integer_levels_beside_categories(as_category):
+    def inputs(frame):
+        frame = frame[["s", "x", "g"]].assign(s=frame.s * 3 + 2, g=frame.g.map(ord))
+        return frame.astype(dict.fromkeys(as_category, "category"))
+
+    model = lgbm().fit(inputs(TRAIN), TRAIN.y, categorical_feature=["s", "g"])
+    found = inputs(CAL).assign(y=CAL.y).conformal.split("y ~ .", model=model, prefit=True)
+    assert_close(found["pred"], model.predict(inputs(CAL)))
+
+
+@pytest.mark.parametrize(
+    "kind, offset", [(sm.OLS, False), (sm.GLM, True), (sm.NegativeBinomial, False)]
+)
+def test_a_result_without_its_data_gives_its_own_predictions(kind, offset):
+    train, calibration = (frame.assign(y=frame.y.abs().round() ** 2) for frame in (TRAIN, CAL))
+    result = kind(
+        train.y, sm.add_constant(train[["x", "z"]]), **{"offset": train.t} if offset else {}
+    )
+    result = result.fit(disp=0)
+    inputs = sm.add_constant(calibration[["x", "z"]])
+    expected = result.predict(inputs, **{"offset": calibration.t} if offset else {})
+    named = result.params[:3].to_dict()  # statsmodels keeps the names once they have been used
+    result.remove_data()
+    formula = "y ~ z + x + offset(t)" if offset else "y ~ z + x"
+    found = calibration.conformal.split(formula, model=result, prefit=True)
+    assert_close(found["pred"], expected)
+    assert found.fit.coefficients()["estimate"].to_dict() == named

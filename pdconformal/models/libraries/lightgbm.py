@@ -75,10 +75,8 @@ class LightGBM(Library):
         if not booster.pandas_categorical:
             return frame
         # It matches the levels itself, but only of columns that have the category dtype.
-        recorded = self._categorical(booster.params)
-        names = [
-            name
-            for j, name in enumerate(frame)
-            if j in recorded or name in recorded or frame[name].dtype.kind == "O"
-        ]
+        names = [name for name in frame if frame[name].dtype.kind == "O"]
+        if len(names) < len(booster.pandas_categorical):  # some categories are now plain numbers
+            recorded = self._categorical(booster.params)
+            names = [k for j, k in enumerate(frame) if j in recorded or k in [*recorded, *names]]
         return frame.astype(dict.fromkeys(names, "category"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,8 @@ class FittedResult(Prefit):
         refuse_class(type(model), fitted=True)
         self.support = support(type(model), getattr(model, "family", None))
         self.takes_offset = any(getattr(model, k, None) is not None for k in ("offset", "exposure"))
+        if model.endog is None:  # remove_data() may have erased its offset
+            self.takes_offset |= data.rows.offset is not None and hasattr(model, "offset")
         if shared := _count_training_rows(model, data):
             raise ConformalError(
                 f"The {self.name} was fitted to {shared:,} of these very rows, so they cannot "
@@ -60,12 +63,11 @@ class FittedResult(Prefit):
             if constant is not None:
                 names[constant] = Constant(names[constant], table.iloc[0, constant])
             return FittedColumns(names=names)
-        if model.exog is None:
-            raise ConformalError(
-                f"The {type(model).__name__} no longer records its columns, as after "
-                f"remove_data(). Pass the whole result. {CALIBRATE}"
-            )
-        return FittedColumns(count=model.exog.shape[1], constant=constant)
+        # After remove_data(), its parameters may still have the names.
+        labels = pd.DataFrame(result.params).index[mean_parameters(result)]
+        if isinstance(labels, pd.RangeIndex):
+            return FittedColumns(count=len(labels), constant=constant)
+        return FittedColumns([Constant(k) if j == constant else k for j, k in enumerate(labels)])
 
     @staticmethod
     def labels_of(classifier: Any) -> list[Hashable]:
@@ -82,14 +84,14 @@ class FittedResult(Prefit):
         return self.model.predict(X, **({"offset": rows.offset} if self.takes_offset else {}))
 
     def _regression_coefficients(self) -> pd.DataFrame | None:
-        result, at = self.model, mean_parameters(self.model.model)
-        names = list(result.model.exog_names)
-        if not self.inputs.wanted.reads_stored_columns:
-            names = [str(name) for name in self.inputs.sources]
-        estimate = np.asarray(result.params)[at]
-        errors = np.asarray(result.bse)[at] if hasattr(result, "bse") else None
-        names = names[at] if len(names) > len(estimate) else names
-        return coefficient_table(names, estimate, errors)
+        result, at = self.model, mean_parameters(self.model)
+        names = [str(name) for name in self.inputs.sources]
+        if self.inputs.wanted.any_columns:
+            names = result.model.exog_names[at]
+        errors = None
+        with suppress(AttributeError, TypeError):  # it has none, or they went with its data
+            errors = np.asarray(result.bse)[at]
+        return coefficient_table(names, np.asarray(result.params)[at], errors)
 
 
 def _formula_levels(model: Any) -> dict[str, list[Any]]:
@@ -108,9 +110,9 @@ def _count_training_rows(model: Any, data: CalibrationFrame) -> int:
 
     Unrelated frames can share an index, but not the response at every label that they share.
     """
-    theirs, ours, index = model.endog, data.rows.y, model.data.row_labels
-    if theirs is None or np.ndim(theirs) > 1:
+    if model.endog is None or np.ndim(model.endog) > 1:
         return 0
+    theirs, ours, index = model.endog, data.rows.y, model.data.row_labels
     if data.n_labels:
         theirs = np.array(data.fitted_labels)[theirs.astype(np.intp)]
     if np.array_equal(theirs, ours):
@@ -128,12 +130,14 @@ def _count_training_rows(model: Any, data: CalibrationFrame) -> int:
 
 def _other_response(model: Any, data: CalibrationFrame) -> str | None:
     """What it was fitted to, if that is shown not to be the formula's response."""
-    name, theirs = str(model.endog_names), model.endog
     has_formula = getattr(model, "formula", None) is not None
+    if model.endog is None and not has_formula:
+        return None
+    name, theirs = str(model.endog_names), model.endog
     if has_formula and _plain(name) == _plain(data.left_side):
         return None
     if theirs is None:
-        return name if has_formula else None
+        return name
     if has_formula and isinstance(frame := getattr(model.data, "frame", None), pd.DataFrame):
         try:
             ours = np.sort(data.response_of(frame))

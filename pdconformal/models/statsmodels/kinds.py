@@ -50,14 +50,17 @@ def refuse_class(model: type, fitted: bool) -> None:
             )
 
 
-def mean_parameters(model: Any) -> slice:
-    """Where the coefficients of its design lie among its parameters."""
+def mean_parameters(result: Any) -> slice:
+    """Where the coefficients of its design lie among a result's parameters."""
+    model = result.model
     start = getattr(model, "k_inflate", 0)
+    if model.exog is None:  # after remove_data()
+        return slice(
+            start, getattr(model, "k_fe", len(result.params) - getattr(model, "k_extra", 0))
+        )
     if type(model).__name__ == "HurdleCountModel":  # those of its zeros come first
         start = model.exog.shape[1] + model.k_extra1
-    return slice(
-        start, start + (len(model.exog_names) if model.exog is None else model.exog.shape[1])
-    )
+    return slice(start, start + model.exog.shape[1])
 
 
 def support(model: type, family: Any) -> tuple[float, float]:

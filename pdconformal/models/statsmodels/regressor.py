@@ -157,7 +157,7 @@ class StatsmodelsRegressor(ModelAdapter):
     def coefficients(self, rows: Rows, model: PointModel | None) -> pd.DataFrame | None:
         X, factors, T = _well_conditioned(rows)
         result = self._whole_result(X, rows)
-        at = mean_parameters(result.model)
+        at = mean_parameters(result)
         estimate, errors = np.asarray(result.params)[at], np.asarray(result.bse)[at]
         if factors is not None and T is not None:
             back = uncentred(factors.centre, T)
