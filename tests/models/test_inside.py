@@ -7,11 +7,13 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+from sklearn.cross_decomposition import PLSRegression
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import Lasso, LinearRegression, Ridge, SGDRegressor
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from xgboost import XGBRegressor
 
 import pdconformal as pc
 from tests.common import COLUMNS, ENDS, FORMULA, assert_close, sample
@@ -171,3 +173,47 @@ def test_calibrate_takes_any_names_and_odd_rows():
 def test_calibrate_refuses(columns, message):
     with pytest.raises(pc.ConformalError, match=message):
         CAL.conformal.calibrate("y", **columns)
+
+
+@pytest.mark.parametrize("prefit", [False, True])
+@pytest.mark.parametrize("objective", ["reg:squarederror", "count:poisson"])
+def test_a_linear_boosters_intercept_includes_its_base_score(objective, prefit):
+    link = np.log if objective == "count:poisson" else np.asarray
+    train, other = (frame.assign(y=50 + 2 * frame.x1) for frame in (TRAIN, sample(30, 2, 200)))
+    model = XGBRegressor(booster="gblinear", objective=objective, n_jobs=1)
+    model.fit(other[COLUMNS], other.y)
+    fit = train.conformal.fit(FORMULA, model=model, method=pc.Split(prefit=prefit))
+    estimate = fit.coefficients()["estimate"].to_numpy()
+    assert_close(estimate[0], link(50), 0.01)
+    assert_close(sm.add_constant(TEST[COLUMNS]) @ estimate, link(fit.predict(TEST)["pred"]), 1e-5)
+
+
+class Doubled(LinearRegression):
+    def predict(self, X):
+        return 2 * super().predict(X)
+
+
+def test_coefficients_are_shown_only_if_they_give_the_predictions():
+    fit = TRAIN.conformal.fit(FORMULA, model=PLSRegression(1), method="split")
+    estimate = fit.coefficients()["estimate"].to_numpy()
+    assert_close(sm.add_constant(TEST[COLUMNS]) @ estimate, fit.predict(TEST)["pred"])
+    with pytest.raises(pc.ConformalError, match="no coefficients"):
+        TRAIN.conformal.fit(FORMULA, model=Doubled(), method="split").coefficients()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        LinearRegression(),
+        Ridge(0, solver="lsqr"),
+        make_pipeline(StandardScaler(), LinearRegression()),
+    ],
+    ids=["least squares", "iterative ridge", "scaled"],
+)
+@pytest.mark.parametrize("second", ["x2", "1e7 * x1 + x2"], ids=["small", "nearly collinear"])
+def test_the_estimator_is_least_squares_on_an_ill_conditioned_design(model, second):
+    train, test = (f.assign(x1=5e7 + 1e7 * f.x1, x2=f.eval(second)) for f in (TRAIN, TEST))
+    fit = train.conformal.fit(FORMULA, model=model, method="jackknife_plus")
+    expected = smf.ols(FORMULA, TRAIN).fit().predict(TEST)  # the columns have the same span
+    assert_close(fit.predict(test)["pred"], expected, 1e-6)
+    assert_close(fit.estimator.predict(test[COLUMNS]), expected, 1e-6)

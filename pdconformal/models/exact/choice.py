@@ -30,6 +30,7 @@ from pdconformal.models.exact.neighbours import neighbour_settings
 from pdconformal.models.exact.ridge import ridge_settings
 from pdconformal.models.exact.scaling import MAX_VALUE
 from pdconformal.models.least_squares.absorbed import factorise
+from pdconformal.models.least_squares.factorisation import RANK_TOLERANCE
 from pdconformal.models.least_squares.regressor import LeastSquares
 from pdconformal.models.solver import Solver
 
@@ -98,6 +99,8 @@ def _least_squares(estimator: Any, rows: Rows, terms: Terms) -> Solver | None:
     (n, p), plain = rows.X.shape, LeastSquares()
     if n < 4 * p or factorise(rows).rank < p:
         return None
+    # From scikit-learn 1.9 its real fits drop the directions below `tol`, and these forms do not.
+    estimator.tol = RANK_TOLERANCE
     return plain.solver(plain.terms_that_matter(terms, rows), rows)
 
 

@@ -85,6 +85,10 @@ class Library:
     def predict(self, model: Any, X: Any) -> Any:
         return model.predict(X)
 
+    def linear_predictor(self, model: Any, X: Any) -> Any:
+        """A linear model's predictions, before any link function."""
+        return getattr(model, "decision_function", model.predict)(X)
+
 
 def plain_name(name: str) -> str:
     return re.sub(r'[][{}<>:,"\s]', "_", name)

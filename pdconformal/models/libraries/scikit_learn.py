@@ -78,6 +78,11 @@ class ScikitLearn(Library):
             found |= _encoders_levels(step, keys)
         return found
 
+    def linear_predictor(self, model: Any, X: Any) -> Any:
+        if self.loss(model).link == "log":  # its predictions could overflow
+            return np.asarray(X) @ model.coef_ + model.intercept_
+        return super().linear_predictor(model, X)
+
     def is_fitted(self, model: Any) -> bool:
         try:
             check_is_fitted(model)

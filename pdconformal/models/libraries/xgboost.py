@@ -98,6 +98,9 @@ class XGBoost(Library):
 
         return model.predict(DMatrix(X, enable_categorical=True))
 
+    def linear_predictor(self, model: Any, X: Any) -> Any:
+        return model.predict(X, output_margin=True)
+
 
 def _booster(model: Any) -> Any:
     return model.get_booster() if hasattr(model, "fit") else model

@@ -20,6 +20,7 @@ from pdconformal.core.rows import Array, Rows
 from pdconformal.core.terms import Terms
 from pdconformal.errors import ConformalError
 from pdconformal.models.base import ModelAdapter, checked_predictions
+from pdconformal.models.coefficients import linear_coefficients
 from pdconformal.models.exact import solver_for
 from pdconformal.models.least_squares.regressor import LeastSquares
 from pdconformal.models.libraries import FOREIGN, library_of
@@ -128,7 +129,13 @@ class _ClosedForm(LeastSquares):
         return solver
 
     def library_model(self, rows: Rows, model: PointModel | None) -> Any:
-        return self.regressor.library_model(rows, None)
+        """The estimator, with the exact coefficients: its own solver may stop short of them."""
+        estimator = self.regressor.library_model(rows, None)
+        exact = linear_coefficients(self.fit(rows), rows, classical=False)["estimate"].to_numpy()
+        if rows.layout.intercept:
+            estimator.intercept_, exact = exact[0], exact[1:]
+        estimator.coef_[: len(exact)] = exact
+        return estimator
 
 
 @dataclass(frozen=True, eq=False)
