@@ -4,7 +4,9 @@
 saved. The caches were removed, as only the code that wrote them can use them.
 """
 
+import datetime as dt
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -12,17 +14,28 @@ import pandas as pd
 import pytest
 
 import pdconformal as pc
-from tests.saving.common import CACHE, manifest, members
+from pdconformal.results.saving.pickles import PYTHON
+from pdconformal.results.saving.values import CODECS, decode
+from tests.saving.common import CACHE, MANIFEST, manifest, members
+from tests.saving.format_1_values import FRAMES, VARIABLES
 
 FOLDER = Path(__file__).parent / "format-1"
 EXPECTED = json.loads((FOLDER / "expected.json").read_text("utf-8"))
+
+
+def stand_ins(name):
+    """A file's compiled code runs only in the Python that wrote it."""
+    if name == "function" and PYTHON != "cpython 3.11":
+        return {"bend": lambda x: abs(x) ** 1.5}
+    return {}
 
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_it_is_rebuilt_and_gives_what_it_gave(name):
     path, expected = FOLDER / f"{name}.conformal", EXPECTED[name]
     assert manifest(path)["format"] == 1 and CACHE not in members(path)
-    fit = pc.load(path)  # it warns, which fails the test, if the stored intervals disagree
+    # It warns, which fails the test, if the stored intervals disagree.
+    fit = pc.load(path, objects=stand_ins(name))
     assert (fit.formula, fit.method.name, fit.n) == tuple(expected["fit"])
     found = fit.predict(dict(expected["new"]))
     for column, values in expected["result"].items():
@@ -42,3 +55,32 @@ def test_the_dtypes_and_the_index_are_restored():
     assert rows["origin"].dtype == pd.CategoricalDtype(["USA", "Japan", "Europe"], ordered=True)
     assert (rows["horsepower"].dtype, str(rows["launched"].dt.tz)) == ("Int64", "America/Detroit")
     assert rows.index.names == ["year", "name"] and 1 in rows.columns
+
+
+@pytest.mark.parametrize("name", VARIABLES)
+def test_the_variables_are_restored(name):
+    path = FOLDER / f"{name}.conformal"
+    found = decode(manifest(path)["variables"], members(path))
+    assert found.keys() == VARIABLES[name].keys()
+    for variable, expected in VARIABLES[name].items():
+        assert type(found[variable]) is type(expected), variable
+        for part in ("dtype", "name"):
+            assert getattr(found[variable], part, None) == getattr(expected, part, None), variable
+        if isinstance(expected, dt.datetime):
+            assert found[variable].isoformat() == expected.isoformat(), variable
+        assert np.all(found[variable] == expected), variable
+
+
+@pytest.mark.parametrize("name", FRAMES)
+def test_the_frame_is_restored(name):
+    expected = FRAMES[name]
+    found = pc.load(FOLDER / f"{name}.conformal").predict()[expected.columns]
+    pd.testing.assert_frame_equal(found, expected, check_exact=True, check_column_type=False)
+
+
+def test_some_file_holds_each_type_of_value_and_each_kind_of_column():
+    text = b"".join(members(path)[MANIFEST] for path in FOLDER.glob("*.conformal")).decode()
+    assert set(re.findall(r'"type": "(\w+)"', text)) == {*CODECS, "array", "pickle"}
+    kinds = "plain nullable text category zoned period interval sparse objects"
+    assert set(re.findall(r'"kind": "(\w+)"', text)) == set(kinds.split())
+    assert {"arrow", "range", "levels", "step", "seconds"} <= set(re.findall(r'"(\w+)":', text))
