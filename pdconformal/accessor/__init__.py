@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import pandas as pd
@@ -39,7 +39,8 @@ class ConformalAccessor(PredictionCalls, StudyCalls):
         *,
         time: Hashable | None = None,
         horizon: int = 1,
-        series: Hashable | list[Hashable] | None = None,
+        series: Hashable | Iterable[Hashable] | None = None,
+        freq: Any = None,
         new_data: Any = None,
         window: int | None = None,
         start: int | None = None,
@@ -64,6 +65,10 @@ class ConformalAccessor(PredictionCalls, StudyCalls):
             How many periods to forecast, after each series' last response.
         series : column name or list of names, optional
             One model is fitted to all the series. Lags and calibration stay within each.
+        freq : str, offset or int, optional
+            The periods: any pandas frequency or offset, such as "D", "MS" or a CustomBusinessDay
+            with holidays, or the step of whole-number times. A time that is not on it is an error.
+            By default they are guessed, and a guess that leaves many absent is an error.
         new_data : DataFrame or dict, optional
             Future values of the other predictors, matched by time and series.
         alpha : float or list of float, default 0.1
@@ -106,7 +111,7 @@ class ConformalAccessor(PredictionCalls, StudyCalls):
         '2017-05-01'
         """
         timing, settings = Timing(horizon, window, start, refit), Options.of(**options)
-        layout = {"time": time, "series": series, "new_data": new_data}
+        layout = {"time": time, "series": series, "freq": freq, "new_data": new_data}
         made = forecast(self._frame, formula, caller_namespace(), settings, timing, **layout)
         return forecast_frame(made, settings.alphas.listed)
 

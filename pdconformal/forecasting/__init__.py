@@ -2,6 +2,8 @@
 
 times           a column -> dates, periods or integers
 calendar        dates, periods or integers -> consecutive period numbers
+frequency       the same, for the periods that freq= gives
+spacing         why the times do not fit their calendar
 lags            lag(), trend() and season() in a formula -> columns
 panel           a frame on the grid of periods and series, with its future
 history         the formula's rows on that grid

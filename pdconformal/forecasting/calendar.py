@@ -1,16 +1,14 @@
 """Which period each time falls in, and which times come next.
 
 Dates do not say what their step is. Each kind of calendar that holds all of them is tried, and
-the one that leaves the fewest periods absent is taken.
+the one that leaves the fewest periods absent is the guess. `spacing` judges that guess.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from string import digits
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,7 +22,7 @@ _TICKS = ("s", "ms", "us", "ns")
 _DAYS_ADRIFT = 4  # how far a holiday can move the first or last working day of a month
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Calendar:
     """Times as whole numbers of some unit, and the way back."""
 
@@ -32,12 +30,13 @@ class Calendar:
     times: Callable[[Array], pd.Index]
     unit: str
     cycles: tuple[int, ...] = ()  # units in a day, a week or a year, shortest first
-    local_clock: bool = False  # whether clock changes shift the seasons
+    #: Numbers by which to count whole cycles, where clock changes, holidays or the year's odd
+    #: days would make the plain ones drift.
+    without_drift: Callable[[Array], Array] = np.asarray
+    step: int = 0  # units in a period; by default, the most that fits all the times
 
-    @cached_property
-    def step(self) -> int:
-        """Units in a period."""
-        return int(np.gcd.reduce(np.diff(self.numbers))) or 1
+    def __post_init__(self) -> None:
+        self.step = self.step or int(np.gcd.reduce(np.diff(self.numbers))) or 1
 
     @property
     def periods(self) -> Array:
@@ -55,32 +54,31 @@ class Calendar:
         """The length of a period, such as "1 month"."""
         if self.unit in _TICKS:
             return _duration(pd.Timedelta(self.step, self.unit))
+        if self.unit[:1].isdigit():  # it is a length already
+            return self.unit
         return counted(self.step, self.unit) if self.unit else str(self.step)
 
-    def grid(self, count: int) -> pd.Index:
-        """The times of the first `count` periods."""
-        return self.times(self.numbers[0] + self.step * np.arange(count))
+    def times_of(self, periods: Array) -> pd.Index:
+        """The times of some periods."""
+        return self.times(self.numbers[0] + self.step * periods)
 
     def seasons(self, periods: Array, length: int) -> Array:
         """The place of each period in a cycle of `length`, from 1."""
         numbers = self.numbers[0] + self.step * periods
-        if self.local_clock and not (length * self.step) % self.cycles[0]:
-            numbers = self.times(numbers).tz_localize(None).asi8
+        if self.cycles and not (length * self.step) % self.cycles[0]:
+            numbers = self.without_drift(numbers)
         return numbers // self.step % length + 1
 
 
-def calendar_of(times: pd.Index, frequency: Any = None) -> Calendar:
-    """The calendar of some distinct, sorted times. `frequency` is their index's, if it has one."""
+def guess_calendar(times: pd.Index) -> Calendar:
+    """The calendar that holds some distinct, sorted times with the fewest periods absent."""
     if isinstance(times, pd.PeriodIndex):
         return _of_periods(times)
     if not isinstance(times, pd.DatetimeIndex):
         return Calendar(times.to_numpy(np.int64), pd.Index, "")
+    # In a tie, fixed steps beat opening hours, as they also get the next clock change right.
     candidates = [*_months(times), *_days(times), _elapsed(times)]
-    best = min(candidates, key=lambda calendar: calendar.periods[-1])
-    has_holidays = len(getattr(frequency, "holidays", None) or ()) > 0
-    if has_holidays or (frequency is not None and best.periods[-1] >= len(times)):
-        return _of_frequency(times, frequency)
-    return best
+    return min(candidates, key=lambda found: (found.periods[-1], found.unit == "period"))
 
 
 def _of_periods(times: pd.PeriodIndex) -> Calendar:
@@ -89,9 +87,11 @@ def _of_periods(times: pd.PeriodIndex) -> Calendar:
 
     unit, cycles = _PERIOD_UNITS.get(times.freqstr.lstrip(digits).partition("-")[0], ("period", ()))
     plain = Calendar(times.asi8, periods, unit, cycles)
+    if unit == "week":
+        plain.without_drift = lambda ordinals: _week_numbers(periods(ordinals).end_time)
     if unit not in ("day", "hour", "minute"):
         return plain
-    dated = calendar_of(times.to_timestamp())  # which may skip weekends or nights
+    dated = guess_calendar(times.to_timestamp())  # which may skip weekends or nights
     if dated.periods[-1] == plain.periods[-1]:
         return plain
     return replace(dated, times=lambda numbers: dated.times(numbers).to_period(times.freq))
@@ -110,16 +110,6 @@ _PERIOD_UNITS: dict[str, tuple[str, tuple[int, ...]]] = {
 }
 
 
-def _of_frequency(times: pd.DatetimeIndex, frequency: Any) -> Calendar:
-    """An index's own frequency, such as business days with holidays."""
-
-    def dates(numbers: Array) -> pd.Index:
-        count = numbers.max() + 1
-        return pd.date_range(times[0], periods=count, freq=frequency, unit=times.unit)[numbers]
-
-    return Calendar(np.arange(len(times)), dates, f"{frequency.freqstr!r} period")
-
-
 def _elapsed(times: pd.DatetimeIndex) -> Calendar:
     """Steps of a fixed length, which clock changes do not affect."""
 
@@ -127,50 +117,75 @@ def _elapsed(times: pd.DatetimeIndex) -> Calendar:
         universal = pd.DatetimeIndex(ticks.astype(f"datetime64[{times.unit}]"), tz="UTC")
         return universal.tz_convert(times.tz)
 
+    def local_ticks(ticks: Array) -> Array:
+        return dates(ticks).tz_localize(None).asi8
+
     day = _DAY // pd.Timedelta(1, times.unit)
-    return Calendar(times.asi8, dates, times.unit, (day, 7 * day), times.tz is not None)
+    return Calendar(times.asi8, dates, times.unit, (day, 7 * day), local_ticks)
 
 
 def _days(times: pd.DatetimeIndex) -> Iterator[Calendar]:
     """Certain days of the week, at certain times by the local clock."""
-    local = times.tz_localize(None)
+    local = local_clock(times)
     days = local.to_numpy().astype("datetime64[D]")
     clock, slot = np.unique(local.to_numpy() - days, return_inverse=True)
     span = (days[-1] - days[0]).astype(int)
     if not local.is_unique or not local.is_monotonic_increasing or span < 2:
         return
-    is_open = np.isin(np.arange(7), local.day_of_week)
-    if span < 14:  # too short to tell a closed day from an absent one, but for a whole weekend
-        is_open = (np.arange(7) < 5) | is_open[5:].any() | (span < 7)
-    first, per_day, per_week = days[0], len(clock), int(is_open.sum())
-    numbers = np.busday_count(first, days, weekmask=is_open.tolist()) * per_day + slot
+    is_open = _opening_times(local.day_of_week, slot, span)
+    open_days, open_slots = np.nonzero(is_open)
+    per_week, monday = len(open_days), days[0] - local[0].day_of_week
+    place_in_week = np.cumsum(is_open).reshape(is_open.shape) - 1
+    numbers = (days - monday).astype(int) // 7 * per_week + place_in_week[local.day_of_week, slot]
 
     def dates(numbers: Array) -> pd.Index:
-        day = np.busday_offset(first, numbers // per_day, weekmask=is_open.tolist())
-        return _like(times, day + clock[numbers % per_day])
+        week, place = np.divmod(numbers, per_week)
+        return in_zone_of(times, monday + 7 * week + open_days[place] + clock[open_slots[place]])
 
-    if per_day > 1:
-        calendar = Calendar(numbers, dates, "period", (per_day,))
-        # Where nothing is skipped, fixed steps also get the next clock change right.
-        if calendar.periods[-1] < _elapsed(times).periods[-1] and _repeats(slot):
-            yield calendar
+    if len(clock) > 1:
+        counts = np.bincount(slot)
+        if counts.min() >= max(2, counts.max() / 10):  # opening hours recur, and stray times do not
+            days_are_alike = is_open[open_days].all()
+            cycles = (len(clock), per_week) if days_are_alike else (per_week,)
+            yield Calendar(numbers, dates, "period", cycles)
     elif per_week == 1:
-        yield Calendar(numbers, dates, "week", (52,))
+        # A Monday starts its week. Any other day ends it, as in pandas.
+        to_end = (6 if open_days[0] == 0 else 0) * _DAY
+        yield Calendar(numbers, dates, "week", (52,), lambda n: _week_numbers(dates(n) + to_end))
     else:
-        names = "/".join(_WEEKDAYS[is_open])
+        names = "/".join(_WEEKDAYS[open_days])
         unit = {"Mon/Tue/Wed/Thu/Fri": "business day"}.get(names, f"{names} day")
         yield Calendar(numbers, dates, "day" if per_week == 7 else unit, (per_week,))
 
 
-def _repeats(slot: Array) -> bool:
-    """Whether every time of day recurs, as opening hours do and stray times do not."""
-    counts = np.bincount(slot)
-    return bool(counts.min() >= max(2, counts.max() / 4))
+def _opening_times(weekday: Array, slot: Array, span: int) -> Array:
+    """Which times of day (columns) are periods on each day of the week, from `span` days."""
+    seen = np.zeros((7, slot.max() + 1), bool)
+    seen[weekday, slot] = True
+    open_days = np.isin(np.arange(7), weekday)
+    if span < 14:  # too short to tell a closed day from an absent one, but for a whole weekend
+        open_days = (np.arange(7) < 5) | open_days[5:].any() | (span < 7)
+    else:
+        # A day has hours of its own only if chance would hardly miss the same time every week.
+        weeks = (span + 1) / 7
+        share_absent = max(1 - len(slot) / seen.sum() / weeks, 0)
+        if seen.size * share_absent**weeks < 0.01:
+            return seen
+    return np.broadcast_to(open_days[:, None], seen.shape)
+
+
+def _week_numbers(last_days: pd.DatetimeIndex) -> Array:
+    """Number weeks at 52 a year, back from the one that holds 25 December.
+
+    A 53rd week shares the number of the year's first.
+    """
+    days_left = 365 + last_days.is_leap_year - last_days.day_of_year
+    return np.asarray(52 * last_days.year + 51 - np.minimum(days_left // 7, 51))
 
 
 def _months(times: pd.DatetimeIndex) -> Iterator[Calendar]:
     """One time in a month: its start or end, a fixed date, or a day such as the third Friday."""
-    local = times.tz_localize(None).to_numpy()
+    local = local_clock(times).to_numpy()
     days, months = local.astype("datetime64[D]"), local.astype("datetime64[M]")
     if not np.diff(months).all():
         return
@@ -192,13 +207,20 @@ def _months(times: pd.DatetimeIndex) -> Iterator[Calendar]:
     rule = min(rules, key=lambda rule: np.count_nonzero(rule(months) != days))
 
     def dates(numbers: Array) -> pd.Index:
-        return _like(times, rule(numbers.astype("datetime64[M]")) + (local[-1] - days[-1]))
+        return in_zone_of(times, rule(numbers.astype("datetime64[M]")) + (local[-1] - days[-1]))
 
     if np.abs(rule(months) - days).astype(int).max() <= _DAYS_ADRIFT:
         yield Calendar(months.astype(np.int64), dates, "month", (12,))
 
 
-def _like(times: pd.DatetimeIndex, local: Array) -> pd.DatetimeIndex:
+def local_clock(times: pd.DatetimeIndex) -> pd.DatetimeIndex:
+    """Readings of the local clock. Whole days start at midnight, even if the clocks skipped it."""
+    local = times.tz_localize(None)
+    midnights = local.normalize()
+    return midnights if in_zone_of(times, midnights).equals(times) else local
+
+
+def in_zone_of(times: pd.DatetimeIndex, local: Array) -> pd.DatetimeIndex:
     """Readings of the local clock, in the zone and the precision of `times`."""
     naive = pd.DatetimeIndex(local).as_unit(times.unit)
     return naive.tz_localize(times.tz, np.ones(len(naive), bool), "shift_forward")

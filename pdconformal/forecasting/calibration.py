@@ -29,21 +29,26 @@ def errors_needed(alpha: float) -> int:
     return max(2, math.ceil(round(1 / alpha, 9)) - 1)
 
 
-def margins(y: Array, pred: Array, alpha: float, side: str) -> Array:
+def margins(y: Array, pred: Array, widest: Array, alpha: float, side: str) -> Array:
     """How far the bounds lie from each forecast, by origin. NaN while errors are too few.
 
     `y[t, s]` is the response of series s, and `pred[t, s, j]` the forecast made at t of t + j + 1.
+    `widest` limits each forecast's base, though never to less than the first step's.
     """
     runs = blocks(y.shape[1], len(y) * pred.shape[2], cells=2**20)  # to bound the memory
-    return np.concatenate([_margins(y[:, run], pred[:, run], alpha, side) for run in runs], axis=1)
+    parts = [_margins(y[:, run], pred[:, run], widest[:, run], alpha, side) for run in runs]
+    return np.concatenate(parts, axis=1)
 
 
-def _margins(y: Array, pred: Array, alpha: float, side: str) -> Array:
+def _margins(y: Array, pred: Array, widest: Array, alpha: float, side: str) -> Array:
     errors = y[:, :, None] - by_target(pred)
     scores = np.abs(errors) if side == "both" else np.maximum(_SIGNS[side] * errors, 0)
     with np.errstate(all="ignore"):  # a zero error or scale gives NaN, which is passed over
         scale = _error_scale(y, pred, np.abs(errors[:, :, :1]))
         base = _base(scores, scale, alpha)
+        # The first fits have few rows, and their far errors say little about those of later fits.
+        limit = np.fmax(widest, base[:, :, :1])
+        base = np.where(base > limit, limit, base)
         return base * np.exp(_theta(scores, by_target(base), alpha))
 
 

@@ -77,6 +77,7 @@ def forecast(
     *,
     time: Any,
     series: Any,
+    freq: Any,
     new_data: Any,
 ) -> Forecasts:
     if options.model is not None and is_classifier(options.model):
@@ -85,7 +86,7 @@ def forecast(
             "There are no label sets for time series."
         )
     horizon, runner = int(timing.horizon), FitRunner(options.n_jobs, options.progress)
-    panel = Panel(frame, time, series, horizon)
+    panel = Panel(frame, formula, time, series, freq, horizon)
     history = History(formula, panel, namespace)
     errors = calibration.errors_needed(min(options.alphas.values))
     data_checks.check_some_rows(history, timing.start, horizon, errors)
@@ -106,7 +107,7 @@ def forecast(
     y = known.y.reshape(panel.n_periods, panel.n_series)
     pred = np.full((*y.shape, horizon), np.nan)
     pred[start - 1 : start - 1 + origins] = _point_forecasts(history, schedule, horizon, runner)
-    margins = _nested_margins(y, pred, options)
+    margins = _nested_margins(y, pred, _widest_bases(history, pred), options)
     data_checks.check_last_forecasts(history, pred, margins[min(margins)], start, errors)
     bounds = {a: _bounds(pred, margins[a], options.side, scale) for a in options.alphas.values}
     return Forecasts(
@@ -169,12 +170,25 @@ def _encoder_for_all_fits(history: History, schedule: Schedule) -> Encoder | Non
     return encoder if rank == first.X.shape[1] else None
 
 
-def _nested_margins(y: Array, pred: Array, options: Options) -> dict[float, Array]:
+def _widest_bases(history: History, pred: Array) -> Array:
+    """The margins that reach 1.5 times the range of the responses so far and the forecast.
+
+    That range is in the response's own units, as a margin of logarithms multiplies.
+    """
+    response = history.response
+    lowest, highest = (extreme.reshape(*pred.shape[:2], 1) for extreme in history.extremes)
+    with np.errstate(over="ignore", invalid="ignore"):
+        spread = response.undo(np.maximum(highest, pred)) - response.undo(np.minimum(lowest, pred))
+        return response.apply(response.undo(pred) + 1.5 * spread) - pred
+
+
+def _nested_margins(y: Array, pred: Array, widest: Array, options: Options) -> dict[float, Array]:
     """Each alpha is calibrated alone, and then widened to hold the intervals of larger ones."""
     margins: dict[float, Array] = {}
     least = 1e-12 * np.abs(pred)  # so that rounding error is no miss
     for alpha in sorted(options.alphas.values, reverse=True):
-        margins[alpha] = np.maximum(calibration.margins(y, pred, alpha, options.side), least)
+        alone = calibration.margins(y, pred, widest, alpha, options.side)
+        margins[alpha] = np.maximum(alone, least)
         least = np.fmax(margins[alpha], least)
     return margins
 

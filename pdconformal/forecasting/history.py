@@ -51,6 +51,9 @@ class History:
         #: Each series' first and last period with a response; the last is -1 if it has none.
         self.first = present.argmax(axis=0)
         self.last = np.where(present.any(axis=0), len(present) - 1 - present[::-1].argmax(0), -1)
+        by_period = self.known.y.reshape(present.shape)
+        #: The lowest and the highest response of a series, up to each cell.
+        self.extremes = np.fmin.accumulate(by_period).ravel(), np.fmax.accumulate(by_period).ravel()
         shifts = self.formula.columns
         self.own_lags = {name: s for name, s in shifts.items() if self._is_response(s)}
         self.longest_lag = max((s.lag for s in shifts.values() if s.reads_data), default=0)

@@ -6,7 +6,7 @@ data, for the periods that are to be forecast.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -14,44 +14,57 @@ import pandas as pd
 
 from pdconformal.core.rows import Array
 from pdconformal.errors import ConformalError, listing
-from pdconformal.forecasting.calendar import calendar_of
-from pdconformal.forecasting.times import check_not_coded_dates, read_times
+from pdconformal.forecasting import spacing
+from pdconformal.forecasting.calendar import guess_calendar
+from pdconformal.forecasting.frequency import MAX_FORECASTS, given_calendar
+from pdconformal.forecasting.times import check_not_coded_dates, check_not_misread, read_times
 from pdconformal.formula import column
 from pdconformal.formula.columns import kind_of
 
-MAX_FORECASTS = 20_000_000  # periods, times series, times steps
-
 
 class Panel:
-    """Where each row of a frame lies. `time` and `series` are as the user gave them."""
+    """Where each row of a frame lies. The arguments are as the user gave them."""
 
-    def __init__(self, frame: pd.DataFrame, time: Any, series: Any, horizon: int) -> None:
+    def __init__(
+        self, frame: pd.DataFrame, formula: str, time: Any, series: Any, freq: Any, horizon: int
+    ) -> None:
         if not len(frame):
             raise ConformalError("The frame has no rows to forecast from.")
-        listed = series if isinstance(series, list) else [series]
-        self.series: list[Hashable] = [] if series is None else list(listed)
+        self.series: list[Hashable] = [] if series is None else as_list(series, frame.columns)
+        if len(self.series) > frame.shape[1] + frame.index.nlevels:
+            raise ConformalError("series= takes the names of columns, not their values.")
         for role, name in ("time", time), *(("series", name) for name in self.series):
             if not isinstance(name, Hashable):
                 raise ConformalError(f"{role}= takes a column's name, not a {type(name).__name__}.")
         self.time = _time_in_index(frame) if time is None else time
-        frequency = getattr(frame.index, "freq", None) if self.time not in list(frame) else None
-        if frequency is not None and frequency.n < 0:  # the rows run backwards
-            frequency = -frequency
+        #: The index's names as columns, if it holds the time.
+        self.index_names = []
+        if self.time not in list(frame):
+            self.index_names = [name or self.time for name in frame.index.names]
         self.frame = self._with_keys(frame, index_is_time=time is None)
         if self.time in self.series:
             raise ConformalError(f"{self.time!r} cannot be both the time and the series.")
-        times = read_times(column(self.frame, self.time, "time"))
-        position, distinct = pd.factorize(times, sort=True)
-        check_not_coded_dates(distinct, self.time)
+        self.row_times = read_times(column(self.frame, self.time, "time"))
+        position, distinct = pd.factorize(self.row_times, sort=True)
+        if freq is None:
+            check_not_coded_dates(distinct, self.time)
+        check_not_misread(distinct, self.time)
+        spacing.check_no_strays(self, distinct, is_guess=freq is None)
         self.keys, series_of_row = self._find_series()
         self.n_series = len(self.keys)
-        self._check_no_repeats(position * self.n_series + series_of_row, times)
-        self.calendar = calendar_of(distinct, frequency)
+        self._check_no_repeats(position * self.n_series + series_of_row, self.row_times)
+        if freq is None and self.index_names:
+            freq = _frequency_of_index(frame.index, distinct)
+        if freq is None:
+            self.calendar = guess_calendar(distinct)
+            spacing.check_guess(self, self.calendar.periods[position], series_of_row, formula)
+        else:
+            self.calendar = given_calendar(distinct, freq, horizon)
+            spacing.check_on_frequency(self, self.calendar.numbers[position], freq)
         periods = self.calendar.periods
-        self._check_regular(periods[position], series_of_row, times)
         self.n_periods = int(periods[-1]) + 1 + horizon
         self._check_size(horizon)
-        grid = self.calendar.grid(self.n_periods).to_series()
+        grid = self.calendar.times_of(np.arange(self.n_periods)).to_series()
         grid.iloc[periods] = distinct  # a holiday may have moved one
         self.times = pd.Index(grid, name=self.time)
         self.cells = periods[position] * self.n_series + series_of_row  # of the frame's rows
@@ -80,6 +93,12 @@ class Panel:
 
     def time_text(self, period: int) -> str:
         return str(self.times[period]).removesuffix(" 00:00:00")
+
+    def rows_text(self, rows: Array) -> str:
+        """The time and the label of the first of some rows, and how many follow."""
+        time = str(self.row_times[rows[0]]).removesuffix(" 00:00:00")
+        others = f", and {len(rows) - 1:,} more" if len(rows) > 1 else ""
+        return f"{time} (row {self.frame.index[rows[0]]}{others})"
 
     def series_text(self, series: int) -> str:
         return listing(self.keys.iloc[series])
@@ -187,29 +206,6 @@ class Panel:
             fix += ' If the clocks went back then, use .dt.tz_localize(zone, ambiguous="infer").'
         raise ConformalError(f"{found} ({len(repeated):,} repeats in all). {fix}")
 
-    def _check_regular(self, periods: Array, series: Array, times: pd.Index) -> None:
-        """Refuse times that are seldom one period apart: their step was not found."""
-        order = np.lexsort([periods, series])
-        within = np.flatnonzero(np.diff(series[order]) == 0)
-        gaps = np.diff(periods[order])[within]
-        if not len(gaps) or np.mean(gaps == 1) >= 1 / 3:
-            return
-        usual = int(pd.Series(gaps).mode().iloc[0])
-        if len(np.unique(periods)) > 1.5 * np.bincount(series).max():
-            cause = "the series fall on different times"
-        elif len(odd := within[gaps % usual != 0]):
-            earlier, later = (times[order[odd[0] + i]] for i in (0, 1))
-            cause = f"{earlier} is followed by {later}, out of step with the rest"
-        else:
-            cause = "most periods are absent"
-        fix = "number the periods 1, 2, 3 and so on"
-        if isinstance(times, pd.DatetimeIndex):
-            fix = f'round them with df[{self.time!r}].dt.to_period("M"), "W" or "D", or resample'
-        raise ConformalError(
-            f"The times in {self.time!r} are not evenly spaced: {cause}. Lags count periods, so "
-            f"{fix}."
-        )
-
     def _check_size(self, horizon: int) -> None:
         count = self.n_periods * self.n_series * horizon
         if count > MAX_FORECASTS:
@@ -219,6 +215,22 @@ class Panel:
                 f"forecasts, and the limit is {MAX_FORECASTS:,}. Use a shorter horizon or "
                 "history, or fewer series at a time."
             )
+
+
+def as_list(names: Any, known: Iterable[Hashable]) -> list[Any]:
+    """One name, or any list-like of them, as a list. A tuple is one name only if it is `known`."""
+    is_one = isinstance(names, tuple) and names in list(known)
+    return list(names) if pd.api.types.is_list_like(names) and not is_one else [names]
+
+
+def _frequency_of_index(index: pd.Index, distinct: pd.Index) -> Any:
+    """An index's own frequency, if it knows more than a guess would, such as the holidays."""
+    if not isinstance(index, pd.DatetimeIndex) or index.freq is None:
+        return None
+    has_holidays = len(getattr(index.freq, "holidays", None) or ()) > 0
+    if not has_holidays and guess_calendar(distinct).periods[-1] < len(distinct):
+        return None
+    return -index.freq if index.freq.n < 0 else index.freq  # the rows may run backwards
 
 
 def _time_in_index(frame: pd.DataFrame) -> Hashable:

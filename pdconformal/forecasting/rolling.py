@@ -74,7 +74,9 @@ def _paths(
 ) -> Array:
     """Forecast the steps after some cells. Lags that reach past a cell take its own forecasts."""
     n_series = history.panel.n_series
-    future = Responses(*np.full((2, steps, len(cells)), np.nan))
+    paths = np.full((steps, len(cells)), np.nan)
+    future = Responses(paths.copy(), paths.copy())  # the forecasts, as the lags take them
+    low, high = _limits_of_lags(history, cells, steps)
     for step in range(1, steps + 1):
         lags = {
             name: future.lagged(shifted)[step - shifted.lag - 1]
@@ -90,9 +92,29 @@ def _paths(
             with np.errstate(over="ignore", invalid="ignore"):  # an early fit can be explosive
                 pred = predict(batch.rows, origins[at])
                 is_finite = np.isfinite(pred) & np.isfinite(history.response.undo(pred))
-            future.y[step - 1, at] = np.where(is_finite, pred, np.nan)
+            paths[step - 1, at] = np.where(is_finite, pred, np.nan)
+            future.y[step - 1] = np.clip(paths[step - 1], low[step - 1], high[step - 1])
             future.observed[step - 1] = history.response.undo(future.y[step - 1])
-    return future.y.T
+    return paths.T
+
+
+def _limits_of_lags(history: History, cells: Array, steps: int) -> tuple[Array, Array]:
+    """The limits, by step and cell, within which a forecast serves as a lag of later ones.
+
+    They stop a fit from feeding on its own forecasts until they explode. They lie one range beyond
+    the responses so far, and widen as fast as that range has steadily grown.
+    """
+    n_series, (lowest, highest) = history.panel.n_series, history.extremes
+    quarter = (cells // n_series + 1 - history.first[cells % n_series]) // 4  # of the series so far
+    earlier = cells - np.arange(3)[:, None] * quarter * n_series
+    ranges = highest[earlier] - lowest[earlier]
+    with np.errstate(all="ignore"):
+        growth = (ranges[:-1] / ranges[1:]).min(axis=0) ** (1 / quarter)
+        reach = ranges[0] * growth ** np.arange(1, steps + 1)[:, None]
+    # A new series has not shown its range, and other predictors may rightly lead anywhere.
+    is_free = np.isnan(reach) | (quarter < 3) | bool(history.other_predictors)
+    reach[is_free] = np.inf
+    return lowest[cells] - reach, highest[cells] + reach
 
 
 def _with_gaps_filled(history: History, cells: Array, predict: Predict) -> Responses:

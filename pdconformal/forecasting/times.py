@@ -7,6 +7,7 @@ import pandas as pd
 
 from pdconformal.errors import ConformalError, listing
 from pdconformal.formula.columns import kind_of, numbers
+from pdconformal.formula.conversions import date_advice, has_day_for_month
 
 
 def read_times(values: pd.Series, frame: str = "df") -> pd.Index:
@@ -26,16 +27,13 @@ def read_times(values: pd.Series, frame: str = "df") -> pd.Index:
         return _whole_numbers(values, source)
     if kind == "text":
         text = values.astype(str).str
-        if text.fullmatch(r"\s*\d{1,4}\s*").all():
-            fix = f"pd.to_numeric({source})."
+        if text.fullmatch(r"\s*\d+\s*").all():
+            fix = f"Convert it with pd.to_numeric({source})."
         elif text.fullmatch(r"\d{4}[- ]?Q\d").all():
-            fix = f'pd.PeriodIndex({source}.str.replace(" ", ""), freq="Q").'
+            fix = f'Convert it with pd.PeriodIndex({source}.str.replace(" ", ""), freq="Q").'
         else:
-            fix = f"pd.to_datetime({source}). Give format= if the day comes before the month."
-        raise ConformalError(
-            f"The time {name!r} is text ({listing(values.unique()[:3])}). Convert it first: "
-            f"{source} = {fix}"
-        )
+            fix = date_advice(source, values.unique())
+        raise ConformalError(f"The time {name!r} is text ({listing(values.unique()[:3])}). {fix}")
     raise ConformalError(
         f"The time {name!r} holds {kind} values. It must hold dates, periods or whole numbers"
         + (f", such as pd.Timestamp(0) + {source}." if kind == "duration" else ".")
@@ -67,28 +65,47 @@ def _whole_numbers(values: pd.Series, source: str) -> pd.Index:
     return pd.Index(values.astype(np.int64))
 
 
+def check_not_misread(times: pd.Index, name: object) -> None:
+    """Refuse months, such as 01/02/2015 or Jan-13, that pandas has read as days."""
+    if not isinstance(times, pd.DatetimeIndex):
+        return
+    found = f"The dates in {name!r} look misread ({listing(times[:3].date)}, ...)"
+    if np.count_nonzero(times.year == 1) > 1:
+        raise ConformalError(
+            f"{found}: they have no year, as when Jan-13 is read as 13 January. Read the file "
+            f'again with their format, such as parse_dates=[{name!r}], date_format="%b-%y".'
+        )
+    if has_day_for_month(times):
+        raise ConformalError(
+            f"{found}: the day and the month are swapped. Read the file again with the other "
+            "value of dayfirst=, or convert it with "
+            f'pd.to_datetime(df[{name!r}].dt.strftime("%Y-%d-%m")).'
+        )
+
+
 def check_not_coded_dates(times: pd.Index, name: object) -> None:
-    """Refuse 202312 followed by 202401, which would be read as 88 absent periods."""
+    """Refuse numbers such as 202312, which 202401 follows, and not 202313."""
     if times.dtype.kind != "i":
         return
-    for form, year in ("%Y%m", 100), ("%Y%m%d", 10_000):
-        years = times // year
-        if 1800 <= years[0] < years[-1] <= 2200:
+    for parts, form in enumerate(["%Y%m", "%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M"], 1):
+        years = times // 100**parts
+        if 1800 <= years[0] <= years[-1] <= 2200:
             dates = pd.to_datetime(times.astype(str), format=form, errors="coerce")
             if (dates.strftime(form) == times.astype(str)).all():
                 raise ConformalError(
                     f"The time {name!r} looks like dates written as numbers "
-                    f"({listing(times[:3])}). Convert it with "
+                    f"({listing(times[:3])}; if they are not, pass freq=1). Convert it with "
                     f"pd.to_datetime(df[{name!r}].astype(int).astype(str), format={form!r})."
                 )
     for part, year, most in ("quarter", 10, 4), ("week", 100, 53):
         years, places = times // year, times % year
-        if 1800 <= years[0] < years[-1] <= 2200 and 1 <= places.min() <= places.max() <= most:
+        if 1800 <= years[0] <= years[-1] <= 2200 and 1 <= places.min() <= places.max() <= most:
             conversion = f"df[{name!r}] // 10 * 4 + df[{name!r}] % 10"
             if part == "week":
                 text = f'df[{name!r}].astype(int).astype(str) + "1"'
                 conversion = f'pd.to_datetime({text}, format="%G%V%u")'
             raise ConformalError(
                 f"The time {name!r} looks like years and {part}s written as numbers "
-                f"({listing(times[:3])}). Convert it with {conversion}."
+                f"({listing(times[:3])}; if they are not, pass freq=1). Convert it with "
+                f"{conversion}."
             )

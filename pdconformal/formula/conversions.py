@@ -1,10 +1,12 @@
-"""Advice on turning text such as "$1,200" into numbers. Code is offered only where it is right."""
+"""Advice on turning text into numbers or dates. Code is offered only where it is right."""
 
 from __future__ import annotations
 
 import json
 import re
 from collections.abc import Hashable, Sequence
+
+import pandas as pd
 
 from pdconformal.errors import listing
 
@@ -18,6 +20,8 @@ _DECIMAL_COMMA = re.compile(r"(\d*|[1-9]\d{0,2}([.'’\s]\d{3})+)(,\d+)?")
 _CLOCK = re.compile(r"\d+(:[0-5]\d){1,2}(\.\d+)?")
 _CURRENCY = re.compile(r"[A-Z]{0,2}[$€£¥₹]|[A-Z]{3}")
 _MULTIPLIERS = {"k": "e3", "K": "e3", "m": "e6", "M": "e6", "B": "e9", "bn": "e9"}
+#: Orders of a date's parts, in strftime's letters.
+_DATE_ORDERS = "Ymd dmY mdY dmy mdy dbY dBY dby bdY BdY Ym mY bY BY by Yb yb"
 _BY_HAND = "Rewrite each value as one plain number, all in the same unit."
 
 
@@ -71,6 +75,42 @@ def conversion_advice(
     options = 'decimal=","' + (' and thousands="."' if "." in steps else "")
     reread = "" if others or steps.keys() - {".", ","} else f"read the file with {options}, or "
     return f"They have decimal commas: {reread}convert it with {code}."
+
+
+def date_advice(source: str, dates: Sequence[Hashable], options: str = "") -> str:
+    """How to convert the column `source`, with a format for each way to read all its `dates`."""
+    texts = pd.Index(dates).astype(str)
+    example = texts[-1]  # the first is often 01/01, which shows no order
+    if texts.str.match(r"\d{4}-\d\d-\d\d").all():
+        if texts.str.contains(r":\d\d[-+]\d\d").any():  # the offset may change with the clocks
+            code = f"pd.to_datetime({source}, utc=True{options}).dt.tz_convert(zone)"
+            return f"Convert it with {code}, where zone is the name of its time zone."
+        return f"Convert it with pd.to_datetime({source}{options})."
+    date, *clock = re.split(r"(?<=[ T])\d+:\d+", example, maxsplit=1)
+    shape = re.sub(r"[\w{}%]+", "%{}", date)
+    if clock:
+        shape += "%H:%M:%S" if clock[0] else "%H:%M"
+    sentences = []
+    for order in _DATE_ORDERS.split():
+        if len(order) != shape.count("%{}"):
+            continue
+        form = shape.format(*order)
+        read = pd.to_datetime(texts, format=form, errors="coerce", utc=True)
+        if read.notna().all() and not has_day_for_month(read.unique()):
+            sentences.append(
+                f"If {example!r} is {read[-1]:%d %B %Y}, convert it with "
+                f"pd.to_datetime({source}, format={form!r}{options})."
+            )
+    by_hand = f"Convert it with pd.to_datetime({source}, format=...{options}), in its own format."
+    return " ".join(sentences) or by_hand
+
+
+def has_day_for_month(dates: pd.DatetimeIndex) -> bool:
+    """Whether distinct dates crowd into a month, and would be one a month with the two swapped."""
+    if dates.day.max() > 12 or dates.year.nunique() < 2:
+        return False
+    months, swapped = (12 * dates.year + part for part in (dates.month, dates.day))
+    return bool(swapped.is_unique and months.nunique() <= len(dates) / 2)
 
 
 def _unit_replacements(parts: list[re.Match[str]]) -> dict[str, str] | None:

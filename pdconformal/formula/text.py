@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.errors import ConformalError, listing, warn
-from pdconformal.formula.conversions import conversion_advice
+from pdconformal.formula.conversions import conversion_advice, date_advice
 
 _DIGITS = r"(?:\d(?:[\d,.'’\s]*\d)?\.?|[.,]\d+)(?:[eE][-+]?\d+)?"
 _MONEY = r"(?:[A-Z]{0,2}[$€£¥₹]|[A-Z]{3} |(?:Rs|Rp|kr|Fr)\.? ?)"
@@ -144,7 +144,7 @@ def numbers_as_text_message(
     if kind == "numbers":
         return f"{found} {conversion_advice(label, alike, others)}"
     coerce = ', errors="coerce"' if others else ""
-    return f"{found} Convert it with pd.to_datetime(df[{label!r}], format=...{coerce})."
+    return f"{found} {date_advice(f'df[{label!r}]', alike, coerce)}"
 
 
 def check_numbers_as_text(

@@ -15,6 +15,7 @@ from pdconformal.display.spec import Spec
 from pdconformal.display.table import CaptionedFrame
 from pdconformal.errors import ConformalError, counted, listing, suggestion
 from pdconformal.forecasting.forecaster import Forecasts
+from pdconformal.forecasting.panel import as_list
 from pdconformal.results import coverage, forecast_tables
 from pdconformal.results.forecast_tables import backtest_figures, column_name
 
@@ -88,11 +89,13 @@ class Forecast(CaptionedFrame):
             )
         alpha = past["alpha"] if self._facts["long"] else np.repeat([*made.bounds], len(past))
         y = past[column_name(made.response)].to_numpy()
+        named = [] if by is None else as_list(by, past.columns)
+        if len(named) <= past.shape[1]:  # names, and not a value for each row
+            by = named
         # Steps and series are never cut into bins, however many there are.
         dtypes = past.dtypes[["horizon", *map(column_name, made.keys)]]
         past = past.astype(dict.fromkeys(dtypes.index, "category"))
         table = coverage.coverage(past, y, np.asarray(alpha), by)
-        named = by if isinstance(by, list | tuple) else [by]
         table = table.astype({k: dtypes[k] for k in named if np.isscalar(k) and k in dtypes})
         groups = coverage.group_columns(table)
         return display.BacktestCoverage.of(table, by=groups, own=False, n_calibration=None)
@@ -213,7 +216,7 @@ def _series_positions(made: Forecasts, series: Any, most: int) -> list[int]:
         raise ConformalError("This forecast is of one series, so plot takes no series=.")
     keys = [key if len(key) > 1 else key[0] for key in made.keys.itertuples(False, None)]
     known = {keys[s]: s for s in present}
-    wanted = list(series) if isinstance(series, list | np.ndarray | pd.Index) else [series]
+    wanted = as_list(series, known)
     if not 0 < len(wanted) <= most:
         raise ConformalError(f"series= names {len(wanted):,} series. A chart holds 1 to {most}.")
     for name in (name for name in wanted if name not in known):
@@ -245,9 +248,18 @@ def _promise(made: Forecasts, alpha: float) -> str:
 
 
 def _caveats(made: Forecasts) -> list[str]:
-    if not made.other_predictors:
-        return []
-    return [
-        f"The backtest uses the realised values of {listing(made.other_predictors)}. If their "
-        "future values are guesses, the intervals do not allow for that."
-    ]
+    notes = []
+    is_known = ~np.isnan(made.observed)
+    periods = int((made.last + 1 - is_known.argmax(axis=0)).sum())
+    absent = periods - int(is_known.sum())
+    if absent > 0:
+        notes.append(
+            f"Periods that are absent or have no response ({absent:,} of {periods:,}) count as "
+            "unknown, not as zero."
+        )
+    if made.other_predictors:
+        notes.append(
+            f"The backtest uses the realised values of {listing(made.other_predictors)}. If their "
+            "future values are guesses, the intervals do not allow for that."
+        )
+    return notes

@@ -105,6 +105,23 @@ def test_a_perfect_fit_is_covered():
     assert data.conformal.forecast("log(y) ~ trend()", time="t").backtest()["covered"].all()
 
 
+@pytest.mark.parametrize("response", ["turnover", "log(turnover)"])
+@pytest.mark.parametrize("first", [128, 132, 136])
+def test_explosive_first_fits_leave_no_absurd_interval(response, first):
+    data = pc.datasets.load("equipment")[first : first + 53]  # the crash is among their few rows
+    formula = f"{response} ~ lag({response}, 1:3) + season()"
+    result = data.conformal.forecast(formula, time="month", horizon=12)
+    assert result["width"].max() < 10 * np.ptp(data["turnover"])
+
+
+def test_the_limits_on_explosive_fits_use_no_later_data():
+    data, formula = pc.datasets.load("equipment")[136:], "turnover ~ lag(turnover, 1:3) + season()"
+    past = data.conformal.forecast(formula, time="month", horizon=12).backtest()
+    then = data[:53].conformal.forecast(formula, time="month", horizon=12)
+    at_origin = past[past["origin"] == data["month"].iloc[52]]
+    np.testing.assert_allclose(at_origin[BOUNDS], then[BOUNDS], rtol=1e-9)
+
+
 def test_the_bundled_series_is_covered_through_its_crash():
     formula = "log(turnover) ~ lag(log(turnover), 1:3) + season()"
     result = pc.datasets.load("equipment").conformal.forecast(formula, time="month", horizon=6)

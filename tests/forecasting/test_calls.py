@@ -56,6 +56,19 @@ def test_the_display_says_what_is_promised(result):
         result.plot(series="s9")
 
 
+@pytest.mark.parametrize("listed", [tuple, np.array, pd.Series, pd.Index, pd.array, pd.Categorical])
+def test_any_list_like_serves_as_a_list(result, listed):
+    assert result.plot(series=listed(["s2", "s0"])).to_dict() == (
+        result.plot(series=["s2", "s0"]).to_dict()
+    )
+    by = ["store", "horizon"]
+    pd.testing.assert_frame_equal(result.coverage(by=listed(by)), result.coverage(by=by))
+    options = OPTIONS | {"series": listed(["store", "chain"]), "alpha": listed([0.1, 0.2])}
+    found = PAST.assign(chain="a").conformal.forecast("y ~ lag(y)", **options)
+    assert len(found) == 12
+    assert found.plot(series=("s1", "a")).to_dict() == found.plot(series=[("s1", "a")]).to_dict()
+
+
 def test_an_edited_result_promises_nothing():
     edited = monthly().conformal.forecast("y ~ lag(y)", time="month")
     edited["upper"] -= 1
@@ -140,6 +153,7 @@ def test_a_short_series_does_not_stop_the_others():
         ("y ~ lag(y)", {"series": None}, "repeated.*series='store'"),
         ("y ~ lag(y)", {"time": None}, "time='month'"),
         ("y ~ lag(y)", {"time": PAST["month"]}, "a column's name"),
+        ("y ~ lag(y)", {"series": PAST["store"]}, "names of columns"),
         ("y ~ lag(y)", {"horizon": 0}, "horizon=0"),
         ("y ~ lag(y)", {"horizon": 10**9}, "the limit is"),
         ("y ~ lag(y)", {"refit": 1.5}, "refit=1.5"),

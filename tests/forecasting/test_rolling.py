@@ -137,6 +137,31 @@ def test_a_panel_has_one_model_and_its_own_lags_and_ends():
         assert row.pred == pytest.approx(b[0] * own["y"] + b[1 + int(row.store[1])])
 
 
+@pytest.mark.parametrize(
+    "y", [5.0 + 3 * np.arange(120), 1.01 ** np.arange(120), 1.15 ** np.arange(120)]
+)
+def test_a_steady_trend_or_growth_is_followed_far_beyond_the_range(y):
+    data = pd.DataFrame({"t": np.arange(80), "y": y[:80]})
+    result = data.conformal.forecast("y ~ lag(y, 1)", time="t", horizon=40)
+    np.testing.assert_allclose(result["pred"], y[80:], rtol=1e-6)
+
+
+def test_a_plan_is_followed_far_beyond_the_range():
+    x = np.r_[X[:90], 50, 50, 50]
+    result = PAST.conformal.forecast(
+        "y ~ lag(y, 1) + x", time="month", horizon=3, new_data=PLANS.assign(x=50)
+    )
+    assert_literal(result, PAST["y"].to_numpy(), lambda y, t: [1, y[t - 1], x[t]])
+
+
+def test_a_fit_cannot_feed_on_its_own_forecasts():
+    y = np.r_[np.random.default_rng(0).normal(size=57), 6, 20, 60]
+    data = pd.DataFrame({"t": np.arange(60), "y": y})
+    result = data.conformal.forecast("y ~ lag(y, 1)", time="t", horizon=12)
+    assert literal_forecast(y, lambda y, t: [1, y[t - 1]], 59, 12)[-1] > 1e6
+    assert result["pred"].max() < 10 * np.ptp(y)
+
+
 TREE = DecisionTreeRegressor(max_depth=3, max_features=2)
 IMPUTING = make_pipeline(SimpleImputer(), StandardScaler(), Ridge())
 

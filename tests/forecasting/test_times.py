@@ -110,7 +110,7 @@ CLOCK = RANGE("2021-10-30", periods=63, freq="h", tz=BERLIN)
         (CLOCK.tz_localize(None), "clocks went back"),
         (DAYS + pd.to_timedelta(1 * (DAYS.index == 9), "h"), "not evenly spaced.*01-10 01:00"),
         (np.arange(63) ** 2, "not evenly spaced"),
-        (np.r_[:62, 10**12], "the limit is"),
+        (np.r_[:62, 10**12], r"\(row 62\) is far from the others"),
         ([time.tz_convert(str(time)[-6:]) for time in CLOCK], "mixes time zones"),
     ],
 )
