@@ -27,7 +27,10 @@ def read_times(values: pd.Series, frame: str = "df") -> pd.Index:
         return _whole_numbers(values, source)
     if kind == "text":
         text = values.astype(str).str
-        if text.fullmatch(r"\s*\d+\s*").all():
+        words = values[~text.contains(r"\d")].unique()
+        if 0 < len(words) < values.nunique():
+            fix = f"Drop the rows with {listing(words, 3)}, and then convert it."
+        elif text.fullmatch(r"\s*\d+\s*").all():
             fix = f"Convert it with pd.to_numeric({source})."
         elif text.fullmatch(r"\d{4}[- ]?Q\d").all():
             fix = f'Convert it with pd.PeriodIndex({source}.str.replace(" ", ""), freq="Q").'

@@ -101,6 +101,7 @@ CLOCK = RANGE("2021-10-30", periods=63, freq="h", tz=BERLIN)
     ("times", "words"),
     [
         (DAYS.astype(str), r"text .* pd.to_datetime\(df\['t'\]\)"),
+        ([*DAYS.astype(str), "Total"], "Drop the rows with 'Total'"),
         (TIMES["years"].astype(str), "pd.to_numeric"),
         (TIMES["Q periods"].astype(str), "PeriodIndex"),
         (TIMES["MS"].strftime("%Y%m").astype(int), "dates written as numbers"),
