@@ -48,10 +48,13 @@ class MainModel:
     def coefficients_to_show(self) -> pd.DataFrame | None:
         """Those of a linear model, if they come quickly. Showing a fit never fails or warns."""
         n, p = self.predictor.problem.rows.X.shape
-        if not self.predictor.adapter.linear or n * p**2 > MOST_OPERATIONS:
+        if not self.predictor.adapter.linear or n * p * min(n, p) > MOST_OPERATIONS:
             return None
         with captured(), suppress(ConformalError):
-            return self.coefficients
+            table = self.coefficients
+            if table is not None and table.columns.name:  # which a display would not show
+                return table.set_axis(["estimate", table.columns.name], axis=1)
+            return table
         return None
 
     def _ask(self, question: Callable[[Rows, PointModel | None], T]) -> T:

@@ -12,6 +12,9 @@ from pdconformal.core.rows import Array, Rows
 from pdconformal.models.least_squares.factorisation import Factorisation
 from pdconformal.models.linear import LinearModel
 
+#: The name over a table's columns, where its standard errors allow for clusters.
+CLUSTERED = "cluster-robust std_error"
+
 
 def coefficient_table(names: Sequence[str], estimate: Any, std_error: Any = None) -> pd.DataFrame:
     columns = {"estimate": estimate, "std_error": std_error}
@@ -34,10 +37,32 @@ def linear_coefficients(model: LinearModel, rows: Rows, classical: bool) -> pd.D
         factors = Factorisation(rows.X, rows.weight, rows.layout)
         weight = factors.relative(rows.weight, len(rows))
         degrees = np.count_nonzero(weight) - factors.rank
-        variance = weight @ (rows.y - model(rows)) ** 2 / degrees if degrees > 0 else np.nan
-        errors = np.sqrt(variance) * np.linalg.norm(uncentred(factors.centre, factors.T), axis=1)
+        residuals, T = rows.y - model(rows), uncentred(factors.centre, factors.T)
+        if rows.cluster is None:
+            variances = weight @ residuals**2 * (T**2).sum(axis=1)
+        else:  # the sandwich, with statsmodels' correction for small samples
+            scores = factors.whiten(rows.X) * (weight * residuals)[:, None]
+            totals = pd.DataFrame(scores[weight > 0]).groupby(rows.cluster[weight > 0]).sum()
+            correction = len(totals) / (len(totals) - 1 or np.nan) * (np.count_nonzero(weight) - 1)
+            variances = correction * ((totals.to_numpy() @ T.T) ** 2).sum(axis=0)
+        errors = np.sqrt(variances / (degrees or np.nan))
         errors[undetermined(factors)] = np.nan
-    return coefficient_table(rows.layout.names, estimate, errors)
+    table = coefficient_table(rows.layout.names, estimate, errors)
+    return table.rename_axis(columns=CLUSTERED) if classical and rows.cluster is not None else table
+
+
+def cluster_settings(rows: Rows) -> dict[str, Any]:
+    """The keywords with which a statsmodels `fit` allows for these rows' clusters, if any."""
+    if rows.cluster is None or not np.ptp(rows.cluster):
+        return {}
+    return {"cov_type": "cluster", "cov_kwds": {"groups": rows.cluster}}
+
+
+def for_clusters(table: pd.DataFrame, result: Any, rows: Rows) -> pd.DataFrame:
+    """A statsmodels result's table, less any standard errors that ignore the rows' clusters."""
+    if getattr(result, "cov_type", None) == "cluster":
+        return table.rename_axis(columns=CLUSTERED)
+    return table if rows.cluster is None or hasattr(result.model, "groups") else table[["estimate"]]
 
 
 def undetermined(factors: Factorisation) -> Array:

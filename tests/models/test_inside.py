@@ -217,3 +217,66 @@ def test_the_estimator_is_least_squares_on_an_ill_conditioned_design(model, seco
     expected = smf.ols(FORMULA, TRAIN).fit().predict(TEST)  # the columns have the same span
     assert_close(fit.predict(test)["pred"], expected, 1e-6)
     assert_close(fit.estimator.predict(test[COLUMNS]), expected, 1e-6)
+
+
+def clustered(n=90):
+    frame = sample(n).assign(c=np.arange(n) // 3 % 20)
+    y = frame.y + 3 * np.sin(frame.c)
+    return frame.assign(y=y, k=y.abs().round(), b=(y > 3) * 1, m=np.digitize(y, [1, 4]))
+
+
+@pytest.mark.parametrize(
+    "model, response, weighted",
+    [
+        (None, "y", False),
+        (None, "y", True),
+        (LinearRegression(), "y", False),
+        (pc.Statsmodels(sm.GLM, family=sm.families.Poisson()), "k", False),
+        (sm.NegativeBinomial, "k", False),
+        (sm.Logit, "b", False),
+        (sm.MNLogit, "m", False),
+    ],
+    ids=repr,
+)
+def test_standard_errors_allow_for_clusters(model, response, weighted, tmp_path):
+    frame, formula = clustered(), f"{response} ~ x1 + x2"
+    weights = {"sample_weight": "w"} if weighted else {}
+    fit = frame.conformal.fit(formula, model=model, cluster="c", method=pc.CVPlus(2), **weights)
+    if response == "y":
+        by_hand = smf.wls(formula, frame, weights=frame.w if weighted else 1)
+    elif isinstance(model, type):
+        by_hand = model.from_formula(formula, frame)
+    else:
+        by_hand = smf.glm(formula, frame, family=sm.families.Poisson())
+    expected = by_hand.fit(cov_type="cluster", cov_kwds={"groups": frame.c.to_numpy()}, disp=0).bse
+    fit.save(tmp_path / "fit.conformal")
+    for table in fit.coefficients(), pc.load(tmp_path / "fit.conformal").coefficients():
+        assert_close(table["std_error"], np.ravel(expected, order="F")[: len(table)], 1e-5)
+        assert "cluster-robust" in repr(table)
+    if model is None:
+        assert_close(fit.estimator.bse, expected)
+        assert "cluster-robust" in repr(fit) and "cluster-robust" in fit._repr_html_()
+
+
+@pytest.mark.filterwarnings("ignore:.*not fully supported with var_weights")
+def test_clustered_errors_of_a_weighted_glm_and_of_a_splits_training_part():
+    frame = clustered()
+    held, options = frame.c >= 10, {"cluster": "c", "sample_weight": "w", "alpha": 0.2}
+    train = frame[~held]
+    by_hand = smf.wls(FORMULA, train, weights=train.w)
+    expected = by_hand.fit(cov_type="cluster", cov_kwds={"groups": train.c}).bse
+    for model in None, sm.GLM:
+        fit = frame.conformal.fit(FORMULA, model=model, method=pc.Split(held), **options)
+        assert_close(fit.coefficients()["std_error"], expected)
+
+
+def test_standard_errors_that_would_ignore_clusters_are_left_out():
+    def table(model):
+        frame = clustered()
+        return frame.conformal.fit(
+            FORMULA, model=model, cluster="c", method=pc.CVPlus(2)
+        ).coefficients()
+
+    assert list(table(sm.RLM)) == list(table(sm.QuantReg)) == ["estimate"]
+    assert_close(table(sm.GEE)["std_error"], smf.gee(FORMULA, "c", clustered()).fit().bse)
+    assert "std_error" in table(sm.MixedLM)

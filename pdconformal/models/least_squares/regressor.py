@@ -9,7 +9,7 @@ import pandas as pd
 from pdconformal.core.rows import Rows
 from pdconformal.core.terms import Terms
 from pdconformal.models.base import ModelAdapter
-from pdconformal.models.coefficients import linear_coefficients
+from pdconformal.models.coefficients import cluster_settings, linear_coefficients
 from pdconformal.models.least_squares.absorbed import factorise
 from pdconformal.models.least_squares.closed_forms import ClosedForms
 from pdconformal.models.least_squares.solution import Solution
@@ -37,7 +37,7 @@ class LeastSquares(ModelAdapter):
 
         X = pd.DataFrame(rows.X, columns=rows.layout.names)
         linear = OLS(rows.target, X) if rows.weight is None else WLS(rows.target, X, rows.weight)
-        return linear.fit()
+        return linear.fit(**cluster_settings(rows))
 
     def coefficients(self, rows: Rows, model: PointModel | None) -> pd.DataFrame | None:
         return linear_coefficients(self.fit(rows), rows, classical=not self.penalty)

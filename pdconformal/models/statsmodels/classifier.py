@@ -14,6 +14,7 @@ from scipy import special
 from pdconformal.core.rows import Array, Rows
 from pdconformal.errors import ConformalError, listing
 from pdconformal.models.classifier import Classifier, LabelProbabilities, every_column
+from pdconformal.models.coefficients import cluster_settings, for_clusters
 from pdconformal.models.logistic import standardisation
 from pdconformal.models.solver import PointModel
 from pdconformal.models.spec import Statsmodels
@@ -57,11 +58,13 @@ class StatsmodelsClassifier(Classifier):
         start[0] -= fit.model.centre @ start
         X = pd.DataFrame(rows.X, columns=list(rows.layout.names))
         own = self.model(np.searchsorted(fit.places, rows.y), X, **self.kwargs)
-        return own.fit(start.ravel(order="F"), method="bfgs", gtol=np.inf, disp=False)
+        settings = {"method": "bfgs", "gtol": np.inf, "disp": False} | cluster_settings(rows)
+        return own.fit(start.ravel(order="F"), **settings)
 
     def coefficients(self, rows: Rows, model: PointModel | None) -> pd.DataFrame:
         result, later = self.library_model(rows, model), np.unique(rows.y)[1:]
-        return self.table(rows.layout.names, later, result.params, result.bse)
+        table = self.table(rows.layout.names, later, result.params, result.bse)
+        return for_clusters(table, result, rows)
 
 
 @dataclass(frozen=True, eq=False)

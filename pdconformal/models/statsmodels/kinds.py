@@ -63,6 +63,11 @@ def mean_parameters(result: Any) -> slice:
     return slice(start, start + model.exog.shape[1])
 
 
+def has_cluster_errors(model: type) -> bool:
+    """Whether its `fit` can give cluster-robust standard errors."""
+    return not model.__name__.startswith(("RLM", "Hurdle", "Truncated"))
+
+
 def support(model: type, family: Any) -> tuple[float, float]:
     """The range of responses that a model allows."""
     kind = type(family).__name__

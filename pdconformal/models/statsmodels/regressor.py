@@ -19,13 +19,25 @@ from statsmodels.regression.quantile_regression import QuantReg
 from pdconformal.core.rows import Array, Rows
 from pdconformal.errors import ConformalError
 from pdconformal.models.base import ModelAdapter, checked_predictions
-from pdconformal.models.coefficients import coefficient_table, uncentred, undetermined
+from pdconformal.models.coefficients import (
+    cluster_settings,
+    coefficient_table,
+    for_clusters,
+    uncentred,
+    undetermined,
+)
 from pdconformal.models.least_squares.factorisation import Factorisation
 from pdconformal.models.linear import LinearModel
 from pdconformal.models.solver import PointModel
 from pdconformal.models.spec import DESIGN_SETTINGS, Statsmodels, keywords
 from pdconformal.models.statsmodels.irls import irls
-from pdconformal.models.statsmodels.kinds import inverse_link, link_name, mean_parameters, support
+from pdconformal.models.statsmodels.kinds import (
+    has_cluster_errors,
+    inverse_link,
+    link_name,
+    mean_parameters,
+    support,
+)
 
 #: Weights whose mean is below this are scaled up.
 TINY_WEIGHT = 0.01
@@ -146,10 +158,12 @@ class StatsmodelsRegressor(ModelAdapter):
         """With the weights as they were given, on which a GLM's standard errors depend."""
         fitted = self._reweighted(rows)
         kept = slice(None) if rows.weight is None else rows.weight > 0
-        result = self._result(X[kept], fitted)
+        result, settings = self._result(X[kept], fitted), {}
+        if getattr(result, "cov_type", None) == "nonrobust" and has_cluster_errors(self.model):
+            settings = cluster_settings(fitted)
         if self.model is GLM and rows.weight is not None and rows.weight[kept].mean() < TINY_WEIGHT:
-            return self._result(X[kept], rows[kept], start_params=result.params)
-        return result
+            return self._result(X[kept], rows[kept], start_params=result.params, **settings)
+        return self._result(X[kept], fitted, **settings) if settings else result
 
     def library_model(self, rows: Rows, model: PointModel | None) -> Any:
         return self._whole_result(pd.DataFrame(rows.X, columns=rows.layout.names), rows)
@@ -164,7 +178,7 @@ class StatsmodelsRegressor(ModelAdapter):
             variances = (back @ np.asarray(result.cov_params())[at, at] * back).sum(axis=1)
             estimate = back @ estimate
             errors = np.where(undetermined(factors), np.nan, np.sqrt(np.abs(variances)))
-        return coefficient_table(rows.layout.names, estimate, errors)
+        return for_clusters(coefficient_table(rows.layout.names, estimate, errors), result, rows)
 
 
 def _well_conditioned(rows: Rows) -> tuple[Array, Factorisation | None, Array | None]:
