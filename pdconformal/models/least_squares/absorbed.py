@@ -14,7 +14,7 @@ from scipy import sparse
 
 from pdconformal.core.layout import Layout, Part
 from pdconformal.core.rows import Array, Rows
-from pdconformal.models.least_squares.factorisation import Factorisation, row_norms
+from pdconformal.models.least_squares.factorisation import Factorisation, is_wide, row_norms
 
 #: With fewer levels than this, dense matrices are as quick.
 MANY_LEVELS = 100
@@ -46,7 +46,7 @@ class Dummies(NamedTuple):
 
 def factorise(rows: Rows, penalty: float = 0) -> Factorisation:
     dummies = Dummies.of(rows, MANY_LEVELS) if len(rows) else None
-    if dummies is None:
+    if dummies is None or is_wide(len(rows), rows.layout):
         return Factorisation(rows.X, rows.weight, rows.layout, penalty)
     return AbsorbedFactorisation(rows, penalty, dummies)
 

@@ -19,7 +19,7 @@ from pdconformal.models.least_squares.linear_residuals import LinearResiduals
 from pdconformal.models.least_squares.lone_rows import KeptRows, LoneRows
 from pdconformal.models.least_squares.moving_fit import FEW_DESIGNS, MovingFit
 from pdconformal.models.least_squares.moving_knots import MovingNewRows
-from pdconformal.models.least_squares.solution import MIN_SLACK, Solution, dense, on_shared_axes
+from pdconformal.models.least_squares.solution import Solution, dense, on_shared_axes
 from pdconformal.models.solver import AddedRowResiduals, ClosedForm
 
 
@@ -231,7 +231,7 @@ class _OwnRow(LinearResiduals):
         super().__init__(fits.fit)
         kept, i = fits.kept, own.id
         slack = 1 - kept.w[i] * kept.norm[i] ** 2
-        passes_through = slack < MIN_SLACK
+        passes_through = slack < fits.fit.min_slack
         slack = np.where(passes_through, 1, slack)
         w = kept.w[i] * ~passes_through / slack
         self.pred = own.y - fits.fit.r[i]

@@ -17,6 +17,7 @@ from pdconformal.models.base import ModelAdapter
 from pdconformal.models.least_squares.absorbed import MANY_LEVELS, Dummies
 from pdconformal.models.least_squares.added_row import AddedOwnRow, AddedRow
 from pdconformal.models.least_squares.designs import Designs, free_fills, plan_factorisations
+from pdconformal.models.least_squares.factorisation import is_wide
 from pdconformal.models.least_squares.leave_cluster_out import LeaveClusterOut
 from pdconformal.models.least_squares.leave_two_out import LeaveTwoOut
 from pdconformal.models.least_squares.level_reweighting import LevelReweighting
@@ -104,6 +105,8 @@ class ClosedForms:
         return moving_medians <= 3 or n * p**2 <= MANY_OPERATIONS
 
     def samples(self, rows: Rows) -> SampleFitter | None:
+        if is_wide(len(rows), rows.layout):  # real refits are then as quick
+            return None
         if found := LevelReweighting.of(rows, self.penalty, self.terms):
             return found
         # With so many levels nearly every sample lacks one, and a real refit absorbs them.

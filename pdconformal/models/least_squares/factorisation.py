@@ -9,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy import sparse
 
-from pdconformal.core.layout import Layout
+from pdconformal.core.layout import Layout, Part
 from pdconformal.core.rows import BLOCK, Array, Rows, blocks
 from pdconformal.errors import ConformalError
 
@@ -31,6 +31,7 @@ class Factorisation:
     centre: Array
     ridge: Array  # each column's penalty
     noise: float  # how far a free direction may be off
+    rotation: Array | None = None  # of a wide design: orthonormal axes that span its rows
 
     def __init__(
         self,
@@ -44,6 +45,9 @@ class Factorisation:
         self._weigh_and_centre(X, weight, layout, penalty)
         (n, p), ridge = X.shape, self.ridge
         removed = np.hypot(removed, np.sqrt(n) * self.centre)
+        if is_wide(n, layout):
+            self._by_rotation(X, weight, penalty, removed)
+            return
         with np.errstate(over="ignore", invalid="ignore"):
             gram = self._gram(X, None) + np.diag(ridge)
         length = np.sqrt(np.diag(gram))
@@ -97,6 +101,11 @@ class Factorisation:
         Z = np.empty((len(X), self.rank))
         for run in blocks(len(X), X.shape[1], max(BLOCK, self.T.size)):
             np.matmul(X[run] - self.centre, self.T, out=Z[run])
+        if self.rotation is not None and self.ridge.any():
+            # Off those axes there is only the penalty, so one coordinate serves for all the rest.
+            centred = X - self.centre
+            rest = centred - centred @ self.rotation @ self.rotation.T
+            Z[:, -1] = row_norms(rest) / np.sqrt(self.ridge.max())
         return Z
 
     def training_Z(self, rows: Rows) -> Coordinates:
@@ -148,7 +157,7 @@ class Factorisation:
     def _stages(self, free: Array) -> Iterator[tuple[Array | None, Array, Array]]:
         """Each set of effects, with the free directions that change it and no earlier set."""
         remaining = np.diag(1 / np.linalg.norm(free * self.size[:, None], axis=0))
-        for effects, sizes in zip(self.layout.effects, self._effect_sizes, strict=True):
+        for effects, sizes in zip(self._effects, self._effect_sizes, strict=True):
             if not remaining.size:
                 return
             change = effects @ (free @ remaining)
@@ -187,7 +196,7 @@ class Factorisation:
         """Each set of effects, its changes, and the directions that first act in it, or before."""
         length = np.linalg.norm(free * self.size[:, None], axis=0)
         done = np.zeros(free.shape[1], bool)
-        for effects, sizes in zip(self.layout.effects, self._effect_sizes, strict=True):
+        for effects, sizes in zip(self._effects, self._effect_sizes, strict=True):
             change = effects @ free
             change[np.abs(change) <= self.noise * np.outer(sizes, length)] = 0
             if (first := ~done & change.any(axis=0)).any():
@@ -195,8 +204,12 @@ class Factorisation:
                 done = done | first
 
     @cached_property
+    def _effects(self) -> list[Array]:
+        return self.layout.effects
+
+    @cached_property
     def _effect_sizes(self) -> list[Array]:
-        sizes = [row_norms(effects / self.size) for effects in self.layout.effects]
+        sizes = [row_norms(effects / self.size) for effects in self._effects]
         return [np.where(size > 0, size, 1) for size in sizes]
 
     def _weighted(self, X: Array, run: slice) -> Array:
@@ -209,6 +222,30 @@ class Factorisation:
             A = self._weighted(X, run) if T is None else self._weighted(X, run) @ T
             gram += A.T @ A
         return gram
+
+    def _by_rotation(self, X: Array, weight: Array | None, penalty: float, removed: Array) -> None:
+        """Factorise a wide design with its plain numbers rotated onto the n axes that its rows span.
+
+        A slope along any other axis would add to the norm or the penalty, and fit nothing.
+        """
+        (n, p), (plain, other_terms) = X.shape, plain_numbers(self.layout)
+        others = np.setdiff1d(np.arange(p), plain)
+        size = np.hypot(row_norms((X - self.centre).T), removed)
+        self.size = np.where(size > 0, size, 1)
+        plain = plain[np.argsort(-size[plain])]  # so that the small columns keep their digits
+        # A few axes at random stand for all the others, to show what is undetermined.
+        spare = np.random.default_rng(0).normal(size=(3, len(plain)))
+        Q, R = np.linalg.qr(np.vstack([(X - self.centre)[:, plain], spare]).T)
+        self.rotation = axes = np.zeros((p, len(others) + len(R)))
+        axes[others, np.arange(len(others))], axes[plain, len(others) :] = 1, Q
+        rotated = np.hstack([X[:, others], R.T[:n]])
+        layout = Layout(self.layout.names[: axes.shape[1]], (*other_terms, (Part("", len(R)),)))
+        inner = Factorisation(rotated, weight, layout, penalty, row_norms(axes.T * size))
+        self._effects = [effects @ axes.T for effects in layout.effects]
+        self.noise, self.T = inner.noise, axes @ inner.T
+        self.null = np.linalg.qr(axes @ (inner.null / inner.size[:, None]) * self.size[:, None])[0]
+        if penalty:
+            self.T = np.column_stack([self.T, np.zeros(p)])  # for `whiten`
 
     def _by_svd(self, X: Array, unit: Array, removed: Array) -> None:
         R = np.diag(np.sqrt(self.ridge) / unit)[self.ridge > 0]
@@ -230,6 +267,24 @@ class Factorisation:
         if self.null.size:
             free = self.null / self.size[:, None]
             self.T += free @ self.least_effects(free, self.T)
+
+
+def is_wide(n: int, layout: Layout) -> bool:
+    """Whether so many of its columns are plain numbers that n rows span few of their axes."""
+    return len(layout.names) > 2 * n + 3 and len(plain_numbers(layout)[0]) > 2 * n + 3
+
+
+def plain_numbers(layout: Layout) -> tuple[Array, list[tuple[Part, ...]]]:
+    """The columns whose effects are just their slopes, and the terms of the other columns."""
+    with_levels = (term for term in layout.terms if any(p.coding is not None for p in term))
+    crossed = {part.name for term in with_levels for part in term}
+    columns, others = [], []
+    for term, run in layout.runs():
+        if not term or any(part.marks_gaps or part.name in crossed for part in term):
+            others.append(term)
+        else:
+            columns += range(run.start, run.stop)
+    return np.array(columns), others
 
 
 def _undoing(changes: Array) -> Array:

@@ -19,7 +19,7 @@ from pdconformal.models.least_squares.cluster_levels import (
 )
 from pdconformal.models.least_squares.designs import Designs
 from pdconformal.models.least_squares.factorisation import Coordinates
-from pdconformal.models.least_squares.solution import MIN_SLACK, Solution, dense
+from pdconformal.models.least_squares.solution import Solution, dense
 from pdconformal.models.solver import HeldOutPredictions, LeaveOneOutFits, PointModel
 
 #: With an intercept, rows do not differ along the mean z, so that part of d_g can count for little.
@@ -82,8 +82,8 @@ def _changes(fit: Solution, cluster: Array) -> Array:
             e = (fit.e[i] * weights)[..., None]
             Zt = Z.transpose(0, 2, 1)
             slack = np.eye(min(size, rank)) - (Z @ Zt if size < rank else Zt @ Z)
-            singular = leverage[g] > 1 - MIN_SLACK  # a necessary sign, which is cheap to see
-            singular[singular] = np.linalg.eigvalsh(slack[singular]).min(axis=1) < MIN_SLACK
+            singular = leverage[g] > 1 - fit.min_slack  # a necessary sign, which is cheap to see
+            singular[singular] = np.linalg.eigvalsh(slack[singular]).min(axis=1) < fit.min_slack
             slack[singular] = np.eye(slack.shape[1])
             d = Zt @ np.linalg.solve(slack, e) if size < rank else np.linalg.solve(slack, Zt @ e)
             changes[g] = np.where(singular[:, None], np.nan, -d[..., 0])

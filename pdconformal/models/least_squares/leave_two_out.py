@@ -25,7 +25,7 @@ class LeaveTwoOut(ClosedForm[HeldOutPredictions]):
 
     def __init__(self, fit: Solution, refits: Callable[[Array], Iterable[Solution]]) -> None:
         self.fit, self.width = fit, fit.Z.shape[1]
-        self.slack = np.maximum(1 - fit.h, MIN_SLACK)
+        self.slack = np.maximum(1 - fit.h, fit.min_slack)
         self.unit = float(np.abs(fit.e).mean()) or 1.0
         self.singular = SingularPairs(fit, refits)
 

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from pdconformal.core.rows import Array, blocks
-from pdconformal.models.least_squares.solution import MIN_SLACK, Solution, dense
+from pdconformal.models.least_squares.solution import Solution, dense
 
 
 class SingularPairs:
@@ -21,7 +21,7 @@ class SingularPairs:
     def __init__(self, fit: Solution, refits: Callable[[Array], Iterable[Solution]]) -> None:
         self.fit, n = fit, len(fit.h)
         high = np.flatnonzero(fit.h > 0.45)  # a singular pair has a leverage of about 1/2 or more
-        near_one = high[1 - fit.h[high] < MIN_SLACK]
+        near_one = high[1 - fit.h[high] < fit.min_slack]
         i, j = self._singular_with(np.setdiff1d(high, near_one))
         self.ids = ids = np.union1d(near_one, i)
         self.place = np.full(n, -1)
@@ -47,20 +47,20 @@ class SingularPairs:
 
     def _singular_with(self, rows: Array) -> tuple[Array, Array]:
         """The singular pairs (i, j) in which i is one of `rows`, and has the higher leverage."""
-        h, found = self.fit.h, [np.zeros((2, 0), int)]
+        h, least, found = self.fit.h, self.fit.min_determinant, [np.zeros((2, 0), int)]
         for run in blocks(len(rows), len(h), cells=2**20):
             i = rows[run]
-            k, j = np.nonzero((self._hat_and_determinant(i)[1] < MIN_SLACK) & (h <= h[i, None]))
+            k, j = np.nonzero((self._hat_and_determinant(i)[1] < least) & (h <= h[i, None]))
             found.append(np.array([i[k], j])[:, i[k] != j])
         i, j = np.hstack(found)
         return i, j
 
     def _by_formula(self, rows: Array) -> None:
-        fit = self.fit
+        fit, least = self.fit, self.fit.min_determinant
         for run in blocks(len(rows), len(fit.h), cells=2**20):
             i = rows[run]
             (H, determinant), slack = self._hat_and_determinant(i), 1 - fit.h[i, None]
-            s = (fit.e * slack + H * (fit.w * fit.e)[i, None]) / np.fmax(determinant, MIN_SLACK)
+            s = (fit.e * slack + H * (fit.w * fit.e)[i, None]) / np.fmax(determinant, least)
             self.of_other[self.place[i]] = s
             self.of_own[self.place[i]] = fit.r[i, None] + H * fit.w * s / slack
 

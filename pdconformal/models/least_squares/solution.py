@@ -43,6 +43,11 @@ class Solution:
     def __init__(self, rows: Rows, penalty: float) -> None:
         self.rows, self.penalty = rows, penalty
         self.factors = factorise(rows, penalty)
+        #: The least 1 - h, and its like for a pair of rows, at which formulas replace refits.
+        self.min_slack = self.min_determinant = MIN_SLACK
+        if penalty and self.factors.rotation is not None:
+            # A wide ridge fit all but passes through every row, so give up some digits instead.
+            self.min_slack, self.min_determinant = 1e-8, 1e-16
         self.w = self.factors.relative(rows.weight, len(rows))
         self.Z = self.factors.training_Z(rows)
         target = rows.target
@@ -82,7 +87,7 @@ class Solution:
     @cached_property
     def r(self) -> Array:
         """Leave-one-out residuals. Without row i the prediction at z drops by w_i r_i z . z_i."""
-        r = self.e / np.maximum(1 - self.h, MIN_SLACK)
+        r = self.e / np.maximum(1 - self.h, self.min_slack)
         if len(ids := self.separate_fits.ids):
             r[ids] = self.rows.y[ids] - self.separate_fits(self.rows[ids]).diagonal()
         return r
@@ -129,10 +134,10 @@ class Solution:
     @cached_property
     def outliers(self) -> list[int]:
         """Rows so far out, in x or in y, that taking them out by formula would lose digits."""
-        found = np.flatnonzero(1 - self.h < MIN_SLACK)
+        found = np.flatnonzero(1 - self.h < self.min_slack)
         if len(self.h) > self.factors.rank + 1 and self.e.any():
             squares = self.w * (self.e / np.abs(self.e).max()) ** 2
-            rest = squares.sum() - squares / np.maximum(1 - self.h, MIN_SLACK)
+            rest = squares.sum() - squares / np.maximum(1 - self.h, self.min_slack)
             found = np.append(found, np.flatnonzero(rest < 1e-10 * squares.sum())[:2])
         return np.setdiff1d(found, self.lone).tolist()
 
