@@ -1,16 +1,24 @@
-"""Checks on settings that are counts or shares."""
+"""Checks on settings that are counts, shares or lists."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pdconformal.errors import ConformalError
 
 
 def is_count(value: Any) -> bool:
     return isinstance(value, int | np.integer) and not isinstance(value, bool)
+
+
+def is_list_like(value: Any) -> bool:
+    """Whether it serves as a list. A table, a dict and a forest can be iterated, but do not."""
+    is_other = isinstance(value, Mapping) or hasattr(value, "get_params")
+    return pd.api.types.is_list_like(value) and getattr(value, "ndim", 1) == 1 and not is_other
 
 
 def check_count(name: str, value: Any, least: int) -> None:

@@ -24,6 +24,8 @@ class Groups:
         self.names = by if isinstance(by, list) else [by]
         if isinstance(by, tuple) and by not in frame.columns:
             self.names = list(by)
+        if len(self.names) == len(frame) > frame.shape[1]:  # a value for each row, and not names
+            self.names = []
         for name in self.names or [None]:
             check_column_name(name, "by", " or a list of names")
         self.keeps_gaps = keeps_gaps

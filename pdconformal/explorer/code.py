@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pdconformal.core.settings import is_list_like
 from pdconformal.errors import ConformalError
 from pdconformal.models.spec import Statsmodels
 
@@ -52,6 +53,8 @@ class CodeWriter:
     def _built(self, value: Any) -> str:
         if isinstance(value, type) or inspect.isfunction(value):
             return self._imported(value)
+        if is_list_like(value):
+            return self.of(list(value))
         if isinstance(value, Statsmodels):
             more = {"fit_kwargs": value.fit_kwargs} if value.fit_kwargs else {}
             return self.call(self.of(Statsmodels), value.model, **value.kwargs, **more)

@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Hashable, Mapping
 from typing import Any
 
+from pdconformal.core.settings import is_list_like
 from pdconformal.errors import ConformalError, suggestion
 
 _ROW_WISE = {
@@ -93,7 +94,7 @@ class Statsmodels:
         """The settings that name columns, each with its names."""
         given = {**(self.fit_kwargs.get("cov_kwds") or {}), **self.kwargs}
         return {
-            key: list(value) if isinstance(value, list | tuple) else [value]
+            key: list(value) if is_list_like(value) else [value]
             for key, value in given.items()
             if key in COLUMN_SETTINGS and _names_columns(value)
         }
@@ -118,7 +119,7 @@ class Statsmodels:
 
 
 def _names_columns(value: Any) -> bool:
-    names = value if isinstance(value, list | tuple) else [value]
+    names = value if is_list_like(value) else [value]
     return all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
 
 

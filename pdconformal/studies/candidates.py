@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, is_dataclass, replace
 from typing import Any
 
+from pdconformal.core.settings import is_list_like
 from pdconformal.errors import ConformalError
 from pdconformal.methods import method_for
 from pdconformal.methods.base import Method
@@ -92,9 +93,7 @@ def _labelled(
     if isinstance(given, Mapping):
         items, labels = [resolve(v) for v in given.values()], [str(k) for k in given]
     else:
-        # Not just anything iterable: a Pipeline and a forest are.
-        listed = isinstance(given, Sequence) and not isinstance(given, str)
-        items = [resolve(v) for v in (given if listed or hasattr(given, "tolist") else [given])]
+        items = [resolve(v) for v in (given if is_list_like(given) else [given])]
         labels = [_label(v, name(v), [w for w in items if name(w) == name(v)]) for v in items]
     if not items:
         raise ConformalError(f"{option}= is empty. Give at least one.")
