@@ -69,6 +69,9 @@ def column(frame: pd.DataFrame, name: Hashable, role: str) -> pd.Series:
         raise not_a_column(frame, name, role)
     found = frame[name]
     if isinstance(found, pd.Series):
+        stored: Any = getattr(found.dtype, "pyarrow_dtype", None)
+        if hasattr(stored, "index_type"):  # Arrow's dictionary, whose unused values pandas counts
+            return found.astype(pd.ArrowDtype(stored.value_type))
         return found
     if isinstance(frame.columns, pd.MultiIndex):
         raise not_a_column(frame, name, role)
