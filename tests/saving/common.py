@@ -18,9 +18,15 @@ def manifest(path):
 
 
 def rewrite(path, changed=None, **entries):
-    """Replace some members (None removes one), and some entries of the manifest."""
+    """Replace some members (None removes one), and some entries of the manifest.
+
+    New entries take the digest away, so that the file is like one that release 0.2.0 wrote.
+    """
     content = members(path) | (changed or {})
-    content[MANIFEST] = json.dumps(json.loads(content[MANIFEST]) | entries, indent=1).encode()
+    if entries:
+        edited = json.loads(content[MANIFEST]) | entries
+        edited.pop("digest", None)
+        content[MANIFEST] = json.dumps(edited, indent=1).encode()
     with zipfile.ZipFile(path, "w") as archive:
         for name, data in content.items():
             if data is not None:

@@ -37,7 +37,8 @@ def test_it_is_rebuilt_and_gives_what_it_gave(name):
     # It warns, which fails the test, if the stored intervals disagree.
     fit = pc.load(path, objects=stand_ins(name))
     assert (fit.formula, fit.method.name, fit.n) == tuple(expected["fit"])
-    found = fit.predict(dict(expected["new"]))
+    # JSON cannot hold the rows of some frames.
+    found = fit.predict(dict(expected["new"]) or FRAMES[name][:2].to_dict("list"))
     for column, values in expected["result"].items():
         if pd.api.types.is_float_dtype(found[column]):
             np.testing.assert_allclose(found[column], np.array(values, dtype=float), rtol=1e-6)

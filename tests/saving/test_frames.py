@@ -31,7 +31,7 @@ COLUMNS = {
     "text": cycle(["é", None, "\0a"]),
     "string": cycle(["a", None, "b"], "string"),
     "mixed": cycle([1, "1a", None, 2.5, np.nan, pd.NA], object),
-    "ordered": cycle(["lo", "hi", None], pd.CategoricalDtype(["unused", "lo", "hi"], True)),
+    "ordered": cycle(["lo", "hi", None], pd.CategoricalDtype(["lo", "hi"], True)),
     "numbered": cycle([3, 1, 2], pd.CategoricalDtype([3, 2, 1])),
     "cut": pd.cut(cycle([1, 5, 9]), [0, 3, 6, 10]),
     "seconds": pd.Series(DAYS.as_unit("s")).mask(np.arange(N) == 3),

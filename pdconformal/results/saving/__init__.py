@@ -62,11 +62,23 @@ def save(fitted: FittedFormula, path: PathLike) -> None:
 def load(path: PathLike, objects: Mapping[str, Any]) -> FittedFormula:
     source = _as_path(path)
     manifest, members = archive.read(source)
+    try:
+        return _restore(source, manifest, members, objects)
+    except KeyError as error:
+        if "digest" in manifest:  # so nothing is missing from the file
+            raise
+        raise archive.damaged(source) from error
+
+
+def _restore(
+    source: Path, manifest: dict[str, Any], members: archive.Members, objects: Mapping[str, Any]
+) -> FittedFormula:
     saved_verdicts = manifest.get("verdicts", {})  # a file without the key may lack any column
     with captured():
         recipe = Recipe.decode(manifest, members, objects)
-        stored = decode(manifest["check"], members)
-        if manifest["cache"] == cache.key() and not objects:
+        stored, changes = decode(manifest["check"], members), _changes(manifest)
+        # Without a digest, the recipe may not be the one that the cache was made from.
+        if manifest["cache"] == cache.key() and "digest" in manifest and not objects:
             with suppress(Exception):  # whatever is wrong with a cache, the recipe makes up for it
                 fitted = cache.loads(members[CACHE], recipe)
                 if not answers.disagreement(fitted, stored, may_refit=False):
@@ -76,13 +88,13 @@ def load(path: PathLike, objects: Mapping[str, Any]) -> FittedFormula:
             gap = answers.disagreement(fitted, stored, may_refit=True)
         except ConformalError as error:
             raise ConformalError(
-                f"The fit in {source.name!r} could not be rebuilt. {error} {_changes(manifest)}"
+                f"The fit in {source.name!r} could not be rebuilt. {error} {changes}"
             ) from error
     if gap:
         warn(
             f"The fit in {source.name!r} was rebuilt, and it disagrees with the answers stored in "
             f"the file by up to {gap:.3g}. It is calibrated afresh, so its guarantee stands, but "
-            f"its numbers are not those of the fit that was saved. {_changes(manifest)}"
+            f"its numbers are not those of the fit that was saved. {changes}"
         )
     return replace(fitted, saved_verdicts=saved_verdicts)
 

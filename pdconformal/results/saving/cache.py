@@ -28,6 +28,7 @@ def dumps(fitted: FittedFormula) -> bytes:
     """What the recipe has is left out, and so is every trace of the columns that it lacks."""
     reader = fitted.reader
     names = {id(reader.frame): "frame", id(reader.whole_frame): "frame"}
+    names[id(fitted.predictor.settings)] = "method"  # the user's own folds may be a whole Series
     if fitted.options.needs.fitted_model:
         names[id(fitted.options.model)] = "model"
     for design in filter(None, (reader.design, reader.spread)):
@@ -44,11 +45,12 @@ def dumps(fitted: FittedFormula) -> bytes:
         )
         return "dtypes" if lists_dtypes else names.get(id(value))
 
-    return pickles.dumps_without((reader, fitted.predictor), name_of)
+    return pickles.dumps_without((reader, fitted.predictor), name_of, list(reader.frame.dtypes))
 
 
 def loads(content: bytes, recipe: Recipe) -> FittedFormula:
     options, frame = recipe.options, recipe.frame
     named = {"frame": frame, "dtypes": dict(frame.dtypes.items()), "model": options.model}
-    reader, predictor = pickles.loads_with(content, named | {"no columns": []})
+    named |= {"method": options.method, "no columns": []}
+    reader, predictor = pickles.loads_with(content, named)
     return FittedFormula(recipe.formula, options, reader, predictor)

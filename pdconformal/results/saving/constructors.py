@@ -10,6 +10,8 @@ from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
+import pandas as pd
+
 from pdconformal.models.spec import Statsmodels
 from pdconformal.results.saving.tables import Parts
 
@@ -21,8 +23,14 @@ def settings_parts(value: Any, known: Mapping[str, Any]) -> Parts | None:
     """A method or a score, by its name among the `known` examples of its kind."""
     for name, example in known.items():
         if type(value) is type(example):
-            return {"name": name, **{f.name: getattr(value, f.name) for f in fields(value)}}
+            return {"name": name, **{f.name: _plain(getattr(value, f.name)) for f in fields(value)}}
     return None
+
+
+def _plain(setting: Any) -> Any:
+    """A user's folds or mask without its index and unused levels, which may name removed rows."""
+    is_pandas = isinstance(setting, pd.Series | pd.Index | pd.Categorical)
+    return setting.to_numpy() if is_pandas else setting
 
 
 def settings(parts: Parts, known: Mapping[str, Any]) -> Any:

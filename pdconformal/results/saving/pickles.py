@@ -13,6 +13,7 @@ import cloudpickle
 import pandas as pd
 
 from pdconformal.errors import ConformalError
+from pdconformal.results.saving.tables import used_labels
 
 PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.minor}"
 _PROTOCOL = 5
@@ -50,11 +51,21 @@ def loads(content: bytes, python: str | None) -> Any:
     return pickle.loads(content)
 
 
-def dumps_without(value: Any, name_of: Callable[[Any], str | None]) -> bytes:
-    """Pickle a value, with only a name for each object in it to which `name_of` gives one."""
+def dumps_without(value: Any, name_of: Callable[[Any], str | None], dtypes: list[Any]) -> bytes:
+    """Pickle a value, with only a name for each object in it to which `name_of` gives one.
+
+    Indexes lose their unused levels, and so do columns that have one of these very `dtypes`.
+    """
 
     class Pickler(cloudpickle.Pickler):
         persistent_id = staticmethod(name_of)
+
+        def reducer_override(self, value: Any) -> Any:
+            if isinstance(value, pd.MultiIndex | pd.CategoricalIndex):
+                return used_labels(value).__reduce__()
+            if isinstance(value, pd.Categorical) and any(value.dtype is one for one in dtypes):
+                return value.remove_unused_categories().__reduce__()
+            return super().reducer_override(value)
 
     Pickler(buffer := io.BytesIO(), _PROTOCOL).dump(value)
     return buffer.getvalue()

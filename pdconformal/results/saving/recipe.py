@@ -19,6 +19,7 @@ from pdconformal.formula.names import DOT, UNUSED
 from pdconformal.methods.base import Method
 from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.results.saving.archive import Members
+from pdconformal.results.saving.tables import used_labels
 from pdconformal.results.saving.values import ValueEncoder, decode
 
 #: The fields whose values a user can supply when loading.
@@ -42,7 +43,7 @@ class Recipe:
     def of(cls, fitted: FittedFormula) -> Recipe:
         reader, predictor = fitted.reader, fitted.predictor
         designs = [design for design in (reader.design, reader.spread) if design]
-        frame = _with_columns(reader.frame, _used_columns(fitted))
+        frame = _with_used_levels(fitted, _with_columns(reader.frame, _used_columns(fitted)))
         dots = [design.dot for design in designs if design.dot is not None]
         return cls(
             fitted.formula,
@@ -144,17 +145,9 @@ def _used_columns(fitted: FittedFormula) -> set[Hashable]:
 
 def _read_by_shift(reader: Reader, used: set[Hashable]) -> set[Hashable]:
     """A shift function gets the whole frame. It reads the columns that it cannot do without."""
-    shift, training = reader.shift, reader.training
-    if shift is None or shift.function is None:
-        return set()
 
     def suffice(others: set[Hashable]) -> bool:
-        frame = _with_columns(reader.frame, used | others)
-        try:
-            ratios = shift.ratios(frame, training.usable, reader.response_columns)
-        except ConformalError:
-            return False
-        return np.array_equal(ratios, np.asarray(training.rows.ratio))
+        return _serves_shift(reader, _with_columns(reader.frame, used | others))
 
     if suffice(set()):
         return set()
@@ -163,6 +156,30 @@ def _read_by_shift(reader: Reader, used: set[Hashable]) -> set[Hashable]:
         if label in needed and suffice(needed - {label}):
             needed.remove(label)
     return needed
+
+
+def _serves_shift(reader: Reader, frame: pd.DataFrame) -> bool:
+    """Whether a shift function, if there is one, gives for this frame what it gave in training."""
+    shift, training = reader.shift, reader.training
+    if shift is None or shift.function is None:
+        return True
+    try:
+        ratios = shift.ratios(frame, training.usable, reader.response_columns)
+    except ConformalError:
+        return False
+    return np.array_equal(ratios, np.asarray(training.rows.ratio))
+
+
+def _with_used_levels(fitted: FittedFormula, frame: pd.DataFrame) -> pd.DataFrame:
+    """The frame without the levels that no row has, unless a fitted model or `shift` needs them."""
+    reader, frame = fitted.reader, frame.set_axis(used_labels(frame.index))
+    needed = reader.model_columns if fitted.options.needs.fitted_model else []
+    for label, values in frame.select_dtypes("category").items():
+        fewer = frame.copy(deep=False)
+        fewer[label] = values.array.remove_unused_categories()
+        if label not in needed and _serves_shift(reader, fewer):
+            frame = fewer
+    return frame
 
 
 def _method(fitted: FittedFormula) -> Method:

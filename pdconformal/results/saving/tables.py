@@ -121,6 +121,16 @@ def _compact(codes: np.ndarray) -> np.ndarray:
     return codes.astype(np.min_scalar_type(-1 - codes.max(initial=0)))
 
 
+def used_labels(labels: pd.Index) -> pd.Index:
+    """An index without the levels that only removed rows had, such as other patients' names."""
+    if isinstance(labels, pd.MultiIndex):
+        labels = labels.remove_unused_levels()
+        return labels.set_levels([used_labels(level) for level in labels.levels])
+    if isinstance(labels, pd.CategoricalIndex):
+        return labels.remove_unused_categories()
+    return labels
+
+
 def index_parts(labels: pd.Index) -> Parts:
     if isinstance(labels, pd.MultiIndex):
         return {"levels": list(labels.levels), "codes": [np.array(c) for c in labels.codes]}
