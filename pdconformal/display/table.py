@@ -129,4 +129,4 @@ def _as_integers(column: pd.Series) -> np.ndarray:
     if column.dtype == object:  # pandas does not hash tuples, so each value stands as its text
         codes, distinct = pd.factorize(column)
         return pd.util.hash_array(np.array([*map(repr, distinct), ""], dtype=object))[codes]
-    return pd.util.hash_array(column.values)
+    return pd.util.hash_pandas_object(column, index=False).to_numpy()

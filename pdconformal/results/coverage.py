@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ast
+import io
+import re
 from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
@@ -12,12 +14,13 @@ import pandas as pd
 
 from pdconformal.core.binomial import clopper_pearson
 from pdconformal.core.rows import Array
+from pdconformal.core.settings import is_list_like
 from pdconformal.data.clusters import effective_rows
 from pdconformal.display.diagnostics import CoverageTable
 from pdconformal.display.grouping import binned
 from pdconformal.errors import ConformalError, listing
 from pdconformal.formula import column, labels, numbers
-from pdconformal.formula.columns import spelling
+from pdconformal.formula.columns import kind_of, spelling
 
 _COLUMNS = (
     "alpha",
@@ -30,6 +33,9 @@ _COLUMNS = (
     "mean_size",
     "interval_score",
 )
+#: A bin from `pd.cut`, as it stands in the text of a tuple.
+_BIN = re.compile(r"Interval\((.+?), closed='(\w+)'\)")
+_BRACKETS = {"right": "({}]", "left": "[{})", "both": "[{}]", "neither": "({})"}
 
 
 def interval_score(y: Array, pred: Array, lower: Array, upper: Array, alpha: Any) -> Array:
@@ -62,7 +68,7 @@ def coverage_of_frame(
                     f"{alpha}. Leave alpha= out, or rename the column if it means something else."
                 )
     if has_sets:
-        table = _set_coverage(frame, responses.where(chosen), alphas, by)
+        table = _set_coverage(frame, responses, chosen, alphas, by)
     else:
         table = coverage(frame, np.where(chosen, numbers(responses), np.nan), alphas, by)
     return CoverageTable.of(table, by=group_columns(table), own=False, n_calibration=None)
@@ -100,28 +106,53 @@ def coverage(
     return coverage_by_group(frame, pd.DataFrame(rows), by, cluster)
 
 
-def _set_coverage(frame: pd.DataFrame, y: pd.Series, alpha: Array, by: Any) -> pd.DataFrame:
-    sets = [_as_set(value) for value in column(frame, "labels", "coverage")]
+def _set_coverage(
+    frame: pd.DataFrame, y: pd.Series, chosen: Array, alpha: Array, by: Any
+) -> pd.DataFrame:
+    cells = column(frame, "labels", "coverage")
+    sets = [_as_set(value) for value in cells]
+    spelt = {name: name for members in sets for name in members or ()}
+    if spelt and any(isinstance(cell, str) for cell in cells):
+        spelt = _as_read_from_csv(sorted(spelt), y)
     covered = [
-        np.nan if members is None or label is None else spelling(label) in members
-        for members, label in zip(sets, labels(y), strict=True)
+        np.nan if members is None or label is None else spelling(label) in map(spelt.get, members)
+        for members, label in zip(sets, labels(y.where(chosen)), strict=True)
     ]
     size = [np.nan if members is None else len(members) for members in sets]
     rows = {"alpha": alpha, "covered": np.array(covered, float), "mean_size": size}
     return coverage_by_group(frame, pd.DataFrame(rows), by)
 
 
+def _as_read_from_csv(names: list[str], y: pd.Series) -> dict[str, str]:
+    """Each label as the response now spells it: `pd.read_csv` turns "01" into 1, "NA" into NaN."""
+    read = pd.read_csv(io.StringIO(pd.DataFrame([names]).to_csv()), index_col=0)
+    values = pd.Series(read.astype(object).iloc[0].tolist(), names, dtype=object)
+    spelt = pd.Series(names, names) if kind_of(y) == "text" else values.dropna().map(spelling)
+    confused = list(spelt.index[spelt.duplicated(keep=False)])
+    if y.hasnans:
+        confused += [name for name in values.index[values.isna()] if not y.isin([name]).any()]
+    if confused:
+        raise ConformalError(
+            f"Reading the file turned the labels {listing(confused)} of {y.name!r} into one number "
+            f"or into missing values. Use pd.read_csv(..., dtype={{{y.name!r}: str}}, "
+            'keep_default_na=False, na_values="").'
+        )
+    return spelt.to_dict()
+
+
 def _as_set(value: Any) -> set[str] | None:
     """A cell of `labels`. Parquet gives it back as an array, and CSV as the text of a tuple."""
     if isinstance(value, str):
+        text = _BIN.sub(lambda found: repr(_BRACKETS[found[2]].format(found[1])), value)
         with suppress(ValueError, SyntaxError):
-            value = ast.literal_eval(value)
+            value = ast.literal_eval(text)
     if isinstance(value, tuple | list | set | frozenset | np.ndarray):
         return set(map(spelling, value))
     if pd.isna(value):
         return None
     raise ConformalError(
-        f"The column 'labels' holds {value!r:.60}, which is not a tuple of labels."
+        f"The column 'labels' holds {value!r:.60}, which is not a tuple of labels. A CSV file "
+        "keeps labels that are text, numbers or bins. Turn others into text before fitting."
     )
 
 
@@ -166,6 +197,8 @@ def _keys(frame: pd.DataFrame, by: Any) -> list[Any]:
     if isinstance(by, list | tuple) and (
         len(by) != len(frame) or all(np.ndim(key) or key in frame for key in by)
     ):
+        return list(by)
+    if is_list_like(by) and len(by) <= frame.shape[1] and all(key in frame for key in by):
         return list(by)
     return [] if by is None else [by]
 
