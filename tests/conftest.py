@@ -2,6 +2,7 @@ import os
 import random
 from collections import defaultdict
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 # The matrices here are small, and test workers that each start a thread per core crawl.
@@ -16,6 +17,16 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def charts_must_not_fail(monkeypatch):
+    """A display goes on without a chart that fails. A test must not."""
+
+    def fail(error):
+        pytest.fail(f"A chart failed: {error!r}")
+
+    monkeypatch.setattr("pdconformal.display.rendering.failure_note", fail)
 
 
 def pytest_collection_modifyitems(config, items):

@@ -6,6 +6,7 @@ these charts offer that version's MIME type, and a PNG for everything else.
 
 from __future__ import annotations
 
+import json
 import os
 from typing import Any
 
@@ -14,11 +15,22 @@ import pandas as pd
 
 from pdconformal.display import theme
 from pdconformal.display.rendering import picture_bundle, require_address_space
-from pdconformal.display.spec import OWN_LEGENDS, Spec, records
+from pdconformal.display.spec import OWN_LEGENDS, Spec, drawable, records
 from pdconformal.errors import ConformalError, warn
 
 MIME = "application/vnd.vegalite.v5+json"
 SCHEMA = "https://vega.github.io/schema/vega-lite/v5.json"
+
+
+class _ScriptSafeEncoder(json.JSONEncoder):
+    """Altair pastes a chart's JSON into a script, which a level such as "</script>" would end."""
+
+    def encode(self, o: Any) -> str:
+        return super().encode(o).replace("<", r"\u003c")
+
+
+def _script_safe(kwargs: dict[str, Any]) -> dict[str, Any]:
+    return kwargs | {"json_kwds": {"cls": _ScriptSafeEncoder, **(kwargs.get("json_kwds") or {})}}
 
 
 class _Offline:
@@ -54,7 +66,10 @@ class _Offline:
         suffix = os.path.splitext(fp)[1][1:] if isinstance(fp, str | os.PathLike) else None
         if (format or suffix) in ("png", "svg", "pdf"):
             require_address_space()
-        super().save(fp, format, *args, **kwargs)  # type: ignore[misc]
+        super().save(fp, format, *args, **_script_safe(kwargs))  # type: ignore[misc]
+
+    def to_html(self, *args: Any, **kwargs: Any) -> str:
+        return super().to_html(*args, **_script_safe(kwargs))  # type: ignore[misc]
 
     def __add__(self, other: Any) -> Any:
         return offline(super().__add__(other))  # type: ignore[misc]
@@ -139,6 +154,7 @@ def offline(chart: Any) -> Any:
 
 def from_spec(spec: Spec) -> Any:
     """The Altair chart for a result of `spec.layered`, `spec.faceted` or `spec.stacked`."""
+    spec = drawable(spec)
     for key, kind in ("hconcat", HConcatChart), ("vconcat", VConcatChart):
         if key in spec:
             return kind(**{**spec, key: [from_spec(part) for part in spec[key]]})
@@ -177,6 +193,8 @@ def _restyled(layers: list[Any], *args: Any, **kwargs: Any) -> list[Any]:
         given = {} if isinstance(channel, list) else channel._kwds
         changes = {k: _plain(v) for k, v in given.items() if v is not alt.Undefined}
         having = [one for one in layers if "field" in _channel(one, name)]
+        if changes.get("shorthand") in [_channel(one, name)["field"] for one in having]:
+            del changes["shorthand"]  # it names what is drawn already, as in alt.Y("pred")
         if not (having and changes) or changes.keys() - {"title", "scale", "axis", "legend"}:
             raise ConformalError(
                 f"encode({name}=...) can change the title, scale, axis or legend of something that "
@@ -190,7 +208,7 @@ def _restyled(layers: list[Any], *args: Any, **kwargs: Any) -> list[Any]:
                 old = merged.get(key)
                 both = isinstance(old, dict) and isinstance(change, dict)
                 merged[key] = old | change if both else change
-            if "scale" in changes:
+            if changes.get("scale"):
                 merged["scale"] = _rescaled(merged["scale"], changes["scale"])
                 one.mark = alt.MarkDef(**_plain(one.mark) | {"clip": True})
             one.encoding[name] = merged

@@ -18,7 +18,13 @@ ENGINE_BYTES = 65 * 2**30
 
 
 class NoPictureError(ConformalError):
-    """Pictures cannot be drawn in this process. The message says why."""
+    """A picture cannot be drawn. The message says why."""
+
+
+def failure_note(error: Exception) -> str:
+    """What a display says in place of a chart that failed."""
+    cause = " ".join(str(error).splitlines()[:2])  # the rest is JavaScript's traceback
+    return f"There is no picture: the chart failed with {type(error).__name__}: {cause}"
 
 
 @functools.cache  # an engine that has started needs no more room, and a failure is not cached
@@ -40,7 +46,10 @@ def png(chart: dict[str, Any]) -> bytes:
     import vl_convert
 
     require_address_space()
-    return vl_convert.vegalite_to_png(chart, scale=SCALE)
+    try:
+        return vl_convert.vegalite_to_png(chart, scale=SCALE)
+    except Exception as error:
+        raise NoPictureError(failure_note(error)) from error
 
 
 def page_size(picture: bytes) -> dict[str, int]:

@@ -7,6 +7,7 @@ Vega-Lite would read `Sepal.Length` as a path.
 from __future__ import annotations
 
 import json
+import re
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -20,6 +21,14 @@ Spec = dict[str, Any]
 
 #: The `resolve` of charts side by side, whose legends Vega-Lite would otherwise merge.
 OWN_LEGENDS = {"scale": dict.fromkeys(("color", "fill", "shape", "opacity"), "independent")}
+
+#: Characters that XML or Vega's expressions cannot hold. The first kind ends the whole process.
+_UNDRAWABLE = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\u2028\u2029\ud800-\udfff\ufffe\uffff]")
+#: Vega takes these for code, even in quotes: "if", and what every JavaScript object has.
+_RESERVED = re.compile(
+    r"if|constructor|hasOwnProperty|isPrototypeOf|propertyIsEnumerable|to(Locale)?String|valueOf"
+    r"|__\w+__"
+)
 
 
 def layer(data: pd.DataFrame, mark: str, style: Spec | None = None, **encoding: Any) -> Spec:
@@ -120,7 +129,7 @@ def named_ticks(names: list[str]) -> Spec:
     return {
         "values": list(range(1, len(names) + 1)),
         "tickCount": len(names) + 3,  # with fewer, Vega would drop some of the values
-        "labelExpr": f"{json.dumps(names)}[datum.value - 1]",
+        "labelExpr": f"{json.dumps(drawable(names))}[datum.value - 1]",
         "labelFlush": False,
         "labelOverlap": False,
     }
@@ -186,11 +195,25 @@ def evenly(count: int, most: int) -> np.ndarray:
     return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))
 
 
+def drawable(part: Any) -> Any:
+    """A chart, or any part of one, with each text in a form that Vega can draw."""
+    if isinstance(part, dict):
+        return {key: drawable(value) for key, value in part.items()}
+    if isinstance(part, list):
+        return [drawable(item) for item in part]
+    if not isinstance(part, str):
+        return part
+    if _RESERVED.fullmatch(part):
+        return part + "\N{NO-BREAK SPACE}"
+    return _UNDRAWABLE.sub(lambda found: f"<U+{ord(found[0]):04X}>", part)
+
+
 def columns(data: pd.DataFrame) -> dict[str, list[Any]]:
     """Each column as JSON can hold it."""
     cells = data.to_numpy(dtype=object, copy=True).T
     cells[(cells != cells) | (cells == np.inf) | (cells == -np.inf)] = None
-    return dict(zip(data.columns, cells.tolist(), strict=True))
+    found = dict(zip(data.columns, cells.tolist(), strict=True))
+    return found | {name: drawable(found[name]) for name in data.select_dtypes(exclude="number")}
 
 
 def records(data: pd.DataFrame) -> list[dict[str, Any]]:
@@ -220,4 +243,4 @@ def as_json(spec: Spec) -> Spec:
     """The whole chart, with its data and the theme, as JSON can hold it."""
     skeleton, tables = separate(spec)
     datasets = {name: records(table) for name, table in tables.items()}
-    return {**skeleton, "datasets": datasets, "config": theme.CONFIG}
+    return {**drawable(skeleton), "datasets": datasets, "config": theme.CONFIG}

@@ -207,7 +207,7 @@ class Explorer(widgets.VBox):
         view = self._view
         lines = [view.report.how, *(claim.words for claim in view.report.claims), view.tested]
         title = {"text": view.report.title, "subtitle": markup.wrapped(lines).splitlines()}
-        data, metadata = picture_bundle(as_json(view.chart) | {"title": title}, repr(self))
+        data, metadata = picture_bundle(as_json(view.chart | {"title": title}), repr(self))
         return super()._repr_mimebundle_(**kwargs) | data, metadata
 
     def _ipython_display_(self) -> None:
