@@ -41,6 +41,9 @@ class ModelAdapter(ABC):
         """The factors and columns in which it cannot take a gap."""
         return set(input_names(rows))
 
+    def refuse_seen_rows(self, rows: Rows) -> None:  # noqa: B027
+        """Raise an error if it was fitted elsewhere, and is shown to have seen these rows."""
+
     def library_model(self, rows: Rows, model: PointModel | None) -> Any:
         """The library's own object for the fit to these rows, which is `model` if that is kept."""
         raise ConformalError(f"There is no fitted model behind {self.name}.")

@@ -53,8 +53,11 @@ class FittedFormula(CloudPickled):
         *,
         subset: Array | None = None,
         own_rows_next: bool = False,
+        from_file: bool = False,
     ) -> FittedFormula:
         reader, adapter = read_frame(frame, formula, options, namespace, subset)
+        if not from_file:  # a saved fit must open
+            adapter.refuse_seen_rows(reader.training.rows)
         options = options.for_response(reader.design.response)
         predictor = predictor_for(
             reader.training_set(options.seed), adapter, options, own_rows_next

@@ -74,6 +74,8 @@ class StudySetup:
         only the default methods that are quick on these rows.
         """
         readings = self._readings(frame)
+        for reader, adapter, _ in readings:
+            adapter.refuse_seen_rows(reader.training.rows)
         readers = [reading.reader for reading in readings]
         rows = _shared_rows(readers)
         _check_one_response(readers, rows.complete)

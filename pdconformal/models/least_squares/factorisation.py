@@ -224,7 +224,7 @@ class Factorisation:
         return gram
 
     def _by_rotation(self, X: Array, weight: Array | None, penalty: float, removed: Array) -> None:
-        """Factorise a wide design with its plain numbers rotated onto the n axes that its rows span.
+        """Factorise a wide design, with its plain numbers rotated onto the axes that its rows span.
 
         A slope along any other axis would add to the norm or the penalty, and fit nothing.
         """
@@ -278,7 +278,8 @@ def plain_numbers(layout: Layout) -> tuple[Array, list[tuple[Part, ...]]]:
     """The columns whose effects are just their slopes, and the terms of the other columns."""
     with_levels = (term for term in layout.terms if any(p.coding is not None for p in term))
     crossed = {part.name for term in with_levels for part in term}
-    columns, others = [], []
+    columns: list[int] = []
+    others = []
     for term, run in layout.runs():
         if not term or any(part.marks_gaps or part.name in crossed for part in term):
             others.append(term)

@@ -71,6 +71,13 @@ class Library:
         names = getattr(model, "feature_names_in_", None)
         return getattr(model, "n_features_in_", None) if names is None else list(names)
 
+    def training_size(self, model: Any) -> float | None:
+        """About how many rows it was fitted to, if it records that."""
+        return None
+
+    def keep_rounds(self, model: Any, unfitted: Any) -> None:
+        """Make an unfitted copy of a booster stop at the round where early stopping left it."""
+
     def strict_levels(self, model: Any, dtypes: Mapping[Any, Any]) -> KnownLevels:
         """The levels that it knows, of each column in which it cannot take any other.
 

@@ -60,6 +60,9 @@ class CatBoost(Library):
         names = model.feature_names_
         return len(names) if names == [str(j) for j in range(len(names))] else names
 
+    def training_size(self, model: Any) -> float | None:
+        return model.get_leaf_weights().sum() / model.tree_count_
+
     def prepared(self, model: Any, frame: pd.DataFrame, levels: KnownLevels) -> pd.DataFrame:
         frame = frame.copy()
         for name in frame.columns[model.get_cat_feature_indices()]:

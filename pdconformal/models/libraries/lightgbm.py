@@ -70,6 +70,13 @@ class LightGBM(Library):
         names = getattr(model, "booster_", model).feature_name()
         return len(names) if names == [f"Column_{j}" for j in range(len(names))] else names
 
+    def training_size(self, model: Any) -> float | None:
+        root = model.booster_.dump_model(1)["tree_info"][0]["tree_structure"]
+        return root["internal_count"] / (model.subsample if model.subsample_freq else 1)
+
+    def keep_rounds(self, model: Any, unfitted: Any) -> None:
+        unfitted.set_params(n_estimators=model.n_estimators_, early_stopping_round=0)
+
     def prepared(self, model: Any, frame: pd.DataFrame, levels: KnownLevels) -> pd.DataFrame:
         booster = getattr(model, "booster_", model)
         if not booster.pandas_categorical:

@@ -66,6 +66,17 @@ class ScikitLearn(Library):
     def takes_gaps(self, estimator: Any) -> bool:
         return isinstance(estimator, DummyRegressor) or super().takes_gaps(estimator)
 
+    def training_size(self, model: Any) -> float | None:
+        if hasattr(model, "tree_"):  # a bootstrap gives its repeats as weights
+            return max(model.tree_.n_node_samples[0], model.tree_.weighted_n_node_samples[0])
+        if not hasattr(model, "estimators_"):
+            return getattr(model, "n_samples_fit_", None)
+        first = model.estimators_[0]
+        first = first[0] if isinstance(first, np.ndarray) else first
+        size = self.training_size(first)
+        share = getattr(model, "max_samples", None) or getattr(model, "subsample", 1.0)
+        return size / share if size and isinstance(share, float) else None
+
     def strict_levels(self, model: Any, dtypes: Mapping[Any, Any]) -> KnownLevels:
         if not isinstance(model, ColumnTransformer):
             return _encoders_levels(model, getattr(model, "feature_names_in_", ()))

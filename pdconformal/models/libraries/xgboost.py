@@ -64,6 +64,17 @@ class XGBoost(Library):
     def fitted_columns(self, model: Any) -> list[str] | int | None:
         return _booster(model).feature_names or _booster(model).num_features()
 
+    def training_size(self, model: Any) -> float | None:
+        """The first tree's cover, which is the sum of the loss's curvature at the base score."""
+        root = json.loads(_booster(model)[:1].get_dump(with_stats=True, dump_format="json")[0])
+        p = model.intercept_[0]
+        curvature = {"reg:squarederror": 1, "binary:logistic": p * (1 - p)}.get(model.objective)
+        return curvature and root["cover"] / curvature / (model.subsample or 1)
+
+    def keep_rounds(self, model: Any, unfitted: Any) -> None:
+        if model.early_stopping_rounds:
+            unfitted.set_params(n_estimators=model.best_iteration + 1, early_stopping_rounds=None)
+
     def strict_levels(self, model: Any, dtypes: Mapping[Any, Any]) -> KnownLevels:
         """It refuses some unknown levels, and takes others for the next in the alphabet."""
         booster = _booster(model)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.pipeline import Pipeline
 
+from pdconformal.core.capture import captured
 from pdconformal.core.rows import Rows
 from pdconformal.errors import ConformalError
 from pdconformal.models.classifier import check_probabilities
@@ -17,27 +19,64 @@ from pdconformal.models.libraries import BOOSTERS, library_of
 from pdconformal.models.libraries.base import plain_name
 from pdconformal.models.prefit.base import Prefit
 from pdconformal.models.prefit.inputs import CalibrationFrame, FittedColumns, FittedInputs
+from pdconformal.models.prefit.seen_rows import saw_rows
 from pdconformal.models.scikit.coefficients import regressor_coefficients
 from pdconformal.models.scikit.column_requests import ColumnRequests
+from pdconformal.models.scikit.copies import fresh_copy
 from pdconformal.models.scikit.wrappers import chosen_estimator, steps
+from pdconformal.models.solver import PointModel
 
 
 class FittedEstimator(Prefit):
     def __init__(self, model: Any, data: CalibrationFrame) -> None:
         self.name, wanted = type(model).__name__, self.columns_of(model)
         model = copy.deepcopy(model)  # the user may go on to fit theirs again
-        self.reader = _reader_of_columns(model)
-        library = library_of(self.reader)
-        spelt = plain_name if library.plain_names else str
+        spelt = plain_name if library_of(_reader_of_columns(model)).plain_names else str
         self.inputs = FittedInputs(self.name, wanted, data, spelt)
-        self.strict_levels = library.strict_levels(self.reader, self.inputs.dtypes)
         super().__init__(model, data)
+        self._read_levels()
+
+    def _read_levels(self) -> None:
+        self.reader = _reader_of_columns(self.model)
+        self.strict_levels = library_of(self.reader).strict_levels(self.reader, self.inputs.dtypes)
+
+    def refuse_seen_rows(self, rows: Rows) -> None:
+        rows = rows[np.isin(rows.y, self.places)] if self.n_labels else rows
+        seen, n_trained, last = False, None, _last_estimator(self.model)
+        # The tests run the user's code. A model that cannot be copied and fitted goes untested.
+        with captured():
+            with suppress(Exception):
+                n_trained = library_of(last).training_size(last)
+            with suppress(Exception):
+                can_be_cloned = hasattr(last, "get_params")
+                seen = can_be_cloned and saw_rows(self.predict, self._fit_copy, rows, n_trained)
+        if seen:
+            raise ConformalError(
+                f"The {self.name} was fitted to these very rows, or to many of them: it errs on "
+                "them as a copy of it does that is fitted to them. Its errors at new rows would be "
+                "larger, so these cannot calibrate it. Pass only rows that it has not seen, or "
+                "leave out prefit=True to have it refitted."
+            )
+
+    def _fit_copy(self, rows: Rows) -> PointModel:
+        """Fit an estimator with the same settings to these rows."""
+        twin, y = copy.copy(self), rows.y
+        twin.model = fresh_copy(chosen_estimator(self.model), 0)
+        last = _last_estimator(self.model)
+        library_of(last).keep_rounds(last, _last_estimator(twin.model))
+        if self.n_labels:
+            y = np.asarray(self.model.classes_)[pd.Index(self.places).get_indexer(y)]
+        twin.model.fit(self._prepared(self.inputs(rows)), y)
+        if self.n_labels:
+            twin.places = self.places[
+                pd.Index(self.model.classes_).get_indexer(twin.model.classes_)
+            ]
+        twin._read_levels()
+        return twin.predict
 
     @staticmethod
     def columns_of(model: Any) -> FittedColumns:
-        last = chosen_estimator(model)
-        while isinstance(last, Pipeline):
-            last = chosen_estimator(steps(last)[-1])
+        last = _last_estimator(model)
         predicts = hasattr(model, "predict") and not isinstance(model, type)
         if not (predicts and library_of(last).is_fitted(last)):
             raise ConformalError(
@@ -72,17 +111,26 @@ class FittedEstimator(Prefit):
             )
         return labels
 
-    def _call_model(self, X: Any, rows: Rows) -> Any:
+    def _prepared(self, X: Any) -> Any:
         if isinstance(X, pd.DataFrame):
             X = library_of(self.reader).prepared(self.reader, X, self.strict_levels)
             if self.inputs.wanted.stored and self.inputs.wanted.count is not None:
                 X = X.set_axis(range(X.shape[1]), axis=1)  # it was fitted without names
+        return X
+
+    def _call_model(self, X: Any, rows: Rows) -> Any:
         if self.n_labels:
-            return self.model.predict_proba(X)
-        return library_of(self.model).predict(self.model, X)
+            return self.model.predict_proba(self._prepared(X))
+        return library_of(self.model).predict(self.model, self._prepared(X))
 
     def _regression_coefficients(self) -> pd.DataFrame | None:
         return regressor_coefficients(self.model, [str(name) for name in self.inputs.sources])
+
+
+def _last_estimator(model: Any) -> Any:
+    """The estimator at the end of any Pipelines and fitted searches."""
+    last = chosen_estimator(model)
+    return _last_estimator(steps(last)[-1]) if isinstance(last, Pipeline) else last
 
 
 def _reader_of_columns(model: Any) -> Any:

@@ -106,7 +106,7 @@ class Recipe:
 
     def rebuild(self) -> FittedFormula:
         options = replace(self.options, drawn=dict(map(_replayed, self.draws)))
-        fitted = FittedFormula.of(self.frame, self.formula, options, self.namespace)
+        fitted = FittedFormula.of(self.frame, self.formula, options, self.namespace, from_file=True)
         fitted.predictor.reason = self.reason
         return fitted
 
