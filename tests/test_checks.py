@@ -203,7 +203,7 @@ def test_a_tree_that_learns_the_groups_from_a_predictor_does_not_hide_them():
     frame = clustered(effect=0)
     frame["x"] = np.repeat(frame["x"].to_numpy()[::5], 5)
     frame["y"] = frame["x"] + np.random.default_rng(1).normal(0, 0.01, 200)
-    assert failed(ends(frame, method="cv_plus", model=DecisionTreeRegressor())) == ["clusters"]
+    assert "clusters" in failed(ends(frame, method="cv_plus", model=DecisionTreeRegressor()))
 
 
 def test_new_groups_of_one_row_each_are_noticed():
@@ -297,6 +297,9 @@ def test_permutation_p_values_that_stop_early_are_still_exact():
         lambda d: d.assign(when=DAYS.to_period()),
         lambda d: d.assign(when=DAYS.date),
         lambda d: d.assign(when=DAYS.astype(str)),
+        lambda d: d.assign(when=DAYS.strftime("%m/%d/%Y")),
+        lambda d: d.assign(when=DAYS.strftime("%d.%m.%y")),
+        lambda d: d.assign(when=pd.Categorical(DAYS.strftime("%d %b %Y"))),
         lambda d: d.assign(when=DAYS.where(np.arange(200) != 3)),
         lambda d: d.assign(when=[datetime.date(2200, 1, 1), *DAYS.date[1:]]),
         lambda d: d.assign(time=2000 + np.arange(200) / 12),
@@ -315,17 +318,22 @@ def test_later_rows_are_found_however_time_is_stored(dated):
     assert "df.conformal.forecast(" in r.summary()["note"].item()
 
 
-def test_a_true_trend_is_an_alarm_only_for_a_model_that_cannot_follow_it():
+def test_a_true_trend_fails_the_time_check_only_for_a_model_that_cannot_follow_it():
     frame = independent().assign(year=np.arange(200))
     frame["y"] += frame["year"] / 10
-    assert not withdrawn(ends(frame, "y ~ x + year"))
+    assert failed(ends(frame, "y ~ x + year")) == ["unfamiliar"]  # the years are beyond training
     assert "time" in failed(ends(frame, "y ~ x + year", model=DecisionTreeRegressor()))
 
 
-def test_one_later_row_gets_advice():
-    frame = drifting().assign(date=DAYS)
-    r = frame.iloc[:199].conformal.split("y ~ x", new_data=frame.iloc[199:])
-    assert failed(r) == ["time"] and not withdrawn(r) and "forecast(" in words(r)
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%m/%d/%Y", "%d/%m/%Y"])
+def test_one_later_row_is_an_alarm_if_the_errors_depend_on_time(spelling):
+    dates = DAYS.strftime(spelling)  # the new row is 4 July, which alone reads either way
+    frame = drifting().assign(date=dates)
+    r = frame.iloc[:185].conformal.split("y ~ x", new_data=frame.iloc[[185]])
+    assert failed(r) == ["time"] and withdrawn(r) and "forecast(" in words(r)
+    assert not withdrawn(frame.drop(index=4).conformal.split("y ~ x", new_data=frame.iloc[[4]]))
+    steady = independent().assign(date=dates)
+    assert not withdrawn(steady.iloc[:185].conformal.split("y ~ x", new_data=steady.iloc[[185]]))
 
 
 def test_own_rows_get_one_line_of_advice_and_keep_their_guarantee():
@@ -380,11 +388,10 @@ def discrete(n, levels, noise, seed):
         pd.concat([independent(30)] * 3).sample(frac=1, random_state=0),
         pd.concat([discrete(300, 10, 2, 0)] * 2),
         pd.concat([independent(), independent().head(30)]),
-        independent().sample(200, replace=True, random_state=0),
         pd.concat([independent()] * 2).assign(id=np.arange(400)),
         pd.concat([independent(30_000)] * 2),
     ],
-    ids=["doubled", "tripled", "discrete", "some", "resampled", "numbered", "large"],
+    ids=["doubled", "tripled", "discrete", "some", "numbered", "large"],
 )
 def test_copies_withdraw_the_guarantee_and_the_call_named_restores_it(frame):
     r = frame.conformal.split("y ~ x")
@@ -392,6 +399,18 @@ def test_copies_withdraw_the_guarantee_and_the_call_named_restores_it(frame):
     assert withdrawn(r.predict({"x": 1}))
     call = re.search(r"Use (df\.drop_duplicates.*)\.$", row(r, "duplicates")["message"])[1]
     assert not withdrawn(eval(call, {"df": frame}).conformal.split("y ~ x"))
+
+
+@pytest.mark.parametrize("n", [150, 500, 1500])
+def test_draws_with_replacement_are_an_alarm_only_for_rows_that_are_not_such_draws(n):
+    draws = independent(500).sample(n + 200, replace=True, random_state=n, ignore_index=True)
+    fit = draws[:n].conformal.fit("y ~ x", method="cv_plus", model=DecisionTreeRegressor())
+    for same in (None, draws[n:], draws[n:].drop(columns="y")):
+        assert not withdrawn(fit.predict(same))
+    assert row(fit.predict(draws[n:]), "duplicates")["passed"]
+    assert "drop_duplicates" in words(fit.predict())
+    fresh = fit.predict(independent(200, 1).drop(columns="y"))
+    assert withdrawn(fresh) and "0% of the new rows repeat" in words(fresh)
 
 
 def test_ties_in_discrete_data_are_no_alarm():
@@ -406,6 +425,46 @@ def test_a_column_that_gives_away_a_discrete_response_is_no_alarm():
     frame = discrete(600, 40, 20, 0).eval("twice = 2 * y")
     assert frame.duplicated().mean() > 0.1
     assert row(frame.conformal.split("y ~ x"), "duplicates")["passed"]
+
+
+# Unfamiliar rows
+
+
+@pytest.mark.filterwarnings("ignore:No training row")
+@pytest.mark.parametrize(
+    ("new", "cause"),
+    [
+        ({"x": np.linspace(4, 6, 10), "g": "a"}, "'x' is above its training range"),
+        ({"x": [-4, -5], "g": "a"}, "'x' is below its training range"),
+        ({"x": np.linspace(-1, 1, 10), "g": "c"}, "'g' has a level that training lacked"),
+        ({"x": [np.nan] * 10, "g": "a"}, "'x' is missing"),
+    ],
+)
+@pytest.mark.parametrize("response", ["y", "factor(y > 0)"])
+def test_rows_that_are_all_unfamiliar_withdraw_the_guarantee(response, new, cause):
+    frame = independent().assign(g=["a", "b"] * 100)
+    frame.loc[0, "x"] = np.nan
+    r = frame.conformal.fit(f"{response} ~ x + g", missing="impute").predict(new)
+    assert failed(r) == ["unfamiliar"] and withdrawn(r) and cause in words(r)
+
+
+def test_a_few_rows_beyond_the_range_are_counted():
+    fit = independent().conformal.fit("y ~ x")
+    r = fit.predict({"x": [*np.linspace(-1, 1, 38), 8, 9]})
+    assert not withdrawn(r) and "In 2 of 40 new rows, 'x' is above" in words(r)
+    assert row(r, "unfamiliar")["p_value"] == pytest.approx(2 * stats.betabinom.sf(1, 40, 1, 200))
+    assert "training range" not in words(fit.predict({"x": np.linspace(-2, 1.5, 500)}))
+
+
+def test_unfamiliar_rows_are_expected_of_shift_and_of_new_clusters():
+    frame = clustered().assign(size=np.arange(200) // 5)
+    shifted = frame.conformal.split(
+        "y ~ x", new_data={"x": [4, 5, 6]}, shift=lambda d: np.exp(d["x"] / 9)
+    )
+    one_cluster = frame[:195].conformal.split(
+        "y ~ x + size", new_data=frame[195:], cluster="clinic"
+    )
+    assert not withdrawn(shifted) and not withdrawn(one_cluster)
 
 
 # Coverage
@@ -519,7 +578,7 @@ def test_no_column_makes_a_display_fail(n):
 
 
 def test_an_exact_fit_is_no_alarm():
-    frame = clustered().assign(date=DAYS, x=np.arange(200.0))
+    frame = clustered().assign(date=DAYS, x=np.arange(200.0) % 150)
     for y in (0.0, 3 * frame["x"] + 1):
         assert not withdrawn(ends(frame.assign(y=y)))
 

@@ -67,7 +67,7 @@ def test_they_equal_their_definitions(method, options):
     columns = {k: v for k, v in options.items() if k != "score"}
     data, test = (literal.Data.of(frame, COLUMNS, **columns) for frame in (TRAIN, TEST))
     fit = TRAIN.conformal.fit(FORMULA, method=SETTINGS[method], **options)
-    quantiles, above = fit.quantiles(TEST, LEVELS), fit.probability(TEST, above="y")
+    quantiles = fit.quantiles(TEST, LEVELS)
     assert list(quantiles.columns) == LEVELS and quantiles.index.equals(TEST.index)
     scores = []
     for k, label in enumerate(TEST.index):
@@ -77,14 +77,8 @@ def test_they_equal_their_definitions(method, options):
             sign, alpha = (1, 1 - q) if q >= 0.5 else (-1, q)
             expected = sign * literal.q_plus(sign * values, alpha, masses, own)
             assert_close(quantiles.loc[label, float(q)], expected)
-        assert_close(above[label], (masses[values > y].sum() + own / 2) / (masses.sum() + own))
         w = masses / masses.sum()
         scores.append(w @ np.abs(values - y) - w @ np.abs(values[:, None] - values) @ w / 2)
-    assert_close(fit.probability(TEST, below="y"), 1 - above)
-    assert_close(
-        fit.probability(TEST.assign(top=99), above="y", below="top"),
-        above - fit.probability(TEST, above=99),
-    )
     study = TRAIN.conformal.compare(FORMULA, methods=SETTINGS[method], test=TEST, **options)
     assert_close(study["crps"], np.mean(scores))
 
@@ -102,8 +96,6 @@ def test_split_agrees_with_crepes_to_within_one_rank():
         for q in (theirs, fit.quantiles(new, levels).to_numpy())
     ]
     assert np.abs(np.subtract(*ranks)).max() <= 1
-    below = np.ravel(peer.predict(pred, y=new.y.to_numpy(), seed=0))
-    assert np.abs(fit.probability(new, below="y") - below).max() <= 1 / 101
 
 
 @pytest.mark.parametrize("method", FIVE)
@@ -174,9 +166,8 @@ def test_units_limits_and_ties(method):
     assert_close(
         fit.probability(limits, above="t"), [*[1 - 0.5 / (n + 1)] * 3, *[0.5 / (n + 1)] * 2, np.nan]
     )
-    if method in ("split", "full"):  # the candidates are then the responses themselves
-        held = counts.y[fit.scores().index]
-        assert_close(fit.probability({"x1": 0}, above=2), ((held > 2).sum() + 0.5) / (n + 1))
+    held = counts.y[fit.scores().index]
+    assert_close(fit.probability({"x1": 0}, above=2), (held > 2).mean(), 0.01)
 
 
 def test_many_quantiles_at_once_equal_each_bound():

@@ -256,3 +256,17 @@ def test_a_row_that_the_model_fails_on_does_not_stop_the_others(frame):
             found = np.asarray(ask(new))
         assert np.isnan(found[0])
         np.testing.assert_allclose(found[1:], ask(new[1:]))
+
+
+@pytest.mark.parametrize("kind", [pc.ConformalRegressor, pc.ConformalClassifier])
+def test_the_guarantee_excepts_steps_in_front_also_when_it_is_loaded(kind, tmp_path):
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    pipeline = make_pipeline(StandardScaler(), kind(method="split")).fit(X, X[:, 0] > 0)
+    fit = pipeline[-1].fit_
+    fit.save(tmp_path / "fit.conformal")
+    rebuilt = pc.load(tmp_path / "fit.conformal", objects={"model": None})
+    for each in fit, pc.load(tmp_path / "fit.conformal"), rebuilt:
+        assert "no step in front of this estimator" in " ".join(repr(each).split())
+        assert "no step in front" in each.predict().summary()["note"].item()
+    frame = pd.DataFrame(X, columns=["y", "a", "b"])
+    assert "no step" not in frame.conformal.split("y ~ .").summary()["note"].item()

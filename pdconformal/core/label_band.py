@@ -3,7 +3,8 @@
     probability score = 1 - p(y | x)
     cumulative score  = the sum of the probabilities above p(y | x), plus u p(y | x)
 
-A response is the position of its label. A label that a fit never saw has probability 0.
+A response is the position of its label. A label that a fit never saw has probability 0, and so the
+largest score, 1. The position after the last label stands for any label that training lacked.
 """
 
 from __future__ import annotations
@@ -50,6 +51,8 @@ class LabelBand(Band):
         return np.take_along_axis(self.scores, labels[..., None], axis=-1)[..., 0]
 
     def of_label(self, label: int) -> Band:
+        if label == self.pred.shape[-1]:  # any other label, whose probability is 0
+            return Band.around(np.full(self.pred.shape[:-1], -1.0))
         return Band.around(-self.scores[..., label])
 
 

@@ -9,6 +9,8 @@ MAX_ROWS_FITTED = 2_000_000_000  # refits times training rows
 MAX_PAIRS = 10_000_000_000  # (new row, candidate) pairs, where no shortcut avoids them
 MAX_OPERATIONS = 1_000_000_000_000  # factorisations, times rows, times columns squared
 MAX_LABEL_CELLS = 100_000_000  # rows to predict, times labels
+MAX_ROWS_RESCORED = 100_000_000  # patterns of gaps that training lacked, times training rows
+MAX_RESULT_CELLS = 250_000_000  # rows to predict, times alphas or quantiles, times columns
 MAX_MODEL_BYTES = 2 * 1024**3
 
 _CHEAPER = "Use cv_plus with 10 folds (11 fits) or split (1 fit)"
@@ -35,6 +37,17 @@ def check_pairs(count: int, method: str) -> None:
         )
 
 
+def check_result_size(rows: int, levels: int, columns: int = 0) -> None:
+    """Refuse too many rows at too many alphas or quantiles, each repeating the input's columns."""
+    most = MAX_RESULT_CELLS // (levels * (columns + 5))  # each level adds five numbers to a row
+    if levels > 1 and rows > most:
+        raise ConformalError(
+            f"{rows:,} rows at {levels:,} alphas or quantiles is over the limit of "
+            f"{MAX_RESULT_CELLS:,} cells in one call. Ask for fewer levels, or predict at most "
+            f"{most:,} rows at a time."
+        )
+
+
 def check_label_table(rows: int, labels: int) -> None:
     if rows * labels > MAX_LABEL_CELLS:
         raise ConformalError(
@@ -43,8 +56,17 @@ def check_label_table(rows: int, labels: int) -> None:
         )
 
 
+def check_gap_patterns(patterns: int, rows: int) -> None:
+    if patterns * rows > MAX_ROWS_RESCORED:
+        raise ConformalError(
+            f"These rows lack {patterns:,} different sets of columns that are complete in "
+            f"training, and each set is calibrated anew. With {rows:,} training rows the limit is "
+            f"{MAX_ROWS_RESCORED // rows:,} sets. Predict fewer rows at a time."
+        )
+
+
 def check_factorisations(count: int, rows: int, columns: int) -> None:
-    if count * rows * columns**2 > MAX_OPERATIONS:
+    if count * rows * columns * min(rows, columns) > MAX_OPERATIONS:
         raise ConformalError(
             f"Least squares would be refitted {count:,} times to {rows:,} rows by {columns:,} "
             "columns: once for each row or cluster of very high leverage, often from a rare "

@@ -69,6 +69,8 @@ class Rows:
     codes: dict[str, Array] = field(default_factory=dict)
     #: Whether a row has a level or a gap that would have had a column of its own in training.
     unseen: Array | None = None
+    #: For each column that some of these rows lack, though no training row does: which rows.
+    new_gaps: dict[Hashable, Array] = field(default_factory=dict)
     inputs: dict[str, Array] = field(default_factory=dict)  # what `Terms` builds X from
     columns: dict[Hashable, Any] = field(default_factory=dict)  # of the frame, for the model
     spread: Rows | None = None  # the same rows under the scaled score's own formula
@@ -107,7 +109,7 @@ def _stack(first: Any, second: Any) -> Any:
         parts = {name: _stack(getattr(first, name), getattr(second, name)) for name in _ARRAYS}
         return Rows(first.layout, **parts)
     if isinstance(first, dict):
-        return {key: _stack(part, second[key]) for key, part in first.items()}
+        return {key: _stack(part, second[key]) for key, part in first.items() if key in second}
     return np.concatenate([first, second])
 
 

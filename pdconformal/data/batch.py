@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +28,8 @@ class TrainingSet:
     resolver: SplitResolver
     n_missing_responses: int  # rows that lack only that
     dtypes: Mapping[Hashable, Any]  # of the user's frame
+    #: Reads some of the rows again, given by their positions, with some columns left blank.
+    read_without: Callable[[Array, Sequence[Hashable]], Batch]
     within_classes: bool = False  # whether `by` names the response too
 
 
@@ -45,7 +47,7 @@ class Batch(EncodedFrame):
         """Put values of the usable rows in their places, with NaN for the others."""
         if len(values) == len(self.usable):
             return values
-        placed = np.full(len(self.usable), np.nan)
+        placed = np.full((len(self.usable), *values.shape[1:]), np.nan)
         placed[self.usable] = values
         return placed
 
@@ -76,5 +78,5 @@ class Batch(EncodedFrame):
             found = (f"{name} = {listing(new, 20)}" for name, new in self.unseen_levels.items())
             warn(
                 f"No training row has {'; '.join(found)}. Such rows are predicted at the average "
-                "level. They count towards the guarantee, but may be covered less than the others."
+                "level, and may be covered less than the others."
             )

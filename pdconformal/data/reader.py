@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -145,8 +145,16 @@ class Reader:
             FrameSplitResolver(self.whole_frame, in_whole, observed[chosen], seed, self.clusters),
             int(np.count_nonzero(design.complete) - len(in_whole)),
             dict(self.frame.dtypes.items()),
+            self.read_without,
             self.within_classes,
         )
+
+    def read_without(self, positions: Array, labels: Sequence[Hashable]) -> Batch:
+        """Some of the training rows, as if they were new and lacked these columns."""
+        frame = self.frame.take(np.flatnonzero(self.design.trained)[positions])
+        for label in labels:
+            frame[label] = frame[label].mask(np.ones(len(frame), bool))
+        return self.read(frame)
 
     @cached_property
     def own_rows(self) -> Batch:
@@ -188,9 +196,12 @@ class Reader:
         if self.groups:
             usable = usable & self.groups.present(frame)
         group, group_names = self.groups.read(frame, usable) if self.groups else (None, [])
+        rows = _usable_rows(main, usable)
+        if spread is not None:
+            spread_rows = _usable_rows(spread, usable)
+            rows = replace(rows, spread=spread_rows, new_gaps=rows.new_gaps | spread_rows.new_gaps)
         rows = replace(
-            _usable_rows(main, usable),
-            spread=None if spread is None else _usable_rows(spread, usable),
+            rows,
             group=group,
             cluster=self._clusters(frame, usable, main),
             weight=self.weights.read(frame, usable) if self.weights and weigh else None,

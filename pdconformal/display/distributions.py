@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -37,25 +37,29 @@ class QuantileTable(CaptionedFrame):
 def distribution_chart(
     response: str,
     names: Sequence[str],
-    curves: Sequence[tuple[Array, Array]],
+    chances_below: Callable[[Array], Array],
+    likely: Array,
     observed: Array,
     n_rows: int,
+    worth: str,
 ) -> Spec:
-    """Each curve is a row's sorted candidates and their masses. The rest of the mass is its own."""
-    steps = [_steps(values, masses) for values, masses in curves]
-    middles = [y[(p > 0.004) & (p < 0.996)] for y, p in steps]
-    domain = spec.span(*middles, observed)
+    """`chances_below` takes limits with a column for each row. `likely` are likely responses."""
+    # A first pass over a wide range finds where the curves rise.
+    low, high = likely.min(), likely.max()
+    wide = np.linspace(2 * low - high, 2 * high - low, 5000)
+    first = chances_below(np.tile(wide[:, None], len(names)))
+    rising = (first > first[0] + 0.004) & (first < first[-1] - 0.004)
+    domain = spec.span(wide[rising.any(axis=1)], likely[-len(names) :], observed)
+    steps = np.linspace(*domain, MOST_STEPS)
+    limits = np.vstack([np.tile(steps[:, None], len(names)), observed])
     lines, marks = [], []
-    for name, (y, p), seen in zip(names, steps, observed, strict=True):
-        inside = np.flatnonzero((y > domain[0]) & (y < domain[1]))
-        at = np.r_[domain[0], y[inside[spec.evenly(len(inside), MOST_STEPS)]], domain[1], seen]
-        chance = p[np.searchsorted(y, at, "right") - 1]
+    for name, at, chance in zip(names, limits.T, chances_below(limits).T, strict=True):
         table = pd.DataFrame({"row": name, "y": at, "p": chance})
         lines.append(table.iloc[:-1])
         marks.append(table.iloc[-1:].dropna())
     points = pd.concat(marks, ignore_index=True)
     points["y_text"], points["p_text"] = markup.cells(points["y"]), markup.cells(points["p"], 3)
-    notes = [ON_AVERAGE.format("chances")] + ["Dots mark the responses."] * bool(len(points))
+    notes = [worth] + ["Dots mark the responses."] * bool(len(points))
     if n_rows > len(names):
         notes.append(f"The first {len(names)} of {n_rows:,} rows are drawn.")
     shared = {
@@ -65,14 +69,7 @@ def distribution_chart(
     }
     tips = spec.tooltip(row="Row", y_text=response, p_text="Chance of that or less")
     layers = [
-        layer(pd.concat(lines, ignore_index=True), "line", {"interpolate": "step-after"}, **shared),
+        layer(pd.concat(lines, ignore_index=True), "line", **shared),
         layer(points, "point", theme.dots(70), tooltip=tips, **shared),
     ]
     return spec.layered(layers, f"Predictive distribution of {response}", notes, 480, 260)
-
-
-def _steps(values: Array, masses: Array) -> tuple[Array, Array]:
-    """Where the distribution function jumps, from minus infinity on, and its value after each."""
-    own_share = 1 - masses.sum()
-    chance = own_share / 2 + np.append(0, np.cumsum(masses[masses > 0]))
-    return np.append(-np.inf, values[masses > 0]), chance

@@ -24,11 +24,13 @@ OUTCOMES = {
 }
 
 
-def set_text(labels: object, most: int = 6) -> str:
+def set_text(labels: object, any_other: bool = False, most: int = 6) -> str:
     """A set as "{a, b}"."""
     if not isinstance(labels, tuple):
         return "NaN"
     more = [f"{len(labels) - most:,} more"] * (len(labels) > most)
+    if any_other:
+        more.append("any other")
     return "{" + ", ".join([*markup.labels(labels[:most], 30), *more]) + "}"
 
 

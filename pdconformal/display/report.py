@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from pdconformal.display import markup
+from pdconformal.display import markup, rendering
 from pdconformal.display.spec import Spec
 from pdconformal.errors import counted
 
@@ -67,8 +67,13 @@ class ResultView:
     predictors: Collection[Hashable]
     cells: Callable[[pd.DataFrame], dict[Hashable, list[str]]]  # some columns, as text
 
-    def html(self, chart: Spec | None, chart_notes: list[str]) -> str:
+    def html(self, draw: Callable[[], tuple[Spec | None, list[str]]]) -> str:
+        """The display. `draw` gives its chart, if there is anything to draw, and notes on it."""
         report = self.report
+        try:
+            chart, chart_notes = draw()
+        except Exception as error:  # the words and the table matter more
+            chart, chart_notes = None, [rendering.failure_note(error)]
         picture = markup.image(chart, f"A chart of {report.title}") if chart else ""
         rows, gaps = markup.end_rows(len(self.frame), MOST_ROWS, 3, 2)
         corner, size = self._corner(rows)

@@ -39,7 +39,8 @@ class ConformalEstimator(BaseEstimator):
 
     def _fit(self, frame: pd.DataFrame, response: Any, sample_weight: Any) -> Self:
         check_consistent_length(frame, response, sample_weight)
-        settings = self.get_params(deep=False)
+        # scikit-learn does not tell a step what precedes it, so the guarantee states the condition.
+        settings = self.get_params(deep=False) | {"in_estimator": True}
         del settings["formula"]
         settings["score"] = settings.pop("conformity_score")
         frame, name = frame.copy(deep=False), _unused_name("y", frame)

@@ -4,7 +4,6 @@ With signed held-out scores e_i, the candidates at x are C_i = mu_-i(x) + sigma_
 one-sided bounds are already their order statistics, so:
 
     quantile q = the upper bound at alpha = 1 - q if q >= 1/2, else the lower bound at alpha = q
-    P(y > t)   = (#{C_i > t} + 1/2) / (n + 1)
 """
 
 from __future__ import annotations
@@ -16,23 +15,25 @@ import numpy as np
 from pdconformal.core.bands import LOWER, UPPER
 from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
-from pdconformal.errors import ConformalError, counted, warn
+from pdconformal.errors import ConformalError
 from pdconformal.fitting.infinite_bounds import warn_of_infinite_bounds
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.predictor import Chunk, Predictor
 from pdconformal.sets.base import Sets, TooFewRows
 from pdconformal.sets.ranks import exact
 
-#: Charts and the CRPS use at most so many of each row's candidates, evenly thinned.
+#: The CRPS uses at most so many of each row's candidates, evenly thinned.
 MOST_CANDIDATES = 1000
+
+_HAS_CLASSES = (
+    "The response has classes, which have no quantiles. fit.sets() gives each label's p-value, "
+    "and fit.estimator is the classifier."
+)
 
 
 def why_no_distribution(predictor: Predictor, options: Options) -> str | None:
     if predictor.training.response.classes:
-        return (
-            "The response has classes, which have no quantiles. fit.sets() gives each label's "
-            "p-value, and fit.estimator is the classifier."
-        )
+        return _HAS_CLASSES
     if options.score.name == "quantile":
         return (
             "The quantile score widens two fitted quantiles, and gives no distribution between "
@@ -51,18 +52,25 @@ def check_has_distribution(predictor: Predictor, options: Options) -> None:
         raise ConformalError(reason)
 
 
+def check_is_numeric(predictor: Predictor) -> None:
+    if predictor.training.response.classes:
+        raise ConformalError(_HAS_CLASSES)
+
+
 def quantiles(predictor: Predictor, batch: Batch, levels: Sequence[float]) -> Array:
     """A column for each level, in the response's own units."""
     rows, too_few = batch.rows, set[TooFewRows]()
     tails = [UPPER if q >= 0.5 else LOWER for q in levels]
     alphas = [min(exact(q), 1 - exact(q)) for q in levels]
-    ends = np.empty((len(levels), len(rows)))
+    ends = np.full((len(levels), len(rows)), np.nan)
     with predictor.problem.runner.call():
         for positions, sets, _ in predictor.chunks(rows):
             for tail in set(tails):
                 which = [k for k in range(len(levels)) if tails[k] == tail]
                 one_sided, asked = sets.with_tails((tail,)), [alphas[k] for k in which]
-                ends[np.array(which)[:, None], positions] = one_sided.one_sided_bounds(asked)
+                cells = np.array(which)[:, None], positions
+                outer = np.fmax if tail == UPPER else np.fmin
+                ends[cells] = outer(ends[cells], one_sided.one_sided_bounds(asked))
                 too_few |= one_sided.too_few_rows(min(alphas))
     calibration = predictor.calibration.with_tails((LOWER, UPPER))
     outcome = "outer quantiles are infinite (quantile q is a bound at alpha = q or 1 - q)"
@@ -72,47 +80,11 @@ def quantiles(predictor: Predictor, batch: Batch, levels: Sequence[float]) -> Ar
     return np.transpose([batch.spread(predictor.scale.bound(e, rows.y, observed)) for e in ends])
 
 
-def chances_above(predictor: Predictor, batch: Batch, limits: Sequence[Array]) -> list[Array]:
-    """P(y > t) for each array of limits t, which has one for every row of the batch."""
-    rows, scale = batch.rows, predictor.scale
-    chances, shares = np.empty((len(limits), len(rows))), np.empty(len(rows))
-    levels = [
-        scale.just_above(np.nan_to_num(t[batch.usable], nan=0, posinf=np.inf, neginf=-np.inf))
-        for t in limits
-    ]
-    with predictor.problem.runner.call():
-        for positions, sets, _ in predictor.chunks(rows):
-            upper = sets.with_tails((UPPER,), keep_delta=False)
-            shares[positions] = upper.new_row_shares()
-            for chance, level in zip(chances, levels, strict=True):
-                # The p-value counts the candidates from there up, and the whole of the new row.
-                p = upper.p_values(level[positions], np.full(len(positions), np.inf))
-                chance[positions] = p - shares[positions] / 2
-    if alone := int((shares == 1).sum()):
-        warn(
-            f"No calibration row is like {counted(alone, 'row')} of these, so the chance there is "
-            "1/2 on each side of any limit. Look for a group of by= that training lacked."
-        )
-    pairs = zip(limits, chances, strict=True)
-    return [np.where(np.isnan(t), np.nan, batch.spread(chance)) for t, chance in pairs]
-
-
-def sorted_candidates(
-    predictor: Predictor, chunks: Iterable[Chunk]
-) -> Iterator[tuple[Array, Array, Array]]:
+def _sorted_candidates(predictor: Predictor, upper: Sets) -> Iterator[tuple[Array, Array, Array]]:
     """For some rows at a time: their positions, candidates in the response's units, and masses.
 
-    A row's masses add up to 1, less the share that the row itself has.
+    A row's masses add up to 1. If all the masses are equal, one row stands for all.
     """
-    for positions, sets, _ in chunks:
-        upper = sets.with_tails((UPPER,), keep_delta=False)
-        shares = upper.new_row_shares()
-        for rows, values, masses in _sorted_candidates(predictor, upper):
-            yield positions[rows], values, masses * (1 - shares[rows, None])
-
-
-def _sorted_candidates(predictor: Predictor, upper: Sets) -> Iterator[tuple[Array, Array, Array]]:
-    """Here a row's masses add up to 1. If all the masses are equal, one row stands for all."""
     scale = predictor.scale
     for rows, values, masses in upper.distributions(MOST_CANDIDATES):
         if masses is None:

@@ -12,7 +12,8 @@ import numpy as np
 
 from pdconformal.core.rows import Rows
 from pdconformal.core.theorem import NoTheorem, Theorem
-from pdconformal.errors import counted
+from pdconformal.data.batch import TrainingSet
+from pdconformal.errors import counted, listing
 from pdconformal.fitting.response_scale import ResponseScale
 from pdconformal.methods.base import Method
 from pdconformal.methods.engines.calibration import Calibration
@@ -34,7 +35,8 @@ def guarantee(
     alpha: float,
     rows: Rows | None,
     scale: ResponseScale,
-    n_missing_responses: int,
+    training: TrainingSet,
+    in_estimator: bool,
 ) -> Guarantee:
     """`used` are the calibrations behind the intervals of `rows`, or of new rows in general."""
     own = rows is not None and (rows.id >= 0).any()
@@ -70,6 +72,10 @@ def guarantee(
             f"you chose {chosen}, so they may depend on the data. Had they been drawn at random, "
             f"coverage would be at least {_percent(value)}"
         )
+    weakness = next(filter(None, (theorem.weakness for theorem in theorems)), None)
+    if value == 0:
+        reason = weakness or f"alpha={alpha:g} is too large for its bound. Use split or full"
+        return Guarantee(value, f"Nothing is proven of {method.title} here: {reason}.")
 
     assumed = [f"the {'clusters' if clustered else 'rows'} are exchangeable"]
     if shifted:
@@ -77,28 +83,42 @@ def guarantee(
     elif pool.delta is not None:
         assumed = ["the rows are independent draws from one population"]
     assumed += sorted({clause for theorem in theorems for clause in theorem.assumes})
+    if in_estimator:
+        assumed.append("no step in front of this estimator, such as PCA, learned from these rows")
     if scale.clipped:
         assumed.append("no response can lie outside the clipping limits")
-    if scale.response.classes:  # a set cannot name any other
-        assumed.append("training has every label that can occur")
-    if n_missing_responses:
-        missing, verb = counted(n_missing_responses, "missing response"), "are"
-        verb = "is" if n_missing_responses == 1 else verb
+    if training.n_missing_responses:
+        missing = counted(training.n_missing_responses, "missing response")
+        verb = "is" if training.n_missing_responses == 1 else "are"
         assumed.append(f"the {missing} {verb} missing completely at random")
     grouped = pool.rows.group is not None
     words = f"Coverage is at least {_percent(value)} on average"
-    words += " for a row of a new cluster" * clustered + " within each group" * grouped
+    if clustered:
+        words += " for a row of a new cluster"
+    if grouped:
+        words += " within each group"
+    if training.within_classes:
+        words += " (for the classes that training has)"
     if pool.delta is not None:
         words += f", and at least {_percent(1 - alpha)} given the data"
         words += f" with probability {_percent(1 - pool.delta / share)}"
         words += " for each group separately (not for all groups at once)" * grouped
     words += f", if {' and '.join(assumed)}."
+    if weakness:
+        words += f" That bound is weak because {weakness}."
     if pool.has_uneven_clusters:
         size = "whatever its size" + " in the group" * grouped
         words += f" Each cluster counts once, {size}, so large ones may be covered less."
     if familiar:
         words += (
             f" That leaves out the {counted(familiar, 'row')} from clusters that were trained on."
+        )
+    if rows is not None and rows.new_gaps:
+        lacking = counted(int(np.any([*rows.new_gaps.values()], axis=0).sum()), "row")
+        words += (
+            f" No training row lacks {listing(rows.new_gaps)}, so the answer for the {lacking} "
+            "with such a gap is widened, by held-out rows with the same gap. The bound holds for "
+            "those alone too, if the gap says nothing about the row."
         )
     return Guarantee(value, words)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from pdconformal.core.rows import Array, Rows
 from pdconformal.data.batch import Batch
-from pdconformal.errors import warn
+from pdconformal.errors import counted, warn
 from pdconformal.methods.engines.calibration import Calibration
 from pdconformal.sets.base import TooFewRows
 from pdconformal.sets.pool import Pool
@@ -25,12 +25,13 @@ def warn_of_infinite_bounds(
 ) -> None:
     """`ends` has the lower and upper bounds of every row, for each alpha."""
     pool = calibration.pool
+    asked = [ends[:, int(tail.sign > 0)] == tail.sign * np.inf for tail in pool.tails]
+    count = int(np.any(asked, axis=(0, 1)).sum())
     if too_few:
+        outcome = f"for {count:,} of {counted(ends.shape[2], 'row')} the {outcome}"
         warn_of_too_few(alpha, too_few, batch.group_names, pool, batch.rows, outcome)
-    elif reason := why_infinite(calibration):
-        asked = [ends[:, int(tail.sign > 0)] == tail.sign * np.inf for tail in pool.tails]
-        if count := int(np.any(asked, axis=(0, 1)).sum()):
-            warn(f"{count:,} of {ends.shape[2]:,} rows have infinite bounds: {reason}.")
+    elif count and (reason := why_infinite(calibration)):
+        warn(f"{count:,} of {ends.shape[2]:,} rows have infinite bounds: {reason}.")
 
 
 def why_infinite(calibration: Calibration) -> str | None:
@@ -64,7 +65,7 @@ def warn_of_too_few(
         more = f" ({len(named) - 5:,} more groups are short)" if len(named) > 5 else ""
         message += f" in each group, and {'; '.join(named[:5])}{more}"
     if (rows.id >= 0).any():
-        message += f" once a {unit} is kept out of its own calibration"
+        message += f" at worst, once a {unit} is kept out of its own calibration"
     fixes = [f"more {unit}s"]
     if pool.delta is not None:
         fixes.append("a larger alpha or delta")
@@ -73,7 +74,8 @@ def warn_of_too_few(
         fixes.append(f"alpha >= {math.ceil(least * 10**digits) / 10**digits:g}")
     if groups:
         fixes.append("larger groups")
-    if len(pool.source) < len(pool.rows) and have:
+    # Split conformal calibrates on some rows, and CV+ leaves a whole fold out for each own row.
+    in_pool = min(pool.size(pool.groups.get(s.group, np.zeros(0, int))) for s in found)
+    if have and (len(pool.source) < len(pool.rows) or have < in_pool - 1):
         fixes.append(f"jackknife_plus, which calibrates on all {unit}s")
-    which = "those" if groups else "the"
-    warn(f"{message}, so {which} {outcome}. Use {', or '.join(fixes)}.")
+    warn(f"{message}, so {outcome}. Use {', or '.join(fixes)}.")

@@ -32,11 +32,15 @@ class LabelSets:
 
     probabilities: Array
     p_values: Array
+    p_other: Array  # for each row, the p-value of any label that training lacked
     guarantees: dict[float, Guarantee]  # by alpha
     n_fits: int
 
     def members(self, alpha: float) -> Array:
         return self.p_values > float(exact(alpha))
+
+    def holds_any_other(self, alpha: float) -> Array:
+        return self.p_other > float(exact(alpha))
 
     def members_in_order(self, alpha: float) -> Array:
         return np.take_along_axis(self.members(alpha), self.order, axis=1)
@@ -48,15 +52,14 @@ class LabelSets:
 
     def covered(self, alpha: float, observed: Array) -> Array:
         """1 or 0, or NaN for a row that lacks a set or a response."""
-        p = of_observed(self.p_values, observed)
+        p = self.of_observed(observed)
         return np.where(np.isnan(p), np.nan, p > float(exact(alpha)))
 
-
-def of_observed(p_values: Array, observed: Array) -> Array:
-    """The p-value of each row's own label. No set holds a label that training lacked, so 0."""
-    known = observed < p_values.shape[1]
-    p = p_values[np.arange(len(observed)), np.where(known, observed, 0).astype(np.intp)]
-    return np.where(np.isnan(observed), np.nan, p * known)
+    def of_observed(self, observed: Array) -> Array:
+        """The p-value of each row's own label, which is never below that of any other label."""
+        known = observed < self.p_values.shape[1]
+        p = self.p_values[np.arange(len(observed)), np.where(known, observed, 0).astype(np.intp)]
+        return np.where(np.isnan(observed), np.nan, np.maximum(p * known, self.p_other))
 
 
 def predictor_for(
@@ -97,57 +100,56 @@ class LabelPredictor(Predictor):
 
     def label_sets(self, batch: Batch, alphas: Sequence[float]) -> LabelSets:
         """Each row's probabilities and p-values, and what is proven at these alphas."""
-        rows, place = batch.rows, np.flatnonzero(batch.usable)
-        limits.check_label_table(len(batch.usable), len(self.classes))
-        probabilities, p = np.full((2, len(batch.usable), len(self.classes)), np.nan)
+        rows, size = batch.rows, len(self.classes)
+        limits.check_label_table(len(batch.usable), size)
+        probabilities, p = np.empty((len(rows), size)), np.zeros((len(rows), size + 1))
         too_few, forced = set[TooFewRows](), np.zeros(len(rows), bool)
         with self.problem.runner.call() as call:
             chunks, before = self.chunks(rows), call.n_fits
             for chunk in chunks:
-                at = place[chunk.positions]
                 for ranked in self.ranked_labels(chunk, rows):
-                    p[at[ranked.rows], ranked.label] = ranked.p_values()
+                    at = chunk.positions[ranked.rows]
+                    p[at, ranked.label] = np.maximum(p[at, ranked.label], ranked.p_values())
                     # Unless each class has its own ranking, the first label speaks for all.
                     if alphas and (ranked.label == 0 or self.training.within_classes):
-                        too_few |= ranked.sets.too_few_rows(exact(min(alphas)))
-                        forced[chunk.positions[ranked.rows]] |= self._forced(ranked, min(alphas))
-                probabilities[at] = chunk.sets.pred
-        if (rows.id >= 0).any():
-            p[place] = self.without_lone_labels(p[place], rows)
-        if too_few or forced.any():
+                        short = ranked.sets.too_few_rows(exact(min(alphas)))
+                        if short or why_infinite(self.calibration):
+                            forced[at] |= ranked.is_forced(exact(min(alphas)))
+                        too_few |= short
+                probabilities[chunk.positions] = chunk.sets.pred
+        # A set that holds any other label holds all the known ones.
+        p_other = p[:, size]
+        p = self.without_lone_labels(np.maximum(p[:, :size], p_other[:, None]), rows)
+        if forced.any():
             self._warn_of_forced_labels(batch, min(alphas), too_few, forced)
         used = self.calibrations_for(rows)
         proven = {alpha: self.guarantee(alpha, used, rows) for alpha in alphas}
-        return LabelSets(probabilities, p, proven, self.fits_behind(rows) + call.n_fits - before)
-
-    def _forced(self, ranked: labels.RankedLabel, alpha: float) -> Array | bool:
-        """Whose sets would hold the label at any score, as an infinite bound holds any number."""
-        if why_infinite(self.calibration) is None:
-            return False
-        worst = np.full(len(ranked.sets.new), np.inf)
-        return ranked.sets.p_values(worst, worst) > float(exact(alpha))
+        n_fits = self.fits_behind(rows) + call.n_fits - before
+        return LabelSets(
+            batch.spread(probabilities), batch.spread(p), batch.spread(p_other), proven, n_fits
+        )
 
     def _warn_of_forced_labels(
         self, batch: Batch, alpha: float, too_few: set[TooFewRows], forced: Array
     ) -> None:
-        groups, outcome = batch.group_names, "sets hold every label"
+        groups, which = batch.group_names, "every label"
         if self.training.within_classes:
             classes = [f"{self.training.response.label} = {listing([c])}" for c in self.classes]
             groups = [f"{group} and {c}" for group in groups for c in classes] or classes
-            outcome = "labels are in every set"
+            which = "such a label" if too_few else "some labels"
+        outcome = (
+            f"{forced.sum():,} of {len(forced):,} sets hold {which} whatever the model predicts"
+        )
         if too_few:
             warn_of_too_few(alpha, too_few, groups, self.calibration.pool, batch.rows, outcome)
-            return
-        which = "some labels" if self.training.within_classes else "every label"
-        warn(
-            f"{forced.sum():,} of {len(forced):,} sets hold {which} whatever the model predicts: "
-            f"{why_infinite(self.calibration)}."
-        )
+        else:
+            warn(f"{outcome}: {why_infinite(self.calibration)}.")
 
     def without_lone_labels(self, p_values: Array, rows: Rows) -> Array:
         """Were a row with a lone label new, its set could not name that. So its own does not."""
-        lone = np.flatnonzero((rows.id >= 0) & self.has_lone_label[rows.id])
-        p_values[lone, self.problem.rows.y[rows.id[lone]].astype(np.intp)] = 0
+        if (rows.id >= 0).any():
+            lone = np.flatnonzero((rows.id >= 0) & self.has_lone_label[rows.id])
+            p_values[lone, self.problem.rows.y[rows.id[lone]].astype(np.intp)] = 0
         return p_values
 
     @cached_property
@@ -168,7 +170,7 @@ class LabelPredictor(Predictor):
 
     def p_values(self, batch: Batch) -> Array:
         assert batch.observed is not None
-        return of_observed(self.label_sets(batch, ()).p_values, batch.observed)
+        return self.label_sets(batch, ()).of_observed(batch.observed)
 
     def intervals(self, *arguments: Any, **keywords: Any) -> Intervals:
         raise self.needs_numbers("This gives intervals, and")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pdconformal.core.settings import is_list_like
 from pdconformal.core.splitter import Draw
 from pdconformal.errors import ConformalError, listing, suggestion, warn
 from pdconformal.formula import Response
@@ -47,6 +48,7 @@ class Options:
     n_jobs: int | None = None
     progress: bool | None = None
     drawn: Mapping[Draw, Any] = field(default_factory=dict)  # the splits of a saved fit
+    in_estimator: bool = False  # if so, it may be a Pipeline's last step
 
     @classmethod
     def of(
@@ -55,16 +57,21 @@ class Options:
         method: Any = "auto",
         score: Any = "absolute",
         alpha: Any = 0.1,
+        by: Any = None,
         clip: Any = None,
         random_state: Any = 0,
         **others: Any,
     ) -> Options:
+        if is_list_like(by) and not isinstance(by, tuple):  # a tuple may be one column's label
+            by = list(by)
         checked = parse_alphas(alpha), parse_clip(clip), parse_seed(random_state)
-        return cls(method_for(method), score_for(score), *checked, **others)
+        return cls(method_for(method), score_for(score), *checked, by=by, **others)
 
     def keywords(self) -> dict[str, Any]:
         """The arguments from which `of` would make these options."""
         found = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "drawn"}
+        if not self.in_estimator:
+            del found["in_estimator"]
         alphas = found.pop("alphas")
         found["alpha"] = list(alphas.values) if alphas.listed else alphas.first
         found["random_state"] = found.pop("seed")

@@ -14,12 +14,13 @@ from pdconformal.core.rows import CHUNK, Array, Rows, chunks_of, members
 from pdconformal.data.batch import Batch, TrainingSet
 from pdconformal.fitting.guarantee import Guarantee, guarantee
 from pdconformal.fitting.infinite_bounds import warn_of_infinite_bounds
+from pdconformal.fitting.new_gaps import NewGaps
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.response_scale import ResponseScale
 from pdconformal.fitting.setup import build_problem
 from pdconformal.methods import auto
-from pdconformal.methods.base import Cost, Description
-from pdconformal.methods.engines.calibration import Calibration, OwnRows, check_cost
+from pdconformal.methods.base import Cost, Description, Method
+from pdconformal.methods.engines.calibration import Calibration, OwnRows, Route, check_cost
 from pdconformal.models.base import ModelAdapter
 from pdconformal.sets.base import Pieces, Sets, TooFewRows, join_pieces
 from pdconformal.sets.ranks import exact
@@ -77,6 +78,7 @@ class Predictor:
         own_rows_next: bool = False,
     ) -> None:
         self.training, self.adapter = training, adapter
+        self.in_estimator = options.in_estimator
         self.problem = problem = build_problem(training, adapter, options)
         #: The method as the user gave it or "auto" chose it, and the reason for that choice.
         self.reason: str | None
@@ -99,6 +101,7 @@ class Predictor:
             with call.progress.part(cost.fits / steps, cost.fits):
                 self.calibration = method.calibrate(problem)
         self.n_fits = call.n_fits
+        self.new_gaps = NewGaps(training, method, self.calibration)
 
     @cached_property
     def description(self) -> Description:
@@ -125,11 +128,12 @@ class Predictor:
     def chunks(self, rows: Rows, tails: tuple[Tail, ...] | None = None) -> Iterator[Chunk]:
         """The sets of the rows, a bounded number at a time. Use it within `runner.call()`.
 
-        `tails` asks for another side than the fit's.
+        A row that lacks a column which training never did is in two chunks, its ordinary one last.
+        Its set is the union of the two. `tails` asks for another side than the fit's.
         """
         routes = self._routes(rows)
         check_cost([(calibration, these) for calibration, _, these in routes], self.method.name)
-        chunks = self._chunks(routes)
+        chunks = self._chunks(self.new_gaps.routes(rows) + routes)
         if tails is None or tails == self.problem.tails:
             return chunks
         return (Chunk(at, sets.with_tails(tails), used) for at, sets, used in chunks)
@@ -137,26 +141,39 @@ class Predictor:
     def calibrations_for(self, rows: Rows) -> list[Calibration]:
         return [calibration for calibration, _, _ in self._routes(rows)] or [self.calibration]
 
-    def _routes(self, rows: Rows) -> list[tuple[Calibration, Array, Rows]]:
+    def routes_for_chances(self, rows: Rows) -> list[Route]:
+        """Where a row is in two routes, the later one counts."""
+        own_rows = self._own_rows_by_blocks if (rows.id >= 0).any() else None
+        return self._routes(rows, own_rows) + self.new_gaps.routes(rows)
+
+    @cached_property
+    def _own_rows_by_blocks(self) -> OwnRows:
+        """Chances use all of a calibration's rows, so the row asked about may not be among them."""
+        fits = Cost.by_blocks(self.method.cost(self.problem).fits, self.problem).own_fits
+        limits.check_refits(fits, len(self.problem), f"{self.method.name} on its own rows")
+        return Method.own_rows(self.method, self.problem, self.calibration)
+
+    def _routes(self, rows: Rows, own_rows: OwnRows | None = None) -> list[Route]:
         """Choose the calibration for each row.
 
         Each training row goes to a calibration that did not use its response.
         """
         is_own = rows.id >= 0
         if not is_own.any():
-            return [(self.calibration, np.arange(len(rows)), rows)] if len(rows) else []
-        self._check_own_cost(int(is_own.sum()))
-        calibrations, part = (
-            [self.calibration, *self.own_rows.calibrations],
-            np.zeros(len(rows), int),
-        )
-        part[is_own] = 1 + self.own_rows.part[rows.id[is_own]]
+            return [Route(self.calibration, np.arange(len(rows)), rows)] if len(rows) else []
+        if own_rows is None:
+            self._check_own_cost(int(is_own.sum()))
+            own_rows = self.own_rows
+        calibrations, part = [self.calibration, *own_rows.calibrations], np.zeros(len(rows), int)
+        part[is_own] = 1 + own_rows.part[rows.id[is_own]]
         return [
-            (calibrations[k], at, _take(self.problem.rows, rows.id[at]) if k else _take(rows, at))
+            Route(
+                calibrations[k], at, _take(self.problem.rows, rows.id[at]) if k else _take(rows, at)
+            )
             for k, at in members(part)
         ]
 
-    def _chunks(self, routes: list[tuple[Calibration, Array, Rows]]) -> Iterator[Chunk]:
+    def _chunks(self, routes: list[Route]) -> Iterator[Chunk]:
         with self.problem.runner.call() as call:
             progress = call.progress
         with progress.part(CLOSED_FORM_SHARE):
@@ -186,7 +203,8 @@ class Predictor:
 
     def fits_behind(self, rows: Rows) -> int:
         """The fits that calibrate these rows, apart from any that predicting them makes."""
-        return self.n_fits + (self._own_rows_and_fits[1] if (rows.id >= 0).any() else 0)
+        own_fits = self._own_rows_and_fits[1] if (rows.id >= 0).any() else 0
+        return self.n_fits + own_fits + (bool(rows.new_gaps) and not self.new_gaps.has_split)
 
     def keep_sets(self, batch: Batch, most_numbers: int) -> KeptSets | None:
         """None if the sets would be larger than this, and keeping them would save no refits."""
@@ -209,7 +227,8 @@ class Predictor:
     ) -> Intervals:
         """Each row's prediction and bounds, in the response's own units."""
         rows = batch.rows
-        pred, ends = np.empty(len(rows)), np.empty((len(alphas), 2, len(rows)))
+        limits.check_result_size(len(batch.usable), len(alphas))
+        pred, ends = np.empty(len(rows)), np.full((len(alphas), 2, len(rows)), np.nan)
         too_few: set[TooFewRows] = set()
         small = len(rows) * len(self.problem) <= MOST_PAIRS_FOR_GAPS
         in_pieces = 0 if small and self.description.unions else None
@@ -218,7 +237,7 @@ class Predictor:
             for positions, sets, _ in chunks:
                 pred[positions] = sets.pred
                 for a, alpha in enumerate(alphas):
-                    ends[a, 0, positions], ends[a, 1, positions] = sets.bounds(exact(alpha))
+                    ends[a][:, positions] = _hull(ends[a][:, positions], sets.bounds(exact(alpha)))
                     if in_pieces is not None:
                         in_pieces += int((np.bincount(sets.pieces(exact(alpha)).row) > 1).sum())
                 too_few |= sets.too_few_rows(exact(min(alphas)))
@@ -241,8 +260,10 @@ class Predictor:
         self, alpha: float, used: Sequence[Calibration] = (), rows: Rows | None = None
     ) -> Guarantee:
         """What is proven of intervals from these calibrations, by default that for new rows."""
-        missing = self.training.n_missing_responses
-        return guarantee(self.method, used or [self.calibration], alpha, rows, self.scale, missing)
+        used = used or [self.calibration]
+        return guarantee(
+            self.method, used, alpha, rows, self.scale, self.training, self.in_estimator
+        )
 
     def p_values(self, batch: Batch) -> Array:
         """The p-value of each row's response, or NaN where it has none."""
@@ -254,7 +275,7 @@ class Predictor:
         p = np.full(len(batch.rows), np.nan)
         with self.problem.runner.call():
             for at, sets, _ in self.chunks(rows):
-                p[known[at]] = sets.p_values(low[at], high[at])
+                p[known[at]] = np.fmax(p[known[at]], sets.p_values(low[at], high[at]))
         p[known[self.scale.excludes(observed)]] = 0
         return batch.spread(p)
 
@@ -288,6 +309,11 @@ class Predictor:
 def _predicting_steps(cost: Cost) -> int:
     """The room on the progress bar for predicting, where a fit takes one step."""
     return 99 if cost.fits <= 1 and not cost.own_fits else max(1, cost.fits // 10)
+
+
+def _hull(first: Array, second: tuple[Array, Array]) -> tuple[Array, Array]:
+    """The lower and upper ends that span two lists of intervals. NaN stands for none."""
+    return np.fmin(first[0], second[0]), np.fmax(first[1], second[1])
 
 
 def _take(rows: Rows, which: Array) -> Rows:

@@ -101,7 +101,9 @@ class Design:
             self.trained = self.complete & ~np.isnan(y)
             self._check_enough_rows(frame, keep & ~np.isnan(y), table)
             chosen = selection(self.trained)
-            rows = self._train(parsed, table.where(self.trained), y[chosen], frame.index[chosen])
+            trained_table = table.where(self.trained)
+            self._complete_columns = self.columns.keys() - trained_table.gaps.keys()
+            rows = self._train(parsed, trained_table, y[chosen], frame.index[chosen])
         self.training = EncodedFrame(
             self.trained, rows, observed, gap_counts=self._gap_counts(table)
         )
@@ -135,6 +137,8 @@ class Design:
                 if len(found.undefined):
                     failed[factor.name] = found.undefined
             rows = self._rows(table, encoded, y[selection(usable)], np.full(len(table), -1))
+        lacking = [label for label in self._gap_counts(table) if label in self._complete_columns]
+        rows = replace(rows, new_gaps={label: is_gap(table[label]) for label in lacking})
         counts = self._gap_counts(whole)
         result = EncodedFrame(usable, rows, observed, gap_counts=counts, unseen_levels=unseen)
         result = result.without(failed)

@@ -173,6 +173,10 @@ def check_identifier(
         )
 
 
+def spells_a_date(text: str) -> bool:
+    return bool(_DATE.fullmatch(text.strip()[:_LONGEST]))
+
+
 def case_folded(text: str) -> str:
     """Text without its differences of case, outer spaces and Unicode form."""
     return unicodedata.normalize("NFKC", text).strip().casefold()

@@ -72,7 +72,15 @@ class CVPlus(Method):
             c = fold_penalty(alpha, K, n)
             if n == K * sizes.max() and calibration.problem.splitter.cluster is None:
                 c = min(c, (1 - K / n) / (K + 1))  # equal folds of rows, in one group
-        return Theorem(2 * alpha + c, user_splits=not_random(self.folds), for_clusters=True)
+        weakness = None
+        if c > 2 * alpha and alpha < 0.5:
+            unit = "row" if calibration.problem.splitter.cluster is None else "cluster"
+            weakness = (
+                f"a new row is ranked among as few as {counted(n, unit)}, in {len(sizes)} folds. "
+                f"Use {instead_of_weak_folds(len(calibration.problem))}"
+            )
+        user_splits = not_random(self.folds)
+        return Theorem(2 * alpha + c, user_splits=user_splits, for_clusters=True, weakness=weakness)
 
     def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
         """A fold's rows get CV+ on the other folds, which needs a fit without each pair."""
@@ -144,6 +152,11 @@ class CVPlus(Method):
 def fold_penalty(alpha: float, K: int, n: int) -> float:
     """The term c for any fold sizes."""
     return 2 * (1 - alpha) * (K - 1) / (n + K)
+
+
+def instead_of_weak_folds(n: int) -> str:
+    """The method to use on n rows, where few in a group would make the term c large."""
+    return "jackknife_plus" if n <= 1000 else "split"
 
 
 def _fold_sizes(calibration: Calibration) -> Array:

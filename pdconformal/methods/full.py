@@ -20,7 +20,7 @@ from pdconformal.core.settings import check_count, is_count
 from pdconformal.core.theorem import Theorem
 from pdconformal.errors import ConformalError
 from pdconformal.methods.base import Cost, Description, Method, Needs
-from pdconformal.methods.engines.calibration import Calibration, OwnRows
+from pdconformal.methods.engines.calibration import Calibration, HeldOutBands, OwnRows
 from pdconformal.methods.engines.closed_form import Solved, solved_own_rows
 from pdconformal.methods.engines.full_grid import GridFull
 from pdconformal.methods.engines.problem import Problem
@@ -121,6 +121,9 @@ class _ExactFull(Solved):
 
     def scores(self, tail: Tail) -> Array:
         return self._jackknife.scores(tail)
+
+    def held_out_bands(self) -> HeldOutBands:
+        return self._jackknife.held_out_bands()
 
     def prediction_shifts(self, new: Rows) -> Array:
         return self._jackknife.prediction_shifts(new)

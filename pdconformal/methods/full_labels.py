@@ -3,6 +3,9 @@
     set = {y: the new row's score <= Q+{the training rows' scores}}
 
 Theorem: as for full conformal. Every possible response is tried, so it is exact for any classifier.
+
+A label that only one of the n + 1 rows has gets the largest score. That rule treats the rows alike,
+and it ranks any label that training lacked with no refit.
 """
 
 from __future__ import annotations
@@ -23,6 +26,8 @@ from pdconformal.methods.full import Full
 from pdconformal.sets.base import Sets
 from pdconformal.sets.candidates import MatrixSets
 from pdconformal.sets.pool import Pool
+
+LONE_SCORE = 2.0  # above any that a probability gives
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,15 +63,22 @@ class _LabelRefits(Calibration):
             problem,
             new,
             np.arange(float(size)),
-            keep=lambda band, y: band.score(y, tail),
+            keep=lambda band, y: np.where(_is_lone(y), LONE_SCORE, band.score(y, tail)),
             name=lambda _: "A fit with a new row added",
             # Labels are numbered among these rows alone, so that no other row affects their order.
             sort_key=lambda y: np.unique(y, return_inverse=True)[1],
         )
         scores = np.reshape(found, (len(new), size, -1))
+        any_other = LONE_SCORE * np.append(_is_lone(problem.rows.y), True)
+        scores = np.concatenate([scores, np.tile(any_other, (len(new), 1, 1))], axis=1)
         band = Band.around(np.broadcast_to(-scores[..., -1:], scores[..., :-1].shape))
         pred = problem.band(self.full, new).pred
         return _RefitSets(self.pool, new, pred, band, lambda _: scores[..., :-1])
+
+
+def _is_lone(y: Array) -> Array:
+    labels = y.astype(np.intp)
+    return np.bincount(labels)[labels] == 1
 
 
 class _RefitSets(MatrixSets):

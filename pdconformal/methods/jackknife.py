@@ -17,7 +17,7 @@ from pdconformal.core.bands import Band, Tail
 from pdconformal.core.rows import Array, Rows
 from pdconformal.core.theorem import NoTheorem, Theorem
 from pdconformal.methods.base import SCORE_SETS_WIDTH, Cost, Description, Method
-from pdconformal.methods.engines.calibration import Calibration
+from pdconformal.methods.engines.calibration import Calibration, HeldOutBands
 from pdconformal.methods.engines.closed_form import SolvedLeaveOneOut
 from pdconformal.methods.engines.held_out import HeldOut
 from pdconformal.methods.engines.problem import Problem
@@ -97,6 +97,9 @@ class _Widened(Calibration):
 
     def scores(self, tail: Tail) -> Array:
         return self.fits.scores(tail)
+
+    def held_out_bands(self) -> HeldOutBands:
+        return self.fits.held_out_bands()
 
     def prediction_shifts(self, new: Rows) -> Array:
         return self.fits.prediction_shifts(new)

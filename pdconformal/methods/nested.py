@@ -22,7 +22,7 @@ from pdconformal.core.theorem import Theorem
 from pdconformal.errors import ConformalError, counted
 from pdconformal.methods.base import SCORE_SETS_WIDTH, Cost, Description, Method, Needs
 from pdconformal.methods.cv_plus import CVPlus
-from pdconformal.methods.engines.calibration import Calibration, check_cost
+from pdconformal.methods.engines.calibration import Calibration, HeldOutBands, check_cost
 from pdconformal.methods.engines.held_out import HeldOut, HeldOutFit
 from pdconformal.methods.engines.problem import Problem
 from pdconformal.methods.full import Full
@@ -121,6 +121,9 @@ class _Recalibrated(HeldOut):
 
     def cost(self, new: Rows) -> tuple[int, int]:
         return self.inner.cost(new)
+
+    def held_out_bands(self) -> HeldOutBands:
+        return self.inner.held_out_bands()
 
 
 @dataclass(frozen=True, eq=False)

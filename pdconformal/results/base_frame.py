@@ -99,9 +99,9 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
     def checks(self) -> pd.DataFrame:
         """Test the assumptions behind the result, as it was when it was made.
 
-        If "duplicates", "clusters", "time" or "coverage" fails, the rows are not exchangeable, and
-        the summary and the display give no guarantee. "evenness" and "range" only advise, as do
-        signs of clusters or time in the frame's own rows. The bounds never change.
+        If "duplicates", "clusters", "time", "unfamiliar" or "coverage" fails, the rows are not
+        exchangeable, and the summary and the display give no guarantee. "evenness" and "range" only
+        advise, as do signs of clusters or time in the frame's own rows. The bounds never change.
 
         Returns
         -------
@@ -182,7 +182,7 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
         table, renamed = _rename_clashes(frame, [*blocks[0], "covered"])
         result = cls(_beside_each(table, blocks))
         label: Hashable | None = None
-        claimed: list[Hashable] = [*cls._added_columns, *["alpha"] * long]
+        claimed: list[Hashable] = [name for name in blocks[0] if name not in (*derived, "covered")]
         if observed is not None:
             label = response.label if derived else renamed.get(response.label, response.label)
             claimed += ["covered", label]
@@ -247,7 +247,7 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
             return pd.DataFrame(self)._repr_html_()
         if not self._intact:
             return markup.block(markup.note(report.EDITED), pd.DataFrame(self)._repr_html_())
-        return self._view().html(*self._picture())
+        return self._view().html(self._picture)
 
     def __repr__(self) -> str:
         if not hasattr(self, "_origin"):

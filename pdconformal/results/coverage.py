@@ -22,6 +22,8 @@ from pdconformal.errors import ConformalError, listing
 from pdconformal.formula import column, labels, numbers
 from pdconformal.formula.columns import kind_of, spelling
 
+#: The column of a result that marks the sets which hold any label that training lacked.
+ANY_OTHER = "any_other"
 _COLUMNS = (
     "alpha",
     "n",
@@ -118,6 +120,8 @@ def _set_coverage(
         np.nan if members is None or label is None else spelling(label) in map(spelt.get, members)
         for members, label in zip(sets, labels(y.where(chosen)), strict=True)
     ]
+    if ANY_OTHER in frame.columns:
+        covered = np.maximum(covered, numbers(frame[ANY_OTHER]))
     size = [np.nan if members is None else len(members) for members in sets]
     rows = {"alpha": alpha, "covered": np.array(covered, float), "mean_size": size}
     return coverage_by_group(frame, pd.DataFrame(rows), by)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.bands import Tail
+from pdconformal.core.limits import check_result_size
 from pdconformal.data.batch import Batch
 from pdconformal.display.diagnostics import ScoreTable, StabilityTable
 from pdconformal.errors import ConformalError, listing
@@ -79,6 +80,7 @@ def p_values(fitted: FittedFormula, frame: pd.DataFrame, batch: Batch) -> pd.Ser
 
 
 def sets(fitted: FittedFormula, alphas: Alphas, frame: pd.DataFrame, batch: Batch) -> pd.DataFrame:
+    check_result_size(len(frame), len(alphas.values))
     tables, found = [], (_members if fitted.has_classes else _pieces)(fitted, batch, alphas.values)
     for alpha, table in zip(alphas.values, found, strict=True):
         if alphas.listed:
@@ -98,9 +100,12 @@ def _members(
 ) -> Iterator[pd.DataFrame]:
     found, classes = fitted.label_predictor.label_sets(batch, alphas), fitted.classes
     for alpha in alphas:
-        row, place = np.nonzero(found.members_in_order(alpha))
-        label = found.order[row, place]
-        columns = {"label": label_array(classes, label), "p_value": found.p_values[row, label]}
+        # Any other label comes last, at the position -1, and is shown as missing.
+        members = np.column_stack([found.members_in_order(alpha), found.holds_any_other(alpha)])
+        row, place = np.nonzero(members)
+        label = np.pad(found.order, [(0, 0), (0, 1)], constant_values=-1)[row, place]
+        p = np.column_stack([found.p_values, found.p_other])[row, label]
+        columns = {"label": label_array(classes, label), "p_value": p}
         yield pd.DataFrame(columns, index=row)
 
 

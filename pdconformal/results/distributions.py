@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import dataclass
 from datetime import date, timedelta
-from functools import partial
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any
 
@@ -12,6 +13,8 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.bands import UPPER
+from pdconformal.core.capture import captured
+from pdconformal.core.limits import check_result_size
 from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
 from pdconformal.display import markup
@@ -23,6 +26,7 @@ from pdconformal.display.distributions import (
 )
 from pdconformal.errors import ConformalError
 from pdconformal.fitting import distributions
+from pdconformal.fitting.chances import chances_above
 from pdconformal.fitting.predictor import Bounds, Intervals
 from pdconformal.formula import column, numbers
 from pdconformal.results.checks.of_result import Checks
@@ -35,12 +39,43 @@ class Chances(pd.Series):
     Any Series derived from it is a plain one.
     """
 
+    _metadata = ["_name", "_worth"]
+    _worth: _Worth
+
     @property
     def _constructor(self) -> type[pd.Series]:
         return pd.Series
 
     def __repr__(self) -> str:
-        return f"{super().__repr__()}\n{ON_AVERAGE.format('chances')}"
+        return f"{super().__repr__()}\n{markup.wrapped([self._worth.words])}"
+
+
+@dataclass(frozen=True, eq=False)
+class _Worth:
+    """What may be said of some rows' chances. Their checks run when it is first shown."""
+
+    fitted: FittedFormula
+    frame: pd.DataFrame
+    batch: Batch
+
+    @cached_property
+    def words(self) -> str:
+        predictor, batch, alpha = (
+            self.fitted.predictor,
+            self.batch,
+            self.fitted.options.alphas.first,
+        )
+        if np.isfinite(batch.rows.y[batch.rows.id < 0]).any():  # their coverage can be checked
+            with captured():
+                found = predictor.intervals(batch, [alpha])
+        else:
+            blank = np.full(len(self.frame), np.nan)
+            proven = predictor.guarantee(alpha, rows=batch.rows)
+            found = Intervals(blank, [Bounds(alpha, blank, blank, blank, proven)], 0, None)
+        guarantee = Checks.of(self.fitted, self.frame, batch, found).guarantees[alpha]
+        if np.isnan(guarantee.value):
+            return f"These chances may be far off. {guarantee.words}"
+        return f"{ON_AVERAGE.format('chances')} They are estimates, from the held-out rows."
 
 
 def quantiles(fitted: FittedFormula, new_data: Any, levels: Any) -> pd.DataFrame:
@@ -52,6 +87,7 @@ def quantiles(fitted: FittedFormula, new_data: Any, levels: Any) -> pd.DataFrame
 def _quantiles(
     fitted: FittedFormula, levels: list[float], frame: pd.DataFrame, batch: Batch
 ) -> pd.DataFrame:
+    check_result_size(len(frame), len(levels))
     predictor = fitted.predictor
     table = pd.DataFrame(distributions.quantiles(predictor, batch, levels), frame.index, levels)
     # Each quantile is a one-sided bound. The most extreme one stands for the others.
@@ -66,7 +102,7 @@ def _quantiles(
 
 
 def probability(fitted: FittedFormula, new_data: Any, above: Any, below: Any) -> pd.Series:
-    distributions.check_has_distribution(fitted.predictor, fitted.options)
+    distributions.check_is_numeric(fitted.predictor)
     if above is None and below is None:
         raise ConformalError("Give a limit: above=, below=, or both for the range between them.")
     return fitted.answer(new_data, partial(_probability, fitted, above, below))
@@ -82,28 +118,34 @@ def _probability(
             "With both limits it is the chance that above < y <= below, so above= must be the "
             "smaller. For the chance of either tail, add up two calls."
         )
-    chances = distributions.chances_above(fitted.predictor, batch, limits)
+    chances = chances_above(fitted.predictor, batch, np.array(limits))
     chance = 1 - chances[0] if above is None else chances[0] - sum(chances[1:])
-    return Chances(chance, index=frame.index, name="probability")
+    result = Chances(chance, index=frame.index, name="probability")
+    result._worth = _Worth(fitted, frame.copy(), batch)
+    return result
 
 
 def plot_distribution(fitted: FittedFormula, new_data: Any) -> Any:
     from pdconformal.display.chart import from_spec  # Altair is slow to import
 
-    predictor = fitted.predictor
-    distributions.check_has_distribution(predictor, fitted.options)
+    distributions.check_is_numeric(fitted.predictor)
     frame, batch = fitted.read(new_data)
     if not len(places := np.flatnonzero(batch.usable)[:MOST_CURVES]):
         raise ConformalError("No row has all its predictors, so there is no distribution to draw.")
-    curves: dict[int, tuple[Array, Array]] = {}
-    with predictor.problem.runner.call():
-        chunks = predictor.chunks(batch.rows[: len(places)])
-        for positions, values, masses in distributions.sorted_candidates(predictor, chunks):
-            curves |= dict(zip(positions, zip(values, masses, strict=True), strict=True))
+    drawn = Batch(np.ones(len(places), bool), batch.rows[: len(places)], None)
     observed = np.full(len(frame), np.nan) if batch.observed is None else batch.observed
-    names, shown = _row_names(fitted, frame.iloc[places]), [curves[k] for k in sorted(curves)]
+
+    def chances_below(limits: Array) -> Array:
+        return 1 - chances_above(fitted.predictor, drawn, limits)
+
     spec = distribution_chart(
-        str(fitted.response_name), names, shown, observed[places], len(batch.rows)
+        str(fitted.response_name),
+        _row_names(fitted, frame.iloc[places]),
+        chances_below,
+        np.append(fitted.predictor.training.observed, fitted.predictor.predictions(drawn.rows)),
+        observed[places],
+        len(batch.rows),
+        _Worth(fitted, frame, batch).words,
     )
     return from_spec(spec)
 

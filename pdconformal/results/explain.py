@@ -14,6 +14,7 @@ from pdconformal.display.explanations.base import ExplainedRow
 from pdconformal.display.explanations.intervals import IntervalExplanation
 from pdconformal.errors import ConformalError, counted, listing
 from pdconformal.formula import numbers
+from pdconformal.methods import Split
 from pdconformal.results import reports
 from pdconformal.results.origin import Origin
 from pdconformal.sets.ranks import exact
@@ -33,9 +34,10 @@ def explain_interval(
         return IntervalExplanation(explained, None, np.nan, np.nan)
 
     with predictor.problem.runner.call(), np.errstate(invalid="ignore", divide="ignore"):
-        ((_, sets, _),) = predictor.chunks(rows, options.score.tails(options.side))
-        trace = sets.trace(exact(alpha), predictor.training.labels)
-    low, high = np.array(trace.hull)[:, None]
+        chunks = list(predictor.chunks(rows, options.score.tails(options.side)))
+        traces = [sets.trace(exact(alpha), predictor.training.labels) for _, sets, _ in chunks]
+    trace, hulls = traces[0], np.array([trace.hull for trace in traces])
+    low, high = hulls[:, :1].min(axis=0), hulls[:, 1:].max(axis=0)
     (lower,), (upper,) = scale.interval(low, high, rows.y, batch.observed)
     # A library may round one row differently from many, as far as single precision.
     slack = 1e-6 * float(
@@ -43,9 +45,17 @@ def explain_interval(
     )
     if not np.allclose([lower, upper], shown, rtol=1e-6, atol=slack, equal_nan=True):
         raise edited("this row's bounds are not those that the fit gives it")
+    if len(chunks) > 1:
+        ordinary = " to ".join(map(markup.number, scale.response.undo(hulls[1])))
+        note = (
+            "No training row lacks what this row does, so these steps score held-out rows with the "
+            f"same gaps. The bounds also take in the method's ordinary interval, {ordinary}."
+        )
+        method = Split().describe(chunks[0].calibration)
+        explained = replace(explained, method=method, notes=[note, *explained.notes])
     explained = replace(
         explained,
-        pred=float(sets.pred[0]),
+        pred=float(chunks[0].sets.pred[0]),
         clustered=options.cluster is not None,
         y=float(rows.y[0]),
         own=predictor.own_rows.how if rows.id[0] >= 0 else "",

@@ -12,7 +12,7 @@ from pdconformal.core.rows import Array, Rows
 from pdconformal.data.batch import Batch
 from pdconformal.display.explanations.base import ExplainedRow
 from pdconformal.display.explanations.label_sets import SetExplanation
-from pdconformal.fitting.label_predictor import LabelPredictor, LabelSets
+from pdconformal.fitting.label_predictor import LabelPredictor
 from pdconformal.results.explain import as_given, edited, without_set
 from pdconformal.results.origin import Origin
 from pdconformal.sets.labels import RankedLabel
@@ -31,11 +31,11 @@ def explain_set(row: pd.DataFrame, explained: ExplainedRow, origin: Origin) -> S
 
     clues = {name: values[0] for name, values in set_clues(batch).items()}
     for id in origin.own_rows.possible_ids(row.index[0], clues) if origin.own_rows else [-1]:
-        table = _table(predictor, replace(batch.rows, id=np.array([id])), explained.alpha)
+        table, p_other = _table(predictor, replace(batch.rows, id=np.array([id])), explained.alpha)
         if isinstance(shown, tuple) and set(table.index[table["in_set"]]) == set(shown):
             explained = replace(explained, own=predictor.own_rows.how if id >= 0 else "")
             group = None if batch.rows.group is None else batch.group_names[batch.rows.group[0]]
-            return SetExplanation(explained, table, truth, _ranking(predictor, group, id))
+            return SetExplanation(explained, table, truth, _ranking(predictor, group, id), p_other)
     raise edited("this row's set is not the one that the fit gives it")
 
 
@@ -45,19 +45,20 @@ def set_clues(batch: Batch) -> dict[Hashable, Array]:
     return {"predictors": batch.spread(predictors), "response": batch.spread(batch.rows.y)}
 
 
-def _table(predictor: LabelPredictor, rows: Rows, alpha: float) -> pd.DataFrame:
+def _table(predictor: LabelPredictor, rows: Rows, alpha: float) -> tuple[pd.DataFrame, float]:
+    """The working for each label, and the p-value of any other."""
     with predictor.problem.runner.call():
-        [chunk] = predictor.chunks(rows)
-        ranked = list(predictor.ranked_labels(chunk, rows))
-    p = np.array([[label.p_values()[0] for label in ranked]])
-    found = LabelSets(chunk.sets.pred, predictor.without_lone_labels(p, rows), {}, 0)
-    table = pd.DataFrame([_working(label) for label in ranked])
+        found = predictor.label_sets(Batch(np.ones(1, bool), rows, None), ())
+        chunks = [list(predictor.ranked_labels(chunk, rows)) for chunk in predictor.chunks(rows)]
+    # A row in two chunks gets the larger of its p-values for each label.
+    ranked = [max(same, key=lambda one: one.p_values()[0]) for same in zip(*chunks, strict=True)]
+    table = pd.DataFrame([_working(label) for label in ranked[: len(predictor.classes)]])
     if table["lowest_score"].equals(table["highest_score"]):
         table = table.drop(columns="highest_score").rename(columns={"lowest_score": "score"})
     table.insert(0, "probability", found.probabilities[0])
     table = table.assign(p_value=found.p_values[0], in_set=found.members(alpha)[0])
     table.index = pd.Index(list(predictor.classes), name="label", tupleize_cols=False)
-    return table.iloc[found.order[0]]
+    return table.iloc[found.order[0]], found.p_other[0]
 
 
 def _working(label: RankedLabel) -> dict[str, float]:
@@ -94,5 +95,5 @@ def _ranking(predictor: LabelPredictor, group: str | None, id: int) -> str:
     else:
         words += f" The p-value is an upper {1 - pool.delta:.4g} confidence limit for at_least / n."
     if id >= 0 and predictor.has_lone_label[id]:
-        words += " This row's own label is known from no other, so it gets 0, as a new label does."
+        words += " This row's own label is known from no other, so the set cannot name it."
     return words

@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from pdconformal.core.limits import check_result_size
 from pdconformal.data.batch import Batch
 from pdconformal.display.notebook import NotebookDisplay
 from pdconformal.display.report import fit_html, fit_text
@@ -94,6 +95,7 @@ class Fit(NotebookDisplay):
             return fitted.answer(new_data, partial(set_frame, self, fitted, alphas=alphas))
 
         def intervals(frame: pd.DataFrame, batch: Batch) -> IntervalFrame:
+            check_result_size(len(frame), len(alphas.values), frame.shape[1])
             found = fitted.predictor.intervals(batch, alphas.values, tails=tails)
             return interval_frame(self, fitted, frame, batch, found, alphas.listed)
 
@@ -130,9 +132,9 @@ class Fit(NotebookDisplay):
     ) -> pd.Series:
         """The chance that each row's response is above a limit, at or below one, or between two.
 
-        The chances are calibrated on average over exchangeable rows, not for each row. They can be
-        far off for rows whose spread is unusual: if the spread varies, use ``score="scaled"``.
-        A one-sided chance is never 0 or 1.
+        The chances are estimates, from how often held-out rows with such a prediction passed the
+        limit. They are calibrated on average over exchangeable rows, not for each row. A one-sided
+        chance is never 0 or 1.
 
         Parameters
         ----------
@@ -200,7 +202,8 @@ class Fit(NotebookDisplay):
         DataFrame
             One row for each column of the design, labelled by term: `estimate`, and `std_error`
             if the model has them. Those rest on the model's own assumptions, and are no part of
-            the conformal guarantee.
+            the conformal guarantee. Under ``cluster=`` they are cluster-robust, as the name over
+            the columns says.
 
         Examples
         --------
@@ -282,6 +285,7 @@ class Fit(NotebookDisplay):
             `lower` and `upper`, with one row for each piece, under the input's index. An empty
             set, or a row with a missing predictor, has one row of NaN. Label sets have a row for
             each label, likeliest first, with `label` and `p_value`; an empty one has no row.
+            A missing `label` stands for any label that training lacked.
 
         Examples
         --------

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pdconformal.core.limits import check_result_size
 from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
 from pdconformal.display import label_sets
@@ -20,6 +21,7 @@ from pdconformal.formula import numbers
 from pdconformal.formula.classes import label_array
 from pdconformal.results import coverage, reports
 from pdconformal.results.base_frame import ResultFrame
+from pdconformal.results.coverage import ANY_OTHER
 from pdconformal.results.explain import locate
 from pdconformal.results.explain_set import explain_set, set_clues
 from pdconformal.results.fitted_formula import FittedFormula
@@ -32,6 +34,9 @@ class SetFrame(ResultFrame):
     `pred` is the likeliest label, and `labels` is the set: a tuple, likeliest first, which may be
     empty. Write ``r["size"]``, since ``r.size`` is pandas' count of cells. As for `IntervalFrame`,
     frames derived from it are plain ones.
+
+    Where rare labels make a new one likely, a set holds every label and any other. The result then
+    has the further column `any_other`, which marks those sets.
 
     Examples
     --------
@@ -97,7 +102,13 @@ class SetFrame(ResultFrame):
         return label_sets.SetDrawing(self, roles, self._origin.fitted.classes, x, facet)
 
     def _cells(self, corner: pd.DataFrame) -> dict[Hashable, list[str]]:
-        return {"labels": [label_sets.set_text(labels) for labels in corner["labels"]]}
+        sets = map(label_sets.set_text, corner["labels"], self._holds_any_other(corner))
+        return {"labels": list(sets)}
+
+    def _holds_any_other(self, rows: pd.DataFrame) -> Array:
+        if ANY_OTHER not in self._origin.claimed:
+            return np.zeros(len(rows), bool)
+        return rows[ANY_OTHER].to_numpy()
 
     def _notes(self) -> list[str]:
         size, fitted = numbers(self["size"]), self._origin.fitted
@@ -111,7 +122,12 @@ class SetFrame(ResultFrame):
         if lone := [fitted.classes[k] for k in np.flatnonzero(counts == 1).tolist()]:
             notes.append(
                 f"Seen only once: {listing(lone, 3)}. That suggests that about {len(lone):,} in "
-                f"{counts.sum():,} new rows will have a new label, which no set can hold."
+                f"{counts.sum():,} new rows will have a new label, which no set can name."
+            )
+        if open_sets := int(self._holds_any_other(self).sum()):
+            notes.append(
+                f"Sets that hold every label, and any other too: {open_sets:,} of {known:,}. A "
+                "larger alpha, more rows or merging the rare labels would make them smaller."
             )
         return notes
 
@@ -119,6 +135,7 @@ class SetFrame(ResultFrame):
 def set_frame(
     fit: Any, fitted: FittedFormula, frame: pd.DataFrame, batch: Batch, alphas: Alphas
 ) -> SetFrame:
+    check_result_size(len(frame), len(alphas.values), frame.shape[1])
     found = fitted.label_predictor.label_sets(batch, alphas.values)
     classes, observed, order = fitted.classes, batch.observed, found.order
     pred = label_array(classes, np.where(np.isnan(found.probabilities[:, 0]), -1, order[:, 0]))
@@ -128,6 +145,8 @@ def set_frame(
         sets = np.full(len(pred), np.nan, dtype=object)
         sets[batch.usable], size = _tuples(classes, order[batch.usable], members), members.sum(1)
         columns[alpha] = {"pred": pred, "labels": sets, "size": batch.spread(size)}
+        if found.holds_any_other(min(alphas.values)).any():
+            columns[alpha][ANY_OTHER] = found.holds_any_other(alpha)
         if observed is not None:
             covered = found.covered(alpha, observed)
             columns[alpha]["covered"] = pd.arrays.BooleanArray(covered == 1, np.isnan(covered))
@@ -150,9 +169,9 @@ def _responses(fitted: FittedFormula, frame: pd.DataFrame, observed: Array) -> A
     if (unseen := observed >= known).any():
         new = values[unseen].unique().tolist()
         warn(
-            f"No training row has {fitted.response_name} = {listing(new)}, so no "
-            f"set can hold that. The {counted(int(unseen.sum()), 'row')} with such a label "
-            "count as misses. Add rows of each class to the training frame."
+            f"No training row has {fitted.response_name} = {listing(new)}, so no set can name "
+            f"that. Of the {counted(int(unseen.sum()), 'row')} with such a label, only those whose "
+            "set holds any other label are covered. Add rows of each class to the training frame."
         )
     return label_array(values.categories.tolist(), values.codes)
 

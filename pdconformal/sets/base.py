@@ -77,10 +77,6 @@ class Sets(ABC):
         """For sets with one tail: that bound, with a row for each alpha."""
         return np.array([self.bounds(alpha)[self.pool.tails[0].sign > 0] for alpha in alphas])
 
-    def new_row_shares(self) -> Array:
-        """Each row's own share of the mass in its p-value: 1 / (n + 1), if all count alike."""
-        return np.zeros(len(self.pred))
-
     def distributions(self, most: int) -> Distributions:
         """For sets with an upper tail alone: up to `most` of the values that a bound can take."""
         levels = [Fraction(2 * k + 1, 2 * most) for k in range(most)]
@@ -110,9 +106,6 @@ class StackedSets(Sets):
             [(rows, sets.with_tails(tails, keep_delta)) for rows, sets in self.parts]
         )
 
-    def new_row_shares(self) -> Array:
-        return self._gather(lambda _, sets: sets.new_row_shares())
-
     def distributions(self, most: int) -> Distributions:
         for rows, sets in self.parts:
             for some, values, masses in sets.distributions(most):
@@ -135,6 +128,7 @@ def join_pieces(parts: Sequence[tuple[Array, Pieces]]) -> Pieces:
     upper = np.concatenate([[], *(pieces.upper for _, pieces in parts)])
     order = np.lexsort((upper, lower, row))
     row, lower, upper = row[order], lower[order], upper[order]
+    upper = pd.Series(upper).groupby(row).cummax().to_numpy()  # one piece may lie within another
     first = np.ones(len(row), bool)
     first[1:] = (row[1:] != row[:-1]) | (lower[1:] > upper[:-1])
     return Pieces(row[first], lower[first], upper[np.roll(first, -1)])

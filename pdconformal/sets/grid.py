@@ -46,9 +46,6 @@ class GridSets(Sets):
         ends: Any = self.ends.with_tails(tails, keep_delta)
         return replace(self, pool=ends.pool, ends=ends)
 
-    def new_row_shares(self) -> Array:
-        return self.ends.new_row_shares()[:: len(self.grid)]
-
     def distributions(self, most: int) -> Distributions:
         """A training row's candidate is the last response at which it is as strange."""
         size, (tail,) = len(self.grid), self.pool.tails

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,11 @@ class RankedLabel(NamedTuple):
         zero = np.zeros(len(self.sets.new))
         return self.sets.p_values(zero, zero)
 
+    def is_forced(self, alpha: Fraction) -> Array:
+        """Whose sets would hold the label at any score, as an infinite bound holds any number."""
+        worst = np.full(len(self.sets.new), np.inf)
+        return self.sets.p_values(worst, worst) > float(alpha)
+
 
 def class_groups(group: Array | None, label: Array, n_labels: int) -> Array:
     """A group for each label, within each of the user's groups."""
@@ -40,7 +46,8 @@ def class_groups(group: Array | None, label: Array, n_labels: int) -> Array:
 
 
 def among_all_rows(sets: Sets, pool: Pool, new: Rows, n_labels: int) -> Iterator[RankedLabel]:
-    for label in range(n_labels):
+    """Rank each label among all the rows, and last of all any other label."""
+    for label in range(n_labels + 1):
         yield RankedLabel(label, slice(None), sets.of_label(label, slice(None), pool, new))
 
 

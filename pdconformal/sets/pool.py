@@ -50,6 +50,15 @@ class Pool:
         sizes = self._cluster_sizes
         return None if sizes is None or sizes.max() == 1 else 1 / sizes[self.source]
 
+    @cached_property
+    def masses(self) -> Array:
+        """Each candidate's mass, which is at most 1."""
+        if self.cluster_masses is not None:
+            return self.cluster_masses
+        if self.rows.ratio is None:
+            return np.ones(len(self.source))
+        return self.rows.ratio[self.source] / (self.rows.ratio.max() or 1)
+
     @property
     def has_uneven_clusters(self) -> bool:
         """Whether they differ in how many rows they give to a group."""

@@ -81,13 +81,6 @@ class RankedSets(Sets):
         sizes = ((r.group, max(0, self.pool.size(r.cols))) for r in self.rankings)
         return {TooFewRows(group, size, need) for group, size in sizes if size < need}
 
-    def new_row_shares(self) -> Array:
-        shares = np.ones(len(self.new))
-        for ranking in self.rankings:
-            total = ranking.total
-            shares[ranking.rows] = np.where(total > 0, ranking.new_mass / np.fmax(total, 1e-300), 1)
-        return shares
-
     def distributions(self, most: int) -> Distributions:
         (tail,) = self.pool.tails
         for ranking in self.rankings:
@@ -120,11 +113,11 @@ class RankedSets(Sets):
     def masses(self, rows: Array, cols: Array) -> tuple[Array | None, Array]:
         """Of the candidates, or None if all count alike; and of the new rows."""
         if self.pool.cluster_masses is not None:
-            return self.pool.cluster_masses[cols], np.ones(len(rows))
+            return self.pool.masses[cols], np.ones(len(rows))
         if self.new.ratio is None or self.pool.rows.ratio is None:
             return None, np.ones(len(rows))
         unit = self.pool.rows.ratio.max() or 1  # so that their sum cannot overflow
-        return self.pool.rows.ratio[self.pool.source[cols]] / unit, self.new.ratio[rows] / unit
+        return self.pool.masses[cols], self.new.ratio[rows] / unit
 
     def mass_needed(self, ranking: Ranking, alpha: Fraction) -> Array:
         """The mass that must lie at or below Q+. With equal masses it is the rank k."""

@@ -47,7 +47,7 @@ def p_table(fit, new=None, labels=LABELS):
     """The p-value of every label. An alpha near 0 puts every label in every set."""
     with few_rows_allowed():
         long = fit.sets(new, alpha=1e-9)
-    table = long.pivot(columns="label", values="p_value").reindex(columns=labels)
+    table = long.dropna().pivot(columns="label", values="p_value").reindex(columns=labels)
     return table.loc[long.index.unique()].fillna(0).to_numpy()
 
 

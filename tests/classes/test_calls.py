@@ -9,7 +9,15 @@ import pytest
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import pdconformal as pc
-from tests.classes.common import COLUMNS, FORMULA, LABELS, Centroids, p_table, sample
+from tests.classes.common import (
+    COLUMNS,
+    FORMULA,
+    LABELS,
+    Centroids,
+    few_rows_allowed,
+    p_table,
+    sample,
+)
 from tests.common import assert_close
 
 TRAIN, NEW = sample(120), sample(40, seed=1, start=1000)
@@ -76,13 +84,49 @@ def test_a_new_label_is_a_miss_and_changes_no_set(method):
         r = fit.predict(new, alpha=0.02)
     assert r["covered"].tolist() == [False, True, pd.NA]
     assert r["labels"].equals(fit.predict(new[COLUMNS], alpha=0.02)["labels"])
-    assert fit.p_values(new).iloc[0] == 0 and "d, is missed" in repr(r.explain(1000))
-    assert "every label that can occur" in r.summary()["note"].item()
+    assert fit.p_values(new).iloc[0] == 1 / ({"split": 60, "full": 120}[method] + 1)
+    assert "d, is missed" in repr(r.explain(1000)) and "any_other" not in r
+
+
+@pytest.mark.filterwarnings("ignore:No training row has y")
+def test_a_set_can_hold_any_other_label(tmp_path):
+    train = TRAIN.assign(y=TRAIN["y"].mask(TRAIN.index < 12, "lone" + TRAIN.index.astype(str)))
+    r = train.conformal.cv_plus(FORMULA, new_data=NEW.head(2).assign(y="d"), alpha=[0.1, 0.2])
+    assert r["any_other"].tolist() == r["covered"].tolist() == [True, True, False, False]
+    assert r["size"].iloc[0] == 15 and "any other}" in repr(r)
+    assert "d, is covered" in " ".join(repr(r.explain(1000)).split())
+    other = r.fit.sets(NEW.head(1), alpha=0.1).iloc[-1]
+    assert pd.isna(other["label"]) and other["p_value"] == 13 / 121
+    r.to_csv(tmp_path / "r.csv"), r.to_parquet(tmp_path / "r.parquet")
+    for again in pd.read_csv(tmp_path / "r.csv"), pd.read_parquet(tmp_path / "r.parquet"):
+        assert again.conformal.coverage("y")["coverage"].tolist() == [1, 0]
+
+
+def test_a_warning_counts_the_sets_that_a_small_class_is_forced_into():
+    cars = pc.datasets.load("mpg")
+    cars = cars[(cars["origin"] != "Japan") | (cars.groupby("origin").cumcount() < 5)]
+    with pytest.warns(pc.ConformalWarning, match="at worst.*33 of 332 sets.*jackknife_plus"):
+        r = cars.conformal.cv_plus("origin ~ weight", by="origin", alpha=0.2)
+    # The Japanese cars are light, so a heavy car's set holds that label only if it is forced to.
+    is_held = r.loc[r["weight"] > 4000, "labels"].map(lambda labels: "Japan" in labels)
+    assert is_held.mean() == pytest.approx(33 / 332, abs=0.07)
+
+
+def test_the_advice_for_small_classes_leads_to_a_useful_guarantee():
+    frame = sample(150, shares=(0.62, 0.3, 0.08))
+    assert "by='y' with jackknife_plus" in " ".join(repr(frame.conformal.cv_plus(FORMULA)).split())
+    with few_rows_allowed():
+        advised = frame.conformal.jackknife_plus(FORMULA, by="y", new_data=NEW).summary()
+        weak = frame.conformal.cv_plus(FORMULA, by="y", new_data=NEW, folds=20).summary()
+    assert advised["guarantee"].item() == 0.8 and weak["guarantee"].item() == 0
+    assert (
+        "Nothing is proven" in weak["note"].item() and "Use jackknife_plus" in weak["note"].item()
+    )
 
 
 def test_a_class_too_small_to_calibrate_is_in_every_set():
     train = TRAIN.assign(y=TRAIN["y"].mask(TRAIN.index < 3, "rare"))
-    with pytest.warns(pc.ConformalWarning, match="y = 'rare' has 3, so those labels are in every"):
+    with pytest.warns(pc.ConformalWarning, match="y = 'rare' has 3, so 40 of 40 sets hold such a"):
         r = train.conformal.cv_plus(FORMULA, by="y", new_data=NEW)
     assert all("rare" in labels for labels in r["labels"])
     assert r.fit.scores().groupby("y")["rank"].max().equals(train.groupby("y").size())

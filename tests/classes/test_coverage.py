@@ -55,3 +55,17 @@ def test_each_row_in_turn_as_the_new_one(method, bound):
     p = [fit.p_values(rows.loc[[i]]).item() for i, fit in zip(rows.index, fits, strict=True)]
     covered = (rows.assign(p=p)["p"] > 0.2).groupby(rows["y"]).mean()
     assert (covered >= bound).all() and covered.mean() < 1
+
+
+@pytest.mark.filterwarnings("ignore:No training row has y")
+@pytest.mark.parametrize(("method", "bound"), [("full", 0.8), ("jackknife_plus", 0.6)])
+@pytest.mark.parametrize("lone", [3, 7])
+def test_labels_that_training_lacks_are_covered_too(method, bound, lone):
+    """Each row is the new one in turn."""
+    rows = sample(20, 1)
+    rows["y"] = rows["y"].mask(rows.index < lone, "lone" + rows.index.astype(str))
+    rows, covered = rows.astype({"y": "category"}), []
+    for i in rows.index:
+        fit = rows.drop(i).conformal.fit(FORMULA, method=method, model=Centroids())
+        covered.append(fit.predict(rows.loc[[i]], alpha=0.2)["covered"].item())
+    assert np.mean(covered) >= bound

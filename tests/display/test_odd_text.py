@@ -61,6 +61,13 @@ def test_a_chart_that_cannot_be_drawn_leaves_the_words_and_the_table(monkeypatch
     assert "it broke" in r.plot()._repr_mimebundle_()[0]["text/plain"]
 
 
+def test_so_does_a_chart_that_cannot_be_built(monkeypatch):
+    monkeypatch.setattr(pc.IntervalFrame, "_picture", broken)
+    page = Page(data().conformal.split("y ~ x")._repr_html_())
+    assert "table" in page.tags
+    assert "Target 90%" in page.text and "it broke" in page.text
+
+
 @pytest.mark.parametrize("way", ["path", "file", "to_html", "joined"])
 def test_a_level_cannot_end_the_script_of_a_saved_page(way, tmp_path):
     chart = data().replace({"g": {"a": SCRIPT}}).conformal.split("y ~ x + g").plot()

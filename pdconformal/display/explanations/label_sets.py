@@ -43,11 +43,16 @@ class SetExplanation(Explanation):
     """
 
     def __init__(
-        self, row: ExplainedRow, table: pd.DataFrame, truth: Hashable | None, ranking: str
+        self,
+        row: ExplainedRow,
+        table: pd.DataFrame,
+        truth: Hashable | None,
+        ranking: str,
+        p_other: float = 0.0,
     ) -> None:
-        """`ranking` says how a label's p-value is found."""
+        """`ranking` says how a label's p-value is found. `p_other` is that of any other label."""
         super().__init__(row, has_set=bool(len(table)))
-        self.table, self._truth = table, truth
+        self.table, self._truth, self._any_other = table, truth, p_other > row.alpha
         self.labels = tuple(table.index[table["in_set"]]) if len(table) else None
         self.steps = [f"{row.no_interval or 'A predictor is missing'}, so this row has no set."]
         if len(table):
@@ -57,8 +62,13 @@ class SetExplanation(Explanation):
                 f"{scoring}. Each is scored at its true label.",
                 ranking,
                 f"The set has the labels whose p-value exceeds alpha = {row.alpha:g}: "
-                f"{set_text(self.labels)}.",
+                f"{self._result()}.",
             ]
+        if self._any_other:
+            self.steps.append(
+                f"A label that training lacked has the largest score, and the p-value "
+                f"{p_other:.3g}. So the set holds any other label too."
+            )
 
     def _picture(self) -> Spec:
         table, alpha = self.table.head(MOST_ROWS), self._row.alpha
@@ -76,11 +86,12 @@ class SetExplanation(Explanation):
         return spec.layered(layers, "Each label's p-value", [note], 420, 22 * len(names))
 
     def _result(self) -> str:
-        return set_text(self.labels) if self._has_set else "no set"
+        return set_text(self.labels, self._any_other) if self._has_set else "no set"
 
     def _observed(self) -> tuple[str, bool] | None:
         truth = self._truth
-        return None if truth is None else (markup.label(truth), truth in (self.labels or ()))
+        covered = self._any_other or truth in (self.labels or ())
+        return None if truth is None else (markup.label(truth), covered)
 
     def _tables(self) -> str:
         more = f"The first {MOST_ROWS} of {len(self.table):,} labels are shown."

@@ -10,12 +10,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pdconformal.core import limits
-from pdconformal.core.bands import Tail
+from pdconformal.core.bands import UPPER, Band, BandModel, Tail
 from pdconformal.core.rows import Array, Rows, chunks_of
 from pdconformal.errors import ConformalError
 from pdconformal.methods.engines.problem import Problem
 from pdconformal.sets.base import Sets
 from pdconformal.sets.pool import Pool
+
+
+class HeldOutBands(NamedTuple):
+    """Each candidate's band from a fit that never saw its row, and the same for new rows."""
+
+    pool: Pool
+    band: Band
+    model: BandModel
 
 
 class Calibration(ABC):
@@ -56,12 +64,27 @@ class Calibration(ABC):
             "no one list of scores. Use jackknife_plus, cv_plus or split."
         )
 
+    def held_out_bands(self) -> HeldOutBands:
+        """What the chances of events are learned from."""
+        pred = self.pool.rows.y[self.pool.source] - self.scores(UPPER)
+        return HeldOutBands(
+            self.pool, Band.around(pred), lambda new: Band.around(self.predictions(new))
+        )
+
     def prediction_shifts(self, new: Rows) -> Array:
         """The held-out fits' predictions less the full fit's, with a row for each of `new`."""
         raise ConformalError(
             "Stability compares held-out fits with the fit to all rows, and this method does "
             "not make both. Use jackknife_plus, cv_plus or jab."
         )
+
+
+class Route(NamedTuple):
+    """Some of the rows to predict, with the calibration that they go to."""
+
+    calibration: Calibration
+    positions: Array
+    rows: Rows
 
 
 class OwnRows(NamedTuple):

@@ -13,8 +13,8 @@ import numpy as np
 from pdconformal.core.bands import Band
 from pdconformal.core.rows import Rows
 from pdconformal.methods.engines.added_row_refits import refits_with_each_row
-from pdconformal.methods.engines.calibration import Calibration
-from pdconformal.methods.engines.held_out import fit_all
+from pdconformal.methods.engines.calibration import Calibration, HeldOutBands
+from pdconformal.methods.engines.held_out import HeldOut, fit_all, fit_folds
 from pdconformal.methods.engines.problem import Problem
 from pdconformal.sets.base import Sets
 from pdconformal.sets.candidates import MatrixSets
@@ -41,6 +41,12 @@ class GridFull(Calibration):
 
     def cost(self, new: Rows) -> tuple[int, int]:
         return len(self.grid) * len(new), 0
+
+    def held_out_bands(self) -> HeldOutBands:
+        """Full conformal holds no row out, so these come from ten folds."""
+        problem, name = self.problem, "The fit without fold {}".format
+        fits, full = fit_folds(problem, problem.splitter.folds(10), name, problem.order)
+        return HeldOut(problem, fits, full).held_out_bands()
 
     def at(self, new: Rows) -> Sets:
         problem, size = self.problem, len(self.grid)

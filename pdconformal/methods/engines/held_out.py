@@ -19,7 +19,7 @@ from pdconformal.core.rows import Array, Learner, Rows, blocks
 from pdconformal.core.runner import Call, Namer
 from pdconformal.core.samples import Folds, Samples
 from pdconformal.errors import ConformalError
-from pdconformal.methods.engines.calibration import Calibration
+from pdconformal.methods.engines.calibration import Calibration, HeldOutBands
 from pdconformal.methods.engines.problem import Problem
 from pdconformal.scores.residual import PointBand
 from pdconformal.sets.candidates import FoldSets
@@ -176,6 +176,15 @@ class HeldOut(Calibration):
         else:
             pred = self.problem.band(self.full, new).pred
         return self.sets(self.pool, new, pred, bands, self.fit_of, self.scores)
+
+    def held_out_bands(self) -> HeldOutBands:
+        def model(new: Rows) -> Band:
+            if self.full is None:
+                return self.bands(new).map(lambda values: values.mean(axis=0))
+            return self.problem.band(self.full, new)
+
+        bands = [fit.band for fit in self.fits if len(fit.held)] or [Band.around(np.empty(0))]
+        return HeldOutBands(self.pool, Band.combine(np.concatenate, bands), model)
 
     def prediction_shifts(self, new: Rows) -> Array:
         if len(self.fits) < 2:

@@ -10,7 +10,7 @@ import numpy as np
 from pdconformal.core.bands import Band, Tail
 from pdconformal.core.label_band import LabelBand
 from pdconformal.core.rows import Array, Rows, blocks
-from pdconformal.methods.engines.calibration import Calibration
+from pdconformal.methods.engines.calibration import Calibration, HeldOutBands
 from pdconformal.methods.engines.held_out import HeldOutFit
 from pdconformal.methods.engines.out_of_bag_own_rows import OutOfBagOwnRows
 from pdconformal.methods.engines.problem import Problem
@@ -123,6 +123,10 @@ class OutOfBag(Calibration):
         furthest = Band.combine(lambda v: np.abs(v[0] - v[1]).max(axis=0), [members, centre])
         fits = CombinedFits(centre, exactly, len(self.fits), self.score_range, furthest)
         return OutOfBagSets(self.pool, new, fits)
+
+    def held_out_bands(self) -> HeldOutBands:
+        pool = Pool.of_all(self.problem.rows, self.problem.tails)
+        return HeldOutBands(pool, self.out_of_bag, lambda new: self.of_all_fits(self.members(new)))
 
     def prediction_shifts(self, new: Rows) -> Array:
         members = self.members(new)

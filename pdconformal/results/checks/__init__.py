@@ -1,5 +1,5 @@
 """A result's checks of its own assumptions. docs/exchangeability.md gives the tests and levels.
 
-Start at `of_result`, which runs them all. `duplicates`, `clusters`, `later_rows` and `low_coverage`
-can withdraw the guarantee, and know nothing of the kind of response. `advice` cannot.
+Start at `of_result`, which runs them all. `duplicates`, `clusters`, `later_rows`, `unfamiliar` and
+`low_coverage` can withdraw the guarantee, for any kind of response. `advice` cannot.
 """

@@ -7,6 +7,8 @@ from scipy import special
 
 from pdconformal.core.rows import Array
 from pdconformal.fitting.options import Options
+from pdconformal.fitting.predictor import Predictor
+from pdconformal.methods.cv_plus import CVPlus, fold_penalty, instead_of_weak_folds
 from pdconformal.results.checks.evidence import stream
 from pdconformal.results.checks.findings import ADVICE_LEVEL, Finding
 
@@ -25,9 +27,13 @@ def check_fifths(pred: Array, covered: Array, alpha: float, options: Options) ->
 
 
 def check_classes(
-    labels: Array, covered: Array, alpha: float, seed: int, name: object
+    labels: Array, covered: Array, alpha: float, seed: int, predictor: Predictor
 ) -> Finding | None:
-    fix = f"by={name!r} covers each class"
+    fix, y = f"by={predictor.training.response.label!r}", predictor.problem.rows.y
+    smallest = int(np.unique(y, return_counts=True)[1].min())
+    if isinstance(predictor.method, CVPlus) and fold_penalty(alpha, 10, smallest) > alpha:
+        fix += f" with {instead_of_weak_folds(len(y))}"
+    fix += " covers each class"
     return _compare_coverage(labels, covered, alpha, seed, "the classes", fix)
 
 

@@ -5,6 +5,9 @@ Independent draws of discrete data tie too, so repeats alone are no alarm. Copie
 - The number of times that each distinct row occurs is mostly a multiple of 2, 3, 5 or 7.
 - A varied response repeats almost whenever the other columns do.
 
+The second is also what independent draws from a short list of items look like. Copies do harm only
+if a held-out row has one in the fit more often than a new row does, so the new rows can settle it.
+
 New rows may be copies too, as when the training rows come back under another index.
 """
 
@@ -17,6 +20,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from pdconformal.core.binomial import shortfall_p_value
 from pdconformal.core.rows import Array
 from pdconformal.results.checks.evidence import MOST_COMPARED, NewEvidence, TrainingEvidence, stream
 from pdconformal.results.checks.findings import LEVEL, Finding
@@ -50,19 +54,71 @@ def check_duplicates(training: TrainingEvidence) -> Finding:
         return Finding("duplicates", 1.0, "few rows or none repeat another")
     counts = np.unique(keys.whole, return_counts=True)[1]
     rng = stream(training.seed, "duplicates")
-    p = min(1.0, 2 * _multiples_p_value(counts), 2 * _copied_response_p_value(keys, rng))
+    p_multiples = 2 * _multiples_p_value(counts)
+    p = min(1.0, p_multiples, 2 * _copied_response_p_value(keys, rng))
     if p > LEVEL:
         return Finding("duplicates", p, "rows repeat, but ties in discrete data can explain it")
     call, apart = "df.drop_duplicates()", ""
     if columns := [v.name for v in keys.identifiers if not v.in_index]:
         call = f"df.drop_duplicates(df.columns.drop({columns!r}))"
         apart = f" in all but {', '.join(map(repr, columns))}"
-    return Finding.alarm(
-        "duplicates",
-        p,
-        f"about {share:.0%} of the training rows repeat another{apart}, more than ties explain, so "
-        f"a held-out row can have a copy in the fit. Use {call}",
-    )
+    words = f"about {share:.0%} of the training rows repeat another{apart}"
+    if p_multiples > LEVEL and not _lacks_triples(counts):
+        words += f", as draws with replacement do. For rows that are not such draws, use {call}"
+        return Finding.advice("duplicates", p, words)
+    words += f", more than ties explain, so a held-out row can have a copy in the fit. Use {call}"
+    return Finding.alarm("duplicates", p, words)
+
+
+def _lacks_triples(counts: Array) -> bool:
+    """Whether rows come twice but hardly ever three times, as independent draws would.
+
+    If f_k rows are expected k times, then f_3 >= 2 f_2^2 / (3 f_1) by Cauchy-Schwarz.
+    """
+    once, twice, more = np.bincount(np.minimum(counts, 3), minlength=4)[1:]
+    expected = 2 * twice**2 / (3 * max(once, 1))
+    return bool(expected >= 3 and more < expected / 10)
+
+
+def given_new_rows(finding: Finding, training: TrainingEvidence, new: NewEvidence) -> Finding:
+    """The finding on copies among the training rows, in the light of how often new rows are."""
+    if finding.passed or not len(new):
+        return finding
+    keys, m = _keys(training), len(new)
+    if keys is None:
+        return finding
+    rows, key = _shared_values(training, new)
+    copies = int(np.isin(key[rows < m], key[rows >= m]).sum())
+    have_a_copy = float(pd.Series(keys.whole).duplicated(keep=False).mean())
+    p = shortfall_p_value(copies, m, have_a_copy, len(keys.whole) // 2)  # they come in pairs
+    if p <= LEVEL and not finding.withdraws:
+        words = f"{copies / m:.0%} of the new rows repeat a training row, but {finding.words}"
+        return Finding.alarm("duplicates", max(p, finding.p_value), words)
+    if p > LEVEL and copies and new.has_response:
+        return Finding("duplicates", p, "rows repeat, but the new rows repeat them as often")
+    return finding
+
+
+def _shared_values(training: TrainingEvidence, new: NewEvidence) -> tuple[Array, Array]:
+    """The rows that equal another in the formula's columns, and a code that equal ones share.
+
+    The new rows are numbered first. There are none, as soon as few new rows can equal another.
+    """
+    m, total = len(new), len(new) + len(training)
+    rows, key = np.arange(total), np.zeros(total, np.intp)
+    for name in (*(training.responses if new.has_response else ()), *training.predictors):
+        ours, theirs = (Variable(name).of(frame) for frame in (training.frame, new.frame))
+        if ours is None or theirs is None:
+            return rows[:0], key[:0]
+        own_codes, new_codes = shared_codes(
+            ours.iloc[training.trained[rows[rows >= m] - m]], theirs.iloc[rows[rows < m]]
+        )
+        key = pd.factorize(key * (total + 1) + np.append(new_codes, own_codes) + 1)[0]
+        repeats = np.bincount(key)[key] > 1
+        rows, key = rows[repeats], key[repeats]
+        if (rows < m).sum() < LEAST_SHARE * m:
+            return rows[:0], key[:0]
+    return rows, key
 
 
 def check_copied_training_rows(training: TrainingEvidence, new: NewEvidence) -> Finding | None:
@@ -74,19 +130,7 @@ def check_copied_training_rows(training: TrainingEvidence, new: NewEvidence) -> 
     if training.cluster is not None or not new.has_response:
         return None
     m, total = len(new), len(new) + len(training)
-    rows, key = np.arange(total), np.zeros(total, np.intp)  # the new rows come first
-    for name in (*training.responses, *training.predictors):
-        ours, theirs = (Variable(name).of(frame) for frame in (training.frame, new.frame))
-        if ours is None or theirs is None:
-            return None
-        own_codes, new_codes = shared_codes(
-            ours.iloc[training.trained[rows[rows >= m] - m]], theirs.iloc[rows[rows < m]]
-        )
-        key = pd.factorize(key * (total + 1) + np.append(new_codes, own_codes) + 1)[0]
-        repeats = np.bincount(key)[key] > 1
-        rows, key = rows[repeats], key[repeats]
-        if (rows < m).sum() < LEAST_SHARE * m:
-            return None
+    rows, key = _shared_values(training, new)
     twins = np.bincount(key) == 2
     pairs, parted = twins.sum(), (twins & (np.bincount(key, rows < m) == 1)).sum()
     ways = _log_choose(pairs, parted) + _log_choose(total - 2 * parted, m - parted)

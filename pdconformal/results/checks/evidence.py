@@ -20,6 +20,7 @@ from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.predictor import Predictor
+from pdconformal.formula.columns import Column
 from pdconformal.formula.row_numbers import row_number_columns
 from pdconformal.methods import Full
 from pdconformal.results.checks.variables import Variable, as_codes, variables
@@ -60,6 +61,8 @@ class TrainingEvidence:
     scores: Sequence[Array]  # held out, of any kinds; NaN for a row that has none
     responses: Collection[Hashable]  # the columns of the left-hand side
     predictors: Mapping[Hashable, str]  # and of the right, each with its kind
+    columns: Mapping[Hashable, Column]  # how each of those is read
+    shifted: bool  # whether there is `shift=`
     by: Collection[Hashable]
     cluster: Hashable | None  # the column's name
     cluster_codes: Array | None
@@ -81,6 +84,8 @@ class TrainingEvidence:
             _held_out_scores(predictor),
             responses=reader.response_columns,
             predictors=reader.design.predictors,
+            columns=reader.design.columns,
+            shifted=reader.shift is not None,
             by=reader.groups.names if reader.groups else (),
             cluster=options.cluster,
             cluster_codes=rows.cluster,

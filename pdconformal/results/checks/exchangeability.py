@@ -1,4 +1,4 @@
-"""`Exchangeability`: the checks of duplicates, clusters and time, for any kind of response."""
+"""`Exchangeability`: the checks that need no responses in the new rows."""
 
 from __future__ import annotations
 
@@ -8,11 +8,16 @@ from weakref import WeakKeyDictionary
 
 from pdconformal.fitting.predictor import Predictor
 from pdconformal.results.checks.clusters import advise_on_clusters, check_clusters
-from pdconformal.results.checks.duplicates import check_copied_training_rows, check_duplicates
+from pdconformal.results.checks.duplicates import (
+    check_copied_training_rows,
+    check_duplicates,
+    given_new_rows,
+)
 from pdconformal.results.checks.evidence import NewEvidence, TrainingEvidence
 from pdconformal.results.checks.findings import LEVEL, Finding, Verdicts
 from pdconformal.results.checks.later_rows import advise_on_time, check_time, time_orders
 from pdconformal.results.checks.loaded_fits import cannot_be_run, remembered
+from pdconformal.results.checks.unfamiliar import check_unfamiliar
 from pdconformal.results.fitted_formula import FittedFormula
 
 
@@ -42,7 +47,8 @@ class Exchangeability:
             found.append(check_copied_training_rows(self.training, new))
             found.append(check_clusters(self.training, new, periods))
             found.append(check_time(self.training, orders))
-        found.append(self.duplicates)
+            found.append(check_unfamiliar(self.training, new))
+        found.append(given_new_rows(self.duplicates, self.training, new))
         if self.saved and has_own_rows:
             found += [remembered(check, self.saved, len(new) > 0) for check in self.saved]
         if self.saved is not None and len(new):
@@ -52,7 +58,7 @@ class Exchangeability:
             found.append(Finding("clusters", 1.0, words))
         by_check = (
             [finding for finding in found if finding and finding.check == check]
-            for check in ("duplicates", "clusters", "time")
+            for check in ("duplicates", "clusters", "time", "unfamiliar")
         )
         return [max(same, key=lambda f: (f.withdraws, not f.passed)) for same in by_check if same]
 

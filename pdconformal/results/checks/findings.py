@@ -11,7 +11,7 @@ import pandas as pd
 from pdconformal.display.checks import CheckTable
 from pdconformal.fitting.guarantee import Guarantee
 
-#: The level of each of the four checks that can withdraw a guarantee. Together they are under 1%.
+#: The level of each check that can withdraw a guarantee.
 LEVEL = 0.002
 #: That of the checks that can only advise.
 ADVICE_LEVEL = 0.01
@@ -26,6 +26,7 @@ class Finding(NamedTuple):
     words: str  # a clause, and after a failure the call to make instead; no final stop
     passed: bool = True
     withdraws: bool = False  # a failure that does not is advice
+    noted: bool = False  # whether the display gives its words though it passed
 
     @classmethod
     def alarm(cls, check: str, p_value: float, words: str) -> Finding:
@@ -64,7 +65,7 @@ def checked_guarantees(
 def advice_lines(guarantees: Mapping[float, Guarantee], findings: Sequence[Finding]) -> list[str]:
     """What a display says below the headline. Clusters and time share one line."""
     in_headline = any(guarantee.value >= 0 for guarantee in guarantees.values())
-    failed = [f for f in findings if f.was_run and not f.passed]
+    failed = [f for f in findings if f.noted or (f.was_run and not f.passed)]
     failed = [f for f in failed if not (f.withdraws and in_headline)]
     dependence = [f for f in failed if f.check in ("clusters", "time") and not f.withdraws]
     return [finding.message for finding in failed if finding not in dependence[1:]]

@@ -2,7 +2,8 @@
 
 A random split of a series is exchangeable, so dependence alone is no alarm. The first test is of
 the split: more new rows come after the training rows than a random split would give. Only if it
-rejects does the second ask whether the errors drift or persist. The p-value is the larger.
+rejects, or if every new row is later, does the second ask whether the errors drift or persist. The
+p-value is the larger.
 """
 
 from __future__ import annotations
@@ -17,7 +18,13 @@ from pdconformal.core.rows import Array
 from pdconformal.results.checks.evidence import NewEvidence, TrainingEvidence, stream
 from pdconformal.results.checks.findings import LEVEL, Finding
 from pdconformal.results.checks.permutation import MOST_PERMUTED, permutation_p_value
-from pdconformal.results.checks.variables import Variable, as_times, could_be_times, is_number
+from pdconformal.results.checks.variables import (
+    Variable,
+    as_times,
+    could_be_times,
+    is_number,
+    shared_times,
+)
 
 #: At least this share of the new rows must be later. A grid that overshoots a little has fewer.
 LEAST_SHARE = 0.5
@@ -53,8 +60,6 @@ def check_time(training: TrainingEvidence, orders: list[TimeOrder]) -> Finding |
     p, clause = max(p_later, p_errors), f"the new rows are later, by {variable}"
     if p_errors > LEVEL:
         return Finding("time", p, f"{clause}, but no dependence of the errors on time shows")
-    if p_later > LEVEL:  # too few new rows to rule out chance
-        return _advice(variable, p_errors, training)
     words = f"{clause}, and the errors depend on time. Use {_call(variable, training)}"
     return Finding.alarm("time", p, words)
 
@@ -99,7 +104,7 @@ def _order(variable: Variable, training: TrainingEvidence, new: NewEvidence) -> 
     values, known = new.unit_values(variable, training), training.values(variable, training.sample)
     if values is None or is_number(values) != is_number(known):
         return None
-    ours, theirs = (times[~np.isnan(times)] for times in (as_times(known), as_times(values)))
+    ours, theirs = (times[~np.isnan(times)] for times in shared_times(known, values))
     n, m = len(ours), len(theirs)
     if not (n and m):
         return None

@@ -106,7 +106,7 @@ class Checks:
             return None
         rows = self._comparable(training) & (self.observed < len(fitted.classes))
         labels, covered = self.observed[rows], self.covered[alpha][rows]
-        return check_classes(labels, covered, alpha, training.seed, fitted.response_name)
+        return check_classes(labels, covered, alpha, training.seed, fitted.predictor)
 
     def _evenness_of_intervals(self, training: TrainingEvidence) -> Finding | None:
         """On whichever held-out rows are most: the own rows, the new ones, or the calibration's."""

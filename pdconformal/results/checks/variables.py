@@ -10,14 +10,16 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from pdconformal.core.capture import captured
 from pdconformal.core.rows import Array
+from pdconformal.formula.text import spells_a_date
 
 _TIME_NAME = re.compile(r"t|time|yr|quarter|month|week|day|period|(.* )?(year|date|timestamp)")
 _LABEL_NAME = re.compile(
     r"(.* )?(id|subject|subj|patient|participant|person|cluster|group|school|site|firm|store|unit)"
     r"( (no|nr|number|code))?"
 )
-_ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d\d.*)?)?")
+_DAY_FIRST = r"\s*(1[3-9]|[23]\d)[-/.]\d\d?[-/.]"
 
 
 class Variable(NamedTuple):
@@ -92,13 +94,12 @@ def could_be_times(variable: Variable, values: pd.Series) -> bool:
 
 
 def holds_dates(values: pd.Series) -> bool:
-    """Dates, periods, or text such as 2024-01-31, which is how a CSV file leaves them."""
+    """Dates, periods, or text such as 01/31/2024, which is how a CSV file leaves them."""
     if values.dtype.kind == "M" or isinstance(values.dtype, pd.PeriodDtype):
         return True
     first = [] if is_number(values) else values.iloc[:100].dropna().iloc[:5].tolist()
     return bool(first) and all(
-        isinstance(v, datetime.date) or (isinstance(v, str) and _ISO_DATE.fullmatch(v))
-        for v in first
+        isinstance(v, datetime.date) or (isinstance(v, str) and spells_a_date(v)) for v in first
     )
 
 
@@ -110,12 +111,27 @@ def as_times(values: pd.Series) -> Array:
         return np.full(len(values), np.nan)
     if isinstance(values.dtype, pd.PeriodDtype):
         values = values.dt.to_timestamp()
-    elif isinstance(values.dtype, pd.CategoricalDtype):
-        values = values.astype(object)
-    if pd.api.types.infer_dtype(values).startswith("mixed"):
-        values = values.map(str)
-    dates = pd.DatetimeIndex(pd.to_datetime(values, errors="coerce", format="ISO8601", utc=True))
+    elif values.dtype.kind != "M":
+        codes, distinct = pd.factorize(values)
+        values = _read_dates(pd.Index(distinct.astype(object).map(str))).take(
+            codes, fill_value=pd.NaT
+        )
+    dates = pd.DatetimeIndex(pd.to_datetime(values, utc=True))
     return (dates.tz_localize(None).to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+
+
+def _read_dates(texts: pd.Index) -> pd.DatetimeIndex:
+    """The day comes first if any date shows that. If none does, the month is taken to."""
+    dayfirst = bool(texts.str.match(_DAY_FIRST).any())
+    with captured():
+        return pd.to_datetime(texts, errors="coerce", format="mixed", dayfirst=dayfirst, utc=True)
+
+
+def shared_times(training: pd.Series, new: pd.Series) -> list[Array]:
+    """The times of two frames. Text is read together, since a few dates do not show its format."""
+    if training.dtype.kind != "O" or new.dtype.kind != "O" or not holds_dates(new):
+        return [as_times(training), as_times(new)]
+    return np.split(as_times(pd.concat([training, new])), [len(training)])
 
 
 def as_codes(values: pd.Series, in_order: bool = False) -> Array:

@@ -105,7 +105,8 @@ def _verdicts(fitted: FittedFormula) -> Verdicts:
     at = np.flatnonzero(design.complete & ~design.trained)  # the rows that await their responses
     at = thinned(at, MOST_COMPARED, stream(fitted.options.seed, "new rows"))
     awaiting = NewEvidence(frame.take(at), at, len(at), False, None, np.zeros(len(at), bool))
-    return verdicts(exchangeability(fitted).findings(awaiting, has_own_rows=True))
+    findings = exchangeability(fitted).findings(awaiting, has_own_rows=True)
+    return verdicts([f for f in findings if f.check != "unfamiliar"])  # it needs no other column
 
 
 def _as_path(path: Any) -> Path:

@@ -1,0 +1,55 @@
+"""New rows that lack a column which every training row has.
+
+No calibration row is like them, so their ordinary sets can cover far too little. Each also gets the
+split conformal set of held-out rows in which the same columns are left blank (Zaffran et al. 2023),
+and its answer is the union of the two. The ordinary set keeps the method's bound, whatever caused
+the gap. The other covers 1 - alpha of such rows, if the gap says nothing about the row.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from functools import cached_property
+
+from pdconformal.core import limits
+from pdconformal.core.rows import Rows, combinations, members
+from pdconformal.data.batch import TrainingSet
+from pdconformal.methods import Split
+from pdconformal.methods.base import Method
+from pdconformal.methods.engines.calibration import Calibration, Route
+from pdconformal.methods.engines.held_out import HeldOut, HeldOutFit
+
+
+class NewGaps:
+    """The further calibrations for such rows. They share one fit, made on first use."""
+
+    def __init__(self, training: TrainingSet, method: Method, calibration: Calibration) -> None:
+        self.training, self.calibration = training, calibration
+        self.method = method if isinstance(method, Split) else Split()
+        self.has_split = isinstance(method, Split)
+
+    def routes(self, rows: Rows) -> list[Route]:
+        """One for each combination of columns that some of the rows lack."""
+        if not rows.new_gaps:
+            return []
+        patterns = {}
+        for _, positions in members(combinations(list(rows.new_gaps.values()), len(rows))):
+            lacking = tuple(label for label, gaps in rows.new_gaps.items() if gaps[positions[0]])
+            if lacking:
+                patterns[lacking] = positions
+        limits.check_gap_patterns(len(patterns), len(self.training.rows))
+        return [Route(self._without(labels), at, rows[at]) for labels, at in patterns.items()]
+
+    @cached_property
+    def _fit(self) -> HeldOutFit:
+        split = self.calibration
+        if not self.has_split:
+            split = self.method.calibrate(split.problem)
+        assert isinstance(split, HeldOut)
+        return split.fits[0]
+
+    def _without(self, labels: Sequence[Hashable]) -> Calibration:
+        problem, (model, held, _) = self.calibration.problem, self._fit
+        blanked = self.training.read_without(held, labels)
+        fit = HeldOutFit(model, held[blanked.usable], problem.band(model, blanked.rows))
+        return HeldOut(problem, [fit], delta=self.method.delta)
