@@ -97,7 +97,7 @@ def test_every_option_has_an_example_and_a_place_in_the_file(path):
     assert set(EXAMPLES) == keywords
     sample().conformal.fit("y ~ x").save(path)
     assert set(manifest(path)["settings"]) == keywords
-    assert len(fields(Options)) == len([*keywords, "draws"])
+    assert len(fields(Options)) == len([*keywords, "draws", "in_estimator"])
 
 
 @pytest.mark.parametrize("option", EXAMPLES)
