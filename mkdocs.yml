@@ -4,30 +4,40 @@ strict: true
 theme:
   name: material
   font: false
-  features: [content.code.copy]
+  features: [content.code.copy, navigation.sections]
 extra_css: [stylesheets/manual.css]
 validation:
   omitted_files: warn
   anchors: warn
 markdown_extensions: [tables, pymdownx.superfences, pymdownx.highlight]
 nav:
-  - Which method?: index.md
-  - Formulas: formulas.md
-  - Models: models.md
-  - Methods and guarantees: methods.md
-  - Exact solvers: solvers.md
-  - Rows that are not exchangeable: exchangeability.md
-  - Predictive distributions: distributions.md
-  - Classes: classes.md
-  - Forecasts: forecasts.md
-  - Displays: displays.md
-  - Studies: studies.md
-  - Saving a fit: saving.md
-  - With scikit-learn: scikit-learn.md
-  - Performance: performance.md
-  - Limits: limits.md
-  - From MAPIE or R: coming-from.md
-  - API reference: api.md
+  - Guide:
+      - First intervals: index.md
+      - Choosing a method: guide/methods.md
+      - Where intervals miss: guide/coverage.md
+      - Formulas and data: guide/formulas.md
+      - Your own model: guide/models.md
+      - Clusters, drift and copies: guide/exchangeability.md
+      - Chances and quantiles: guide/distributions.md
+      - Classes: guide/classes.md
+      - Forecasts: guide/forecasts.md
+      - Comparing choices: guide/studies.md
+      - Charts: guide/charts.md
+      - Saving a fit: guide/saving.md
+      - With scikit-learn: guide/scikit-learn.md
+      - From MAPIE or R: guide/coming-from.md
+  - Reference:
+      - Methods and guarantees: reference/methods.md
+      - Proofs: reference/proofs.md
+      - Checks: reference/checks.md
+      - Forecast intervals: reference/forecasts.md
+      - Formula syntax: reference/formulas.md
+      - What models receive: reference/models.md
+      - Exact solvers: reference/solvers.md
+      - Limits: reference/limits.md
+      - File format: reference/file-format.md
+      - Benchmarks: reference/benchmarks.md
+      - API: api.md
   - Architecture: architecture.md
   - Changelog: changelog.md
 plugins:

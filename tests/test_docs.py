@@ -7,9 +7,12 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = {
-    page.name: re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S) for page in PAGES
+    page.relative_to(ROOT).as_posix(): re.findall(
+        r"```python\n(.*?)```", page.read_text("utf-8"), re.S
+    )
+    for page in PAGES
 }
 
 
@@ -19,6 +22,13 @@ def test_examples_run(page, tmp_path, monkeypatch):
     namespace = {}
     for block in EXAMPLES[page]:
         exec(compile(block, page, "exec"), namespace)
+
+
+def test_the_readmes_links_lead_to_files():
+    """mkdocs checks the manual's own links."""
+    links = re.findall(r"\]\((?!http)([^)#]+)", PAGES[0].read_text("utf-8"))
+    assert links
+    assert [link for link in links if not (ROOT / link).exists()] == []
 
 
 def test_the_readmes_first_command_prints_intervals(capsys):
