@@ -86,7 +86,8 @@ def test_they_are_nearly_as_good_as_the_residuals_where_errors_are_normal():
     ("change", "same"),
     [
         (lambda y: y, [0, 0.01, 0.99]),
-        (lambda y: y, [-3, -1, -0.01]),
+        (lambda y: y, [-1, -0.01]),
+        (lambda y: 10 * y, [30, 35, 39.9]),
         (lambda y: y, [40, 40.9]),
         (lambda y: y / 4, [0.25, 0.49]),
     ],
@@ -108,6 +109,25 @@ def test_ranges_and_limits_for_each_row_agree_with_single_limits():
     assert_close(between, above - fit.probability(new, above=600))
     curve = fit.probability({"x": 1.5, "t": np.linspace(-5, 90, 2000)}, above="t")
     assert curve.is_monotonic_decreasing and curve.iloc[0] > 0.99 and curve.iloc[-1] < 0.01
+
+
+def test_a_tied_largest_response_stops_only_the_rows_that_are_like_the_training_rows():
+    frame = draw("rating", 500, 0)
+    chances = frame.conformal.fit("y ~ x").probability({"x": [0, 2, 20]}, above=5)
+    assert chances[1] < 0.03 and chances[2] > 0.97
+
+
+def test_limits_near_each_rows_prediction():
+    """A close fit leaves few rows near any one cut, so it is the residuals that must be used."""
+    scores = []
+    for seed in range(5):
+        frame = draw(lambda x, rng: x + rng.normal(0, 0.05, len(x)), 2200, seed).eval(
+            "t = x + 0.05"
+        )
+        chance = frame[:200].conformal.fit("y ~ x").probability(frame[200:], above="t")
+        passed = frame["y"][200:] > frame["t"][200:]
+        scores.append([brier(chance, passed), brier(stats.norm.sf(1), passed)])
+    assert np.divide(*np.mean(scores, axis=0)) < 1.05
 
 
 def test_a_fitted_spread_is_used():
@@ -158,7 +178,7 @@ def test_the_curve_solves_its_penalised_problem(slope):
 
     def loss(b):
         fit = -weight @ stats.bernoulli.logpmf(passed, special.expit(log_odds(b, z)))
-        return fit + b[1:] @ np.linalg.solve(covariance, b[1:]) / 2 + log_odds(b, 0) ** 2 / 200
+        return fit + b[1:] @ np.linalg.solve(covariance, b[1:]) / 2 + log_odds(b, 0) ** 2 / 20
 
     bounds = [(None, None), *((-USUAL_SLOPE * width, None) for width in widths)]
     best = optimize.minimize(loss, np.zeros(7), bounds=bounds, tol=1e-13).x

@@ -388,10 +388,11 @@ def discrete(n, levels, noise, seed):
         pd.concat([independent(30)] * 3).sample(frac=1, random_state=0),
         pd.concat([discrete(300, 10, 2, 0)] * 2),
         pd.concat([independent(), independent().head(30)]),
+        independent().loc[np.repeat(np.arange(200), 1 + np.arange(200) % 5)],
         pd.concat([independent()] * 2).assign(id=np.arange(400)),
         pd.concat([independent(30_000)] * 2),
     ],
-    ids=["doubled", "tripled", "discrete", "some", "numbered", "large"],
+    ids=["doubled", "tripled", "discrete", "some", "joined", "numbered", "large"],
 )
 def test_copies_withdraw_the_guarantee_and_the_call_named_restores_it(frame):
     r = frame.conformal.split("y ~ x")
@@ -409,6 +410,7 @@ def test_draws_with_replacement_are_an_alarm_only_for_rows_that_are_not_such_dra
         assert not withdrawn(fit.predict(same))
     assert row(fit.predict(draws[n:]), "duplicates")["passed"]
     assert "drop_duplicates" in words(fit.predict())
+    assert withdrawn(fit.predict({"x": 0.5}))
     fresh = fit.predict(independent(200, 1).drop(columns="y"))
     assert withdrawn(fresh) and "0% of the new rows repeat" in words(fresh)
 
@@ -443,7 +445,7 @@ def test_a_column_that_gives_away_a_discrete_response_is_no_alarm():
 @pytest.mark.parametrize("response", ["y", "factor(y > 0)"])
 def test_rows_that_are_all_unfamiliar_withdraw_the_guarantee(response, new, cause):
     frame = independent().assign(g=["a", "b"] * 100)
-    frame.loc[0, "x"] = np.nan
+    frame.loc[:29, "x"] = np.nan
     r = frame.conformal.fit(f"{response} ~ x + g", missing="impute").predict(new)
     assert failed(r) == ["unfamiliar"] and withdrawn(r) and cause in words(r)
 

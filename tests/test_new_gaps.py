@@ -39,6 +39,11 @@ def test_they_are_covered_and_the_column_is_named(options, name):
     assert "lacks" not in complete.summary()["note"].item()
 
 
+def test_a_column_that_the_formula_fills_is_widened_too():
+    r = TRAIN.conformal.full("y ~ x.fillna(0) + z + g", new_data=NEW.assign(x=np.nan))
+    assert r["covered"].mean() > 0.86
+
+
 def test_each_pattern_is_ranked_among_held_out_rows_with_the_same_gaps():
     mask = np.arange(1000) % 2 == 0
     fit = TRAIN.conformal.fit("y ~ x + z", method=pc.Split(mask), missing="impute")

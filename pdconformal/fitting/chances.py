@@ -7,7 +7,8 @@ some cuts c between the responses, a logistic regression is fitted to the held-o
     logit P(y > c) = a rising, piecewise linear function of z = (mu(x) - c) / sigma(x)
 
 Its intercept makes the mean chance equal the share of those rows that passed c. Between the cuts,
-the log-odds are interpolated.
+the log-odds are interpolated. Where the candidates do about as well, as with normal errors, their
+share is mixed in, since it is the less noisy.
 """
 
 from __future__ import annotations
@@ -70,24 +71,43 @@ def chances_above(predictor: Predictor, batch: Batch, limits: Array) -> Array:
 def _levels(limits: Array, responses: Array, scale: ResponseScale) -> Array:
     """The limits on the model's scale, with one value for all those that mean the same event.
 
-    For a count, y > 0 and y > 0.9 are one event. So a limit beside a tied response moves to the
-    middle of its gap between the responses, and for whole numbers any other moves to a half.
+    For a count, y > 0 and y > 0.9 are one event. So if the responses move in steps, a limit goes
+    to the middle of its step, and one beside a tied response goes to the middle of that gap.
     """
     values, counts = np.unique(responses, return_counts=True)
-    if np.array_equal(values, np.rint(values)):
-        limits = np.floor(limits) + 0.5
+    step = _common_step(values)
+    if step:
+        limits = values[0] + step * (np.floor((limits - values[0]) / step + 1e-9) + 0.5)
+    levels, middles = scale.just_above(limits), _middles(scale.response.apply(values))
     gap = np.searchsorted(values, limits, "right")
     is_tied = np.r_[False, counts >= TIED, False]
-    middles = np.r_[-np.inf, _middles(scale.response.apply(values)), np.inf]
-    return np.where(is_tied[gap] | is_tied[gap + 1], middles[gap], scale.just_above(limits))
+    is_beyond = np.isinf(levels) | (gap == 0) & (levels < middles[0])
+    is_beyond |= (gap == len(values)) & (levels > middles[-1])
+    return np.where((is_tied[gap] | is_tied[gap + 1]) & ~is_beyond, middles[gap], levels)
+
+
+def _common_step(values: Array) -> float:
+    """Such as 1 for counts, or 0.5 for half stars. It is 0 for responses with many decimals."""
+    for decimals in range(4):
+        if np.array_equal(values, values.round(decimals)) and np.ptp(values) < 1e12:
+            steps = np.rint(np.diff(values) * 10**decimals).astype(np.int64)
+            return float(np.gcd.reduce(steps)) / 10**decimals
+    return 0.0
 
 
 def _middles(values: Array) -> Array:
-    return values[:-1] + np.diff(values) / 2
+    """Of the gaps between some sorted values, and of a like gap beyond each end."""
+    gaps = np.diff(values) if len(values) > 1 else np.ones(1)
+    return np.r_[
+        values[0] - gaps[0] / 2, values[:-1] + np.diff(values) / 2, values[-1] + gaps[-1] / 2
+    ]
 
 
 class ChanceCurves:
-    """The logistic regression at each cut, from some held-out responses, bands and masses."""
+    """The logistic regression at each cut, from some held-out responses, bands and masses.
+
+    `values` are the distinct responses of all the training rows.
+    """
 
     def __init__(self, y: Array, band: Band, mass: Array, values: Array) -> None:
         evenly = np.linspace(0, len(y) - 1, min(len(y), MOST_ROWS)).astype(int)
@@ -97,20 +117,46 @@ class ChanceCurves:
         self.least_width = np.abs(band.high - band.low).mean() / 10  # quantiles can cross
         mu, sigma = self._centre_and_spread(band)
         # In this unit the errors have a mean size of 1. An exact fit has none, and needs a floor.
-        self.unit = max(
-            np.mean(np.abs(y - mu) / sigma), 1e-5 * (np.ptp(values) or 1) / sigma.mean()
-        )
+        floor = 1e-5 * (np.ptp(values) or 1) / sigma.mean()
+        self.unit = max(np.mean(np.abs(y - mu) / sigma), floor)
+        sigma = sigma * self.unit
         # The weights add up to the number of equal rows that they are worth.
         weight = mass * mass.sum() / (mass @ mass)
+        order = np.argsort((mu - y) / sigma)
+        self.errors = ((mu - y) / sigma)[order]
+        self.error_shares = (np.cumsum(weight[order]) - weight[order] / 2) / weight.sum()
+
         self.cuts = _cuts(y, values)
-        self.curves = [
-            _fit_curve((mu - cut) / (sigma * self.unit), y > cut, weight) for cut in self.cuts
-        ]
+        z, passed = (mu - self.cuts[:, None]) / sigma, y > self.cuts[:, None]
+        self.curves = [_fit_curve(*cut, weight) for cut in zip(z, passed, strict=True)]
+        self.trust = self._trust_in_curves(z, passed, weight)
 
     def _centre_and_spread(self, band: Band) -> tuple[Array, Array]:
         if band.low is not band.high and self.least_width:
             return (band.low + band.high) / 2, np.fmax(band.high - band.low, self.least_width)
         return band.pred, np.ones(len(band.pred)) if band.scale is None else band.scale
+
+    def _share_of_candidates(self, z: Array) -> Array:
+        return np.interp(z, self.errors, self.error_shares, left=0, right=1)
+
+    def _trust_in_curves(self, z: Array, passed: Array, weight: Array) -> float:
+        """The weight of the curves beside the candidates.
+
+        It is 0 if they fit no better than their degrees of freedom explain, and near 1 if they fit
+        far better, or if the candidates' mean chance is off at some cut.
+        """
+        by_candidates = self._inside_limits(self._share_of_candidates(z))
+        log_odds = [curve(row) for curve, row in zip(self.curves, z, strict=True)]
+        by_curves = self._inside_limits(special.expit(log_odds))
+        ratios = np.where(passed, by_curves / by_candidates, (1 - by_curves) / (1 - by_candidates))
+        deviance = 2 * (np.log(ratios) @ weight).sum()
+        freedom = max(1, sum(curve.degrees_of_freedom for curve in self.curves))
+        off = np.abs((by_candidates - passed) @ weight).max() / weight.sum()
+        noise = 0.4 / np.sqrt(weight.sum())  # about the standard error of a frequency
+        return 1 - min(freedom / max(deviance, freedom), noise / max(off, noise)) ** 2
+
+    def _inside_limits(self, chances: Array) -> Array:
+        return self.least_chance + (1 - 2 * self.least_chance) * chances
 
     def above(self, levels: Array, band: Band) -> Array:
         """The chance of passing each level. `levels` has a column for each row of the band."""
@@ -130,21 +176,17 @@ class ChanceCurves:
                 for nearest in (np.floor, np.ceil)
             )
             log_odds[:, run] += before + (after - before) * (place[:, run] % 1)
-        return self.least_chance + (1 - 2 * self.least_chance) * special.expit(log_odds)
+        by_candidates = self._share_of_candidates((mu - levels) / sigma)
+        mixed = self.trust * special.expit(log_odds) + (1 - self.trust) * by_candidates
+        return self._inside_limits(mixed)
 
 
 def _cuts(y: Array, values: Array) -> Array:
-    """The middles of some gaps between the `values`, which are all the distinct responses.
-
-    They are the gaps above some quantiles of the sorted y, and below its least and any tied one.
-    """
-    if len(values) == 1:
-        return values
+    """The middle of the gap above each of some quantiles of the sorted y, and below a tied one."""
     quantiles = y[(SHARES * (len(y) - 1)).astype(int)]
     is_tied = np.searchsorted(y, quantiles, "right") - np.searchsorted(y, quantiles) >= TIED
-    above = np.searchsorted(values, quantiles)
-    gaps = np.r_[above, above[is_tied] - 1, above[0] - 1]
-    return _middles(values)[np.unique(np.clip(gaps, 0, len(values) - 2))]
+    below = np.searchsorted(values, quantiles)
+    return _middles(values)[np.unique(np.r_[below + 1, below[is_tied], below[0]])]
 
 
 class _Curve(NamedTuple):
@@ -152,6 +194,7 @@ class _Curve(NamedTuple):
 
     knots: Array
     corrections: Array
+    degrees_of_freedom: float
 
     def __call__(self, z: Array) -> Array:
         return USUAL_SLOPE * z + np.interp(z, self.knots, self.corrections)
@@ -165,12 +208,12 @@ def _fit_curve(z: Array, passed: Array, weight: Array) -> _Curve:
     knots = np.unique(np.quantile(z, KNOTS))
     widths = np.diff(knots)
     X = np.column_stack([np.ones(len(z)), np.clip((z[:, None] - knots[:-1]) / widths, 0, 1)])
-    # The penalty is a normal prior. The level is all but free; the slope can change as a whole,
+    # The penalty is a normal prior. The level is nearly free; the slope can change as a whole,
     # and less readily from one stretch to the next.
     covariance = np.outer(widths, widths) + np.diag(widths**2 / 3 + 0.1)
     penalty = linalg.block_diag(0, np.linalg.inv(covariance)) + 1e-10 * np.eye(len(knots))
     level = np.append(1, np.clip(-knots[:-1] / widths, 0, 1))  # the correction at z = 0
-    penalty += np.outer(level, level) / 100
+    penalty += np.outer(level, level) / 10
     lowest = np.append(-1e3 - 2 * np.abs(knots).max(), -USUAL_SLOPE * widths)
 
     def loss(b: Array) -> float:
@@ -181,7 +224,8 @@ def _fit_curve(z: Array, passed: Array, weight: Array) -> _Curve:
     for _ in range(100):
         p = special.expit(USUAL_SLOPE * z + X @ b)
         gradient = X.T @ (weight * (p - passed)) + penalty @ b
-        root = np.linalg.cholesky(X.T * (weight * p * (1 - p)) @ X + penalty)
+        information = X.T * (weight * p * (1 - p)) @ X
+        root = np.linalg.cholesky(information + penalty)
         target = root.T @ (b - lowest) - np.linalg.solve(root, gradient)
         step = optimize.nnls(root.T, target)[0] + lowest - b
         if -gradient @ step < 1e-9:
@@ -190,4 +234,4 @@ def _fit_curve(z: Array, passed: Array, weight: Array) -> _Curve:
         while loss(b + step) > current:
             step /= 2
         b = b + step
-    return _Curve(knots, np.cumsum(b))
+    return _Curve(knots, np.cumsum(b), np.trace(linalg.cho_solve((root, True), information)))

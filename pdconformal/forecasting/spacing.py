@@ -25,11 +25,13 @@ def check_no_strays(panel: Panel, times: pd.Index, is_guess: bool) -> None:
     gaps = np.diff(times.astype(np.int64).to_numpy(float))
     if len(gaps) < 3:
         return
-    next_longest, longest = np.argsort(gaps)[-2:]
+    # The few longest gaps may all lead to strays, so they are not the measure of a usual one.
+    rising = np.sort(gaps)
+    longest, n_usual = gaps.argmax(), len(gaps) - int(np.clip(len(gaps) // 10, 1, 5))
     before, after = times[: longest + 1], times[longest + 1 :]
     strays = min(before, after, key=len)
-    is_most_of_span = gaps[longest] > gaps.sum() / 2
-    if gaps[longest] > 10 * len(strays) * gaps[next_longest] and (is_guess or is_most_of_span):
+    is_most_of_span = gaps[longest] > rising[:n_usual].sum()
+    if gaps[longest] > 10 * len(strays) * rising[n_usual - 1] and (is_guess or is_most_of_span):
         rows = np.flatnonzero(panel.row_times.isin(strays))
         otherwise = "" if is_most_of_span else " If it is right, give the period as freq=."
         raise ConformalError(

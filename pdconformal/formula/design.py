@@ -137,7 +137,7 @@ class Design:
                 if len(found.undefined):
                     failed[factor.name] = found.undefined
             rows = self._rows(table, encoded, y[selection(usable)], np.full(len(table), -1))
-        lacking = [label for label in self._gap_counts(table) if label in self._complete_columns]
+        lacking = [label for label in table.gaps if label in self._complete_columns]
         rows = replace(rows, new_gaps={label: is_gap(table[label]) for label in lacking})
         counts = self._gap_counts(whole)
         result = EncodedFrame(usable, rows, observed, gap_counts=counts, unseen_levels=unseen)

@@ -134,3 +134,11 @@ def test_the_conversion_of_coded_quarters_and_weeks_leaves_no_gaps(codes):
         df.conformal.forecast("y ~ lag(y)", time="t")
     df["t"] = eval(str(refusal.value).partition("Convert it with ")[2].removesuffix("."))
     assert df.conformal.forecast("y ~ lag(y)", time="t").summary()["n"].item() == 47
+
+
+def test_one_mistyped_year_does_not_hide_another():
+    days = pd.date_range("2004-01-01", periods=200).strftime("%Y-%m-%d").tolist()
+    days[20], days[50] = "2104-01-21", "2204-02-20"
+    frame = pd.DataFrame({"day": pd.to_datetime(days), "y": np.sin(np.arange(200))})
+    with pytest.raises(pc.ConformalError, match="2204-02-20.*far from the others"):
+        frame.conformal.forecast("y ~ lag(y, 1)", time="day", freq="D")

@@ -63,21 +63,23 @@ def check_duplicates(training: TrainingEvidence) -> Finding:
         call = f"df.drop_duplicates(df.columns.drop({columns!r}))"
         apart = f" in all but {', '.join(map(repr, columns))}"
     words = f"about {share:.0%} of the training rows repeat another{apart}"
-    if p_multiples > LEVEL and not _lacks_triples(counts):
+    if p_multiples > LEVEL and not _stops_short(counts):
         words += f", as draws with replacement do. For rows that are not such draws, use {call}"
         return Finding.advice("duplicates", p, words)
     words += f", more than ties explain, so a held-out row can have a copy in the fit. Use {call}"
     return Finding.alarm("duplicates", p, words)
 
 
-def _lacks_triples(counts: Array) -> bool:
-    """Whether rows come twice but hardly ever three times, as independent draws would.
+def _stops_short(counts: Array) -> bool:
+    """Whether many rows come k times and hardly any more often, unlike independent draws.
 
-    If f_k rows are expected k times, then f_3 >= 2 f_2^2 / (3 f_1) by Cauchy-Schwarz.
+    If f_k rows are expected k times, Cauchy-Schwarz gives f_(k+1) >= k f_k^2 / ((k + 1) f_(k-1)).
     """
-    once, twice, more = np.bincount(np.minimum(counts, 3), minlength=4)[1:]
-    expected = 2 * twice**2 / (3 * max(once, 1))
-    return bool(expected >= 3 and more < expected / 10)
+    f = np.bincount(counts)
+    k = np.arange(2, len(f))
+    expected = k / (k + 1) * f[k] ** 2 / np.maximum(np.maximum(f[k - 1], f[k]), 1)
+    more_often = len(counts) - np.cumsum(f)[k]
+    return bool(((expected >= k + 1) & (more_often < expected / 10)).any())
 
 
 def given_new_rows(finding: Finding, training: TrainingEvidence, new: NewEvidence) -> Finding:
@@ -91,7 +93,7 @@ def given_new_rows(finding: Finding, training: TrainingEvidence, new: NewEvidenc
     copies = int(np.isin(key[rows < m], key[rows >= m]).sum())
     have_a_copy = float(pd.Series(keys.whole).duplicated(keep=False).mean())
     p = shortfall_p_value(copies, m, have_a_copy, len(keys.whole) // 2)  # they come in pairs
-    if p <= LEVEL and not finding.withdraws:
+    if (p <= LEVEL or not copies) and not finding.withdraws:
         words = f"{copies / m:.0%} of the new rows repeat a training row, but {finding.words}"
         return Finding.alarm("duplicates", max(p, finding.p_value), words)
     if p > LEVEL and copies and new.has_response:

@@ -1,8 +1,8 @@
 """The check "unfamiliar": many new rows have a predictor's value that training gives no guide to.
 
-Such a value is beyond the training range, or a level that training lacked, or missing from a column
-that seldom is. Exchangeable rows have a few. Many more show that the new rows are of another kind,
-even when they have no responses to check.
+Such a value is beyond the training range, or a level that training lacked, or missing. Exchangeable
+rows have a few, or as many missing values as training has. Many more show that the new rows are of
+another kind, even when they have no responses to check.
 """
 
 from __future__ import annotations
@@ -23,8 +23,6 @@ from pdconformal.results.checks.findings import LEVEL, Finding
 
 #: Up to this share of the new rows can hardly change the coverage.
 FEW = 0.05
-#: A column is seldom missing if fewer training rows than this lack it.
-FEW_GAPS = 20
 
 
 class _Count(NamedTuple):
@@ -67,9 +65,10 @@ def check_unfamiliar(training: TrainingEvidence, new: NewEvidence) -> Finding | 
 def _counts(known: Column, ours: ColumnValues, theirs: ColumnValues) -> Iterator[_Count]:
     """Each way in which the new values of a column can be unlike the training values."""
     name, our_gaps, their_gaps = repr(known.label), is_gap(ours), is_gap(theirs)
-    if 0 < our_gaps.sum() < FEW_GAPS:  # with none at all, the sets are widened instead
+    if our_gaps.any():  # with none at all, the sets are widened instead
         p = _precedence_p_value(their_gaps, len(ours), int(our_gaps.sum()))
-        yield _Count(int(their_gaps.sum()), p, f"{name} is missing, as it seldom is in training")
+        how = f"{name} is missing, as in {our_gaps.mean():.1%} of the training rows"
+        yield _Count(int(their_gaps.sum()), p, how)
     ours, theirs = ours[~our_gaps], theirs[~their_gaps]
     if not (len(ours) and len(theirs)):
         return
