@@ -84,7 +84,7 @@ def trials(frame, model, n):
 
 
 def refusals(repeats):
-    rng, table = np.random.default_rng(1), {}
+    rng, table = np.random.default_rng(2), {}
     for name, frame in frames(rng):
         labelled = frame.assign(y=(frame.y > frame.y.quantile(0.6)) * 1)
         for kind, models in MODELS.items():

@@ -16,7 +16,9 @@ Refit = Callable[[Rows], PointModel]
 
 #: The most rows to which a copy is fitted before anything looks wrong.
 MOST_REPRODUCED, FIRST_SAMPLE = 10_000, 600
-#: A model with more times as many training rows may rightly be far better than any copy.
+#: With fewer rows, the copies' errors are too unsteady to judge by.
+FEWEST = 25
+#: Past this many times as many training rows, a model may rightly be far better than any copy.
 MOST_TIMES = 10
 #: Errors are taken to fall at least as fast as the number of training rows to this power.
 LEAST_RATE = 1 / 3
@@ -27,14 +29,16 @@ def saw_rows(model: PointModel, refit: Refit, rows: Rows, n_trained: float | Non
     n, is_close = len(rows), False
     if n <= MOST_REPRODUCED and (n_trained is None or 0.9 * n < n_trained < 1.1 * n):
         predicted = model(rows)
-        errors, distance = _errors(predicted, rows), _distance(refit(rows)(rows), predicted)
-        is_close = distance < errors.mean() / 2
+        errors = _errors(predicted, rows, sure=1)
+        distance = _distance(refit(rows)(rows), predicted)
+        is_close = distance < _errors(predicted, rows).mean() / 2
         # A copy that is fitted to these rows may make the very same errors. That proves nothing if
         # they are so few that it could be chance, or if a copy would make them from any rows.
-        varied = len(np.unique(predicted[errors > 1e-6 * rows.y.std()], axis=0)) > 3
-        if is_close and varied and distance < 1e-3 * _distance(refit(rows[::2])(rows), predicted):
+        varied = len(np.unique(predicted[errors > 1e-3 * rows.y.std()], axis=0)) > 3
+        same = varied and distance < errors.mean() / 2
+        if same and distance < 1e-3 * _distance(refit(rows[::2])(rows), predicted):
             return True
-    if n_trained is None or n_trained > MOST_TIMES * n:
+    if n_trained is None or n_trained > MOST_TIMES * n or n < FEWEST:
         return False
     return _errs_too_little(model, refit, rows, n_trained, is_close)
 
@@ -52,7 +56,7 @@ def _errs_too_little(
         own = _errors(model(sample), sample)
         inside, outside = _errors_of_halves(refit, sample, 1)
         # Copies that barely overfit may be short of rows, and improve by leaps when given more.
-        overfit = inside.mean() < 0.6 * outside.mean()
+        overfit = inside.mean() < 0.6 * outside.mean() and _is_positive(outside - inside, 3)
         if not overfit or own.mean() > (inside.mean() + outside.mean()) / 2:
             return False
         # It had more rows than the copies, so follow their learning curve out to its size, and
@@ -60,7 +64,7 @@ def _errs_too_little(
         with_a_third = _errors_of_halves(refit, sample, 3)[1]
         rate = max(LEAST_RATE, 1.3 * np.log(with_a_third.mean() / outside.mean()) / np.log(3))
         shortfall = outside * min(1, len(sample) / 2 / n_trained) ** rate - own
-        if is_close or shortfall.mean() > 4 * shortfall.std() / np.sqrt(len(sample)):
+        if is_close or _is_positive(shortfall, 4):
             return True
         if size >= len(rows):
             return False
@@ -78,13 +82,21 @@ def _errors_of_halves(refit: Refit, rows: Rows, step: int) -> tuple[Array, Array
     return np.where(in_first, first, second), np.where(in_first, second, first)
 
 
+def _is_positive(values: Array, standard_errors: float) -> bool:
+    """Whether their mean is above zero by so many standard errors."""
+    return bool(values.mean() > standard_errors * values.std() / np.sqrt(len(values)))
+
+
 def _distance(first: Array, second: Array) -> float:
     """The mean distance between two models' predictions, or their most unlike probabilities."""
     return float(np.abs(first - second).reshape(len(first), -1).max(axis=1).mean())
 
 
-def _errors(predicted: Array, rows: Rows) -> Array:
-    """The absolute residuals, or the probabilities that are given to wrong labels."""
+def _errors(predicted: Array, rows: Rows, sure: float = 0.9) -> Array:
+    """The absolute residuals, or how far the true label's probability falls short of `sure`.
+
+    Above 0.9, a probability says more about the number of training rows than about this row.
+    """
     if predicted.ndim == 1:
         return np.abs(rows.y - predicted)
-    return 1 - predicted[np.arange(len(rows)), rows.y.astype(np.intp)]
+    return np.maximum(0, sure - predicted[np.arange(len(rows)), rows.y.astype(np.intp)])
