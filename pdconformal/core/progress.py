@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
 QUIET_SECONDS = 2.0
@@ -15,88 +14,33 @@ QUIET_SECONDS = 2.0
 _viewer: ContextVar[Callable[[str], None] | None] = ContextVar("viewer", default=None)
 
 
-@dataclass
-class _Part:
-    """A stretch of the bar."""
-
-    start: float  # of the current step
-    end: float
-    left: int = 0  # steps, the current one included
-    planned: int = 0  # those of them that nothing has expected yet
-
-    def after(self, steps: int) -> float:
-        if steps >= self.left:
-            return self.end
-        return self.start + (self.end - self.start) * steps / self.left
-
-
 class Progress:
-    """How far a call has got. `show` is True, False, or None for a bar after two seconds.
-
-    Each step takes an equal share of what is left of the current `part`. So the bar's total never
-    changes, and it never goes back, even where steps turn out to have steps of their own.
-    """
+    """How far a call has got. `show` is True, False, or None for a bar after two seconds."""
 
     def __init__(self, show: bool | None) -> None:
         self.show, self.started = show, time.monotonic()
-        self.total = 0  # the number that the bar counts to
-        self.done = 0  # steps, of any part
-        self.position = 0.0  # from 0 to 1
+        self.done = self.total = 0
         self.bar: Any = None
-        self._part = _Part(0.0, 1.0)
-
-    def count_to(self, total: int) -> None:
-        """Set the number that the bar counts to, unless it has one."""
-        self.total = self.total or (100 if total == 1 else total)
-
-    def plan(self, steps: int) -> None:
-        """Make room for this many steps, which will be expected a few at a time."""
-        more = max(0, steps - self._part.planned)
-        self._add(more)
-        self._part.planned += more
 
     def expect(self, steps: int) -> None:
-        self.plan(steps)
-        self._part.planned -= steps
-
-    def _add(self, steps: int) -> None:
-        self.count_to(steps)
-        if not self._part.left:
-            self._part.start = self.position
-        self._part.left += steps
-
-    @contextmanager
-    def part(self, share: float = 1, steps: int = 0) -> Iterator[None]:
-        """The steps within get this share of what is left of the current step, or of the call."""
-        outer, room = self._part, self._part.after(1) - self.position
-        self.count_to(1)
-        self._part = _Part(self.position, self.position + share * room)
-        self.plan(steps)
-        try:
-            yield
-        finally:
-            self._part = outer
+        """Make room for this many more steps, unless there is room already."""
+        self.total = max(self.total, self.done + steps)
 
     def advance(self, steps: int = 1) -> None:
-        """Count steps that were expected, and show the bar once it is due."""
-        if not steps:
-            return
-        part = self._part
-        self.position = part.start = max(self.position, part.after(steps))
-        part.left, self.done = max(0, part.left - steps), self.done + steps
-        count = min(int(self.position * self.total + 1e-6), self.total - 1)
+        self.expect(steps)
+        self.done += steps
         if self.bar is not None:
-            self.bar.update(count - self.bar.n)
-        elif self.show or (self.show is None and self.position < 1 and self._is_slow()):
-            self.bar = _bar(count, self.total)
+            self.bar.total = self.total
+            self.bar.update(steps)
+        elif self.show or (self.show is None and self._is_slow()):
+            self.bar = _bar(self.done, self.total)
 
     def close(self) -> None:
         if self.bar is not None:
-            self.bar.n = self.total
             self.bar.close()
 
     def _is_slow(self) -> bool:
-        return time.monotonic() - self.started > QUIET_SECONDS
+        return self.done < self.total and time.monotonic() - self.started > QUIET_SECONDS
 
 
 @contextmanager

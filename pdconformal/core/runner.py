@@ -5,8 +5,8 @@ from __future__ import annotations
 import threading
 import warnings
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
@@ -33,10 +33,6 @@ def one_bar(progress: Progress) -> Iterator[None]:
         yield
     finally:
         _shared_bar.reset(token)
-
-
-def part_of_shared_bar(share: float) -> AbstractContextManager[None]:
-    return (_shared_bar.get() or Progress(False)).part(share)
 
 
 class PredictionError(ConformalError):
@@ -119,15 +115,32 @@ class FitRunner:
     def predict(self, job: Callable[[int], T], count: int, name: Namer) -> list[T]:
         """Ask `count` fitted models, in this thread, leaving warnings and printing alone."""
         results = []
-        with self.call() as call:
-            call.progress.expect(count)
-            for number in range(count):
-                try:
-                    results.append(job(number))
-                except Exception as error:
-                    raise PredictionError(_failure(name(number), error)) from error
-                call.progress.advance()
+        for number in range(count):
+            try:
+                results.append(job(number))
+            except Exception as error:
+                raise PredictionError(_failure(name(number), error)) from error
         return results
+
+    def expect(self, steps: int) -> None:
+        """Make room on the bar for the steps to come. Use it within `call`."""
+        with self.call() as call:
+            call.progress.expect(steps)
+
+    def counted(self, steps: Sequence[T]) -> Iterator[T]:
+        """Yield each of some steps, and move the bar when it is done. Use it within `call`."""
+        with self.call() as call:
+            progress = call.progress
+        progress.expect(len(steps))
+        for step in steps:
+            yield step
+            progress.advance()
+
+    def count_solved_fits(self, count: int) -> None:
+        """Count fits that a shortcut has made."""
+        with self.call() as call:
+            call.n_fits += count
+            call.progress.advance(count)
 
 
 def _failure(name: str, error: Exception) -> str:

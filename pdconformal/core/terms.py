@@ -32,10 +32,6 @@ class Encoder:
         """The same with other values for the gaps. Each is a number, or one for each row."""
         return self
 
-    def fill_change(self, name: Hashable, fills: Array) -> Array:
-        """How a design row with a gap in an additive column changes under each other fill."""
-        raise KeyError(name)
-
 
 @dataclass(frozen=True, eq=False)
 class MovingColumns:
@@ -64,8 +60,8 @@ class Terms:
     standardised: Mapping[str, int] = {}
     #: Imputed columns in which no training row has a gap.
     complete_columns: tuple[Hashable, ...] = ()
-    #: Imputed columns that enter only additively, each with its was-missing column of X.
-    additive_columns: Mapping[Hashable, int] = {}
+    #: How many other imputed columns have a median that can change a least-squares fit.
+    n_medians_that_matter = 0
 
     def learn(self, rows: Rows, which: Array | None = None, min_count: int = 1) -> Encoder:
         """Learn from the rows, or from `which` of them.
@@ -82,25 +78,21 @@ class Terms:
         """Whether a fit to `which` rows would have other levels than `first` has."""
         return False
 
-    def same_without(self, rows: Rows, ignore: Collection[Hashable] = ()) -> Array | None:
+    def same_without(self, rows: Rows) -> Array | None:
         """Number the designs of the leave-one-out fits, or None if that cannot be foreseen.
 
         Rows whose removal gives the same knots, levels and medians get the same number, and those
-        whose removal changes nothing get -1. The medians of the columns in `ignore` may differ.
+        whose removal changes nothing get -1. The medians of `complete_columns` may differ.
         """
         return np.full(len(rows), -1)
 
-    def same_with(self, rows: Rows, new: Rows, ignore: Collection[Hashable] = ()) -> Array | None:
+    def same_with(self, rows: Rows, new: Rows) -> Array | None:
         """The same for adding each new row to `rows`, with `min_count=2`."""
         return np.full(len(new), -1)
 
-    def lone_levels_shared(self, rows: Rows, of: Rows) -> Array:
-        """How many of the levels and gaps that only one of `rows` has does each of `of` share?"""
-        return np.zeros(len(of), int)
-
     def changes_levels(self, rows: Rows, of: Rows) -> Array:
         """Which of `of` would take a column away by leaving `rows`, or add one by joining them."""
-        return self.lone_levels_shared(rows, of) > 0
+        return np.zeros(len(of), bool)
 
     def moving_without(self, rows: Rows) -> MovingColumns | None:
         """For leaving out each row that changes no levels. None if more than numbers can move."""
@@ -114,21 +106,13 @@ class Terms:
         """How many forms each new row adds to those of the new rows before it."""
         return np.zeros(len(new), int)
 
-    def gaps(self, name: Hashable, rows: Rows) -> Array:
-        """Which rows lack an imputed column."""
-        raise KeyError(name)
-
-    def medians_without(self, name: Hashable, rows: Rows) -> Array:
-        """The median of an imputed column, with each row left out in turn."""
-        raise KeyError(name)
-
-    def medians_with(self, name: Hashable, rows: Rows, new: Rows) -> Array:
-        """The median of an imputed column, with each new row added in turn."""
-        raise KeyError(name)
-
     def predictor_values(self, rows: Rows) -> list[Array]:
         """The rows' predictors, in a form that does not depend on which of them was the new one."""
         return list(rows.X.T)
+
+    def with_missing_values_in(self, labels: Collection[Hashable]) -> Self:
+        """For new rows that lack these `complete_columns`, to which each fit's median matters."""
+        return self
 
     def with_fixed_levels(self) -> Self:
         """For a model that predicts a level that it lacks at the average, without being told."""
@@ -141,6 +125,16 @@ class Terms:
     def with_fixed_rescaling(self) -> Self:
         """For a model that depends only on the span of its columns."""
         return self
+
+
+class FixedTerms(Terms):
+    """Terms for which every refit has the same knots, levels and medians: those of `encoder`."""
+
+    def __init__(self, terms: Terms, encoder: Encoder) -> None:
+        self.first, self.standardised, self.encoder = terms.first, terms.standardised, encoder
+
+    def learn(self, rows: Rows, which: Array | None = None, min_count: int = 1) -> Encoder:
+        return self.encoder
 
 
 @dataclass(frozen=True)

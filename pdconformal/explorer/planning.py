@@ -11,7 +11,7 @@ import pandas as pd
 
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.setup import build_problem, read_frame
-from pdconformal.methods import JackknifePlus, Split, auto
+from pdconformal.methods import JackknifePlus, Split, policy
 from pdconformal.methods.base import Cost, Method
 
 FEW_FITS = 20  # which are not worth timing
@@ -30,7 +30,7 @@ class Plan:
         self.problem = build_problem(self.training, self.adapter, options)
 
     def automatic(self) -> Method:
-        return auto.choose(self.problem, self.adapter)[0]
+        return policy.choose(self.problem, self.adapter)[0]
 
     def opening(self) -> Method:
         """Jackknife+ if it needs no refits, or else what "auto" picks, or split if that is slow."""

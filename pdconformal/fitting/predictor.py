@@ -18,8 +18,8 @@ from pdconformal.fitting.new_gaps import NewGaps
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.response_scale import ResponseScale
 from pdconformal.fitting.setup import build_problem
-from pdconformal.methods import auto
-from pdconformal.methods.base import Cost, Description, Method
+from pdconformal.methods import policy
+from pdconformal.methods.base import Cost, Description, own_rows_in_blocks
 from pdconformal.methods.engines.calibration import Calibration, OwnRows, Route, check_cost
 from pdconformal.models.base import ModelAdapter
 from pdconformal.sets.base import Pieces, Sets, TooFewRows, join_pieces
@@ -27,8 +27,6 @@ from pdconformal.sets.ranks import exact
 
 #: Counting the sets that have gaps repeats work, so it is done only up to this many pairs of rows.
 MOST_PAIRS_FOR_GAPS = 2_000_000
-#: Of the progress bar, for the factorisations that a closed form may need before it predicts.
-CLOSED_FORM_SHARE = 0.7
 
 
 class Chunk(NamedTuple):
@@ -83,7 +81,7 @@ class Predictor:
         #: The method as the user gave it or "auto" chose it, and the reason for that choice.
         self.reason: str | None
         self.settings, self.reason = (
-            (options.method, None) if options.method else auto.choose(problem, adapter)
+            (options.method, None) if options.method else policy.choose(problem, adapter)
         )
         self.scale = ResponseScale(
             training.response, problem.rows.y, training.observed, adapter.support, options.clip
@@ -93,13 +91,9 @@ class Predictor:
         limits.check_refits(cost.fits, len(problem), method.name)
         if own_rows_next:
             self._check_own_cost(len(problem))
-        steps = cost.fits + cost.own_fits * own_rows_next + _predicting_steps(cost)
-        if own_rows_next and problem.solver.samples:  # the pairs take longer than such fits
-            steps += cost.own_pairs // 10
         with problem.runner.call() as call:
-            call.progress.count_to(steps)
-            with call.progress.part(cost.fits / steps, cost.fits):
-                self.calibration = method.calibrate(problem)
+            problem.runner.expect(cost.fits + (cost.own_fits if own_rows_next else 0) + 1)
+            self.calibration = method.calibrate(problem)
         self.n_fits = call.n_fits
         self.new_gaps = NewGaps(training, method, self.calibration)
 
@@ -114,9 +108,8 @@ class Predictor:
 
     @cached_property
     def _own_rows_and_fits(self) -> tuple[OwnRows, int]:
-        cost = self.method.cost(self.problem)
-        share = cost.own_fits / (cost.own_fits + _predicting_steps(cost)) or CLOSED_FORM_SHARE
-        with self.problem.runner.call() as call, call.progress.part(share, cost.own_fits):
+        with self.problem.runner.call() as call:
+            self.problem.runner.expect(self.method.cost(self.problem).own_fits + 1)
             before = call.n_fits
             return self.method.own_rows(self.problem, self.calibration), call.n_fits - before
 
@@ -151,7 +144,7 @@ class Predictor:
         """Chances use all of a calibration's rows, so the row asked about may not be among them."""
         fits = Cost.by_blocks(self.method.cost(self.problem).fits, self.problem).own_fits
         limits.check_refits(fits, len(self.problem), f"{self.method.name} on its own rows")
-        return Method.own_rows(self.method, self.problem, self.calibration)
+        return own_rows_in_blocks(self.method, self.problem)
 
     def _routes(self, rows: Rows, own_rows: OwnRows | None = None) -> list[Route]:
         """Choose the calibration for each row.
@@ -174,16 +167,11 @@ class Predictor:
         ]
 
     def _chunks(self, routes: list[Route]) -> Iterator[Chunk]:
-        with self.problem.runner.call() as call:
-            progress = call.progress
-        with progress.part(CLOSED_FORM_SHARE):
-            runs = [(c, at[r], rows, r) for c, at, rows in routes for r in self.runs(c, rows)]
-        progress.expect(len(runs))
-        for calibration, positions, rows, run in runs:
-            with progress.part(0.9):  # the rest is for whatever is asked of the sets
-                sets = calibration.at(_take(rows, run))
-            yield Chunk(positions, sets, calibration)
-            progress.advance()
+        runs = [
+            (route, run) for route in routes for run in self.runs(route.calibration, route.rows)
+        ]
+        for (calibration, positions, rows), run in self.problem.runner.counted(runs):
+            yield Chunk(positions[run], calibration.at(_take(rows, run)), calibration)
 
     def predictions(self, rows: Rows) -> Array:
         """Only the point predictions, in the response's own units, taking every row to be new."""
@@ -304,11 +292,6 @@ class Predictor:
         chosen = np.sort(self.problem.splitter.rng("stability").permutation(len(rows))[:most])
         with self.problem.runner.call():
             return self.calibration.prediction_shifts(rows[chosen])
-
-
-def _predicting_steps(cost: Cost) -> int:
-    """The room on the progress bar for predicting, where a fit takes one step."""
-    return 99 if cost.fits <= 1 and not cost.own_fits else max(1, cost.fits // 10)
 
 
 def _hull(first: Array, second: tuple[Array, Array]) -> tuple[Array, Array]:

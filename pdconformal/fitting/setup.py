@@ -112,6 +112,7 @@ def build_problem(training: TrainingSet, adapter: ModelAdapter, options: Options
         terms,
         score.learner(context),
         solver if splitter.cluster is None else solver.for_clusters(),
+        partial(adapter.solver, rows=rows),
         score.tails(options.side),
         alpha,
         splitter,

@@ -24,7 +24,7 @@ from pdconformal.forecasting.panel import Panel
 from pdconformal.forecasting.schedule import Schedule, default_start
 from pdconformal.models import classifier_name, is_classifier
 from pdconformal.models.least_squares.factorisation import Factorisation
-from pdconformal.models.least_squares.regressor import LeastSquares
+from pdconformal.models.least_squares.model import LeastSquares
 
 DEFAULT_FITS = 50
 
@@ -141,9 +141,9 @@ def _default_refit(history: History, origins: int) -> int:
 def _point_forecasts(
     history: History, schedule: Schedule, horizon: int, runner: FitRunner
 ) -> Array:
-    with runner.call() as call:
+    with runner.call():
         if encoder := _encoder_for_all_fits(history, schedule):
-            path = LeastSquaresPath(history.rows, encoder, schedule, call.progress)
+            path = LeastSquaresPath(history.rows, encoder, schedule)
             origins = np.arange(schedule.periods[0], schedule.periods[-1] + 1)
             return rolling.from_origins(history, origins, horizon, path)
         schedule.check_cost()

@@ -10,11 +10,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from pdconformal.core.progress import Progress
 from pdconformal.core.rows import Array, Rows
 from pdconformal.core.terms import Encoder
 from pdconformal.forecasting.schedule import Schedule
-from pdconformal.models.least_squares.solution import Solution
+from pdconformal.models.least_squares.regression import Regression
 
 MOST_CONDITION = 1e4
 MOST_CELLS = 2**20  # in the systems that are solved at once
@@ -23,28 +22,24 @@ MOST_CELLS = 2**20  # in the systems that are solved at once
 class LeastSquaresPath:
     """One linear model for each fit of a schedule. Call it as a `rolling.Predict`."""
 
-    def __init__(
-        self, rows: Rows, encoder: Encoder, schedule: Schedule, progress: Progress
-    ) -> None:
-        self.schedule, self.encoder, self.progress = schedule, encoder, progress
+    def __init__(self, rows: Rows, encoder: Encoder, schedule: Schedule) -> None:
+        self.schedule, self.encoder = schedule, encoder
         rows = encoder(rows)
-        progress.expect(100)
         self.coefficients = np.full((len(schedule), rows.X.shape[1]), np.nan)
         self.levels = np.full(len(schedule), np.nan)
         fit = 0
         while fit < len(schedule):
             if len(training := rows[schedule.rows(fit)]):
-                fit = self._follow(Solution(training, penalty=0), rows, fit)
+                fit = self._follow(Regression(training, penalty=0), rows, fit)
             else:  # the window lies in a gap
                 fit += 1
-        self._report(fit)
 
     def __call__(self, rows: Rows, origins: Array) -> Array:
         fit, rows = self.schedule.fit_at(origins), self.encoder(rows)
         values = self.levels[fit] + np.einsum("ij,ij->i", rows.X, self.coefficients[fit])
         return rows.plus_offset(values)
 
-    def _follow(self, solution: Solution, rows: Rows, start: int) -> int:
+    def _follow(self, solution: Regression, rows: Rows, start: int) -> int:
         """Update fit `start` for as long as that is accurate. Gives the first fit not made."""
         schedule, factors, model = self.schedule, solution.factors, solution.model
         self.coefficients[start] = model.coefficients
@@ -66,7 +61,6 @@ class LeastSquaresPath:
             steps = np.linalg.solve(systems[:made, :, :-1], systems[:made, :, -1:])[..., 0]
             self.coefficients[fit : fit + made] = model.coefficients + steps @ factors.T.T
             fit += made
-            self._report(fit)
             if made < len(systems):
                 break
             system, largest = systems[-1], sizes[-1]
@@ -74,12 +68,8 @@ class LeastSquaresPath:
         self.levels[start:fit] = model.level - self.coefficients[start:fit] @ model.centre
         return fit
 
-    def _report(self, fits_made: int) -> None:
-        while self.progress.done < 100 * fits_made // len(self.schedule):
-            self.progress.advance()
 
-
-def _sums(solution: Solution, rows: Rows, edges: Array) -> tuple[Array, Array]:
+def _sums(solution: Regression, rows: Rows, edges: Array) -> tuple[Array, Array]:
     """Z'[Z, residuals] for the rows between each two edges, and whether any is a new direction."""
     between, counts = rows[edges[0] : edges[-1]], np.diff(edges)
     run = np.repeat(np.arange(len(counts)), counts)

@@ -94,11 +94,3 @@ class FormulaEncoder(Encoder):
 
     def refilled(self, fills: Fills) -> Encoder:
         return self.changed(fills={**self.fills, **fills})
-
-    def fill_change(self, name: Hashable, fills: Array) -> Array:
-        change = np.zeros((len(fills), len(self.builder.layout.names)))
-        table = ColumnTable.of({name: np.append(fills, self.fills[name])}, len(fills) + 1)
-        for term in self.builder.main_effects_of(name):
-            values = np.transpose(self._rebuilt(term.keys[0], table))
-            change[:, term.columns] = term.multiplier * (values[:-1] - values[-1])
-        return change

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import itertools
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -165,15 +165,8 @@ class MatrixBuilder:
             self._parts[coded] = part
         return self._parts[coded]
 
-    def main_effects_of(self, label: Hashable) -> Iterator[TermColumns]:
-        """The numeric terms of this column alone."""
-        for term in self.terms:
-            factor = self.factors[term.keys[0]] if len(term.keys) == 1 else None
-            if factor and factor.levels is None and factor.required == [label]:
-                yield term
-
-    def additive_gap_columns(self) -> dict[Hashable, int]:
-        """The was-missing column of each predictor whose fill changes only such terms."""
+    def additive_imputed_columns(self) -> set[Hashable]:
+        """The columns with a was-missing column that enter only numeric terms of their own."""
         crossed = {key for term in self.terms if len(term.keys) > 1 for key in term.keys}
         bound = {
             label
@@ -181,8 +174,7 @@ class MatrixBuilder:
             if key in crossed or key in self.offsets or len(factor.expression.labels) > 1
             for label in (factor.required if factor.levels is None else ())
         }
-        start = len(self.layout.names) - len(self.flagged)
-        return {label: start + j for j, label in enumerate(self.flagged) if label not in bound}
+        return set(self.flagged) - bound
 
     def _is_offset(self, term: Term) -> bool:
         offsets = [self.factors[key] for key in term.factors if key in self.offsets]

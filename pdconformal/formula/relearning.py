@@ -31,6 +31,7 @@ class FormulaTerms(Terms):
         self.first, self.n, self.builder = first, n, first.builder
         self.factors = factors = first.builder.factors
         self.complete_columns = tuple(k for k in first.fills if k not in self.builder.flagged)
+        self.n_medians_that_matter = len(first.fills) - len(self.complete_columns)
         #: The categoricals whose levels come from the rows. Bins that move in a refit all stay.
         self.categoricals = {k: f for k, f in factors.items() if f.levels and not f.learns}
         self.level_factors = tuple(self.builder.titles[key] for key in self.categoricals)
@@ -66,16 +67,21 @@ class FormulaTerms(Terms):
         return other
 
     def with_fixed_levels(self) -> Self:
+        if not self.relearns_levels:
+            return self
         parts = (part for term in self.builder.layout.terms for part in term)
         if any(part.width < len(part.levels) - 1 for part in parts):  # some contrasts are left out
             return self
         other = copy.copy(self)
         other.relearns_levels = False
-        other.additive_columns = {
-            label: column
-            for label, column in self.builder.additive_gap_columns().items()
-            if label in self.first.fills
-        }
+        # The was-missing column of an additive predictor absorbs any change of its median.
+        additive = self.builder.additive_imputed_columns() & self.first.fills.keys()
+        other.n_medians_that_matter -= len(additive)
+        return other
+
+    def with_missing_values_in(self, labels: Collection[Hashable]) -> Self:
+        other = copy.copy(self)
+        other.complete_columns = tuple(k for k in self.complete_columns if k not in labels)
         return other
 
     def learn(self, rows: Rows, which: Array | None = None, min_count: int = 1) -> Encoder:
@@ -158,29 +164,29 @@ class FormulaTerms(Terms):
                 keys[key] += [_for_all_rows(values, known) for values in moved]
         return keys
 
-    def same_without(self, rows: Rows, ignore: Collection[Hashable] = ()) -> Array | None:
+    def same_without(self, rows: Rows) -> Array | None:
         if not self.knows_shared_designs:
             return None
-        keys = [self.medians_without(k, rows) for k in self.first.fills if k not in ignore]
+        keys = [*self._medians_without(rows).values()]
         keys += itertools.chain(*self._knots_without(rows).values())
         return _design_numbers(keys + self._lone_levels(rows, rows), len(rows))
 
-    def same_with(self, rows: Rows, new: Rows, ignore: Collection[Hashable] = ()) -> Array | None:
+    def same_with(self, rows: Rows, new: Rows) -> Array | None:
         if not self.knows_shared_designs:
             return None
-        keys = [self.medians_with(k, rows, new) for k in self.first.fills if k not in ignore]
+        keys = [*self._medians_with(rows, new).values()]
         keys += itertools.chain(*self._knots_with(rows, new).values())
         return _design_numbers(keys + self._lone_levels(rows, new), len(new))
 
-    def lone_levels_shared(self, rows: Rows, of: Rows) -> Array:
+    def changes_levels(self, rows: Rows, of: Rows) -> Array:
         found = [v if v.dtype == bool else v >= 0 for v in self._lone_levels(rows, of)]
-        return np.sum([np.zeros(len(of), int), *found], axis=0)
+        return np.any([np.zeros(len(of), bool), *found], axis=0)
 
     def moving_without(self, rows: Rows) -> MovingColumns | None:
         def state(key: str, i: int) -> States:
             return self._state(key, raw_table(self.factors[key], rows, np.arange(len(rows)) != i))
 
-        medians = {k: self.medians_without(k, rows) for k in self.first.fills}
+        medians = self._medians_without(rows)
         return self._moving(self.learn(rows), self._knots_without(rows), medians, state, len(rows))
 
     def moving_with(self, rows: Rows, new: Rows) -> MovingColumns | None:
@@ -200,10 +206,21 @@ class FormulaTerms(Terms):
             added[np.unique(form, return_index=True)[1]] += width
         return added
 
+    def _medians_without(self, rows: Rows) -> dict[Hashable, Array]:
+        """The medians that fill some missing value, with each row left out in turn."""
+        return {
+            label: gaps.medians_without(raw_column(rows, label), median)
+            for label, median in self.first.fills.items()
+            if label not in self.complete_columns
+        }
+
     def _medians_with(self, rows: Rows, new: Rows) -> dict[Hashable, Array]:
-        """Those that fill some training row's gap. A new row with a gap moves no median."""
-        gappy = (k for k in self.first.fills if k not in self.complete_columns)
-        return {k: self.medians_with(k, rows, new) for k in gappy}
+        """The same, with each new row added in turn."""
+        return {
+            label: gaps.medians_with(raw_column(rows, label), raw_column(new, label), median)
+            for label, median in self.first.fills.items()
+            if label not in self.complete_columns
+        }
 
     def _forms(
         self, knots: dict[str, list[Array]], medians: dict[Hashable, Array], count: int
@@ -235,16 +252,6 @@ class FormulaTerms(Terms):
             return encoder.changed(states=states, fills=fills)
 
         return moving_columns(encoder, forms, encoder_of, count)
-
-    def gaps(self, name: Hashable, rows: Rows) -> Array:
-        return np.isnan(raw_column(rows, name))
-
-    def medians_without(self, name: Hashable, rows: Rows) -> Array:
-        return gaps.medians_without(raw_column(rows, name), self.first.fills[name])
-
-    def medians_with(self, name: Hashable, rows: Rows, new: Rows) -> Array:
-        x, added = raw_column(rows, name), raw_column(new, name)
-        return gaps.medians_with(x, added, self.first.fills[name])
 
     def predictor_values(self, rows: Rows) -> list[Array]:
         if not rows.inputs:

@@ -89,5 +89,5 @@ class _MeanPValue(VotedSets):
         return {
             TooFewRows(r.group, int(r.total[0] / r.new_mass[0] - 1), rows_needed(level))
             for r in self.rankings
-            if self.mass_needed(r, level)[0] > r.total[0] - r.new_mass[0]
+            if r.mass_needed(level)[0] > r.total[0] - r.new_mass[0]
         }

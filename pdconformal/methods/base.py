@@ -7,9 +7,12 @@ from collections.abc import Hashable, Mapping, Sized
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, NamedTuple, Self
 
+import numpy as np
+
 from pdconformal.core.samples import SplitResolver
 from pdconformal.core.theorem import NoTheorem, Theorem
 from pdconformal.methods.engines.calibration import Calibration, OwnRows
+from pdconformal.methods.engines.closed_form import Solved
 from pdconformal.methods.engines.problem import Problem
 
 SCORE_SETS_WIDTH = "The score at the rank that alpha chooses sets the width for new rows."
@@ -73,12 +76,8 @@ class Method(ABC):
         return NoTheorem(f"{type(self).__name__} states no theorem")
 
     def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
-        """For the training rows: hold out each block in turn, and run the method on the rest."""
-        block = problem.splitter.folds(problem.own_blocks, "own rows")
-        parts = (
-            problem.part(block != b, b, problem.rows[block == b]) for b in range(block.max() + 1)
-        )
-        return OwnRows(block, [self.calibrate(part) for part in parts])
+        """The calibrations of the training rows, none of which uses its own rows' responses."""
+        return own_rows_in_blocks(self, problem)
 
     @property
     def needs(self) -> Needs:
@@ -97,6 +96,29 @@ class Method(ABC):
     def __repr__(self) -> str:
         shown = (f"{f.name}={_short(getattr(self, f.name))}" for f in fields(self))
         return f"{type(self).__name__}({', '.join(shown)})"
+
+
+def own_rows_in_blocks(method: Method, problem: Problem) -> OwnRows:
+    """Hold out each block of the training rows in turn, and run the method on the rest."""
+    block = problem.splitter.folds(problem.own_blocks, "own rows")
+    parts = (problem.part(block != b, b, problem.rows[block == b]) for b in range(block.max() + 1))
+    return OwnRows(block, [method.calibrate(part) for part in parts])
+
+
+def own_rows_singly(method: Method, problem: Problem, solved: Solved | None) -> OwnRows:
+    """Run the method without each training row in turn, but for the rows that `solved` can do.
+
+    Knots, levels and medians are learned once from all the predictors, which treats the rows alike.
+    """
+    n, calibrations = len(problem), list[Calibration]([solved] if solved else [])
+    part, left = np.zeros(n, int), solved.closed_form.inaccurate if solved else range(n)
+    if left:
+        assert problem.solver.own_terms is not None
+        problem = problem.with_terms(problem.solver.own_terms(problem.rows))
+    for i in left:
+        part[i] = len(calibrations)
+        calibrations.append(method.calibrate(problem.part(np.arange(n) != i, 0)))
+    return OwnRows(part, calibrations, "its own response is kept out of every step")
 
 
 def _short(value: Any) -> str:

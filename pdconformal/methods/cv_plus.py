@@ -20,12 +20,18 @@ from pdconformal.core.samples import Folds, GivenSplits, SplitResolver, not_rand
 from pdconformal.core.settings import check_count
 from pdconformal.core.theorem import Theorem
 from pdconformal.errors import counted
-from pdconformal.methods.base import Cost, Description, Method, Needs
+from pdconformal.methods.base import Cost, Description, Method, Needs, own_rows_in_blocks
 from pdconformal.methods.engines.calibration import Calibration, OwnRows
-from pdconformal.methods.engines.held_out import HeldOut, HeldOutFit, fit_folds, fit_samples
+from pdconformal.methods.engines.held_out import (
+    HeldOut,
+    HeldOutFit,
+    HeldOutScores,
+    fit_folds,
+    fit_samples,
+)
 from pdconformal.methods.engines.problem import Problem
 from pdconformal.methods.jackknife_plus import JackknifePlus
-from pdconformal.sets.candidates import FoldSets
+from pdconformal.sets.candidates import PlusSets
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,7 +56,7 @@ class CVPlus(Method):
     folds: Any = 10
     name = "cv_plus"
     title = "CV+"
-    sets: ClassVar[type[FoldSets]] = FoldSets
+    sets: ClassVar[type[PlusSets]] = PlusSets
 
     def __post_init__(self) -> None:
         check_count("folds", self.folds, 2)
@@ -59,11 +65,13 @@ class CVPlus(Method):
         if self._is_solved_jackknife(problem):
             return JackknifePlus().calibrate(problem)
         fold, order = self._deal(problem)
-        count = fold.max() + 1
-        fits, full = fit_folds(
-            problem, fold, lambda k: f"The fit without fold {k + 1} of {count}", order
-        )
-        return HeldOut(problem, fits, full, sets=self.sets)
+
+        def name(k: int) -> str:
+            return f"The fit without fold {k + 1} of {fold.max() + 1}"
+
+        fits, full = fit_folds(problem, fold, name, order)  # mu without each fold, and mu
+        scores = HeldOutScores.of(problem, fits)  # R_i = |y_i - mu_-i(x_i)|
+        return HeldOut(problem, fits, full, scores, sets=self.sets)  # Q-, Q+ of mu_-i(x) -+ R_i
 
     def theorem(self, alpha: float, calibration: Calibration) -> Theorem:
         sizes, n, c = _fold_sizes(calibration), calibration.pool.smallest_group(alpha), 0.0
@@ -84,10 +92,11 @@ class CVPlus(Method):
 
     def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
         """A fold's rows get CV+ on the other folds, which needs a fit without each pair."""
-        if not isinstance(calibration, HeldOut):
+        if self._is_solved_jackknife(problem):
             return JackknifePlus().own_rows(problem, calibration)
         if not self._by_pairs(problem):
-            return super().own_rows(problem, calibration)
+            return own_rows_in_blocks(self, problem)
+        assert isinstance(calibration, HeldOut)
         (fold, order), count = self._deal(problem), len(calibration.fits)
         pairs = list(itertools.combinations(range(count), 2))
         fits = fit_samples(
@@ -123,7 +132,7 @@ class CVPlus(Method):
         return Description(
             (counted(len(_fold_sizes(calibration)), "fold"),),
             "Each of {rows} is scored by the model fitted without its fold",
-            unions=self.sets is not FoldSets,
+            unions=self.sets is not PlusSets,
         )
 
     def _count(self, problem: Problem) -> int:
@@ -132,7 +141,7 @@ class CVPlus(Method):
         return min(self.folds, problem.splitter.n_units)
 
     def _is_solved_jackknife(self, problem: Problem) -> bool:
-        solved = self.sets is FoldSets and problem.solver.leave_one_out is not None
+        solved = self.sets is PlusSets and problem.solver.jackknife_is_solved
         return solved and self._count(problem) == problem.splitter.n_units
 
     def _by_pairs(self, problem: Problem) -> bool:

@@ -19,12 +19,19 @@ from pdconformal.core.rows import Array, Rows
 from pdconformal.core.settings import check_count, is_count
 from pdconformal.core.theorem import Theorem
 from pdconformal.errors import ConformalError
-from pdconformal.methods.base import Cost, Description, Method, Needs
+from pdconformal.methods.base import (
+    Cost,
+    Description,
+    Method,
+    Needs,
+    own_rows_in_blocks,
+    own_rows_singly,
+)
 from pdconformal.methods.engines.calibration import Calibration, HeldOutBands, OwnRows
-from pdconformal.methods.engines.closed_form import Solved, solved_own_rows
+from pdconformal.methods.engines.closed_form import Solved
 from pdconformal.methods.engines.full_grid import GridFull
 from pdconformal.methods.engines.problem import Problem
-from pdconformal.methods.jackknife_plus import leave_one_out
+from pdconformal.methods.jackknife_plus import JackknifePlus
 from pdconformal.sets.full_paths import exact_full_sets
 
 
@@ -71,9 +78,11 @@ class Full(Method):
         object.__setattr__(self, "grid", tuple(values.tolist()))
 
     def calibrate(self, problem: Problem) -> Calibration:
-        if (solve := problem.solver.add_row) is None:
-            return GridFull(problem, self.grid)
-        return _ExactFull(problem, solve(problem.rows, problem.runner), exact_full_sets)
+        solve = problem.solver.add_row
+        if solve is None:
+            return GridFull(problem, self.grid)  # refit at each of a grid of responses
+        residuals = solve(problem.rows, problem.runner)  # of all n + 1 rows, as functions of y
+        return _ExactFull(problem, residuals, exact_full_sets)  # the y whose score has rank <= k
 
     def theorem(self, alpha: float, calibration: Calibration) -> Theorem:
         if not isinstance(calibration, GridFull):
@@ -85,10 +94,13 @@ class Full(Method):
         return Theorem(alpha + 2 / (pool.smallest_group(alpha) + 1) * float(pool.tails[0].share))
 
     def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
-        """Row i gets full conformal on the other rows, if that has a closed form."""
-        if (solve := problem.solver.add_own_row) is None:
-            return super().own_rows(problem, calibration)
-        return solved_own_rows(problem, solve(problem.rows, problem.runner), exact_full_sets)
+        """Row i gets full conformal on all the other rows, if the model can afford that."""
+        if self.name not in problem.solver.singly:
+            return own_rows_in_blocks(self, problem)
+        solve, solved = problem.shortcuts.add_own_row, None
+        if solve:
+            solved = Solved(problem, solve(problem.rows, problem.runner), exact_full_sets, own=True)
+        return own_rows_singly(self, problem, solved)
 
     @property
     def needs(self) -> Needs:
@@ -117,7 +129,7 @@ class _ExactFull(Solved):
 
     @cached_property
     def _jackknife(self) -> Calibration:
-        return leave_one_out(self.problem)
+        return JackknifePlus().calibrate(self.problem)
 
     def scores(self, tail: Tail) -> Array:
         return self._jackknife.scores(tail)

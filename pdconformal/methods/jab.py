@@ -67,20 +67,23 @@ class JaB(Method):
             )
 
     def calibrate(self, problem: Problem) -> Calibration:
-        splitter = problem.splitter
-        if isinstance(self.resamples, GivenSplits):
-            fits = fit_resamples(problem, self.resamples.resamples_of(problem.rows))
-        elif ensemble := problem.solver.ensemble:
-            if self.resamples not in (JaB.resamples, ensemble.size):
-                warn(
-                    f"resamples={self.resamples} has no effect, because the ensemble's own "
-                    f"{ensemble.size} members are the resamples. Set its n_estimators instead."
-                )
-            fits = _fit_members(problem, ensemble)
-        else:
-            count = splitter.resample_count(self.resamples)
-            fits = fit_resamples(problem, splitter.resamples(count))
+        fits = self._fit_resamples(problem)
+        # mu_-i is the mean or the median of the fits that omit row i. The rest is jackknife+.
         return AGGREGATES[self.aggregate](problem, fits)
+
+    def _fit_resamples(self, problem: Problem) -> list[HeldOutFit]:
+        if isinstance(self.resamples, GivenSplits):
+            return fit_resamples(problem, self.resamples.resamples_of(problem.rows))
+        ensemble = problem.solver.ensemble
+        if ensemble is None:
+            count = problem.splitter.resample_count(self.resamples)  # binomial, for the theorem
+            return fit_resamples(problem, problem.splitter.resamples(count))
+        if self.resamples not in (JaB.resamples, ensemble.size):
+            warn(
+                f"resamples={self.resamples} has no effect, because the ensemble's own "
+                f"{ensemble.size} members are the resamples. Set its n_estimators instead."
+            )
+        return _fit_members(problem, ensemble)
 
     def theorem(self, alpha: float, calibration: Calibration) -> Theorem | NoTheorem:
         if self.aggregate == "pooled":

@@ -21,8 +21,8 @@ from pdconformal.methods.engines.calibration import Calibration, HeldOutBands
 from pdconformal.methods.engines.closed_form import SolvedLeaveOneOut
 from pdconformal.methods.engines.held_out import HeldOut
 from pdconformal.methods.engines.problem import Problem
-from pdconformal.methods.jackknife_plus import leave_one_out, leave_one_out_fits
-from pdconformal.sets.candidates import FoldSets
+from pdconformal.methods.jackknife_plus import JackknifePlus, leave_one_out_fits
+from pdconformal.sets.candidates import PlusSets
 from pdconformal.sets.pool import Ranking
 
 
@@ -42,7 +42,7 @@ class Jackknife(Method):
     title = "jackknife"
 
     def calibrate(self, problem: Problem) -> Calibration:
-        return _Widened(leave_one_out(problem), minmax=False)
+        return _Widened(JackknifePlus().calibrate(problem), minmax=False)
 
     def theorem(self, alpha: float, calibration: Calibration) -> NoTheorem:
         return NoTheorem("the plain jackknife can cover far too little when the model is unstable")
@@ -71,7 +71,7 @@ class JackknifeMinmax(Method):
     title = "jackknife-minmax"
 
     def calibrate(self, problem: Problem) -> Calibration:
-        return _Widened(leave_one_out(problem), minmax=True)
+        return _Widened(JackknifePlus().calibrate(problem), minmax=True)
 
     def theorem(self, alpha: float, calibration: Calibration) -> Theorem:
         return Theorem(alpha)
@@ -114,7 +114,7 @@ class _Widened(Calibration):
         return sets
 
 
-class _WidenedSets(FoldSets):
+class _WidenedSets(PlusSets):
     """The candidates are the scores themselves."""
 
     def candidates(self, tail: Tail, rows: Array, cols: Array) -> Array:

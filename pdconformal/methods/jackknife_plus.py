@@ -8,8 +8,7 @@ Theorem (Barber et al. 2021, Theorem 1): it covers at least 1 - 2 alpha. With we
 under covariate shift (Prinster, Liu and Saria 2022), and for whole clusters (Lee, Barber and
 Willett 2023).
 
-`leave_one_out` makes the fits. The candidates mu_-i(x) -+ R_i are formed in `sets/jackknife.py`
-from a closed form, or in `sets/candidates.py` from refits, and `sets/ranked.py` takes Q- and Q+.
+Least squares needs no refits: see `models/least_squares/regression.py`.
 """
 
 from __future__ import annotations
@@ -18,13 +17,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pdconformal.core.bands import BandModel
 from pdconformal.core.theorem import Theorem
 from pdconformal.errors import listing
-from pdconformal.methods.base import Cost, Method
+from pdconformal.methods.base import Cost, Method, own_rows_in_blocks, own_rows_singly
 from pdconformal.methods.engines.calibration import Calibration, OwnRows
-from pdconformal.methods.engines.closed_form import SolvedLeaveOneOut, solved_own_rows
-from pdconformal.methods.engines.held_out import HeldOut, fit_folds
+from pdconformal.methods.engines.closed_form import Solved, SolvedLeaveOneOut
+from pdconformal.methods.engines.held_out import HeldOut, HeldOutFit, HeldOutScores, fit_folds
 from pdconformal.methods.engines.problem import Problem
+from pdconformal.sets.candidates import PlusSets
 from pdconformal.sets.jackknife import JackknifePlusSets
 
 
@@ -43,38 +44,45 @@ class JackknifePlus(Method):
     name = "jackknife_plus"
     title = "jackknife+"
 
-    def calibrate(self, problem: Problem) -> Calibration:
-        return leave_one_out(problem)
+    def calibrate(self, problem: Problem) -> HeldOut | SolvedLeaveOneOut:
+        if problem.shortcuts.leave_one_out and problem.splitter.n_units > 1:
+            return SolvedLeaveOneOut(problem, JackknifePlusSets)  # the same numbers, with no refits
+        fits, full = fit_without_each_row(problem)  # each mu_-i, and mu
+        scores = HeldOutScores.of(problem, fits)  # R_i = |y_i - mu_-i(x_i)|
+        return HeldOut(problem, fits, full, scores, sets=PlusSets)  # Q-, Q+ of mu_-i(x) -+ R_i
 
     def theorem(self, alpha: float, calibration: Calibration) -> Theorem:
         return Theorem(2 * alpha, under_shift=True, for_clusters=True)
 
     def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
-        """Row i gets jackknife+ on the other rows, if leaving out two rows has a closed form."""
-        if (solve := problem.solver.leave_two_out) is None:
-            return super().own_rows(problem, calibration)
-        return solved_own_rows(problem, solve(problem.rows, problem.runner), JackknifePlusSets)
+        """Row i gets jackknife+ on all the other rows, if the model can afford that."""
+        if self.name not in problem.solver.singly:
+            return own_rows_in_blocks(self, problem)
+        solve, solved = problem.shortcuts.leave_two_out, None
+        if solve:
+            solved = Solved(
+                problem, solve(problem.rows, problem.runner), JackknifePlusSets, own=True
+            )
+        return own_rows_singly(self, problem, solved)
 
     def cost(self, problem: Problem) -> Cost:
         fits = leave_one_out_fits(problem)
-        return Cost(fits, 0) if problem.solver.leave_two_out else Cost.by_blocks(fits, problem)
+        return (
+            Cost(fits, 0) if self.name in problem.solver.singly else Cost.by_blocks(fits, problem)
+        )
 
 
-def leave_one_out(problem: Problem) -> HeldOut | SolvedLeaveOneOut:
-    """The n fits mu_-i: in closed form where the model has one, and otherwise by refitting."""
-    if (solve := problem.solver.leave_one_out) and problem.splitter.n_units > 1:
-        return SolvedLeaveOneOut(problem, solve(problem.rows, problem.runner))
-
-    fold = problem.splitter.leave_one_out()
+def fit_without_each_row(problem: Problem) -> tuple[list[HeldOutFit], BandModel]:
+    """The fit without each row, or each cluster; and the fit to all rows."""
+    unit = problem.splitter.leave_one_out()
 
     def name(k: int) -> str:
         what = "row" if problem.splitter.cluster is None else "the cluster of row"
-        first = problem.rows.id[np.argmax(fold == k)]
+        first = problem.rows.id[np.argmax(unit == k)]
         return f"The fit without {what} {listing([problem.labels[first]])}"
 
-    fits, full = fit_folds(problem, fold, name, problem.order)
-    return HeldOut(problem, fits, full)
+    return fit_folds(problem, unit, name, problem.order)
 
 
 def leave_one_out_fits(problem: Problem) -> int:
-    return 1 if problem.solver.leave_one_out else problem.splitter.n_units + 1
+    return 1 if problem.shortcuts.leave_one_out else problem.splitter.n_units + 1

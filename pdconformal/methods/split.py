@@ -21,8 +21,9 @@ from pdconformal.core.theorem import Theorem
 from pdconformal.errors import ConformalError, counted
 from pdconformal.methods.base import SCORE_SETS_WIDTH, Description, Method, Needs
 from pdconformal.methods.engines.calibration import Calibration, OwnRows
-from pdconformal.methods.engines.held_out import HeldOut, HeldOutFit, fit_samples
+from pdconformal.methods.engines.held_out import HeldOut, HeldOutFit, HeldOutScores, fit_samples
 from pdconformal.methods.engines.problem import Problem
+from pdconformal.sets.candidates import PlusSets
 from pdconformal.sets.ranks import exact
 
 
@@ -70,14 +71,17 @@ class Split(Method):
 
     def calibrate(self, problem: Problem) -> Calibration:
         if self.prefit:
-            model = problem.algorithm.fit(problem.rows)
+            model = problem.algorithm.fit(problem.rows)  # which learns nothing
             fit = HeldOutFit(model, np.arange(len(problem)), problem.band(model, problem.rows))
-        elif isinstance(self.calibration, GivenSplits):
-            fit = self._fit_without(problem, self.calibration.of(problem.rows))
         else:
-            held = problem.splitter.hold_out(exact(float(self.calibration)))
-            fit = self._fit_without(problem, held)
-        return HeldOut(problem, [fit], delta=self.delta)
+            fit = self._fit_without(problem, self._calibration_rows(problem))  # mu
+        scores = HeldOutScores.of(problem, [fit])  # R_i = |y_i - mu(x_i)|
+        return HeldOut(problem, [fit], None, scores, sets=PlusSets, delta=self.delta)  # mu -+ Q+
+
+    def _calibration_rows(self, problem: Problem) -> Array:
+        if isinstance(self.calibration, GivenSplits):
+            return self.calibration.of(problem.rows)
+        return problem.splitter.hold_out(exact(float(self.calibration)))
 
     def theorem(self, alpha: float, calibration: Calibration) -> Theorem:
         assumes = ("the model never saw these rows",) if self.prefit else ()

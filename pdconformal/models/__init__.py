@@ -22,7 +22,7 @@ from pdconformal.core.rows import Rows
 from pdconformal.errors import ConformalError
 from pdconformal.models.base import ModelAdapter
 from pdconformal.models.classifier import NO_OFFSET
-from pdconformal.models.least_squares.regressor import LeastSquares
+from pdconformal.models.least_squares.model import LeastSquares
 from pdconformal.models.logistic import Logistic
 from pdconformal.models.prefit import is_result, kind_of_prefit
 from pdconformal.models.spec import Statsmodels

@@ -21,7 +21,7 @@ from pdconformal.core.rows import Array, Rows
 from pdconformal.core.terms import Terms
 from pdconformal.models.classifier import Classifier, LabelProbabilities
 from pdconformal.models.coefficients import uncentred
-from pdconformal.models.solver import PointModel, Solver
+from pdconformal.models.solver import PointModel, Shortcuts, Solver
 
 #: Rows times coefficients squared. Past this, a step is found without forming the Hessian.
 MOST_FOR_HESSIAN = 2_000_000
@@ -45,7 +45,7 @@ class Logistic(Classifier):
         return LabelProbabilities(model, present, len(self.classes))
 
     def solver(self, terms: Terms, rows: Rows) -> Solver:
-        return Solver(ignores_order=True)
+        return Solver(shortcuts=Shortcuts(ignores_order=True))
 
     def library_model(self, rows: Rows, model: PointModel | None) -> Any:
         from sklearn.linear_model import LogisticRegression

@@ -4,20 +4,21 @@ A solver gives the numbers that real refits would give, and knows nothing of ran
 those numbers into intervals. In the classes here, `rows` are positions among the rows being
 predicted and `cols` are positions among the training rows; a matrix is `rows` by `cols`.
 
-*Reach* and *bracket* are explained in `sets/pruned.py`. They only save time, and are optional.
+*Radius* and *bracket* are explained in `sets/pruned.py`. They only save time, and are optional.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
 from pdconformal.core.rows import Array, Rows, chunks_of
 from pdconformal.core.runner import FitRunner
+from pdconformal.core.terms import Terms
 from pdconformal.models.paths import ResidualPaths
 
 PointModel = Callable[[Rows], Array]
@@ -29,13 +30,13 @@ class Bracketed(ABC):
 
     pred: Array  # from the fit to all the training rows
     #: How far each row can move a training row's candidate; infinite if nothing is known.
-    reach: Array
-    #: For each training row, how its fit moves the prediction of a row of reach 0, if it does.
+    radius: Array
+    #: For each training row, how its fit moves the prediction of a row of radius 0, if it does.
     central_shifts: Array | None = None
     depth = 0  # the length of the dot product behind each candidate, if it is one
 
-    def bracket(self, reach: float, cols: Array) -> tuple[Array, Array]:
-        """Residuals, and how far from its residual's score each candidate can be at this reach."""
+    def bracket(self, radius: float, cols: Array) -> tuple[Array, Array]:
+        """Residuals, and how far from its residual's score each candidate can be at this radius."""
         return np.zeros(len(cols)), np.full(len(cols), np.inf)
 
 
@@ -56,7 +57,7 @@ class AddedRowResiduals(Bracketed):
 
     centre: Array
     stretch: Array  # infinite if the fit passes through the new row, whatever its y
-    slope_limit: Array  # for each training row: |c_i| <= reach * slope_limit[i]
+    slope_limit: Array  # for each training row: |c_i| <= radius * slope_limit[i]
 
     @abstractmethod
     def intercepts_and_slopes(self, rows: Array, cols: Array) -> tuple[Array, Array]:
@@ -67,7 +68,7 @@ class AddedRowPaths(Bracketed):
     """The same residuals, where they are only piecewise linear in y or have no brackets."""
 
     def __init__(self, pred: Array, paths: ResidualPaths) -> None:
-        self.pred, self.paths, self.reach = pred, paths, np.full(len(pred), np.inf)
+        self.pred, self.paths, self.radius = pred, paths, np.full(len(pred), np.inf)
 
 
 class ClosedForm(ABC, Generic[Answer]):
@@ -76,9 +77,8 @@ class ClosedForm(ABC, Generic[Answer]):
     width: int  # memory: the numbers held for each row while it is predicted
     pairs = 0  # candidates computed for each row, if brackets cannot prune them
     unbounded: str | None = None  # why sets can be unbounded though there are enough rows
-    #: In a closed form for the training rows themselves: each row for which it would lose digits,
-    #: with the closed form for new rows that was made without that row.
-    reruns: Mapping[int, Any] = {}
+    #: In a closed form for the training rows themselves, those for which it would lose digits.
+    inaccurate: Sequence[int] = ()
 
     @abstractmethod
     def at(self, new: Rows) -> Answer:
@@ -97,11 +97,7 @@ class LeaveOneOutFits(ClosedForm[HeldOutPredictions]):
     """The n fits that each leave out one training row."""
 
     model: PointModel  # the fit to all rows
-
-    @property
-    @abstractmethod
-    def residuals(self) -> Array:
-        """y_i - mu_-i(x_i)."""
+    residuals: Array  # y_i - mu_-i(x_i)
 
 
 class NormalTheory(Protocol):
@@ -136,27 +132,43 @@ Build = Callable[[Rows, FitRunner], Answer]
 
 
 @dataclass(frozen=True)
-class Solver:
-    """What a model can do without refitting. Each part is optional, and is tested against refits.
+class Shortcuts:
+    """Quicker ways to the numbers that real refits would give. They change nothing but the time.
 
-    The parts take the training rows, because a method may run on only some of them.
+    Each takes the training rows, because a method may run on only some of them.
     """
 
     leave_one_out: Build[LeaveOneOutFits] | None = None  # jackknife+
     leave_two_out: Build[ClosedForm[HeldOutPredictions]] | None = None  # that, on own rows
     leave_cluster_out: Build[LeaveOneOutFits] | None = None  # jackknife+ with `cluster=`
-    add_row: Build[AddedRowFits] | None = None  # full conformal
-    add_own_row: Build[AddedRowFits] | None = None  # that, on own rows
-    #: Whether `method="auto"` should choose `add_row` for these rows.
-    add_row_is_quick: Callable[[Rows], bool] | None = None
-    leave_one_out_is_quick: bool = False  # the same for `leave_one_out`, if `add_row` is not
+    add_own_row: Build[AddedRowFits] | None = None  # full conformal on own rows
     samples: Callable[[Rows], SampleFitter | None] | None = None  # folds and resamples
-    ensemble: Ensemble | None = None
-    normal_theory: Build[NormalTheory] | None = None
     ignores_order: bool = False  # the fit does not depend on the order of the rows
+
+
+@dataclass(frozen=True)
+class Solver:
+    """What one kind of model offers beyond being refitted. All but `shortcuts` can change answers."""
+
+    add_row: Build[AddedRowFits] | None = None  # exact full conformal, in place of a grid
+    ensemble: Ensemble | None = None  # whose own members are JaB's fits
+    normal_theory: Build[NormalTheory] | None = None
+
+    # What `methods/policy.py` goes by. It follows from the kind of model and the sizes.
+    full_is_quick: bool = False
+    jackknife_is_quick: bool = False  # and is to be preferred, if full conformal is not quick
+    samples_are_quick: bool = False  # as are clusters
+    jackknife_is_solved: bool = False
+    singly: tuple[str, ...] = ()  # the methods that can afford to leave out each own row in turn
+    own_terms: Callable[[Rows], Terms] | None = None  # the terms that those rows then share
+
+    shortcuts: Shortcuts = Shortcuts()
 
     def for_clusters(self) -> Solver:
         """What still applies when whole clusters are held out."""
+        quick, shortcuts = self.samples_are_quick, self.shortcuts
         return Solver(
-            self.leave_cluster_out, samples=self.samples, ignores_order=self.ignores_order
+            samples_are_quick=quick,
+            jackknife_is_solved=quick,
+            shortcuts=replace(shortcuts, leave_one_out=shortcuts.leave_cluster_out),
         )

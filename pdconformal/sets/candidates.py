@@ -48,7 +48,7 @@ class MatrixSets(RankedSets):
         return self.scores(*self.pool.tails)
 
 
-class FoldSets(RankedSets):
+class PlusSets(RankedSets):
     """K models, each with the scores of the rows that it left out.
 
     The candidates are K sorted lists, each shifted and stretched for the new row, so they can

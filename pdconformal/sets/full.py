@@ -9,7 +9,7 @@ Otherwise it is unbounded, and the set is found by a sweep.
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from fractions import Fraction
 from functools import cached_property
 
@@ -19,7 +19,7 @@ import pandas as pd
 from pdconformal.core.bands import UPPER, Band, Tail
 from pdconformal.core.rows import Array, Rows, blocks
 from pdconformal.models.solver import AddedRowResiduals
-from pdconformal.sets.base import Pieces, Sets, hull, join_pieces
+from pdconformal.sets.base import Pieces, hull, join_pieces
 from pdconformal.sets.pool import Pool, Ranking
 from pdconformal.sets.pruned import SolvedSets, Tails
 from pdconformal.sets.sweep import Vote, sweep
@@ -52,10 +52,6 @@ class FullSets(SolvedSets):
             )
         return lower, upper
 
-    def one_sided_bounds(self, alphas: Sequence[Fraction]) -> Array:
-        kind = Sets if self.swept.any() else SolvedSets  # a sweep takes one alpha at a time
-        return kind.one_sided_bounds(self, alphas)
-
     def pieces(self, alpha: Fraction) -> Pieces:
         lower, upper = super().bounds(alpha)
         row, every = np.flatnonzero(~self.swept), np.arange(len(lower))
@@ -70,7 +66,7 @@ class FullSets(SolvedSets):
             for tail, left, right, place in self.accepted(one):
                 meets = (left <= high[row]) & (right >= low[row]) & (left <= right)
                 against = one.weigh(~np.isin(np.arange(len(one.cols)), place[meets]))
-                p[row] = min(p[row], self.p_value(one, np.array([against]))[0] / float(tail.share))
+                p[row] = min(p[row], one.p_value(np.array([against]))[0] / float(tail.share))
         return p
 
     def trace(self, alpha: Fraction, labels: pd.Index) -> Trace:
@@ -93,7 +89,7 @@ class FullSets(SolvedSets):
                     right,
                     mass[place],
                     mass.sum(),
-                    self.mass_needed(one, alpha * tail.share)[0],
+                    one.mass_needed(alpha * tail.share)[0],
                 )
                 for tail, left, right, place in self.accepted(one)
             ]
@@ -126,9 +122,9 @@ class LinearFullSets(FullSets):
     def swept(self) -> Array:
         """The rows for which some training row accepts two rays, or a ray the wrong way."""
         limit, found = self.slope_limit, np.zeros(len(self.new), bool)
-        with np.errstate(invalid="ignore"):  # no reach times no limit is no slope
-            rows = np.flatnonzero(self.reach * limit.max() >= 1 - 2 * TIE)
-            cols = np.flatnonzero(limit * self.reach.max() >= 1 - 2 * TIE)
+        with np.errstate(invalid="ignore"):  # no radius times no limit is no slope
+            rows = np.flatnonzero(self.radius * limit.max() >= 1 - 2 * TIE)
+            cols = np.flatnonzero(limit * self.radius.max() >= 1 - 2 * TIE)
         for run in blocks(len(rows), len(cols)):
             e, c = self.terms(rows[run], cols)
             large = (np.abs(c) >= 1 - TIE) & (e != 0) if self.pool.tails[0].both else c <= TIE - 1

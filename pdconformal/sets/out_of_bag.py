@@ -34,7 +34,7 @@ class CombinedFits:
 
 
 class OutOfBagSets(PrunedSets):
-    """A row's reach is how far an edge or the scale of its band can move, in scales."""
+    """A row's radius is how far an edge or the scale of its band can move, in scales."""
 
     tails_share_brackets = True
 
@@ -42,9 +42,9 @@ class OutOfBagSets(PrunedSets):
         super().__init__(pool, new, fits.centre.pred)
         self.fits, self.centre, self.depth = fits, fits.centre, fits.depth
         self.infinite = fits.unscored
-        self.reach = np.maximum(fits.distances.low, fits.distances.high)
+        self.radius = np.maximum(fits.distances.low, fits.distances.high)
         if fits.distances.scale is not None:
-            self.reach = np.maximum(self.reach, fits.distances.scale) / self.centre.scale
+            self.radius = np.maximum(self.radius, fits.distances.scale) / self.centre.scale
 
     def candidates_by_tail(self, tails: Tails, rows: Array, cols: Array) -> Iterator[Array]:
         (bands, scores), centre = self.fits.exactly(rows, cols), self.centre.take((rows, None))
@@ -56,9 +56,9 @@ class OutOfBagSets(PrunedSets):
         bands, scores = self.fits.exactly(np.zeros(1, int), cols)
         return bands.take(0), np.ravel(scores(tail))
 
-    def bracket(self, tail: Tail, reach: float, cols: Array) -> tuple[Array, Array]:
+    def bracket(self, tail: Tail, radius: float, cols: Array) -> tuple[Array, Array]:
         (least, most), sensitivity = self.fits.score_range(tail, cols), self.fits.sensitivity
-        slack = reach * (np.ones(len(cols)) if sensitivity is None else sensitivity[cols])
+        slack = radius * (np.ones(len(cols)) if sensitivity is None else sensitivity[cols])
         if self.centre.scale is not None:  # a change of scale is multiplied by the score
             slack *= 1 + np.nan_to_num(np.maximum(-least, most), posinf=0)
         return np.fmin(least - slack, np.inf), np.fmin(most + slack, np.inf)

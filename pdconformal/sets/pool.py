@@ -8,6 +8,7 @@ weight in that comparison, which is the same for all unless there is `shift=` or
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
@@ -98,13 +99,36 @@ class Ranking:
     #: Where a row's whole cluster goes to infinity: that of each candidate, and of each row.
     cluster: Array | None = None
     own_cluster: Array | None = None
+    delta: float | None = None
 
     def __getitem__(self, which: Array | slice) -> Ranking:
         own, own_cluster = (None if v is None else v[which] for v in (self.own, self.own_cluster))
         rows, new_mass = self.rows[which], self.new_mass[which]
         return Ranking(
-            self.group, rows, self.cols, self.mass, new_mass, own, self.cluster, own_cluster
+            self.group,
+            rows,
+            self.cols,
+            self.mass,
+            new_mass,
+            own,
+            self.cluster,
+            own_cluster,
+            self.delta,
         )
+
+    def mass_needed(self, alpha: Fraction) -> Array:
+        """The mass that must lie at or below Q+. With equal masses it is the rank k."""
+        if self.mass is None:
+            return np.full(len(self.rows), float(ranks.rank(alpha, self.n, self.delta)))
+        # The allowance lets equal weights give the unweighted rank despite rounding.
+        need = float(1 - alpha) * (1 - 1e-12) * self.total
+        return np.where(need > 0, need, np.inf)
+
+    def p_value(self, against: Array) -> Array:
+        """The p-value of a response that candidates of this mass leave out."""
+        if self.mass is None:
+            return ranks.p_value(self.n - against, self.n, self.delta)
+        return np.round(1 - against / np.where(self.total > 0, self.total, 1), 13)
 
     def without_own(self, candidates: Array) -> Array:
         """Put each row's own candidates at infinity, in a matrix of rows by candidates."""

@@ -1,8 +1,8 @@
 """Order statistics of n candidates for m rows, without the n-by-m matrix.
 
-A new row's *reach* limits how far its candidates can be from the training rows' scores. For least
+A new row's *radius* limits how far its candidates can be from the training rows' scores. For least
 squares it is the square root of its leverage. So each candidate has a *bracket*: a bottom and a top
-that hold for all new rows up to some reach, and that are close if the reach is small.
+that hold for all new rows up to some radius, and that are close if the radius is small.
 
 The k-th smallest bottom and the k-th smallest top enclose the answer, so a candidate whose bracket
 lies wholly outside them is only counted, never computed. The others are the *window*.
@@ -13,7 +13,6 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 
 import numpy as np
 from scipy import sparse
@@ -27,8 +26,6 @@ from pdconformal.sets.ranked import RankedSets
 
 #: With fewer pairs than this, computing them all is quicker than pruning.
 SMALL = 2**16
-#: The rows whose answers are taken as a guess at those of the rows like them.
-GUESSES = 32
 
 Tails = Sequence[Tail]
 
@@ -37,7 +34,7 @@ class PrunedSets(RankedSets):
     """Each candidate is held as its distance from the new row's `centre`, and has a bracket."""
 
     centre: Band
-    reach: Array  # how far each row can move a candidate; infinite if nothing is known
+    radius: Array  # how far each row can move a candidate; infinite if nothing is known
     depth: int  # the length of the dot product behind each candidate, if it is one
     tails_share_brackets: bool
     #: Marks pairs of a row and a candidate that are infinite, whatever the bracket says.
@@ -48,8 +45,8 @@ class PrunedSets(RankedSets):
         """`candidates` for each tail in turn, so that what they share is computed once."""
 
     @abstractmethod
-    def bracket(self, tail: Tail, reach: float, cols: Array) -> tuple[Array, Array]:
-        """Limits on the candidates of any row whose reach is at most this."""
+    def bracket(self, tail: Tail, radius: float, cols: Array) -> tuple[Array, Array]:
+        """Limits on the candidates of any row whose radius is at most this."""
 
     def candidates(self, tail: Tail, rows: Array, cols: Array) -> Array:
         return next(self.candidates_by_tail([tail], rows, cols))
@@ -82,25 +79,25 @@ class PrunedSets(RankedSets):
         return found
 
     def _pruned(self, tails: Tails, ranking: Ranking, need: Array) -> Array:
-        """Take the rows in tiers of falling reach. Each starts from the last one's window."""
+        """Take the rows in tiers of falling radius. Each starts from the last one's window."""
         found, window = np.empty((len(tails), len(need))), _Window.of_all(ranking)
         # A candidate at infinity, such as a row's own, can push the answer up by its mass.
         pushed = need + ranking.new_mass * (ranking.own is not None)
         pushed += self._infinite_mass(ranking, np.broadcast_to(True, len(ranking.cols)))
         least, most = need.min(), pushed.max()
-        reaches = self.reach[ranking.rows]
-        tiers = [which for _, which in members(-_tiers(reaches))]
+        radii = self.radius[ranking.rows]
+        tiers = [which for _, which in members(-_tiers(radii))]
         while tiers:
             which = tiers.pop(0)
             # Narrowing the window again for the next tier must save more than it costs.
             while tiers and (len(which) + len(tiers[0])) * len(window.cols) < SMALL // 4:
                 which = np.append(which, tiers.pop(0))
-            if np.isfinite(reach := reaches[which].max()):
-                bottom, top = self.bracket(tails[0], reach, window.cols)
+            if np.isfinite(radius := radii[which].max()):
+                bottom, top = self.bracket(tails[0], radius, window.cols)
                 floor = ranks.select(bottom[None], np.array([least - window.below]), window.mass)
                 ceiling = ranks.select(top[None], np.array([most - window.below]), window.mass)
                 window = window.narrowed(bottom, top, floor, ceiling)
-            found[:, which] = self._from_a_guess(tails, ranking[which], need[which], window)
+            found[:, which] = self._within(tails, ranking[which], need[which], window)
         return found
 
     def _infinite_mass(self, ranking: Ranking, chosen: Array) -> Array | float:
@@ -123,59 +120,16 @@ class PrunedSets(RankedSets):
         found[:, ~is_reached] = -np.inf
         return found
 
-    def _from_a_guess(self, tails: Tails, ranking: Ranking, need: Array, window: _Window) -> Array:
-        """Most answers lie in the range of a few rows' answers, which needs half the window.
-
-        One that is found in that range is exact, and the other rows get the whole window.
-        """
-        many = len(need) > 2 * GUESSES and len(need) * len(window.cols) >= 2 * SMALL
-        if not many or window.brackets is None:
-            return self._within(tails, ranking, need, window)
-        few = slice(None, None, len(need) // GUESSES)
-        answers = self._within(tails, ranking[few], need[few], window)
-        low, high = answers.min(), answers.max()
-        found = self._within(tails, ranking, need, window.narrowed(*window.brackets, low, high))
-        if len(missed := np.flatnonzero(~((low <= found) & (found <= high)).all(axis=0))):
-            found[:, missed] = self._within(tails, ranking[missed], need[missed], window)
-        return found
-
-    def one_sided_bounds(self, alphas: Sequence[Fraction]) -> Array:
-        """With equal masses, one sort of the candidates in any of the windows gives every bound."""
-        if len(alphas) < 4 or any(r.mass is not None or r.own is not None for r in self.rankings):
-            return super().one_sided_bounds(alphas)
-        (tail,), ends = self.pool.tails, np.full((len(alphas), len(self.new)), np.inf)
-        for ranking in self.rankings:
-            k = np.array([ranks.rank(a * tail.share, ranking.n, self.pool.delta) for a in alphas])
-            finite = np.argsort(k)[: (k <= ranking.n).sum(), None]
-            for _, which in members(_tiers(self.reach[ranking.rows])) if len(finite) else ():
-                with np.errstate(invalid="ignore", divide="ignore"):
-                    found = self._order_statistics(tail, ranking[which], k[finite[:, 0]] - 1)
-                    found = self.to_end(tail, ranking.rows[which], found)
-                ends[finite, ranking.rows[which]] = np.fmin(found, np.inf)
-        return tail.sign * ends
-
-    def _order_statistics(self, tail: Tail, ranking: Ranking, places: Array) -> Array:
-        """A row for each of some places in the sorted candidates, which must be in rising order."""
-        if np.isfinite(reach := self.reach[ranking.rows].max()):
-            bottom, top = self.bracket(tail, reach, ranking.cols)
-            bottom, top = np.fmax(bottom, -np.inf), np.fmin(top, np.inf)
-            floors, ceilings = np.sort(bottom)[places], np.sort(top)[places]
-            in_doubt = ceilings.searchsorted(bottom) < floors.searchsorted(top, "right")
-            places = places - np.sort(top[~in_doubt]).searchsorted(floors)
-            ranking = replace(ranking, cols=ranking.cols[in_doubt])
-        runs = self.blocks(ranking)
-        return np.hstack([np.sort(self.matrix(tail, ranking[run]))[:, places].T for run in runs])
-
     def mass_below(self, tail: Tail, ranking: Ranking, level: Array) -> Array:
         if len(ranking.rows) * len(ranking.cols) < SMALL:
             return super().mass_below(tail, ranking, level)
         result, whole = np.empty(len(level)), _Window.of_all(ranking)
-        for _, similar in members(_tiers(self.reach[ranking.rows]) // 4):
-            reach = self.reach[ranking.rows[similar]].max()
-            if not np.isfinite(reach):
+        for _, similar in members(_tiers(self.radius[ranking.rows]) // 4):
+            radius = self.radius[ranking.rows[similar]].max()
+            if not np.isfinite(radius):
                 result[similar] = super().mass_below(tail, ranking[similar], level[similar])
                 continue
-            bottom, top = self.bracket(tail, reach, ranking.cols)
+            bottom, top = self.bracket(tail, radius, ranking.cols)
             similar = similar[np.argsort(level[similar])]
             for run in blocks(len(similar), 1, cells=1000):
                 which = similar[run]
@@ -191,13 +145,13 @@ class SolvedSets(PrunedSets):
     def __init__(self, pool: Pool, new: Rows, numbers: Bracketed, centre: Band) -> None:
         super().__init__(pool, new, numbers.pred)
         self.numbers, self.centre = numbers, centre
-        self.reach, self.depth = numbers.reach, numbers.depth
+        self.radius, self.depth = numbers.radius, numbers.depth
         self.tails_share_brackets = numbers.central_shifts is None
 
-    def bracket(self, tail: Tail, reach: float, cols: Array) -> tuple[Array, Array]:
+    def bracket(self, tail: Tail, radius: float, cols: Array) -> tuple[Array, Array]:
         bottom, top = np.empty((2, len(cols)))
         for run in blocks(len(cols), 4):
-            residuals, slack = self.numbers.bracket(reach, cols[run])
+            residuals, slack = self.numbers.bracket(radius, cols[run])
             scores = np.fmin(tail.score(residuals), np.inf)
             if (shifts := self.numbers.central_shifts) is not None:
                 scores += tail.sign * shifts[cols[run]]
@@ -205,10 +159,10 @@ class SolvedSets(PrunedSets):
         return bottom, top
 
 
-def _tiers(reach: Array) -> Array:
+def _tiers(radius: Array) -> Array:
     """Number the reaches so that those in one tier are within a factor of 1.5."""
     # A float's exponent and first binary digit, which is far quicker than a logarithm.
-    return (np.asarray(reach, np.float64).view(np.int64) >> 51 & 0xFFF).astype(np.int16)
+    return (np.asarray(radius, np.float64).view(np.int64) >> 51 & 0xFFF).astype(np.int16)
 
 
 @dataclass(frozen=True, eq=False)
@@ -220,7 +174,6 @@ class _Window:
     mass: Array | None
     below: float
     is_below: Array  # for all the candidates; kept only where rows have one of their own
-    brackets: tuple[Array, Array] | None = None
 
     @classmethod
     def of_all(cls, ranking: Ranking) -> _Window:
@@ -235,10 +188,7 @@ class _Window:
         more = np.count_nonzero(below) if self.mass is None else self.mass[below].sum()
         keep = np.flatnonzero(~(below | (bottom > high)))
         mass = None if self.mass is None else self.mass[keep]
-        brackets = bottom[keep], top[keep]
-        return _Window(
-            self.places[keep], self.cols[keep], mass, self.below + more, is_below, brackets
-        )
+        return _Window(self.places[keep], self.cols[keep], mass, self.below + more, is_below)
 
     def view(self, ranking: Ranking) -> tuple[Ranking, Array | float]:
         """The ranking within the window, and the mass below the window for each of its rows."""

@@ -53,7 +53,7 @@ class RankedSets(Sets):
         ends = {sign: np.full(len(self.new), np.inf) for sign in (-1, 1)}
         tails = self.pool.tails
         for ranking in self.rankings:
-            need = self.mass_needed(ranking, alpha * tails[0].share)
+            need = ranking.mass_needed(alpha * tails[0].share)
             finite = need <= ranking.total - ranking.new_mass
             chosen = ranking if finite.all() else ranking[finite]
             if not len(chosen.rows):
@@ -73,7 +73,7 @@ class RankedSets(Sets):
                 with np.errstate(invalid="ignore", divide="ignore"):
                     level = self.from_end(tail, rows, low[rows] if tail.sign > 0 else -high[rows])
                     short = self.mass_below(tail, ranking, np.fmax(level, -np.inf))
-                p[rows] = np.minimum(p[rows], self.p_value(ranking, short) / float(tail.share))
+                p[rows] = np.minimum(p[rows], ranking.p_value(short) / float(tail.share))
         return p
 
     def too_few_rows(self, alpha: Fraction) -> set[TooFewRows]:
@@ -107,7 +107,7 @@ class RankedSets(Sets):
                     cluster = np.asarray(pool.rows.cluster)[pool.source[cols]]
                     own_cluster = cluster[own]
             masses = self.masses(rows, cols)
-            found.append(Ranking(group, rows, cols, *masses, own, cluster, own_cluster))
+            found.append(Ranking(group, rows, cols, *masses, own, cluster, own_cluster, pool.delta))
         return found
 
     def masses(self, rows: Array, cols: Array) -> tuple[Array | None, Array]:
@@ -118,21 +118,6 @@ class RankedSets(Sets):
             return None, np.ones(len(rows))
         unit = self.pool.rows.ratio.max() or 1  # so that their sum cannot overflow
         return self.pool.masses[cols], self.new.ratio[rows] / unit
-
-    def mass_needed(self, ranking: Ranking, alpha: Fraction) -> Array:
-        """The mass that must lie at or below Q+. With equal masses it is the rank k."""
-        if ranking.mass is None:
-            return np.full(len(ranking.rows), float(ranks.rank(alpha, ranking.n, self.pool.delta)))
-        # The allowance lets equal weights give the unweighted rank despite rounding.
-        need = float(1 - alpha) * (1 - 1e-12) * ranking.total
-        return np.where(need > 0, need, np.inf)
-
-    def p_value(self, ranking: Ranking, against: Array) -> Array:
-        """The p-value of a response that candidates of this mass leave out."""
-        if ranking.mass is None:
-            return ranks.p_value(ranking.n - against, ranking.n, self.pool.delta)
-        total = ranking.total
-        return np.round(1 - against / np.where(total > 0, total, 1), 13)
 
     def matrix(self, tail: Tail, ranking: Ranking) -> Array:
         """The ranking's candidates, with each row's own at infinity."""
@@ -169,7 +154,7 @@ class RankedSets(Sets):
             band, scores = self.bands_and_scores(tail, cols)
             values = np.fmin(scores if self.ranks_scores else band.end(scores, tail), np.inf)
             level, order = alpha * tail.share, np.argsort(values, kind="stable")
-            need = self.mass_needed(ranking, level)[0]
+            need = ranking.mass_needed(level)[0]
             k = int(need) if mass is None else 1 + int((np.cumsum(mass[order]) < need).sum())
             chosen = values[order[k - 1]] if k <= len(cols) else np.inf
             if self.ranks_scores:  # minmax has several bands, of which the outermost counts

@@ -9,12 +9,12 @@ import pandas as pd
 
 from pdconformal.core.rows import Array
 from pdconformal.sets.base import Pieces, hull, join_pieces
-from pdconformal.sets.candidates import FoldSets
+from pdconformal.sets.candidates import PlusSets
 from pdconformal.sets.sweep import Vote, sweep
 from pdconformal.sets.trace import Trace, accepted_ranges, p_value_trace
 
 
-class VotedSets(FoldSets):
+class VotedSets(PlusSets):
     """With one-sided scores the vote gives the usual ends; with two-sided ones, maybe less."""
 
     def bounds(self, alpha: Fraction) -> tuple[Array, Array]:
@@ -44,7 +44,7 @@ class VotedSets(FoldSets):
         levels, p = self.bands.score(nearest, tail), np.empty(len(self.new))
         for ranking in self.rankings:
             against = self.scores_below(tail, ranking, levels[:, ranking.rows])
-            p[ranking.rows] = self.p_value(ranking, against)
+            p[ranking.rows] = ranking.p_value(against)
         return p
 
     def trace(self, alpha: Fraction, labels: pd.Index) -> Trace:
@@ -60,7 +60,7 @@ class VotedSets(FoldSets):
         found = []
         for ranking in self.rankings:
             mass = np.ones(len(ranking.cols)) if ranking.mass is None else ranking.mass
-            need = self.mass_needed(ranking, alpha)
+            need = ranking.mass_needed(alpha)
             for place in np.flatnonzero(wanted[ranking.rows]):
                 row = ranking.rows[[place]]
                 down, up = (self.candidates(t, row, ranking.cols)[0] for t in self.pool.tails)

@@ -13,7 +13,7 @@ import pandas as pd
 
 from pdconformal.core.capture import Caught, captured
 from pdconformal.core.rows import Array
-from pdconformal.core.runner import FitRunner, one_bar, part_of_shared_bar
+from pdconformal.core.runner import FitRunner, one_bar
 from pdconformal.core.settings import is_count
 from pdconformal.data.clusters import clusters_if_given, effective_rows
 from pdconformal.errors import ConformalError, listing, warn
@@ -114,11 +114,10 @@ class _RepeatJob:
         encoded: dict[Hashable, EncodedRepeat] = {}
         for candidate in setup.candidates:
             options, key = setup.options_of(candidate, seed), setup.encoding_key(candidate)
-            share = 1 / (len(setup.candidates) - len(trials))
             try:
                 if key not in encoded:
                     encoded[key] = EncodedRepeat(data, candidate.formula, options, setup.namespace)
-                with captured() as caught, part_of_shared_bar(share):
+                with captured() as caught:
                     trials.append(Trial(candidate, encoded[key], options))
             except ConformalError as error:
                 raise ConformalError(f"With {candidate.title}: {error}") from error.__cause__

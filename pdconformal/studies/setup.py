@@ -16,6 +16,7 @@ from pdconformal.data.reader import Reader
 from pdconformal.errors import ConformalError, warn
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.setup import build_problem, read_frame
+from pdconformal.methods import policy
 from pdconformal.methods.base import Needs
 from pdconformal.models.base import ModelAdapter
 from pdconformal.studies.candidates import MAIN_METHODS, Candidate
@@ -129,14 +130,7 @@ def _quick_methods(reading: _Reading) -> set[str]:
         return set(MAIN_METHODS)
     with captured():
         problem = build_problem(reader.training_set(options.seed), adapter, options)
-    solver = problem.solver
-    if solver.samples:  # least squares, whose resamples need no refits either
-        return set(MAIN_METHODS)
-    quick = {
-        "full": solver.add_row_is_quick and solver.add_row_is_quick(problem.rows),
-        "jackknife_plus": solver.leave_one_out_is_quick,
-    }
-    return {name for name in quick if quick[name]}
+    return policy.quick_methods(problem)
 
 
 def _shared_rows(readers: list[Reader]) -> SharedRows:

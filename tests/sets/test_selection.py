@@ -8,7 +8,7 @@ import pytest
 from sklearn.tree import DecisionTreeRegressor
 
 import pdconformal as pc
-from pdconformal.sets.candidates import FoldSets
+from pdconformal.sets.candidates import PlusSets
 from pdconformal.sets.pool import Ranking
 from pdconformal.sets.pruned import PrunedSets
 from pdconformal.sets.ranked import RankedSets
@@ -46,8 +46,8 @@ def compare(monkeypatch, fit, new, own):
     fast = everything()
     monkeypatch.setattr(PrunedSets, "quantiles", RankedSets.quantiles)
     monkeypatch.setattr(PrunedSets, "one_sided_bounds", RankedSets.one_sided_bounds)
-    monkeypatch.setattr(FoldSets, "quantile", RankedSets.quantile)
-    for kind in (PrunedSets, FoldSets):
+    monkeypatch.setattr(PlusSets, "quantile", RankedSets.quantile)
+    for kind in (PrunedSets, PlusSets):
         monkeypatch.setattr(kind, "mass_below", RankedSets.mass_below)
     for a, b in zip(fast, everything(), strict=True):
         assert_close(a, b, 1e-11)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 
 from pdconformal.core.bands import Band, Tail
 from pdconformal.core.rows import Array, Rows
-from pdconformal.methods.engines.calibration import Calibration, OwnRows
+from pdconformal.methods.engines.calibration import Calibration
 from pdconformal.methods.engines.problem import Problem
 from pdconformal.models.solver import ClosedForm, LeaveOneOutFits
 from pdconformal.scores.residual import PointBand
@@ -21,45 +22,53 @@ class Solved(Calibration):
     """Every training row is a candidate. `sets` turns the closed form's numbers into sets."""
 
     def __init__(
-        self, problem: Problem, form: ClosedForm[Any], sets: Any, own: bool = False
+        self, problem: Problem, closed_form: ClosedForm[Any], sets: Any, own: bool = False
     ) -> None:
-        self.problem, self.form, self.sets = problem, form, sets
+        self.problem, self.closed_form, self.sets = problem, closed_form, sets
         self.pool = Pool.of_all(problem.rows, problem.tails, own)
-        self.width, self.unbounded = form.width, form.unbounded
+        self.width, self.unbounded = closed_form.width, closed_form.unbounded
+
+    def _for(self, new: Rows) -> ClosedForm[Any]:
+        return self.closed_form
 
     def at(self, new: Rows) -> Sets:
-        return self.sets(self.pool, new, self.form.at(new))
+        return self.sets(self.pool, new, self._for(new).at(new))
 
     def runs(self, new: Rows) -> list[Array]:
-        return self.form.runs(new)
+        return self._for(new).runs(new)
 
     def cost(self, new: Rows) -> tuple[int, int]:
-        return self.form.refits(new), self.form.pairs * len(new)
+        return self.closed_form.refits(new), self.closed_form.pairs * len(new)
 
 
 class SolvedLeaveOneOut(Solved):
     """The n leave-one-out fits in closed form. It answers as `HeldOut` would after refitting."""
 
-    form: LeaveOneOutFits
+    closed_form: LeaveOneOutFits
+    _for_new_gaps: dict[frozenset[Hashable], LeaveOneOutFits]
 
-    def __init__(self, problem: Problem, form: LeaveOneOutFits) -> None:
-        super().__init__(problem, form, JackknifePlusSets)
-        self.full = PointBand(form.model)
+    def __init__(self, problem: Problem, sets: type[JackknifePlusSets]) -> None:
+        super().__init__(problem, _leave_one_out(problem), sets)
+        self.full, self._for_new_gaps = PointBand(self.closed_form.model), {}
+
+    def _for(self, new: Rows) -> LeaveOneOutFits:
+        """A median that fills nothing in training is learned only once a new row needs it."""
+        lacking = frozenset(new.new_gaps.keys() & self.problem.terms.complete_columns)
+        if lacking and lacking not in self._for_new_gaps:
+            problem = self.problem.with_terms(self.problem.terms.with_missing_values_in(lacking))
+            self._for_new_gaps = {lacking: _leave_one_out(problem)}
+        return self._for_new_gaps[lacking] if lacking else self.closed_form
 
     def scores(self, tail: Tail) -> Array:
-        return tail.score(self.form.residuals)
+        return tail.score(self.closed_form.residuals)
 
     def prediction_shifts(self, new: Rows) -> Array:
-        return self.form.at(new).residuals_and_shifts(np.arange(len(new)), self.pool.source)[1]
+        return self._for(new).at(new).residuals_and_shifts(np.arange(len(new)), self.pool.source)[1]
 
     def bands(self, new: Rows) -> Band:
-        return Band.around(self.prediction_shifts(new).T + self.form.model(new))
+        return Band.around(self.prediction_shifts(new).T + self.closed_form.model(new))
 
 
-def solved_own_rows(problem: Problem, form: ClosedForm[Any], sets: Any) -> OwnRows:
-    """One closed form for the training rows. A row on which it loses digits gets its own."""
-    part, calibrations = np.zeros(len(problem), int), [Solved(problem, form, sets, own=True)]
-    for i, rerun in form.reruns.items():
-        part[i] = len(calibrations)
-        calibrations.append(Solved(problem.part(np.arange(len(part)) != i, 0), rerun, sets))
-    return OwnRows(part, calibrations, "its own response is kept out of every step")
+def _leave_one_out(problem: Problem) -> LeaveOneOutFits:
+    assert problem.shortcuts.leave_one_out is not None
+    return problem.shortcuts.leave_one_out(problem.rows, problem.runner)

@@ -16,13 +16,13 @@ import numpy as np
 from pdconformal.core import limits
 from pdconformal.core.bands import Band, BandModel, Tail
 from pdconformal.core.rows import Array, Learner, Rows, blocks
-from pdconformal.core.runner import Call, Namer
+from pdconformal.core.runner import Namer
 from pdconformal.core.samples import Folds, Samples
 from pdconformal.errors import ConformalError
 from pdconformal.methods.engines.calibration import Calibration, HeldOutBands
 from pdconformal.methods.engines.problem import Problem
 from pdconformal.scores.residual import PointBand
-from pdconformal.sets.candidates import FoldSets
+from pdconformal.sets.candidates import PlusSets
 from pdconformal.sets.pool import Pool
 
 FULL_FIT = "The fit to all rows"
@@ -80,20 +80,21 @@ def fit_samples(
 ) -> list[HeldOutFit]:
     """A fit to each sample. `only_held`: each will be asked only about the rows it held out."""
     job = _SampleJob(problem.algorithm, problem.rows, samples, problem.targets, only_held)
-    with problem.runner.call() as call:
-        call.progress.plan(len(samples))
-        fits = _solved_samples(problem, job, call)
+    with problem.runner.call():
+        problem.runner.expect(len(samples))
+        fits = _solved_samples(problem, job)
         rest = [number for number in range(len(samples)) if number not in fits]
         refits = problem.runner.fit(lambda k: job(rest[k]), len(rest), lambda k: name(rest[k]))
     fits |= zip(rest, refits, strict=True)
     return [fits[number] for number in range(len(samples))]
 
 
-def _solved_samples(problem: Problem, job: _SampleJob, call: Call) -> dict[int, HeldOutFit]:
+def _solved_samples(problem: Problem, job: _SampleJob) -> dict[int, HeldOutFit]:
     """The fits that the model's solver gives without refitting, by the number of their sample."""
     count, fits = len(job.samples), dict[int, HeldOutFit]()
-    offer = problem.solver.samples if count > 3 and len(problem) else None
-    if offer is None or (solve := offer(problem.rows)) is None:
+    offer = problem.shortcuts.samples
+    solve = offer(problem.rows) if offer and count > 3 and len(problem) else None
+    if solve is None:
         return fits
     # Enough samples at a time for matrix products to pay, in one table that is used again.
     table = np.empty((np.clip(2**21 // len(problem), 1, 48), len(problem)))
@@ -109,9 +110,7 @@ def _solved_samples(problem: Problem, job: _SampleJob, call: Call) -> dict[int, 
                 fits[number] = job.to_keep(fit)
         if fits and not before and count > 20:
             limits.check_models(count, len(cloudpickle.dumps(next(iter(fits.values())))))
-        call.progress.expect(len(fits) - before)
-        call.progress.advance(len(fits) - before)
-    call.n_fits += len(fits)
+        problem.runner.count_solved_fits(len(fits) - before)
     return fits
 
 
@@ -133,6 +132,30 @@ def fit_all(problem: Problem) -> BandModel:
     return fit_samples(replace(problem, targets=None), samples, lambda _: FULL_FIT)[0].model
 
 
+class HeldOutScores:
+    """R_i: how far each held-out response lies from the band of a fit that never saw it.
+
+    Call it with a tail, since a fit can be asked for either side.
+    """
+
+    def __init__(self, rows: Rows, source: Array, band: Band) -> None:
+        self.source, self.y, self.band = source, rows.y[source], band
+        self._scores: dict[Tail, Array] = {}
+
+    @classmethod
+    def of(cls, problem: Problem, fits: Sequence[HeldOutFit]) -> HeldOutScores:
+        """A score for each pair of a fit and a row that it held out."""
+        source = np.concatenate([np.zeros(0, int), *(fit.held for fit in fits)])
+        bands = [fit.band for fit in fits if len(fit.held)] or [Band.around(np.empty(0))]
+        return cls(problem.rows, source, Band.combine(np.concatenate, bands))
+
+    def __call__(self, tail: Tail) -> Array:
+        key = tail._replace(sign=1) if tail.both else tail
+        if key not in self._scores:
+            self._scores[key] = self.band.score(self.y, tail)
+        return self._scores[key]
+
+
 class HeldOut(Calibration):
     """One candidate for each pair of a fit and a row that it held out: mu_-i(x) -+ R_i.
 
@@ -144,32 +167,27 @@ class HeldOut(Calibration):
         problem: Problem,
         fits: Sequence[HeldOutFit],
         full: BandModel | None = None,
+        scores: HeldOutScores | None = None,
         *,
-        sets: type[FoldSets] = FoldSets,
+        sets: type[PlusSets] = PlusSets,
         delta: float | None = None,
         own: bool = False,
     ) -> None:
         self.problem, self.fits, self.full, self.sets = problem, fits, full, sets
         self.fit_of = np.repeat(np.arange(len(fits)), [len(fit.held) for fit in fits])
-        source = np.concatenate([np.zeros(0, int), *(fit.held for fit in fits)])
+        self.held_out = scores or HeldOutScores.of(problem, fits)
         if delta is not None:  # two one-sided bounds share delta as they share alpha
             delta *= float(problem.tails[0].share)
-        self.pool = Pool(problem.rows, source, problem.tails, delta, own)
+        self.pool = Pool(problem.rows, self.held_out.source, problem.tails, delta, own)
         self.width = len(fits) + 1
-        self._scores: dict[Tail, Array] = {}
 
     def scores(self, tail: Tail) -> Array:
-        key = tail._replace(sign=1) if tail.both else tail
-        if key not in self._scores:
-            y = self.problem.rows.y
-            parts = (fit.band.score(y[fit.held], tail) for fit in self.fits)
-            self._scores[key] = np.concatenate([[], *parts])
-        return self._scores[key]
+        return self.held_out(tail)
 
     def bands(self, new: Rows) -> Band:
         return self.problem.bands([fit.model for fit in self.fits], new)
 
-    def at(self, new: Rows) -> FoldSets:
+    def at(self, new: Rows) -> PlusSets:
         bands = self.bands(new)
         if self.full is None:
             pred = bands.pred.sum(axis=0) / (len(self.fits) or np.nan)
@@ -183,8 +201,7 @@ class HeldOut(Calibration):
                 return self.bands(new).map(lambda values: values.mean(axis=0))
             return self.problem.band(self.full, new)
 
-        bands = [fit.band for fit in self.fits if len(fit.held)] or [Band.around(np.empty(0))]
-        return HeldOutBands(self.pool, Band.combine(np.concatenate, bands), model)
+        return HeldOutBands(self.pool, self.held_out.band, model)
 
     def prediction_shifts(self, new: Rows) -> Array:
         if len(self.fits) < 2:

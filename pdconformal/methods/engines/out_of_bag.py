@@ -11,7 +11,7 @@ from pdconformal.core.bands import Band, Tail
 from pdconformal.core.label_band import LabelBand
 from pdconformal.core.rows import Array, Rows, blocks
 from pdconformal.methods.engines.calibration import Calibration, HeldOutBands
-from pdconformal.methods.engines.held_out import HeldOutFit
+from pdconformal.methods.engines.held_out import HeldOutFit, HeldOutScores
 from pdconformal.methods.engines.out_of_bag_own_rows import OutOfBagOwnRows
 from pdconformal.methods.engines.problem import Problem
 from pdconformal.sets.base import Sets
@@ -32,7 +32,6 @@ class OutOfBag(Calibration):
         self.omits = np.zeros((len(fits), len(problem)), bool)
         for b, fit in enumerate(fits):
             self.omits[b].put(fit.held, True)
-        self._scores: dict[Tail, Array] = {}
 
     def cost(self, new: Rows) -> tuple[int, int]:
         return 0, self.pairs * len(new)
@@ -95,10 +94,12 @@ class OutOfBag(Calibration):
         runs = blocks(len(self.problem), len(self.fits), cells=2**22)
         return Band.combine(np.concatenate, [part(run) for run in runs])
 
+    @cached_property
+    def held_out(self) -> HeldOutScores:
+        return HeldOutScores(self.problem.rows, np.arange(len(self.problem)), self.out_of_bag)
+
     def scores(self, tail: Tail) -> Array:
-        if tail not in self._scores:
-            self._scores[tail] = self.out_of_bag.score(self.problem.rows.y, tail)
-        return self._scores[tail]
+        return self.held_out(tail)
 
     def score_range(self, tail: Tail, cols: Array) -> tuple[Array, Array]:
         """For new rows, the scores are known."""

@@ -14,7 +14,7 @@ from pdconformal.methods.engines.held_out import HeldOut, HeldOutFit
 from pdconformal.methods.engines.out_of_bag_mean import MeanOutOfBag
 from pdconformal.methods.engines.problem import Problem
 from pdconformal.sets.base import Sets, StackedSets
-from pdconformal.sets.candidates import FoldSets
+from pdconformal.sets.candidates import PlusSets
 
 
 class Pooled(MeanOutOfBag):
@@ -50,7 +50,7 @@ class _PooledOwnRows(Calibration):
         pairs, i = self.bag.all_pairs, row.id
         unit = self.problem.splitter.leave_one_out()
         keep = np.flatnonzero(self.bag.omits[pairs.fit_of, i] & (unit[self.pool.source] != unit[i]))
-        return FoldSets(
+        return PlusSets(
             replace(self.pool, source=self.pool.source[keep]),
             row,
             self.bag.out_of_bag.pred[i],

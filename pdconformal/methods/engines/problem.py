@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,7 +14,7 @@ from pdconformal.core.rows import Array, Learner, Rows
 from pdconformal.core.runner import FitRunner
 from pdconformal.core.splitter import Splitter
 from pdconformal.core.terms import Relearning, Terms
-from pdconformal.models.solver import PointModel, Solver
+from pdconformal.models.solver import PointModel, Shortcuts, Solver
 from pdconformal.scores.labels import LabelLearner
 from pdconformal.scores.residual import PointLearner
 
@@ -29,6 +29,7 @@ class Problem:
     terms: Terms  # what each fit learns again about the formula
     learner: Learner[Band]  # the model, and any others that the score needs
     solver: Solver  # the closed forms of the whole algorithm, if it has any
+    solver_for: Callable[[Terms], Solver]  # the same, under other terms
     tails: tuple[Tail, ...]
     alpha: float  # the fit's first, for a method that must commit to one
     splitter: Splitter
@@ -44,16 +45,23 @@ class Problem:
         """Everything that learns from data: the terms, and then the models."""
         return Relearning(self.learner, self.terms)
 
+    @property
+    def shortcuts(self) -> Shortcuts:
+        return self.solver.shortcuts
+
+    def with_terms(self, terms: Terms) -> Problem:
+        return replace(self, terms=terms, solver=self.solver_for(terms))
+
     @cached_property
     def order(self) -> Array | None:
         """The order in which held-out fits see the rows, if it could matter."""
-        return None if self.solver.ignores_order else self.splitter.random_order()
+        return None if self.shortcuts.ignores_order else self.splitter.random_order()
 
     @property
     def own_blocks(self) -> int:
         """To predict the training rows, each of this many blocks is held out in turn."""
         units, (n, p) = self.splitter.n_units, self.rows.X.shape
-        cheap = units <= 12 or (self.solver.leave_one_out and units * n * (p**2 + 100) <= 1e9)
+        cheap = units <= 12 or (self.solver.jackknife_is_solved and units * n * (p**2 + 100) <= 1e9)
         return units if self.splitter.cluster is not None and cheap else min(OWN_BLOCKS, units)
 
     def as_band(self, model: PointModel) -> BandModel:

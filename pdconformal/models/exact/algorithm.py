@@ -13,7 +13,7 @@ from sklearn.base import clone
 from pdconformal.core.layout import Layout
 from pdconformal.core.rows import Array, Rows
 from pdconformal.core.runner import FitRunner
-from pdconformal.core.terms import Encoder, Relearning, Terms
+from pdconformal.core.terms import FixedTerms, Relearning, Terms
 from pdconformal.models.base import checked_predictions
 from pdconformal.models.exact.base import ExactFit, ExactModel
 from pdconformal.models.exact.scaling import ColumnScales, Scaling
@@ -53,11 +53,9 @@ class Algorithm:
     def relearning_all(self) -> Algorithm:
         return replace(self, terms=self.formula)
 
-    def always_encoded_by(self, encoder: Encoder) -> Algorithm:
-        """With these knots, levels and medians in every refit. Only the scaling is relearned."""
-        terms = Terms()
-        terms.first, terms.standardised = encoder, self.terms.standardised
-        return replace(self, terms=terms)
+    def own_terms(self, rows: Rows) -> Terms:
+        """The knots, levels and medians of all the rows. A level of one row is the average."""
+        return FixedTerms(self.terms, self.terms.learn(rows, min_count=2))
 
     def scaling(self, layout: Layout) -> Scaling:
         ddof = _ddofs(layout, self.terms)[_first_predictor(layout) :]
@@ -67,10 +65,6 @@ class Algorithm:
         return Scaling(
             by_formula | centres, by_formula | scales, ddof * (by_formula & (not scales))
         )
-
-    def held_out_designs(self, rows: Rows) -> Array | None:
-        """Label the rows. The fits without two rows of one label share a design matrix."""
-        return self.terms.same_without(rows, self.terms.complete_columns)
 
     def solve(self, rows: Rows) -> ExactFit:
         """For encoded rows whose scaling the model relearns."""

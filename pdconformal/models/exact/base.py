@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from pdconformal.core.progress import Progress
 from pdconformal.core.rows import Array
 from pdconformal.models.exact.scaling import Scaling
 from pdconformal.models.paths import ResidualPaths
@@ -34,7 +33,7 @@ class ExactFit(ABC):
     """
 
     @abstractmethod
-    def held_out(self, own: Array, progress: Progress) -> HeldOutFits:
+    def held_out(self, own: Array) -> HeldOutFits:
         """The fits without each of `own` in turn."""
 
     @abstractmethod
@@ -80,15 +79,6 @@ class ExactModel(ABC):
     def path_width(self, n: int, p: int) -> int:
         """About how many numbers are held for each row under full conformal."""
         return 6 * n
-
-
-def counted(runs: Iterable[slice], progress: Progress) -> Iterator[slice]:
-    """The runs, each of which moves the progress bar when it is done."""
-    runs = list(runs)
-    progress.expect(len(runs))
-    for run in runs:
-        yield run
-        progress.advance()
 
 
 def typical_deviation(y: Array) -> float:

@@ -29,10 +29,9 @@ from pdconformal.models.exact.lasso import lasso_settings
 from pdconformal.models.exact.neighbours import neighbour_settings
 from pdconformal.models.exact.ridge import ridge_settings
 from pdconformal.models.exact.scaling import MAX_VALUE
-from pdconformal.models.least_squares.absorbed import factorise
-from pdconformal.models.least_squares.factorisation import RANK_TOLERANCE
-from pdconformal.models.least_squares.regressor import LeastSquares
-from pdconformal.models.solver import Solver
+from pdconformal.models.least_squares.factorisation import RANK_TOLERANCE, factorise
+from pdconformal.models.least_squares.model import LeastSquares
+from pdconformal.models.solver import Shortcuts, Solver
 
 #: A subclass may fit or predict in another way, so it is not looked up.
 SETTINGS: dict[type, Callable[[Any], ExactModel | None]] = {
@@ -76,19 +75,26 @@ def solver_for(estimator: Any, rows: Rows, terms: Terms) -> Solver | None:
         return None
 
     n, relearns = len(rows), model.relearns(scaling)
-    design_of = algorithm.held_out_designs(rows) if relearns else None
+    design_of = algorithm.terms.same_without(rows) if relearns else None
     designs = n if design_of is None else len(np.unique(design_of))
     quick = design_of is not None and n < MANY_ROWS and n * designs <= MANY_DESIGN_ROWS
     adds, removes = able.adds_rows, able.removes_rows
     has_singles = removes and design_of is not None
     has_pairs = removes and relearns and able.removes_pairs
-    return Solver(
+    shortcuts = Shortcuts(
         leave_one_out=partial(ExactLeaveOneOut, algorithm) if has_singles else None,
         leave_two_out=partial(ExactLeaveTwoOut, algorithm) if has_pairs else None,
-        add_row=partial(ExactAddedRow, algorithm) if adds else None,
         add_own_row=partial(ExactAddedOwnRow, algorithm) if adds and removes else None,
-        add_row_is_quick=partial(_whatever_the_rows, adds and quick and able.adds_quickly),
-        leave_one_out_is_quick=has_singles and quick and able.removes_quickly,
+    )
+    singly = {"jackknife_plus": has_pairs, "full": adds and removes}
+    return Solver(
+        add_row=partial(ExactAddedRow, algorithm) if adds else None,
+        full_is_quick=adds and quick and able.adds_quickly,
+        jackknife_is_quick=has_singles and quick and able.removes_quickly,
+        jackknife_is_solved=has_singles,
+        singly=tuple(name for name in singly if singly[name]),
+        own_terms=algorithm.own_terms,
+        shortcuts=shortcuts,
     )
 
 
@@ -102,8 +108,3 @@ def _least_squares(estimator: Any, rows: Rows, terms: Terms) -> Solver | None:
     # From scikit-learn 1.9 its real fits drop the directions below `tol`, and these forms do not.
     estimator.tol = RANK_TOLERANCE
     return plain.solver(plain.terms_that_matter(terms, rows), rows)
-
-
-def _whatever_the_rows(answer: bool, rows: Rows) -> bool:
-    """In place of a lambda, which could not be pickled."""
-    return answer

@@ -6,14 +6,13 @@ rows themselves these are learned once, from the predictors of all rows, which t
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from pdconformal.core.progress import Progress
-from pdconformal.core.rows import Array, Rows, chunks_of, combinations, members
+from pdconformal.core.rows import Array, Rows, chunks_of, members
 from pdconformal.core.runner import FitRunner
 from pdconformal.core.terms import Encoder
 from pdconformal.models.exact.algorithm import Algorithm, predictors
@@ -32,7 +31,7 @@ T = TypeVar("T")
 
 class _Matrices(HeldOutPredictions):
     def __init__(self, pred: Array, residuals: Array, predictions: Array) -> None:
-        self.pred, self.reach = pred, np.full(len(pred), np.inf)
+        self.pred, self.radius = pred, np.full(len(pred), np.inf)
         self.residuals, self.predictions = residuals, predictions
 
     def residuals_and_shifts(self, rows: Array, cols: Array) -> tuple[Array, Array]:
@@ -50,66 +49,42 @@ class _HeldOutDesign(NamedTuple):
     fits: HeldOutFits
 
 
-def _held_out_design(
-    algorithm: Algorithm, rows: Rows, label: int, ids: Array, progress: Progress
-) -> _HeldOutDesign:
+def _held_out_design(algorithm: Algorithm, rows: Rows, label: int, ids: Array) -> _HeldOutDesign:
     encoder = algorithm.terms.learn(rows, None if label < 0 else np.arange(len(rows)) != ids[0])
-    return _HeldOutDesign(ids, encoder, algorithm.solve(encoder(rows)).held_out(ids, progress))
+    return _HeldOutDesign(ids, encoder, algorithm.solve(encoder(rows)).held_out(ids))
 
 
 class ExactLeaveOneOut(LeaveOneOutFits):
     def __init__(self, algorithm: Algorithm, rows: Rows, runner: FitRunner) -> None:
-        self.rows, self.terms, self.model = rows, algorithm.terms, algorithm.real_fit(rows, runner)
+        self.model = algorithm.real_fit(rows, runner)
         self.width, self.pairs = 3 * len(rows), len(rows)
-        labels = algorithm.held_out_designs(rows)
+        labels = algorithm.terms.same_without(rows)
         assert labels is not None
         # Smallest first, since the runner judges the memory of all from the first.
         designs = sorted(members(labels), key=lambda found: len(found[1]))
-        job = partial(_held_out_design, algorithm, rows)
-        if len(designs) == 1:  # this is the fit to all rows again, and is not counted twice
-            self.designs = [_with_progress(runner, partial(job, *designs[0]))]
-        else:
-            self.designs = runner.fit(
-                lambda k: job(*designs[k], Progress(False)),
-                len(designs),
-                lambda _: "The fit without a row",
-            )
-        self._residuals = np.empty(len(rows))
+        # One design is the fit to all rows again, and is not counted twice.
+        run = runner.predict if len(designs) == 1 else runner.fit
+        self.designs = run(
+            lambda k: _held_out_design(algorithm, rows, *designs[k]),
+            len(designs),
+            lambda _: "The fit without a row",
+        )
+        self.residuals = np.empty(len(rows))
         for ids, _, fits in self.designs:
-            self._residuals[ids] = fits.residuals
-
-    @property
-    def residuals(self) -> Array:
-        return self._residuals
+            self.residuals[ids] = fits.residuals
 
     def at(self, new: Rows) -> HeldOutPredictions:
-        predictions = np.empty((len(new), len(self.rows)))
-        for which, fills, labels in self._fills(new):
-            some = new[which]
-            for ids, encoder, fits in self.designs:
-                for _, alike in members(labels[ids]):
-                    i = ids[alike]
-                    rows = encoder.refilled({k: v[i[0]] for k, v in fills.items()})(some)
-                    found = fits.predict(predictors(rows), alike)
-                    if rows.offset is not None:
-                        found += rows.offset[:, None]
-                    if found.shape == predictions.shape:  # as in most calls; it saves a copy
-                        predictions = found
-                    else:
-                        predictions[np.ix_(which, i)] = found
+        predictions = np.empty((len(new), len(self.residuals)))
+        for ids, encoder, fits in self.designs:
+            rows = encoder(new)
+            found = fits.predict(predictors(rows), np.arange(len(ids)))
+            if rows.offset is not None:
+                found += rows.offset[:, None]
+            if len(self.designs) == 1:  # as in most calls; it saves a copy
+                predictions = found
+            else:
+                predictions[:, ids] = found
         return _Matrices(self.model(new), self.residuals, predictions)
-
-    def _fills(self, new: Rows) -> Iterator[tuple[Array, dict, Array]]:
-        """Gaps in columns that were complete in training get each held-out fit's own median.
-
-        For each pattern of such gaps: its rows, those medians, and labels for fits that agree.
-        """
-        gaps = {name: self.terms.gaps(name, new) for name in self.terms.complete_columns}
-        gaps = {name: gap for name, gap in gaps.items() if gap.any()}
-        medians = {name: self.terms.medians_without(name, self.rows) for name in gaps}
-        for _, which in members(combinations(list(gaps.values()), len(new))):
-            fills = {name: medians[name] for name, gap in gaps.items() if gap[which[0]]}
-            yield which, fills, combinations(list(fills.values()), len(self.rows))
 
 
 class ExactAddedRow(ClosedForm[AddedRowPaths]):
@@ -128,14 +103,14 @@ class ExactAddedRow(ClosedForm[AddedRowPaths]):
         """The new rows that need a design of their own, because of the scaling."""
         terms = self.algorithm.terms
         alone = np.full(len(new), not self.relearns)
-        for name in terms.complete_columns if terms.standardised else ():
-            alone |= terms.gaps(name, new)  # scale(x) learns nothing from a gap
+        for is_missing in new.new_gaps.values() if terms.standardised else ():
+            alone |= is_missing  # scale(x) learns nothing from a missing value
         return alone
 
     def _by_design(self, new: Rows) -> list[Array]:
         """New rows that teach the terms the same thing when each is added."""
         terms, each = self.algorithm.terms, np.arange(len(new))
-        labels = terms.same_with(self.rows, new, terms.complete_columns)
+        labels = terms.same_with(self.rows, new)
         labels = each if labels is None else np.where(self._alone(new), -2 - each, labels)
         return [which for _, which in members(labels)]
 
@@ -177,16 +152,13 @@ class ExactAddedRow(ClosedForm[AddedRowPaths]):
 class _OwnRows(ClosedForm[Answer]):
     """One design for all the training rows, in which a level that one row has is the average."""
 
-    rerun: ClassVar[type]  # the same closed form for new rows
-
     def __init__(self, algorithm: Algorithm, rows: Rows, runner: FitRunner) -> None:
-        encoder, each = algorithm.terms.learn(rows, min_count=2), np.arange(len(rows))
-        self.rows, self.pairs = encoder(rows), len(rows)
+        self.rows, self.pairs = algorithm.own_terms(rows).learn(rows)(rows), len(rows)
         self.width = algorithm.model.path_width(*rows.X.shape)
-        self.fit = _with_progress(runner, lambda _: self._solve(algorithm))
-        self.pred = rows.y - _with_progress(runner, partial(self.fit.held_out, each)).residuals
-        fixed = algorithm.always_encoded_by(encoder)
-        self.reruns = {i: self.rerun(fixed, rows[each != i], runner) for i in _wild(rows.target)}
+        self.inaccurate = _wild(rows.target)
+        self.fit = _solved(runner, lambda: self._solve(algorithm))
+        held_out = _solved(runner, lambda: self.fit.held_out(np.arange(len(rows))))
+        self.pred = rows.y - held_out.residuals
 
     def _solve(self, algorithm: Algorithm) -> ExactFit:
         if algorithm.model.relearns(algorithm.scaling(self.rows.layout)):
@@ -197,16 +169,12 @@ class _OwnRows(ClosedForm[Answer]):
 class ExactAddedOwnRow(_OwnRows[AddedRowPaths]):
     """Row i added to the other n - 1. The n rows together are then the same for every i."""
 
-    rerun = ExactAddedRow
-
     def at(self, new: Rows) -> AddedRowPaths:
         paths = self.fit.paths_of_own_rows(new.id)
         return AddedRowPaths(self.pred[new.id], _with_offset(paths, self.rows[new.id]))
 
 
 class ExactLeaveTwoOut(_OwnRows[HeldOutPredictions]):
-    rerun = ExactLeaveOneOut
-
     def at(self, new: Rows) -> HeldOutPredictions:
         predictions, residuals = self.fit.held_out_pairs(new.id)
         if self.rows.offset is not None:
@@ -214,10 +182,9 @@ class ExactLeaveTwoOut(_OwnRows[HeldOutPredictions]):
         return _Matrices(self.pred[new.id], residuals, predictions)
 
 
-def _with_progress(runner: FitRunner, job: Callable[[Progress], T]) -> T:
-    """Run a job that counts its own steps, and is not counted as a fit."""
-    with runner.call() as call:
-        return runner.predict(lambda _: job(call.progress), 1, lambda _: "The exact solver")[0]
+def _solved(runner: FitRunner, job: Callable[[], T]) -> T:
+    """Run a job that is not counted as a fit, with its errors named."""
+    return runner.predict(lambda _: job(), 1, lambda _: "The exact solver")[0]
 
 
 def _wild(y: Array) -> list[int]:

@@ -17,7 +17,6 @@ from scipy import linalg
 from sklearn.gaussian_process import kernels
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from pdconformal.core.progress import Progress
 from pdconformal.core.rows import Array
 from pdconformal.models.exact.base import Abilities, ExactFit, ExactModel, HeldOutFits, HeldOutPairs
 from pdconformal.models.exact.scaling import ColumnScales, Scaling
@@ -129,7 +128,7 @@ class KernelFit(ExactFit):
     def condition_number(self) -> float:
         return 1 / max(linalg.lapack.dpocon(self.factor, self.norm, uplo="L")[0], 1e-300)
 
-    def held_out(self, own: Array, progress: Progress) -> HeldOutFits:
+    def held_out(self, own: Array) -> HeldOutFits:
         inverse, means = self._rows_of_inverse(own), self._means_without(own)
         residuals = self._held_out_residuals(own, inverse)
         duals = np.multiply(inverse, -residuals[:, None], out=inverse)

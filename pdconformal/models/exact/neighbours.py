@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from pdconformal.core.progress import Progress
 from pdconformal.core.rows import Array, blocks
 from pdconformal.errors import ConformalError
 from pdconformal.models.exact.base import (
@@ -23,7 +22,6 @@ from pdconformal.models.exact.base import (
     ExactModel,
     HeldOutFits,
     HeldOutPairs,
-    counted,
     typical_deviation,
 )
 from pdconformal.models.exact.neighbourhoods import (
@@ -84,9 +82,9 @@ class NeighbourFit(ExactFit):
         self.search = NeighbourSearch(self.columns, settings.power)
         self.scale = self.columns.scale[None]
 
-    def held_out(self, own: Array, progress: Progress) -> HeldOutFits:
+    def held_out(self, own: Array) -> HeldOutFits:
         def means(rows: Array) -> Array:
-            runs = counted(blocks(len(rows), self.n, cells=2**26), progress)
+            runs = blocks(len(rows), self.n, cells=2**26)
             return np.concatenate([self._held_out_means(rows[run]) for run in runs])
 
         residuals = self.y[own] - self._from_two_at_each_point(own, means)

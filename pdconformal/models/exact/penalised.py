@@ -13,17 +13,9 @@ from functools import partial
 
 import numpy as np
 
-from pdconformal.core.progress import Progress
 from pdconformal.core.rows import Array, blocks
 from pdconformal.models.exact.active_set import PenalisedProblems
-from pdconformal.models.exact.base import (
-    Abilities,
-    ExactFit,
-    ExactModel,
-    HeldOutFits,
-    HeldOutPairs,
-    counted,
-)
+from pdconformal.models.exact.base import Abilities, ExactFit, ExactModel, HeldOutFits, HeldOutPairs
 from pdconformal.models.exact.gram import GramMatrices, dots
 from pdconformal.models.exact.lasso_path import PathState
 from pdconformal.models.exact.scaling import ColumnScales, Scaling
@@ -84,9 +76,9 @@ class PenalisedFit(ExactFit):
     def follow(self, start: PathState, own: Array | None) -> ResidualPaths:
         """The paths of some new rows, or of the training rows `own`."""
 
-    def held_out(self, own: Array, progress: Progress) -> HeldOutFits:
+    def held_out(self, own: Array) -> HeldOutFits:
         coefficients, intercepts = np.empty((len(own), self.p)), np.empty(len(own))
-        for run in counted(self._batches(len(own)), progress):
+        for run in self._batches(len(own)):
             coefficients[run], intercepts[run] = self._fit_without(own[run, None])
         residuals = self.y[own] - intercepts - dots(self.Z[own], coefficients)
         slopes = coefficients / self.length

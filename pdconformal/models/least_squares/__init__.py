@@ -1,20 +1,13 @@
 """Least squares and ridge, with every closed form that follows from one factorisation.
 
-regressor           the model
-closed_forms        the solver that it offers, made of the parts below
-factorisation       coordinates z in which the design is orthonormal
-absorbed            the same, sparse, where a categorical has many levels
-solution            one fit, with its residuals e, leverages h and leave-one-out residuals r
-leave_one_out       jackknife+ for new rows, which `on_demand` starts
-dropped_levels      that under ridge, for a level's only row
-leave_two_out       jackknife+ for the training rows; `singular_pairs` has its rare levels
-leave_cluster_out   jackknife+ for clusters; `cluster_levels` has their rare levels
-added_row           full conformal, as `linear_residuals`; `lone_rows` has its rare levels
-joined_levels       that under ridge, for a new row that joins a level's only row
-designs             when the terms learn from data: which refits share a factorisation
-moving_fit          when few do: one factorisation of the columns that stay, for `moving_knots`
-reweighting         folds and resamples; `level_reweighting` is for those that lack levels
-normal_theory       the classical interval
+Start at `regression`, which has the textbook's formulas for leaving a row out and adding one.
 
-*Reach* and *bracket* are explained in `sets/pruned.py`, and the formulas in `leave_one_out`.
+model               the default model, and which closed forms it offers
+factorisation       coordinates z in which the design is orthonormal
+leave_one_out       jackknife+ for new rows
+leave_two_out       jackknife+ for the training rows
+leave_cluster_out   jackknife+ for clusters
+added_row           full conformal, for new rows and for the training rows
+moving_knots        both methods, where most refits have knots or medians of their own
+resamples           the fits to folds and to bootstrap resamples
 """

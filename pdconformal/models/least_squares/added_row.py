@@ -1,9 +1,4 @@
-"""Least squares and ridge with a row added, for full conformal.
-
-Add the row (x, y), and let u be its residual after refitting. Then y = mu(x) + (1 + |z|^2) u,
-and training row i has the residual e_i - c_i u, with c_i = z . z_i. The code also carries the
-weights.
-"""
+"""Least squares and ridge with a row added, for full conformal. `regression` has the formulas."""
 
 from __future__ import annotations
 
@@ -12,22 +7,18 @@ from functools import cached_property
 import numpy as np
 
 from pdconformal.core import limits
-from pdconformal.core.rows import CHUNK, Array, Rows, chunks_of, combinations, members
-from pdconformal.models.least_squares.designs import NEGLIGIBLE, Designs, SolvedDesign, free_fills
-from pdconformal.models.least_squares.joined_levels import JoiningRows, lone_partners
-from pdconformal.models.least_squares.linear_residuals import LinearResiduals
-from pdconformal.models.least_squares.lone_rows import KeptRows, LoneRows
-from pdconformal.models.least_squares.moving_fit import FEW_DESIGNS, MovingFit
-from pdconformal.models.least_squares.moving_knots import MovingNewRows
-from pdconformal.models.least_squares.solution import Solution, dense, on_shared_axes
+from pdconformal.core.rows import CHUNK, Array, Rows, chunks_of, members
+from pdconformal.models.least_squares.moving_knots import FEW_DESIGNS, MovingFit, MovingNewRows
+from pdconformal.models.least_squares.regression import Designs, Regression
+from pdconformal.models.least_squares.residuals import KeptRows, LinearResiduals, LoneRows
 from pdconformal.models.solver import AddedRowResiduals, ClosedForm
 
 
 class AddedRow(ClosedForm[AddedRowResiduals]):
-    """`rare_levels` says whether rows of leverage 1 are left out, as `lone_rows` describes."""
+    """`rare_levels` says whether rows of leverage 1 are left out, as `residuals` describes."""
 
     def __init__(self, designs: Designs, rare_levels: bool) -> None:
-        self.designs, self.rare_levels, fit = designs, rare_levels, designs.base.fit
+        self.designs, self.rare_levels, fit = designs, rare_levels, designs.base
         self.width = fit.rows.X.shape[1] + (6 * len(fit.lone) if rare_levels else 0)
         if fit.factors.rank == len(fit.rows) and not fit.penalty:
             self.unbounded = (
@@ -37,19 +28,11 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
 
     def _design_of(self, new: Rows) -> Array:
         """Labels for the new rows that share a factorisation when each is added."""
-        rows, terms = self.designs.rows, self.designs.terms
-        labels = terms.same_with(rows, new, free_fills(terms))
-        if labels is None:
-            return np.arange(len(new))
-        term, _ = lone_partners(self.designs, new)
-        if len(joining := np.flatnonzero(term >= 0)):
-            knots = terms.with_fixed_levels().same_with(rows, new[joining], free_fills(terms))
-            keys = [term[joining], np.asarray(knots)]
-            labels[joining] = labels.max() + 1 + combinations(keys, len(joining))
-        return labels
+        labels = self.designs.terms.same_with(self.designs.rows, new)
+        return np.arange(len(new)) if labels is None else labels
 
     def _together(self, new: Rows, design_of: Array) -> Array:
-        """The new rows whose many designs are solved together, as `moving_fit` describes."""
+        """The new rows whose many designs are solved together, as `moving_knots` describes."""
         designs = self.designs
         if design_of.max(initial=0) < FEW_DESIGNS or self._trial is None:
             return np.zeros(len(new), bool)
@@ -78,7 +61,7 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
     def runs(self, new: Rows) -> list[Array]:
         designs, design_of = self.designs, self._design_of(new)
         if design_of.max(initial=-1) < 0:
-            return designs.base.fit.runs(new, np.arange(len(new)), self.width)
+            return designs.base.runs(np.arange(len(new)), self.width)
         together, runs = self._together(new, design_of), []
         if len(at := np.flatnonzero(together)):
             # Each row with knots all its own adds columns, for every row of its run.
@@ -89,13 +72,7 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
         at = np.flatnonzero(~together)
         shared = list(members(design_of[at]))
         limits.check_factorisations(len(shared) - 1, *designs.rows.X.shape)
-        is_joining = lone_partners(designs, new)[0] >= 0
-        for _, which in shared:
-            if is_joining[at[which[0]]]:
-                runs += chunks_of(at[which], 2 * len(designs.rows) + 8 * self.width)
-            else:
-                runs += designs.base.fit.runs(new, at[which], self.width)
-        return runs
+        return runs + [run for _, i in shared for run in designs.base.runs(at[i], self.width)]
 
     def refits(self, new: Rows) -> int:
         design_of = self._design_of(new)
@@ -105,7 +82,7 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
 
     @cached_property
     def _lone_rows(self) -> LoneRows:
-        return LoneRows(self.designs.base.fit)
+        return LoneRows(self.designs.base)
 
     def at(self, new: Rows) -> AddedRowResiduals:
         # Only the runs that are solved together have several designs.
@@ -114,92 +91,71 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
         return self._in_one_design(new)
 
     def _in_one_design(self, new: Rows) -> AddedRowResiduals:
-        designs, design = self.designs, self.designs.base
+        designs = self.designs
+        encoder, fit = designs.encoder, designs.base
         # The terms learn from the new row too, as from any other.
         if self._design_of(new[:1])[0] >= 0:
-            design = designs.shared(designs.terms.learn(designs.rows + new[:1], min_count=2))
-        term, partner = lone_partners(designs, new)
+            encoder, fit = designs.under(designs.terms.learn(designs.rows + new[:1], min_count=2))
         found: AddedRowResiduals
-        if (partner != partner[0]).any():
-            found = JoiningRows(design, new, term[0], partner)
-        elif self.rare_levels:
-            lone = self._lone_rows if design is designs.base else LoneRows(design.fit)
-            found = _NewRowAmongRareLevels(design, new, lone, designs.rows)
+        if self.rare_levels:
+            lone = self._lone_rows if fit is designs.base else LoneRows(fit)
+            found = _NewRowAmongRareLevels(fit, encoder(new), lone)
         else:
-            found = _NewRow(design.fit, design.encoder(new))
-        if design is not designs.base:
+            found = _NewRow(fit, encoder(new))
+        if fit is not designs.base:
             found.pred = designs.model(new)
         return found
 
 
 class _NewRow(LinearResiduals):
-    def __init__(self, fit: Solution, new: Rows, unseen: Array | bool = False) -> None:
+    """y = mu(x) + (1 + w z . z) u, and c_i = w z . z_i."""
+
+    def __init__(self, fit: Regression, new: Rows, unseen: Array | bool = False) -> None:
         super().__init__(fit)
         self.pred = self.centre = fit.model(new)
-        self.whole_Z = Z = fit.factors.whiten(new.X)
+        self.Z = fit.factors.whiten(new.X)
+        self.training_Z, self.slope_limit = fit.Z, fit.norm
         w = fit.factors.relative(new.weight, len(new))
-        squared = np.einsum("ij,ij->i", Z, Z)
+        leverage = np.einsum("ij,ij->i", self.Z, self.Z)
         self.is_lone = (fit.factors.undetermined(new.X) | unseen) & (w > 0)
         self.w = w = w * ~self.is_lone
-        self.stretch = np.where(self.is_lone, np.inf, 1 + w * squared)
-        self.reach = w * np.sqrt(squared)
+        self.stretch = np.where(self.is_lone, np.inf, 1 + w * leverage)
+        self.radius = w * np.sqrt(leverage)
         if (w != 1).any():
-            Z *= w[:, None]
-        self.Z, self.training_Z, self.slope_limit = on_shared_axes(Z, fit.Z, fit.norm)
+            self.Z *= w[:, None]
 
 
 class _NewRowAmongRareLevels(_NewRow):
     """The lone training rows' terms are worked out for each new row, and replace the usual ones."""
 
-    def __init__(self, design: SolvedDesign, new: Rows, lone: LoneRows, training: Rows) -> None:
-        fit, rows, gaps = design.fit, design.encoder(new), design.gaps
-        super().__init__(fit, rows, False if rows.unseen is None else rows.unseen)
+    def __init__(self, fit: Regression, new: Rows, lone: LoneRows) -> None:
+        super().__init__(fit, new, False if new.unseen is None else new.unseen)
         self.stretch[self.is_lone] = np.inf if lone.leave_no_rows else 1
-        self.place = np.full(len(training), -1)
+        self.place = np.full(len(fit.rows), -1)
         self.place[lone.ids] = np.arange(len(lone.ids))
         self.slope_limit = np.where(self.place < 0, self.slope_limit, np.inf)
-
-        # A new row that is itself left out is predicted by the fit without the lone rows.
-        out = np.flatnonzero(self.w == 0)
-        influence = lone.influence(fit.factors.whiten(rows.X[out]))
-        gap_residuals = -lone.moves @ gaps.theta
-        unabsorbed = gaps.unabsorbed(rows[out]) + influence @ gap_residuals
-        self.centre = self.centre.copy()
-        self.centre[out] -= influence @ lone.residuals
-
-        # The medians of the n + 1 rows, where a was-missing column does not absorb them.
-        matter = (np.abs(np.vstack([gap_residuals, unabsorbed])) > NEGLIGIBLE).any(axis=0)
-        changes = []
-        for g in np.flatnonzero(matter):
-            medians = design.terms.medians_with(gaps.names[g], training, new)
-            changes.append((g, change := design.encoder.fill_change(gaps.names[g], medians)))
-            coefficients = fit.model.coefficients - lone.directions @ lone.residuals
-            self.centre[out] += unabsorbed[:, g] * (change[out] @ coefficients)
-
         self.lone_e, self.lone_c = np.empty((2, len(new), len(lone.ids)))
         if not len(lone.ids):
             return
-        joins, used = lone.joined_by(self.whole_Z), self.whole_Z.any(axis=0)
-        slopes = self.Z @ self.training_Z[lone.ids].T
-        moves_of_each = lone.moves[:, used] @ self.whole_Z[:, used].T
+
+        # A new row that is itself left out is predicted by the fit without the lone rows.
+        out = np.flatnonzero(self.w == 0)
+        self.centre = self.centre.copy()
+        self.centre[out] -= lone.influence(fit.factors.whiten(new.X[out])) @ lone.residuals
+
+        joins, slopes = lone.joined_by(self.Z), self.Z @ fit.Z[lone.ids].T
         for which in _equal_rows(joins):
-            Z = self.whole_Z[which]
-            moves = np.column_stack([lone.residuals, gap_residuals, moves_of_each[:, which]])
+            moves = np.column_stack([lone.residuals, lone.moves @ self.Z[which].T])
             moves = lone.keeping(np.flatnonzero(joins[which[0]]), moves)
-            residuals, of_gaps, moves = np.split(moves, [1, 1 + len(gaps.names)], axis=1)
-            e, c = residuals.T, slopes[which] + moves.T
-            for g, change in changes:  # change . beta is linear in u too
-                along = change[which] @ lone.directions
-                at_zero = change[which] @ fit.model.coefficients - along @ residuals[:, 0]
-                slope = (change[which] @ fit.factors.T * Z).sum(1) + (along * moves.T).sum(1)
-                e, c = e - np.outer(at_zero, of_gaps[:, g]), c + np.outer(slope, of_gaps[:, g])
-            self.lone_e[which], self.lone_c[which] = fit.rounded(e), c
+            self.lone_e[which] = fit.rounded(moves[:, 0])
+            self.lone_c[which] = slopes[which] + moves[:, 1:].T
 
     def intercepts_and_slopes(self, rows: Array, cols: Array) -> tuple[Array, Array]:
         e, c = super().intercepts_and_slopes(rows, cols)
-        if (lone := self.place[cols] >= 0).any():
-            e, cells = np.tile(e, (len(rows), 1)), np.ix_(rows, self.place[cols[lone]])
-            e[:, lone], c[:, lone] = self.lone_e[cells], self.lone_c[cells]
+        is_lone = self.place[cols] >= 0
+        if is_lone.any():
+            e, cells = np.tile(e, (len(rows), 1)), np.ix_(rows, self.place[cols[is_lone]])
+            e[:, is_lone], c[:, is_lone] = self.lone_e[cells], self.lone_c[cells]
         return e, c
 
 
@@ -213,12 +169,12 @@ def _equal_rows(mask: Array) -> list[Array]:
 class AddedOwnRow(ClosedForm[AddedRowResiduals]):
     """Row i added to the other n - 1. The n rows together are then the same for every i."""
 
-    def __init__(self, fit: Solution, rare_levels: bool) -> None:
+    def __init__(self, fit: Regression, rare_levels: bool) -> None:
         self.fit, self.width = fit, fit.factors.rank
-        self.kept = KeptRows.of(fit, rare_levels)
+        self.kept, self.inaccurate = KeptRows.of(fit, rare_levels), fit.outliers
 
     def runs(self, new: Rows) -> list[Array]:
-        return self.fit.runs(new, np.arange(len(new)), self.width)
+        return self.fit.runs(np.arange(len(new)), self.width)
 
     def at(self, new: Rows) -> AddedRowResiduals:
         return _OwnRow(self, new)
@@ -235,10 +191,9 @@ class _OwnRow(LinearResiduals):
         slack = np.where(passes_through, 1, slack)
         w = kept.w[i] * ~passes_through / slack
         self.pred = own.y - fits.fit.r[i]
-        self.e, self.lift = kept.e, kept.e[i]
-        self.centre = np.where(passes_through, self.pred, own.y - self.lift / slack)
-        Z = dense(kept.Z[i]) * w[:, None]
-        self.Z, self.training_Z, self.slope_limit = on_shared_axes(Z, kept.Z, kept.norm)
+        self.e, self.own_residual = kept.e, kept.e[i]
+        self.centre = np.where(passes_through, self.pred, own.y - self.own_residual / slack)
+        self.Z, self.training_Z, self.slope_limit = kept.Z[i] * w[:, None], kept.Z, kept.norm
         self.stretch = np.where(passes_through, np.inf, 1 / slack)
-        self.lift_unit = float(np.abs(kept.e).mean()) or 1.0
-        self.reach = w * kept.norm[i] * np.maximum(1, np.abs(self.lift) / self.lift_unit)
+        self.own_unit = float(np.abs(kept.e).mean()) or 1.0
+        self.radius = w * kept.norm[i] * np.maximum(1, np.abs(self.own_residual) / self.own_unit)

@@ -4,17 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
-from scipy import sparse
 
 from pdconformal.core.layout import Layout, Part
 from pdconformal.core.rows import BLOCK, Array, Rows, blocks
 from pdconformal.errors import ConformalError
-
-#: The z of the training rows, which are sparse if a categorical has many levels.
-Coordinates: TypeAlias = Array | sparse.csr_array
 
 #: A direction this small, relative to the columns' sizes, is rounding error.
 RANK_TOLERANCE = 2e-13
@@ -107,18 +102,6 @@ class Factorisation:
             rest = centred - centred @ self.rotation @ self.rotation.T
             Z[:, -1] = row_norms(rest) / np.sqrt(self.ridge.max())
         return Z
-
-    def training_Z(self, rows: Rows) -> Coordinates:
-        """The z of the rows that were factorised."""
-        return self.whiten(rows.X)
-
-    def fitted(self, rows: Rows, coefficients: Array) -> Array:
-        """(x - centre) . coefficients, for those rows."""
-        return (rows.X - self.centre) @ coefficients
-
-    def neighbourhoods(self, rows: Rows) -> Array:
-        """Labels for some rows. If Z is sparse, those with one label use few of its axes."""
-        return np.zeros(len(rows), np.int16)
 
     def relative(self, weight: Array | None, count: int) -> Array:
         """Some rows' weights, on the scale where the training weights average 1."""
@@ -267,6 +250,10 @@ class Factorisation:
         if self.null.size:
             free = self.null / self.size[:, None]
             self.T += free @ self.least_effects(free, self.T)
+
+
+def factorise(rows: Rows, penalty: float = 0) -> Factorisation:
+    return Factorisation(rows.X, rows.weight, rows.layout, penalty)
 
 
 def is_wide(n: int, layout: Layout) -> bool:

@@ -13,13 +13,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pdconformal.core.rows import Array, Rows, blocks, members
-from pdconformal.models.least_squares.cluster_levels import (
-    changes_without_levels,
-    levels_of_one_cluster,
-)
-from pdconformal.models.least_squares.designs import Designs
-from pdconformal.models.least_squares.factorisation import Coordinates
-from pdconformal.models.least_squares.solution import Solution, dense
+from pdconformal.models.least_squares.regression import Designs, Regression
 from pdconformal.models.solver import HeldOutPredictions, LeaveOneOutFits, PointModel
 
 #: With an intercept, rows do not differ along the mean z, so that part of d_g can count for little.
@@ -32,15 +26,12 @@ class LeaveClusterOut(LeaveOneOutFits):
     def __init__(
         self, designs: Designs, cluster: Array, refit: Callable[[Array], list[PointModel]]
     ) -> None:
-        fit, rows = designs.base.fit, designs.rows
-        self.factors, self.encoder = fit.factors, designs.base.encoder
+        fit, rows = designs.base, designs.rows
+        self.factors, self.encoder = fit.factors, designs.encoder
         self.model, self.cluster = designs.model, cluster
-        self.changes, relearns_levels = _changes(fit, cluster), designs.terms.relearns_levels
-        own_levels = levels_of_one_cluster(fit.rows, cluster, (fit.w > 0) | relearns_levels)
-        if relearns_levels:  # the refit would have fewer columns
-            self.changes[list(own_levels)] = np.nan
-        elif own_levels and not fit.penalty:
-            self.changes[list(own_levels)] = changes_without_levels(fit, cluster, own_levels)
+        self.changes = _changes(fit, cluster)
+        if designs.terms.relearns_levels:  # such a cluster's refit would have fewer columns
+            self.changes[_sole_owners_of_levels(fit.rows, cluster)] = np.nan
         self.changes[cluster[fit.outliers]] = np.nan
         self.refitted = np.flatnonzero(np.isnan(self.changes).any(axis=1))
         self.changes[self.refitted] = 0
@@ -48,24 +39,20 @@ class LeaveClusterOut(LeaveOneOutFits):
         self.mean_z = fit.w @ fit.Z / len(rows)
         self.central_shifts = (self.changes @ self.mean_z)[cluster]
         self.sizes = _stretched_lengths(self.changes, self.mean_z, 1 / STRETCH)
-        self.r = fit.e.copy()
+        self.residuals = fit.e.copy()
         for run in blocks(len(rows), fit.factors.rank, cells=2**20):
             changes = self.changes.take(cluster[run], axis=0)
-            self.r[run] -= np.einsum("ij,ij->i", dense(fit.Z[run]), changes)
+            self.residuals[run] -= np.einsum("ij,ij->i", fit.Z[run], changes)
         self.refits_made = refit(self.refitted)
         for g, model in zip(self.refitted, self.refits_made, strict=True):
-            self.r[cluster == g] = rows.y[cluster == g] - model(rows[cluster == g])
+            self.residuals[cluster == g] = rows.y[cluster == g] - model(rows[cluster == g])
         self.width = fit.factors.rank + 1 + len(self.refitted)
-
-    @property
-    def residuals(self) -> Array:
-        return self.r
 
     def at(self, new: Rows) -> HeldOutPredictions:
         return _LeaveClusterOutPredictions(self, new)
 
 
-def _changes(fit: Solution, cluster: Array) -> Array:
+def _changes(fit: Regression, cluster: Array) -> Array:
     """Each d_g, or NaN where it would lose digits. Those of like size are solved together."""
     sizes, rank, root = np.bincount(cluster), fit.factors.rank, np.sqrt(fit.w)
     short = cluster.astype(np.min_scalar_type(len(sizes)))  # which NumPy sorts in linear time
@@ -77,7 +64,7 @@ def _changes(fit: Solution, cluster: Array) -> Array:
             # Rows of weight zero bring them all to one size.
             i = order.take(starts[g, None] + np.arange(size), mode="clip")
             weights = root[i] * (np.arange(size) < sizes[g, None])
-            Z = _rows_of(fit.Z, i.ravel()).reshape(*i.shape, rank)
+            Z = fit.Z.take(i.ravel(), axis=0).reshape(*i.shape, rank)
             Z *= weights[..., None]
             e = (fit.e[i] * weights)[..., None]
             Zt = Z.transpose(0, 2, 1)
@@ -95,8 +82,13 @@ def _rounded_up(sizes: Array) -> Array:
     return np.ceil(1.5 ** np.ceil(np.log(sizes) / np.log(1.5))).astype(int).clip(min=sizes)
 
 
-def _rows_of(Z: Coordinates, rows: Array) -> Array:
-    return Z.take(rows, axis=0) if isinstance(Z, np.ndarray) else Z[rows].toarray()
+def _sole_owners_of_levels(rows: Rows, cluster: Array) -> Array:
+    """The clusters that have a level which no other has."""
+    found, size = [cluster[:0]], cluster.max() + 1
+    for codes in rows.codes.values():
+        level, owner = np.divmod(np.unique((codes * size + cluster)[codes >= 0]), size)
+        found.append(owner[np.bincount(level)[level] == 1])
+    return np.concatenate(found)
 
 
 def _stretched_lengths(vectors: Array, axis: Array, stretch: float) -> Array:
@@ -110,7 +102,7 @@ class _LeaveClusterOutPredictions(HeldOutPredictions):
     def __init__(self, fits: LeaveClusterOut, new: Rows) -> None:
         self.fits, self.pred = fits, fits.model(new)
         self.Z = fits.factors.whiten(fits.encoder(new).X)
-        self.reach = _stretched_lengths(self.Z - fits.mean_z, fits.mean_z, STRETCH)
+        self.radius = _stretched_lengths(self.Z - fits.mean_z, fits.mean_z, STRETCH)
         self.central_shifts, self.depth = fits.central_shifts, self.Z.shape[1]
         self.place = np.full(len(fits.changes), -1)
         self.place[fits.refitted] = np.arange(len(fits.refitted))
@@ -121,9 +113,9 @@ class _LeaveClusterOutPredictions(HeldOutPredictions):
         shifts = self.Z.take(rows, axis=0) @ self.fits.changes[cluster].T
         if (refitted := self.place[cluster] >= 0).any():
             shifts[:, refitted] = self.refit_shifts[np.ix_(rows, self.place[cluster[refitted]])]
-        return self.fits.r[cols], shifts
+        return self.fits.residuals[cols], shifts
 
-    def bracket(self, reach: float, cols: Array) -> tuple[Array, Array]:
+    def bracket(self, radius: float, cols: Array) -> tuple[Array, Array]:
         cluster = self.fits.cluster[cols]
-        slack = np.where(self.place[cluster] < 0, reach * self.fits.sizes[cluster], np.inf)
-        return self.fits.r[cols], slack
+        slack = np.where(self.place[cluster] < 0, radius * self.fits.sizes[cluster], np.inf)
+        return self.fits.residuals[cols], slack

@@ -1,140 +1,102 @@
-"""Closed-form leave-one-out for least squares and ridge.
+"""The n leave-one-out fits of least squares or ridge, as they predict new rows.
 
-Let row i have the residual e_i and the leverage h_i. Let z be x in the coordinates where the design
-is orthonormal, so that z . z_i = x'(X'X)^-1 x_i for least squares. Leaving row i out gives
+    mu_-i(x) - mu(x) = -(z . z_i) w_i r_i
 
-    r_i = y_i - mu_-i(x_i) = e_i / (1 - h_i)
-    mu_-i(x) = mu(x) - (z . z_i) r_i
-
-A row's weight multiplies that last term. A new row's reach (`sets/pruned.py`) is |z|. Rows whose
-removal gives the same knots, levels and medians share a factorisation.
+Rows whose removal gives the same knots, levels and medians share a factorisation. A new row's
+radius (`sets/pruned.py`) is |z|.
 """
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from pdconformal.core.rows import Array, Rows, chunks_of, combinations, members
-from pdconformal.models.least_squares.designs import NEGLIGIBLE, Designs, SolvedDesign
-from pdconformal.models.least_squares.dropped_levels import with_dropped_levels
-from pdconformal.models.least_squares.factorisation import Coordinates
-from pdconformal.models.least_squares.solution import dense, lengths, on_shared_axes
+from pdconformal.core import limits
+from pdconformal.core.layout import Part
+from pdconformal.core.rows import Array, Rows, members
+from pdconformal.core.terms import Encoder, Terms
+from pdconformal.models.least_squares.factorisation import Factorisation
+from pdconformal.models.least_squares.moving_knots import FEW_DESIGNS, MovingFit, MovingLeaveOneOut
+from pdconformal.models.least_squares.regression import Designs, Regression, SeparateFits, lengths
+from pdconformal.models.linear import LinearModel
 from pdconformal.models.solver import HeldOutPredictions, LeaveOneOutFits
 
 
-class _SharedDesign:
-    """What is kept of one design, for the training rows `ids` whose held-out fits use it."""
+def leave_one_out(designs: Designs) -> LeaveOneOutFits:
+    """By a factorisation for each design or, if there are many, by one for them all."""
+    rows, terms = designs.rows, designs.terms
+    design_of, drops_levels = _design_of(designs)
+    count = int(design_of.max()) + 1
+    moving = terms.moving_without(rows) if count > FEW_DESIGNS else None
+    if moving:
+        fits = MovingLeaveOneOut(designs, MovingFit(rows, moving, designs.solve))
+        if len(fits.refitted) < count:
+            limits.check_factorisations(len(fits.refitted), *rows.X.shape)
+            fits.refit_the_rest()
+            return fits
+    limits.check_factorisations(count, *rows.X.shape)
+    return LeaveOneOut(designs, design_of, drops_levels)
 
-    def __init__(self, design: SolvedDesign, ids: Array, dropping: Array) -> None:
-        self.ids, self.encoder, self.gaps = ids, design.encoder, design.gaps
-        self.factors, self.model = design.fit.factors, design.fit.model
-        self.separate_fits = design.fit.separate_fits
-        self.residuals: Array = design.fit.r
-        if len(dropping):
-            rows = design.fit.rows
-            self.separate_fits = fits = with_dropped_levels(design.fit, design.terms, dropping)
-            self.residuals = self.residuals.copy()
-            self.residuals[fits.ids] = rows.y[fits.ids] - fits(rows[fits.ids]).diagonal()
-        self.residuals = self.residuals if len(ids) == len(self.residuals) else self.residuals[ids]
+
+def _design_of(designs: Designs) -> tuple[Array, Array]:
+    """Number each row's design. And mark the rows whose removal only empties a ridge's dummies."""
+    rows, terms, base = designs.rows, designs.terms, designs.base
+    design_of = terms.with_fixed_levels().same_without(rows)
+    assert design_of is not None
+    is_lone = terms.changes_levels(rows, rows)
+    if not is_lone.any():
+        return design_of, is_lone
+    drops = np.isin(design_of, design_of[~is_lone]) & bool(base.penalty)
+    drops &= _drops_only_dummies(base.rows, terms)
+    apart = is_lone & ~drops
+    design_of[apart] = design_of.max() + 1 + np.arange(apart.sum())
+    return design_of, drops
+
+
+class _Design(NamedTuple):
+    """What new rows need of one design's fit."""
+
+    encoder: Encoder
+    factors: Factorisation
+    model: LinearModel
+    separate_fits: SeparateFits
 
 
 class LeaveOneOut(LeaveOneOutFits):
+    """Row i's residual r_i and its z_i are those under the design of the fit without it."""
+
     def __init__(self, designs: Designs, design_of: Array, drops_levels: Array) -> None:
-        """`design_of` is from `Terms.same_without`, but for the rows marked in `drops_levels`."""
-        self.drops_levels = drops_levels
-        self.base = designs.base.fit
-        self.rows, self.terms, self.model = designs.rows, designs.terms, designs.model
-        self._medians: dict[Hashable, Array] = {}
-        self.designs: list[_SharedDesign] = []
-        n = len(self.rows)
-        self.r, self.norm = np.empty(n), np.empty(n)
-        self.Z: Coordinates = np.zeros((n, self.rows.X.shape[1]))
-        self.is_separate = np.zeros(n, bool)
-        for design, ids in self._held_out_designs(designs, design_of):
-            fit, shared = design.fit, _SharedDesign(design, ids, ids[drops_levels[ids]])
-            self.designs.append(shared)
-            if len(ids) == n:
-                self.r, self.norm, self.Z = shared.residuals, fit.norm, fit.Z
+        rows, terms, n = designs.rows, designs.terms, len(designs.rows)
+        self.base, self.model, self.designs = designs.base, designs.model, list[_Design]()
+        self.residuals, self.Z = np.empty(n), np.zeros((n, rows.X.shape[1]))
+        self.design_of, self.is_separate = np.zeros(n, np.intp), np.zeros(n, bool)
+        for label, ids in members(design_of):
+            encoder, fit = designs.encoder, designs.base
+            if label >= 0:
+                example = ids[np.argmin(drops_levels[ids])]
+                encoder, fit = designs.under(terms.learn(rows, np.arange(n) != example))
+            separate, r = fit.separate_fits, fit.r
+            if drops_levels[ids].any():
+                separate, r = _with_dropped_levels(fit, terms, ids[drops_levels[ids]]), r.copy()
+                alone = fit.rows[separate.ids]
+                r[separate.ids] = alone.y - separate(alone).diagonal()
+            if len(ids) == n:  # as in most calls; it saves a copy
+                self.residuals, self.Z = r, fit.Z
             else:
-                self.r[ids], self.norm[ids] = shared.residuals, fit.norm[ids]
-                self.Z[ids, : fit.factors.rank] = dense(fit.Z[ids])
-            separate = shared.separate_fits.ids
-            self.is_separate[separate[np.isin(separate, ids)]] = True
-        self.pull = designs.base.fit.w * self.r
+                self.residuals[ids], self.Z[ids, : fit.factors.rank] = r[ids], fit.Z[ids]
+                self.design_of[ids] = len(self.designs)
+            self.is_separate[separate.ids[np.isin(separate.ids, ids)]] = True
+            self.designs.append(_Design(encoder, fit.factors, fit.model, separate))
+        self.weighted_residuals = designs.base.w * self.residuals
+        #: By Cauchy-Schwarz, row i's fit moves a prediction by at most this times |z|.
+        self.influence = lengths(self.Z) * np.abs(self.weighted_residuals)
         self.width = sum(self.Z.shape[1] + 1 + len(d.separate_fits.ids) for d in self.designs)
 
-    @property
-    def residuals(self) -> Array:
-        return self.r
-
-    def _held_out_designs(
-        self, designs: Designs, design_of: Array
-    ) -> Iterator[tuple[SolvedDesign, Array]]:
-        rows, terms = self.rows, self.terms
-        for label, ids in members(design_of):
-            design = designs.base
-            if label >= 0:
-                example = ids[np.argmin(self.drops_levels[ids])]
-                design = designs.shared(terms.learn(rows, np.arange(len(rows)) != example))
-            for i in self._lone_rows_that_move_a_fill(design, ids):
-                ids = ids[ids != i]
-                yield designs.solved(terms.learn(rows, np.arange(len(rows)) != i)), np.array([i])
-            if len(ids):
-                yield design, ids
-
-    def _lone_rows_that_move_a_fill(self, design: SolvedDesign, ids: Array) -> Array:
-        """Without such a row a median moves, and its was-missing column no longer absorbs that."""
-        fit, gaps = design.fit, design.gaps
-        if not (gaps.names and len(fit.lone)):
-            return np.zeros(0, int)
-        unabsorbed = fit.factors.least_effects_each(fit.lone_directions, gaps.coefficients)
-        moved = [self.medians(name)[fit.lone] != design.encoder.fills[name] for name in gaps.names]
-        found = fit.lone[((np.abs(unabsorbed) > NEGLIGIBLE) & np.transpose(moved)).any(axis=1)]
-        return found[np.isin(found, ids)]
-
-    def medians(self, name: Hashable) -> Array:
-        """The fill that each held-out fit has for this column."""
-        if name not in self._medians:
-            self._medians[name] = self.terms.medians_without(name, self.rows)
-        return self._medians[name]
-
     def runs(self, new: Rows) -> list[Array]:
-        """Rows that depend on the same fills go together."""
-        needs = self._fills_needed(self.designs[0], new, self.designs[0].encoder(new))
-        if not needs:
-            return self.base.runs(new, np.arange(len(new)), self.width)
-        runs = []
-        for _, which in members(combinations([v != 0 for v in needs.values()], len(new))):
-            variants = min(3 ** sum(bool(v[which[0]]) for v in needs.values()), len(self.rows))
-            runs += chunks_of(which, 2 * self.width * variants)
-        return runs
-
-    def _fills_needed(self, design: _SharedDesign, new: Rows, rows: Rows) -> dict[Hashable, Array]:
-        """The columns whose fill changes some prediction, with each new row's dependence on it."""
-        needs = {name: self.terms.gaps(name, new) for name in self.terms.complete_columns}
-        needs |= dict(zip(design.gaps.names, design.gaps.unabsorbed(rows).T, strict=True))
-        return {name: share for name, share in needs.items() if share.any()}
-
-    def variants(self, design: _SharedDesign, new: Rows) -> Iterator[tuple[Array, Rows]]:
-        """Each form that the new rows take, with the training rows whose fits give them it."""
-        rows = design.encoder(new)
-        if not (needs := self._fills_needed(design, new, rows)):
-            yield design.ids, rows
-            return
-        labels = combinations([self.medians(name)[design.ids] for name in needs], len(design.ids))
-        same_fills, m = [design.ids[which] for _, which in members(labels)], len(new)
-        fills = {name: self.medians(name)[[ids[0] for ids in same_fills]] for name in needs}
-        complete = {k: np.repeat(v, m) for k, v in fills.items() if k not in design.gaps.names}
-        copies = design.encoder.refilled(complete)(new[np.tile(np.arange(m), len(same_fills))])
-        for name in needs.keys() - complete.keys():
-            change = np.kron(design.encoder.fill_change(name, fills[name]), needs[name][:, None])
-            copies = replace(copies, X=copies.X + change)
-        for number, ids in enumerate(same_fills):
-            yield ids, copies[number * m : (number + 1) * m]
+        return self.base.runs(np.arange(len(new)), self.width)
 
     def at(self, new: Rows) -> HeldOutPredictions:
         return _LeaveOneOutPredictions(self, new)
@@ -142,58 +104,102 @@ class LeaveOneOut(LeaveOneOutFits):
 
 class _LeaveOneOutPredictions(HeldOutPredictions):
     def __init__(self, fits: LeaveOneOut, new: Rows) -> None:
-        self.fits, self.pred = fits, fits.model(new)
-        self.reach = np.zeros(len(new))
-        self.Z: list[Array] = []  # of the new rows, in each of their forms
-        self.drift: list[Array] = []  # of the fit to all rows in that form, from `pred`
-        self.form_of = np.zeros(len(fits.rows), np.intp)
+        self.fits, self.pred, self.depth = fits, fits.model(new), fits.Z.shape[1]
         self.separate_ids = np.flatnonzero(fits.is_separate)
         self.separate_shifts = np.empty((len(new), len(self.separate_ids)))
-        for design in fits.designs:
-            for ids, rows in fits.variants(design, new):
-                self._add_form(design, ids, rows)
-        if len(self.Z) == 1:
-            self.Z[0], self.training_Z, self.norm = on_shared_axes(self.Z[0], fits.Z, fits.norm)
-        else:
-            self.training_Z, self.norm = dense(fits.Z), fits.norm
-        self.depth, self.drift_unit = self.training_Z.shape[1], 0.0
-        if any(drift.any() for drift in self.drift):
-            self.drift_unit = float(np.abs(fits.pull * fits.norm).mean()) or 1.0
-            np.maximum(self.reach, np.abs(self.drift).max(axis=0) / self.drift_unit, out=self.reach)
-
-    def _add_form(self, design: _SharedDesign, ids: Array, rows: Rows) -> None:
-        if self.Z:
-            self.form_of[ids] = len(self.Z)
-        self.Z.append(Z := design.factors.whiten(rows.X))
-        np.maximum(self.reach, lengths(Z), out=self.reach)
-        self.drift.append(design.model(rows) - self.pred)
-        separate = design.separate_fits
-        if len(separate.ids) and (ours := np.isin(separate.ids, ids)).any():
-            place = np.searchsorted(self.separate_ids, separate.ids[ours])
-            self.separate_shifts[:, place] = separate(rows)[:, ours] - self.pred[:, None]
+        self.Z: list[Array] = []  # of the new rows, under each design
+        self.drift: list[Array] = []  # of that design's fit to all rows, from `pred`
+        for number, (encoder, factors, model, separate) in enumerate(fits.designs):
+            rows = encoder(new)
+            self.Z.append(factors.whiten(rows.X))
+            self.drift.append(model(rows) - self.pred)
+            is_ours = fits.design_of[separate.ids] == number
+            if is_ours.any():
+                place = np.searchsorted(self.separate_ids, separate.ids[is_ours])
+                self.separate_shifts[:, place] = separate(rows)[:, is_ours] - self.pred[:, None]
+        self.radius, self.drift_unit = np.max([lengths(Z) for Z in self.Z], axis=0), 0.0
+        if np.any(self.drift):
+            self.drift_unit = float(fits.influence.mean()) or 1.0
+            self.radius = np.maximum(self.radius, np.abs(self.drift).max(axis=0) / self.drift_unit)
 
     def residuals_and_shifts(self, rows: Array, cols: Array) -> tuple[Array, Array]:
         fits = self.fits
-        pulls = self.training_Z.take(cols, axis=0) * -fits.pull[cols, None]
+        changes = fits.Z.take(cols, axis=0) * -fits.weighted_residuals[cols, None]
         if len(self.Z) == 1 and not self.drift_unit:
-            shifts = self.Z[0].take(rows, axis=0) @ pulls.T
+            shifts = self.Z[0].take(rows, axis=0) @ changes.T  # mu_-i(x) - mu(x)
         else:
             shifts = np.empty((len(rows), len(cols)))
-            for form, which in members(self.form_of[cols]):
-                Z = self.Z[form][rows]
-                shifts[:, which] = self.drift[form][rows, None] + Z @ pulls[which, : Z.shape[1]].T
-        if (separate := fits.is_separate[cols]).any():
-            place = np.searchsorted(self.separate_ids, cols[separate])
-            shifts[:, separate] = self.separate_shifts[np.ix_(rows, place)]
-        return fits.r[cols], shifts
+            for design, which in members(fits.design_of[cols]):
+                Z, drift = self.Z[design][rows], self.drift[design][rows, None]
+                shifts[:, which] = drift + Z @ changes[which, : Z.shape[1]].T
+        is_separate = fits.is_separate[cols]
+        if is_separate.any():
+            place = np.searchsorted(self.separate_ids, cols[is_separate])
+            shifts[:, is_separate] = self.separate_shifts[np.ix_(rows, place)]
+        return fits.residuals[cols], shifts
 
-    def bracket(self, reach: float, cols: Array) -> tuple[Array, Array]:
-        # Cauchy-Schwarz: |z . z_i| <= |z| |z_i|.
-        slack = reach * self._slack_per_reach.take(cols)
+    def bracket(self, radius: float, cols: Array) -> tuple[Array, Array]:
+        slack = radius * (self.fits.influence.take(cols) + self.drift_unit)
         if len(self.separate_ids):
             slack[self.fits.is_separate[cols]] = np.inf
-        return self.fits.r.take(cols), slack
+        return self.fits.residuals.take(cols), slack
 
-    @cached_property
-    def _slack_per_reach(self) -> Array:
-        return self.norm * np.abs(self.fits.pull) + self.drift_unit
+
+def _has_plain_dummies(part: Part) -> bool:
+    """Whether each level, but for at most one reference, has a column of its own."""
+    coding = np.asarray(part.coding)
+    is_dummy = (coding == 1).sum() == np.count_nonzero(coding) == part.width
+    return bool(is_dummy and coding.any(axis=1).sum() == part.width >= len(coding) - 1)
+
+
+def _drops_only_dummies(rows: Rows, terms: Terms) -> Array:
+    """Which rows would take away, if left out, only columns that are zero in the other rows."""
+    found = terms.changes_levels(rows, rows)
+    for term in rows.layout.terms:
+        for part, is_lone in _lone_levels(rows, terms, term):
+            has_dummy = np.asarray(part.coding).sum(axis=1) * _has_plain_dummies(part) == 1
+            found &= ~is_lone | has_dummy[rows.codes[part.name]]
+    return found
+
+
+def _with_dropped_levels(fit: Regression, terms: Terms, ids: Array) -> SeparateFits:
+    """The fit's separate fits, and ridge's fits without each of these rows and its levels.
+
+    Keeping an empty column changes no other coefficient. So such a refit is the usual leave-one-out
+    fit, with the level's coefficients set to the average of the other levels'.
+    """
+    separate, model = fit.separate_fits, fit.model
+    usual = np.setdiff1d(ids, separate.ids)
+    changes = fit.factors.T @ fit.Z[usual].T * (fit.w * fit.r)[usual]
+    coefficients = _averaged(model.coefficients[:, None] - changes, model.centre, fit, terms, usual)
+    refits = list(separate.refits)
+    for k in np.flatnonzero(np.isin(separate.ids, ids)):
+        refit, row = refits[k], separate.ids[k : k + 1]
+        moved = _averaged(refit.coefficients[:, None], refit.centre, fit, terms, row)
+        refits[k] = replace(refit, coefficients=moved[:, 0])
+    return SeparateFits(np.append(usual, separate.ids), model, coefficients, refits)
+
+
+def _averaged(
+    coefficients: Array, centre: Array, fit: Regression, terms: Terms, ids: Array
+) -> Array:
+    """Each column of coefficients, with the lone levels of its row put at the average."""
+    rows, result = fit.rows, np.array(coefficients, order="C")
+    for term, run in rows.layout.runs():
+        table = result[run].reshape(*(part.width for part in reversed(term)), len(ids))
+        for part, is_lone in _lone_levels(rows, terms, term):
+            by_level = np.moveaxis(table, len(term) - 1 - term.index(part), 0)
+            for k in np.flatnonzero(is_lone[ids]):
+                column = np.asarray(part.coding)[rows.codes[part.name][ids[k]]].argmax()
+                others = by_level[..., k].sum(axis=0) - by_level[column, ..., k]
+                by_level[column, ..., k] = others / max(1, len(part.levels) - 1)
+    result[0] += centre @ (result - coefficients)  # the model measures x from its centre
+    return result
+
+
+def _lone_levels(rows: Rows, terms: Terms, term: tuple[Part, ...]) -> Iterator[tuple[Part, Array]]:
+    """The term's categoricals whose levels are relearned, with the rows that have one alone."""
+    for part in term:
+        if part.name in terms.level_factors:
+            codes = rows.codes[part.name]
+            yield part, np.bincount(codes)[codes] == 1

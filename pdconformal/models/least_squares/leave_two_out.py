@@ -14,23 +14,22 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from pdconformal.core.rows import Array, Rows
-from pdconformal.models.least_squares.singular_pairs import SingularPairs
-from pdconformal.models.least_squares.solution import MIN_SLACK, Solution, dense, on_shared_axes
+from pdconformal.core.rows import Array, Rows, blocks
+from pdconformal.models.least_squares.regression import MIN_SLACK, Regression
 from pdconformal.models.solver import ClosedForm, HeldOutPredictions
 
 
 class LeaveTwoOut(ClosedForm[HeldOutPredictions]):
     """`refits` fits the rows without each of some rows, where the formula is of no use."""
 
-    def __init__(self, fit: Solution, refits: Callable[[Array], Iterable[Solution]]) -> None:
+    def __init__(self, fit: Regression, refits: Callable[[Array], Iterable[Regression]]) -> None:
         self.fit, self.width = fit, fit.Z.shape[1]
         self.slack = np.maximum(1 - fit.h, fit.min_slack)
         self.unit = float(np.abs(fit.e).mean()) or 1.0
-        self.singular = SingularPairs(fit, refits)
+        self.singular, self.inaccurate = SingularPairs(fit, refits), fit.outliers
 
     def runs(self, new: Rows) -> list[Array]:
-        return self.fit.runs(new, np.arange(len(new)), self.width)
+        return self.fit.runs(np.arange(len(new)), self.width)
 
     def at(self, new: Rows) -> HeldOutPredictions:
         return _LeaveTwoOutPredictions(self, new)
@@ -41,20 +40,21 @@ class _LeaveTwoOutPredictions(HeldOutPredictions):
         fit, i = pairs.fit, own.id
         self.pairs, self.ids, self.pred = pairs, i, own.y - fit.r[i]
         stretch = np.maximum(1, np.sqrt(fit.w[i])) / pairs.slack[i]
-        self.reach = fit.norm[i] * np.maximum(fit.w[i] * np.abs(fit.r[i]) / pairs.unit, stretch)
-        self.reach[pairs.singular.place[i] >= 0] = np.inf
-        self.Z, self.training_Z, self.norm = on_shared_axes(dense(fit.Z[i]), fit.Z, fit.norm)
+        self.radius = fit.norm[i] * np.maximum(fit.w[i] * np.abs(fit.r[i]) / pairs.unit, stretch)
+        self.radius[pairs.singular.place[i] >= 0] = np.inf
+        self.Z = fit.Z[i]
         self.depth = self.Z.shape[1]
 
     def residuals_and_shifts(self, rows: Array, cols: Array) -> tuple[Array, Array]:
         pairs, fit, i, j = self.pairs, self.pairs.fit, self.ids[rows], cols
-        H = self.Z.take(rows, axis=0) @ self.training_Z.take(j, axis=0).T
+        H = self.Z.take(rows, axis=0) @ fit.Z.take(j, axis=0).T
         g = H * (-1 / pairs.slack[i, None])
         if fit.rows.weight is not None:
             H, g = H * fit.w[i, None], g * fit.w[j]
         s = (fit.e[j] + H * fit.r[i, None]) / (pairs.slack[j] + H * g)
         shifts = np.multiply(g, s, out=g)  # mu_-ij(x_i) - mu_-i(x_i)
-        if len((table := pairs.singular).ids):
+        table = pairs.singular
+        if len(table.ids):
             a, b = np.flatnonzero(table.place[i] >= 0), np.flatnonzero(table.place[j] >= 0)
             by_column, by_row = np.ix_(table.place[j[b]], i), np.ix_(table.place[i[a]], j)
             s[:, b] = table.of_own[by_column].T
@@ -63,11 +63,117 @@ class _LeaveTwoOutPredictions(HeldOutPredictions):
             shifts[a] = fit.r[i[a], None] - table.of_own[by_row]
         return s, shifts
 
-    def bracket(self, reach: float, cols: Array) -> tuple[Array, Array]:
+    def bracket(self, radius: float, cols: Array) -> tuple[Array, Array]:
         pairs, fit = self.pairs, self.pairs.fit
-        norm, r = self.norm[cols], fit.r[cols]
-        least = pairs.slack[cols] - fit.w[cols] * (norm * reach) ** 2  # of s's denominator
-        largest = (np.abs(fit.e[cols]) + norm * (reach * pairs.unit)) / least  # of |s|
-        slack = largest - np.abs(r) + fit.w[cols] * norm * reach * largest
+        norm, r = fit.norm[cols], fit.r[cols]
+        least = pairs.slack[cols] - fit.w[cols] * (norm * radius) ** 2  # of s's denominator
+        largest = (np.abs(fit.e[cols]) + norm * (radius * pairs.unit)) / least  # of |s|
+        slack = largest - np.abs(r) + fit.w[cols] * norm * radius * largest
         slack[(least <= MIN_SLACK) | (pairs.singular.place[cols] >= 0)] = np.inf
         return r, slack
+
+
+class SingularPairs:
+    """The fits without two rows, where the formula would divide by zero.
+
+    Without a level's only row, or both rows of a level with two, some direction of the coefficients
+    is free and takes the least norm. That follows from the fit to all rows. A pair that is only
+    nearly singular needs one of its rows really left out.
+
+    Without row `ids[k]` and row j, their residuals are `of_own[k, j]` and `of_other[k, j]`.
+    """
+
+    def __init__(self, fit: Regression, refits: Callable[[Array], Iterable[Regression]]) -> None:
+        self.fit, n = fit, len(fit.h)
+        high = np.flatnonzero(fit.h > 0.45)  # a singular pair has a leverage of about 1/2 or more
+        near_one = high[1 - fit.h[high] < fit.min_slack]
+        i, j = self._singular_with(np.setdiff1d(high, near_one))
+        self.ids = ids = np.union1d(near_one, i)
+        self.place = np.full(n, -1)
+        self.place[ids] = np.arange(len(ids))
+        self.of_own, self.of_other = np.zeros((2, len(ids), n))
+        if not len(ids):
+            return
+        self._by_formula(np.unique(i))
+        unsolved = [np.setdiff1d(near_one, fit.lone), self._lone_rows(), self._pairs(i, j)]
+        refitted = np.unique(np.concatenate(unsolved))
+        for row, rest in zip(refitted, refits(refitted), strict=True):
+            self._refitted(row, rest)
+        # Where both rows have an entry, that of the refitted or higher-leverage one is right.
+        trust = fit.h[ids] + np.isin(ids, refitted)
+        k, other = np.nonzero(trust[:, None] < trust)
+        self.of_own[k, ids[other]] = self.of_other[other, ids[k]]
+        self.of_other[k, ids[other]] = self.of_own[other, ids[k]]
+
+    def _hat_and_determinant(self, i: Array) -> tuple[Array, Array]:
+        fit = self.fit
+        H = fit.hat(fit.Z[i])
+        return H, np.outer(1 - fit.h[i], 1 - fit.h) - np.outer(fit.w[i], fit.w) * H**2
+
+    def _singular_with(self, rows: Array) -> tuple[Array, Array]:
+        """The singular pairs (i, j) in which i is one of `rows`, and has the higher leverage."""
+        h, least, found = self.fit.h, self.fit.min_determinant, [np.zeros((2, 0), int)]
+        for run in blocks(len(rows), len(h), cells=2**20):
+            i = rows[run]
+            k, j = np.nonzero((self._hat_and_determinant(i)[1] < least) & (h <= h[i, None]))
+            found.append(np.array([i[k], j])[:, i[k] != j])
+        i, j = np.hstack(found)
+        return i, j
+
+    def _by_formula(self, rows: Array) -> None:
+        fit, least = self.fit, self.fit.min_determinant
+        for run in blocks(len(rows), len(fit.h), cells=2**20):
+            i = rows[run]
+            (H, determinant), slack = self._hat_and_determinant(i), 1 - fit.h[i, None]
+            s = (fit.e * slack + H * (fit.w * fit.e)[i, None]) / np.fmax(determinant, least)
+            self.of_other[self.place[i]] = s
+            self.of_own[self.place[i]] = fit.r[i, None] + H * fit.w * s / slack
+
+    def _lone_rows(self) -> Array:
+        """Leaving out a lone row changes no other's residual. Returns the rows left unsolved."""
+        fit, lone, k = self.fit, self.fit.lone, self.place[self.fit.lone]
+        if not len(lone):
+            return lone
+        factors, free = fit.factors, fit.lone_directions
+        Z = fit.Z[lone] + factors.least_effects_each(free, factors.T)  # as new rows
+        self.of_own[k], self.of_other[k] = fit.r[lone, None] + fit.hat(Z) * (fit.w * fit.r), fit.r
+        if len(idle := np.flatnonzero(fit.w == 0)):  # but the fit at a row of no weight can move
+            moves = fit.Z[lone] @ fit.Z[idle].T * (fit.w * fit.r)[lone, None]
+            self.of_other[np.ix_(k, idle)] += moves
+        steps = factors.least_effects_in_pairs(free, fit.model.coefficients)
+        np.fill_diagonal(steps, 0)
+        self.of_own[np.ix_(k, lone)], self.of_other[np.ix_(k, lone)] = -steps, -steps.T
+        return lone[np.isnan(steps).any(axis=1)]
+
+    def _pairs(self, i: Array, j: Array) -> Array:
+        """Without row i, row j may be a lone row. Returns the i of the pairs in which it is not."""
+        fit, factors, unsolved = self.fit, self.fit.factors, [i[:0]]
+        if fit.penalty:
+            return i
+        for run in blocks(len(i), len(fit.h), cells=2**22):
+            a, b, pair = i[run], j[run], np.arange(run.stop - run.start)
+            Za, Zb = fit.Z[a], fit.Z[b]
+            gain = fit.w[a] * (Za * Zb).sum(axis=1) / (1 - fit.h[a])
+            others = fit.hat(Zb + gain[:, None] * Za)  # the hat matrix of the fit without i
+            follows = others[pair, a] * fit.w[b]  # row i's fit, as that of row j rises by 1
+            others[pair, a] = others[pair, b] = 0
+            is_lone = np.sqrt(fit.w[b] * (others**2 @ fit.w)) < factors.noise / 10
+            is_lone &= fit.w[b] > 0
+            unsolved.append(a[~is_lone])
+            fitted = np.zeros(others.T.shape)
+            fitted[a, pair], fitted[b, pair] = follows, 1
+            without_i = fit.model.coefficients[:, None] - factors.T @ Za.T * (fit.w * fit.r)[a]
+            step = factors.least_effects_each(fit.directions_to(fitted), without_i).diagonal()
+            self.of_own[self.place[a], b] = fit.r[a] - step * follows
+            self.of_other[self.place[a], b] = -step
+        return np.concatenate(unsolved)
+
+    def _refitted(self, i: int, rest: Regression) -> None:
+        """From `rest`, the real fit without row i."""
+        rows, k = self.fit.rows, self.place[i]
+        others = np.delete(np.arange(len(rows)), i)
+        hat = rest.hat(rest.factors.whiten(rows.X[[i]]))[0]
+        self.of_other[k, others] = rest.r
+        self.of_own[k, others] = self.fit.r[i] + hat * rest.w * rest.r
+        without_both = rest.separate_fits(rows[i : i + 1])[0]
+        self.of_own[k, others[rest.separate_fits.ids]] = rows.y[i] - without_both

@@ -1,25 +1,117 @@
-"""Jackknife+ and full conformal where each refit may have knots and medians of its own.
+"""Jackknife+ and full conformal where most refits have knots or medians of their own.
 
-The formulas are those of `leave_one_out` and `added_row`, with the hat matrix of `moving_fit`.
-A refit for which they would lose digits is really made.
+The designs then differ in a few columns. The fixed columns are fitted once, and taken out of every
+version of the moving ones (the theorem of Frisch, Waugh and Lovell). With v what is left of a row's
+moving columns, and S = sum of v v', a design's hat matrix is z_i . z_j + v_i' S^-1 v_j. So a design
+costs one small inverse, and the formulas of `regression` apply. A refit for which they would lose
+digits is really made.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from pdconformal.core.rows import Array, Rows, members
-from pdconformal.core.terms import EncodedModel
-from pdconformal.models.least_squares.designs import Designs
-from pdconformal.models.least_squares.linear_residuals import LinearResiduals
-from pdconformal.models.least_squares.moving_fit import MovingFit
-from pdconformal.models.least_squares.solution import dense
+from pdconformal.core.layout import Layout
+from pdconformal.core.rows import Array, Rows, blocks, members
+from pdconformal.core.terms import EncodedModel, MovingColumns
+from pdconformal.models.least_squares.regression import Designs, Regression
+from pdconformal.models.least_squares.residuals import KeptRows, LinearResiduals
 from pdconformal.models.solver import AddedRowResiduals, HeldOutPredictions, LeaveOneOutFits
 
 #: A row whose leverage is within this of 1 is not left to these formulas.
 MIN_SLACK = 1e-3
+#: With this many designs or fewer, a factorisation for each is as quick.
+FEW_DESIGNS = 16
+#: The most by which a design's equations may magnify rounding error. Past it, it is factorised.
+MAX_MAGNIFICATION = 1e6
+
+
+class SolvedRefits(NamedTuple):
+    """The designs of some refits, with a row for each refit."""
+
+    refits: Array
+    picks: Array
+    inverse: Array  # of S
+    coefficients: Array  # of the moving columns
+    is_accurate: Array
+
+    def own_forms(self, V: Array) -> Array:
+        """From a row of V for each refit, the forms that its design has."""
+        return V[self.refits[:, None], self.picks]
+
+    def times_inverse(self, v: Array) -> Array:
+        return np.einsum("rab,rb->ra", self.inverse, v)
+
+
+class MovingFit:
+    """`rare_levels`: the rows of leverage 1 in the fixed columns are left out of the fit."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        moving: MovingColumns,
+        solve: Callable[[Rows], Regression],
+        rare_levels: bool = False,
+    ) -> None:
+        self.moving = moving
+        self.fixed = fixed = solve(self.fixed_columns(rows))
+        self.kept = kept = KeptRows.of(fixed, rare_levels)
+        V = moving.forms(rows)
+        self.centre = fixed.w @ V / len(V) * rows.layout.intercept
+        V -= self.centre
+        # Scaled to a largest value of 1, the columns' squares neither overflow nor vanish.
+        self.unit = np.maximum(np.abs(V).max(axis=0), np.sqrt(fixed.penalty))
+        self.unit[self.unit == 0] = 1
+        V /= self.unit
+        ridge = fixed.penalty * fixed.factors.relative(np.ones(1), 1) / self.unit / self.unit
+        self.length = np.sqrt(np.einsum("ij,ij,i->j", V, V, fixed.w) + ridge)
+        self.length[self.length == 0] = 1
+        V, self.unit = np.divide(V, self.length, out=V), self.unit * self.length
+        self.target = (kept.w * kept.e) @ V
+        self.on_fixed = fixed.Z.T @ (V * fixed.w[:, None])
+        V -= kept.Z @ self.on_fixed
+        self.V, shrunk = V, fixed.factors.T @ self.on_fixed
+        self.gram = (V.T * kept.w) @ V + (shrunk.T * fixed.factors.ridge) @ shrunk
+        self.gram += np.diag(ridge / self.length**2 + 1e-15)  # so that none is exactly singular
+
+    def fixed_columns(self, rows: Rows) -> Rows:
+        rows, gone = self.moving.encoder(rows), self.moving.columns
+        return replace(rows, layout=_without(rows.layout, gone), X=np.delete(rows.X, gone, axis=1))
+
+    def at(self, new: Rows) -> tuple[Array, Array, Array]:
+        """For new rows: the fixed columns' prediction, z, and every form of v."""
+        rows = self.fixed_columns(new)
+        Z = self.fixed.factors.whiten(rows.X)
+        V = (self.moving.forms(new) - self.centre) / self.unit - Z @ self.on_fixed
+        return self.fixed.model(rows), Z, V
+
+    def refits(self) -> Iterator[SolvedRefits]:
+        """The refits' designs, in runs of bounded size."""
+        design, e = self.moving.design, self.kept.e
+        total = self.kept.w @ (e / (size := np.abs(e).max() or 1)) ** 2
+        order = np.argsort(design, kind="stable")
+        for run in blocks(len(design), len(self.moving.columns) ** 2, cells=2**18):
+            designs, which = np.unique(design[order[run]], return_inverse=True)
+            picks = self.moving.picks[designs]
+            inverse = np.linalg.inv(self.gram[picks[:, :, None], picks[:, None, :]])
+            coefficients = np.einsum("dab,db->da", inverse, self.target[picks])
+            # Collinear columns lose digits, and so do residuals that are tiny beside the fit.
+            left = total - np.einsum("da,da->d", coefficients / size, self.target[picks] / size)
+            inflation = np.abs(np.einsum("daa->da", inverse)).max(axis=1)
+            accurate = inflation * np.sqrt(total) < MAX_MAGNIFICATION * np.sqrt(np.fmax(left, 0))
+            accurate &= left > 1e-9 * total
+            parts = (picks, inverse, coefficients, accurate)
+            yield SolvedRefits(order[run], *(part[which] for part in parts))
+
+
+def _without(layout: Layout, columns: Array) -> Layout:
+    gone = set(columns.tolist())
+    names = tuple(name for j, name in enumerate(layout.names) if j not in gone)
+    return Layout(names, tuple(term for term, run in layout.runs() if run.start not in gone))
 
 
 class MovingLeaveOneOut(LeaveOneOutFits):
@@ -28,26 +120,28 @@ class MovingLeaveOneOut(LeaveOneOutFits):
     def __init__(self, designs: Designs, fit: MovingFit) -> None:
         self.designs, self.fit, self.model = designs, fit, designs.model
         fixed, rows = fit.fixed, designs.rows
-        self.r, coefficients = np.zeros(len(rows)), np.zeros(fit.V.shape)
+        self.residuals, coefficients = np.zeros(len(rows)), np.zeros(fit.V.shape)
         is_refitted = designs.terms.changes_levels(rows, rows)
-        is_refitted[designs.base.fit.outliers] = True
+        is_refitted[designs.base.outliers] = True
         for solved in fit.refits():
             i, v = solved.refits, solved.own_forms(fit.V)
-            pull = solved.times_inverse(v) * fixed.w[i, None]
-            slack = 1 - fixed.h[i] - (v * pull).sum(axis=1)
+            gain = solved.times_inverse(v) * fixed.w[i, None]
+            slack = 1 - fixed.h[i] - (v * gain).sum(axis=1)
             is_refitted[i] |= ~(solved.is_accurate & (slack > MIN_SLACK))
             e = fixed.e[i] - (v * solved.coefficients).sum(axis=1)
-            self.r[i] = e / np.fmax(slack, MIN_SLACK)
-            coefficients[i[:, None], solved.picks] = solved.coefficients - pull * self.r[i, None]
+            self.residuals[i] = e / np.fmax(slack, MIN_SLACK)
+            coefficients[i[:, None], solved.picks] = (
+                solved.coefficients - gain * self.residuals[i, None]
+            )
         self.refitted = np.flatnonzero(is_refitted)
-        self.r[is_refitted] = 0
+        self.residuals[is_refitted] = 0
         self.mean = coefficients[~is_refitted].sum(axis=0) / max(1, (~is_refitted).sum())
         coefficients -= self.mean
         coefficients[is_refitted] = 0
         # Orthonormal axes for the ways in which the fits differ make the brackets tight.
         axes, self.along = np.linalg.qr(np.column_stack([np.ones(len(rows)), coefficients]))
-        self.unit = float(np.abs(self.r).mean()) or 1.0
-        self.weights = np.hstack([dense(fixed.Z) * (fixed.w * self.r / -self.unit)[:, None], axes])
+        self.unit = float(np.abs(self.residuals).mean()) or 1.0
+        self.weights = np.hstack([fixed.Z * (fixed.w * self.residuals / -self.unit)[:, None], axes])
         self.norm = np.where(is_refitted, np.inf, np.linalg.norm(self.weights, axis=1))
         self.width = 2 * self.weights.shape[1] + len(self.refitted)
         self.models: list[EncodedModel[Array]] = []
@@ -58,12 +152,8 @@ class MovingLeaveOneOut(LeaveOneOutFits):
             others = np.arange(len(rows)) != i
             encoder = designs.terms.learn(rows, others)
             model = EncodedModel(designs.solve(encoder(rows[others])).model, encoder)
-            self.r[i] = rows.y[i] - model(rows[i : i + 1])[0]
+            self.residuals[i] = rows.y[i] - model(rows[i : i + 1])[0]
             self.models.append(model)
-
-    @property
-    def residuals(self) -> Array:
-        return self.r
 
     def at(self, new: Rows) -> HeldOutPredictions:
         return _MovingPredictions(self, new)
@@ -75,7 +165,7 @@ class _MovingPredictions(HeldOutPredictions):
         of_fixed, Z, V = fits.fit.at(new)
         drift = of_fixed + V @ fits.mean - self.pred
         self.Z = np.hstack([Z * fits.unit, np.column_stack([drift, V]) @ fits.along.T])
-        self.reach = fits.unit * np.linalg.norm(self.Z / fits.unit, axis=1)
+        self.radius = fits.unit * np.linalg.norm(self.Z / fits.unit, axis=1)
         self.depth = self.Z.shape[1]
         self.refitted_shifts = np.array([model(new) - self.pred for model in fits.models])
 
@@ -85,10 +175,10 @@ class _MovingPredictions(HeldOutPredictions):
         if (refitted := np.isinf(fits.norm[cols])).any():
             place = np.searchsorted(fits.refitted, cols[refitted])
             shifts[:, refitted] = self.refitted_shifts[np.ix_(place, rows)].T
-        return fits.r[cols], shifts
+        return fits.residuals[cols], shifts
 
-    def bracket(self, reach: float, cols: Array) -> tuple[Array, Array]:
-        return self.fits.r[cols], max(reach, np.finfo(float).tiny) * self.fits.norm[cols]
+    def bracket(self, radius: float, cols: Array) -> tuple[Array, Array]:
+        return self.fits.residuals[cols], max(radius, np.finfo(float).tiny) * self.fits.norm[cols]
 
 
 class MovingNewRows(LinearResiduals):
@@ -104,43 +194,43 @@ class MovingNewRows(LinearResiduals):
         new: Rows,
         alone: Callable[[Rows], AddedRowResiduals],
     ) -> None:
-        super().__init__(designs.base.fit)
+        super().__init__(designs.base)
         kept, self.pred = fit.kept, designs.model(new)
         self.centre, Z, V = fit.at(new)
         self.axes, along = np.linalg.qr(fit.V)
         squared, is_accurate = np.einsum("ij,ij->i", Z, Z), np.empty(len(new), bool)
-        coefficients, pulls = np.zeros((2, *V.shape))
+        coefficients, gains = np.zeros((2, *V.shape))
         # A row's leverage is at most what it would be if a design had every form at once.
         weighted_axes = self.axes if (kept.w == 1).all() else _orthonormal(fit.V, kept.w)
         leverage = kept.w * kept.norm**2
         high = np.flatnonzero(leverage + (weighted_axes**2).sum(axis=1) > 1 - MIN_SLACK)
         for solved in fit.refits():
             i, v = solved.refits, solved.own_forms(V)
-            pull = solved.times_inverse(v)
+            gain = solved.times_inverse(v)
             self.centre[i] += (v * solved.coefficients).sum(axis=1)
-            squared[i] += (v * pull).sum(axis=1)
+            squared[i] += (v * gain).sum(axis=1)
             cells = i[:, None], solved.picks
-            coefficients[cells], pulls[cells] = solved.coefficients, pull
+            coefficients[cells], gains[cells] = solved.coefficients, gain
             is_accurate[i] = solved.is_accurate
             for j in high:
                 v = fit.V[j, solved.picks]
                 h = leverage[j] + kept.w[j] * (v * solved.times_inverse(v)).sum(axis=1)
                 is_accurate[i] &= h < 1 - MIN_SLACK
-        coefficients[~is_accurate] = pulls[~is_accurate] = 0
+        coefficients[~is_accurate] = gains[~is_accurate] = 0
         mean = coefficients.sum(axis=0) / max(1, is_accurate.sum())
         self.e, self.changes = kept.e - fit.V @ mean, (mean - coefficients) @ along.T
         w = fit.fixed.factors.relative(new.weight, len(new))
         self.stretch = 1 + w * squared
-        self.Z = np.hstack([Z, pulls @ along.T]) * w[:, None]
-        self.training_Z = np.hstack([dense(kept.Z), self.axes])
+        self.Z = np.hstack([Z, gains @ along.T]) * w[:, None]
+        self.training_Z = np.hstack([kept.Z, self.axes])
         self.slope_limit = np.linalg.norm(self.training_Z, axis=1) + np.finfo(float).tiny
-        self.lift_unit = float(np.abs(self.e).mean()) or 1.0
-        self.reach = np.maximum(
-            *(np.linalg.norm(part, axis=1) for part in (self.Z, self.changes / self.lift_unit))
+        self.own_unit = float(np.abs(self.e).mean()) or 1.0
+        self.radius = np.maximum(
+            *(np.linalg.norm(part, axis=1) for part in (self.Z, self.changes / self.own_unit))
         )
 
         self.apart = apart = np.flatnonzero(~is_accurate)
-        self.reach[apart], every = np.inf, np.arange(len(self.e))
+        self.radius[apart], every = np.inf, np.arange(len(self.e))
         self.apart_e, self.apart_c = np.empty((2, len(apart), len(every)))
         for _, which in members(fit.moving.design[apart]):
             found, i = alone(new[apart[which]]), apart[which]
@@ -151,7 +241,7 @@ class MovingNewRows(LinearResiduals):
     def intercepts_and_slopes(self, rows: Array, cols: Array) -> tuple[Array, Array]:
         c = self.Z[rows] @ self.training_Z[cols].T
         e = self.fit.rounded(self.e[cols] + self.changes[rows] @ self.axes[cols].T)
-        if (apart := np.isinf(self.reach[rows])).any():
+        if (apart := np.isinf(self.radius[rows])).any():
             cells = np.ix_(np.searchsorted(self.apart, rows[apart]), cols)
             e[apart], c[apart] = self.apart_e[cells], self.apart_c[cells]
         return e, c

@@ -22,7 +22,7 @@ from pdconformal.errors import ConformalError
 from pdconformal.models.base import ModelAdapter, checked_predictions
 from pdconformal.models.coefficients import linear_coefficients
 from pdconformal.models.exact import solver_for
-from pdconformal.models.least_squares.regressor import LeastSquares
+from pdconformal.models.least_squares.model import LeastSquares
 from pdconformal.models.libraries import FOREIGN, library_of
 from pdconformal.models.libraries.base import ADDITIVE, UNKNOWN, Loss
 from pdconformal.models.scikit.base import FittedCopy, Scikit, name_of
@@ -124,8 +124,10 @@ class _ClosedForm(LeastSquares):
         solver = super().solver(terms, rows)
         if self.penalty and terms.with_fixed_standardising().standardised:
             scaled = self.regressor.solver(terms, rows)
-            if scaled.leave_one_out:
-                return replace(solver, leave_one_out=scaled.leave_one_out, add_row=scaled.add_row)
+            if scaled.jackknife_is_solved:
+                shortcuts = replace(solver.shortcuts, leave_one_out=scaled.shortcuts.leave_one_out)
+                exact = replace(solver, add_row=scaled.add_row, shortcuts=shortcuts)
+                return replace(exact, jackknife_is_solved=True)
         return solver
 
     def library_model(self, rows: Rows, model: PointModel | None) -> Any:

@@ -10,7 +10,7 @@ from statsmodels.regression.linear_model import GLS, OLS, WLS
 from pdconformal.core.rows import Rows
 from pdconformal.errors import ConformalError, suggestion
 from pdconformal.models.base import ModelAdapter
-from pdconformal.models.least_squares.regressor import LeastSquares
+from pdconformal.models.least_squares.model import LeastSquares
 from pdconformal.models.spec import Statsmodels
 from pdconformal.models.statsmodels.classifier import StatsmodelsClassifier
 from pdconformal.models.statsmodels.kinds import refuse_class

@@ -1,4 +1,8 @@
-"""The choice that `method="auto"` makes. It never looks at the clock or at how well models fit."""
+"""The choices that are made for the user: the automatic method, and a study's default methods.
+
+They follow from the kind of model and the sizes, as `Problem.own_blocks` does for the own rows. They
+never look at the clock, at how well a model fits, or at which shortcuts there are.
+"""
 
 from __future__ import annotations
 
@@ -22,9 +26,9 @@ def choose(problem: Problem, adapter: ModelAdapter) -> tuple[Method, str]:
     n, solver, shifted = len(problem), problem.solver, problem.rows.ratio is not None
     if problem.rows.cluster is not None:
         return _for_clusters(problem, adapter)
-    if solver.add_row_is_quick and solver.add_row_is_quick(problem.rows):
+    if solver.full_is_quick:
         return Full(), "it is exact and quick for this model, and uses every row"
-    if solver.leave_one_out_is_quick:
+    if solver.jackknife_is_quick:
         return JackknifePlus(), f"it uses all {n:,} rows, and this model needs no refits for it"
     if solver.ensemble and not shifted:
         return JaB(), "the ensemble's own bootstrap samples give it at no extra cost"
@@ -46,11 +50,22 @@ def choose(problem: Problem, adapter: ModelAdapter) -> tuple[Method, str]:
     return CVPlus(folds), f"it uses all {n:,} rows for the price of {folds + 1} fits"
 
 
+def quick_methods(problem: Problem) -> set[str]:
+    """Which of full conformal, jackknife+ and JaB a study can afford to run unasked."""
+    solver = problem.solver
+    quick = {
+        "full": solver.full_is_quick,
+        "jackknife_plus": solver.jackknife_is_quick,
+        "jab": False,
+    }
+    return {name for name in quick if quick[name] or solver.samples_are_quick}
+
+
 def _for_clusters(problem: Problem, adapter: ModelAdapter) -> tuple[Method, str]:
     count, alpha = problem.splitter.n_units, problem.alpha * float(problem.tails[0].share)
     size = Pool.of_all(problem.rows, problem.tails).smallest_group(alpha)
     can_split = size * alpha >= 4  # half of them is then twice what a finite bound needs
-    if problem.solver.leave_one_out:
+    if problem.solver.jackknife_is_solved:
         return JackknifePlus(), f"it leaves out each of the {count:,} clusters without refitting"
     if can_split and len(problem) >= MANY_ROWS:
         return Split(), f"with {count:,} clusters, one fit to half of them loses little"

@@ -1,4 +1,4 @@
-"""Rare levels under full conformal with least squares.
+"""The residuals of least squares with a row added, and the treatment of rare levels among them.
 
 The fit passes through a row of leverage 1, such as a level's only row, so its residual is zero
 whatever its response. A new row of that kind would get the whole line. Instead, the rows that
@@ -14,17 +14,16 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from pdconformal.core.rows import Array
-from pdconformal.models.least_squares.factorisation import Coordinates
-from pdconformal.models.least_squares.solution import Solution, lengths
+from pdconformal.models.least_squares.regression import Regression, lengths
+from pdconformal.models.solver import AddedRowResiduals
 
 
 class LoneRows:
     """The training rows of leverage 1. Leaving them out moves their fits by `moves @ theta`."""
 
-    def __init__(self, fit: Solution) -> None:
+    def __init__(self, fit: Regression) -> None:
         self.fit, self.ids, self.directions = fit, fit.lone, fit.lone_directions
         self.moves = np.zeros((0, fit.factors.rank))
         if len(self.ids):
@@ -34,7 +33,7 @@ class LoneRows:
 
     def influence(self, Z: Array) -> Array:
         """How much each lone row's fitted value counts in the predictions at some rows."""
-        return (self.fit.Z[self.ids] @ Z.T).T * self.fit.w[self.ids]
+        return Z @ self.fit.Z[self.ids].T * self.fit.w[self.ids]
 
     def joined_by(self, Z: Array) -> Array:
         """For some new rows, the lone rows that would be lone no longer."""
@@ -70,18 +69,45 @@ class LoneRows:
 class KeptRows(NamedTuple):
     """A fit's z, residuals, |z| and weights, after any lone rows have been left out of it."""
 
-    Z: Coordinates
+    Z: Array
     e: Array
     norm: Array
     w: Array
 
     @classmethod
-    def of(cls, fit: Solution, rare_levels: bool) -> KeptRows:
-        if not rare_levels or (lone := LoneRows(fit)).leave_no_rows or not len(lone.ids):
+    def of(cls, fit: Regression, rare_levels: bool) -> KeptRows:
+        lone = LoneRows(fit) if rare_levels else None
+        if lone is None or lone.leave_no_rows or not len(lone.ids):
             return cls(fit.Z, fit.e, fit.norm, fit.w)
-        e, w, count = fit.e.copy(), fit.w.copy(), len(lone.ids)
+        Z, e, w = fit.Z.copy(), fit.e.copy(), fit.w.copy()
+        Z[lone.ids] += lone.moves
         e[lone.ids], w[lone.ids] = lone.residuals, 0
-        place = sparse.csr_array((np.ones(count), (lone.ids, np.arange(count))), (len(e), count))
-        is_dense = isinstance(fit.Z, np.ndarray)
-        Z = fit.Z + place @ (lone.moves if is_dense else sparse.csr_array(lone.moves))
         return cls(Z, e, lengths(Z), w)
+
+
+class LinearResiduals(AddedRowResiduals):
+    """c_i = Z[row] . training_Z[i], and e_i is e[i] + own_residual[row] * c_i."""
+
+    Z: Array
+    training_Z: Array
+    own_residual: Array | None = None
+    own_unit = 0.0  # |own_residual| |Z[row]| <= radius * own_unit
+
+    def __init__(self, fit: Regression) -> None:
+        self.fit, self.e = fit, fit.e
+
+    @property
+    def depth(self) -> int:  # type: ignore[override]
+        return int(self.Z.shape[1])
+
+    def intercepts_and_slopes(self, rows: Array, cols: Array) -> tuple[Array, Array]:
+        c, e = self.Z.take(rows, axis=0) @ self.training_Z.take(cols, axis=0).T, self.e[cols]
+        if self.own_residual is not None:
+            e = e + self.own_residual[rows, None] * c
+        return self.fit.rounded(e), c
+
+    def bracket(self, radius: float, cols: Array) -> tuple[Array, Array]:
+        c, e = radius * self.slope_limit[cols], self.e[cols]
+        slack = ((np.abs(e) + self.own_unit) * c + 2 * self.fit.tolerance) / (1 - c)
+        slack[~(c < 1 - 1e-9)] = np.inf
+        return e, slack

@@ -1,43 +1,42 @@
-"""One least-squares or ridge fit, with all that is needed to leave a row out of it or add one."""
+"""One least-squares or ridge fit, and the formulas for leaving a row out of it or adding one.
+
+Let z be x in the coordinates where the design is orthonormal, so that z . z_i = x'(X'X)^-1 x_i.
+Row i has the residual e_i and the leverage h_i = z_i . z_i. Without it,
+
+    r_i = y_i - mu_-i(x_i) = e_i / (1 - h_i)
+    mu_-i(x) = mu(x) - (z . z_i) r_i
+
+With a row (x, y) added, whose residual after refitting is u,
+
+    y = mu(x) + (1 + z . z) u
+    row i has the residual e_i - (z . z_i) u
+
+The code also carries each row's weight w.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from pdconformal.core.rows import Array, Rows, blocks, chunks_of, members
-from pdconformal.models.least_squares.absorbed import factorise
-from pdconformal.models.least_squares.factorisation import Coordinates
+from pdconformal.core.rows import Array, Rows, blocks, chunks_of
+from pdconformal.core.terms import EncodedModel, Encoder, Terms
+from pdconformal.models.least_squares.factorisation import factorise
 from pdconformal.models.linear import LinearModel
 
 #: Dividing by a smaller 1 - h would lose too many digits.
 MIN_SLACK = 1e-4
 
 
-def dense(Z: Coordinates) -> Array:
-    return Z if isinstance(Z, np.ndarray) else Z.toarray()
+def lengths(Z: Array) -> Array:
+    """Of each row."""
+    return np.sqrt(np.einsum("ij,ij->i", Z, Z))
 
 
-def lengths(Z: Coordinates) -> Array:
-    squares = np.einsum("ij,ij->i", Z, Z) if isinstance(Z, np.ndarray) else (Z * Z).sum(axis=1)
-    return np.sqrt(squares)
-
-
-def on_shared_axes(Z: Array, training_Z: Coordinates, norm: Array) -> tuple[Array, Array, Array]:
-    """Some rows' z, and the training rows' z and `norm`, less the axes that add nothing to z . z_i.
-
-    Rows of a few levels have little to do with those of the others, which tightens the brackets.
-    """
-    if isinstance(training_Z, np.ndarray):
-        return Z, training_Z, norm
-    used = np.flatnonzero(Z.any(axis=0))
-    part = training_Z[:, used]
-    return Z.take(used, axis=1), dense(part), lengths(part)
-
-
-class Solution:
+class Regression:
     """With Z the design in orthonormal coordinates and w the weights, the fit is theta = Z'Wy."""
 
     def __init__(self, rows: Rows, penalty: float) -> None:
@@ -49,7 +48,7 @@ class Solution:
             # A wide ridge fit all but passes through every row, so give up some digits instead.
             self.min_slack, self.min_determinant = 1e-8, 1e-16
         self.w = self.factors.relative(rows.weight, len(rows))
-        self.Z = self.factors.training_Z(rows)
+        self.Z = self.factors.whiten(rows.X)
         target = rows.target
         level = float(self.w @ target / len(rows)) if rows.layout.intercept else 0.0
         self._target = target - level
@@ -58,14 +57,11 @@ class Solution:
 
     def hat(self, Z: Array) -> Array:
         """z . z_j, for some rows' z and each training row j."""
-        return (self.Z @ Z.T).T
+        return Z @ self.Z.T
 
-    def runs(self, rows: Rows, positions: Array, width: int) -> list[Array]:
+    def runs(self, positions: Array, width: int) -> list[Array]:
         """Cut some rows to predict into runs that take bounded memory, and about a second."""
-        if isinstance(self.Z, np.ndarray):
-            return chunks_of(positions, max(width, self.factors.rank**2 // 100))
-        near = members(self.factors.neighbourhoods(rows)[positions])
-        return [run for _, which in near for run in chunks_of(positions[which], width)]
+        return chunks_of(positions, max(width, self.factors.rank**2 // 100))
 
     @cached_property
     def e(self) -> Array:
@@ -86,9 +82,10 @@ class Solution:
 
     @cached_property
     def r(self) -> Array:
-        """Leave-one-out residuals. Without row i the prediction at z drops by w_i r_i z . z_i."""
+        """The leave-one-out residuals, y_i - mu_-i(x_i)."""
         r = self.e / np.maximum(1 - self.h, self.min_slack)
-        if len(ids := self.separate_fits.ids):
+        ids = self.separate_fits.ids
+        if len(ids):
             r[ids] = self.rows.y[ids] - self.separate_fits(self.rows[ids]).diagonal()
         return r
 
@@ -109,10 +106,10 @@ class Solution:
         is_lone = np.zeros(len(near), bool)
         for run in blocks(len(near), len(self.h), cells=2**22):
             i = near[run]
-            hat = self.hat(dense(self.Z[i]))
+            hat = self.hat(self.Z[i])
             hat[np.arange(len(i)), i] = 0
-            pull = np.sqrt(self.w[i] * (hat**2 @ self.w))  # on the other rows' fitted values
-            is_lone[run] = pull < self.factors.noise / 10
+            influence = np.sqrt(self.w[i] * (hat**2 @ self.w))  # on the other rows' fitted values
+            is_lone[run] = influence < self.factors.noise / 10
         return near[is_lone]
 
     @cached_property
@@ -128,7 +125,7 @@ class Solution:
         if not fitted.size:
             return np.zeros((len(T), 0))
         directions = T @ (self.Z.T @ (w * fitted))
-        error = self.factors.fitted(self.rows, directions) - fitted
+        error = (self.rows.X - self.factors.centre) @ directions - fitted
         return directions - T @ (self.Z.T @ (w * error))  # one step of refinement
 
     @cached_property
@@ -149,7 +146,7 @@ class Solution:
             steps = self.factors.least_effects_each(self.lone_directions, coefficients)
             coefficients = coefficients + self.lone_directions * steps.T
         others = (self.rows[np.arange(len(self.h)) != i] for i in self.outliers)
-        refits = [Solution(rows, self.penalty).model for rows in others]
+        refits = [Regression(rows, self.penalty).model for rows in others]
         ids = np.array([*self.lone, *self.outliers], int)
         return SeparateFits(ids, self.model, coefficients, refits)
 
@@ -168,3 +165,25 @@ class SeparateFits:
         level = rows.plus_offset(np.full(len(rows), self.model.level))[:, None]
         changed = level + (rows.X - self.model.centre) @ self.coefficients
         return np.column_stack([changed, *(refit(rows) for refit in self.refits)])
+
+
+class Designs:
+    """The fits to the same rows, under each design matrix that a refit's terms could learn.
+
+    Leaving out or adding one row moves a knot or a median to one of a few places, so many refits
+    share a design. `base` has the design that these rows themselves give.
+    """
+
+    def __init__(self, rows: Rows, terms: Terms, solve: Callable[[Rows], Regression]) -> None:
+        self.rows, self.terms, self.solve = rows, terms, solve
+        self.encoder = terms.learn(rows)
+        self.base = solve(self.encoder(rows))
+        self.model = EncodedModel(self.base.model, self.encoder)
+
+    def under(self, encoder: Encoder) -> tuple[Encoder, Regression]:
+        """The fit with this encoder's design. A median that fills nothing stays as in `base`."""
+        unused = {label: self.encoder.fills[label] for label in self.terms.complete_columns}
+        encoder = encoder.refilled(unused)
+        if encoder.same_as(self.encoder):
+            return self.encoder, self.base
+        return encoder, self.solve(encoder(self.rows))
