@@ -9,13 +9,13 @@ import pandas as pd
 
 from pdconformal.accessor.shared_options import with_shared_options
 from pdconformal.core.runner import FitRunner, one_bar
+from pdconformal.fitting.fit_formula import fit_formula
 from pdconformal.fitting.given import GivenColumns
 from pdconformal.fitting.options import Options
 from pdconformal.formula import caller_namespace
 from pdconformal.methods import CVPlus, Full, JaB, JackknifePlus, Split
 from pdconformal.methods.base import Method
 from pdconformal.results.fit import Fit
-from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.results.frame import IntervalFrame
 from pdconformal.results.set_frame import SetFrame
 
@@ -47,7 +47,7 @@ class PredictionCalls:
         Full(grid=50)
         """
         settings = Options.of(method=method, **options)
-        return Fit(FittedFormula.of(self._frame, formula, settings, caller_namespace()))
+        return Fit(fit_formula(self._frame, formula, settings, caller_namespace()))
 
     @with_shared_options()
     def split(
@@ -272,7 +272,7 @@ class PredictionCalls:
         """`fit` and then `predict`, under one progress bar."""
         settings = Options.of(method=method, **options)
         with FitRunner(progress=settings.progress).call() as call, one_bar(call.progress):
-            fitted = FittedFormula.of(
+            predictor = fit_formula(
                 self._frame, formula, settings, caller_namespace(), own_rows_next=new_data is None
             )
-            return Fit(fitted).predict(new_data)
+            return Fit(predictor).predict(new_data)

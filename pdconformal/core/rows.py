@@ -89,6 +89,11 @@ class Rows:
         """The response less its offset."""
         return self.y if self.offset is None else self.y - self.offset
 
+    @property
+    def unit(self) -> Array:
+        """For training rows, a label that those of one cluster share."""
+        return self.id if self.cluster is None else self.cluster
+
     def plus_offset(self, values: Array) -> Array:
         return values if self.offset is None else values + self.offset
 

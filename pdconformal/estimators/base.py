@@ -20,11 +20,11 @@ from sklearn.utils.validation import (
 from pdconformal.core.rows import Array
 from pdconformal.data.frames import as_frame
 from pdconformal.errors import ConformalError
+from pdconformal.fitting.fit_formula import fit_formula
 from pdconformal.fitting.options import Options
 from pdconformal.formula.limits import check_size
 from pdconformal.formula.text import quoted
 from pdconformal.results.fit import Fit
-from pdconformal.results.fitted_formula import FittedFormula
 
 
 class ConformalEstimator(BaseEstimator):
@@ -50,8 +50,8 @@ class ConformalEstimator(BaseEstimator):
             frame[weight] = column_or_1d(np.asarray(sample_weight), dtype=np.float64)
         # No variables: the caller may well be a Pipeline or a worker, not the formula's author.
         formula = f"{quoted(name)} ~ {self._right_side()}"
-        self._fitted = FittedFormula.of(frame, formula, Options.of(**settings), {})
-        self.fit_ = Fit(self._fitted)
+        self._predictor = fit_formula(frame, formula, Options.of(**settings), {})
+        self.fit_ = Fit(self._predictor)
         return self
 
     def _right_side(self) -> str:
@@ -82,9 +82,9 @@ class ConformalEstimator(BaseEstimator):
     def _predictions(self, X: Any) -> tuple[Array, Array]:
         """Which rows can be predicted, and the model's output for those."""
         new_data = self._new_data(X, labelled=False)
-        return self._fitted.answer(
+        return self._predictor.answer(
             new_data,
-            lambda _, batch: (batch.usable, self._fitted.predictor.predictions(batch.rows)),
+            lambda _, batch: (batch.usable, self._predictor.predictions(batch.rows)),
         )
 
 

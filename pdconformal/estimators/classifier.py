@@ -17,6 +17,7 @@ from pdconformal.data.batch import Batch
 from pdconformal.data.frames import has_labels
 from pdconformal.errors import ConformalError, counted, warn
 from pdconformal.estimators.base import ConformalEstimator, one_column
+from pdconformal.fitting.label_predictor import LabelPredictor
 from pdconformal.fitting.options import Alphas, parse_alphas
 from pdconformal.formula.columns import find_exact, plain
 from pdconformal.models import is_classifier
@@ -102,7 +103,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):
         classes, codes = np.unique(y, return_inverse=True)
         self._fit(frame, pd.Categorical.from_codes(codes, classes), sample_weight)
         # A fitted model may know more classes, and a class may lose all its rows to gaps.
-        known = self._fitted.classes
+        known = self._predictor.classes
         places = find_exact(known, [*map(plain, classes)])
         others = [label for label, place in zip(known, places, strict=True) if place < 0]
         self.classes_ = np.union1d(classes, np.array(others)) if others else classes
@@ -187,11 +188,12 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):
         0   False  False  True
         """
         new_data = self._new_data(X, labelled=has_labels(X))
-        alphas = self._fitted.options.alphas if alpha is None else parse_alphas(alpha)
-        return self._fitted.answer(new_data, partial(self._members, alphas))
+        alphas = self._predictor.options.alphas if alpha is None else parse_alphas(alpha)
+        return self._predictor.answer(new_data, partial(self._members, alphas))
 
     def _members(self, alphas: Alphas, frame: pd.DataFrame, batch: Batch) -> pd.DataFrame:
-        found, tables = self._fitted.label_predictor.label_sets(batch, alphas.values), {}
+        assert isinstance(self._predictor, LabelPredictor)
+        found, tables = self._predictor.label_sets(batch, alphas.values), {}
         _warn_of_unusable(~batch.usable, "every label")
         for value in alphas.values:
             members = np.zeros((len(frame), len(self.classes_)), bool)

@@ -158,5 +158,5 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):
         """
         new_data = self._new_data(X, labelled=has_labels(X))
         result = self.fit_.predict(new_data, alpha)
-        listed = self._fitted.options.alphas.listed if alpha is None else np.iterable(alpha)
+        listed = self._predictor.options.alphas.listed if alpha is None else np.iterable(alpha)
         return result[["alpha"] * listed + ["lower", "upper"]]

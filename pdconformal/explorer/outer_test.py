@@ -15,8 +15,8 @@ from pdconformal.data.clusters import clusters_if_given, effective_rows
 from pdconformal.data.weights import check_column_name
 from pdconformal.display import markup
 from pdconformal.errors import ConformalError, counted
+from pdconformal.fitting.predictor import Predictor
 from pdconformal.formula import column
-from pdconformal.results.fitted_formula import FittedFormula
 
 KEPT_NUMBERS = 2**25  # of predictions, for each fit
 
@@ -33,25 +33,23 @@ def draw_tested(frame: pd.DataFrame, share: float, cluster: Hashable | None, see
 class OuterTest:
     """`fit(subset=...)` fits the choice to some of the frame's rows. Warnings are dropped."""
 
-    def __init__(
-        self, fit: Callable[..., FittedFormula], frame: pd.DataFrame, tested: Array
-    ) -> None:
+    def __init__(self, fit: Callable[..., Predictor], frame: pd.DataFrame, tested: Array) -> None:
         self.failure = ""
         try:
             with captured():
-                self.fitted = fit(subset=np.flatnonzero(~tested))
-                self.batch = self.fitted.reader.read(frame[tested])
-                self.kept = self.fitted.predictor.keep_sets(self.batch, KEPT_NUMBERS)
+                self.predictor = fit(subset=np.flatnonzero(~tested))
+                self.batch = self.predictor.reader.read(frame[tested])
+                self.kept = self.predictor.keep_sets(self.batch, KEPT_NUMBERS)
         except ConformalError as error:
             self.failure = f"It could not be run. {error}"
         else:
-            self.cluster = clusters_if_given(self.fitted.options.cluster, frame[tested])
+            self.cluster = clusters_if_given(self.predictor.options.cluster, frame[tested])
 
     def words(self, alpha: float) -> str:
         if self.failure:
             return self.failure
         with captured():
-            (level,) = self.fitted.predictor.intervals(self.batch, [alpha], self.kept).bounds
+            (level,) = self.predictor.intervals(self.batch, [alpha], self.kept).bounds
         y = np.asarray(self.batch.observed)
         known = self.batch.usable & ~np.isnan(y)
         if not (n := int(known.sum())):
@@ -60,7 +58,7 @@ class OuterTest:
         worth = n if self.cluster is None else effective_rows(self.cluster[known])
         low, high = clopper_pearson(share * worth, worth)
         return (
-            f"Refitted to {counted(self.fitted.n, 'row')}, it covers {share:.1%} of the other "
+            f"Refitted to {counted(self.predictor.n, 'row')}, it covers {share:.1%} of the other "
             f"{n:,} (95% limits {low:.0%} to {high:.0%}), with mean width "
             f"{markup.number(level.width[known].mean())}."
         )

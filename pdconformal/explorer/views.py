@@ -21,12 +21,12 @@ from pdconformal.explorer import menus
 from pdconformal.explorer.code import CodeWriter, ExploredFrame
 from pdconformal.explorer.outer_test import KEPT_NUMBERS, OuterTest, draw_tested
 from pdconformal.explorer.planning import Plan
+from pdconformal.fitting.fit_formula import fit_formula
 from pdconformal.fitting.options import Alphas, Options, parse_alphas, parse_seed
-from pdconformal.fitting.predictor import Intervals
+from pdconformal.fitting.predictor import Intervals, Predictor
 from pdconformal.methods import METHODS, Nested, method_for
 from pdconformal.methods.base import Method
 from pdconformal.results.fit import Fit
-from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.results.frame import IntervalFrame, drawing_of, interval_frame, report_of
 from pdconformal.scores import SCORES, Probability, score_for
 
@@ -71,25 +71,24 @@ class _FittedChoice:
     """A choice's fits and its drawing, ready for any alpha."""
 
     def __init__(
-        self, fit: Callable[..., FittedFormula], method: Method, unused: set[str], tested: Array
+        self, fit: Callable[..., Predictor], method: Method, unused: set[str], tested: Array
     ) -> None:
         self.method, self.unused = method, unused
         with captured() as self.warnings:
-            self.fitted = fit(own_rows_next=True)
-            self.frame, self.batch = self.fitted.read(None)
-            self.kept = self.fitted.predictor.keep_sets(self.batch, KEPT_NUMBERS)
+            self.predictor = fit(own_rows_next=True)
+            self.frame, self.batch = self.predictor.read(None)
+            self.kept = self.predictor.keep_sets(self.batch, KEPT_NUMBERS)
         self.outer_test = OuterTest(fit, self.frame, tested)
         with captured():
-            self.drawing = self._drawing(self.fitted.options.alphas.first)
+            self.drawing = self._drawing(self.predictor.options.alphas.first)
 
     def intervals(self, *alphas: float) -> Intervals:
-        return self.fitted.predictor.intervals(self.batch, alphas, self.kept)
+        return self.predictor.intervals(self.batch, alphas, self.kept)
 
     def result(self, found: Intervals, fitted_at: float) -> IntervalFrame:
         """As the line of code would give it, from a fit whose default alpha is `fitted_at`."""
-        options = replace(self.fitted.options, alphas=Alphas((fitted_at,), False))
-        fitted = replace(self.fitted, options=options)
-        return interval_frame(Fit(fitted), fitted, self.frame, self.batch, found, False)
+        predictor = self.predictor.with_options(alphas=Alphas((fitted_at,), False))
+        return interval_frame(Fit(predictor), predictor, self.frame, self.batch, found, False)
 
     def chart(self, found: Intervals) -> Spec:
         (level,) = found.bounds
@@ -158,8 +157,8 @@ class ViewMaker:
             found = entry.intervals(alpha)
         draw(chart := entry.chart(found))
 
-        options, notes = entry.fitted.options, entry.drawing.notes
-        tuned_to_alpha = options.score.name == "quantile" or isinstance(entry.method, Nested)
+        options, notes = entry.predictor.options, entry.drawing.notes
+        tuned_to_alpha = not options.score.any_alpha or isinstance(entry.method, Nested)
         fitted_at = options.alphas.first if tuned_to_alpha else alpha
         if fitted_at != alpha:
             notes.append(f"It was fitted for alpha={fitted_at:g}; the slider only recalibrates.")
@@ -198,7 +197,7 @@ class ViewMaker:
                     f"That takes roughly {counted(max(1, round(seconds / 60)), 'minute')}, for "
                     f"{counted(plan.fits(method), 'fit')} and {len(frame):,} rows."
                 )
-            fit = partial(FittedFormula.of, frame, choice.formula, options(method), self.namespace)
+            fit = partial(fit_formula, frame, choice.formula, options(method), self.namespace)
         return _FittedChoice(fit, method, unused, self.tested)
 
     def _code(self, choice: Choice, entry: _FittedChoice, given: Any, fitted_at: float) -> str:

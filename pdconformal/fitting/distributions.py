@@ -17,7 +17,6 @@ from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.infinite_bounds import warn_of_infinite_bounds
-from pdconformal.fitting.options import Options
 from pdconformal.fitting.predictor import Chunk, Predictor
 from pdconformal.sets.base import Sets, TooFewRows
 from pdconformal.sets.ranks import exact
@@ -31,13 +30,13 @@ _HAS_CLASSES = (
 )
 
 
-def why_no_distribution(predictor: Predictor, options: Options) -> str | None:
+def why_no_distribution(predictor: Predictor) -> str | None:
     if predictor.training.response.classes:
         return _HAS_CLASSES
-    if options.score.name == "quantile":
+    if not predictor.options.score.gives_quantiles:
         return (
-            "The quantile score widens two fitted quantiles, and gives no distribution between "
-            'them. For one whose spread follows the data, use score="scaled".'
+            f"The {predictor.options.score.name} score widens a band, and gives no distribution within it. "
+            'For one whose spread follows the data, use score="scaled".'
         )
     if widened := predictor.description.widens:
         return (
@@ -47,8 +46,8 @@ def why_no_distribution(predictor: Predictor, options: Options) -> str | None:
     return None
 
 
-def check_has_distribution(predictor: Predictor, options: Options) -> None:
-    if reason := why_no_distribution(predictor, options):
+def check_has_distribution(predictor: Predictor) -> None:
+    if reason := why_no_distribution(predictor):
         raise ConformalError(reason)
 
 

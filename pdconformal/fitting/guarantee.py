@@ -55,8 +55,8 @@ def guarantee(
         return Guarantee.none(
             f"no theorem covers this form of {method.title} under covariate shift"
         )
-    clustered, familiar = pool.rows.cluster is not None, 0
-    if used[0].problem.splitter.cluster is not None and not theorems[0].for_clusters:
+    familiar = 0
+    if pool.units.are_clusters and not theorems[0].for_clusters:
         return Guarantee.none(f"no theorem covers {method.title} on clusters")
     if rows is not None and rows.cluster is not None:
         familiar = int(((rows.cluster >= 0) & (rows.id < 0)).sum())
@@ -77,7 +77,7 @@ def guarantee(
         reason = weakness or f"alpha={alpha:g} is too large for its bound. Use split or full"
         return Guarantee(value, f"Nothing is proven of {method.title} here: {reason}.")
 
-    assumed = [f"the {'clusters' if clustered else 'rows'} are exchangeable"]
+    assumed = [f"the {pool.units.noun}s are exchangeable"]
     if shifted:
         assumed = ["the rows are independent", "shift is their true likelihood ratio"]
     elif pool.delta is not None:
@@ -93,7 +93,7 @@ def guarantee(
         assumed.append(f"the {missing} {verb} missing completely at random")
     grouped = pool.rows.group is not None
     words = f"Coverage is at least {_percent(value)} on average"
-    if clustered:
+    if pool.units.noun == "cluster":
         words += " for a row of a new cluster"
     if grouped:
         words += " within each group"

@@ -53,7 +53,7 @@ def warn_of_too_few(
     outcome: str,
 ) -> None:
     have, need = min((s.have, s.need) for s in found)
-    unit = "row" if pool.rows.cluster is None else "cluster"
+    unit = pool.units.noun
     message = f"alpha={alpha:g} needs at least {need:,} calibration {unit}s"
     if not groups:
         message += f" and there {'is' if have == 1 else 'are'} {have:,}"

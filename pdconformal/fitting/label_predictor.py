@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pdconformal.core import limits
 from pdconformal.core.rows import Array, Rows, chunks_of
@@ -15,12 +16,12 @@ from pdconformal.data.batch import Batch, TrainingSet
 from pdconformal.errors import ConformalError, listing, warn
 from pdconformal.fitting.guarantee import Guarantee
 from pdconformal.fitting.infinite_bounds import warn_of_too_few, why_infinite
-from pdconformal.fitting.options import Options
 from pdconformal.fitting.predictor import Chunk, Intervals, Predictor
+from pdconformal.formula.classes import LabelSide
 from pdconformal.methods import Full
+from pdconformal.methods.base import Method
 from pdconformal.methods.engines.calibration import Calibration
 from pdconformal.methods.full_labels import FullOverLabels
-from pdconformal.models.base import ModelAdapter
 from pdconformal.sets import labels
 from pdconformal.sets.base import TooFewRows
 from pdconformal.sets.ranks import exact
@@ -62,30 +63,26 @@ class LabelSets:
         return np.where(np.isnan(observed), np.nan, np.maximum(p * known, self.p_other))
 
 
-def predictor_for(
-    training: TrainingSet, adapter: ModelAdapter, options: Options, own_rows_next: bool = False
-) -> Predictor:
-    """The predictor for this kind of response."""
-    kind = LabelPredictor if training.response.classes else Predictor
-    return kind(training, adapter, options.for_response(training.response), own_rows_next)
-
-
 class LabelPredictor(Predictor):
-    def __init__(
-        self,
-        training: TrainingSet,
-        adapter: ModelAdapter,
-        options: Options,
-        own_rows_next: bool = False,
-    ) -> None:
-        self.classes, rows, asked = training.response.classes, training.rows, options.method
-        if training.within_classes:
-            group = labels.class_groups(rows.group, rows.y, len(self.classes))
-            training = replace(training, rows=replace(rows, group=group))
-        if type(asked) is Full:
-            options = replace(options, method=FullOverLabels(len(self.classes)))
-        super().__init__(training, adapter, options, own_rows_next)
-        self.settings = asked or self.settings
+    has_classes = True
+    answer_name, size_name = "set", "size"
+
+    def _training_set(self) -> TrainingSet:
+        training = super()._training_set()
+        if not training.within_classes:
+            return training
+        group = labels.class_groups(training.rows.group, training.rows.y, len(self.classes))
+        return replace(training, rows=replace(training.rows, group=group))
+
+    def _method_to_run(self) -> Method:
+        if type(self.settings) is Full:
+            return FullOverLabels(len(self.classes))
+        return super()._method_to_run()
+
+    def read_labels(self, frame: pd.DataFrame) -> pd.Categorical:
+        assert isinstance(self.reader.design.left, LabelSide)
+        with np.errstate(all="ignore"):
+            return self.reader.design.left.labels(frame)
 
     def runs(self, calibration: Calibration, rows: Rows) -> list[Array]:
         # Each number becomes a probability, a score and their working, for every label.
@@ -156,7 +153,7 @@ class LabelPredictor(Predictor):
     def has_lone_label(self) -> Array:
         """The training rows whose label is known only from them, or from their cluster."""
         rows = self.problem.rows
-        y, unit = rows.y.astype(np.intp), rows.id if rows.cluster is None else rows.cluster
+        y, unit = rows.y.astype(np.intp), rows.unit
         units = np.bincount(np.unique(y * len(rows) + unit) // len(rows))
         return (units[y] == 1) & ~np.isin(y, self.training.response.fitted_classes)
 

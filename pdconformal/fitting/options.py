@@ -88,21 +88,18 @@ class Options:
                 "cluster= cannot be used with shift=: the weights are for rows, and no theorem "
                 "carries them over to clusters. Leave out one of them."
             )
-        asked = {self.score.name: f"score={self.score.name!r}"}
-        asked |= {
-            name: f"{name}="
-            for name in ("by", "shift", "cluster")
-            if getattr(self, name) is not None
-        }
-        for option in asked:
-            if self.method and (why := self.needs.refuses.get(option)):
-                raise ConformalError(
-                    f"{self.method.name} cannot be used with {asked[option]}: {why}."
-                )
+        given = [name for name in ("by", "shift", "cluster") if getattr(self, name) is not None]
+        asked = {name: f"{name}=" for name in given}
+        if not self.score.uses_only_main_model:
+            asked = {"score": f"score={self.score.name!r}", **asked}
+        for option, words in asked.items():
+            why = self.needs.refuses.get(option)
+            if self.method and why:
+                raise ConformalError(f"{self.method.name} cannot be used with {words}: {why}.")
 
     def for_response(self, response: Response) -> Options:
         """The options that take effect for numbers or for classes. Any that cannot is refused."""
-        name, for_classes = repr(response.label), isinstance(self.score, Probability)
+        name, for_classes = repr(response.label), self.score.for_classes
         if not response.classes:
             if for_classes:
                 raise ConformalError(
@@ -113,7 +110,7 @@ class Options:
         method, for_intervals = self.method, "is for intervals"
         for conflict, what, why in (
             (
-                not isinstance(self.score, Absolute | Probability),
+                not (for_classes or self.score == Absolute()),
                 f"score={self.score.name!r}",
                 'is for intervals (use "probability" or "cumulative")',
             ),

@@ -1,29 +1,42 @@
-"""`Predictor`: a fitted conformal method, on arrays. Fits, studies and the explorer all use it."""
+"""`Predictor`: a fitted conformal method. Fits, studies and the explorer all use it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from pdconformal.core import limits
 from pdconformal.core.bands import Tail
+from pdconformal.core.capture import captured
 from pdconformal.core.rows import CHUNK, Array, Rows, chunks_of, members
+from pdconformal.core.runner import PredictionError
 from pdconformal.data.batch import Batch, TrainingSet
+from pdconformal.data.frames import as_frame, has_labels
+from pdconformal.data.reader import Reader
+from pdconformal.errors import counted, listing, warn
 from pdconformal.fitting.guarantee import Guarantee, guarantee
 from pdconformal.fitting.infinite_bounds import warn_of_infinite_bounds
 from pdconformal.fitting.new_gaps import NewGaps
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.response_scale import ResponseScale
 from pdconformal.fitting.setup import build_problem
+from pdconformal.formula.capture import CloudPickled
+from pdconformal.formula.odd_rows import those_that_work
 from pdconformal.methods import policy
-from pdconformal.methods.base import Cost, Description, own_rows_in_blocks
+from pdconformal.methods.base import Cost, Description, Method, own_rows_in_blocks
 from pdconformal.methods.engines.calibration import Calibration, OwnRows, Route, check_cost
 from pdconformal.models.base import ModelAdapter
+from pdconformal.models.least_squares.factorisation import factorise
+from pdconformal.models.prefit import Prefit
 from pdconformal.sets.base import Pieces, Sets, TooFewRows, join_pieces
 from pdconformal.sets.ranks import exact
+
+T = TypeVar("T")
 
 #: Counting the sets that have gaps repeats work, so it is done only up to this many pairs of rows.
 MOST_PAIRS_FOR_GAPS = 2_000_000
@@ -61,22 +74,29 @@ class KeptSets(NamedTuple):
     n_fits: int
 
 
-class Predictor:
-    """Making one runs the method's fits. `intervals` then gives the bounds of any rows.
+class Predictor(CloudPickled):
+    """A formula, a model, a score and a method, fitted to a frame. `Fit` is its public face.
 
-    `own_rows_next` says that the training rows will be predicted next, so that a call whose extra
-    fits would cost too much is refused before the first fit.
+    Making one runs the method's fits. `own_rows_next` says that the training rows will be predicted
+    next, so that a call whose extra fits would cost too much is refused before the first fit.
     """
+
+    # A subclass for another kind of response has its own words, and its own answers.
+    has_classes = False
+    answer_name, size_name = "interval", "width"
+    #: The saved outcomes of its checks, if it was loaded from a file that lacks some columns.
+    saved_verdicts: dict[str, dict[str, Any]] | None = None
 
     def __init__(
         self,
-        training: TrainingSet,
+        formula: str,
+        reader: Reader,
         adapter: ModelAdapter,
         options: Options,
         own_rows_next: bool = False,
     ) -> None:
-        self.training, self.adapter = training, adapter
-        self.in_estimator = options.in_estimator
+        self.formula, self.reader, self.adapter, self.options = formula, reader, adapter, options
+        self.training = training = self._training_set()
         self.problem = problem = build_problem(training, adapter, options)
         #: The method as the user gave it or "auto" chose it, and the reason for that choice.
         self.reason: str | None
@@ -86,7 +106,7 @@ class Predictor:
         self.scale = ResponseScale(
             training.response, problem.rows.y, training.observed, adapter.support, options.clip
         )
-        self.method = method = self.settings.resolved(training.resolver)
+        self.method = method = self._method_to_run()
         cost = method.cost(problem)
         limits.check_refits(cost.fits, len(problem), method.name)
         if own_rows_next:
@@ -96,6 +116,85 @@ class Predictor:
             self.calibration = method.calibrate(problem)
         self.n_fits = call.n_fits
         self.new_gaps = NewGaps(training, method, self.calibration)
+        # In a list, so that the copies that `with_options` makes share them.
+        self._own_rows_once_made: list[tuple[OwnRows, int]] = []
+
+    def _training_set(self) -> TrainingSet:
+        return self.reader.training_set(self.options.seed)
+
+    def _method_to_run(self) -> Method:
+        return self.settings.resolved(self.training.resolver)
+
+    def with_options(self, **changes: Any) -> Self:
+        """The same fits, under options that need no others, such as another side."""
+        other = object.__new__(type(self))
+        vars(other).update(vars(self), options=replace(self.options, **changes))
+        return other
+
+    @property
+    def n(self) -> int:
+        return len(self.problem)
+
+    @property
+    def n_dropped(self) -> int:
+        return len(self.reader.frame) - self.n
+
+    @property
+    def response_name(self) -> Hashable:
+        return self.reader.design.response.label
+
+    @property
+    def classes(self) -> Sequence[Hashable]:
+        return self.reader.design.response.classes
+
+    @cached_property
+    def design_rank(self) -> int:
+        return factorise(self.problem.rows).rank
+
+    @property
+    def knows_levels(self) -> bool:
+        """A fitted model that reads the frame's own columns has its own list of their levels."""
+        return self.options.needs.fitted_model and bool(self.adapter.columns)
+
+    def read(self, new_data: Any) -> tuple[pd.DataFrame, Batch]:
+        """The frame that `new_data` stands for, and its rows. It warns of any odd ones."""
+        reader = self.reader
+        if new_data is None:
+            frame, batch = reader.frame, reader.own_rows
+        else:
+            frame = as_frame(new_data, reader.design.predictors)
+            batch = reader.any_rows(frame) if has_labels(new_data) else reader.new_rows(frame)
+        if reader.groups:
+            reader.groups.check_some_are_known(batch)
+        adapter = self.adapter
+        if self.knows_levels and isinstance(adapter, Prefit):
+            batch = replace(batch, unseen_levels=adapter.unknown_levels(batch.rows))
+        batch.warn_of_undefined_rows(frame.index)
+        batch.warn_of_unseen_levels()
+        return frame, batch
+
+    def answer(self, new_data: Any, question: Callable[[pd.DataFrame, Batch], T]) -> T:
+        """Read the rows and ask about them. One that the model fails on does not stop the rest."""
+        frame, batch = self.read(new_data)
+        try:
+            return question(frame, batch)
+        except PredictionError as error:
+
+            def attempt(some: Array) -> None:
+                for _ in self.chunks(batch.rows[some]):
+                    pass
+
+            with self.problem.runner.call(), captured():
+                failed = ~those_that_work(len(batch.rows), attempt, PredictionError)
+            if failed.all() or not failed.any():
+                raise
+            labels = frame.index[batch.usable][failed]
+            rows = f"{counted(len(labels), 'row')} (index {listing(labels, 5)})"
+            warn(
+                f"Some rows get no interval: the model cannot predict {rows}. Look for an extreme "
+                f"value there. {error}"
+            )
+        return question(frame, batch.without({"the model's prediction": np.flatnonzero(failed)}))
 
     @cached_property
     def description(self) -> Description:
@@ -106,12 +205,15 @@ class Predictor:
         """The calibrations of the training rows, made on first use."""
         return self._own_rows_and_fits[0]
 
-    @cached_property
+    @property
     def _own_rows_and_fits(self) -> tuple[OwnRows, int]:
-        with self.problem.runner.call() as call:
-            self.problem.runner.expect(self.method.cost(self.problem).own_fits + 1)
-            before = call.n_fits
-            return self.method.own_rows(self.problem, self.calibration), call.n_fits - before
+        if not self._own_rows_once_made:
+            with self.problem.runner.call() as call:
+                self.problem.runner.expect(self.method.cost(self.problem).own_fits + 1)
+                before = call.n_fits
+                own_rows = self.method.own_rows(self.problem, self.calibration)
+            self._own_rows_once_made.append((own_rows, call.n_fits - before))
+        return self._own_rows_once_made[0]
 
     def _check_own_cost(self, asked: int) -> None:
         cost, name = self.method.cost(self.problem), f"{self.method.name} on its own rows"
@@ -250,7 +352,7 @@ class Predictor:
         """What is proven of intervals from these calibrations, by default that for new rows."""
         used = used or [self.calibration]
         return guarantee(
-            self.method, used, alpha, rows, self.scale, self.training, self.in_estimator
+            self.method, used, alpha, rows, self.scale, self.training, self.options.in_estimator
         )
 
     def p_values(self, batch: Batch) -> Array:

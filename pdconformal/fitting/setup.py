@@ -12,6 +12,7 @@ import pandas as pd
 from pdconformal.core.rows import Array
 from pdconformal.core.runner import FitRunner
 from pdconformal.core.splitter import Splitter
+from pdconformal.core.units import Units
 from pdconformal.data.batch import TrainingSet
 from pdconformal.data.reader import Reader
 from pdconformal.errors import ConformalError, listing
@@ -27,7 +28,6 @@ from pdconformal.models.gaps import input_names
 from pdconformal.models.prefit import kind_of_prefit
 from pdconformal.models.prefit.inputs import CALIBRATE, CalibrationFrame
 from pdconformal.models.solver import Solver
-from pdconformal.scores import Probability
 from pdconformal.scores.residual import ScoreContext
 
 
@@ -94,7 +94,7 @@ def read_frame(
 def build_problem(training: TrainingSet, adapter: ModelAdapter, options: Options) -> Problem:
     """Put the terms, the model and the score together into the algorithm to conformalize."""
     score, rows, terms, alpha = options.score, training.rows, training.terms, options.alphas.first
-    if training.response.classes and not isinstance(score, Probability):
+    if training.response.classes and not score.for_classes:
         raise ConformalError(
             f"This needs a numeric response, and {training.response.label!r} has classes "
             f"({listing(training.response.classes, 3)}). Calls such as cv_plus give label sets."
@@ -102,16 +102,16 @@ def build_problem(training: TrainingSet, adapter: ModelAdapter, options: Options
     context = ScoreContext(
         adapter, rows, training.spread_terms, alpha, options.side, options.seed, training.dtypes
     )
-    solver, splitter = Solver(), Splitter.of(rows, options.seed)
+    solver, splitter = Solver(), Splitter(Units.of(rows), (options.seed,))
     splitter.drawn.update(options.drawn)
-    if score.is_residual:  # the model is then the whole algorithm, so its shortcuts apply
+    if score.uses_only_main_model:  # the model is then the whole algorithm, so its shortcuts apply
         terms = adapter.terms_that_matter(terms, rows)
         solver = adapter.solver(terms, rows)
     return Problem(
         rows,
         terms,
         score.learner(context),
-        solver if splitter.cluster is None else solver.for_clusters(),
+        solver.for_clusters() if splitter.units.are_clusters else solver,
         partial(adapter.solver, rows=rows),
         score.tails(options.side),
         alpha,
@@ -136,7 +136,7 @@ def _fitted_adapter(reader: Reader, options: Options) -> ModelAdapter:
     for conflict, fix in (
         (reader.weights is not None, "use sample_weight. Leave it out"),
         (
-            not score.is_residual,
+            not score.uses_only_main_model,
             f"fit the extra models of the {score.name} score. Use the absolute or signed score, "
             "or pass their predictions to df.conformal.calibrate",
         ),

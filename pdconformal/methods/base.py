@@ -21,7 +21,8 @@ SCORE_SETS_WIDTH = "The score at the rank that alpha chooses sets the width for 
 class Needs(NamedTuple):
     """What a method asks of the call."""
 
-    refuses: Mapping[str, str] = {}  # options and scores that it cannot honour, each with why
+    #: Options that it cannot honour, each with why. "score" is any that needs models of its own.
+    refuses: Mapping[str, str] = {}
     new_weights: bool = False  # new rows must have their `sample_weight` too
     fitted_model: bool = False  # the model comes already fitted
     columns: tuple[Hashable, ...] = ()  # columns of the frame that it reads, which `.` leaves out

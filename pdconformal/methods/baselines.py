@@ -83,7 +83,7 @@ class Classical(Method):
     @property
     def needs(self) -> Needs:
         why = "it assumes independent errors with one normal law. Use jackknife_plus or split"
-        refused = ["by", "shift", "cluster", "scaled", "quantile"]
+        refused = ["by", "shift", "cluster", "score"]
         return Needs(dict.fromkeys(refused, why), new_weights=True)
 
     def describe(self, calibration: Calibration) -> Description:

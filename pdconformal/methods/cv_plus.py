@@ -75,17 +75,17 @@ class CVPlus(Method):
 
     def theorem(self, alpha: float, calibration: Calibration) -> Theorem:
         sizes, n, c = _fold_sizes(calibration), calibration.pool.smallest_group(alpha), 0.0
+        units = calibration.problem.units
         if sizes.max() > 1:  # otherwise it is jackknife+
             K = len(sizes)
             c = fold_penalty(alpha, K, n)
-            if n == K * sizes.max() and calibration.problem.splitter.cluster is None:
+            if n == K * sizes.max() and not units.are_clusters:
                 c = min(c, (1 - K / n) / (K + 1))  # equal folds of rows, in one group
         weakness = None
         if c > 2 * alpha and alpha < 0.5:
-            unit = "row" if calibration.problem.splitter.cluster is None else "cluster"
             weakness = (
-                f"a new row is ranked among as few as {counted(n, unit)}, in {len(sizes)} folds. "
-                f"Use {instead_of_weak_folds(len(calibration.problem))}"
+                f"a new row is ranked among as few as {counted(n, units.noun)}, in {len(sizes)} "
+                f"folds. Use {instead_of_weak_folds(len(calibration.problem))}"
             )
         user_splits = not_random(self.folds)
         return Theorem(2 * alpha + c, user_splits=user_splits, for_clusters=True, weakness=weakness)
@@ -138,16 +138,16 @@ class CVPlus(Method):
     def _count(self, problem: Problem) -> int:
         if isinstance(self.folds, GivenSplits):
             return len(np.unique(self.folds.of(problem.rows)))
-        return min(self.folds, problem.splitter.n_units)
+        return min(self.folds, problem.units.count)
 
     def _is_solved_jackknife(self, problem: Problem) -> bool:
         solved = self.sets is PlusSets and problem.solver.jackknife_is_solved
-        return solved and self._count(problem) == problem.splitter.n_units
+        return solved and self._count(problem) == problem.units.count
 
     def _by_pairs(self, problem: Problem) -> bool:
         # With a fold for each row, pairs would cost n^2 / 2 fits and blocks only 4n.
         count = self._count(problem)
-        return count >= 3 and (count < problem.splitter.n_units or count <= 10)
+        return count >= 3 and (count < problem.units.count or count <= 10)
 
     def _deal(self, problem: Problem) -> tuple[Array, Array | None]:
         """Each row's fold, and the order in which the fits see the rows."""
@@ -170,9 +170,7 @@ def instead_of_weak_folds(n: int) -> str:
 
 def _fold_sizes(calibration: Calibration) -> Array:
     """The rows, or the clusters, in each fold."""
-    splitter = calibration.problem.splitter
+    units = calibration.problem.units
     if not isinstance(calibration, HeldOut):
-        return np.ones(splitter.n_units, int)
-    if splitter.cluster is None:
-        return np.array([len(fit.held) for fit in calibration.fits])
-    return np.array([len(np.unique(splitter.cluster[fit.held])) for fit in calibration.fits])
+        return np.ones(units.count, int)
+    return np.array([units.count_among(fit.held) for fit in calibration.fits])

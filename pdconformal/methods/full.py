@@ -106,7 +106,7 @@ class Full(Method):
     def needs(self) -> Needs:
         why = "it takes only the absolute and signed scores. Use jackknife_plus, cv_plus or split"
         no_clusters = "it would need every response of the new cluster. Use jackknife_plus"
-        return Needs({"scaled": why, "quantile": why, "cluster": no_clusters}, new_weights=True)
+        return Needs({"score": why, "cluster": no_clusters}, new_weights=True)
 
     def cost(self, problem: Problem) -> Cost:
         if problem.solver.add_row:

@@ -45,7 +45,7 @@ class JackknifePlus(Method):
     title = "jackknife+"
 
     def calibrate(self, problem: Problem) -> HeldOut | SolvedLeaveOneOut:
-        if problem.shortcuts.leave_one_out and problem.splitter.n_units > 1:
+        if problem.shortcuts.leave_one_out and problem.units.count > 1:
             return SolvedLeaveOneOut(problem, JackknifePlusSets)  # the same numbers, with no refits
         fits, full = fit_without_each_row(problem)  # each mu_-i, and mu
         scores = HeldOutScores.of(problem, fits)  # R_i = |y_i - mu_-i(x_i)|
@@ -74,10 +74,10 @@ class JackknifePlus(Method):
 
 def fit_without_each_row(problem: Problem) -> tuple[list[HeldOutFit], BandModel]:
     """The fit without each row, or each cluster; and the fit to all rows."""
-    unit = problem.splitter.leave_one_out()
+    unit = problem.units.of_row
 
     def name(k: int) -> str:
-        what = "row" if problem.splitter.cluster is None else "the cluster of row"
+        what = "the cluster of row" if problem.units.are_clusters else "row"
         first = problem.rows.id[np.argmax(unit == k)]
         return f"The fit without {what} {listing([problem.labels[first]])}"
 
@@ -85,4 +85,4 @@ def fit_without_each_row(problem: Problem) -> tuple[list[HeldOutFit], BandModel]
 
 
 def leave_one_out_fits(problem: Problem) -> int:
-    return 1 if problem.shortcuts.leave_one_out else problem.splitter.n_units + 1
+    return 1 if problem.shortcuts.leave_one_out else problem.units.count + 1

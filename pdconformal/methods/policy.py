@@ -1,7 +1,7 @@
 """The choices that are made for the user: the automatic method, and a study's default methods.
 
-They follow from the kind of model and the sizes, as `Problem.own_blocks` does for the own rows. They
-never look at the clock, at how well a model fits, or at which shortcuts there are.
+They follow from the kind of model and the sizes, as `Problem.own_blocks` does for the own rows.
+They never look at the clock, at how well a model fits, or at which shortcuts there are.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ FEW_CLUSTERS = 60
 def choose(problem: Problem, adapter: ModelAdapter) -> tuple[Method, str]:
     """A method, and the reason for it."""
     n, solver, shifted = len(problem), problem.solver, problem.rows.ratio is not None
-    if problem.rows.cluster is not None:
+    if problem.units.noun == "cluster":
         return _for_clusters(problem, adapter)
     if solver.full_is_quick:
         return Full(), "it is exact and quick for this model, and uses every row"
@@ -62,7 +62,7 @@ def quick_methods(problem: Problem) -> set[str]:
 
 
 def _for_clusters(problem: Problem, adapter: ModelAdapter) -> tuple[Method, str]:
-    count, alpha = problem.splitter.n_units, problem.alpha * float(problem.tails[0].share)
+    count, alpha = problem.units.count, problem.alpha * float(problem.tails[0].share)
     size = Pool.of_all(problem.rows, problem.tails).smallest_group(alpha)
     can_split = size * alpha >= 4  # half of them is then twice what a finite bound needs
     if problem.solver.jackknife_is_solved:

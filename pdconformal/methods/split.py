@@ -96,7 +96,8 @@ class Split(Method):
         if trained.any():
             fits.append(self._fit_without(problem, trained))
             how = "it is ranked among the other rows of its part, by the fit to the other part"
-        how += ", leaving out its own cluster" * (problem.splitter.cluster is not None)
+        if problem.units.are_clusters:
+            how += ", leaving out its own cluster"
         parts = [HeldOut(problem, [fit], delta=self.delta, own=True) for fit in fits]
         return OwnRows(trained.astype(int), parts, how)
 

@@ -148,7 +148,7 @@ class Shortcuts:
 
 @dataclass(frozen=True)
 class Solver:
-    """What one kind of model offers beyond being refitted. All but `shortcuts` can change answers."""
+    """What a kind of model offers beyond refits. All but its `shortcuts` can change answers."""
 
     add_row: Build[AddedRowFits] | None = None  # exact full conformal, in place of a grid
     ensemble: Ensemble | None = None  # whose own members are JaB's fits

@@ -18,11 +18,10 @@ from pdconformal.display.spec import Spec
 from pdconformal.display.table import fingerprint
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.label_predictor import LabelSets
-from pdconformal.fitting.predictor import Intervals
+from pdconformal.fitting.predictor import Intervals, Predictor
 from pdconformal.results import coverage, reports
 from pdconformal.results.checks.findings import check_table
 from pdconformal.results.checks.of_result import Checks
-from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.results.keywords import with_keyword_hints
 from pdconformal.results.origin import Origin, OwnRowFinder
 
@@ -152,12 +151,12 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
                 "Coverage needs the response, and these rows have none. Include it in new_data."
             )
         alpha = self["alpha"] if origin.long else np.repeat(origin.alphas, len(self))
-        name = origin.fitted.options.cluster
+        name = origin.predictor.options.cluster
         cluster = clusters_if_given(origin.renamed.get(name, name), self)
         table = self._coverage(np.asarray(alpha), by, cluster)
-        pool = origin.fitted.predictor.calibration.pool
+        pool = origin.predictor.calibration.pool
         # A row that several resamples omit is still one row.
-        size = min(pool.smallest_group(min(origin.alphas)), origin.fitted.n)
+        size = min(pool.smallest_group(min(origin.alphas)), origin.predictor.n)
         groups = coverage.group_columns(table)
         return CoverageTable.of(table, by=groups, own=origin.n_own > 0, n_calibration=size)
 
@@ -165,7 +164,7 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
     def _of(
         cls,
         fit: Any,
-        fitted: FittedFormula,
+        predictor: Predictor,
         frame: pd.DataFrame,
         batch: Batch,
         found: Intervals | LabelSets,
@@ -176,7 +175,7 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
         own_rows: OwnRowFinder | None,
     ) -> Self:
         """The input's columns and then the added ones, with a block of rows for each alpha."""
-        response = fitted.reader.design.response
+        response = predictor.reader.design.response
         derived = {response.label: observed} if response.derived and observed is not None else {}
         blocks = [derived | ({"alpha": a} if long else {}) | c for a, c in columns.items()]
         table, renamed = _rename_clashes(frame, [*blocks[0], "covered"])
@@ -189,8 +188,8 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
         size = cls._added_columns[-1]
         result._origin = Origin(
             fit,
-            fitted,
-            checks=Checks.of(fitted, frame, batch, found),
+            predictor,
+            checks=Checks.of(predictor, frame, batch, found),
             mean_sizes={a: _mean(added[size], batch.usable) for a, added in columns.items()},
             long=long,
             response=label,
@@ -198,7 +197,7 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
             n_fits=found.n_fits,
             n_in_pieces=found.n_in_pieces if isinstance(found, Intervals) else 0,
             gap_counts=batch.gap_counts,
-            n_unseen=0 if fitted.knows_levels else int(batch.has_unseen_level.sum()),
+            n_unseen=0 if predictor.knows_levels else int(batch.has_unseen_level.sum()),
             n_undefined=len({row for rows in batch.undefined.values() for row in rows.tolist()}),
             n_coincidences=batch.n_coincidences,
             own_rows=own_rows,
@@ -229,7 +228,7 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
     def _chart_title(self, edited: str) -> str:
         if not self._intact:
             return edited
-        return f"{reports.title(self._origin)} by {reports.method_words(self._origin.fitted)}"
+        return f"{reports.title(self._origin)} by {reports.method_words(self._origin.predictor)}"
 
     def _view(self) -> report.ResultView:
         origin = self._origin

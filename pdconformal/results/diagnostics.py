@@ -14,31 +14,32 @@ from pdconformal.core.limits import check_result_size
 from pdconformal.data.batch import Batch
 from pdconformal.display.diagnostics import ScoreTable, StabilityTable
 from pdconformal.errors import ConformalError, listing
+from pdconformal.fitting.label_predictor import LabelPredictor
 from pdconformal.fitting.options import Alphas
+from pdconformal.fitting.predictor import Predictor
 from pdconformal.formula.classes import label_array
 from pdconformal.methods.base import Description
-from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.sets import ranks
 
 NU = (0.5, 0.25, 0.1, 0.05, 0.025, 0.01, 0.005, 0.001, 0.0)
 
 
-def scores(fitted: FittedFormula) -> pd.DataFrame:
-    reader, predictor, alphas = fitted.reader, fitted.predictor, fitted.options.alphas.values
+def scores(predictor: Predictor) -> pd.DataFrame:
+    reader, alphas = predictor.reader, predictor.options.alphas.values
     values, pool, described = predictor.scores(), predictor.calibration.pool, predictor.description
     rank = np.empty(len(values), int)
     for cols in pool.groups.values():
         rank[cols[np.argsort(values[cols], kind="stable")]] = np.arange(1, len(cols) + 1)
     order = np.argsort(pool.source, kind="stable")
     groups = reader.frame[reader.groups.names if reader.groups else []]
-    if reader.within_classes:
-        labels = fitted.read_labels(reader.frame)
+    if isinstance(predictor, LabelPredictor) and reader.within_classes:
+        labels = predictor.read_labels(reader.frame)
         groups = groups.copy()
-        groups[fitted.response_name] = label_array(labels.categories.tolist(), labels.codes)
+        groups[predictor.response_name] = label_array(labels.categories.tolist(), labels.codes)
     groups = groups.rename(columns={"score": "score_input", "rank": "rank_input"})
     table = groups.iloc[np.flatnonzero(reader.training.usable)[pool.source[order]]]
     note = described.scores_note
-    if fitted.has_classes and note == Description().scores_note:
+    if predictor.has_classes and note == Description().scores_note:
         note = "Each fit scores a label for itself, so one rank only suggests the cut-off."
     if pool.rows.ratio is not None:
         note, alphas = "Under covariate shift the rank depends on each new row's weight.", ()
@@ -47,7 +48,7 @@ def scores(fitted: FittedFormula) -> pd.DataFrame:
         alphas = ()
     elif described.one_rank:
         note += f" Here alpha = {listing(alphas)}."
-    axis = f"{fitted.options.score.name.title()} score"
+    axis = f"{predictor.options.score.name.title()} score"
     return ScoreTable.of(
         table.assign(score=values[order], rank=rank[order]),
         by=list(groups.columns),
@@ -70,18 +71,22 @@ def _chosen_ranks(
     return found
 
 
-def p_values(fitted: FittedFormula, frame: pd.DataFrame, batch: Batch) -> pd.Series:
+def p_values(predictor: Predictor, frame: pd.DataFrame, batch: Batch) -> pd.Series:
     if batch.observed is None:
         raise ConformalError(
             f"A p-value is for a given response, and new_data has no column "
-            f"{listing(fitted.reader.design.response.columns)}. Add the values to test."
+            f"{listing(predictor.reader.design.response.columns)}. Add the values to test."
         )
-    return pd.Series(fitted.predictor.p_values(batch), index=frame.index, name="p_value")
+    return pd.Series(predictor.p_values(batch), index=frame.index, name="p_value")
 
 
-def sets(fitted: FittedFormula, alphas: Alphas, frame: pd.DataFrame, batch: Batch) -> pd.DataFrame:
+def sets(predictor: Predictor, alphas: Alphas, frame: pd.DataFrame, batch: Batch) -> pd.DataFrame:
     check_result_size(len(frame), len(alphas.values))
-    tables, found = [], (_members if fitted.has_classes else _pieces)(fitted, batch, alphas.values)
+    if isinstance(predictor, LabelPredictor):
+        found = _members(predictor, batch, alphas.values)
+    else:
+        found = _pieces(predictor, batch, alphas.values)
+    tables = []
     for alpha, table in zip(alphas.values, found, strict=True):
         if alphas.listed:
             table.insert(0, "alpha", alpha)
@@ -89,16 +94,16 @@ def sets(fitted: FittedFormula, alphas: Alphas, frame: pd.DataFrame, batch: Batc
     return pd.concat(tables)
 
 
-def _pieces(fitted: FittedFormula, batch: Batch, alphas: Sequence[float]) -> Iterator[pd.DataFrame]:
-    for pieces in fitted.predictor.pieces(batch, alphas):
+def _pieces(predictor: Predictor, batch: Batch, alphas: Sequence[float]) -> Iterator[pd.DataFrame]:
+    for pieces in predictor.pieces(batch, alphas):
         table = pd.DataFrame({"lower": pieces.lower, "upper": pieces.upper}, index=pieces.row)
         yield pd.DataFrame(index=np.arange(len(batch.usable))).join(table).sort_index(kind="stable")
 
 
 def _members(
-    fitted: FittedFormula, batch: Batch, alphas: Sequence[float]
+    predictor: LabelPredictor, batch: Batch, alphas: Sequence[float]
 ) -> Iterator[pd.DataFrame]:
-    found, classes = fitted.label_predictor.label_sets(batch, alphas), fitted.classes
+    found, classes = predictor.label_sets(batch, alphas), predictor.classes
     for alpha in alphas:
         # Any other label comes last, at the position -1, and is shown as missing.
         members = np.column_stack([found.members_in_order(alpha), found.holds_any_other(alpha)])
@@ -109,13 +114,13 @@ def _members(
         yield pd.DataFrame(columns, index=row)
 
 
-def stability(fitted: FittedFormula, new_data: Any) -> pd.DataFrame:
-    rows = (fitted.reader.own_rows if new_data is None else fitted.read(new_data)[1]).rows
+def stability(predictor: Predictor, new_data: Any) -> pd.DataFrame:
+    rows = (predictor.reader.own_rows if new_data is None else predictor.read(new_data)[1]).rows
     if not len(rows):
         raise ConformalError("Stability needs a complete row at which to compare the fits.")
-    if not (shifts := np.abs(fitted.predictor.prediction_shifts(rows))).size:
+    if not (shifts := np.abs(predictor.prediction_shifts(rows))).size:
         raise ConformalError("No fit leaves a row out, so there is none to compare. Use more rows.")
     epsilon = np.quantile(shifts, 1 - np.array(NU), method="inverted_cdf")
-    relative = epsilon / (fitted.predictor.problem.rows.y.std() or np.nan)
+    relative = epsilon / (predictor.problem.rows.y.std() or np.nan)
     table = pd.DataFrame({"nu": NU, "epsilon": epsilon, "relative": relative})
-    return StabilityTable.of(table, scale=fitted.reader.design.left_side)
+    return StabilityTable.of(table, scale=predictor.reader.design.left_side)

@@ -27,10 +27,9 @@ from pdconformal.display.distributions import (
 from pdconformal.errors import ConformalError
 from pdconformal.fitting import distributions
 from pdconformal.fitting.chances import chances_above
-from pdconformal.fitting.predictor import Bounds, Intervals
+from pdconformal.fitting.predictor import Bounds, Intervals, Predictor
 from pdconformal.formula import column, numbers
 from pdconformal.results.checks.of_result import Checks
-from pdconformal.results.fitted_formula import FittedFormula
 
 
 class Chances(pd.Series):
@@ -54,16 +53,16 @@ class Chances(pd.Series):
 class _Worth:
     """What may be said of some rows' chances. Their checks run when it is first shown."""
 
-    fitted: FittedFormula
+    predictor: Predictor
     frame: pd.DataFrame
     batch: Batch
 
     @cached_property
     def words(self) -> str:
         predictor, batch, alpha = (
-            self.fitted.predictor,
+            self.predictor,
             self.batch,
-            self.fitted.options.alphas.first,
+            self.predictor.options.alphas.first,
         )
         if np.isfinite(batch.rows.y[batch.rows.id < 0]).any():  # their coverage can be checked
             with captured():
@@ -72,23 +71,22 @@ class _Worth:
             blank = np.full(len(self.frame), np.nan)
             proven = predictor.guarantee(alpha, rows=batch.rows)
             found = Intervals(blank, [Bounds(alpha, blank, blank, blank, proven)], 0, None)
-        guarantee = Checks.of(self.fitted, self.frame, batch, found).guarantees[alpha]
+        guarantee = Checks.of(self.predictor, self.frame, batch, found).guarantees[alpha]
         if np.isnan(guarantee.value):
             return f"These chances may be far off. {guarantee.words}"
         return f"{ON_AVERAGE.format('chances')} They are estimates, from the held-out rows."
 
 
-def quantiles(fitted: FittedFormula, new_data: Any, levels: Any) -> pd.DataFrame:
+def quantiles(predictor: Predictor, new_data: Any, levels: Any) -> pd.DataFrame:
     levels = _checked_levels(levels)
-    distributions.check_has_distribution(fitted.predictor, fitted.options)
-    return fitted.answer(new_data, partial(_quantiles, fitted, levels))
+    distributions.check_has_distribution(predictor)
+    return predictor.answer(new_data, partial(_quantiles, predictor, levels))
 
 
 def _quantiles(
-    fitted: FittedFormula, levels: list[float], frame: pd.DataFrame, batch: Batch
+    predictor: Predictor, levels: list[float], frame: pd.DataFrame, batch: Batch
 ) -> pd.DataFrame:
     check_result_size(len(frame), len(levels))
-    predictor = fitted.predictor
     table = pd.DataFrame(distributions.quantiles(predictor, batch, levels), frame.index, levels)
     # Each quantile is a one-sided bound. The most extreme one stands for the others.
     level = min(levels, key=lambda q: min(q, 1 - q))
@@ -97,19 +95,19 @@ def _quantiles(
     endless = np.full(len(bound), np.inf)
     lower, upper = (-endless, bound) if level >= 0.5 else (bound, endless)
     bounds = Bounds(alpha, lower, upper, endless, predictor.guarantee(alpha, used, batch.rows))
-    checks = Checks.of(fitted, frame, batch, Intervals(bound, [bounds], 0, None))
-    return QuantileTable.of(table, name=str(fitted.response_name), level=level, checks=checks)
+    checks = Checks.of(predictor, frame, batch, Intervals(bound, [bounds], 0, None))
+    return QuantileTable.of(table, name=str(predictor.response_name), level=level, checks=checks)
 
 
-def probability(fitted: FittedFormula, new_data: Any, above: Any, below: Any) -> pd.Series:
-    distributions.check_is_numeric(fitted.predictor)
+def probability(predictor: Predictor, new_data: Any, above: Any, below: Any) -> pd.Series:
+    distributions.check_is_numeric(predictor)
     if above is None and below is None:
         raise ConformalError("Give a limit: above=, below=, or both for the range between them.")
-    return fitted.answer(new_data, partial(_probability, fitted, above, below))
+    return predictor.answer(new_data, partial(_probability, predictor, above, below))
 
 
 def _probability(
-    fitted: FittedFormula, above: Any, below: Any, frame: pd.DataFrame, batch: Batch
+    predictor: Predictor, above: Any, below: Any, frame: pd.DataFrame, batch: Batch
 ) -> pd.Series:
     given = {"above": above, "below": below}
     limits = [_limits(v, name, frame) for name, v in given.items() if v is not None]
@@ -118,42 +116,42 @@ def _probability(
             "With both limits it is the chance that above < y <= below, so above= must be the "
             "smaller. For the chance of either tail, add up two calls."
         )
-    chances = chances_above(fitted.predictor, batch, np.array(limits))
+    chances = chances_above(predictor, batch, np.array(limits))
     chance = 1 - chances[0] if above is None else chances[0] - sum(chances[1:])
     result = Chances(chance, index=frame.index, name="probability")
-    result._worth = _Worth(fitted, frame.copy(), batch)
+    result._worth = _Worth(predictor, frame.copy(), batch)
     return result
 
 
-def plot_distribution(fitted: FittedFormula, new_data: Any) -> Any:
+def plot_distribution(predictor: Predictor, new_data: Any) -> Any:
     from pdconformal.display.chart import from_spec  # Altair is slow to import
 
-    distributions.check_is_numeric(fitted.predictor)
-    frame, batch = fitted.read(new_data)
+    distributions.check_is_numeric(predictor)
+    frame, batch = predictor.read(new_data)
     if not len(places := np.flatnonzero(batch.usable)[:MOST_CURVES]):
         raise ConformalError("No row has all its predictors, so there is no distribution to draw.")
     drawn = Batch(np.ones(len(places), bool), batch.rows[: len(places)], None)
     observed = np.full(len(frame), np.nan) if batch.observed is None else batch.observed
 
     def chances_below(limits: Array) -> Array:
-        return 1 - chances_above(fitted.predictor, drawn, limits)
+        return 1 - chances_above(predictor, drawn, limits)
 
     spec = distribution_chart(
-        str(fitted.response_name),
-        _row_names(fitted, frame.iloc[places]),
+        str(predictor.response_name),
+        _row_names(predictor, frame.iloc[places]),
         chances_below,
-        np.append(fitted.predictor.training.observed, fitted.predictor.predictions(drawn.rows)),
+        np.append(predictor.training.observed, predictor.predictions(drawn.rows)),
         observed[places],
         len(batch.rows),
-        _Worth(fitted, frame, batch).words,
+        _Worth(predictor, frame, batch).words,
     )
     return from_spec(spec)
 
 
-def _row_names(fitted: FittedFormula, rows: pd.DataFrame) -> list[str]:
+def _row_names(predictor: Predictor, rows: pd.DataFrame) -> list[str]:
     """Each row's label, with its predictors if they are few."""
     names = [f"row {label}" for label in markup.labels(rows.index)]
-    predictors = list(fitted.reader.design.predictors)
+    predictors = list(predictor.reader.design.predictors)
     for k, name in enumerate(predictors if len(predictors) <= 2 else []):
         cells = markup.cells(rows[name])
         names = [f"{n}{':,'[k]} {name} = {cell}" for n, cell in zip(names, cells, strict=True)]

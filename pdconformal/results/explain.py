@@ -23,7 +23,7 @@ from pdconformal.sets.ranks import exact
 def explain_interval(
     row: pd.DataFrame, explained: ExplainedRow, origin: Origin
 ) -> IntervalExplanation:
-    alpha, predictor, options = explained.alpha, origin.fitted.predictor, origin.fitted.options
+    alpha, predictor, options = explained.alpha, origin.predictor, origin.predictor.options
     batch = _batch(row, origin, alpha)
     scale, rows = predictor.scale, batch.rows
     if batch.observed is not None:
@@ -75,7 +75,7 @@ def locate(
     columns: list[str],
 ) -> tuple[pd.DataFrame, ExplainedRow]:
     """The row that is meant, which must still have `columns`, and the call that it belongs to."""
-    fitted, alpha = origin.fitted, _chosen_alpha(origin, alpha)
+    predictor, alpha = origin.predictor, _chosen_alpha(origin, alpha)
     if lost := [k for k in (*columns, *["alpha"] * origin.long) if k not in frame.columns]:
         raise edited(f"it has no column {listing(lost)}")
     found = _positions(frame, label)
@@ -97,18 +97,18 @@ def locate(
     row, claim = pd.DataFrame(frame).iloc[[position]], None
     if origin.describes(frame):
         [claim] = reports.claims({alpha: origin.checks.guarantees[alpha]})
-    predictor, options, roles = fitted.predictor, fitted.options, reports.roles(frame, origin)
+    options, roles = predictor.options, reports.roles(frame, origin)
     return row, ExplainedRow(
         label=markup.label(row.index[0]),
         values={roles.title(k): markup.cells(row[k], 6)[0] for k in roles.predictors if k in row},
         method=predictor.description,
         how=f"{predictor.method.title} with {predictor.adapter.name}",
-        formula=fitted.formula,
+        formula=predictor.formula,
         score=options.score.name,
         side=options.side,
         alpha=alpha,
         name=roles.name,
-        scale=fitted.reader.design.left_side,
+        scale=predictor.reader.design.left_side,
         transformed=bool(predictor.scale.response.steps),
         observed=np.nan,
         claim=claim,
@@ -160,7 +160,7 @@ def as_given(row: pd.DataFrame, origin: Origin) -> pd.DataFrame:
 
 def _batch(row: pd.DataFrame, origin: Origin, alpha: float) -> Batch:
     """One row of the result, as the fit reads it."""
-    reader, id = origin.fitted.reader, -1
+    reader, id = origin.predictor.reader, -1
     if origin.own_rows:
         columns = {("lower", alpha): "lower", "pred": "pred", "response": origin.response}
         clues: dict[Hashable, float] = {
@@ -171,7 +171,7 @@ def _batch(row: pd.DataFrame, origin: Origin, alpha: float) -> Batch:
         id = origin.own_rows.possible_ids(row.index[0], clues)[0]
     if id < 0:
         return reader.read(as_given(row, origin))
-    training = origin.fitted.predictor.training
+    training = origin.predictor.training
     one = slice(id, id + 1)
     return Batch(
         np.ones(1, bool), training.rows[one], training.observed[one], reader.training.group_names

@@ -19,8 +19,9 @@ from pdconformal.sets.labels import RankedLabel
 
 
 def explain_set(row: pd.DataFrame, explained: ExplainedRow, origin: Origin) -> SetExplanation:
-    predictor, shown = origin.fitted.label_predictor, row["labels"].item()
-    batch, truth = origin.fitted.reader.read(as_given(row, origin)), None
+    predictor, shown = origin.predictor, row["labels"].item()
+    assert isinstance(predictor, LabelPredictor)
+    batch, truth = predictor.reader.read(as_given(row, origin)), None
     if origin.response in row and row[origin.response].notna().item():
         truth = row[origin.response].item()
         if batch.observed is not None and batch.observed[0] < len(predictor.classes):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -15,10 +14,11 @@ from pdconformal.data.batch import Batch
 from pdconformal.display.notebook import NotebookDisplay
 from pdconformal.display.report import fit_html, fit_text
 from pdconformal.errors import ConformalError
+from pdconformal.fitting.label_predictor import LabelPredictor
 from pdconformal.fitting.main_model import MainModel
 from pdconformal.fitting.options import Alphas, parse_alphas
+from pdconformal.fitting.predictor import Predictor
 from pdconformal.results import diagnostics, distributions, reports, saving
-from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.results.frame import IntervalFrame, interval_frame
 from pdconformal.results.keywords import with_keyword_hints
 from pdconformal.results.set_frame import SetFrame, set_frame
@@ -53,12 +53,12 @@ class Fit(NotebookDisplay):
     0   0.20  ...
     """
 
-    def __init__(self, fitted: FittedFormula) -> None:
-        self._fitted, self.formula = fitted, fitted.formula
-        self.method, self.reason = fitted.predictor.settings, fitted.predictor.reason
-        self.model = fitted.predictor.adapter.name
-        self.score, self.side = fitted.options.score.name, fitted.options.side
-        self.n, self.n_dropped = fitted.n, fitted.n_dropped
+    def __init__(self, predictor: Predictor) -> None:
+        self._predictor, self.formula = predictor, predictor.formula
+        self.method, self.reason = predictor.settings, predictor.reason
+        self.model = predictor.adapter.name
+        self.score, self.side = predictor.options.score.name, predictor.options.side
+        self.n, self.n_dropped = predictor.n, predictor.n_dropped
 
     @with_keyword_hints
     def predict(
@@ -86,20 +86,20 @@ class Fit(NotebookDisplay):
         >>> list(fit.predict({"income": [500, 1000]}).columns)
         ['income', 'pred', 'lower', 'upper', 'width']
         """
-        fitted, alphas = self._fitted, self._alphas(alpha)
+        predictor, alphas = self._predictor, self._alphas(alpha)
         tails = None
         if side is not None:
-            options = replace(fitted.options, side=side).for_response(fitted.reader.design.response)
-            fitted, tails = replace(fitted, options=options), options.score.tails(side)
-        if fitted.has_classes:
-            return fitted.answer(new_data, partial(set_frame, self, fitted, alphas=alphas))
+            predictor = predictor.with_options(side=side)
+            tails = predictor.options.for_response(predictor.training.response).score.tails(side)
+        if isinstance(predictor, LabelPredictor):
+            return predictor.answer(new_data, partial(set_frame, self, predictor, alphas=alphas))
 
         def intervals(frame: pd.DataFrame, batch: Batch) -> IntervalFrame:
             check_result_size(len(frame), len(alphas.values), frame.shape[1])
-            found = fitted.predictor.intervals(batch, alphas.values, tails=tails)
-            return interval_frame(self, fitted, frame, batch, found, alphas.listed)
+            found = predictor.intervals(batch, alphas.values, tails=tails)
+            return interval_frame(self, predictor, frame, batch, found, alphas.listed)
 
-        return fitted.answer(new_data, intervals)
+        return predictor.answer(new_data, intervals)
 
     def quantiles(self, new_data: Any = None, levels: Any = (0.1, 0.5, 0.9)) -> pd.DataFrame:
         """Quantiles of each row's predictive distribution.
@@ -125,7 +125,7 @@ class Fit(NotebookDisplay):
         >>> fit.quantiles({"income": 1000}, [0.1, 0.5, 0.9]).round(-1).values.tolist()
         [[530.0, 630.0, 750.0]]
         """
-        return distributions.quantiles(self._fitted, new_data, levels)
+        return distributions.quantiles(self._predictor, new_data, levels)
 
     def probability(
         self, new_data: Any = None, *, above: Any = None, below: Any = None
@@ -154,7 +154,7 @@ class Fit(NotebookDisplay):
         >>> fit.probability({"income": [500, 1500]}, above=600).round(1).tolist()
         [0.0, 1.0]
         """
-        return distributions.probability(self._fitted, new_data, above, below)
+        return distributions.probability(self._predictor, new_data, above, below)
 
     def plot_distribution(self, new_data: Any = None) -> Any:
         """Chart the distribution functions of up to eight rows.
@@ -175,7 +175,7 @@ class Fit(NotebookDisplay):
         >>> fit.plot_distribution({"income": [500, 1500]}).properties(width=300).width
         300
         """
-        return distributions.plot_distribution(self._fitted, new_data)
+        return distributions.plot_distribution(self._predictor, new_data)
 
     @property
     def estimator(self) -> Any:
@@ -224,7 +224,7 @@ class Fit(NotebookDisplay):
 
     @cached_property
     def _main_model(self) -> MainModel:
-        return MainModel(self._fitted.predictor)
+        return MainModel(self._predictor)
 
     def scores(self) -> pd.DataFrame:
         """The held-out score of each calibration row, and its rank within its group.
@@ -245,7 +245,7 @@ class Fit(NotebookDisplay):
         >>> int(fit.scores()["rank"].max())
         235
         """
-        return diagnostics.scores(self._fitted)
+        return diagnostics.scores(self._predictor)
 
     def p_values(self, new_data: Any = None) -> pd.Series:
         """The conformal p-value of each row's response.
@@ -269,7 +269,7 @@ class Fit(NotebookDisplay):
         >>> (fit.p_values({"income": 1000, "foodexp": [640, 2000]}) > 0.1).tolist()
         [True, False]
         """
-        return self._fitted.answer(new_data, partial(diagnostics.p_values, self._fitted))
+        return self._predictor.answer(new_data, partial(diagnostics.p_values, self._predictor))
 
     def sets(self, new_data: Any = None, alpha: Any = None) -> pd.DataFrame:
         """The pieces of each prediction set, of which `predict` shows only the hull; or its labels.
@@ -294,8 +294,8 @@ class Fit(NotebookDisplay):
         >>> fit.sets({"income": [500, 1000]}).index.tolist()
         [0, 1]
         """
-        question = partial(diagnostics.sets, self._fitted, self._alphas(alpha))
-        return self._fitted.answer(new_data, question)
+        question = partial(diagnostics.sets, self._predictor, self._alphas(alpha))
+        return self._predictor.answer(new_data, question)
 
     def stability(self, new_data: Any = None) -> pd.DataFrame:
         """How far the held-out fits stray from the fit to all rows.
@@ -322,7 +322,7 @@ class Fit(NotebookDisplay):
         >>> bool(fit.stability().set_index("nu").loc[0.05, "relative"] < 0.01)
         True
         """
-        return diagnostics.stability(self._fitted, new_data)
+        return diagnostics.stability(self._predictor, new_data)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit to one file, which `pc.load` opens in this and every later release.
@@ -342,19 +342,19 @@ class Fit(NotebookDisplay):
         >>> with tempfile.TemporaryDirectory() as folder:
         ...     fit.save(f"{folder}/food.conformal")
         """
-        saving.save(self._fitted, path)
+        saving.save(self._predictor, path)
 
     def _alphas(self, alpha: Any) -> Alphas:
-        return self._fitted.options.alphas if alpha is None else parse_alphas(alpha)
+        return self._predictor.options.alphas if alpha is None else parse_alphas(alpha)
 
     def __repr__(self) -> str:
-        return fit_text(reports.of_fit(self._fitted), self._main_model.coefficients_to_show)
+        return fit_text(reports.of_fit(self._predictor), self._main_model.coefficients_to_show)
 
     def _repr_html_(self) -> str:
-        return fit_html(reports.of_fit(self._fitted), self._main_model.coefficients_to_show)
+        return fit_html(reports.of_fit(self._predictor), self._main_model.coefficients_to_show)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Fit, (self._fitted,)
+        return Fit, (self._predictor,)
 
 
 def load(path: str | os.PathLike[str], objects: Mapping[str, Any] | None = None) -> Fit:

@@ -16,12 +16,11 @@ from pdconformal.display.intervals import Drawing
 from pdconformal.display.report import Report
 from pdconformal.display.spec import Spec
 from pdconformal.display.table import Plotter
-from pdconformal.fitting.predictor import Bounds, Intervals
+from pdconformal.fitting.predictor import Bounds, Intervals, Predictor
 from pdconformal.formula import numbers
 from pdconformal.results import coverage, reports
 from pdconformal.results.base_frame import ResultFrame
 from pdconformal.results.explain import explain_interval, locate
-from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.results.origin import OwnRowFinder
 
 
@@ -148,7 +147,7 @@ def report_of(result: IntervalFrame) -> Report:
 
 
 def interval_frame(
-    fit: Any, fitted: FittedFormula, frame: pd.DataFrame, batch: Batch, found: Intervals, long: bool
+    fit: Any, predictor: Predictor, frame: pd.DataFrame, batch: Batch, found: Intervals, long: bool
 ) -> IntervalFrame:
     columns = {b.alpha: _columns(found.pred, b, batch.observed) for b in found.bounds}
     clues: dict[Hashable, Array] = {("lower", b.alpha): b.lower for b in found.bounds}
@@ -157,7 +156,7 @@ def interval_frame(
         clues["response"] = batch.observed
     return IntervalFrame._of(
         fit,
-        fitted,
+        predictor,
         frame,
         batch,
         found,

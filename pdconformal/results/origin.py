@@ -12,14 +12,14 @@ import pandas as pd
 from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
 from pdconformal.display.table import fingerprint
+from pdconformal.fitting.predictor import Predictor
 from pdconformal.results.checks.of_result import Checks
-from pdconformal.results.fitted_formula import FittedFormula
 
 
 @dataclass(frozen=True, eq=False)
 class Origin:
     fit: Any  # the `Fit` that users see
-    fitted: FittedFormula
+    predictor: Predictor
     checks: Checks  # with the guarantees
     mean_sizes: dict[float, float]  # by alpha: of the widths, or the numbers of labels
     long: bool  # there is an `alpha` column

@@ -13,12 +13,12 @@ from pdconformal.display.drawn_rows import Roles
 from pdconformal.display.report import Claim, Report
 from pdconformal.errors import counted, listing
 from pdconformal.fitting.guarantee import Guarantee
+from pdconformal.fitting.predictor import Predictor
 from pdconformal.formula import numbers
 from pdconformal.formula.gaps import Gaps, describe_gaps
 from pdconformal.models.prefit import Prefit
 from pdconformal.results.checks.exchangeability import exchangeability
 from pdconformal.results.checks.findings import checked_guarantees
-from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.results.origin import Origin
 
 KINDS = {"both": "prediction intervals", "upper": "upper bounds", "lower": "lower bounds"}
@@ -36,12 +36,12 @@ GAP_TREATMENTS = {
 
 def roles(frame: pd.DataFrame, origin: Origin) -> Roles:
     """What each of a result's columns is, for its chart."""
-    reader = origin.fitted.reader
+    reader = origin.predictor.reader
     depends = dict(reader.design.predictors)
     depends |= reader.spread.predictors if reader.spread else {}
     depends |= dict.fromkeys(reader.groups.names if reader.groups else (), "categorical")
     return Roles(
-        str(origin.fitted.response_name),
+        str(origin.predictor.response_name),
         origin.response,
         {origin.renamed.get(name, name): kind for name, kind in depends.items()},
         origin.alphas,
@@ -54,7 +54,7 @@ def roles(frame: pd.DataFrame, origin: Origin) -> Roles:
 
 def _halves(frame: pd.DataFrame, origin: Origin) -> np.ndarray | None:
     """Which of split conformal's two fits gave each interval, unless the rows have been sorted."""
-    predictor, own, repeats = origin.fitted.predictor, origin.own_rows, len(origin.alphas)
+    predictor, own, repeats = origin.predictor, origin.own_rows, len(origin.alphas)
     if not (own and "pred" in own.clues and "pred" in frame and predictor.method.name == "split"):
         return None
     in_order = np.array_equal(frame["pred"], np.tile(own.clues["pred"], repeats), equal_nan=True)
@@ -65,7 +65,7 @@ def _halves(frame: pd.DataFrame, origin: Origin) -> np.ndarray | None:
 
 def _training_rows(origin: Origin, most: int) -> tuple[pd.DataFrame, np.ndarray]:
     """A random sample of the training rows, under the result's names, and their responses."""
-    reader, observed = origin.fitted.reader, origin.fitted.predictor.training.observed
+    reader, observed = origin.predictor.reader, origin.predictor.training.observed
     chosen = np.random.default_rng(0).choice(len(observed), min(most, len(observed)), replace=False)
     rows = reader.frame.iloc[np.flatnonzero(reader.design.trained)[chosen]]
     return rows.rename(columns=origin.renamed), observed[chosen]
@@ -73,7 +73,7 @@ def _training_rows(origin: Origin, most: int) -> tuple[pd.DataFrame, np.ndarray]
 
 def title(origin: Origin) -> str:
     levels = markup.series(markup.percent(1 - alpha) for alpha in origin.alphas)
-    kind = "label sets" if origin.fitted.has_classes else KINDS[origin.fitted.options.side]
+    kind = "label sets" if origin.predictor.has_classes else KINDS[origin.predictor.options.side]
     return f"{levels} {kind}"
 
 
@@ -83,41 +83,44 @@ def claims(guarantees: dict[float, Guarantee]) -> list[Claim]:
 
 def of_result(frame: pd.DataFrame, origin: Origin, missing: int, odd_sets: list[str]) -> Report:
     """`missing` rows have no set, and `odd_sets` are notes on those that have one."""
-    fitted, how = origin.fitted, _how(origin.fitted)
-    sizes, size = list(origin.mean_sizes.values()), "size" if fitted.has_classes else "width"
+    predictor, how = origin.predictor, _how(origin.predictor)
+    sizes = list(origin.mean_sizes.values())
     if np.isfinite(sizes).all():
-        how += f" Mean {size} {markup.series(map(markup.number, sizes))}."
-    in_training, in_result = Counter(fitted.reader.training.gap_counts), Counter(origin.gap_counts)
+        how += f" Mean {predictor.size_name} {markup.series(map(markup.number, sizes))}."
+    in_training, in_result = (
+        Counter(predictor.reader.training.gap_counts),
+        Counter(origin.gap_counts),
+    )
     gap_counts = in_training | in_result if origin.n_own else in_training + in_result
-    notes = [*_row_notes(frame, origin, missing), *odd_sets, *_fit_notes(fitted, gap_counts)]
+    notes = [*_row_notes(frame, origin, missing), *odd_sets, *_fit_notes(predictor, gap_counts)]
     hull = "The bounds are each set's hull, and .fit.sets() gives the pieces."
     if origin.n_in_pieces:
         notes.append(f"Sets with gaps: {origin.n_in_pieces:,}. {hull}")
-    elif origin.n_in_pieces is None and fitted.predictor.description.unions:
+    elif origin.n_in_pieces is None and predictor.description.unions:
         notes.append(f"A set may have gaps. {hull}")
     notes += origin.checks.advice
-    return Report(title(origin), fitted.formula, how, claims(origin.checks.guarantees), notes)
+    return Report(title(origin), predictor.formula, how, claims(origin.checks.guarantees), notes)
 
 
-def of_fit(fitted: FittedFormula) -> Report:
-    proven = {alpha: fitted.predictor.guarantee(alpha) for alpha in fitted.options.alphas.values}
-    proven = checked_guarantees(proven, [exchangeability(fitted).duplicates])
-    notes = _fit_notes(fitted, Counter(fitted.reader.training.gap_counts))
+def of_fit(predictor: Predictor) -> Report:
+    proven = {alpha: predictor.guarantee(alpha) for alpha in predictor.options.alphas.values}
+    proven = checked_guarantees(proven, [exchangeability(predictor).duplicates])
+    notes = _fit_notes(predictor, Counter(predictor.reader.training.gap_counts))
     notes.insert(0, "That is for new rows; each result states its own.")
-    return Report("Conformal fit", fitted.formula, _how(fitted), claims(proven), notes)
+    return Report("Conformal fit", predictor.formula, _how(predictor), claims(proven), notes)
 
 
-def method_words(fitted: FittedFormula) -> str:
+def method_words(predictor: Predictor) -> str:
     """The method, with the settings that took effect."""
-    details = fitted.predictor.description.details
-    return fitted.predictor.method.title + f" ({', '.join(details)})" * bool(details)
+    details = predictor.description.details
+    return predictor.method.title + f" ({', '.join(details)})" * bool(details)
 
 
-def _how(fitted: FittedFormula) -> str:
-    reader, options, scale = fitted.reader, fitted.options, fitted.predictor.scale
-    adapter = fitted.predictor.adapter
+def _how(predictor: Predictor) -> str:
+    reader, options, scale = predictor.reader, predictor.options, predictor.scale
+    adapter = predictor.adapter
     model = "a prefitted " * isinstance(adapter, Prefit) + adapter.name
-    words = [f"{markup.capital(method_words(fitted))} with {model}"]
+    words = [f"{markup.capital(method_words(predictor))} with {model}"]
     if options.score.name != "absolute":
         words[0] += f" and the {options.score.name} score"
     if reader.weights:
@@ -131,12 +134,14 @@ def _how(fitted: FittedFormula) -> str:
         words.append("reweighted for covariate shift")
     if np.isfinite(scale.high) or scale.low > scale.response.undo(np.array([-np.inf]))[0]:
         words.append(f"clipped to [{markup.number(scale.low)}, {markup.number(scale.high)}]")
-    dropped = f"{fitted.n_dropped:,} dropped as incomplete" if fitted.n_dropped else "none dropped"
-    return f"{', '.join(words)}. {counted(fitted.n, 'row')} used, {dropped}."
+    dropped = (
+        f"{predictor.n_dropped:,} dropped as incomplete" if predictor.n_dropped else "none dropped"
+    )
+    return f"{', '.join(words)}. {counted(predictor.n, 'row')} used, {dropped}."
 
 
-def _fit_notes(fitted: FittedFormula, gap_counts: Counter) -> list[str]:
-    predictor, design, notes = fitted.predictor, fitted.reader.design, []
+def _fit_notes(predictor: Predictor, gap_counts: Counter) -> list[str]:
+    design, notes = predictor.reader.design, []
     if gap_counts:
         notes.append(f"{GAP_TREATMENTS[design.gaps]}: {describe_gaps(gap_counts)}.")
     for columns, why in ((design.row_numbers, "row numbers"), (design.empty_columns, "empty")):
@@ -145,27 +150,27 @@ def _fit_notes(fitted: FittedFormula, gap_counts: Counter) -> list[str]:
     if predictor.reason:
         notes.append(f"method='auto' chose {predictor.method.title}: {predictor.reason}.")
     if design.response.steps:
-        label = fitted.response_name
+        label = predictor.response_name
         notes.append(f"Fitted to {design.left_side}; the bounds are in the units of {label}.")
-    if predictor.adapter.minimum_norm and (cause := _why_not_full_rank(fitted)):
+    if predictor.adapter.minimum_norm and (cause := _why_not_full_rank(predictor)):
         notes.append(f"{cause}, so the minimum-norm fit is used.")
     return notes
 
 
-def _why_not_full_rank(fitted: FittedFormula) -> str | None:
-    pool = fitted.predictor.calibration.pool
+def _why_not_full_rank(predictor: Predictor) -> str | None:
+    pool = predictor.calibration.pool
     (n, columns), held = pool.rows.X.shape, len(pool.source)
     n -= held if held < n else 0  # under split conformal, the calibration rows are never fitted
     if columns > n:
         return f"The design has more columns ({columns:,}) than the fit has rows ({n:,})"
-    if fitted.design_rank < columns:
-        return f"The design is collinear (rank {fitted.design_rank:,} with {columns:,} columns)"
+    if predictor.design_rank < columns:
+        return f"The design is collinear (rank {predictor.design_rank:,} with {columns:,} columns)"
     return None
 
 
 def _row_notes(frame: pd.DataFrame, origin: Origin, missing: int) -> list[str]:
     levels, notes = len(origin.alphas), []
-    lack = "No set (NaN) for {}" if origin.fitted.has_classes else "No interval (NaN) for {}"
+    lack = f"No {origin.predictor.answer_name} (NaN) for {{}}"
     if origin.n_own:
         every = origin.n_own == len(frame) // levels - missing
         which = "These are" if every else f"{origin.n_own:,} of these are"
@@ -196,13 +201,13 @@ def _row_notes(frame: pd.DataFrame, origin: Origin, missing: int) -> list[str]:
 
 def interval_notes(frame: pd.DataFrame, origin: Origin) -> list[str]:
     lower, upper, width = (numbers(frame[name]) for name in ("lower", "upper", "width"))
-    side, notes = origin.fitted.options.side, []
+    side, notes = origin.predictor.options.side, []
     unbounded = (np.isinf(lower) & (side != "upper")) | (np.isinf(upper) & (side != "lower"))
     empty = np.isnan(lower) & (width == 0)
     for which, words in ((unbounded, "Unbounded"), (empty, "Empty sets (NaN bounds, width 0)")):
         if which.any():
             notes.append(f"{words}: {which.sum():,} of {(width >= 0).sum():,}.")
-    if unbounded.any() and origin.fitted.predictor.method.name == "full":
+    if unbounded.any() and origin.predictor.method.name == "full":
         notes.append(
             "A full conformal set is unbounded if there are too few rows for its alpha, or if the "
             "row's predictors are so extreme that the refit bends to any trial response. For such "

@@ -16,6 +16,7 @@ from pdconformal.display.explanations.label_sets import SetExplanation
 from pdconformal.display.spec import Spec
 from pdconformal.display.table import Plotter
 from pdconformal.errors import counted, listing, warn
+from pdconformal.fitting.label_predictor import LabelPredictor
 from pdconformal.fitting.options import Alphas
 from pdconformal.formula import numbers
 from pdconformal.formula.classes import label_array
@@ -24,7 +25,6 @@ from pdconformal.results.base_frame import ResultFrame
 from pdconformal.results.coverage import ANY_OTHER
 from pdconformal.results.explain import locate
 from pdconformal.results.explain_set import explain_set, set_clues
-from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.results.origin import OwnRowFinder
 
 
@@ -99,7 +99,7 @@ class SetFrame(ResultFrame):
 
     def _drawing(self, x: Hashable | None, facet: Hashable | None) -> label_sets.SetDrawing:
         roles = reports.roles(self, self._origin)
-        return label_sets.SetDrawing(self, roles, self._origin.fitted.classes, x, facet)
+        return label_sets.SetDrawing(self, roles, self._origin.predictor.classes, x, facet)
 
     def _cells(self, corner: pd.DataFrame) -> dict[Hashable, list[str]]:
         sets = map(label_sets.set_text, corner["labels"], self._holds_any_other(corner))
@@ -111,15 +111,15 @@ class SetFrame(ResultFrame):
         return rows[ANY_OTHER].to_numpy()
 
     def _notes(self) -> list[str]:
-        size, fitted = numbers(self["size"]), self._origin.fitted
+        size, predictor = numbers(self["size"]), self._origin.predictor
         notes, known = [], int((size >= 0).sum())
         if empty := int((size == 0).sum()):
             notes.append(
                 f"Empty sets: {empty:,} of {known:,}. No label fits those rows as well as the "
                 "target asks; each counts as a miss."
             )
-        counts = np.bincount(fitted.predictor.problem.rows.y.astype(np.intp))
-        if lone := [fitted.classes[k] for k in np.flatnonzero(counts == 1).tolist()]:
+        counts = np.bincount(predictor.problem.rows.y.astype(np.intp))
+        if lone := [predictor.classes[k] for k in np.flatnonzero(counts == 1).tolist()]:
             notes.append(
                 f"Seen only once: {listing(lone, 3)}. That suggests that about {len(lone):,} in "
                 f"{counts.sum():,} new rows will have a new label, which no set can name."
@@ -133,11 +133,11 @@ class SetFrame(ResultFrame):
 
 
 def set_frame(
-    fit: Any, fitted: FittedFormula, frame: pd.DataFrame, batch: Batch, alphas: Alphas
+    fit: Any, predictor: LabelPredictor, frame: pd.DataFrame, batch: Batch, alphas: Alphas
 ) -> SetFrame:
     check_result_size(len(frame), len(alphas.values), frame.shape[1])
-    found = fitted.label_predictor.label_sets(batch, alphas.values)
-    classes, observed, order = fitted.classes, batch.observed, found.order
+    found = predictor.label_sets(batch, alphas.values)
+    classes, observed, order = predictor.classes, batch.observed, found.order
     pred = label_array(classes, np.where(np.isnan(found.probabilities[:, 0]), -1, order[:, 0]))
     columns = {}
     for alpha in alphas.values:
@@ -152,24 +152,24 @@ def set_frame(
             columns[alpha]["covered"] = pd.arrays.BooleanArray(covered == 1, np.isnan(covered))
     return SetFrame._of(
         fit,
-        fitted,
+        predictor,
         frame,
         batch,
         found,
-        observed=None if observed is None else _responses(fitted, frame, observed),
+        observed=None if observed is None else _responses(predictor, frame, observed),
         columns=columns,
         long=alphas.listed,
         own_rows=OwnRowFinder.of(batch, frame.index, set_clues(batch)),
     )
 
 
-def _responses(fitted: FittedFormula, frame: pd.DataFrame, observed: Array) -> Any:
+def _responses(predictor: LabelPredictor, frame: pd.DataFrame, observed: Array) -> Any:
     """Each row's label. It warns of any that training lacked."""
-    values, known = fitted.read_labels(frame), len(fitted.classes)
+    values, known = predictor.read_labels(frame), len(predictor.classes)
     if (unseen := observed >= known).any():
         new = values[unseen].unique().tolist()
         warn(
-            f"No training row has {fitted.response_name} = {listing(new)}, so no set can name "
+            f"No training row has {predictor.response_name} = {listing(new)}, so no set can name "
             f"that. Of the {counted(int(unseen.sum()), 'row')} with such a label, only those whose "
             "set holds any other label are covered. Add rows of each class to the training frame."
         )

@@ -18,6 +18,7 @@ class Probability(Score):
     """1 - p(y | x), which gives the smallest sets (Sadinle, Lei and Wasserman 2019)."""
 
     name = "probability"
+    uses_only_main_model = any_alpha = for_classes = True
 
     def learner(self, context: ScoreContext) -> Learner[Band]:
         return LabelLearner(context.adapter, None)

@@ -43,7 +43,6 @@ class Quantile(Score):
     model: Any = None
     levels: tuple[float, float] | None = None
     name = "quantile"
-    is_residual = False
 
     def __post_init__(self) -> None:
         if self.levels is None:

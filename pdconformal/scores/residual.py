@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from fractions import Fraction
@@ -30,16 +31,25 @@ class ScoreContext:
     dtypes: Mapping[Hashable, Any]  # of the user's frame
 
 
-class Score:
-    """A subclass is a frozen dataclass of its settings, which may include `model` and `formula`."""
+class Score(ABC):
+    """A subclass is a frozen dataclass of its settings, which may include `model` and `formula`.
+
+    It declares what it can do. Whatever it does not declare is refused, or left to plain refits.
+    """
 
     name: ClassVar[str]
-    is_residual: ClassVar[bool] = True  # it needs no model but the main one
+    #: Its band is the main model's own output. So that model's closed forms apply, and so do the
+    #: methods that have room for no other model: full conformal, the classical interval, `prefit`.
+    uses_only_main_model: ClassVar[bool] = False
+    gives_quantiles: ClassVar[bool] = False  # its candidates are a predictive distribution
+    any_alpha: ClassVar[bool] = False  # its band does not depend on the fit's first alpha
+    for_classes: ClassVar[bool] = False  # it scores labels, and not numbers
     model: Any = None  # the user's model for the scale or the quantiles
     formula: str | None = None  # that model's own
 
+    @abstractmethod
     def learner(self, context: ScoreContext) -> Learner[Band]:
-        return PointLearner(context.adapter)
+        """The algorithm whose fits give this score's bands."""
 
     def tails(self, side: str) -> tuple[Tail, ...]:
         if not isinstance(side, str) or side not in SIDES:
@@ -49,15 +59,22 @@ class Score:
         return (Tail(1 if side == "upper" else -1, both=False),)
 
 
+class _Residual(Score):
+    uses_only_main_model = gives_quantiles = any_alpha = True
+
+    def learner(self, context: ScoreContext) -> Learner[Band]:
+        return PointLearner(context.adapter)
+
+
 @dataclass(frozen=True)
-class Absolute(Score):
+class Absolute(_Residual):
     """The absolute residual |y - mu(x)|."""
 
     name = "absolute"
 
 
 @dataclass(frozen=True)
-class Signed(Score):
+class Signed(_Residual):
     """The residual y - mu(x): two one-sided bounds, at alpha / 2 each."""
 
     name = "signed"

@@ -50,7 +50,7 @@ class Scaled(Score):
     model: Any = None
     formula: str | None = None
     name = "scaled"
-    is_residual = False
+    gives_quantiles = any_alpha = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.formula, str | None):

@@ -67,8 +67,7 @@ def within_classes(sets: Sets, pool: Pool, new: Rows, n_labels: int) -> Iterator
 
 def _own_candidates(pool: Pool, asked: Rows) -> Array:
     """For each training row, a row of its own unit in the group where it is ranked, or -1."""
-    rows, source = pool.rows, pool.source
-    unit = rows.id if rows.cluster is None else rows.cluster
+    rows, source, unit = pool.rows, pool.source, pool.rows.unit
     cells = np.asarray(rows.group)[source] * len(rows) + unit[source]
     cells, first = np.unique(cells, return_index=True)
     found = pd.Index(cells).get_indexer(np.asarray(asked.group) * len(rows) + unit[asked.id])

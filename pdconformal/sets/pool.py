@@ -14,7 +14,8 @@ from functools import cached_property
 import numpy as np
 
 from pdconformal.core.bands import Tail
-from pdconformal.core.rows import Array, Rows, combinations, members
+from pdconformal.core.rows import Array, Rows, members
+from pdconformal.core.units import Units
 from pdconformal.sets import ranks
 
 
@@ -66,13 +67,12 @@ class Pool:
         return self._cluster_sizes is not None and bool(np.ptp(self._cluster_sizes))
 
     @cached_property
+    def units(self) -> Units:
+        return Units.of(self.rows)
+
+    @cached_property
     def _cluster_sizes(self) -> Array | None:
-        """For each row, the rows of its cluster in its group."""
-        cluster, group = self.rows.cluster, self.rows.group
-        if cluster is None:
-            return None
-        cell = cluster if group is None else combinations([cluster, group], len(cluster))
-        return np.bincount(cell)[cell]
+        return self.units.sizes_within(self.rows.group)
 
     def size(self, cols: Array) -> int:
         """How many rows, or clusters, a new row is ranked among by these candidates."""

@@ -104,7 +104,7 @@ class RankedSets(Sets):
                 place[pool.source[cols]] = np.arange(len(cols))
                 own = place[new.id[rows]]
                 if pool.cluster_masses is not None:
-                    cluster = np.asarray(pool.rows.cluster)[pool.source[cols]]
+                    cluster = pool.rows.unit[pool.source[cols]]
                     own_cluster = cluster[own]
             masses = self.masses(rows, cols)
             found.append(Ranking(group, rows, cols, *masses, own, cluster, own_cluster, pool.delta))

@@ -57,7 +57,9 @@ def candidates(
     scorers = _labelled(score if scores is None else scores, "scores", score_for, _name)
     by_default = methods is None
     if by_default:
-        methods = MAIN_METHODS if all(s.is_residual for s in scorers.values()) else FEW_FITS
+        methods = (
+            MAIN_METHODS if all(s.uses_only_main_model for s in scorers.values()) else FEW_FITS
+        )
         methods = [name for name in methods if name != "full" or cluster is None]
     choices = {
         "formula": _labelled(formula, "formula", _formula, lambda text: " ".join(text.split())),

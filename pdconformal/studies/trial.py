@@ -14,12 +14,12 @@ from pdconformal.core.capture import captured
 from pdconformal.core.rows import CHUNK, Array
 from pdconformal.data.batch import Batch
 from pdconformal.fitting import distributions
-from pdconformal.fitting.label_predictor import LabelPredictor, LabelSets, predictor_for
+from pdconformal.fitting.fit_formula import predictor_for
+from pdconformal.fitting.label_predictor import LabelPredictor, LabelSets
 from pdconformal.fitting.options import Options
-from pdconformal.fitting.predictor import Intervals, KeptSets
+from pdconformal.fitting.predictor import Intervals, KeptSets, Predictor
 from pdconformal.fitting.setup import read_frame
 from pdconformal.results.checks.of_result import Checks
-from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.studies import measures
 from pdconformal.studies.candidates import Candidate
 from pdconformal.studies.measures import Measures
@@ -63,9 +63,7 @@ class Trial:
         self.candidate, self.data, self.test, self.y = candidate, data, test, test.observed
         self.scorable, self.side = test.usable & ~np.isnan(self.y), options.side
 
-        options = options.for_response(reader.design.response)
-        predictor = predictor_for(reader.training_set(options.seed), encoded.adapter, options)
-        fitted = FittedFormula(candidate.formula, options, reader, predictor)
+        predictor = predictor_for(candidate.formula, reader, encoded.adapter, options)
         self.found: Intervals | LabelSets
         kept = None
         if isinstance(predictor, LabelPredictor):
@@ -76,8 +74,12 @@ class Trial:
             self.found = predictor.intervals(test, options.alphas.values, kept)
         self.seconds = encoded.seconds + time.perf_counter() - started
 
-        self.n, self.unseen, self.crps = fitted.n, _unseen(fitted, test), _crps(fitted, test, kept)
-        self.fit_to_check = fitted if data.given_test else None  # any other is freed at once
+        self.n, self.unseen, self.crps = (
+            predictor.n,
+            _unseen(predictor, test),
+            _crps(predictor, test, kept),
+        )
+        self.fit_to_check = predictor if data.given_test else None  # any other is freed at once
 
     def measure(self, scored: Array) -> list[Measures]:
         """For each alpha, over the test rows in a mask."""
@@ -85,11 +87,11 @@ class Trial:
             levels = list(measures.of_label_sets(self.found, self.y, scored))
         else:
             levels = list(measures.of_intervals(self.found, self.y, self.crps, self.side, scored))
-        if (fitted := self.fit_to_check) is None:
+        if (predictor := self.fit_to_check) is None:
             return levels
         # Rows that another candidate cannot use were left out of training, so they are here too.
         test = replace(self.test, observed=np.where(scored, self.y, np.nan))
-        surviving = Checks.of(fitted, self.data.test, test, self.found).guarantees
+        surviving = Checks.of(predictor, self.data.test, test, self.found).guarantees
         return [level._replace(guarantee=surviving[level.alpha]) for level in levels]
 
     def row(self, level: Measures, scored: Array) -> dict[str, Any]:
@@ -111,20 +113,20 @@ class Trial:
         }
 
 
-def _unseen(fitted: FittedFormula, test: Batch) -> Array:
+def _unseen(predictor: Predictor, test: Batch) -> Array:
     """Which test rows have a level, a group or a class that training lacked."""
     unseen = test.has_unseen_level
-    if fitted.reader.groups:
-        unseen |= np.asarray(test.rows.group) >= len(fitted.reader.groups.known)
-    if fitted.has_classes:
-        unseen |= test.rows.y >= len(fitted.label_predictor.classes)
+    if predictor.reader.groups:
+        unseen |= np.asarray(test.rows.group) >= len(predictor.reader.groups.known)
+    if predictor.has_classes:
+        unseen |= test.rows.y >= len(predictor.classes)
     return test.spread(unseen) == 1
 
 
-def _crps(fitted: FittedFormula, test: Batch, kept: KeptSets | None) -> Array:
+def _crps(predictor: Predictor, test: Batch, kept: KeptSets | None) -> Array:
     """For each test row, or evenly spaced ones if there are many. NaN for the others."""
-    predictor, scores = fitted.predictor, np.full(len(test.usable), np.nan)
-    if test.observed is None or distributions.why_no_distribution(predictor, fitted.options):
+    scores = np.full(len(test.usable), np.nan)
+    if test.observed is None or distributions.why_no_distribution(predictor):
         return scores
     count = len(test.rows)
     some = np.linspace(0, count - 1, min(count, MOST_CRPS_ROWS)).astype(int)

@@ -10,6 +10,7 @@ from sklearn.pipeline import make_pipeline
 
 import pdconformal as pc
 from pdconformal.core.splitter import Splitter
+from pdconformal.core.units import Units
 from tests import literal
 from tests.common import (
     COLUMNS,
@@ -93,7 +94,7 @@ def definition(method, data, learn, rule, fit):
             literal.full_accepts, data, literal.least_squares, new, rule, grid=grid
         )
     if method == "aggregated":
-        draws = Splitter(len(rows), (0,)).resamples(5)
+        draws = Splitter(Units(len(rows)), (0,)).resamples(5)
         resamples = [draws[b][0] for b in range(5)]
         models = [learn(data.take(drawn)) for drawn in resamples]
         return lambda new: partial(literal.aggregated_accepts, data, resamples, models, new, rule)

@@ -68,7 +68,7 @@ def test_absorbing_a_categorical(monkeypatch, method, formula, options):
     monkeypatch.setattr(absorbed, "MANY_LEVELS", 5)
     monkeypatch.setattr(pruned, "SMALL", 0)
     assert isinstance(
-        absorbed.factorise(train.conformal.fit(formula, **options)._fitted.predictor.problem.rows),
+        absorbed.factorise(train.conformal.fit(formula, **options)._predictor.problem.rows),
         absorbed.AbsorbedFactorisation,
     )
     assert_same(results(train, new, formula, method=method, **options)[0], plain)
@@ -141,7 +141,7 @@ def test_every_singular_pair_equals_a_real_refit(formula):
     train.loc[train.index[2:4], "g"] = "lone", "alone"
     fit = train.conformal.fit(formula, method="jackknife_plus", sample_weight="w")
     fit.predict()
-    predictor = fit._fitted.predictor
+    predictor = fit._predictor
     table, rows = predictor.own_rows.calibrations[0].form.singular, predictor.problem.rows
     for k, i in enumerate(table.ids):
         for j in np.setdiff1d([*table.ids, 0, 1], i):

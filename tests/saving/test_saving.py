@@ -58,7 +58,9 @@ def round_trip(fit, path, new=NEW):
     for name, content in members(path).items():
         assert not [secret for secret in SECRETS if secret in content], name
     cached, rebuilt = pc.load(path), pc.load(without_cache(path))
-    assert rebuilt._fitted.options.drawn and not cached._fitted.options.drawn  # each took its path
+    assert (
+        rebuilt._predictor.options.drawn and not cached._predictor.options.drawn
+    )  # each took its path
     for loaded in (cached, rebuilt):
         assert_same_result(loaded, expected, new)
     return rebuilt
@@ -106,7 +108,7 @@ def test_each_option_survives(path, option):
     options = {"method": "split", "alpha": 0.25, option: EXAMPLES[option]}
     fit = with_secrets(sample()).conformal.fit("log(y) ~ x + z", **options)
     loaded = round_trip(fit, path)
-    assert repr(loaded._fitted.options.keywords()) == repr(fit._fitted.options.keywords())
+    assert repr(loaded._predictor.options.keywords()) == repr(fit._predictor.options.keywords())
 
 
 class ByColumn:

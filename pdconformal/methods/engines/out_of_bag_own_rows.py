@@ -105,6 +105,6 @@ class OutOfBagOwnRows(Calibration):
             pairs.append(np.array([i[never] + run.start, j[never]]))
         i, j = np.hstack(pairs)
         # A row's own cluster is at infinity already.
-        unit = self.problem.splitter.leave_one_out()
+        unit = self.problem.units.of_row
         others = (unit[rows[i]] != unit[j]).astype(float)
         return sparse.csr_array((others, (i, j)), shape=(len(rows), n)), is_listed

@@ -48,7 +48,7 @@ class _PooledOwnRows(Calibration):
 
     def _row(self, row: Rows) -> Sets:
         pairs, i = self.bag.all_pairs, row.id
-        unit = self.problem.splitter.leave_one_out()
+        unit = self.problem.units.of_row
         keep = np.flatnonzero(self.bag.omits[pairs.fit_of, i] & (unit[self.pool.source] != unit[i]))
         return PlusSets(
             replace(self.pool, source=self.pool.source[keep]),

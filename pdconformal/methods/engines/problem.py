@@ -14,6 +14,7 @@ from pdconformal.core.rows import Array, Learner, Rows
 from pdconformal.core.runner import FitRunner
 from pdconformal.core.splitter import Splitter
 from pdconformal.core.terms import Relearning, Terms
+from pdconformal.core.units import Units
 from pdconformal.models.solver import PointModel, Shortcuts, Solver
 from pdconformal.scores.labels import LabelLearner
 from pdconformal.scores.residual import PointLearner
@@ -46,6 +47,10 @@ class Problem:
         return Relearning(self.learner, self.terms)
 
     @property
+    def units(self) -> Units:
+        return self.splitter.units
+
+    @property
     def shortcuts(self) -> Shortcuts:
         return self.solver.shortcuts
 
@@ -60,9 +65,9 @@ class Problem:
     @property
     def own_blocks(self) -> int:
         """To predict the training rows, each of this many blocks is held out in turn."""
-        units, (n, p) = self.splitter.n_units, self.rows.X.shape
+        units, (n, p) = self.units.count, self.rows.X.shape
         cheap = units <= 12 or (self.solver.jackknife_is_solved and units * n * (p**2 + 100) <= 1e9)
-        return units if self.splitter.cluster is not None and cheap else min(OWN_BLOCKS, units)
+        return units if self.units.are_clusters and cheap else min(OWN_BLOCKS, units)
 
     def as_band(self, model: PointModel) -> BandModel:
         """What the score makes of a model that `solver` fitted."""

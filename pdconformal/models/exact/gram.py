@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg.blas import dger
 
 from pdconformal.core.rows import Array, blocks, members
 
@@ -94,68 +93,6 @@ class SweptMatrices:
         if wrong.any():
             solution[wrong] = self.grams[wrong].solve(active[wrong], right[wrong])
         return solution
-
-
-class ActiveInverses:
-    """The inverse of each Gram matrix with one more row, x, on columns that come and go.
-
-    A change costs size^2, where a new solve costs size^3. Rounding builds up, so answers must be
-    checked. The active columns are listed in `slots`, where -1 is an empty slot.
-    """
-
-    def __init__(self, grams: GramMatrices, x: Array, active: Array) -> None:
-        self.grams, self.x = grams, x
-        size = active.sum(axis=1).max() + 1
-        self.slots, self.inverses = np.full((len(x), size), -1), np.zeros((len(x), size, size))
-        self.invert_afresh(np.arange(len(x)), active)
-
-    def keep(self, which: Array) -> None:
-        self.grams, self.x = self.grams[which], self.x[which]
-        self.slots, self.inverses = self.slots[which], self.inverses[which]
-
-    def invert_afresh(self, k: Array, active: Array) -> None:
-        slots = np.argsort(~active, axis=1, kind="stable")[:, : self.slots.shape[1]]
-        filled, size = np.take_along_axis(active, slots, axis=1), slots.shape[1]
-        both = filled[:, :, None] & filled[:, None, :]
-        matrices, diagonal = self._entries(k, slots, slots) * both, np.arange(size)
-        matrices[:, diagonal, diagonal] *= 1 + JITTER
-        matrices[:, diagonal, diagonal] += self.grams.ridge[k[:, None], slots] + JITTER + ~filled
-        self.slots[k], self.inverses[k] = -1, 0
-        self.slots[k, :size] = np.where(filled, slots, -1)
-        self.inverses[k, :size, :size] = np.linalg.inv(matrices) * both
-
-    def solve_for_x(self) -> Array:
-        each = np.arange(len(self.x))[:, None]
-        solution = np.zeros((len(self.x), self.x.shape[1] + 1))  # empty slots fill the last column
-        solution[each, self.slots] = self._times(self.x[each, self.slots])
-        return solution[:, :-1]
-
-    def toggle(self, column: Array) -> None:
-        """Take one column out of each active set, or put it in, by a rank-one update."""
-        if (self.slots >= 0).all(axis=1).any():
-            self.slots = np.pad(self.slots, ((0, 0), (0, 8)), constant_values=-1)
-            self.inverses = np.pad(self.inverses, ((0, 0), (0, 8), (0, 8)))
-        each, found = np.arange(len(column)), self.slots == column[:, None]
-        leaves = found.any(axis=1)
-        slot = np.where(leaves, found.argmax(axis=1), self.slots.argmin(axis=1))
-        self.slots[each, slot] = column
-        border = self._entries(each, np.maximum(self.slots, 0), column[:, None])[:, :, 0]
-        corner = border[each, slot] + self.grams.ridge[each, column] + JITTER
-        border[leaves] = found[leaves]
-        change = self._times(border)
-        pivot = np.where(leaves, 0, corner) - dots(border, change)
-        change[each[~leaves], slot[~leaves]] = -1
-        for inverse, vector, weight in zip(self.inverses, change, 1 / pivot, strict=True):
-            dger(weight, vector, vector, a=inverse.T, overwrite_a=True)
-        k, slot = each[leaves], slot[leaves]
-        self.slots[k, slot], self.inverses[k, slot], self.inverses[k, :, slot] = -1, 0, 0
-
-    def _entries(self, k: Array, rows: Array, columns: Array) -> Array:
-        left, right = self.x[k[:, None], rows], self.x[k[:, None], columns]
-        return self.grams.entries(k, rows, columns) + left[:, :, None] * right[:, None, :]
-
-    def _times(self, vectors: Array) -> Array:
-        return (self.inverses @ vectors[:, :, None])[:, :, 0]
 
 
 def dots(a: Array, b: Array) -> Array:

@@ -20,7 +20,7 @@ from pdconformal.models.exact.active_set import (
     time_to_zero,
     unsettled,
 )
-from pdconformal.models.exact.gram import JITTER, ActiveInverses, dots, largest
+from pdconformal.models.exact.gram import JITTER, dots, largest
 from pdconformal.models.paths import ResidualPaths
 
 #: A slope this small, beside the largest, is taken for rounding.
@@ -68,7 +68,7 @@ class _Pieces(NamedTuple):
     new_slope: Array
 
 
-@np.errstate(divide="ignore", invalid="ignore", over="ignore")  # in inverses, which are checked
+@np.errstate(divide="ignore", invalid="ignore", over="ignore")
 def follow(start: PathState, X: Array, outruns: Array, tolerance: float) -> ResidualPaths:
     """Follow y up and down from u = 0.
 
@@ -76,13 +76,12 @@ def follow(start: PathState, X: Array, outruns: Array, tolerance: float) -> Resi
     Its path can stop once it is the strangest row.
     """
     path, pieces = np.arange(2 * len(start.y)), []
-    at, added = start[path // 2], start.x / np.sqrt(1 + start.share[:, None])
-    inverses = ActiveInverses(start.problems.grams, added, start.signs != 0)
-    inverses.keep(path // 2)
+    at = start[path // 2]
     column, old_sign = np.zeros((2, len(path)), int)  # of the latest change
     strangest, skipping = np.zeros((2, len(path)), bool)
     for _ in range(step_limit(at.problems)):
-        d, direction = _checked_slopes(at, inverses, X), path % 2 * 2.0 - 1
+        step = at.problems.grams.solve(at.signs != 0, at.x)  # for each unit of u
+        d, direction = slopes_along(at, step, X), path % 2 * 2.0 - 1
         length, column, sign = _next_change(at, d, direction, column, old_sign)
         ends = np.isinf(length)
         move = direction * np.where(ends, 0, length)
@@ -103,35 +102,19 @@ def follow(start: PathState, X: Array, outruns: Array, tolerance: float) -> Resi
         at.gradient += move[:, None] * d.gradient
         at.residuals, at.u, at.y = residuals, u, at.y + move
         if ends.any():
-            inverses.keep(~ends)
             at, path, column, old_sign = at[~ends], path[~ends], column[~ends], old_sign[~ends]
             strangest, skipping = strangest[~ends], skipping[~ends]
-        inverses.toggle(column)
     raise unsettled()
 
 
-def _checked_slopes(at: PathState, inverses: ActiveInverses, X: Array) -> Slopes:
-    """From the inverses, unless the active columns' gradients would then leave their penalties."""
-    step, active = inverses.solve_for_x(), at.signs != 0
-    d = slopes_along(at, step, (1 - dots(inverses.x, step)) / np.sqrt(1 + at.share), X)
-    wrong = np.flatnonzero(~(largest(d.gradient * active) <= d.noise / 4))
-    if len(wrong):
-        inverses.invert_afresh(wrong, active[wrong])
-        some = at[wrong]
-        step = some.problems.grams.solve(active[wrong], some.x)
-        for values, right in zip(d, slopes_along(some, step, 1.0, X), strict=True):
-            values[wrong] = right
-    return d
-
-
-def slopes_along(at: PathState, step: Array, u_step: Array | float, X: Array) -> Slopes:
-    """From a step in the coefficients, and the step in u that goes with it."""
+def slopes_along(at: PathState, step: Array, X: Array) -> Slopes:
+    """From the step in the coefficients that goes with a step of 1 in u."""
     fitted = (step @ X.T - dots(step, at.centre)[:, None]) * at.kept
-    y_step = u_step * (1 + at.share) + dots(at.x, step)
+    y_step = 1 + at.share + dots(at.x, step)
     shrinkage = at.problems.grams.ridge * step
     # Where only the new row tells the active columns apart, the fit follows y and nothing else.
     moves = ~(dots(fitted, fitted) + dots(shrinkage, step) < JITTER * dots(step, step))
-    d_u, d_coefficients = moves * u_step / y_step, step / y_step[:, None]
+    d_u, d_coefficients = moves / y_step, step / y_step[:, None]
     d_residuals = fitted * (moves / -y_step)[:, None] - (at.share * d_u)[:, None] * at.kept
     push = d_u[:, None] * (at.x + at.centre)
     d_gradient = d_residuals @ X + push - shrinkage / y_step[:, None]

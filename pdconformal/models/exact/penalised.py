@@ -42,6 +42,8 @@ class PenalisedModel(ExactModel):
         n, p = X.shape
         if p > MAX_COLUMNS or self.is_lost_in_rounding(scaling, X, y):
             return Abilities(adds_rows=False, removes_rows=False)
+        # Within these sizes a call takes about a second. With fewer rows for each column, a path
+        # cannot stop early, and the fits without two rows have no one solution.
         return Abilities(
             adds_rows=True,
             removes_rows=not _has_dominant_rows(X),

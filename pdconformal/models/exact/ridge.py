@@ -73,6 +73,6 @@ class RidgeFit(PenalisedFit):
 
     def follow(self, start: PathState, own: Array | None) -> ResidualPaths:
         step = self.solve(replace(start.problems, linear=start.x))  # for each unit of u
-        d = slopes_along(start, step, 1.0, self.Z)
+        d = slopes_along(start, step, self.Z)
         training, new = (start.residuals, d.residuals), (start.u, d.u)
         return ResidualPaths.straight(start.y, training, new, self.tolerance)

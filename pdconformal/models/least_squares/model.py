@@ -13,8 +13,8 @@ import pandas as pd
 from pdconformal.core import limits
 from pdconformal.core.rows import Array, Rows
 from pdconformal.core.runner import FitRunner
-from pdconformal.core.splitter import renumbered
 from pdconformal.core.terms import FixedTerms, Relearning, Terms
+from pdconformal.core.units import Units
 from pdconformal.models.base import ModelAdapter
 from pdconformal.models.coefficients import cluster_settings, linear_coefficients
 from pdconformal.models.least_squares.added_row import AddedOwnRow, AddedRow
@@ -139,8 +139,7 @@ class _ClosedForms:
         return LeaveTwoOut(self.solve(runner, rows), refits)
 
     def leave_cluster_out(self, rows: Rows, runner: FitRunner) -> LeaveOneOutFits:
-        assert rows.cluster is not None
-        learner, cluster = Relearning(self.model, self.terms), renumbered(rows.cluster)
+        learner, cluster = Relearning(self.model, self.terms), Units.of(rows).of_row
 
         def refit(clusters: Array) -> list[PointModel]:
             limits.check_factorisations(len(clusters), *rows.X.shape)

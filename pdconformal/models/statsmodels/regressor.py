@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from statsmodels.genmod.families import Family
 from statsmodels.genmod.generalized_linear_model import GLM
 from statsmodels.regression.linear_model import OLS
 from statsmodels.regression.mixed_linear_model import MixedLM
@@ -30,7 +29,6 @@ from pdconformal.models.least_squares.factorisation import Factorisation
 from pdconformal.models.linear import LinearModel
 from pdconformal.models.solver import PointModel
 from pdconformal.models.spec import DESIGN_SETTINGS, Statsmodels, keywords
-from pdconformal.models.statsmodels.irls import irls
 from pdconformal.models.statsmodels.kinds import (
     has_cluster_errors,
     inverse_link,
@@ -52,8 +50,6 @@ class StatsmodelsRegressor(ModelAdapter):
         family = self.kwargs.get("family")
         self.name = (f"{type(family).__name__} " if family else "") + name
         self.support, self.link = support(self.model, family), link_name(self.model, family)
-        plain = spec.model is GLM and set(spec.kwargs) == {"family"} and not spec.fit_kwargs
-        self.family = family if plain and isinstance(family, Family) else None  # for `irls`
         if "disp" in keywords(self.model, "fit") and not issubclass(self.model, MixedLM):
             self.fit_kwargs.setdefault("disp", False)
         self.settings = spec.column_settings
@@ -89,14 +85,12 @@ class StatsmodelsRegressor(ModelAdapter):
         rows = self._reweighted(rows)
         X, factors, T = _well_conditioned(rows)
         centre = np.zeros(rows.X.shape[1]) if factors is None else factors.centre
-        if self.family is not None and (found := irls(X, rows, self.family)) is not None:
-            coefficients, link = found, self.family.link.inverse
-        else:
-            result = self._result(X, rows)
-            if (link := inverse_link(result.model)) is None:
-                return _Result(result, centre, T, self)
-            # The coefficients are all that prediction needs; the result holds a copy of the data.
-            coefficients = np.array(result.params[: X.shape[1]])
+        result = self._result(X, rows)
+        link = inverse_link(result.model)
+        if link is None:
+            return _Result(result, centre, T, self)
+        # The coefficients are all that prediction needs; the result holds a copy of the data.
+        coefficients = np.array(result.params[: X.shape[1]])
         linear = LinearModel(centre, 0, coefficients if T is None else T @ coefficients)
         return _Linked(linear, link)
 

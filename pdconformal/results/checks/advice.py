@@ -62,7 +62,9 @@ def _how_to_even(options: Options) -> str:
         return 'by= evens it between groups, and score="scaled" by a model of the spread'
     if options.score.name == "scaled":
         return 'try score="quantile"'
-    return 'try score="scaled"' + " with cv_plus" * ("scaled" in options.needs.refuses)
+    if "score" in options.needs.refuses:
+        return 'try score="scaled" with cv_plus'
+    return 'try score="scaled"'
 
 
 def check_range(bounds: Array, observed: Array, name: object) -> Finding | None:

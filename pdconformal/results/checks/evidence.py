@@ -24,7 +24,6 @@ from pdconformal.formula.columns import Column
 from pdconformal.formula.row_numbers import row_number_columns
 from pdconformal.methods import Full
 from pdconformal.results.checks.variables import Variable, as_codes, variables
-from pdconformal.results.fitted_formula import FittedFormula
 
 #: The most training rows, and the most new rows, that are compared.
 MOST_COMPARED = 20_000
@@ -72,8 +71,8 @@ class TrainingEvidence:
     seed: int
 
     @classmethod
-    def of(cls, fitted: FittedFormula) -> TrainingEvidence:
-        reader, predictor, options = fitted.reader, fitted.predictor, fitted.options
+    def of(cls, predictor: Predictor) -> TrainingEvidence:
+        reader, options = predictor.reader, predictor.options
         rows = predictor.problem.rows
         flexible = not (predictor.adapter.linear or options.needs.fitted_model)
         return cls(

@@ -7,6 +7,7 @@ from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from pdconformal.fitting.predictor import Predictor
+from pdconformal.methods.engines.problem import Problem
 from pdconformal.results.checks.clusters import advise_on_clusters, check_clusters
 from pdconformal.results.checks.duplicates import (
     check_copied_training_rows,
@@ -18,7 +19,6 @@ from pdconformal.results.checks.findings import LEVEL, Finding, Verdicts
 from pdconformal.results.checks.later_rows import advise_on_time, check_time, time_orders
 from pdconformal.results.checks.loaded_fits import cannot_be_run, remembered
 from pdconformal.results.checks.unfamiliar import check_unfamiliar
-from pdconformal.results.fitted_formula import FittedFormula
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,11 +64,11 @@ class Exchangeability:
 
 
 # Kept apart from the fits, so that it is never pickled with them.
-_OF_PREDICTOR: WeakKeyDictionary[Predictor, Exchangeability] = WeakKeyDictionary()
+_OF_PROBLEM: WeakKeyDictionary[Problem, Exchangeability] = WeakKeyDictionary()
 
 
-def exchangeability(fitted: FittedFormula) -> Exchangeability:
-    if fitted.predictor not in _OF_PREDICTOR:
-        tests = Exchangeability(TrainingEvidence.of(fitted), fitted.saved_verdicts)
-        _OF_PREDICTOR[fitted.predictor] = tests
-    return _OF_PREDICTOR[fitted.predictor]
+def exchangeability(predictor: Predictor) -> Exchangeability:
+    if predictor.problem not in _OF_PROBLEM:
+        tests = Exchangeability(TrainingEvidence.of(predictor), predictor.saved_verdicts)
+        _OF_PROBLEM[predictor.problem] = tests
+    return _OF_PROBLEM[predictor.problem]

@@ -12,7 +12,7 @@ from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
 from pdconformal.fitting.guarantee import Guarantee
 from pdconformal.fitting.label_predictor import LabelSets
-from pdconformal.fitting.predictor import Intervals
+from pdconformal.fitting.predictor import Intervals, Predictor
 from pdconformal.results.checks.advice import check_classes, check_fifths, check_range
 from pdconformal.results.checks.evidence import (
     MOST_COMPARED,
@@ -24,7 +24,6 @@ from pdconformal.results.checks.evidence import (
 from pdconformal.results.checks.exchangeability import exchangeability
 from pdconformal.results.checks.findings import Finding, advice_lines, checked_guarantees
 from pdconformal.results.checks.low_coverage import check_coverage
-from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.sets.labels import class_groups
 
 
@@ -32,7 +31,7 @@ from pdconformal.sets.labels import class_groups
 class Checks:
     """Making one only sets aside a sample of the rows, as they were when they were predicted."""
 
-    fitted: FittedFormula
+    predictor: Predictor
     proven: dict[float, Guarantee]  # by alpha, if the assumptions hold
     new: NewEvidence
     own_ids: Array
@@ -44,9 +43,9 @@ class Checks:
 
     @classmethod
     def of(
-        cls, fitted: FittedFormula, frame: pd.DataFrame, batch: Batch, found: Intervals | LabelSets
+        cls, predictor: Predictor, frame: pd.DataFrame, batch: Batch, found: Intervals | LabelSets
     ) -> Checks:
-        seed, ids = fitted.options.seed, batch.rows.id
+        seed, ids = predictor.options.seed, batch.rows.id
         new = NewEvidence.of(frame, batch, seed)
         own = thinned(np.flatnonzero(ids >= 0), MOST_COMPARED, stream(seed, "own rows"))
         at = np.append(new.positions, np.flatnonzero(batch.usable)[own])
@@ -61,7 +60,7 @@ class Checks:
             covered = {b.alpha: (b.lower[at] <= y) & (y <= b.upper[at]) for b in found.bounds}
             lower, upper = found.bounds[0].lower[at], found.bounds[0].upper[at]
             pred, least_bound = found.pred[at], np.where(np.isinf(lower), upper, lower)
-        return cls(fitted, proven, new, ids[own], y, covered, pred, least_bound)
+        return cls(predictor, proven, new, ids[own], y, covered, pred, least_bound)
 
     @property
     def guarantees(self) -> dict[float, Guarantee]:
@@ -74,19 +73,19 @@ class Checks:
 
     @cached_property
     def findings(self) -> list[Finding]:
-        tests = exchangeability(self.fitted)
+        tests = exchangeability(self.predictor)
         found: list[Finding | None] = [*tests.findings(self.new, len(self.own_ids) > 0)]
         found.append(self._coverage(tests.training))
-        if self.fitted.has_classes:
+        if self.predictor.has_classes:
             found.append(self._evenness_of_classes(tests.training))
         else:
             found += [self._evenness_of_intervals(tests.training), self._range()]
         return [finding for finding in found if finding]
 
     def _coverage(self, training: TrainingEvidence) -> Finding | None:
-        predictor, new = self.fitted.predictor, self.new
+        predictor, new = self.predictor, self.new
         if predictor.training.within_classes and new.has_response:
-            labels, n_classes = self.observed[: len(new)], len(self.fitted.classes)
+            labels, n_classes = self.observed[: len(new)], len(self.predictor.classes)
             groups = class_groups(new.group, labels, n_classes)
             new = replace(new, group=np.where(labels < n_classes, groups, -1))
         covered = {alpha: hits[: len(new)] for alpha, hits in self.covered.items()}
@@ -101,23 +100,23 @@ class Checks:
         return known & np.append(is_new_unit, np.isin(self.own_ids, training.units))
 
     def _evenness_of_classes(self, training: TrainingEvidence) -> Finding | None:
-        fitted, alpha = self.fitted, next(iter(self.proven))
-        if fitted.predictor.training.within_classes:
+        predictor, alpha = self.predictor, next(iter(self.proven))
+        if predictor.training.within_classes:
             return None
-        rows = self._comparable(training) & (self.observed < len(fitted.classes))
+        rows = self._comparable(training) & (self.observed < len(predictor.classes))
         labels, covered = self.observed[rows], self.covered[alpha][rows]
-        return check_classes(labels, covered, alpha, training.seed, fitted.predictor)
+        return check_classes(labels, covered, alpha, training.seed, predictor)
 
     def _evenness_of_intervals(self, training: TrainingEvidence) -> Finding | None:
         """On whichever held-out rows are most: the own rows, the new ones, or the calibration's."""
-        options, alpha = self.fitted.options, next(iter(self.proven))
+        options, alpha = self.predictor.options, next(iter(self.proven))
         comparable = self._comparable(training)
         is_own = np.arange(len(comparable)) >= len(self.new)
         choices = [
             (self.pred[rows], self.covered[alpha][rows])
             for rows in (comparable & is_own, comparable & ~is_own)
         ]
-        rows = self.fitted.predictor.problem.rows
+        rows = self.predictor.problem.rows
         plain = options.score.name == "absolute" and rows.group is None and rows.ratio is None
         if plain and training.scores and options.side == "both":
             held = training.sample[np.isfinite(training.scores[0][training.sample])]
@@ -129,8 +128,8 @@ class Checks:
         return check_fifths(pred[finite], covered[finite], alpha, options)
 
     def _range(self) -> Finding | None:
-        fitted = self.fitted
-        if fitted.options.clip[0] is not None or (self.observed[: len(self.new)] < 0).any():
+        predictor = self.predictor
+        if predictor.options.clip[0] is not None or (self.observed[: len(self.new)] < 0).any():
             return None
-        observed = fitted.predictor.training.observed
-        return check_range(self.least_bound, observed, fitted.response_name)
+        observed = predictor.training.observed
+        return check_range(self.least_bound, observed, predictor.response_name)

@@ -11,7 +11,6 @@ import os
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +18,11 @@ import numpy as np
 
 from pdconformal.core.capture import captured
 from pdconformal.errors import ConformalError, listing, warn
+from pdconformal.fitting.predictor import Predictor
 from pdconformal.results.checks.evidence import MOST_COMPARED, NewEvidence, stream, thinned
 from pdconformal.results.checks.exchangeability import exchangeability
 from pdconformal.results.checks.findings import Verdicts
 from pdconformal.results.checks.loaded_fits import verdicts
-from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.results.saving import answers, archive, cache, pickles
 from pdconformal.results.saving.archive import CACHE
 from pdconformal.results.saving.recipe import Recipe, in_words
@@ -33,22 +32,22 @@ PathLike = str | os.PathLike[str]
 _LIBRARIES = ("pdconformal", "numpy", "pandas", "scipy", "formulaic", "sklearn", "statsmodels")
 
 
-def save(fitted: FittedFormula, path: PathLike) -> None:
+def save(predictor: Predictor, path: PathLike) -> None:
     target, encoder = _as_path(path), ValueEncoder()
     try:
         with captured():  # the fit gave these warnings when it was made
-            recipe = Recipe.of(fitted)
-            unused = fitted.reader.frame.columns.difference(recipe.frame.columns, sort=False)
+            recipe = Recipe.of(predictor)
+            unused = predictor.reader.frame.columns.difference(recipe.frame.columns, sort=False)
             manifest = {
                 "written_by": _versions([*_LIBRARIES, recipe.model_library]),
                 **recipe.encode(encoder),
-                "check": encoder.encode(answers.record(fitted)),
-                "verdicts": _verdicts(fitted) if len(unused) else fitted.saved_verdicts,
+                "check": encoder.encode(answers.record(predictor)),
+                "verdicts": _verdicts(predictor) if len(unused) else predictor.saved_verdicts,
                 "members": list(encoder.members),
                 "cache": cache.key(),
             }
-            Recipe.decode(manifest, encoder.members, {}).check_reads_as(fitted.reader)
-            members = encoder.members | {CACHE: cache.dumps(fitted)}
+            Recipe.decode(manifest, encoder.members, {}).check_reads_as(predictor.reader)
+            members = encoder.members | {CACHE: cache.dumps(predictor)}
     except Exception as error:
         raise ConformalError(f"This fit cannot be saved: {in_words(error)}.") from error
     if carried := [label for label in unused if label in encoder.labels_seen]:
@@ -59,7 +58,7 @@ def save(fitted: FittedFormula, path: PathLike) -> None:
     archive.write(target, manifest, members)
 
 
-def load(path: PathLike, objects: Mapping[str, Any]) -> FittedFormula:
+def load(path: PathLike, objects: Mapping[str, Any]) -> Predictor:
     source = _as_path(path)
     manifest, members = archive.read(source)
     try:
@@ -72,7 +71,7 @@ def load(path: PathLike, objects: Mapping[str, Any]) -> FittedFormula:
 
 def _restore(
     source: Path, manifest: dict[str, Any], members: archive.Members, objects: Mapping[str, Any]
-) -> FittedFormula:
+) -> Predictor:
     saved_verdicts = manifest.get("verdicts", {})  # a file without the key may lack any column
     with captured():
         recipe = Recipe.decode(manifest, members, objects)
@@ -80,12 +79,13 @@ def _restore(
         # Without a digest, the recipe may not be the one that the cache was made from.
         if manifest["cache"] == cache.key() and "digest" in manifest and not objects:
             with suppress(Exception):  # whatever is wrong with a cache, the recipe makes up for it
-                fitted = cache.loads(members[CACHE], recipe)
-                if not answers.disagreement(fitted, stored, may_refit=False):
-                    return replace(fitted, saved_verdicts=saved_verdicts)
+                predictor = cache.loads(members[CACHE], recipe)
+                if not answers.disagreement(predictor, stored, may_refit=False):
+                    predictor.saved_verdicts = saved_verdicts
+                    return predictor
         try:
-            fitted = recipe.rebuild()
-            gap = answers.disagreement(fitted, stored, may_refit=True)
+            predictor = recipe.rebuild()
+            gap = answers.disagreement(predictor, stored, may_refit=True)
         except ConformalError as error:
             raise ConformalError(
                 f"The fit in {source.name!r} could not be rebuilt. {error} {changes}"
@@ -96,16 +96,17 @@ def _restore(
             f"the file by up to {gap:.3g}. It is calibrated afresh, so its guarantee stands, but "
             f"its numbers are not those of the fit that was saved. {changes}"
         )
-    return replace(fitted, saved_verdicts=saved_verdicts)
+    predictor.saved_verdicts = saved_verdicts
+    return predictor
 
 
-def _verdicts(fitted: FittedFormula) -> Verdicts:
+def _verdicts(predictor: Predictor) -> Verdicts:
     """Check the whole frame while all its columns are at hand."""
-    design, frame = fitted.reader.design, fitted.reader.frame
+    design, frame = predictor.reader.design, predictor.reader.frame
     at = np.flatnonzero(design.complete & ~design.trained)  # the rows that await their responses
-    at = thinned(at, MOST_COMPARED, stream(fitted.options.seed, "new rows"))
+    at = thinned(at, MOST_COMPARED, stream(predictor.options.seed, "new rows"))
     awaiting = NewEvidence(frame.take(at), at, len(at), False, None, np.zeros(len(at), bool))
-    findings = exchangeability(fitted).findings(awaiting, has_own_rows=True)
+    findings = exchangeability(predictor).findings(awaiting, has_own_rows=True)
     return verdicts([f for f in findings if f.check != "unfamiliar"])  # it needs no other column
 
 

@@ -8,28 +8,29 @@ import numpy as np
 
 from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
-from pdconformal.results.fitted_formula import FittedFormula
+from pdconformal.fitting.label_predictor import LabelPredictor
+from pdconformal.fitting.predictor import Predictor
 
 ROWS = 50
 ROWS_IF_REFITTED = 2
 TOLERANCE = 1e-6  # as a share of the range of the stored answers
 
 
-def record(fitted: FittedFormula) -> dict[str, Any]:
+def record(predictor: Predictor) -> dict[str, Any]:
     """Evenly spaced training rows, predicted as if they were new."""
-    trained = np.flatnonzero(fitted.reader.design.trained)
-    count = ROWS_IF_REFITTED if _needs_refits(fitted, _batch(fitted, trained[:1])) else ROWS
+    trained = np.flatnonzero(predictor.reader.design.trained)
+    count = ROWS_IF_REFITTED if _needs_refits(predictor, _batch(predictor, trained[:1])) else ROWS
     rows = trained[np.unique(np.linspace(0, len(trained) - 1, count).astype(int))]
-    return {"rows": rows, **_answers(fitted, _batch(fitted, rows))}
+    return {"rows": rows, **_answers(predictor, _batch(predictor, rows))}
 
 
-def disagreement(fitted: FittedFormula, stored: dict[str, Any], *, may_refit: bool) -> float:
+def disagreement(predictor: Predictor, stored: dict[str, Any], *, may_refit: bool) -> float:
     """The largest difference from the stored answers, or 0 if all are the same but for rounding."""
-    batch = _batch(fitted, stored["rows"])
-    if may_refit or not _needs_refits(fitted, batch):
-        found = _answers(fitted, batch)
+    batch = _batch(predictor, stored["rows"])
+    if may_refit or not _needs_refits(predictor, batch):
+        found = _answers(predictor, batch)
     else:
-        found = {"pred": fitted.predictor.predictions(batch.rows)}
+        found = {"pred": predictor.predictions(batch.rows)}
     if any(found[name].shape != stored[name].shape for name in found):
         return np.inf
     new, old = (np.concatenate([np.ravel(one[name]) for name in found]) for one in (found, stored))
@@ -39,18 +40,18 @@ def disagreement(fitted: FittedFormula, stored: dict[str, Any], *, may_refit: bo
     return float(np.fmin(np.abs(new[differs] - old[differs]), np.inf).max(initial=0))
 
 
-def _batch(fitted: FittedFormula, rows: Array) -> Batch:
-    reader = fitted.reader
+def _batch(predictor: Predictor, rows: Array) -> Batch:
+    reader = predictor.reader
     return reader.read(reader.frame.iloc[rows].drop(columns=reader.response_columns))
 
 
-def _needs_refits(fitted: FittedFormula, batch: Batch) -> bool:
-    return fitted.predictor.calibration.cost(batch.rows)[0] > 0
+def _needs_refits(predictor: Predictor, batch: Batch) -> bool:
+    return predictor.calibration.cost(batch.rows)[0] > 0
 
 
-def _answers(fitted: FittedFormula, batch: Batch) -> dict[str, Array]:
-    if fitted.has_classes:
-        sets = fitted.label_predictor.label_sets(batch, ())
+def _answers(predictor: Predictor, batch: Batch) -> dict[str, Array]:
+    if isinstance(predictor, LabelPredictor):
+        sets = predictor.label_sets(batch, ())
         return {"pred": sets.probabilities, "p_values": sets.p_values}
-    found = fitted.predictor.intervals(batch, [fitted.options.alphas.first])
+    found = predictor.intervals(batch, [predictor.options.alphas.first])
     return {"pred": found.pred, "lower": found.bounds[0].lower, "upper": found.bounds[0].upper}

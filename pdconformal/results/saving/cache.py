@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pdconformal.results.fitted_formula import FittedFormula
+from pdconformal.fitting.predictor import Predictor
 from pdconformal.results.saving import pickles
 from pdconformal.results.saving.recipe import Recipe
 
@@ -24,15 +24,16 @@ def key() -> str:
     return digest.hexdigest()[:16]
 
 
-def dumps(fitted: FittedFormula) -> bytes:
+def dumps(predictor: Predictor) -> bytes:
     """What the recipe has is left out, and so is every trace of the columns that it lacks."""
-    reader = fitted.reader
+    reader = predictor.reader
     names = {id(reader.frame): "frame", id(reader.whole_frame): "frame"}
-    names[id(fitted.predictor.settings)] = "method"  # the user's own folds may be a whole Series
-    if fitted.options.needs.fitted_model:
-        names[id(fitted.options.model)] = "model"
+    names[id(predictor.settings)] = "method"  # the user's own folds may be a whole Series
+    if predictor.options.needs.fitted_model:
+        names[id(predictor.options.model)] = "model"
     for design in filter(None, (reader.design, reader.spread)):
         names |= {id(design.row_numbers): "no columns", id(design.empty_columns): "no columns"}
+    parts = {name: part for name, part in vars(predictor).items() if name != "options"}
     labels = set(reader.frame.columns)
 
     def name_of(value: Any) -> str | None:
@@ -45,12 +46,14 @@ def dumps(fitted: FittedFormula) -> bytes:
         )
         return "dtypes" if lists_dtypes else names.get(id(value))
 
-    return pickles.dumps_without((reader, fitted.predictor), name_of, list(reader.frame.dtypes))
+    return pickles.dumps_without((type(predictor), parts), name_of, list(reader.frame.dtypes))
 
 
-def loads(content: bytes, recipe: Recipe) -> FittedFormula:
+def loads(content: bytes, recipe: Recipe) -> Predictor:
     options, frame = recipe.options, recipe.frame
     named = {"frame": frame, "dtypes": dict(frame.dtypes.items()), "model": options.model}
     named |= {"method": options.method, "no columns": []}
-    reader, predictor = pickles.loads_with(content, named)
-    return FittedFormula(recipe.formula, options, reader, predictor)
+    kind, parts = pickles.loads_with(content, named)
+    predictor = object.__new__(kind)
+    vars(predictor).update(parts, options=options)
+    return predictor

@@ -13,11 +13,12 @@ from pdconformal.core.samples import GivenSplits, ListedResamples
 from pdconformal.core.splitter import Draw, Splitter
 from pdconformal.data.reader import Reader
 from pdconformal.errors import ConformalError, suggestion
+from pdconformal.fitting.fit_formula import fit_formula
 from pdconformal.fitting.options import Options
+from pdconformal.fitting.predictor import Predictor
 from pdconformal.fitting.setup import read_frame
 from pdconformal.formula.names import DOT, UNUSED
 from pdconformal.methods.base import Method
-from pdconformal.results.fitted_formula import FittedFormula
 from pdconformal.results.saving.archive import Members
 from pdconformal.results.saving.tables import used_labels
 from pdconformal.results.saving.values import ValueEncoder, decode
@@ -40,17 +41,17 @@ class Recipe:
     draws: list[dict[str, Any]]
 
     @classmethod
-    def of(cls, fitted: FittedFormula) -> Recipe:
-        reader, predictor = fitted.reader, fitted.predictor
+    def of(cls, predictor: Predictor) -> Recipe:
+        reader = predictor.reader
         designs = [design for design in (reader.design, reader.spread) if design]
-        frame = _with_used_levels(fitted, _with_columns(reader.frame, _used_columns(fitted)))
+        frame = _with_used_levels(predictor, _with_columns(reader.frame, _used_columns(predictor)))
         dots = [design.dot for design in designs if design.dot is not None]
         return cls(
-            fitted.formula,
+            predictor.formula,
             [label for label in dots[0] if label in frame.columns] if dots else None,
             [label for design in designs for label in design.named if label not in frame.columns],
             {name: value for design in designs for name, value in design.captured.items()},
-            fitted.options.keywords() | {"method": _method(fitted)},
+            predictor.options.keywords() | {"method": _method(predictor)},
             predictor.reason,
             frame,
             _draws(predictor.problem.splitter),
@@ -104,11 +105,11 @@ class Recipe:
     def namespace(self) -> dict[str, Any]:
         return {**self.variables, DOT: self.dot, UNUSED: self.unused}
 
-    def rebuild(self) -> FittedFormula:
+    def rebuild(self) -> Predictor:
         options = replace(self.options, drawn=dict(map(_replayed, self.draws)))
-        fitted = FittedFormula.of(self.frame, self.formula, options, self.namespace, from_file=True)
-        fitted.predictor.reason = self.reason
-        return fitted
+        predictor = fit_formula(self.frame, self.formula, options, self.namespace, from_file=True)
+        predictor.reason = self.reason
+        return predictor
 
     def check_reads_as(self, original: Reader) -> None:
         """Refuse, while the fit is still at hand, a recipe that would give the model other rows."""
@@ -133,8 +134,8 @@ def _with_columns(frame: pd.DataFrame, labels: set[Hashable]) -> pd.DataFrame:
     return frame.loc[:, [label in labels for label in frame.columns]]
 
 
-def _used_columns(fitted: FittedFormula) -> set[Hashable]:
-    reader, options = fitted.reader, fitted.options
+def _used_columns(predictor: Predictor) -> set[Hashable]:
+    reader, options = predictor.reader, predictor.options
     used = {*reader.design.response.columns, *reader.design.columns, *reader.model_columns}
     used |= {*(reader.spread.columns if reader.spread else ()), *options.needs.columns}
     used |= {*(reader.groups.names if reader.groups else ())}
@@ -170,10 +171,10 @@ def _serves_shift(reader: Reader, frame: pd.DataFrame) -> bool:
     return np.array_equal(ratios, np.asarray(training.rows.ratio))
 
 
-def _with_used_levels(fitted: FittedFormula, frame: pd.DataFrame) -> pd.DataFrame:
+def _with_used_levels(predictor: Predictor, frame: pd.DataFrame) -> pd.DataFrame:
     """The frame without the levels that no row has, unless a fitted model or `shift` needs them."""
-    reader, frame = fitted.reader, frame.set_axis(used_labels(frame.index))
-    needed = reader.model_columns if fitted.options.needs.fitted_model else []
+    reader, frame = predictor.reader, frame.set_axis(used_labels(frame.index))
+    needed = reader.model_columns if predictor.options.needs.fitted_model else []
     for label, values in frame.select_dtypes("category").items():
         fewer = frame.copy(deep=False)
         fewer[label] = values.array.remove_unused_categories()
@@ -182,12 +183,12 @@ def _with_used_levels(fitted: FittedFormula, frame: pd.DataFrame) -> pd.DataFram
     return frame
 
 
-def _method(fitted: FittedFormula) -> Method:
+def _method(predictor: Predictor) -> Method:
     """The method, with the user's own splits as plain arrays over the frame's rows."""
-    settings, trained = fitted.predictor.settings, fitted.reader.design.trained
+    settings, trained = predictor.settings, predictor.reader.design.trained
     for field in fields(settings):
         given = getattr(settings, field.name)
-        used = getattr(fitted.predictor.method, field.name, None)
+        used = getattr(predictor.method, field.name, None)
         if not isinstance(used, GivenSplits) or np.isscalar(given):  # a column's name stays
             continue
         is_kfold = hasattr(given, "get_n_splits") and type(given).__name__.endswith("KFold")
@@ -204,7 +205,7 @@ def _method(fitted: FittedFormula) -> Method:
 
 def _draws(splitter: Splitter) -> list[dict[str, Any]]:
     splitter.hash_seed()  # workers draw it for themselves, so it may not be on record yet
-    small = np.min_scalar_type(splitter.n)
+    small = np.min_scalar_type(splitter.units.n)
     records = []
     for draw, outcome in list(splitter.drawn.items()):
         if draw.purpose == "resamples":
