@@ -105,7 +105,8 @@ class _Hooks:
                 sys.stdout = sys.stdout.stream
 
     def __call__(self, message: Any, category: type[Warning], *where: Any, **more: Any) -> None:
-        if (caught := _collector()) is None:
+        caught = _collector()
+        if caught is None:
             self.show(message, category, *where, **more)
         elif not issubclass(category, DeprecationWarning):  # those are for libraries' authors
             caught.append(Caught(category, " ".join(str(message).split())))

@@ -65,7 +65,8 @@ class Bootstrap:
 
     def __getitem__(self, number: int) -> tuple[Array, Array]:
         if self.cluster is None:
-            return (drawn := self._units(number)), omitted_rows(drawn, self.n)
+            drawn = self._units(number)
+            return drawn, omitted_rows(drawn, self.n)
         counts = self.counts(number)
         rows = np.repeat(np.arange(len(counts)), counts)
         shuffled = np.random.default_rng(self.seeds[number]).permutation(rows)

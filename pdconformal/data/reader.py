@@ -108,7 +108,8 @@ class Reader:
             self.groups = Groups(others, self.frame, self.groups.keeps_gaps) if others else None
 
     def _check_response_is_not_used(self, named: list[Hashable]) -> None:
-        if leaked := [name for name in self.response_columns if name in named]:
+        leaked = [name for name in self.response_columns if name in named]
+        if leaked:
             raise ConformalError(
                 f"{leaked[0]!r} is the response, which a new row does not have yet, so it cannot "
                 "set by, cluster, shift or sample_weight. Use another column."

@@ -115,7 +115,8 @@ class FrameSplitResolver:
             return
         codes, of_cluster = self.clusters.codes, np.empty(len(self.clusters.known), part.dtype)
         of_cluster[codes] = part
-        if len(cut := np.unique(codes[of_cluster[codes] != part])):
+        cut = np.unique(codes[of_cluster[codes] != part])
+        if len(cut):
             raise ConformalError(
                 f"{option}= separates rows of the same {self.clusters.name!r} "
                 f"({listing(self.clusters.known[g] for g in cut)}), and a cluster must be held out "

@@ -164,7 +164,8 @@ class ScoreTable(CaptionedFrame):
                 else:
                     where = f" in {names[group]}" * bool(by)
                     notes.append(f"There is no rank {k:,}{where}, so that bound is infinite.")
-        if (count := sum(map(len, drawn))) < sizes[shown].sum():
+        count = sum(map(len, drawn))
+        if count < sizes[shown].sum():
             notes.append(f"Thinned for drawing: {count:,} of {sizes[shown].sum():,} scores.")
         domain = spec.span(score, 0)
         if np.isinf(score).any():

@@ -87,4 +87,5 @@ def _lined_up(
 
     if len(matching()) < len(found):  # sorted in place
         found = {a: at[np.lexsort((y[at], pred[at]))] for a, at in found.items()}
-    return list(paired := matching()), list(paired.values())
+    paired = matching()
+    return list(paired), list(paired.values())

@@ -100,6 +100,7 @@ def _roundest(low: float, high: float) -> float:
     top = math.floor(math.log10(max(abs(low), abs(high)) or 1))
     for power in range(top, top - 16, -1):
         step = Decimal(10) ** power
-        if (edge := float(math.floor(Decimal(str(high)) / step) * step)) > low:
+        edge = float(math.floor(Decimal(str(high)) / step) * step)
+        if edge > low:
             return edge
     return high

@@ -97,7 +97,8 @@ class Drawing:
             notes.append("Intervals that reach the edge are unbounded.")
         if self.paired:
             notes.append("The bands come in pairs: each part is predicted by a fit to the other.")
-        if outlying := int(self.outlying.sum()):
+        outlying = int(self.outlying.sum())
+        if outlying:
             notes.append(f"Off the scale, and drawn at its edge: {counted(outlying, 'response')}.")
         if self.training is not None:
             notes.append("Grey points are training rows.")

@@ -83,7 +83,8 @@ def _positions(frame: pd.DataFrame, x: Hashable) -> np.ndarray:
     values = column(frame, x, "x")
     if values.dtype.kind not in "iuf":
         raise ConformalError(f"x={x!r} must be a column of numbers. For groups, use facet={x!r}.")
-    return np.where(np.isfinite(found := numbers(values)), found, np.nan)
+    found = numbers(values)
+    return np.where(np.isfinite(found), found, np.nan)
 
 
 def _lanes(

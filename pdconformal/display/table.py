@@ -37,7 +37,8 @@ class Plotter(pd.plotting.PlotAccessor):
                 'figure in a paper, use .plot().save("figure.pdf"), or .svg or .png. To draw '
                 "columns on the axes, name them, as in .plot(x=..., y=[...], ax=ax)."
             )
-        if unknown := kwargs.keys() - inspect.signature(own).parameters.keys():
+        unknown = kwargs.keys() - inspect.signature(own).parameters.keys()
+        if unknown:
             raise ConformalError(
                 f"plot has no option {listing(sorted(unknown))}. Restyle its chart as in Altair, "
                 "with .properties(title=..., width=...), or name one of pandas' kinds."

@@ -204,7 +204,8 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):
 
 
 def _warn_of_unusable(unusable: Array, answer: str) -> None:
-    if count := int(unusable.sum()):
+    count = int(unusable.sum())
+    if count:
         warn(
             f"The model cannot take {counted(count, 'row')}, for a missing or undefined predictor. "
             f'Such rows get {answer}. With missing="impute", gaps are filled in.'

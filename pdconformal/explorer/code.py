@@ -81,9 +81,11 @@ class CodeWriter:
         paths = [".".join(parts[: k + 1]) for k in range(len(parts))]
         paths.insert(1, f"{parts[0]}.api")
         for path in paths:
-            if getattr(module := sys.modules.get(path), "__dict__", {}).get(name) is not value:
+            module = sys.modules.get(path)
+            if getattr(module, "__dict__", {}).get(name) is not value:
                 continue
-            if alias := self.name(module):
+            alias = self.name(module)
+            if alias:
                 return f"{alias}.{name}"
             if path == "pdconformal" and "pc" not in self.namespace:
                 self.imports["import pdconformal as pc"] = None

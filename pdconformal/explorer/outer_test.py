@@ -52,7 +52,8 @@ class OuterTest:
             (level,) = self.predictor.intervals(self.batch, [alpha], self.kept).bounds
         y = np.asarray(self.batch.observed)
         known = self.batch.usable & ~np.isnan(y)
-        if not (n := int(known.sum())):
+        n = int(known.sum())
+        if not n:
             return "No complete row was left to test on."
         share = ((level.lower <= y) & (y <= level.upper)).sum() / n
         worth = n if self.cluster is None else effective_rows(self.cluster[known])

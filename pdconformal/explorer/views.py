@@ -121,7 +121,8 @@ class ViewMaker:
         test_size: float,
         **shared: Any,
     ) -> None:
-        if (alphas := parse_alphas(alpha)).listed:
+        alphas = parse_alphas(alpha)
+        if alphas.listed:
             raise ConformalError("explore has a slider for one alpha. Start it at alpha=0.1, say.")
         check_share("test_size", test_size, 0.25)
         seed = shared["random_state"] = parse_seed(shared["random_state"])  # for the code to repeat
@@ -155,7 +156,8 @@ class ViewMaker:
         self.cache = dict([*self.cache.items(), (key, entry)][-KEPT_FITS:])
         with captured() as caught:
             found = entry.intervals(alpha)
-        draw(chart := entry.chart(found))
+        chart = entry.chart(found)
+        draw(chart)
 
         options, notes = entry.predictor.options, entry.drawing.notes
         tuned_to_alpha = not options.score.any_alpha or isinstance(entry.method, Nested)

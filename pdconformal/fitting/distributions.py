@@ -38,7 +38,8 @@ def why_no_distribution(predictor: Predictor) -> str | None:
             f"The {predictor.options.score.name} score widens a band, and gives no distribution within it. "
             'For one whose spread follows the data, use score="scaled".'
         )
-    if widened := predictor.description.widens:
+    widened = predictor.description.widens
+    if widened:
         return (
             f"This method widens {widened}, which gives no distribution. Use split, full, "
             "jackknife_plus, cv_plus or jab."
@@ -47,7 +48,8 @@ def why_no_distribution(predictor: Predictor) -> str | None:
 
 
 def check_has_distribution(predictor: Predictor) -> None:
-    if reason := why_no_distribution(predictor):
+    reason = why_no_distribution(predictor)
+    if reason:
         raise ConformalError(reason)
 
 

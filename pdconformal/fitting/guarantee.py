@@ -43,7 +43,8 @@ def guarantee(
     pool, theorems = used[0].pool, []
     share, shifted = pool.tails[0].share, pool.rows.ratio is not None
     for calibration in used:
-        if isinstance(theorem := method.theorem(float(alpha * share), calibration), NoTheorem):
+        theorem = method.theorem(float(alpha * share), calibration)
+        if isinstance(theorem, NoTheorem):
             return Guarantee.none(theorem.reason)
         theorems.append(theorem)
     # A two-sided score spends alpha once. One-sided scores miss separately, so theirs add up.
@@ -67,7 +68,8 @@ def guarantee(
             )
     if scale.doubt:
         return Guarantee.none(scale.doubt)
-    if chosen := theorems[0].user_splits:
+    chosen = theorems[0].user_splits
+    if chosen:
         return Guarantee.none(
             f"you chose {chosen}, so they may depend on the data. Had they been drawn at random, "
             f"coverage would be at least {_percent(value)}"

@@ -156,7 +156,8 @@ def parse_alphas(alpha: Any) -> Alphas:
             )
     # Through text, so that a float32 0.1 is 0.1.
     values = [float(str(v) if isinstance(v, np.floating) else v) for v in given]
-    if (largest := max(values)) > 0.5:
+    largest = max(values)
+    if largest > 0.5:
         warn(
             f"alpha={largest:g} asks for only {100 * (1 - largest):g}% coverage. For "
             f"{100 * largest:g}% coverage, use alpha={1 - largest:.10g}."

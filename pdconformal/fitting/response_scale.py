@@ -32,7 +32,8 @@ class ResponseScale:
             )
         self.clipped = bool(self.low > natural[0] or self.high < natural[1])
         self.doubt = None  # why a new response might well lie outside the limits
-        if excluded := ((observed < self.low) | (observed > self.high)).sum():
+        excluded = ((observed < self.low) | (observed > self.high)).sum()
+        if excluded:
             self.doubt = f"{excluded:,} of the training responses lie outside the clipping limits"
         elif any(limit and (observed == limit).sum() == 1 for limit in clip):
             self.doubt = "a clipping limit is the most extreme response, which a new one can pass"

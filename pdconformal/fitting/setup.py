@@ -123,7 +123,8 @@ def build_problem(training: TrainingSet, adapter: ModelAdapter, options: Options
 
 def _left_side(options: Options) -> Callable[..., LeftSide]:
     """The model says whether the response has classes. With no model, the response does."""
-    if (model := options.model) is None:
+    model = options.model
+    if model is None:
         return left_side_by_kind
     if not is_classifier(model):
         return LeftSide

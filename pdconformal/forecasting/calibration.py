@@ -124,9 +124,11 @@ def _past_quantile(values: Array, alpha: float) -> Array:
     filler = np.where(np.diff(k) > 0, np.inf, -np.inf)
     quantiles = np.full(values.shape, np.nan)
     for series, j in np.ndindex(values.shape[1:]):
-        known = ~np.isnan(column := values[:, series, j])
+        column = values[:, series, j]
+        known = ~np.isnan(column)
         counts = np.cumsum(known)
-        if (enough := counts >= errors_needed(alpha)).any():
+        enough = counts >= errors_needed(alpha)
+        if enough.any():
             found = rank_filter(np.concatenate([filler, column[known]]), -int(k[-1]), window)
             quantiles[enough, series, j] = found[counts[enough] - 1 + window // 2]
     return quantiles

@@ -57,7 +57,8 @@ def check_last_forecasts(
     series = np.arange(history.panel.n_series)
     last = history.last, series
     bounded = ~np.isnan(margins[last]) & (history.last >= 0)[:, None]
-    if len(short := series[~bounded.all(axis=1)]):
+    short = series[~bounded.all(axis=1)]
+    if len(short):
         cause = _cause(history, pred, int(short[0]), start, errors)
         if not bounded.any():
             raise ConformalError(f"No forecast has an interval. {cause}")
@@ -101,7 +102,8 @@ def _warn_of_filled_gaps(history: History, series: Array, horizon: int) -> None:
     lags = {shifted.lag for shifted in history.own_lags.values()}
     steps = np.array([step - k for k in lags for step in range(1, min(k, horizon) + 1)], int)
     cells = np.unique(_last_cells(history, series, steps))
-    if len(gaps := cells[np.isnan(values_at(history.known.y, cells))]):
+    gaps = cells[np.isnan(values_at(history.known.y, cells))]
+    if len(gaps):
         more = f" and {len(gaps) - 1:,} more" * (len(gaps) > 1)
         warn(
             f"The response is missing at {history.panel.name(gaps[0])}{more}, which the lags "
@@ -114,6 +116,7 @@ def _warn_of_unseen_levels(history: History, series: Array, horizon: int) -> Non
     # Any value will do for the response's lags, as only the levels of the others are looked at.
     latest = np.tile(_last_cells(history, series, np.array([0])), horizon)
     lags = {name: history.known.lagged(s)[latest] for name, s in history.own_lags.items()}
-    if unseen := history.read(cells, lags).unseen_levels:
+    unseen = history.read(cells, lags).unseen_levels
+    if unseen:
         found = "; ".join(f"{name} = {listing(levels)}" for name, levels in unseen.items())
         warn(f"No training row has {found}. Such periods are forecast at the average level.")

@@ -142,7 +142,8 @@ def _point_forecasts(
     history: History, schedule: Schedule, horizon: int, runner: FitRunner
 ) -> Array:
     with runner.call():
-        if encoder := _encoder_for_all_fits(history, schedule):
+        encoder = _encoder_for_all_fits(history, schedule)
+        if encoder:
             path = LeastSquaresPath(history.rows, encoder, schedule)
             origins = np.arange(schedule.periods[0], schedule.periods[-1] + 1)
             return rolling.from_origins(history, origins, horizon, path)

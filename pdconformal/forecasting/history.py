@@ -101,7 +101,8 @@ class History:
         steps = {k: horizon - lag for k, lag in self.other_predictors.items() if lag < horizon}
         if not steps:
             return
-        if parts := [k for k in steps if k in self.response.columns and steps[k] < horizon]:
+        parts = [k for k in steps if k in self.response.columns and steps[k] < horizon]
+        if parts:
             raise ConformalError(
                 f"The forecasts are of {self.response.label}, so they do not give future values "
                 f"of {listing(parts)} to lag. Lag the whole response, as in "
@@ -113,7 +114,8 @@ class History:
         current = np.flatnonzero(self.last == self.last.max())
         periods = self.last.max() + np.arange(1, max(steps.values()) + 1)
         cells = (periods[:, None] * panel.n_series + current).ravel()
-        if len(absent := cells[~panel.has_row(cells)]):
+        absent = cells[~panel.has_row(cells)]
+        if len(absent):
             cause = "Give them as new_data" if new is None else "Add rows to new_data"
             raise ConformalError(
                 f"The forecasts need future values of {listing(steps)}, and there is no row for "

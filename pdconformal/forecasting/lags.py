@@ -63,7 +63,8 @@ class LaggedFormula:
         if not isinstance(formula, str):
             return  # the parser of formulas says what is wrong
         tokens = [Token(match.lastgroup, match[0]) for match in TOKEN.finditer(formula)]
-        if (tilde := Token("operator", "~")) not in tokens:
+        tilde = Token("operator", "~")
+        if tilde not in tokens:
             return
         left, right = tokens[: tokens.index(tilde)], tokens[tokens.index(tilde) :]
         if any(_opening(left, i) for i, token in enumerate(left) if token.word in _PARAMETERS):
@@ -90,7 +91,8 @@ class LaggedFormula:
                 i += 1
                 continue
             inside = tokens[opening + 1 : closing]
-            if (function := word.rpartition("::")[2]) in _PARAMETERS:
+            function = word.rpartition("::")[2]
+            if function in _PARAMETERS:
                 written = _text(tokens[i : closing + 1])
                 text += self._call(function, _arguments(function, inside, written), lag, in_code)
             else:
@@ -237,7 +239,8 @@ def _arguments(function: str, tokens: list[Token], written: str) -> dict[str, li
     for argument in filter(lambda argument: _text(argument).strip(), arguments):
         free = [name for name in _PARAMETERS[function] if name not in given]
         name = free[0] if free else ""
-        if named := re.match(r"\s*(\w+)\s*=(?!=)", _text(argument)):
+        named = re.match(r"\s*(\w+)\s*=(?!=)", _text(argument))
+        if named:
             name = _SYNONYMS.get(named[1], named[1])
             argument = argument[argument.index(Token("operator", "=")) + 1 :]
         if name not in free:

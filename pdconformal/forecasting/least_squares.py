@@ -29,7 +29,8 @@ class LeastSquaresPath:
         self.levels = np.full(len(schedule), np.nan)
         fit = 0
         while fit < len(schedule):
-            if len(training := rows[schedule.rows(fit)]):
+            training = rows[schedule.rows(fit)]
+            if len(training):
                 fit = self._follow(Regression(training, penalty=0), rows, fit)
             else:  # the window lies in a gap
                 fit += 1

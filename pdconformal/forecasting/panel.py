@@ -110,7 +110,8 @@ class Panel:
         cells, rows = self._cells_of(new)
         later = cells // self.n_series > last[cells % self.n_series]
         cells, rows = cells[later], rows[later]
-        if len(repeated := cells[pd.Index(cells).duplicated()]):
+        repeated = cells[pd.Index(cells).duplicated()]
+        if len(repeated):
             raise ConformalError(f"new_data has several rows for {self.name(repeated[0])}.")
         future = {label: column(new, label, "For new_data, the formula") for label in labels}
         for label, values in future.items():
@@ -171,7 +172,8 @@ class Panel:
         if not self.series:
             return pd.DataFrame(index=[0]), np.zeros(len(self.frame), np.intp)
         keys = pd.DataFrame({k: column(self.frame, k, "series").array for k in self.series})
-        if absent := int(keys.isna().any(axis=1).sum()):
+        absent = int(keys.isna().any(axis=1).sum())
+        if absent:
             raise ConformalError(
                 f"The series {listing(self.series)} is missing in {absent:,} of the rows. Fill "
                 "it in, or drop those rows."

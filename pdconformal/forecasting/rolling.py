@@ -88,7 +88,8 @@ def _paths(
         if not len(at):
             continue
         batch = history.read(cells[at] + step * n_series, {k: v[at] for k, v in lags.items()})
-        if len(at := at[batch.usable]):
+        at = at[batch.usable]
+        if len(at):
             with np.errstate(over="ignore", invalid="ignore"):  # an early fit can be explosive
                 pred = predict(batch.rows, origins[at])
                 is_finite = np.isfinite(pred) & np.isfinite(history.response.undo(pred))
@@ -125,7 +126,8 @@ def _with_gaps_filled(history: History, cells: Array, predict: Predict) -> Respo
     for periods_back in range(min(3 * history.longest_lag + 30, history.panel.n_periods), 0, -1):
         earlier = cells - periods_back * n_series
         began = history.first[cells % n_series] <= earlier // n_series
-        if (is_gap := began & np.isnan(values_at(known.y, earlier))).any():
+        is_gap = began & np.isnan(values_at(known.y, earlier))
+        if is_gap.any():
             gaps, origins = earlier[is_gap], cells[is_gap] // n_series
             filled.y[gaps] = _paths(history, filled, gaps - n_series, origins, 1, predict)[:, 0]
             filled.observed[gaps] = history.response.undo(filled.y[gaps])

@@ -13,7 +13,8 @@ from pdconformal.formula.conversions import date_advice, has_day_for_month
 def read_times(values: pd.Series, frame: str = "df") -> pd.Index:
     """Dates, periods or whole numbers, however they were stored. `frame` names the source."""
     name = values.name
-    if absent := int(values.isna().sum()):
+    absent = int(values.isna().sum())
+    if absent:
         raise ConformalError(
             f"The time {name!r} is missing in {absent:,} of the rows. Fill it in, or drop those "
             f"rows with {frame}.dropna(subset={name!r})."
@@ -60,7 +61,8 @@ def _dates(values: pd.Series, source: str) -> pd.Index:
 
 def _whole_numbers(values: pd.Series, source: str) -> pd.Index:
     floats = numbers(values)
-    if not (whole := np.isfinite(floats) & (floats == np.round(floats))).all():
+    whole = np.isfinite(floats) & (floats == np.round(floats))
+    if not whole.all():
         raise ConformalError(
             f"The time {values.name!r} has fractions ({listing(floats[~whole][:3])}), so its "
             f"periods are unclear. For months in decimal years, use ({source} * 12).round()."

@@ -36,7 +36,8 @@ def kind_of_value(value: Any) -> str:
 
 def kind_of(series: pd.Series) -> str:
     """What a column holds: logical, number, date, duration or text. "empty" if all missing."""
-    if kind := _DTYPES.get(series.dtype.kind):
+    kind = _DTYPES.get(series.dtype.kind)
+    if kind:
         return kind
     if isinstance(series.dtype, pd.StringDtype):
         return "text" if series.notna().any() else "empty"
@@ -186,7 +187,8 @@ def _days(span: Any) -> Any:
 
 def numbers(series: pd.Series) -> np.ndarray:
     """A column as float64, NaN where missing. It may share memory with the column."""
-    if (dtype := series.dtype).kind in "biuf":
+    dtype = series.dtype
+    if dtype.kind in "biuf":
         if isinstance(dtype, np.dtype):
             return np.asarray(series.values, dtype=np.float64)
         return series.to_numpy(dtype=np.float64, na_value=np.nan)

@@ -184,7 +184,8 @@ class Design:
         for label in self._gapless & table.gaps.keys():
             complete[table.gaps[label]] = False
         for key, factor in self._factors.items():  # a term such as is.na(x) may not fill them all
-            if not len(gaps := table.gaps_in(factor.expression.gap_filling_columns)):
+            gaps = table.gaps_in(factor.expression.gap_filling_columns)
+            if not len(gaps):
                 continue
             tried = np.flatnonzero(complete & all_but(table.gaps_in(factor.required), len(table)))
             if len(tried):
@@ -236,7 +237,8 @@ class Design:
             else:
                 encoded[key] = factor.encode(values[key], gaps)[0]
         rows = self._rows(table, encoded, y, np.arange(len(table)))
-        if overflows := _overflows(rows):
+        overflows = _overflows(rows)
+        if overflows:
             raise ConformalError(f"{[*overflows][0]} is too large to compute. Rescale its columns.")
         for factor in factors.values():
             warn_of_levels(factor)

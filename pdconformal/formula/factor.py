@@ -134,7 +134,8 @@ class Factor:
         if kind_of(series) not in ("text", "logical"):
             return [numbers(series)]
         values = categories(series)
-        if len(kinds := sorted(set(map(kind_of_value, values.categories)))) > 1:
+        kinds = sorted(set(map(kind_of_value, values.categories)))
+        if len(kinds) > 1:
             raise ConformalError(
                 f"{self.name} gives a mix of {' and '.join(kinds)} values. Make them one kind."
             )
@@ -164,7 +165,8 @@ class Factor:
         else:
             values = self.evaluate(table.without(gaps), states)
         columns, unseen = self.encode(values, gaps)
-        if len(undefined := undefined_rows(values)):
+        undefined = undefined_rows(values)
+        if len(undefined):
             undefined = np.delete(np.arange(len(table)), gaps)[undefined]
         return EncodedFactor(columns, unseen, undefined, values)
 
@@ -231,7 +233,8 @@ class Factor:
 
     def check_finite(self, values: Values, index: pd.Index) -> None:
         """Refuse values such as log(0). `index` has the rows' labels."""
-        if not len(bad := undefined_rows(values)):
+        bad = undefined_rows(values)
+        if not len(bad):
             return
         rows = f"{counted(len(bad), 'row')} (index {listing(index[bad[:5]])})"
         if isinstance(values, pd.Categorical) and "cut(" in self.name.replace(" ", ""):

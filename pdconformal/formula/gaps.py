@@ -55,7 +55,8 @@ def median(x: Array, otherwise: float) -> float:
 def medians_without(x: Array, otherwise: float) -> Array:
     """The median of the known values, with each row left out in turn."""
     ordered = np.sort(x[~np.isnan(x)])
-    if (n := len(ordered) - 1) < 1:
+    n = len(ordered) - 1
+    if n < 1:
         return np.where(np.isnan(x), median(x, otherwise), otherwise)
     # The j-th value stays if the row left out is above it, and else the next takes its place.
     low, high = (

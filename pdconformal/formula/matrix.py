@@ -188,7 +188,8 @@ class MatrixBuilder:
         """Count columns from below, since even planning too many takes time and memory."""
         sizes = {k: f.width or max(len(f.levels or ()), 2) for k, f in self.factors.items()}
         for term in terms:
-            if wide := [key for key in term.factors if sizes[key] > 1]:
+            wide = [key for key in term.factors if sizes[key] > 1]
+            if wide:
                 name = ":".join(self.factors[key].name for key in wide)
                 check_size(f"The term {name}", math.prod(sizes[key] for key in wide))
         least = {k: f.width or len(f.levels or ()) - 1 for k, f in self.factors.items()}
@@ -203,7 +204,8 @@ class MatrixBuilder:
         unseen = [gap for label, gap in gaps.items() if label not in self.flagged]
         for term in self.terms:
             self.write_term(term, encoded, X[:, term.columns])
-            if masks := [new_levels[key] for key in term.keys if key in new_levels]:
+            masks = [new_levels[key] for key in term.keys if key in new_levels]
+            if masks:
                 # Its own column would be zero if a number that it multiplies were.
                 nonzero = (np.any(encoded[key], axis=0) for key in term.keys if key not in codes)
                 unseen.append(reduce(np.logical_and, nonzero, np.any(masks, axis=0)))

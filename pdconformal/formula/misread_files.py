@@ -100,7 +100,8 @@ def why_column_is_missing(frame: pd.DataFrame, name: str) -> str | None:
             'df.columns = ["_".join(map(str, c)) for c in df.columns].'
         )
     headers = [str(label) for label in frame.columns]
-    if padded := [header for header in headers if _unquoted(header) == name]:
+    padded = [header for header in headers if _unquoted(header) == name]
+    if padded:
         return (
             f"The label {listing(padded)} has spaces or quotes around it: remove them with "
             "df.columns = df.columns.str.strip(), or read the file with skipinitialspace=True."
@@ -108,7 +109,8 @@ def why_column_is_missing(frame: pd.DataFrame, name: str) -> str | None:
     if name in map(str, frame.index.names):
         return "It is in the index: use df.reset_index()."
     for header in headers:
-        if options := _separator_option(header, name, spaces=len(headers) == 1):
+        options = _separator_option(header, name, spaces=len(headers) == 1)
+        if options:
             return (
                 f"It is part of the label {header[:60]!r}, so the file was read with the wrong "
                 f"separator: use pd.read_csv(..., {options})."

@@ -35,7 +35,8 @@ def encode_new_rows(
     # A term such as x.fillna(x.mean()) shows that it depends on other rows only where x has gaps.
     if factor.expression.runs_user_code:
         odd = np.union1d(found.undefined, table.gaps_in(factor.required))
-        if len(sound := table.only(factor.expression.labels).without(odd)):
+        sound = table.only(factor.expression.labels).without(odd)
+        if len(sound):
             values = factor.evaluate(sound, states) if len(odd) else found.values
             factor.check_row_wise(sound, values, states)
     return found
@@ -63,7 +64,8 @@ def those_that_work(
             attempt(some)
             works[some] = True
         except failure:
-            if (failures := failures + 1) > MOST_FAILURES:
+            failures = failures + 1
+            if failures > MOST_FAILURES:
                 return np.zeros(count, bool)
             pending += np.array_split(some, 2) if len(some) > 1 else []
     return works

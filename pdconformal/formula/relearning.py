@@ -104,7 +104,8 @@ class FormulaTerms(Terms):
     def _state(self, key: str, table: ColumnTable) -> States:
         """What a factor learns from some rows."""
         factor, states = self.factors[key], new_states()
-        if not len(known := table.without(table.gaps_in(factor.required))):
+        known = table.without(table.gaps_in(factor.required))
+        if not len(known):
             return self.first.states[key]
         factor.evaluate(known, states)
         return states
@@ -133,7 +134,8 @@ class FormulaTerms(Terms):
             return []
         found = []
         for key in self.categoricals:
-            if len(lone := np.flatnonzero(self._counts(key, rows) == 1)):
+            lone = np.flatnonzero(self._counts(key, rows) == 1)
+            if len(lone):
                 codes = fixed_column(of, key)
                 found.append(np.where(np.isin(codes, lone), codes, -1))
         pairs = zip(self._gap_masks(rows), self._gap_masks(of), strict=True)
@@ -144,7 +146,8 @@ class FormulaTerms(Terms):
         for key in self.learning:
             factor, states = self.factors[key], defaultdict[int, Any](RecordingState)
             table = raw_table(factor, rows)
-            if (known := all_but(table.gaps_in(factor.required), len(table))).any():
+            known = all_but(table.gaps_in(factor.required), len(table))
+            if known.any():
                 factor.evaluate(table.where(known), states)
             yield key, known, [asked for state in states.values() for asked in state.asked.values()]
 

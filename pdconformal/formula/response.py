@@ -82,7 +82,8 @@ class LeftSide:
             columns[label], values = Column.learn(series, as_factor=False)
             if not columns[label].is_categorical:
                 continue
-            if (kind := kind_of(series)) != "text":
+            kind = kind_of(series)
+            if kind != "text":
                 columns[label] = Column(label, "number" if kind == "empty" else kind)
             elif not self.response.derived:  # I(answer == "yes") is a number
                 levels = columns[label].levels

@@ -170,7 +170,8 @@ class _RightSide:
         named = {label for factor in self.factors.values() for label in factor.labels}
         terms = self.terms()
         used = {key for term in terms for key in term.factors}
-        if lost := [f.text for key, f in self.factors.items() if key not in used and f.is_offset]:
+        lost = [f.text for key, f in self.factors.items() if key not in used and f.is_offset]
+        if lost:
             raise ConformalError(
                 f"{lost[0]} is subtracted, which is ambiguous: R adds it all the same. Put "
                 "the sign inside, as in + offset(-z), or leave the term out."
@@ -321,7 +322,8 @@ class _RightSide:
         self.row_numbers = [k for k in row_number_columns(frame) if k not in self.left_out]
         left_out = {*self.left_out, *self.row_numbers, *blank_columns(frame)}
         labels = [label for label in frame.columns.tolist() if label not in left_out]
-        if (saved := self.scope.namespace.get(DOT)) is not None:
+        saved = self.scope.namespace.get(DOT)
+        if saved is not None:
             labels, self.row_numbers = saved, [k for k in self.row_numbers if k not in saved]
         self.dot_columns = labels
         return _distinct((self.key(Expression.of_column(label)),) for label in labels)

@@ -94,7 +94,8 @@ def _recognise(levels: Sequence[Hashable], counts: np.ndarray) -> tuple[str, np.
     blank, dates = _matching(_BLANK, texts), _matching(_DATE, texts)
     numbers = _matching(_NUMBER, texts) & ~dates
     measured = _have_units(texts) | _are_ranges(texts) | _matching(_SEVERAL_PARTS, texts)
-    if (pairs := _matching(_PAIR, texts)).sum() > _MOST_BANDS:
+    pairs = _matching(_PAIR, texts)
+    if pairs.sum() > _MOST_BANDS:
         measured |= pairs
     # A few doses are categories, and so are ranks and the hours of a timetable.
     evidence = (numbers | measured) & ~_matching(_RANK_OR_HOUR, texts)
@@ -132,7 +133,8 @@ def numbers_as_text_message(
         if not _recognise(levels[::step], counts[::step]):
             return None
         levels, counts = _examples(levels, counts, step)
-    if not (recognised := _recognise(levels, counts)):
+    recognised = _recognise(levels, counts)
+    if not recognised:
         return None
     kind, matches = recognised
     alike, others = list(compress(levels, matches)), list(compress(levels, ~matches))
@@ -151,7 +153,8 @@ def check_numbers_as_text(
     label: Hashable, levels: Sequence[Hashable], codes: np.ndarray, by_dot: bool
 ) -> None:
     """Refuse text that would get one coefficient for each number or date."""
-    if cause := numbers_as_text_message(label, levels, codes):
+    cause = numbers_as_text_message(label, levels, codes)
+    if cause:
         name = quoted(label)
         drop = f', and to leave it out, ". - {name}"' if by_dot else ""
         raise ConformalError(f"{cause} If they are categories, write factor({name}){drop}.")
@@ -188,7 +191,8 @@ def warn_of_variants(name: str, levels: Sequence[Hashable]) -> None:
     for level in levels:
         if isinstance(level, str):
             spellings[" ".join(case_folded(level).rstrip(".").split())].append(level)
-    if variants := [level for same in spellings.values() if len(same) > 1 for level in same]:
+    variants = [level for same in spellings.values() if len(same) > 1 for level in same]
+    if variants:
         warn(
             f"{name} has levels that differ only by case or spaces, or by a final full stop, and "
             f"they count as different: {listing(variants)}. To merge them, recode the column, as "

@@ -68,7 +68,8 @@ class Classical(Method):
     title = "classical t"
 
     def calibrate(self, problem: Problem) -> Calibration:
-        if (solve := problem.solver.normal_theory) is None:
+        solve = problem.solver.normal_theory
+        if solve is None:
             raise ConformalError(
                 "The classical interval is for least squares only. Leave out model=, or use a "
                 "conformal method such as cv_plus."

@@ -84,7 +84,8 @@ class LabelProbabilities:
                 f"It gave probabilities of shape {found.shape} for {len(rows):,} rows and "
                 f"{len(self.places):,} labels. Use a classifier with one column for each label."
             )
-        if not (sound := (found >= -1e-6) & (found <= 1 + 1e-6)).all():
+        sound = (found >= -1e-6) & (found <= 1 + 1e-6)
+        if not sound.all():
             raise ConformalError(
                 f"It gave {(~sound).any(axis=1).sum():,} of {len(rows):,} rows a probability that "
                 "is NaN or not between 0 and 1. Check that the model converges."

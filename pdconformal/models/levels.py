@@ -78,7 +78,8 @@ def mean_over_levels(
     known = {name: np.where(found == UNSEEN, 0, found) for name, found in codes.items()}
     result = np.array(predict(slice(None), known), dtype=float)
     for _, alike in members(combinations([*lacking.values()], shape[0])) if lacking else ():
-        if not (names := [name for name, mask in lacking.items() if mask[alike[0]]]):
+        names = [name for name, mask in lacking.items() if mask[alike[0]]]
+        if not names:
             continue
         choices = _level_combinations([sizes[name] for name in names])
         count = choices.shape[1]

@@ -111,7 +111,8 @@ def _newton(X: Array, outcome: Array, weight: Array, penalty: Array) -> Array:
     for _ in range(200):
         gradient = (weight * (p - outcome)) @ X.T + penalty * B
         step = solve(X, p, weight, penalty, gradient.ravel()).reshape(B.shape)
-        if (gain := (step * gradient).sum()) <= 1e-11 * loss:
+        gain = (step * gradient).sum()
+        if gain <= 1e-11 * loss:
             return B - step
         size = 1.0
         while (tried := evaluate(B - size * step))[0] > loss - size * gain / 10 and size > 1e-9:

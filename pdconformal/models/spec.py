@@ -83,7 +83,8 @@ class Statsmodels:
         cov_kwds = self.fit_kwargs.get("cov_kwds") or {}
         for key in {"groups", "time"} & set(cov_kwds):
             _check_follows_rows(key, cov_kwds[key])
-        if unknown := [key for key in self.fit_kwargs if key not in fitted]:
+        unknown = [key for key in self.fit_kwargs if key not in fitted]
+        if unknown:
             key = unknown[0]
             raise ConformalError(
                 f"{model.__name__}.fit has no setting {key!r}. {suggestion(key, sorted(fitted))}"

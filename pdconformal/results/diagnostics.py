@@ -118,7 +118,8 @@ def stability(predictor: Predictor, new_data: Any) -> pd.DataFrame:
     rows = (predictor.reader.own_rows if new_data is None else predictor.read(new_data)[1]).rows
     if not len(rows):
         raise ConformalError("Stability needs a complete row at which to compare the fits.")
-    if not (shifts := np.abs(predictor.prediction_shifts(rows))).size:
+    shifts = np.abs(predictor.prediction_shifts(rows))
+    if not shifts.size:
         raise ConformalError("No fit leaves a row out, so there is none to compare. Use more rows.")
     epsilon = np.quantile(shifts, 1 - np.array(NU), method="inverted_cdf")
     relative = epsilon / (predictor.problem.rows.y.std() or np.nan)

@@ -128,7 +128,8 @@ def plot_distribution(predictor: Predictor, new_data: Any) -> Any:
 
     distributions.check_is_numeric(predictor)
     frame, batch = predictor.read(new_data)
-    if not len(places := np.flatnonzero(batch.usable)[:MOST_CURVES]):
+    places = np.flatnonzero(batch.usable)[:MOST_CURVES]
+    if not len(places):
         raise ConformalError("No row has all its predictors, so there is no distribution to draw.")
     drawn = Batch(np.ones(len(places), bool), batch.rows[: len(places)], None)
     observed = np.full(len(frame), np.nan) if batch.observed is None else batch.observed

@@ -215,7 +215,8 @@ class Fit(NotebookDisplay):
         Intercept   147.475     15.957
         income        0.485      0.014
         """
-        if (table := self._main_model.coefficients) is None:
+        table = self._main_model.coefficients
+        if table is None:
             raise ConformalError(
                 f"There are no coefficients of the formula's terms in {self.model}. Look inside "
                 "the fitted model with fit.estimator."

@@ -113,18 +113,21 @@ class SetFrame(ResultFrame):
     def _notes(self) -> list[str]:
         size, predictor = numbers(self["size"]), self._origin.predictor
         notes, known = [], int((size >= 0).sum())
-        if empty := int((size == 0).sum()):
+        empty = int((size == 0).sum())
+        if empty:
             notes.append(
                 f"Empty sets: {empty:,} of {known:,}. No label fits those rows as well as the "
                 "target asks; each counts as a miss."
             )
         counts = np.bincount(predictor.problem.rows.y.astype(np.intp))
-        if lone := [predictor.classes[k] for k in np.flatnonzero(counts == 1).tolist()]:
+        lone = [predictor.classes[k] for k in np.flatnonzero(counts == 1).tolist()]
+        if lone:
             notes.append(
                 f"Seen only once: {listing(lone, 3)}. That suggests that about {len(lone):,} in "
                 f"{counts.sum():,} new rows will have a new label, which no set can name."
             )
-        if open_sets := int(self._holds_any_other(self).sum()):
+        open_sets = int(self._holds_any_other(self).sum())
+        if open_sets:
             notes.append(
                 f"Sets that hold every label, and any other too: {open_sets:,} of {known:,}. A "
                 "larger alpha, more rows or merging the rare labels would make them smaller."
@@ -166,7 +169,8 @@ def set_frame(
 def _responses(predictor: LabelPredictor, frame: pd.DataFrame, observed: Array) -> Any:
     """Each row's label. It warns of any that training lacked."""
     values, known = predictor.read_labels(frame), len(predictor.classes)
-    if (unseen := observed >= known).any():
+    unseen = observed >= known
+    if unseen.any():
         new = values[unseen].unique().tolist()
         warn(
             f"No training row has {predictor.response_name} = {listing(new)}, so no set can name "

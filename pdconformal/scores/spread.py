@@ -63,5 +63,6 @@ class _Spread:
 
 def _completed(rows: Rows, fills: Array) -> Array:
     """The design with an intercept, and without gaps."""
-    X = np.where(gaps, fills, rows.X) if (gaps := np.isnan(rows.X)).any() else rows.X
+    gaps = np.isnan(rows.X)
+    X = np.where(gaps, fills, rows.X) if gaps.any() else rows.X
     return X if rows.layout.intercept else np.column_stack([np.ones(len(X)), X])

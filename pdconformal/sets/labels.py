@@ -61,7 +61,8 @@ def within_classes(sets: Sets, pool: Pool, new: Rows, n_labels: int) -> Iterator
             asked = replace(asked, id=_own_candidates(pool, asked))
             inside = asked.id >= 0
         for mask, among in ((inside, pool), (~inside, others)):
-            if len(rows := np.flatnonzero(mask)):
+            rows = np.flatnonzero(mask)
+            if len(rows):
                 yield RankedLabel(label, rows, sets.of_label(label, rows, among, asked[rows]))
 
 

@@ -92,7 +92,8 @@ class PrunedSets(RankedSets):
             # Narrowing the window again for the next tier must save more than it costs.
             while tiers and (len(which) + len(tiers[0])) * len(window.cols) < SMALL // 4:
                 which = np.append(which, tiers.pop(0))
-            if np.isfinite(radius := radii[which].max()):
+            radius = radii[which].max()
+            if np.isfinite(radius):
                 bottom, top = self.bracket(tails[0], radius, window.cols)
                 floor = ranks.select(bottom[None], np.array([least - window.below]), window.mass)
                 ceiling = ranks.select(top[None], np.array([most - window.below]), window.mass)
@@ -115,7 +116,8 @@ class PrunedSets(RankedSets):
     def _within(self, tails: Tails, ranking: Ranking, need: Array, window: _Window) -> Array:
         """The answer if it is in the window. Minus infinity if it is known to be below it."""
         inside, below = self._view(ranking, window)
-        is_reached = (need := need - below) > 0
+        need = need - below
+        is_reached = need > 0
         found = self._select(tails, inside, np.where(is_reached, need, 1))
         found[:, ~is_reached] = -np.inf
         return found
@@ -153,7 +155,8 @@ class SolvedSets(PrunedSets):
         for run in blocks(len(cols), 4):
             residuals, slack = self.numbers.bracket(radius, cols[run])
             scores = np.fmin(tail.score(residuals), np.inf)
-            if (shifts := self.numbers.central_shifts) is not None:
+            shifts = self.numbers.central_shifts
+            if shifts is not None:
                 scores += tail.sign * shifts[cols[run]]
             bottom[run], top[run] = scores - slack, scores + slack
         return bottom, top
@@ -195,7 +198,8 @@ class _Window:
         inside = replace(ranking, cols=self.cols, mass=self.mass)
         if ranking.own is None:
             return inside, self.below
-        if (cluster := ranking.cluster) is not None:
+        cluster = ranking.cluster
+        if cluster is not None:
             mass = np.bincount(cluster, self.is_below * np.asarray(ranking.mass))
             below = self.below - mass[ranking.own_cluster]
             return replace(inside, cluster=cluster[self.places]), below

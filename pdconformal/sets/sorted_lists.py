@@ -80,7 +80,8 @@ class ShiftedLists:
             short = rank - counts.sum(axis=0)
             near = np.abs(short) <= NEAR
             result[rows[near]] = self._step(rows[near], counts[:, near], short[near])
-            if not len(rows := rows[~near]):
+            rows = rows[~near]
+            if not len(rows):
                 break
             guess[rows] += short[~near] * per_rank[rows]
         return rows

@@ -150,6 +150,7 @@ def _model_name(model: Any) -> str:
         return "least squares"
     if isinstance(model, Statsmodels):
         return model.model.__name__
-    if isinstance(steps := getattr(model, "steps", None), list) and steps:
+    steps = getattr(model, "steps", None)
+    if isinstance(steps, list) and steps:
         return f"{_model_name(steps[-1][1])} in a Pipeline"
     return (model if isinstance(model, type) else type(model)).__name__

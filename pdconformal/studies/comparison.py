@@ -103,7 +103,8 @@ class _Comparison:
         self.setup, rows = setup.checked(frame)
         self.n_rows, self.n_train = len(frame), int(rows.complete.sum())
         cluster, self.unit = None, "complete training rows"
-        if (name := setup.options.cluster) is not None:  # it is then clusters that are counted
+        name = setup.options.cluster
+        if name is not None:  # it is then clusters that are counted
             cluster, known = cluster_codes(name, frame, rows.complete)
             self.n_train, self.unit = len(known), "training clusters"
         if test is None:

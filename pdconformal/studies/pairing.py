@@ -34,7 +34,8 @@ def differences_from_best(losses: Array, cluster: Array | None = None) -> Differ
         best = losses[finite][losses[finite].mean(axis=1).argmin()]
         mean = (losses - best).mean(axis=1)
         unit = np.arange(n) if cluster is None else np.unique(cluster, return_inverse=True)[1]
-        if (units := unit.max() + 1) > 1:
+        units = unit.max() + 1
+        if units > 1:
             totals = [np.bincount(unit, row - row.mean()) for row in losses[finite] - best]
             error[finite] = np.linalg.norm(totals, axis=1) * np.sqrt(units / (units - 1)) / n
             error[error < 1e-12 * np.abs(mean)] = 0  # a constant difference, but for rounding

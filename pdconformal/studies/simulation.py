@@ -170,7 +170,8 @@ class _Draw:
         frame = self.frame
         if repeat != self.first:
             frame = _generate(self.make_data, repeat, self.n_test)
-        if (name := self.setup.options.cluster) is None:
+        name = self.setup.options.cluster
+        if name is None:
             training, test = frame.iloc[: repeat.n], frame.iloc[repeat.n :]
         else:
             cluster = cluster_codes(name, frame, np.ones(len(frame), bool))[0]

@@ -106,7 +106,8 @@ def heading(table: pd.DataFrame, about: StudyKind) -> str:
     if table["alpha"].nunique() == 1:
         text += f", target {100 * (1 - table['alpha'].iloc[0]):.10g}%"
     for name, usual in (("model", "least squares"), ("score", "absolute")):
-        if len(values := table[name].unique()) == 1 and values[0] != usual:
+        values = table[name].unique()
+        if len(values) == 1 and values[0] != usual:
             text += f", {values[0]}" + " score" * (name == "score")
     return text
 
@@ -129,11 +130,13 @@ def notes(table: pd.DataFrame, about: StudyKind) -> list[str]:
         hit = int((each[name] > 0).sum())
         return f", in {hit:,} of {len(each):,} repeats" * (len(each) > 1)
 
-    if dropped := each["n_dropped"].max():
+    dropped = each["n_dropped"].max()
+    if dropped:
         some = "up to " * bool(each["n_dropped"].min() < dropped)
         every = " in each repeat" * (len(each) > 1)
         said.append(f"Not trained on, for missing values: {some}{counted(dropped, 'row')}{every}.")
-    if missing := each["n_missing"].sum():
+    missing = each["n_missing"].sum()
+    if missing:
         said.append(
             f"Not scored, for missing values: {counted(missing, 'test row')}{often('n_missing')}."
         )
@@ -142,9 +145,11 @@ def notes(table: pd.DataFrame, about: StudyKind) -> list[str]:
             'A row that any candidate cannot use is left out for all. missing="impute" keeps those '
             "that lack a predictor."
         )
-    if idle := int((each["n_test"] == 0).sum()):
+    idle = int((each["n_test"] == 0).sum())
+    if idle:
         said.append(f"{idle:,} of {len(each):,} repeats had no row to score, so no mean uses them.")
-    if unseen := each["n_unseen"].sum():
+    unseen = each["n_unseen"].sum()
+    if unseen:
         said.append(
             "Scored like the rest, though training lacked their level or group: "
             f"{counted(unseen, 'test row')}{often('n_unseen')}."
@@ -154,7 +159,8 @@ def notes(table: pd.DataFrame, about: StudyKind) -> list[str]:
         ("n_infinite", "are infinite. They count as covering, and make their mean width infinite"),
         ("n_empty", f"are empty. They count as misses of {size} 0"),
     ):
-        if total := np.sum(table.get(name, 0)):
+        total = np.sum(table.get(name, 0))
+        if total:
             who = ", ".join(table.loc[table[name] > 0, "method"].unique())
             said.append(f"{total:,} of {table['n_test'].sum():,} {sets} ({who}) {words}.")
     if "mean_bound" in table:

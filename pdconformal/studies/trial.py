@@ -87,7 +87,8 @@ class Trial:
             levels = list(measures.of_label_sets(self.found, self.y, scored))
         else:
             levels = list(measures.of_intervals(self.found, self.y, self.crps, self.side, scored))
-        if (predictor := self.fit_to_check) is None:
+        predictor = self.fit_to_check
+        if predictor is None:
             return levels
         # Rows that another candidate cannot use were left out of training, so they are here too.
         test = replace(self.test, observed=np.where(scored, self.y, np.nan))

@@ -16,7 +16,7 @@ import pdconformal as pc
 from tests.benchmarks.scores import SETS, load, splits
 
 METHODS = ("split", "full", "jackknife_plus", "cv_plus")
-WITHDRAWING = ["duplicates", "clusters", "time", "coverage"]
+WITHDRAWING = ["duplicates", "clusters", "time", "coverage", "unfamiliar"]
 
 
 def alarms(result):

@@ -108,7 +108,8 @@ def _ranked_table(row: ExplainedRow, trace: RankTrace, ends: list[BoundTrace]) -
 
 
 def _ranked_html(row: ExplainedRow, trace: RankTrace) -> list[str]:
-    if not (n := len(trace.labels)):
+    n = len(trace.labels)
+    if not n:
         return []
     groups = [[end] for end in trace.ends]
     if trace.ranks_scores and trace.symmetric:
@@ -141,7 +142,8 @@ def _curve_html(row: ExplainedRow, trace: PValueTrace) -> list[str]:
         )
     tried["kept"] = np.where(trace.tried["p"] > row.alpha + 1e-12, "yes", "no")
     tables = [markup.table(tried, index=False)]
-    if len(table := trace.table):
+    table = trace.table
+    if len(table):
         if trace.kind != "grid":
             table = table.iloc[np.argsort(table["upper"].to_numpy(), kind="stable")]
         marked = []

@@ -60,7 +60,8 @@ def factor(
     known = _kept["levels"]
     if levels is None and labels is None:
         return pd.Series(values)
-    if len(others := np.unique(values.codes[values.codes >= len(known)])):
+    others = np.unique(values.codes[values.codes >= len(known)])
+    if len(others):
         raise ValueError(
             f"the values {listing(values.categories[others])} are not among its levels, "
             f"{listing(known)}"
@@ -183,7 +184,8 @@ def as_numeric(x: Any, *, _kept: State) -> Any:
     known = len(_kept["levels"])
     if not made_by_factor and not np.isnan(parsed[:known]).all():
         return pd.Series(np.append(parsed, np.nan)[values.codes])
-    if len(others := np.unique(values.codes[values.codes >= known])):
+    others = np.unique(values.codes[values.codes >= known])
+    if len(others):
         raise ValueError(f"training had no level {listing(values.categories[others])}")
     return pd.Series(np.where(values.codes < 0, np.nan, values.codes + 1.0))
 

@@ -206,7 +206,8 @@ class Source(ast.NodeTransformer):
             return self._object(MODULES[root], attributes)
         for stop in range(len(parts) - 1, 0, -1):
             # `x.abs()` is a method of x, but `x.typo` is more likely a misspelt column.
-            if scope.has(head := ".".join(parts[:stop])) and parts[stop] in _METHODS:
+            head = ".".join(parts[:stop])
+            if scope.has(head) and parts[stop] in _METHODS:
                 if parts[stop] in METHODS_OVER_TIME:
                     raise _over_time(self.text)
                 return ".".join([self._column(head), *parts[stop:]])

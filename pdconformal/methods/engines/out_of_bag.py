@@ -103,7 +103,8 @@ class OutOfBag(Calibration):
 
     def score_range(self, tail: Tail, cols: Array) -> tuple[Array, Array]:
         """For new rows, the scores are known."""
-        return (scores := self.scores(tail)[cols]), scores
+        scores = self.scores(tail)[cols]
+        return scores, scores
 
     def of_all_fits(self, members: Band) -> Band:
         every = np.ones((len(self.fits), 1), bool)

@@ -54,7 +54,8 @@ class MeanOutOfBag(OutOfBag):
                 np.add.at(total, fit.held, values)
             return _ratio(total, self._counts)
 
-        if not (scoring := [fit for fit in self.fits if len(fit.held)]):
+        scoring = [fit for fit in self.fits if len(fit.held)]
+        if not scoring:
             return Band.around(np.full(len(self.problem), np.nan))
         return Band.combine(mean, [fit.band for fit in scoring])
 

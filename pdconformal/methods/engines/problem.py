@@ -81,7 +81,8 @@ class Problem:
 
     def bands(self, models: Sequence[BandModel], rows: Rows) -> Band:
         """Every model's band, with a row for each model and a column for each of `rows`."""
-        if not (count := len(models)):
+        count = len(models)
+        if not count:
             return Band.around(np.empty((0, len(rows))))
         bands = self.runner.predict(
             lambda k: models[k](rows),

@@ -54,7 +54,8 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
 
     def _moving_fit(self, new: Rows) -> MovingFit | None:
         designs = self.designs
-        if (moving := designs.terms.moving_with(designs.rows, new)) is None:
+        moving = designs.terms.moving_with(designs.rows, new)
+        if moving is None:
             return None
         return MovingFit(designs.rows, moving, designs.solve, self.rare_levels)
 
@@ -63,7 +64,8 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
         if design_of.max(initial=-1) < 0:
             return designs.base.runs(np.arange(len(new)), self.width)
         together, runs = self._together(new, design_of), []
-        if len(at := np.flatnonzero(together)):
+        at = np.flatnonzero(together)
+        if len(at):
             # Each row with knots all its own adds columns, for every row of its run.
             most = int(np.clip(CHUNK // len(designs.rows), 32, 400))
             forms = np.cumsum(designs.terms.new_forms(designs.rows, new[at]))

@@ -46,7 +46,8 @@ class Factorisation:
         with np.errstate(over="ignore", invalid="ignore"):
             gram = self._gram(X, None) + np.diag(ridge)
         length = np.sqrt(np.diag(gram))
-        if (extreme := ~((length > 1e-100) & (length < 1e100))).any():
+        extreme = ~((length > 1e-100) & (length < 1e100))
+        if extreme.any():
             # Squares of such numbers overflow or vanish, so these columns are rescaled first.
             largest = np.abs(X[:, extreme]).max(axis=0)
             unit = np.ones(p)
@@ -148,7 +149,8 @@ class Factorisation:
             if not change.any():
                 continue
             _, values, turn = np.linalg.svd(np.linalg.qr(change / sizes[:, None], mode="r"))
-            if count := (values > self.noise).sum():
+            count = (values > self.noise).sum()
+            if count:
                 yield effects, remaining @ turn[:count].T, change @ turn[:count].T
                 remaining = remaining @ turn[count:].T
         if remaining.size:  # these move only the overall mean
@@ -182,7 +184,8 @@ class Factorisation:
         for effects, sizes in zip(self._effects, self._effect_sizes, strict=True):
             change = effects @ free
             change[np.abs(change) <= self.noise * np.outer(sizes, length)] = 0
-            if (first := ~done & change.any(axis=0)).any():
+            first = ~done & change.any(axis=0)
+            if first.any():
                 yield effects, change, first, done
                 done = done | first
 

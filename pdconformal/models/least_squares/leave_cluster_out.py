@@ -111,7 +111,8 @@ class _LeaveClusterOutPredictions(HeldOutPredictions):
     def residuals_and_shifts(self, rows: Array, cols: Array) -> tuple[Array, Array]:
         cluster = self.fits.cluster[cols]
         shifts = self.Z.take(rows, axis=0) @ self.fits.changes[cluster].T
-        if (refitted := self.place[cluster] >= 0).any():
+        refitted = self.place[cluster] >= 0
+        if refitted.any():
             shifts[:, refitted] = self.refit_shifts[np.ix_(rows, self.place[cluster[refitted]])]
         return self.fits.residuals[cols], shifts
 

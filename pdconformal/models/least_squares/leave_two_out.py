@@ -137,7 +137,8 @@ class SingularPairs:
         factors, free = fit.factors, fit.lone_directions
         Z = fit.Z[lone] + factors.least_effects_each(free, factors.T)  # as new rows
         self.of_own[k], self.of_other[k] = fit.r[lone, None] + fit.hat(Z) * (fit.w * fit.r), fit.r
-        if len(idle := np.flatnonzero(fit.w == 0)):  # but the fit at a row of no weight can move
+        idle = np.flatnonzero(fit.w == 0)
+        if len(idle):  # but the fit at a row of no weight can move
             moves = fit.Z[lone] @ fit.Z[idle].T * (fit.w * fit.r)[lone, None]
             self.of_other[np.ix_(k, idle)] += moves
         steps = factors.least_effects_in_pairs(free, fit.model.coefficients)

@@ -172,7 +172,8 @@ class _MovingPredictions(HeldOutPredictions):
     def residuals_and_shifts(self, rows: Array, cols: Array) -> tuple[Array, Array]:
         fits = self.fits
         shifts = self.Z[rows] @ fits.weights[cols].T
-        if (refitted := np.isinf(fits.norm[cols])).any():
+        refitted = np.isinf(fits.norm[cols])
+        if refitted.any():
             place = np.searchsorted(fits.refitted, cols[refitted])
             shifts[:, refitted] = self.refitted_shifts[np.ix_(place, rows)].T
         return fits.residuals[cols], shifts
@@ -241,7 +242,8 @@ class MovingNewRows(LinearResiduals):
     def intercepts_and_slopes(self, rows: Array, cols: Array) -> tuple[Array, Array]:
         c = self.Z[rows] @ self.training_Z[cols].T
         e = self.fit.rounded(self.e[cols] + self.changes[rows] @ self.axes[cols].T)
-        if (apart := np.isinf(self.radius[rows])).any():
+        apart = np.isinf(self.radius[rows])
+        if apart.any():
             cells = np.ix_(np.searchsorted(self.apart, rows[apart]), cols)
             e[apart], c[apart] = self.apart_e[cells], self.apart_c[cells]
         return e, c

@@ -157,7 +157,8 @@ class LevelReweighting:
     @classmethod
     def of(cls, rows: Rows, penalty: float, terms: Terms) -> LevelReweighting | None:
         """None unless a categorical has a dummy for each level, and nothing else is collinear."""
-        if (dummies := Dummies.of(rows, SOME_LEVELS)) is None:
+        dummies = Dummies.of(rows, SOME_LEVELS)
+        if dummies is None:
             return None
         part, coding = dummies.part, np.asarray(dummies.part.coding)
         is_dummy = np.count_nonzero(coding) == np.count_nonzero(coding.any(axis=0)) == part.width

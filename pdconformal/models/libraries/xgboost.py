@@ -95,7 +95,8 @@ class XGBoost(Library):
         names = [
             k for k, t in kinds if t == "c" and (frame[k].dtype.kind == "O" or not takes_codes)
         ]
-        if uncoded := [k for k in names if not isinstance(frame[k].dtype, pd.CategoricalDtype)]:
+        uncoded = [k for k in names if not isinstance(frame[k].dtype, pd.CategoricalDtype)]
+        if uncoded:
             raise ConformalError(
                 f"This XGBoost model does not record the levels of {listing(uncoded)}. Give "
                 "them the category dtype that they had in training"

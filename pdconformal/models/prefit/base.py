@@ -85,7 +85,8 @@ class Prefit(ModelAdapter):
 
     def _unchecked(self, rows: Rows) -> Any:
         X = self.inputs(rows)
-        if not (codes := self._codes(X)):
+        codes = self._codes(X)
+        if not codes:
             return self._call_model(X, rows)
 
         def predict(at: Any, tried: Codes) -> Any:

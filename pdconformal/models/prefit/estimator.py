@@ -104,7 +104,8 @@ class FittedEstimator(Prefit):
     @staticmethod
     def labels_of(classifier: Any) -> list[Hashable]:
         check_probabilities(classifier)
-        if len(labels := np.asarray(getattr(classifier, "classes_", [])).tolist()) < 2:
+        labels = np.asarray(getattr(classifier, "classes_", [])).tolist()
+        if len(labels) < 2:
             raise ConformalError(
                 f"The fitted {type(classifier).__name__} must have classes_, with two labels or "
                 "more: one for each column of its probabilities."

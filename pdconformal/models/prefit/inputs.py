@@ -141,13 +141,15 @@ class FittedInputs:
         dummies = _dummies([str(k) for k in labels if str(k) not in stored], stored, data.frame)
         sources: dict[Hashable, Source] = {}
         for name, label in zip(names, labels, strict=True):
-            alike = respelt.get(spelt(text := str(label)), [])
+            text = str(label)
+            alike = respelt.get(spelt(text), [])
             found = dummies.get(text, known.get(text, alike[0] if len(alike) == 1 else None))
             if isinstance(name, Constant) and not isinstance(found, _Stored):
                 found = float(name.value)
             if found is not None:
                 sources[label] = found
-        if missing := [label for label in labels if label not in sources]:
+        missing = [label for label in labels if label not in sources]
+        if missing:
             raise self._mismatch(f"the columns {listing(missing)}")
         return sources
 

@@ -35,12 +35,14 @@ class FittedResult(Prefit):
         self.takes_offset = any(getattr(model, k, None) is not None for k in ("offset", "exposure"))
         if model.endog is None:  # remove_data() may have erased its offset
             self.takes_offset |= data.rows.offset is not None and hasattr(model, "offset")
-        if shared := _count_training_rows(model, data):
+        shared = _count_training_rows(model, data)
+        if shared:
             raise ConformalError(
                 f"The {self.name} was fitted to {shared:,} of these very rows, so they cannot "
                 f"calibrate it. Pass other rows, or leave out prefit and use model=sm.{self.name}."
             )
-        if other := _other_response(model, data):
+        other = _other_response(model, data)
+        if other:
             raise ConformalError(
                 f"The {self.name} was fitted to {other}, and the formula's response is "
                 f"{data.left_side}. Write the model's own response on the left-hand side, as in "

@@ -102,7 +102,8 @@ class ScikitClassifier(Scikit, Classifier):
         """A set for each label or, of two labels, for the second."""
         rows = self.rows_that_count(rows)
         trained = self._kept_or_trained(rows, model)
-        if (found := linear_terms(trained.estimator, list(trained.inputs.sources))) is None:
+        found = linear_terms(trained.estimator, list(trained.inputs.sources))
+        if found is None:
             return None
         (last, terms, estimate), places = found, self.as_model(trained, rows).places
         by_pairs = hasattr(last, "decision_function_shape")  # a support vector machine

@@ -24,7 +24,8 @@ def linear_terms(fitted: Any, names: list[str]) -> tuple[Any, list[str], Array] 
         except (AttributeError, ValueError):  # a step does not say what its columns are
             return None
         return linear_terms(last[-1], names)
-    if (slopes := getattr(last, "coef_", None)) is None:
+    slopes = getattr(last, "coef_", None)
+    if slopes is None:
         return None
     slopes = np.atleast_2d(slopes.toarray() if sparse.issparse(slopes) else slopes)
     slopes = slopes.reshape(1, -1) if slopes.size == len(names) else slopes

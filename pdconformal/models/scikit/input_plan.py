@@ -97,7 +97,8 @@ class InputPlan:
 
     def check_names(self, names: list[str]) -> None:
         """Refuse a Pipeline that could not work with these columns."""
-        if missing := sorted(self.requests.required - set(names)):
+        missing = sorted(self.requests.required - set(names))
+        if missing:
             raise ConformalError(
                 f"The Pipeline selects the column {missing[0]!r}, which is not a term of the "
                 f"formula. Add it to the formula, or select a term. {suggestion(missing[0], names)}"

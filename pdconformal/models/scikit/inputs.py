@@ -55,7 +55,8 @@ class EstimatorInputs:
 
     def apply(self, predict: Callable[[Any], Any], rows: Rows) -> Array:
         """The predictions. At a level that the fit lacks, they are the mean over its levels."""
-        if not (codes := self._codes(rows)):
+        codes = self._codes(rows)
+        if not codes:
             return predict(self(rows))
         for name, found in codes.items():
             if (found == MISSING).any() and not self._knows_gaps(name, predict):

@@ -180,7 +180,8 @@ def _aim_at_quantile(estimator: Any, level: float, searched: tuple[str, ...] = (
         return "regressor" not in searched and _aim_at_quantile(
             estimator.regressor, level, searched
         )
-    if grids := search_grids(estimator):
+    grids = search_grids(estimator)
+    if grids:
         if estimator.scoring is None:  # R² would choose whichever lies nearest to the mean
             estimator.scoring = make_scorer(mean_pinball_loss, alpha=level, greater_is_better=False)
         keys = tuple(key.rpartition("__")[2] for grid in grids for key in grid)

@@ -67,7 +67,8 @@ def _request_weights(estimator: Any) -> None:
                 wanted = part.scoring.get_metadata_routing().score.requests.get("sample_weight")
                 part.scoring.set_score_request(sample_weight=wanted or False)
             for method, wanted in ("fit", type(part) in kinds), ("score", False):
-                if setter := getattr(part, f"set_{method}_request", None):
+                setter = getattr(part, f"set_{method}_request", None)
+                if setter:
                     requests = getattr(part._get_metadata_request(), method).requests
                     if requests.get("sample_weight", False) is None:
                         setter(sample_weight=wanted)

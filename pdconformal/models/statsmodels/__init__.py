@@ -36,7 +36,8 @@ def from_statsmodels(
     refuse_class(spec.model, fitted=False)
     if spec.model in (OLS, WLS, GLS) and not spec.kwargs and not spec.fit_kwargs:
         return LeastSquares(name=spec.model.__name__)
-    if unknown := [name for name in spec.columns if name not in dtypes]:
+    unknown = [name for name in spec.columns if name not in dtypes]
+    if unknown:
         raise ConformalError(
             f"{spec!r} names {unknown[0]!r}, which is not a column. "
             + suggestion(unknown[0], dtypes)

@@ -58,7 +58,8 @@ class StatsmodelsRegressor(ModelAdapter):
         needed = [p.name for p in own if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD]
         self.grouped_by_cluster = "groups" in needed and "groups" not in self.kwargs
         given = {*self.kwargs, *["groups"] * (rows.cluster is not None)}
-        if absent := [key for key in needed if key not in given]:
+        absent = [key for key in needed if key not in given]
+        if absent:
             raise ConformalError(
                 f'{name} needs {absent[0]}. Write pc.Statsmodels(sm.{name}, {absent[0]}="column")'
                 + (', or pass cluster="column".' if absent[0] == "groups" else ".")
@@ -130,7 +131,8 @@ class StatsmodelsRegressor(ModelAdapter):
                 columns.append(np.ones(len(rows)))
                 continue
             values = np.asarray(rows.columns[name])
-            if gaps := pd.isna(values).sum():
+            gaps = pd.isna(values).sum()
+            if gaps:
                 raise ConformalError(
                     f"{setting}= names the column {name!r}, which {gaps:,} of the rows lack. Fill "
                     "it in, or drop those rows. Full conformal needs it in new_data too."

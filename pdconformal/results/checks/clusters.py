@@ -76,7 +76,8 @@ def check_clusters(
     )
     variable, p = _first_that_matters([split.variable for split in suspects], training)
     split = next(split for split in suspects if split.variable == variable)
-    if (p := max(p, p_values[split])) > LEVEL:
+    p = max(p, p_values[split])
+    if p > LEVEL:
         words = f"the new rows have new values of {variable}, but no group effect shows"
         return Finding("clusters", p, words)
     few = f", with {MANY_GROUPS} groups or more" * (split.n_groups < MANY_GROUPS)
@@ -149,7 +150,8 @@ def _has_groups(counts: Array, least: int, training: TrainingEvidence) -> bool:
 
 
 def _split(variable: Variable, training: TrainingEvidence, new: NewEvidence) -> _Split | None:
-    if (values := new.unit_values(variable, training)) is None:
+    values = new.unit_values(variable, training)
+    if values is None:
         return None
     ours, theirs = shared_codes(training.values(variable, training.sample), values)
     ours, theirs = ours[ours >= 0], theirs[theirs >= 0]

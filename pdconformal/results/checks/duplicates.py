@@ -59,7 +59,8 @@ def check_duplicates(training: TrainingEvidence) -> Finding:
     if p > LEVEL:
         return Finding("duplicates", p, "rows repeat, but ties in discrete data can explain it")
     call, apart = "df.drop_duplicates()", ""
-    if columns := [v.name for v in keys.identifiers if not v.in_index]:
+    columns = [v.name for v in keys.identifiers if not v.in_index]
+    if columns:
         call = f"df.drop_duplicates(df.columns.drop({columns!r}))"
         apart = f" in all but {', '.join(map(repr, columns))}"
     words = f"about {share:.0%} of the training rows repeat another{apart}"
@@ -168,7 +169,8 @@ def _keys(training: TrainingEvidence) -> _Keys | None:
         if 1 - distinct / len(rows) < LEAST_SHARE:
             return None
         # Thinning by the hash keeps or drops all the copies of a row together.
-        if (step := min(len(rows) // MOST_COMPARED, distinct // 10)) > 1:
+        step = min(len(rows) // MOST_COMPARED, distinct // 10)
+        if step > 1:
             kept = pd.util.hash_array(key) % np.uint64(step) == 0
             rows, key, of_predictors = rows[kept], key[kept], of_predictors[kept]
             if not len(rows):

@@ -52,7 +52,8 @@ def check_time(training: TrainingEvidence, orders: list[TimeOrder]) -> Finding |
     if not orders:
         return None
     later = [order for order in orders if order.p_value <= LEVEL]
-    if not (later := later or [order for order in orders if order.all_later]):
+    later = later or [order for order in orders if order.all_later]
+    if not later:
         words = "the new rows are no later than a random split explains"
         return Finding("time", min(order.p_value for order in orders), words)
     variable, p_later, _ = later[0]
@@ -69,7 +70,8 @@ def advise_on_time(training: TrainingEvidence) -> Finding | None:
     for variable in _candidates(training):
         values = training.values(variable, training.sample)
         if not is_number(values) or len(np.unique(as_times(values))) >= MANY_TIMES:
-            if (p := _dependence_p_value(variable, training)) <= LEVEL:
+            p = _dependence_p_value(variable, training)
+            if p <= LEVEL:
                 return _advice(variable, p, training)
             return Finding("time", p, f"no dependence of the errors on time, by {variable}, shows")
     return None
@@ -114,7 +116,8 @@ def _order(variable: Variable, training: TrainingEvidence, new: NewEvidence) -> 
     ranks = {n} if variable.name in training.predictors else {n, n - n // 20}
     p = 1.0
     for k in ranks:
-        if (later := int((theirs > ours[k - 1]).sum())) >= LEAST_SHARE * m:
+        later = int((theirs > ours[k - 1]).sum())
+        if later >= LEAST_SHARE * m:
             p = min(p, len(ranks) * shortfall_p_value(m - later, m, k / (n + 1), n))
     return TimeOrder(variable, p, bool(theirs.min() > ours[-1]))
 

@@ -65,7 +65,8 @@ def _calibration_size(
     """The number of equal, independent scores with which coverage would vary as much."""
     variance = 0.0
     for group, candidates in pool.groups.items():
-        if not (share := 1.0 if new.group is None else float(np.mean(new.group == group))):
+        share = 1.0 if new.group is None else float(np.mean(new.group == group))
+        if not share:
             continue
         rows = np.flatnonzero(np.bincount(pool.source[candidates]))  # each of them once
         size = float(min(pool.size(candidates), len(rows), len(training.units)))

@@ -120,7 +120,8 @@ class Checks:
         plain = options.score.name == "absolute" and rows.group is None and rows.ratio is None
         if plain and training.scores and options.side == "both":
             held = training.sample[np.isfinite(training.scores[0][training.sample])]
-            if len(residuals := training.scores[0][held]):
+            residuals = training.scores[0][held]
+            if len(residuals):
                 covered = np.abs(residuals) <= np.quantile(np.abs(residuals), 1 - alpha)
                 choices.append((rows.y[held] - residuals, covered))
         pred, covered = max(choices, key=lambda choice: len(choice[0]))

@@ -44,7 +44,8 @@ class Variable(NamedTuple):
             return pd.Series(frame.index.get_level_values(self.level)) if present else None
         if list(frame.columns).count(self.name) == 1:
             return frame[self.name]
-        if (names := list(frame.index.names)).count(self.name) == 1:
+        names = list(frame.index.names)
+        if names.count(self.name) == 1:
             return pd.Series(frame.index.get_level_values(names.index(self.name)))
         return None
 

@@ -50,7 +50,8 @@ def save(predictor: Predictor, path: PathLike) -> None:
             members = encoder.members | {CACHE: cache.dumps(predictor)}
     except Exception as error:
         raise ConformalError(f"This fit cannot be saved: {in_words(error)}.") from error
-    if carried := [label for label in unused if label in encoder.labels_seen]:
+    carried = [label for label in unused if label in encoder.labels_seen]
+    if carried:
         warn(
             f"The file holds the columns {listing(carried)}, which the fit does not use, because "
             "your model, or a function or variable of the call, holds a frame that has them."

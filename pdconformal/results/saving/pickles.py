@@ -40,7 +40,8 @@ class _Pickler(cloudpickle.Pickler):
 
 
 def dumps(value: Any) -> Pickled:
-    pickler = _Pickler(buffer := io.BytesIO())
+    buffer = io.BytesIO()
+    pickler = _Pickler(buffer)
     pickler.dump(value)
     return Pickled(buffer.getvalue(), pickler.python, pickler.labels_seen)
 
@@ -67,7 +68,8 @@ def dumps_without(value: Any, name_of: Callable[[Any], str | None], dtypes: list
                 return value.remove_unused_categories().__reduce__()
             return super().reducer_override(value)
 
-    Pickler(buffer := io.BytesIO(), _PROTOCOL).dump(value)
+    buffer = io.BytesIO()
+    Pickler(buffer, _PROTOCOL).dump(value)
     return buffer.getvalue()
 
 

@@ -70,7 +70,8 @@ class Recipe:
     ) -> Recipe:
         """`objects` take the place of the variables and settings that they name."""
         known = [name for key in _BY_NAME for name in manifest[key]]
-        if unknown := [name for name in objects if name not in known]:
+        unknown = [name for name in objects if name not in known]
+        if unknown:
             raise ConformalError(
                 f"The file has no object named {unknown[0]!r}. {suggestion(unknown[0], known)}"
             )

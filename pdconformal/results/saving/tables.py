@@ -179,7 +179,8 @@ def frame(parts: Parts) -> pd.DataFrame:
 def zone_parts(zone: dt.tzinfo) -> Parts | None:
     """A fixed offset, or a name in the time zone database as zoneinfo, pytz or dateutil has it."""
     name = getattr(zone, "key", None) or getattr(zone, "zone", None)
-    if name := name or getattr(zone, "_filename", "").rpartition("zoneinfo/")[2]:
+    name = name or getattr(zone, "_filename", "").rpartition("zoneinfo/")[2]
+    if name:
         return {"name": name}
     offset = zone.utcoffset(None)
     return None if offset is None else {"seconds": offset.total_seconds()}

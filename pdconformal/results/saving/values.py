@@ -156,7 +156,8 @@ class ValueEncoder:
         if kind is dict and all(type(key) is str and key != "type" for key in value):
             return self.encode_each(value)
         if kind is np.ndarray and not value.dtype.hasobject:
-            np.save(buffer := io.BytesIO(), value, allow_pickle=False)
+            buffer = io.BytesIO()
+            np.save(buffer, value, allow_pickle=False)
             return {"type": "array", "member": self._add("npy", buffer.getvalue())}
         if isinstance(value, pd.DataFrame):
             self.labels_seen.update(value.columns)
