@@ -67,4 +67,4 @@ def suggestion(name: object, known: Iterable[object]) -> str:
 
 def counted(n: int, noun: str) -> str:
     """A count with its noun: "1 row", "2,000 rows"."""
-    return f"{n:,} {noun}{'s' * int(n != 1)}"
+    return f"1 {noun}" if n == 1 else f"{n:,} {noun}s"

@@ -29,6 +29,16 @@ def charts_must_not_fail(monkeypatch):
     monkeypatch.setattr("pdconformal.display.rendering.failure_note", fail)
 
 
+@pytest.fixture
+def ordinary_sets(monkeypatch):
+    """A new row that lacks a column which training never did gets only the method's own set.
+
+    Its answer is otherwise the union of that set and another, which hides the first from a test.
+    """
+    monkeypatch.setattr("pdconformal.fitting.new_gaps.NewGaps.routes", lambda self, rows: [])
+    monkeypatch.setattr("pdconformal.fitting.new_gaps.NewGaps.fits_for", lambda self, rows: 0)
+
+
 def pytest_collection_modifyitems(config, items):
     """Leave out slow tests and thin the large tables, unless PDCONFORMAL_TESTS=all."""
     if os.environ.get("PDCONFORMAL_TESTS") == "all":

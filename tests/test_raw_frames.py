@@ -37,7 +37,7 @@ def words(result):
 @pytest.mark.parametrize("score", ["absolute", "scaled", "quantile"])
 @pytest.mark.one_case_in(3)
 def test_impute_gives_every_row_an_interval(method, score):
-    if score in METHODS[method].needs.refuses or (score != "absolute" and method not in FIVE):
+    if score != "absolute" and ("score" in METHODS[method].needs.refuses or method not in FIVE):
         return
     train, new = gappy(50), gappy(12, 1, 100).assign(x2=[np.nan, *range(11)])
     method = pc.JaB(30) if method == "jab" else method

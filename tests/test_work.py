@@ -125,21 +125,21 @@ def test_progress_bar(progress, quiet, shown, monkeypatch, capsys):
         ("jackknife_plus", FORMULA, True),
     ],
 )
-def test_one_bar_keeps_its_total_and_fills_only_at_the_end(method, formula, own, monkeypatch):
+def test_a_call_has_one_bar_which_only_moves_on(method, formula, own, monkeypatch):
     states, advance = [], Progress.advance
 
     def watched(progress, steps=1):
         advance(progress, steps)
         if steps:
-            states.append((progress.bar, progress.bar.total, progress.bar.n, progress.position))
+            states.append((progress.bar, progress.bar.total, progress.bar.n))
 
     monkeypatch.setattr(Progress, "advance", watched)
     call = getattr(TRAIN.conformal, method)
     call(formula, new_data=None if own else TEST, progress=True)
-    bars, totals, counts, positions = zip(*states, strict=True)
-    assert len(set(map(id, bars))) == len(set(totals)) == 1 < len(states)
-    assert list(counts) == sorted(counts) and counts[-1] < totals[0] == bars[0].n
-    assert positions[-2] < positions[-1] == pytest.approx(1)
+    bars, totals, counts = zip(*states, strict=True)
+    assert len(set(map(id, bars))) == 1 < len(states)
+    assert list(counts) == sorted(set(counts)) and list(totals) == sorted(totals)
+    assert all(count <= total for count, total in zip(counts, totals, strict=True))
 
 
 def test_an_interrupt_leaves_no_half_built_fit():

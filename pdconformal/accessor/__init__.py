@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import pandas as pd
 
 from pdconformal.accessor.predictions import PredictionCalls
-from pdconformal.accessor.shared_options import with_shared_options
+from pdconformal.accessor.shared_options import Clip, documented, shared_options
 from pdconformal.accessor.studies import StudyCalls
 from pdconformal.fitting.options import Options
 from pdconformal.forecasting.forecaster import Timing, forecast
@@ -32,7 +32,7 @@ class ConformalAccessor(PredictionCalls, StudyCalls):
     def __init__(self, frame: pd.DataFrame) -> None:
         self._frame = frame
 
-    @with_shared_options(without=["score", "by", "cluster", "shift", "sample_weight"])
+    @documented
     def forecast(
         self,
         formula: str,
@@ -45,7 +45,14 @@ class ConformalAccessor(PredictionCalls, StudyCalls):
         window: int | None = None,
         start: int | None = None,
         refit: int | None = None,
-        **options: Any,
+        alpha: float | Sequence[float] = 0.1,
+        model: Any = None,
+        side: str = "both",
+        missing: str = "auto",
+        clip: Clip = None,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
     ) -> Forecast:
         """Forecast a time series, with intervals that learn from their own past misses.
 
@@ -110,7 +117,8 @@ class ConformalAccessor(PredictionCalls, StudyCalls):
         >>> str(f["month"].iloc[-1].date())
         '2017-05-01'
         """
-        timing, settings = Timing(horizon, window, start, refit), Options.of(**options)
+        timing = Timing(horizon, window, start, refit)
+        settings = Options.of(**shared_options(locals()))
         layout = {"time": time, "series": series, "freq": freq, "new_data": new_data}
         made = forecast(self._frame, formula, caller_namespace(), settings, timing, **layout)
         return forecast_frame(made, settings.alphas.listed)

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import pandas as pd
 
-from pdconformal.accessor.shared_options import with_shared_options
+from pdconformal.accessor.shared_options import (
+    Clip,
+    Columns,
+    NewData,
+    Shift,
+    documented,
+    shared_options,
+)
 from pdconformal.core.runner import FitRunner, one_bar
 from pdconformal.fitting.fit_formula import fit_formula
 from pdconformal.fitting.given import GivenColumns
@@ -23,8 +30,26 @@ from pdconformal.results.set_frame import SetFrame
 class PredictionCalls:
     _frame: pd.DataFrame
 
-    @with_shared_options()
-    def fit(self, formula: str, *, method: Method | str = "auto", **options: Any) -> Fit:
+    @documented
+    def fit(
+        self,
+        formula: str,
+        *,
+        method: Method | str = "auto",
+        alpha: float | Sequence[float] = 0.1,
+        model: Any = None,
+        score: Any = "absolute",
+        side: str = "both",
+        by: Columns = None,
+        cluster: Hashable | None = None,
+        shift: Shift = None,
+        sample_weight: Hashable | None = None,
+        missing: str = "auto",
+        clip: Clip = None,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> Fit:
         """Fit once, then predict any rows at any alpha.
 
         Parameters
@@ -46,10 +71,10 @@ class PredictionCalls:
         >>> fit.method
         Full(grid=50)
         """
-        settings = Options.of(method=method, **options)
+        settings = Options.of(method=method, **shared_options(locals()))
         return Fit(fit_formula(self._frame, formula, settings, caller_namespace()))
 
-    @with_shared_options()
+    @documented
     def split(
         self,
         formula: str,
@@ -57,8 +82,20 @@ class PredictionCalls:
         calibration: Any = 0.5,
         prefit: bool = False,
         delta: float | None = None,
-        new_data: pd.DataFrame | dict[Any, Any] | None = None,
-        **options: Any,
+        new_data: NewData = None,
+        alpha: float | Sequence[float] = 0.1,
+        model: Any = None,
+        score: Any = "absolute",
+        side: str = "both",
+        by: Columns = None,
+        cluster: Hashable | None = None,
+        shift: Shift = None,
+        sample_weight: Hashable | None = None,
+        missing: str = "auto",
+        clip: Clip = None,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
     ) -> IntervalFrame | SetFrame:
         """Split conformal intervals: one fit, and coverage of at least 1 - alpha.
 
@@ -86,16 +123,29 @@ class PredictionCalls:
         >>> round(r.summary()["guarantee"].item(), 2)
         0.9
         """
+        options = shared_options(locals())
         return self._fit_and_predict(formula, Split(calibration, prefit, delta), new_data, options)
 
-    @with_shared_options()
+    @documented
     def full(
         self,
         formula: str,
         *,
         grid: Any = 50,
-        new_data: pd.DataFrame | dict[Any, Any] | None = None,
-        **options: Any,
+        new_data: NewData = None,
+        alpha: float | Sequence[float] = 0.1,
+        model: Any = None,
+        score: Any = "absolute",
+        side: str = "both",
+        by: Columns = None,
+        cluster: Hashable | None = None,
+        shift: Shift = None,
+        sample_weight: Hashable | None = None,
+        missing: str = "auto",
+        clip: Clip = None,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
     ) -> IntervalFrame | SetFrame:
         """Full conformal intervals: no splitting, and exact for least squares, the lasso and more.
 
@@ -119,11 +169,28 @@ class PredictionCalls:
         >>> round(r.summary()["guarantee"].item(), 2)
         0.9
         """
+        options = shared_options(locals())
         return self._fit_and_predict(formula, Full(grid), new_data, options)
 
-    @with_shared_options()
+    @documented
     def jackknife_plus(
-        self, formula: str, *, new_data: pd.DataFrame | dict[Any, Any] | None = None, **options: Any
+        self,
+        formula: str,
+        *,
+        new_data: NewData = None,
+        alpha: float | Sequence[float] = 0.1,
+        model: Any = None,
+        score: Any = "absolute",
+        side: str = "both",
+        by: Columns = None,
+        cluster: Hashable | None = None,
+        shift: Shift = None,
+        sample_weight: Hashable | None = None,
+        missing: str = "auto",
+        clip: Clip = None,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
     ) -> IntervalFrame | SetFrame:
         """Jackknife+ intervals: at least 1 - 2 alpha coverage, and usually about 1 - alpha.
 
@@ -145,16 +212,29 @@ class PredictionCalls:
         >>> round(r.summary()["guarantee"].item(), 2)
         0.8
         """
+        options = shared_options(locals())
         return self._fit_and_predict(formula, JackknifePlus(), new_data, options)
 
-    @with_shared_options()
+    @documented
     def cv_plus(
         self,
         formula: str,
         *,
         folds: Any = 10,
-        new_data: pd.DataFrame | dict[Any, Any] | None = None,
-        **options: Any,
+        new_data: NewData = None,
+        alpha: float | Sequence[float] = 0.1,
+        model: Any = None,
+        score: Any = "absolute",
+        side: str = "both",
+        by: Columns = None,
+        cluster: Hashable | None = None,
+        shift: Shift = None,
+        sample_weight: Hashable | None = None,
+        missing: str = "auto",
+        clip: Clip = None,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
     ) -> IntervalFrame | SetFrame:
         """CV+ intervals: jackknife+ with a fit for each fold instead of each row.
 
@@ -178,17 +258,30 @@ class PredictionCalls:
         >>> round(r.summary()["guarantee"].item(), 2)
         0.78
         """
+        options = shared_options(locals())
         return self._fit_and_predict(formula, CVPlus(folds), new_data, options)
 
-    @with_shared_options()
+    @documented
     def jab(
         self,
         formula: str,
         *,
         resamples: Any = 200,
         aggregate: str = "mean",
-        new_data: pd.DataFrame | dict[Any, Any] | None = None,
-        **options: Any,
+        new_data: NewData = None,
+        alpha: float | Sequence[float] = 0.1,
+        model: Any = None,
+        score: Any = "absolute",
+        side: str = "both",
+        by: Columns = None,
+        cluster: Hashable | None = None,
+        shift: Shift = None,
+        sample_weight: Hashable | None = None,
+        missing: str = "auto",
+        clip: Clip = None,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
     ) -> IntervalFrame | SetFrame:
         """Jackknife+-after-bootstrap intervals. A forest is trained only once.
 
@@ -214,11 +307,10 @@ class PredictionCalls:
         >>> round(r.summary()["guarantee"].item(), 2)
         0.8
         """
+        options = shared_options(locals())
         return self._fit_and_predict(formula, JaB(resamples, aggregate), new_data, options)
 
-    @with_shared_options(
-        without=["model", "score", "sample_weight", "missing", "random_state", "n_jobs", "progress"]
-    )
+    @documented
     def calibrate(
         self,
         response: Hashable,
@@ -227,9 +319,14 @@ class PredictionCalls:
         scale: Hashable | None = None,
         lower: Hashable | None = None,
         upper: Hashable | None = None,
-        new_data: pd.DataFrame | dict[Any, Any] | None = None,
+        new_data: NewData = None,
         delta: float | None = None,
-        **options: Any,
+        alpha: float | Sequence[float] = 0.1,
+        side: str = "both",
+        by: Columns = None,
+        cluster: Hashable | None = None,
+        shift: Shift = None,
+        clip: Clip = None,
     ) -> IntervalFrame:
         """Split conformal intervals around predictions that were made elsewhere, by any tool.
 
@@ -261,8 +358,9 @@ class PredictionCalls:
         >>> r["pred"].tolist(), round(r.summary()["guarantee"].item(), 2)
         ([400.0, 800.0], 0.9)
         """
+        options = shared_options(locals())
         given = GivenColumns(pred, scale, lower, upper)
-        formula, model, score = given.as_call(self._frame, response, options["side"])
+        formula, model, score = given.as_call(self._frame, response, side)
         options |= {"model": model, "score": score, "missing": "drop"}
         return self._fit_and_predict(formula, Split(prefit=True, delta=delta), new_data, options)
 

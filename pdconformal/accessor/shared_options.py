@@ -1,11 +1,10 @@
-"""The options that the calls share, written once into each one's signature and help."""
+"""The options that the calls share: their names, their types and their help."""
 
 from __future__ import annotations
 
-import functools
 import inspect
-from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import Any, TypeVar, cast
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -14,26 +13,26 @@ from pdconformal.results.keywords import with_keyword_hints
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def _shared_options(
-    *,
-    alpha: float | Sequence[float] = 0.1,
-    model: Any = None,
-    score: Any = "absolute",
-    side: str = "both",
-    by: Hashable | list[Hashable] | None = None,
-    cluster: Hashable | None = None,
-    shift: Hashable | Callable[[pd.DataFrame], Any] | None = None,
-    sample_weight: Hashable | None = None,
-    missing: str = "auto",
-    clip: tuple[float | None, float | None] | None = None,
-    random_state: int | None = 0,
-    n_jobs: int | None = None,
-    progress: bool | None = None,
-) -> None:
-    """Only its signature is used."""
+Columns = Hashable | list[Hashable] | None
+Shift = Hashable | Callable[[pd.DataFrame], Any] | None
+Clip = tuple[float | None, float | None] | None
+NewData = pd.DataFrame | dict[Any, Any] | None
 
-
-_SHARED = inspect.signature(_shared_options).parameters
+_SHARED = [
+    "alpha",
+    "model",
+    "score",
+    "side",
+    "by",
+    "cluster",
+    "shift",
+    "sample_weight",
+    "missing",
+    "clip",
+    "random_state",
+    "n_jobs",
+    "progress",
+]
 
 _FORMULA = """formula : str
     As in R: ``"y ~ x1 + log(x2) + g"``."""
@@ -85,27 +84,14 @@ progress : bool, optional
 _HELP = {"formula": _FORMULA, "new_data": _NEW_DATA, "splits": _SPLITS, "options": _OPTIONS}
 
 
-def with_shared_options(without: Collection[str] = ()) -> Callable[[F], F]:
-    """Spell out a call's ``**options``, so that Tab and Shift-Tab show each one.
+def shared_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of a call's arguments that `Options.of` takes."""
+    return {name: arguments[name] for name in _SHARED if name in arguments}
 
-    The call gets them all, with their defaults. Its docstring may have a key of `_HELP` in braces.
-    """
 
-    def decorate(call: F) -> F:
-        signature = inspect.signature(call)
-        own = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
-        left_out = {*signature.parameters, *without}
-        shared = [parameter for name, parameter in _SHARED.items() if name not in left_out]
-        defaults = {parameter.name: parameter.default for parameter in shared}
-        call.__signature__ = signature.replace(parameters=own + shared)  # type: ignore[attr-defined]
-        call.__doc__ = inspect.cleandoc(call.__doc__ or "")
-        for key, words in _HELP.items():
-            call.__doc__ = call.__doc__.replace(f"{{{key}}}", words)
-
-        @functools.wraps(call)
-        def with_defaults(*arguments: Any, **keywords: Any) -> Any:
-            return call(*arguments, **(defaults | keywords))
-
-        return with_keyword_hints(cast(F, with_defaults))
-
-    return decorate
+def documented(call: F) -> F:
+    """Fill in the keys of `_HELP` that a docstring has in braces, and explain wrong keywords."""
+    call.__doc__ = inspect.cleandoc(call.__doc__ or "")
+    for key, words in _HELP.items():
+        call.__doc__ = call.__doc__.replace(f"{{{key}}}", words)
+    return with_keyword_hints(call)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from pdconformal import studies
-from pdconformal.accessor.shared_options import with_shared_options
+from pdconformal.accessor.shared_options import Clip, Columns, Shift, documented, shared_options
 from pdconformal.formula import caller_namespace
 from pdconformal.methods.base import Method
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 class StudyCalls:
     _frame: pd.DataFrame
 
-    @with_shared_options()
+    @documented
     def compare(
         self,
         formula: str | Sequence[str] | Mapping[Any, str],
@@ -30,7 +30,19 @@ class StudyCalls:
         repeats: int | None = None,
         test: pd.DataFrame | None = None,
         test_size: float | int | None = None,
-        **options: Any,
+        alpha: float | Sequence[float] = 0.1,
+        model: Any = None,
+        score: Any = "absolute",
+        side: str = "both",
+        by: Columns = None,
+        cluster: Hashable | None = None,
+        shift: Shift = None,
+        sample_weight: Hashable | None = None,
+        missing: str = "auto",
+        clip: Clip = None,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
     ) -> studies.Study:
         """Coverage, width and cost of several formulas, methods and models, on the same rows.
 
@@ -62,11 +74,12 @@ class StudyCalls:
         >>> study.summary()["method"].tolist()
         ['split', 'full', 'jackknife_plus', 'cv_plus', 'jab']
         """
+        options = shared_options(locals())
         options |= {"methods": methods, "models": models, "scores": scores}
         options |= {"repeats": repeats, "test": test, "test_size": test_size}
         return studies.compare(self._frame, formula, **options)
 
-    @with_shared_options()
+    @documented
     def choose_folds(
         self,
         formula: str,
@@ -75,7 +88,19 @@ class StudyCalls:
         repeats: int | None = None,
         test: pd.DataFrame | None = None,
         test_size: float | int | None = None,
-        **options: Any,
+        alpha: float | Sequence[float] = 0.1,
+        model: Any = None,
+        score: Any = "absolute",
+        side: str = "both",
+        by: Columns = None,
+        cluster: Hashable | None = None,
+        shift: Shift = None,
+        sample_weight: Hashable | None = None,
+        missing: str = "auto",
+        clip: Clip = None,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
     ) -> studies.Study:
         """Width, coverage, guarantee and cost of CV+ against its number of folds.
 
@@ -99,10 +124,11 @@ class StudyCalls:
         >>> study.summary()["n_fits"].tolist()
         [3.0, 6.0, 11.0, 21.0]
         """
+        options = shared_options(locals())
         options |= {"repeats": repeats, "test": test, "test_size": test_size}
         return studies.choose_folds(self._frame, formula, folds=folds, **options)
 
-    @with_shared_options(without=["progress"])
+    @documented
     def explore(
         self,
         formula: str,
@@ -110,7 +136,17 @@ class StudyCalls:
         method: Method | str | None = None,
         alpha: float = 0.1,
         test_size: float = 0.25,
-        **options: Any,
+        model: Any = None,
+        score: Any = "absolute",
+        side: str = "both",
+        by: Columns = None,
+        cluster: Hashable | None = None,
+        shift: Shift = None,
+        sample_weight: Hashable | None = None,
+        missing: str = "auto",
+        clip: Clip = None,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
     ) -> Explorer:
         """Live controls for alpha, the method, the model, the score and the formula.
 
@@ -140,5 +176,5 @@ class StudyCalls:
         """
         from pdconformal.explorer.widget import Explorer  # ipywidgets is slow to import
 
-        options |= {"method": method, "alpha": alpha, "test_size": test_size}
+        options = shared_options(locals()) | {"method": method, "test_size": test_size}
         return Explorer(self._frame, formula, caller_namespace(), **options)

@@ -100,8 +100,8 @@ class Rows:
 
 def _select(item: Any, which: Array | slice) -> Any:
     if isinstance(item, Rows):
-        held = ((name, part) for name in _ARRAYS if (part := getattr(item, name)) is not None)
-        return Rows(item.layout, **{name: _select(part, which) for name, part in held})
+        held = [name for name in _ARRAYS if getattr(item, name) is not None]
+        return Rows(item.layout, **{name: _select(getattr(item, name), which) for name in held})
     if isinstance(item, dict):
         return {key: _select(part, which) for key, part in item.items()}
     return item[which]

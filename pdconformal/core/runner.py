@@ -17,7 +17,7 @@ import numpy as np
 from pdconformal.core import limits
 from pdconformal.core.capture import captured
 from pdconformal.core.progress import Progress
-from pdconformal.errors import ConformalError, warn
+from pdconformal.errors import ConformalError, counted, warn
 
 T = TypeVar("T")
 Namer = Callable[[int], str]  # what to call a numbered job in an error
@@ -80,7 +80,7 @@ class FitRunner:
             if call.progress is not _shared_bar.get():
                 call.progress.close()
         for kind, count in call.warning_counts.items():
-            warn(f"{count:,} fit{'s' * (count != 1)} gave this {call.warning_examples[kind]}")
+            warn(f"{counted(count, 'fit')} gave this {call.warning_examples[kind]}")
 
     def fit(self, job: Callable[[int], T], count: int, name: Namer, keep: bool = True) -> list[T]:
         """Run `count` fits, on workers if there are any. `keep`: the results will be held."""

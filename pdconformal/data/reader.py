@@ -119,7 +119,7 @@ class Reader:
     def by_names(self) -> list[Hashable]:
         """The columns of `by`, with the response if that is one."""
         names = self.groups.names if self.groups else []
-        return [*names, *[self.design.response.label] * self.within_classes]
+        return [*names, *([self.design.response.label] if self.within_classes else [])]
 
     def carry(self, names: Collection[Hashable], settings: Collection[Hashable] = ()) -> None:
         """Have these columns travel with the rows, as the user stored them, for the model.

@@ -173,7 +173,7 @@ class FrameSplitResolver:
         response[self.trained] = self.response
         try:
             for number, (train, test) in enumerate(
-                splitter.split(self.frame.copy(), response, *[groups] * by_group)
+                splitter.split(self.frame.copy(), response, *([groups] if by_group else []))
             ):
                 fold[test] = number
                 np.add.at(times, test, 1)

@@ -139,7 +139,8 @@ def _ranks(index: pd.Index, order: Array, panels: Array | None) -> Positions:
 
 def _positions(values: pd.Series, declared: str | None, order: Array, panels: Array) -> Positions:
     text = markup.cells(values)
-    if declared != "categorical" and (found := _on_axis(values, declared)) is not None:
+    found = None if declared == "categorical" else _on_axis(values, declared)
+    if found is not None:
         return *found, text, None
     levels = named_groups(values, MOST_CATEGORIES)
     share = _spread_out(np.argsort(order), panels * MOST_CATEGORIES + levels.codes)

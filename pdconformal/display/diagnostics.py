@@ -70,7 +70,9 @@ class CoverageTable(CaptionedFrame):
     """
 
     def _caption(self) -> list[str]:
-        notes = [OWN_ROWS] * self._facts["own"] + [CLUSTERS] * ("n_effective" in self.columns)
+        notes = ([OWN_ROWS] if self._facts["own"] else []) + (
+            [CLUSTERS] if "n_effective" in self.columns else []
+        )
         return [self._title(), *notes]
 
     def _title(self) -> str:
@@ -80,7 +82,9 @@ class CoverageTable(CaptionedFrame):
     def _chart(self) -> Spec:
         table, by = pd.DataFrame(self), self._facts["by"]
         n_calibration = self._facts.get("n_calibration")
-        sources = "these rows" + " and the training rows" * (n_calibration is not None)
+        sources = "these rows"
+        if n_calibration is not None:
+            sources += " and the training rows"
         notes = [
             "The dashed line is the target. Intervals that meet it put every dot on its bar 95% "
             f"of the time, allowing for chance in {sources}."
@@ -162,7 +166,7 @@ class ScoreTable(CaptionedFrame):
                     chosen.append(at[k - 1])
                     words.append(f"{symbol} {k:,} is {markup.number(score[at[k - 1]])}")
                 else:
-                    where = f" in {names[group]}" * bool(by)
+                    where = f" in {names[group]}" if by else ""
                     notes.append(f"There is no rank {k:,}{where}, so that bound is infinite.")
         count = sum(map(len, drawn))
         if count < sizes[shown].sum():

@@ -26,7 +26,7 @@ class QuantileTable(CaptionedFrame):
     def _caption(self) -> list[str]:
         level, [guarantee] = self._facts["level"], self._facts["checks"].guarantees.values()
         side = "an upper" if level >= 0.5 else "a lower"
-        on_average = [ON_AVERAGE.format("quantiles")] * (guarantee.value >= 0)
+        on_average = [ON_AVERAGE.format("quantiles")] if guarantee.value >= 0 else []
         return [
             f"Predictive quantiles of {self._facts['name']}",
             " ".join([*on_average, "Each quantile is a one-sided bound."]),
@@ -59,7 +59,9 @@ def distribution_chart(
         marks.append(table.iloc[-1:].dropna())
     points = pd.concat(marks, ignore_index=True)
     points["y_text"], points["p_text"] = markup.cells(points["y"]), markup.cells(points["p"], 3)
-    notes = [worth] + ["Dots mark the responses."] * bool(len(points))
+    notes = [worth]
+    if len(points):
+        notes.append("Dots mark the responses.")
     if n_rows > len(names):
         notes.append(f"The first {len(names)} of {n_rows:,} rows are drawn.")
     shared = {

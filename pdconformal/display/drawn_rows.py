@@ -77,7 +77,8 @@ def _lined_up(
     alphas: list[float], alpha: Array, known: Array, pred: Array, y: Array
 ) -> tuple[list[float], list[Array]]:
     """Each alpha's positions, lined up row by row. An alpha that has lost rows is left out."""
-    found = {a: at for a in alphas if len(at := np.flatnonzero(known & (alpha == a)))}
+    positions = {a: np.flatnonzero(known & (alpha == a)) for a in alphas}
+    found = {a: at for a, at in positions.items() if len(at)}
     if not found:
         return alphas[:1], [np.zeros(0, int)]
 

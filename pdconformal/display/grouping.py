@@ -29,7 +29,7 @@ def named_groups(values: pd.Series, most: int) -> pd.Categorical:
         kept = np.sort(np.argsort(-counts, kind="stable")[: most - 1])
     shown = np.full(len(names), theme.OTHER, dtype=object)
     shown[kept] = [names[k] for k in kept]
-    order = [*shown[kept], *[theme.OTHER] * int(counts[kept].sum() < len(codes))]
+    order = [*shown[kept], *([theme.OTHER] if counts[kept].sum() < len(codes) else [])]
     return pd.Categorical(shown[codes], categories=list(dict.fromkeys(order)))
 
 

@@ -28,7 +28,7 @@ def set_text(labels: object, any_other: bool = False, most: int = 6) -> str:
     """A set as "{a, b}"."""
     if not isinstance(labels, tuple):
         return "NaN"
-    more = [f"{len(labels) - most:,} more"] * (len(labels) > most)
+    more = [f"{len(labels) - most:,} more"] if len(labels) > most else []
     if any_other:
         more.append("any other")
     return "{" + ", ".join([*markup.labels(labels[:most], 30), *more]) + "}"
@@ -138,7 +138,7 @@ def _lanes(
     if len(roles.alphas) > 1:
         notes.append("It is darker if the sets of several targets hold it.")
     if len(truth):
-        at = f" at {markup.percent(1 - roles.alphas[0])}" * (len(roles.alphas) > 1)
+        at = f" at {markup.percent(1 - roles.alphas[0])}" if len(roles.alphas) > 1 else ""
         notes.append(f"A dot is the true label, and a red cross is one that was missed{at}.")
     return layers, notes, len(names)
 

@@ -85,14 +85,14 @@ def table(
     digits: int = 4,
 ) -> str:
     """Every row of a small frame. `marked` cells stand out, and `gaps` rows follow an ellipsis."""
-    head = [" ".join(str(n) for n in frame.index.names if n is not None)] * index
+    head = [" ".join(str(n) for n in frame.index.names if n is not None)] if index else []
     head += labels(frame.columns)
     columns = [cells(values, digits) for _, values in frame.items()]
     pad, lines = "padding:3px 8px;white-space:nowrap", []
     for i, name in enumerate(labels(frame.index)):
         if i in gaps:
             lines.append(f'<td style="padding:0 8px">{GAP}</td>' * len(head))
-        line = f'<th style="{pad}">{escape(name)}</th>' * index
+        line = f'<th style="{pad}">{escape(name)}</th>' if index else ""
         for j, texts in enumerate(columns):
             line += f'<td style="{pad};{HIGHLIGHT * ((i, j) in marked)}">{escape(texts[i])}</td>'
         lines.append(line)

@@ -41,12 +41,17 @@ def chart(summary: pd.DataFrame, repeats: pd.DataFrame | None) -> Spec:
         said = {"coverage": ["Dashed: the target."]}
         row = [_lines(summary, "target", m, m == measures[-1], said.get(m, [])) for m in measures]
         return spec.stacked([row], own_legends=True)
-    measures += ["n_fits"] * (along == "folds")
+    if along == "folds":
+        measures.append("n_fits")
     rows = []
     for alpha in alphas[evenly(len(alphas), MOST_ALPHAS)]:
         means, row = summary[summary["alpha"] == alpha], []
         for measure in measures:
-            notes = [f"Dashed: the target, {markup.percent(1 - alpha)}."] * (measure == "coverage")
+            notes = (
+                [f"Dashed: the target, {markup.percent(1 - alpha)}."]
+                if measure == "coverage"
+                else []
+            )
             if measure == "coverage" and len(alphas) > MOST_ALPHAS:
                 notes.append(f"{MOST_ALPHAS} of {len(alphas)} alphas are drawn.")
             if along:
@@ -84,12 +89,14 @@ def _axis(measure: str, points: pd.DataFrame, *others: Any) -> Spec:
         axis = spec.plain_axis("value", None, domain, values=ticks, format="~g")
         axis["scale"] |= {"type": "log", "clamp": True}
         return axis
-    domain = span(values, points["low"], points["high"], [0] * (measure == "n_fits"), margin=0.08)
+    domain = span(
+        values, points["low"], points["high"], ([0] if measure == "n_fits" else []), margin=0.08
+    )
     return spec.numeric_axis("value", None, domain, tickCount=5)
 
 
 def _title(measure: str, axis: Spec) -> str:
-    return TITLES[measure] + " (log scale)" * (axis["scale"].get("type") == "log")
+    return TITLES[measure] + (" (log scale)" if axis["scale"].get("type") == "log" else "")
 
 
 def _strips(
@@ -103,7 +110,7 @@ def _strips(
     if repeats is not None and len(repeats) > len(summary):
         parts = (part.iloc[evenly(len(part), MOST_DOTS)] for _, part in repeats.groupby("label"))
         cloud = pd.concat(parts)[["label", measure]].rename(columns={measure: "value"})
-        thinned = f"{MOST_DOTS} of the " * (len(cloud) < len(repeats))
+        thinned = f"{MOST_DOTS} of the " if len(cloud) < len(repeats) else ""
         cloud = cloud[np.isfinite(cloud["value"])]
         notes = notes if is_coverage else [f"Dots: {thinned}repeats."]
     x = _axis(measure, points, cloud["value"], target)
@@ -170,8 +177,9 @@ def _lines(summary: pd.DataFrame, along: str, measure: str, last: bool, notes: l
     if measure == "n_fits" and (summary["n_fits"] < summary["folds"]).any():
         notes = ["A fold for each row has a closed form."]
     elif measure != "coverage":
-        notes = ["Bars: ± 2 SE."] * bool(finite["low"].notna().any())
-        notes += ["∞: unbounded."] * bool(len(infinite))
+        notes = ["Bars: ± 2 SE."] if finite["low"].notna().any() else []
+        if len(infinite):
+            notes.append("∞: unbounded.")
     elif len(proven):
         notes = [*notes, "Dotted: the guarantee."]
     return _panel(layers, _title(measure, y), notes, 195 if along == "folds" else 260, 210)

@@ -56,6 +56,6 @@ def with_errors(means: pd.Series, errors: pd.Series) -> list[str]:
         return markup.number(value) if places is None or np.isinf(value) else f"{value:.{places}f}"
 
     return [
-        text(mean) + f" ± {text(error)}" * bool(np.isfinite(error))
+        text(mean) + (f" ± {text(error)}" if np.isfinite(error) else "")
         for mean, error in zip(means, errors, strict=True)
     ]

@@ -27,8 +27,12 @@ class Plotter(pd.plotting.PlotAccessor):
     300
     """
 
+    def __init__(self, frame: pd.DataFrame) -> None:
+        super().__init__(frame)
+        self._frame = frame
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        own = getattr(self._parent, "_chart", None)
+        own = getattr(self._frame, "_chart", None)
         if own is None or kwargs.keys() & {"kind", "y"}:
             return super().__call__(*args, **kwargs)
         if "ax" in kwargs:

@@ -159,4 +159,4 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):
         new_data = self._new_data(X, labelled=has_labels(X))
         result = self.fit_.predict(new_data, alpha)
         listed = self._predictor.options.alphas.listed if alpha is None else np.iterable(alpha)
-        return result[["alpha"] * listed + ["lower", "upper"]]
+        return result[(["alpha"] if listed else []) + ["lower", "upper"]]

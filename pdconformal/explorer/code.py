@@ -45,7 +45,7 @@ class CodeWriter:
         if type(value) is list:
             return f"[{', '.join(map(self.of, value))}]"
         if type(value) is tuple:
-            return f"({', '.join(map(self.of, value))}{',' * (len(value) == 1)})"
+            return f"({', '.join(map(self.of, value))}{',' if len(value) == 1 else ''})"
         if type(value) is dict:
             return f"{{{', '.join(f'{self.of(k)}: {self.of(v)}' for k, v in value.items())}}}"
         return self.name(value) or self._built(value)

@@ -131,14 +131,16 @@ class ViewMaker:
         self.tested = draw_tested(frame, test_size, shared["cluster"], seed)
         self.cache: dict[Choice, _FittedChoice] = {}
 
-        if method is None or (first := method_for(method)) is None:
+        first = None if method is None else method_for(method)
+        if first is None:
             options = Options.of(alpha=alpha, model=model, score=score, **shared)
             plan = Plan(frame, formula, options, namespace)
             with captured():  # the view's own fits will give any warning
                 first = plan.opening() if method is None else plan.automatic()
         self.methods = {**METHODS, first.name: first}
         self.scores = {k: k for k, known in SCORES.items() if not isinstance(known, Probability)}
-        self.scores[score_name := score_for(score).name] = score
+        score_name = score_for(score).name
+        self.scores[score_name] = score
         self.models = dict(menus.MODELS)
         if model is not None:
             name = CodeWriter(namespace).name(model)
@@ -194,7 +196,8 @@ class ViewMaker:
             plan = Plan(frame, choice.formula, options(method), self.namespace)
             unused = plan.unused_settings(method)
             method = replace(method, **{k: getattr(type(method), k) for k in unused})
-            if not patient and (seconds := plan.seconds(method)) > PATIENCE:
+            seconds = 0 if patient else plan.seconds(method)
+            if seconds > PATIENCE:
                 raise SlowChoice(
                     f"That takes roughly {counted(max(1, round(seconds / 60)), 'minute')}, for "
                     f"{counted(plan.fits(method), 'fit')} and {len(frame):,} rows."

@@ -94,9 +94,10 @@ class GivenColumns(NamedTuple):
         labels = tuple(dict.fromkeys(given.values()))
         score: Score = Absolute()
         centre = [self.pred]
+        edges = [given[option] for option in ("lower", "upper") if option in given]
         if self.scale is not None:
             score = GivenScale(scale=self.scale)
-        elif edges := [given[option] for option in ("lower", "upper") if option in given]:
+        elif edges:
             score = GivenQuantiles(lower=edges[0], upper=edges[-1])
             centre = edges if self.pred is None else centre
         # Under log(), a new row whose scale is not positive gets no interval, and a warning.
@@ -134,7 +135,8 @@ class GivenColumns(NamedTuple):
             if kind_of(values) not in ("number", "empty") or values.dtype == "category":
                 numbers(values)  # it explains numbers that are kept as text
                 raise ConformalError(f"{option}={label!r} must be a column of numbers.")
-        if self.scale is not None and (bad := numbers(frame[self.scale]) <= 0).any():
+        if self.scale is not None and (numbers(frame[self.scale]) <= 0).any():
+            bad = numbers(frame[self.scale]) <= 0
             raise ConformalError(
                 f"scale={self.scale!r} must be positive, and is not in {counted(bad.sum(), 'row')} "
                 f"(index {listing(frame.index[bad], 5)}). Give it a floor with .clip(lower=...)."

@@ -104,12 +104,15 @@ def guarantee(
     if pool.delta is not None:
         words += f", and at least {_percent(1 - alpha)} given the data"
         words += f" with probability {_percent(1 - pool.delta / share)}"
-        words += " for each group separately (not for all groups at once)" * grouped
+        if grouped:
+            words += " for each group separately (not for all groups at once)"
     words += f", if {' and '.join(assumed)}."
     if weakness:
         words += f" That bound is weak because {weakness}."
     if pool.has_uneven_clusters:
-        size = "whatever its size" + " in the group" * grouped
+        size = "whatever its size"
+        if grouped:
+            size += " in the group"
         words += f" Each cluster counts once, {size}, so large ones may be covered less."
     if familiar:
         words += (

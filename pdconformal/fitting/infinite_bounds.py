@@ -30,7 +30,8 @@ def warn_of_infinite_bounds(
     if too_few:
         outcome = f"for {count:,} of {counted(ends.shape[2], 'row')} the {outcome}"
         warn_of_too_few(alpha, too_few, batch.group_names, pool, batch.rows, outcome)
-    elif count and (reason := why_infinite(calibration)):
+    elif count and why_infinite(calibration):
+        reason = why_infinite(calibration)
         warn(f"{count:,} of {ends.shape[2]:,} rows have infinite bounds: {reason}.")
 
 
@@ -67,9 +68,10 @@ def warn_of_too_few(
     if (rows.id >= 0).any():
         message += f" at worst, once a {unit} is kept out of its own calibration"
     fixes = [f"more {unit}s"]
+    least = 1 / (pool.tails[0].share * (have + 1))
     if pool.delta is not None:
         fixes.append("a larger alpha or delta")
-    elif (least := 1 / (pool.tails[0].share * (have + 1))) <= 0.5:
+    elif least <= 0.5:
         digits = 1 - math.floor(math.log10(least))
         fixes.append(f"alpha >= {math.ceil(least * 10**digits) / 10**digits:g}")
     if groups:

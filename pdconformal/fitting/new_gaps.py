@@ -40,6 +40,9 @@ class NewGaps:
         limits.check_gap_patterns(len(patterns), len(self.training.rows))
         return [Route(self._without(labels), at, rows[at]) for labels, at in patterns.items()]
 
+    def fits_for(self, rows: Rows) -> int:
+        return 1 if rows.new_gaps and not self.has_split else 0
+
     @cached_property
     def _fit(self) -> HeldOutFit:
         split = self.calibration

@@ -294,7 +294,7 @@ class Predictor(CloudPickled):
     def fits_behind(self, rows: Rows) -> int:
         """The fits that calibrate these rows, apart from any that predicting them makes."""
         own_fits = self._own_rows_and_fits[1] if (rows.id >= 0).any() else 0
-        return self.n_fits + own_fits + (bool(rows.new_gaps) and not self.new_gaps.has_split)
+        return self.n_fits + own_fits + self.new_gaps.fits_for(rows)
 
     def keep_sets(self, batch: Batch, most_numbers: int) -> KeptSets | None:
         """None if the sets would be larger than this, and keeping them would save no refits."""

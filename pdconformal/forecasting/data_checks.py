@@ -30,7 +30,8 @@ def check_some_rows(history: History, start: int | None, horizon: int, errors: i
 def check_length(history: History, start: int, horizon: int, errors: int) -> None:
     began = int(history.first[history.last >= 0].min())
     have, first_fit = int(history.last.max()) + 1 - began, start - began
-    if have >= (needed := first_fit + horizon - 1 + errors):
+    needed = first_fit + horizon - 1 + errors
+    if have >= needed:
         return
     raise ConformalError(
         f"The data are too short: they have {counted(have, 'period')}, and this call needs at "
@@ -63,7 +64,7 @@ def check_last_forecasts(
         if not bounded.any():
             raise ConformalError(f"No forecast has an interval. {cause}")
         names = [history.panel.series_text(s) for s in short[:5]]
-        which = f" in {len(short):,} series ({', '.join(names)}{', ...' * (len(short) > 5)})"
+        which = f" in {len(short):,} series ({', '.join(names)}{', ...' if len(short) > 5 else ''})"
         warn(f"Some forecasts have no interval{which * bool(history.panel.series)}. {cause}")
     _warn_of_filled_gaps(history, series[bounded.any(axis=1)], pred.shape[2])
     _warn_of_unseen_levels(history, series[bounded.any(axis=1)], pred.shape[2])
@@ -87,7 +88,7 @@ def _cause(history: History, pred: Array, series: int, start: int, errors: int) 
     others = list(history.other_predictors)
     return (
         f"The terms cannot be computed for {panel.name(cell)}. "
-        + f"Check {listing(others)} for gaps, in the frame and in new_data. " * bool(others)
+        + (f"Check {listing(others)} for gaps, in the frame and in new_data. " if others else "")
         + "A lag may lie in a long gap, or a term such as log(lag(y, 1)) may be undefined at a "
         "forecast."
     )
@@ -104,7 +105,7 @@ def _warn_of_filled_gaps(history: History, series: Array, horizon: int) -> None:
     cells = np.unique(_last_cells(history, series, steps))
     gaps = cells[np.isnan(values_at(history.known.y, cells))]
     if len(gaps):
-        more = f" and {len(gaps) - 1:,} more" * (len(gaps) > 1)
+        more = f" and {len(gaps) - 1:,} more" if len(gaps) > 1 else ""
         warn(
             f"The response is missing at {history.panel.name(gaps[0])}{more}, which the lags "
             "need, so the model's own forecast stands in. The intervals do not allow for that."

@@ -117,9 +117,10 @@ class History:
         absent = cells[~panel.has_row(cells)]
         if len(absent):
             cause = "Give them as new_data" if new is None else "Add rows to new_data"
+            more = f" or {len(absent) - 1:,} more" if len(absent) > 1 else ""
             raise ConformalError(
                 f"The forecasts need future values of {listing(steps)}, and there is no row for "
-                f"{panel.name(absent[0])}{f' or {len(absent) - 1:,} more' * (len(absent) > 1)}. "
+                f"{panel.name(absent[0])}{more}. "
                 f"{cause}, matched by {listing([panel.time, *panel.series])}; or use only lags of "
                 f"{horizon} or more."
             )

@@ -176,7 +176,7 @@ class LaggedFormula:
         text = _text(tokens).strip()
         problem = ConformalError(
             f"{function}() counts periods, so it takes whole numbers of {least} or more, such as "
-            f"12{' or 1:3' * (function == 'lag')}, and not {text}."
+            f"12{' or 1:3' if function == 'lag' else ''}, and not {text}."
         )
         # An expression must use a column, so it gets one whose value is then left out.
         scope = Scope(pd.DataFrame({"_": [0.0]}), self._scope.namespace)

@@ -44,8 +44,10 @@ def by_refitting(
 
     def name(number: int) -> str:
         time = history.panel.time_text(periods[number * together])
-        name = f"The fit to the rows up to {time}" + " or soon after" * (together > 1)
-        return name + " (a larger start= would give it more)" * (number == 0)
+        name = f"The fit to the rows up to {time}"
+        if together > 1:
+            name += " or soon after"
+        return name + (" (a larger start= would give it more)" if number == 0 else "")
 
     jobs = math.ceil(len(schedule) / together)
     return np.concatenate(runner.fit(job, jobs, name, keep=False))

@@ -7,7 +7,7 @@ import pandas as pd
 
 from pdconformal.errors import ConformalError, listing
 from pdconformal.formula.columns import kind_of, numbers
-from pdconformal.formula.conversions import date_advice, has_day_for_month
+from pdconformal.formula.text import date_advice, has_day_for_month
 
 
 def read_times(values: pd.Series, frame: str = "df") -> pd.Index:

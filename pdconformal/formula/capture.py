@@ -23,7 +23,8 @@ def caller_namespace() -> dict[str, Any]:
         return {}
     module, names, code = frame.f_globals, dict(frame.f_locals), frame.f_code
     # A lambda or a comprehension keeps only the outer names in its code, not those in a formula.
-    while frame := frame.f_back:
+    while frame.f_back:
+        frame = frame.f_back
         if any(constant is code for constant in frame.f_code.co_consts):
             names, code = {**frame.f_locals, **names}, frame.f_code
     return {**module, **names}

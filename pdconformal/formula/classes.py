@@ -44,7 +44,8 @@ def left_side_by_kind(expression: Expression, frame: pd.DataFrame) -> LeftSide:
         values = categories(series)
         found = values.categories.tolist()
         many = len(found) > min(FEW_LABELS, len(series) / 2) and not declared
-        if many and (cause := numbers_as_text_message(series.name, found, values.codes)):
+        cause = numbers_as_text_message(series.name, found, values.codes) if many else None
+        if cause:
             raise ConformalError(
                 f"Prediction intervals need a numeric response. {cause} If they are classes, "
                 f"write factor({expression.text})."

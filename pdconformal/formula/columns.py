@@ -270,7 +270,8 @@ class Column:
                 f"Column {self.label!r} held {self.kind}s in training and holds {kind}s in the new "
                 f"rows ({listing(series.dropna()[:3])}). Convert it to match."
             )
-        if self.kind == "logical" and len(other := values[(values != 0) & (abs(values - 1) > 0)]):
+        other = values[(values != 0) & (abs(values - 1) > 0)] if self.kind == "logical" else []
+        if len(other):
             raise ConformalError(
                 f"Column {self.label!r} held True and False in training, and the new rows have "
                 f"{listing(np.unique(other))}."

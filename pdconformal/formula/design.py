@@ -257,7 +257,8 @@ def _overflows(rows: Rows) -> dict[str, Array]:
     """The interactions that are infinite in some rows, with the positions of those rows."""
     found = {}
     for parts, run in rows.layout.runs():
-        if len(parts) > 1 and (infinite := np.isinf(rows.X[:, run])).any():
+        if len(parts) > 1 and np.isinf(rows.X[:, run]).any():
+            infinite = np.isinf(rows.X[:, run])
             found[":".join(part.name for part in parts)] = np.flatnonzero(infinite.any(axis=1))
     return found
 

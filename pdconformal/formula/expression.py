@@ -191,7 +191,7 @@ def _not_in_frame(text: str, variables: list[str], scope: Scope) -> ConformalErr
     if not data and text.isidentifier():
         return not_a_column(scope.frame, text, "The formula")
     if not data:
-        hint = " To compare, write == and not =." * ("=" in text)
+        hint = " To compare, write == and not =." if "=" in text else ""
         return ConformalError(f"{text} uses no column of the frame, so it is not a term.{hint}")
     if isinstance(scope.captured[data[0]], pd.DataFrame):
         return ConformalError(

@@ -148,9 +148,10 @@ class Factor:
         for label in self.expression.labels:
             values = table[label]
             is_text = self.columns[label].kind == "text" and isinstance(values, pd.Categorical)
-            if is_text and (
-                cause := numbers_as_text_message(label, values.categories.tolist(), values.codes)
-            ):
+            if not is_text:
+                continue
+            cause = numbers_as_text_message(label, values.categories.tolist(), values.codes)
+            if cause:
                 return ConformalError(f"Cannot evaluate {self.name}. {cause}")
         return None
 

@@ -30,7 +30,7 @@ def describe_gaps(counts: Mapping[Hashable, int], most: int = 6) -> str:
     """The columns with the most gaps, each with its count."""
     worst = sorted(counts, key=lambda label: -counts[label])
     shown = ", ".join(f"{label!r} ({counts[label]:,})" for label in worst[:most])
-    return shown + f" and {len(worst) - most:,} more" * (len(worst) > most)
+    return shown + (f" and {len(worst) - most:,} more" if len(worst) > most else "")
 
 
 def check_rows_lost(lost: int, rows: int, counts: Mapping[Hashable, int]) -> None:

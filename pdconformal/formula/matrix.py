@@ -200,7 +200,7 @@ class MatrixBuilder:
         check_size("The design matrix", len(self.layout.names), n)
         X = np.empty((n, len(self.layout.names)), order="F")
         codes = {k: self._codes(k, encoded[k][0]) for k, f in self.factors.items() if f.levels}
-        new_levels = {k: mask for k, values in codes.items() if (mask := values == UNSEEN).any()}
+        new_levels = {k: values == UNSEEN for k, values in codes.items() if UNSEEN in values}
         unseen = [gap for label, gap in gaps.items() if label not in self.flagged]
         for term in self.terms:
             self.write_term(term, encoded, X[:, term.columns])

@@ -152,5 +152,5 @@ def _separator_option(line: str, name: str, spaces: bool) -> str | None:
     for pattern, option in options.items():
         fields = re.split(pattern, line)
         if len(fields) > 1 and name in map(_unquoted, fields):
-            return option + (', and decimal="," if it has decimal commas' * (pattern == ";"))
+            return option + (', and decimal="," if it has decimal commas' if pattern == ";" else "")
     return None

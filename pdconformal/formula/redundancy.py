@@ -44,7 +44,8 @@ def _merged(pieces: list[Piece]) -> list[Piece]:
     for piece in sorted(pieces, key=len):
         for smaller in merged:
             extra = set(piece) ^ set(smaller)
-            if len(extra) == 1 and (last := extra.pop()).loses_level:
+            last = extra.pop() if len(extra) == 1 else None
+            if last is not None and last.loses_level:
                 whole = tuple(CodedFactor(f.key, False) if f == last else f for f in piece)
                 merged = _merged([*(other for other in merged if other != smaller), whole])
                 break

@@ -73,4 +73,5 @@ class ColumnTable:
 def _find_gaps(
     values: Mapping[Hashable, ColumnValues], labels: Iterable[Hashable]
 ) -> dict[Hashable, Array]:
-    return {label: gaps for label in labels if len(gaps := is_gap(values[label]).nonzero()[0])}
+    positions = {label: is_gap(values[label]).nonzero()[0] for label in labels}
+    return {label: at for label, at in positions.items() if len(at)}

@@ -193,7 +193,7 @@ class _RightSide:
             products = self.operand()
         except RecursionError:
             raise self.unreadable() from None
-        terms = [Term((), 1)] * self.intercept
+        terms = [Term((), 1)] if self.intercept else []
         for product in filter(None, products):
             keys = tuple(word for word in product if word in self.factors)
             terms.append(Term(keys, math.prod(float(word) for word in product if word not in keys)))
@@ -226,8 +226,8 @@ class _RightSide:
 
     def signs(self) -> str:
         signs = ""
-        while sign := self.accept("+", "-"):
-            signs += sign
+        while self.accept("+", "-"):
+            signs += self.words[self.position - 1]
         return signs
 
     def sum(self) -> list[Product]:
@@ -247,7 +247,8 @@ class _RightSide:
 
     def crossing(self) -> list[Product]:
         start, left = self.position, self.nesting()
-        while symbol := self.accept("*", "/"):
+        while self.accept("*", "/"):
+            symbol = self.words[self.position - 1]
             right = self.nesting()
             if symbol == "/":
                 left = _distinct(left + _interact(_joined(left), right))

@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.errors import ConformalError, listing, warn
-from pdconformal.formula.conversions import conversion_advice, date_advice
 
 _DIGITS = r"(?:\d(?:[\d,.'’\s]*\d)?\.?|[.,]\d+)(?:[eE][-+]?\d+)?"
 _MONEY = r"(?:[A-Z]{0,2}[$€£¥₹]|[A-Z]{3} |(?:Rs|Rp|kr|Fr)\.? ?)"
@@ -47,10 +46,12 @@ _DATE = re.compile(
     r"([ T]\d\d?:\d\d.*)?",
     re.IGNORECASE,
 )
+#: Orders of a date's parts, in strftime's letters.
+_DATE_ORDERS = "Ymd dmY mdY dmy mdy dbY dBY dby bdY BdY Ym mY bY BY by Yb yb"
 _BLANK = re.compile(r"\W*|#.*|n\.?/?a\.?|n\.?d\.?|nan|null|missing|unknown", re.IGNORECASE)
 _FEW = 10  # so many distinct values are plausible as categories, whatever they look like
 _MOST_BANDS = 30  # ranges that do not overlap, such as age groups, are categories up to this many
-_SAMPLE = 2_000  # distinct values that are looked at first
+_SAMPLE = 2_000  # distinct values that are looked at
 _LONGEST = 60  # characters that are looked at, which bounds the time that a pattern can take
 
 
@@ -76,10 +77,10 @@ def _have_units(texts: list[str]) -> np.ndarray:
 
 def _are_ranges(texts: list[str]) -> np.ndarray:
     """Which are like "10-20", unless together they are a set of bands."""
+    matches = filter(None, map(_RANGE.fullmatch, texts))
     ends = {
-        text: (float(match[1].replace(",", "")), float(match[2].replace(",", "")))
-        for text in texts
-        if (match := _RANGE.fullmatch(text))
+        match[0]: (float(match[1].replace(",", "")), float(match[2].replace(",", "")))
+        for match in matches
     }
     # In a code such as 702-90560, the two numbers are seldom of the same size.
     ranges = {text: (low, high) for text, (low, high) in ends.items() if low < high < 9 * low + 101}
@@ -112,28 +113,14 @@ def _recognise(levels: Sequence[Hashable], counts: np.ndarray) -> tuple[str, np.
     return None
 
 
-def _examples(
-    levels: Sequence[Hashable], counts: np.ndarray, step: int
-) -> tuple[list[Hashable], np.ndarray]:
-    """A sample of the levels, with one of every format, since a conversion must suit them all."""
-    masked = str.maketrans("23456789", "11111111")
-    formats = [str(level).translate(masked) if i % step else i for i, level in enumerate(levels)]
-    groups = pd.factorize(np.array(formats, dtype=object))[0]
-    firsts = np.unique(groups, return_index=True)[1]
-    return [levels[i] for i in firsts], np.bincount(groups, weights=counts)
-
-
 def numbers_as_text_message(
     label: Hashable, levels: Sequence[Hashable], codes: np.ndarray
 ) -> str | None:
     """If the values are numbers or dates kept as text, say so, and how to convert them."""
     counts = np.bincount(codes[codes >= 0], minlength=len(levels))
-    step = len(levels) // _SAMPLE
-    if step > 1:
-        if not _recognise(levels[::step], counts[::step]):
-            return None
-        levels, counts = _examples(levels, counts, step)
-    recognised = _recognise(levels, counts)
+    step = max(1, len(levels) // _SAMPLE)
+    levels = levels[::step]
+    recognised = _recognise(levels, counts[::step])
     if not recognised:
         return None
     kind, matches = recognised
@@ -143,10 +130,49 @@ def numbers_as_text_message(
     if any(str(other).strip() == str(label) for other in others):
         return f"{found}, and its own header is repeated among the rows. Drop those rows."
     found += f", along with {listing(others, 3)}." if others else "."
-    if kind == "numbers":
-        return f"{found} {conversion_advice(label, alike, others)}"
-    coerce = ', errors="coerce"' if others else ""
-    return f"{found} {date_advice(f'df[{label!r}]', alike, coerce)}"
+    if kind == "dates":
+        return f"{found} {date_advice(f'df[{label!r}]', alike)}"
+    return (
+        f"{found} Make each value one plain number, all in the same unit, and then use "
+        'pd.to_numeric. pd.read_csv takes decimal="," for decimal commas, thousands= for '
+        "separators, and na_values= for marks of a missing value."
+    )
+
+
+def date_advice(source: str, dates: Sequence[Hashable]) -> str:
+    """How to convert the column `source`, with a format for each way to read all its `dates`."""
+    texts = pd.Index(dates).astype(str)
+    example = texts[-1]  # the first is often 01/01, which shows no order
+    if texts.str.match(r"\d{4}-\d\d-\d\d").all():
+        if texts.str.contains(r":\d\d[-+]\d\d").any():  # the offset may change with the clocks
+            code = f"pd.to_datetime({source}, utc=True).dt.tz_convert(zone)"
+            return f"Convert it with {code}, where zone is the name of its time zone."
+        return f"Convert it with pd.to_datetime({source})."
+    date, *clock = re.split(r"(?<=[ T])\d+:\d+", example, maxsplit=1)
+    shape = re.sub(r"[\w{}%]+", "%{}", date)
+    if clock:
+        shape += "%H:%M:%S" if clock[0] else "%H:%M"
+    sentences = []
+    for order in _DATE_ORDERS.split():
+        if len(order) != shape.count("%{}"):
+            continue
+        form = shape.format(*order)
+        read = pd.to_datetime(texts, format=form, errors="coerce", utc=True)
+        if read.notna().all() and not has_day_for_month(read.unique()):
+            sentences.append(
+                f"If {example!r} is {read[-1]:%d %B %Y}, convert it with "
+                f"pd.to_datetime({source}, format={form!r})."
+            )
+    by_hand = f"Convert it with pd.to_datetime({source}, format=...), in its own format."
+    return " ".join(sentences) or by_hand
+
+
+def has_day_for_month(dates: pd.DatetimeIndex) -> bool:
+    """Whether distinct dates crowd into a month, and would be one a month with the two swapped."""
+    if dates.day.max() > 12 or dates.year.nunique() < 2:
+        return False
+    months, swapped = (12 * dates.year + part for part in (dates.month, dates.day))
+    return bool(swapped.is_unique and months.nunique() <= len(dates) / 2)
 
 
 def check_numbers_as_text(

@@ -115,8 +115,10 @@ def _newton(X: Array, outcome: Array, weight: Array, penalty: Array) -> Array:
         if gain <= 1e-11 * loss:
             return B - step
         size = 1.0
-        while (tried := evaluate(B - size * step))[0] > loss - size * gain / 10 and size > 1e-9:
+        tried = evaluate(B - step)
+        while tried[0] > loss - size * gain / 10 and size > 1e-9:
             size /= 2
+            tried = evaluate(B - size * step)
         B, (loss, p) = B - size * step, tried
     return B
 

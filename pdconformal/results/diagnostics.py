@@ -67,7 +67,7 @@ def _chosen_ranks(
     for alpha in alphas:
         k = ranks.rank(ranks.exact(alpha) * tails[-1].share, n, delta)
         lead = f"alpha = {alpha:g}: rank" if len(alphas) > 1 else "rank"
-        found += [(lead, n + 1 - k)] * (tails[-1].share < 1) + [(lead, k)]
+        found += ([(lead, n + 1 - k)] if tails[-1].share < 1 else []) + [(lead, k)]
     return found
 
 

@@ -76,7 +76,7 @@ def locate(
 ) -> tuple[pd.DataFrame, ExplainedRow]:
     """The row that is meant, which must still have `columns`, and the call that it belongs to."""
     predictor, alpha = origin.predictor, _chosen_alpha(origin, alpha)
-    lost = [k for k in (*columns, *["alpha"] * origin.long) if k not in frame.columns]
+    lost = [k for k in (*columns, *(["alpha"] if origin.long else [])) if k not in frame.columns]
     if lost:
         raise edited(f"it has no column {listing(lost)}")
     found = _positions(frame, label)

@@ -81,8 +81,11 @@ def _working(label: RankedLabel) -> dict[str, float]:
 
 def _ranking(predictor: LabelPredictor, group: str | None, id: int) -> str:
     pool = predictor.calibration.pool
-    among = "calibration rows" + " of that class" * predictor.training.within_classes
-    among += f" with {group}" * (group is not None)
+    among = "calibration rows"
+    if predictor.training.within_classes:
+        among += " of that class"
+    if group is not None:
+        among += f" with {group}"
     words = (
         f"For each label, at_least counts those of the n {among} whose score is at least this "
         "row's, under the same fit."

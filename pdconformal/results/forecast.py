@@ -138,7 +138,9 @@ class Forecast(CaptionedFrame):
     def _report(self) -> Report:
         made, timing = self._made, self._made.timing
         how = f"{counted(timing.horizon, 'step')} of {made.period}"
-        how += f" for {len(made.keys):,} series" * (len(made.keys) > 1) + f", by {made.model}"
+        how += (
+            f" for {len(made.keys):,} series" if len(made.keys) > 1 else ""
+        ) + f", by {made.model}"
         how += ", refitted every " + ("period" if timing.refit == 1 else f"{timing.refit} periods")
         how += "." if timing.window is None else f" to the last {timing.window:,}."
         first, *others = made.bounds
@@ -178,7 +180,7 @@ class Forecast(CaptionedFrame):
             for s in chosen
         ]
         left_out = len(made.keys) - len(chosen)
-        notes = [f"{left_out:,} more series: choose with .plot(series=[...])."] * bool(left_out)
+        notes = [f"{left_out:,} more series: choose with .plot(series=[...])."] if left_out else []
         return display.chart(
             tracks, made.times, str(made.response), _title(made), notes, horizon, history
         )

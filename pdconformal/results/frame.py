@@ -129,7 +129,10 @@ class IntervalFrame(ResultFrame):
 
     def _cells(self, corner: pd.DataFrame) -> dict[Hashable, list[str]]:
         response = self._origin.response
-        names: list[Hashable] = [*self._added_columns, *[response] * (response is not None)]
+        names: list[Hashable] = [
+            *self._added_columns,
+            *([response] if response is not None else []),
+        ]
         texts = markup.interval_cells(*(numbers(corner[name]) for name in names))
         return dict(zip(names, texts, strict=True))
 

@@ -113,13 +113,13 @@ def of_fit(predictor: Predictor) -> Report:
 def method_words(predictor: Predictor) -> str:
     """The method, with the settings that took effect."""
     details = predictor.description.details
-    return predictor.method.title + f" ({', '.join(details)})" * bool(details)
+    return predictor.method.title + (f" ({', '.join(details)})" if details else "")
 
 
 def _how(predictor: Predictor) -> str:
     reader, options, scale = predictor.reader, predictor.options, predictor.scale
     adapter = predictor.adapter
-    model = "a prefitted " * isinstance(adapter, Prefit) + adapter.name
+    model = ("a prefitted " if isinstance(adapter, Prefit) else "") + adapter.name
     words = [f"{markup.capital(method_words(predictor))} with {model}"]
     if options.score.name != "absolute":
         words[0] += f" and the {options.score.name} score"
@@ -152,7 +152,8 @@ def _fit_notes(predictor: Predictor, gap_counts: Counter) -> list[str]:
     if design.response.steps:
         label = predictor.response_name
         notes.append(f"Fitted to {design.left_side}; the bounds are in the units of {label}.")
-    if predictor.adapter.minimum_norm and (cause := _why_not_full_rank(predictor)):
+    cause = _why_not_full_rank(predictor) if predictor.adapter.minimum_norm else None
+    if cause:
         notes.append(f"{cause}, so the minimum-norm fit is used.")
     return notes
 
@@ -178,7 +179,8 @@ def _row_notes(frame: pd.DataFrame, origin: Origin, missing: int) -> list[str]:
             f"{which} training rows, each predicted without its own response; the share of them "
             "that is covered is not a validation."
         )
-    elif origin.response is not None and (n := int(frame["covered"].count()) // levels):
+    elif origin.response is not None and frame["covered"].count() >= levels:
+        n = int(frame["covered"].count()) // levels
         hits = frame["covered"].to_numpy(dtype=bool, na_value=False)
         alphas = frame["alpha"].to_numpy() if origin.long else origin.alphas[0]
         shares = (f"{(hits & (alphas == a)).sum() / n:.1%}" for a in origin.alphas)

@@ -57,7 +57,8 @@ def select(values: Array, need: Array, mass: Array | None = None) -> Array:
         need, mass = np.maximum(np.ceil(need / mass[0]), 1), None
     if mass is None:
         position = need.astype(np.intp) - 1
-        if position.min() == position.max() == (k := position[0]) < n:
+        k = position[0]
+        if position.min() == position.max() < n:
             return (np.partition(values, k, axis=1) if n > 256 else np.sort(values))[:, k].copy()
         values = np.sort(values, axis=1)
     elif len(rows) == 1:
@@ -74,7 +75,8 @@ def _first_to_reach(need: Array, values: Array, ordered: Array, mass: Array) -> 
     rows, rising = np.arange(len(values)), np.sort(mass)
     # The answer comes soonest if the heaviest are first, and latest if they are last.
     low, high = (np.searchsorted(np.cumsum(m), need) for m in (rising[::-1], rising))
-    while (in_doubt := low < high).any():
+    while (low < high).any():
+        in_doubt = low < high
         middle = np.minimum((low + high) // 2, len(mass) - 1)
         enough = (values <= np.fmin(ordered[rows, middle, None], np.inf)) @ mass >= need
         high = np.where(enough, middle, high)

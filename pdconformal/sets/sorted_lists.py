@@ -109,7 +109,8 @@ class ShiftedLists:
         # The answer lies between the least and the greatest of the lists' own quantiles.
         low = self._quantiles(need / self.total * (1 - 1e-9), rows).min(axis=0)
         high = self._quantiles(need / self.total * (1 + 1e-9), rows).max(axis=0)
-        while len(going := np.flatnonzero(low < high)):
+        while (low < high).any():
+            going = np.flatnonzero(low < high)
             middle = low[going] / 2 + high[going] / 2
             middle = np.where(middle < high[going], middle, low[going])
             counts = self._counts(middle, rows[going])

@@ -48,8 +48,8 @@ class StudyKind(NamedTuple):
 
 
 def summarise(table: pd.DataFrame, about: StudyKind) -> pd.DataFrame:
-    sizes = ["n"] * (about.kind == "simulate")
-    keys = [*sizes, *_varying(table, "formula"), "method", *["folds"] * ("folds" in table)]
+    sizes = ["n"] if about.kind == "simulate" else []
+    keys = [*sizes, *_varying(table, "formula"), "method", *(["folds"] if "folds" in table else [])]
     keys += [*_varying(table, "model", "score"), "alpha"]
     groups = list(table.groupby(keys, sort=False))
     summary = pd.DataFrame(
@@ -108,7 +108,7 @@ def heading(table: pd.DataFrame, about: StudyKind) -> str:
     for name, usual in (("model", "least squares"), ("score", "absolute")):
         values = table[name].unique()
         if len(values) == 1 and values[0] != usual:
-            text += f", {values[0]}" + " score" * (name == "score")
+            text += f", {values[0]}" + (" score" if name == "score" else "")
     return text
 
 
@@ -128,12 +128,12 @@ def notes(table: pd.DataFrame, about: StudyKind) -> list[str]:
 
     def often(name: str) -> str:
         hit = int((each[name] > 0).sum())
-        return f", in {hit:,} of {len(each):,} repeats" * (len(each) > 1)
+        return f", in {hit:,} of {len(each):,} repeats" if len(each) > 1 else ""
 
     dropped = each["n_dropped"].max()
     if dropped:
-        some = "up to " * bool(each["n_dropped"].min() < dropped)
-        every = " in each repeat" * (len(each) > 1)
+        some = "up to " if each["n_dropped"].min() < dropped else ""
+        every = " in each repeat" if len(each) > 1 else ""
         said.append(f"Not trained on, for missing values: {some}{counted(dropped, 'row')}{every}.")
     missing = each["n_missing"].sum()
     if missing:

@@ -1,7 +1,6 @@
 """Frames that have been through a file: row numbers, shifted columns, numbers as text, accents."""
 
 import io
-import re
 import unicodedata
 
 import numpy as np
@@ -156,36 +155,33 @@ def test_variant_spellings_in_training_warn(variant):
 
 
 K = np.arange(11, 51)
-# Each column of text, and the numbers that it stands for.
-CONVERTIBLE = [
-    ([f"{k}:{k + 3}" for k in K], 61 * K + 3),
-    ([f"1:{k}:07" for k in K], 3607 + 60 * K),
-    ([f"35{k} m2" for k in K], 3500 + K),
-    ([f"{k} m²" for k in K], K),
-    ([f"{k},5 kg" for k in K], K + 0.5),
-    ([f"1,0{k}.5 sq. ft." for k in K], 1000.5 + K),
-    ([f"-{k}.5°C" for k in K], -K - 0.5),
-    ([f"${k}.2M" for k in K], (K + 0.2) * 1e6),
-    (["850", *(f"{k}.2k" for k in K)], [850, *(K * 1000 + 200)]),
-    ([*map(str, K), "1.2k"], [*K, 1200]),
-    (["£950", *(f"£{k}k" for k in K), "£1.5m", "£2bn"], [950, *(K * 1000), 1.5e6, 2e9]),
-    ([f"EUR {k}.5" for k in K], K + 0.5),
-    (["45%", "2.5 %"], [45, 2.5]),
-    (["$1,200.50", "-$3", "$-4"], [1200.5, -3, -4]),
-    (["1,200", "13,400"], [1200, 13400]),
-    (["0,250", "1,500"], [0.25, 1.5]),
-    (["3.504,50 €", "12 €"], [3504.5, 12]),
-    (["3.504 €", "1.250.000 €"], [3504, 1250000]),
-    (["1.234.567", "2.500"], [1234567, 2500]),
-    (["1\N{NO-BREAK SPACE}234,5", "2 000"], [1234.5, 2000]),
-    (["1'234.5", "'12"], [1234.5, 12]),
-    (["1,23,456", "999"], [123456, 999]),
-    (["$1.5e3", "\N{MINUS SIGN}2e-2"], [1500, -0.02]),
-    (["1,5", "2,5", "?", None], [1.5, 2.5, np.nan, np.nan]),
-    (["1.5", "2", "#DIV/0!"], [1.5, 2, np.nan]),
-    ([3, "$4", 5.5, None], [3, 4, 5.5, np.nan]),
-]
-NOT_CONVERTIBLE = [
+NUMBERS_AS_TEXT = [
+    [f"{k}:{k + 3}" for k in K],
+    [f"1:{k}:07" for k in K],
+    [f"35{k} m2" for k in K],
+    [f"{k} m²" for k in K],
+    [f"{k},5 kg" for k in K],
+    [f"1,0{k}.5 sq. ft." for k in K],
+    [f"-{k}.5°C" for k in K],
+    [f"${k}.2M" for k in K],
+    ["850", *(f"{k}.2k" for k in K)],
+    [*map(str, K), "1.2k"],
+    ["£950", *(f"£{k}k" for k in K), "£1.5m", "£2bn"],
+    [f"EUR {k}.5" for k in K],
+    ["45%", "2.5 %"],
+    ["$1,200.50", "-$3", "$-4"],
+    ["1,200", "13,400"],
+    ["0,250", "1,500"],
+    ["3.504,50 €", "12 €"],
+    ["3.504 €", "1.250.000 €"],
+    ["1.234.567", "2.500"],
+    ["1\N{NO-BREAK SPACE}234,5", "2 000"],
+    ["1'234.5", "'12"],
+    ["1,23,456", "999"],
+    ["$1.5e3", "\N{MINUS SIGN}2e-2"],
+    ["1,5", "2,5", "?", None],
+    ["1.5", "2", "#DIV/0!"],
+    [3, "$4", 5.5, None],
     ["3.504 €", "12.250 €", "900 €"],
     ["$3", "€4"],
     ["45%", "0.3"],
@@ -207,30 +203,14 @@ NOT_CONVERTIBLE = [
     [f"1{k}/80" for k in K],
     [f"{k}-{k + 10}" for k in K[:15]],
     [f"{10 * k}-{10 * k + 10}" for k in K],
+    [f"{k} kg" for k in range(5000)],
 ]
 
 
-def suggested_code(values):
+@pytest.mark.parametrize("values", NUMBERS_AS_TEXT, ids=lambda v: str(v[-1]))
+def test_numbers_as_text_are_refused(values):
     frame = with_x(pd.Series(list(values) * 3, dtype=object))
-    said = message(design, "y ~ x", frame)
-    assert "numbers as text" in said
-    return frame, re.findall(r"with ((?:pd\.|df\[).*?\))\.(?: |$)", said), said
-
-
-@pytest.mark.parametrize(("values", "expected"), CONVERTIBLE, ids=lambda v: str(v[0]))
-def test_a_suggested_conversion_gives_the_right_numbers(values, expected):
-    frame, [code], _ = suggested_code(values)
-    np.testing.assert_allclose(eval(code, {"pd": pd, "df": frame}), list(expected) * 3)
-
-
-@pytest.mark.parametrize("values", NOT_CONVERTIBLE, ids=lambda v: str(v[-1]))
-def test_no_conversion_is_suggested_where_it_could_be_wrong(values):
-    assert "df[" not in suggested_code(values)[2]
-
-
-def test_a_conversion_allows_for_every_value_of_a_long_column():
-    values = [f"{k} kg" for k in range(5000)]
-    assert "df[" not in suggested_code([*values, "2501 lb"])[2]
+    assert "numbers as text" in message(design, "y ~ x", frame)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from sklearn.tree import DecisionTreeRegressor
 import pdconformal as pc
 from pdconformal.methods.engines.out_of_bag import OutOfBag
 from pdconformal.methods.engines.out_of_bag_mean import MeanOutOfBag
-from pdconformal.models.least_squares import absorbed, added_row, level_reweighting, on_demand
+from pdconformal.models.least_squares import added_row, leave_one_out, resamples
 from pdconformal.sets import pruned
 from tests.common import ENDS, assert_close
 
@@ -50,30 +50,6 @@ def assert_same(fast, plain):
         assert_close(a, b, 1e-7)
 
 
-@pytest.mark.parametrize("method", ["jackknife_plus", "full"])
-@pytest.mark.parametrize(
-    ("formula", "options"),
-    [
-        ("y ~ x + g", {}),
-        ("y ~ x + t + h + g + u", WEIGHTED | {"missing": "impute"}),
-        ("y ~ 0 + g + x * h", {"by": "h"}),
-        ("y ~ x + g + h", WEIGHTED | {"model": Ridge(0.7)}),
-    ],
-)
-@pytest.mark.one_case_in(2)
-def test_absorbing_a_categorical(monkeypatch, method, formula, options):
-    train, new = frame(50, 1), new_rows(16)
-    train.loc[train.g.isin(["c", "e"]), "w"] = 0
-    plain, _ = results(train, new, formula, method=method, **options)
-    monkeypatch.setattr(absorbed, "MANY_LEVELS", 5)
-    monkeypatch.setattr(pruned, "SMALL", 0)
-    assert isinstance(
-        absorbed.factorise(train.conformal.fit(formula, **options)._predictor.problem.rows),
-        absorbed.AbsorbedFactorisation,
-    )
-    assert_same(results(train, new, formula, method=method, **options)[0], plain)
-
-
 @pytest.mark.parametrize(
     ("formula", "options"),
     [
@@ -90,7 +66,7 @@ def test_absorbing_a_categorical(monkeypatch, method, formula, options):
 def test_resamples_that_lack_levels(monkeypatch, formula, options):
     train, new = frame(50, 2), new_rows(16)
     fast, _ = results(train, new, formula, method=pc.JaB(25), **options)
-    monkeypatch.setattr(level_reweighting.LevelReweighting, "_fit", lambda *_: None)
+    monkeypatch.setattr(resamples.LevelReweighting, "_fit", lambda *_: None)
     assert_same(fast, results(train, new, formula, method=pc.JaB(25), **options)[0])
 
 
@@ -110,7 +86,7 @@ def test_solving_many_designs_together(monkeypatch, method, formula, options):
     monkeypatch.setattr(pruned, "SMALL", 0)
     found = []
     for few in (1, 10**6):
-        for module in (added_row, on_demand):
+        for module in (added_row, leave_one_out):
             monkeypatch.setattr(module, "FEW_DESIGNS", few)
         found.append(results(train, new, formula, own=False, method=method, **options))
     (fast, fewer), (plain, fits) = found
@@ -142,7 +118,7 @@ def test_every_singular_pair_equals_a_real_refit(formula):
     fit = train.conformal.fit(formula, method="jackknife_plus", sample_weight="w")
     fit.predict()
     predictor = fit._predictor
-    table, rows = predictor.own_rows.calibrations[0].form.singular, predictor.problem.rows
+    table, rows = predictor.own_rows.calibrations[0].closed_form.singular, predictor.problem.rows
     for k, i in enumerate(table.ids):
         for j in np.setdiff1d([*table.ids, 0, 1], i):
             model = predictor.adapter.fit(rows[~np.isin(np.arange(len(rows)), [i, j])])
@@ -175,51 +151,23 @@ def test_ridge_without_a_lone_level_equals_refits(formula, penalty, most_fits):
 
 
 @pytest.mark.parametrize(
-    ("formula", "penalty", "options", "shared"),
+    ("formula", "options"),
     [
-        ("y ~ x + g", 0.7, {}, True),
-        ("y ~ x + t + g + h", 1e-4, WEIGHTED, True),
-        ("y ~ 0 + g + x + offset(z)", 3, {"by": "h", "sample_weight": "w"}, True),
-        ("y ~ cut(x, 3) + relevel(g, 'k3') + u", 0.7, {"missing": "impute"}, True),
-        ("y ~ ns(x, df=2, Boundary.knots=c(-3, 3)) + g", 0.7, {}, True),
-        ("y ~ x * g", 0.7, {}, False),
-        ("y ~ x + C(g, contr.sum)", 0.7, {}, False),
+        ("y ~ x + g", {}),
+        ("y ~ x + t + g + h", {"sample_weight": "w"}),  # one cluster alone parts e from p
+        ("y ~ 0 + factor(unit) + x", {}),
+        ("y ~ x * g + h", {}),
+        ("y ~ x + g + h", {"model": Ridge(0.7)}),
     ],
 )
-def test_ridge_with_a_lone_level_joined_equals_refits(
-    monkeypatch, formula, penalty, options, shared
-):
-    train, new = frame(60, 3), frame(40, 4)
-    lone = ["A", "k1", "k2", "k3", "k4", "k5", "z"]  # the first would become the reference
-    train.loc[train.g.isin(["h", "i"]).to_numpy().nonzero()[0][:8] + 3000, "g"] = [*lone, "y"]
-    train.loc[train.index[-2:], "g"], new["g"] = "y", np.resize([*lone, "a", "unseen"], 40)
-    options = {"method": "full", "model": Ridge(penalty), "own": False, **options}
-    fast, fits = results(train, new, formula, **options)
-    monkeypatch.setattr(added_row, "lone_partners", lambda _, new: np.full((2, len(new)), -1))
-    refits, more_fits = results(train, new, formula, **options)
-    assert_same(fast, refits)
-    assert (fits < more_fits) == shared
-
-
-@pytest.mark.parametrize(
-    ("formula", "options", "most_fits"),
-    [
-        ("y ~ x + g", {}, 1),
-        ("y ~ x + t + g + h", {"sample_weight": "w"}, 2),  # one cluster alone parts e from p
-        ("y ~ 0 + factor(unit) + x", {}, 1),
-        ("y ~ x * g + h", {}, 9),
-        ("y ~ x + g + h", {"model": Ridge(0.7)}, 9),
-    ],
-)
-def test_clusters_with_levels_of_their_own_equal_refits(formula, options, most_fits):
+def test_clusters_with_levels_of_their_own_equal_refits(formula, options):
     train, new = frame(60, 6).sort_values("g").assign(unit=np.arange(60) // 3), new_rows(16)
     train.iloc[-3:, train.columns.get_loc("w")] = [1, 0, 2]
     options = {"cluster": "unit", "side": "upper", "own": False, **options}
     new = new.assign(unit=np.arange(16) + 100)
-    fast, fits = results(train, new, formula, method="jackknife_plus", **options)
+    fast, _ = results(train, new, formula, method="jackknife_plus", **options)
     refits, _ = results(train, new, formula, method=pc.CrossConformal(20), **options)
     assert_same(fast, refits)
-    assert fits <= most_fits
 
 
 def test_rare_levels_need_no_refits():

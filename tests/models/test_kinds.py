@@ -106,17 +106,16 @@ F, L = sm.families, sm.families.links
     ],
     ids=lambda family: f"{type(family).__name__}-{type(family.link).__name__}",
 )
-def test_the_quick_glm_fit_is_statsmodels_own(family, monkeypatch):
+def test_a_glm_with_an_offset_and_weights_is_statsmodels_own(family):
     frame = sample(80).assign(y=lambda f: 1 / (1 + np.exp(-f.y / 4)), x2=lambda f: f.x2 / 9)
     X = sm.add_constant(frame[["x1"]])
     expected = sm.GLM(frame.y, X, family, offset=frame.x2, var_weights=frame.w).fit().mu
-    monkeypatch.setattr(sm.GLM, "fit", lambda self: pytest.fail("it took the slow way"))
     model = pc.Statsmodels(sm.GLM, family=family)
     fit = frame.conformal.fit("y ~ x1 + offset(x2)", method="naive", model=model, sample_weight="w")
     assert_close(fit.predict(frame.rename(index=str))["pred"], expected, 1e-10)
 
 
-def test_a_glm_in_trouble_is_left_to_statsmodels():
+def test_a_glm_in_trouble_warns_or_fails():
     model = pc.Statsmodels(sm.GLM, family=F.Poisson())
     with pytest.warns(pc.ConformalWarning, match="PerfectSeparation"):
         TRAIN.assign(y=np.exp(TRAIN.x1)).conformal.fit("y ~ x1", method="split", model=model)

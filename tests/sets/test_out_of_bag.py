@@ -22,5 +22,5 @@ def test_a_bracket_holds_when_the_prediction_and_the_scale_both_move_in_full(tai
     )
     sets, cols = OutOfBagSets(None, None, fits), np.arange(len(scores))
     (candidates,) = sets.candidates(tail, np.array([0]), cols)
-    bottom, top = sets.bracket(tail, sets.reach[0], cols)
+    bottom, top = sets.bracket(tail, sets.radius[0], cols)
     assert ((bottom - 1e-12 <= candidates) & (candidates <= top + 1e-12)).all()

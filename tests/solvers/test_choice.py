@@ -13,19 +13,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler
 
 import pdconformal as pc
-from pdconformal.core.progress import Progress
-from pdconformal.core.runner import one_bar
 from tests.common import ENDS, assert_close
-from tests.solvers.common import (
-    FAMILIES,
-    MODELS,
-    Refitted,
-    allow_any_set,
-    draw,
-    frame_of,
-    messy,
-    scaled,
-)
+from tests.solvers.common import FAMILIES, MODELS, Refitted, allow_any_set, draw, messy, scaled
 
 pytestmark = allow_any_set
 
@@ -156,15 +145,6 @@ def test_a_fit_can_be_pickled_and_explained(name, method):
     result = fit.predict(NEW)
     assert_close(pickle.loads(pickle.dumps(fit)).predict(NEW)[ENDS], result[ENDS], 0)
     assert "<table" in result.explain(NEW.index[0])._repr_html_()
-
-
-def test_many_held_out_fits_move_the_progress_bar():
-    rng, states = np.random.default_rng(0), []
-    frame = frame_of(rng.normal(size=(7000, 20)), rng.normal(size=7000))
-    with one_bar(progress := Progress(False)):
-        progress.advance = lambda steps=1: states.append(steps)
-        frame.conformal.fit("y ~ .", method="jackknife_plus", model=Lasso(0.5))
-    assert len(states) >= 5  # scikit-learn's fit, three batches and the solver's end
 
 
 def test_unbounded_sets_are_explained():

@@ -32,6 +32,7 @@ CASES = {
     ids=["lasso", "kernel", "two neighbours", "scaled neighbours"],
 )
 @pytest.mark.one_case_in(4)
+@pytest.mark.usefixtures("ordinary_sets")
 def test_rotating_the_new_row_misses_at_most_alpha_of_them(model, case):
     (frame, formula), alpha = CASES[case], 0.3
     options = {"model": model, "method": "full", "alpha": alpha, "missing": "impute"}

@@ -95,19 +95,21 @@ class Explanation(NotebookDisplay, ABC):
     def _setting(self) -> str:
         row = self._row
         values = [f"{name} = {value}" for name, value in row.values.items()]
-        where = ", ".join(values[:8] + [markup.GAP] * (len(values) > 8))
-        text = markup.capital(row.how) + f", at {where}" * bool(where) + "."
+        where = ", ".join(values[:8] + ([markup.GAP] if len(values) > 8 else []))
+        text = markup.capital(row.how) + (f", at {where}" if where else "") + "."
         return f"{text} This is a training row, so {row.own}." if row.own else text
 
     def _closing(self) -> str:
         row, lines = self._row, []
-        if self._has_set and (observed := self._observed()):
+        observed = self._observed() if self._has_set else None
+        if observed:
             value, covered = observed
             verdict = "covered" if covered else "missed"
             lines.append(f"The observed {row.name}, {value}, is {verdict}.")
         if self._has_set and row.claim:
             lines.append(row.claim.words)
-            lines += ["That is not a promise about any one row."] * row.claim.proven
+            if row.claim.proven:
+                lines.append("That is not a promise about any one row.")
         return " ".join(lines + row.notes)
 
     def _repr_html_(self) -> str:

@@ -90,7 +90,7 @@ def _ranked_table(row: ExplainedRow, trace: RankTrace, ends: list[BoundTrace]) -
     if trace.weights is not None:
         columns["weight"] = trace.weights
     for end in ends:
-        own = f"{end.name} " * (len(ends) > 1 and not trace.symmetric)
+        own = f"{end.name} " if len(ends) > 1 and not trace.symmetric else ""
         columns[f"{own}score"] = end.scores
         if trace.ranks_scores:
             columns[f"{own}rank"] = np.argsort(end.order) + 1

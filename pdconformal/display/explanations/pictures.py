@@ -32,7 +32,7 @@ def _thinned(order: np.ndarray, ends: list[BoundTrace]) -> tuple[np.ndarray, lis
     chosen = np.flatnonzero(np.isin(order, [e.chosen for e in ends if e.chosen is not None]))
     places = np.union1d(spec.evenly(len(order), MOST_DRAWN), chosen)
     thinned = len(places) < len(order)
-    return places, [f"Thinned for drawing: {len(places):,} of {len(order):,}."] * thinned
+    return places, ([f"Thinned for drawing: {len(places):,} of {len(order):,}."] if thinned else [])
 
 
 def _domain(values: Any, needed: Any, margin: float) -> tuple[tuple[float, float], bool]:
@@ -50,7 +50,8 @@ def _scores(row: ExplainedRow, trace: RankTrace) -> Spec:
     marked = [end for end in ends if end.chosen is not None]
     scores = [float(last.scores[end.chosen]) for end in marked]
     domain, beyond = _domain(last.scores, [0, *scores], 0.1)
-    notes += ["Scores at the edge lie beyond it."] * beyond
+    if beyond:
+        notes.append("Scores at the edge lie beyond it.")
     at = last.order[places]
     data = pd.DataFrame({"rank": places + 1, "score": np.clip(last.scores[at], *domain)})
     data["row"] = [markup.label(name) for name in trace.labels[at]]
@@ -152,7 +153,7 @@ def _curve(row: ExplainedRow, trace: PValueTrace) -> Spec:
     y = spec.plain_axis("p", "p-value", [0, 1.02], tickCount=5)
     pieces = pd.DataFrame({"lower": trace.lower, "upper": trace.upper})
     unbounded = bool(np.isinf(pieces.to_numpy()).any())
-    notes = ["The shaded set is unbounded where it reaches the edge."] * unbounded
+    notes = ["The shaded set is unbounded where it reaches the edge."] if unbounded else []
     level = pd.DataFrame({"p": [row.alpha], "words": [f"alpha = {row.alpha:g}"]})
     text = RED_TEXT | {"align": "left", "dx": 6}
     shade = {"color": theme.BLUE, "opacity": 0.14}

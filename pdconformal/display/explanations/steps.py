@@ -52,7 +52,7 @@ def _score(row: ExplainedRow) -> str:
 def _rank(trace: RankTrace, clustered: bool) -> str:
     end, n = trace.ends[-1], len(trace.labels)
     alpha = f"{float(end.alpha):g}"
-    split = "Each end gets half of alpha. " * (len(trace.ends) > 1 and not trace.symmetric)
+    split = "Each end gets half of alpha. " if len(trace.ends) > 1 and not trace.symmetric else ""
     if trace.weights is not None:
         share = 1 - trace.weights.sum()
         weights = f"The scores carry weights, and this row's own share, {markup.number(share)},"
@@ -82,7 +82,7 @@ def _rank(trace: RankTrace, clustered: bool) -> str:
 def ranked_steps(row: ExplainedRow, trace: RankTrace) -> list[str]:
     n = len(trace.labels)
     steps = [f"{_scored(row, n)}. The score is {_score(row)}."]
-    times = " × spread" * (trace.ends[0].spread is not None)
+    times = " × spread" if trace.ends[0].spread is not None else ""
     if not trace.ranks_scores:
         sums = (
             f"{e.name} = {starting_point(row, e)} {'−+'[e.sign > 0]} score{times}"
@@ -115,7 +115,7 @@ def ranked_steps(row: ExplainedRow, trace: RankTrace) -> list[str]:
     if trace.ranks_scores and any(end.chosen is not None for end in trace.ends):
         usual = "the quantiles" if row.score == "quantile" else "the prediction"
         start = row.method.widens or usual
-        taken.insert(1, f"Widen {start} at this row by it{', times the spread' * bool(times)}.")
+        taken.insert(1, f"Widen {start} at this row by it{', times the spread' if times else ''}.")
     return [*steps, " ".join(taken)]
 
 
@@ -156,11 +156,12 @@ def curve_steps(row: ExplainedRow, trace: PValueTrace) -> list[str]:
     if trace.weighted:
         p = "the share of the weight on this row and on the scores at least as large as its own"
     steps.append(
-        f"The p-value of y is {p}{', taken on each side; double the smaller' * trace.doubled}."
+        f"The p-value of y is {p}"
+        + (", taken on each side; double the smaller." if trace.doubled else ".")
     )
     pieces = [f"[{number(a)}, {number(b)}]" for a, b in zip(trace.lower, trace.upper, strict=True)]
-    kept = " ∪ ".join(pieces[:6] + [markup.GAP] * (len(pieces) > 6)) or "there is none"
-    hull = " The result shows the hull of these pieces." * (len(pieces) > 1)
+    kept = " ∪ ".join(pieces[:6] + ([markup.GAP] if len(pieces) > 6 else [])) or "there is none"
+    hull = " The result shows the hull of these pieces." if len(pieces) > 1 else ""
     return [*steps, f"Keep every y whose p-value exceeds {row.alpha:g}: {kept}.{hull}"]
 
 

@@ -108,8 +108,8 @@ class Source(ast.NodeTransformer):
             return self.generic_visit(node)
         run = [node]
         # A left operand that starts later than its parent is in brackets, and ends the run.
-        while _is_product(left := run[0].left) and left.col_offset == node.col_offset:
-            run.insert(0, left)
+        while _is_product(run[0].left) and run[0].left.col_offset == node.col_offset:
+            run.insert(0, run[0].left)
         for link in run:
             if isinstance(link.op, ast.MatMult):
                 at = max(at for at in self._symbol_at if at < link.right.col_offset)
@@ -139,7 +139,7 @@ class Source(ast.NodeTransformer):
                 word = word.removesuffix("L")
             elif kind == "name":
                 if after == "=":
-                    word = word.replace(".", "_") + "_" * keyword.iskeyword(word)
+                    word = word.replace(".", "_") + ("_" if keyword.iskeyword(word) else "")
                 elif (
                     word in ("T", "F")
                     and before == "="
@@ -229,6 +229,7 @@ class Source(ast.NodeTransformer):
         if name in ACROSS_ROWS:
             raise across_rows_error(self.text)
         fix = ALTERNATIVES.get(name) or "Define or import it first."
-        if name not in ALTERNATIVES and (nearest := suggestion(name, FUNCTIONS)).endswith("?"):
+        nearest = suggestion(name, FUNCTIONS)
+        if name not in ALTERNATIVES and nearest.endswith("?"):
             fix += f" {nearest}"
         raise ConformalError(f"In {self.text}, {name}() is not a known function. {fix}")

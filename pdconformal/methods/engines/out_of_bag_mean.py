@@ -38,7 +38,8 @@ class MeanOutOfBag(OutOfBag):
         return _ratio((values * chosen).sum(axis=0), chosen.sum(axis=0))
 
     def combine_pairs(self, values: Array, omits: Array, others: Array) -> Array:
-        together = omits.astype(np.float32) @ (chosen := others.astype(np.float32).T)
+        chosen = others.astype(np.float32).T
+        together = omits.astype(np.float32) @ chosen
         return _ratio(values @ chosen, together)
 
     @cached_property

@@ -158,7 +158,8 @@ class PenalisedFit(ExactFit):
     def _problems(self, removed: Array, count: int, scale: Array) -> PenalisedProblems:
         """The problems without some rows, under the penalties for `count` rows at these scales."""
         Z, y = self.Z[removed], self.y[removed]
-        if self.settings.intercept and (gone := removed.shape[1]):
+        gone = removed.shape[1]
+        if self.settings.intercept and gone:
             # Centring the other rows again takes as much more from the Gram matrix as this does.
             extra = (np.sqrt(self.n / (self.n - gone)) - 1) / gone
             Z, y = (v + extra * v.sum(axis=1, keepdims=True) for v in (Z, y))

@@ -88,7 +88,9 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
 
     def at(self, new: Rows) -> AddedRowResiduals:
         # Only the runs that are solved together have several designs.
-        if len(new) > 1 and np.ptp(self._design_of(new)) and (fit := self._moving_fit(new)):
+        has_several = len(new) > 1 and np.ptp(self._design_of(new))
+        fit = self._moving_fit(new) if has_several else None
+        if fit:
             return MovingNewRows(self.designs, fit, new, self._in_one_design)
         return self._in_one_design(new)
 

@@ -92,7 +92,8 @@ class MovingFit:
     def refits(self) -> Iterator[SolvedRefits]:
         """The refits' designs, in runs of bounded size."""
         design, e = self.moving.design, self.kept.e
-        total = self.kept.w @ (e / (size := np.abs(e).max() or 1)) ** 2
+        size = np.abs(e).max() or 1
+        total = self.kept.w @ (e / size) ** 2
         order = np.argsort(design, kind="stable")
         for run in blocks(len(design), len(self.moving.columns) ** 2, cells=2**18):
             designs, which = np.unique(design[order[run]], return_inverse=True)

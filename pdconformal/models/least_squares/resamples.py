@@ -48,7 +48,8 @@ class Reweighting:
         """None for a sample that lacks a direction that all rows have, such as a rare level."""
         rank, grams = len(self.Zt), self._grams(counts)
         has_weight = grams.any(axis=(1, 2))
-        is_solved = has_weight & _well_conditioned(grams := grams + self.ridge)
+        grams = grams + self.ridge
+        is_solved = has_weight & _well_conditioned(grams)
         if self.terms.relearns_levels:
             is_solved &= [not self.terms.lacks_a_level(self.rows, sample > 0) for sample in counts]
         grams[~is_solved] = np.eye(rank)
@@ -105,7 +106,8 @@ class Dummies(NamedTuple):
             return None
         block = rows.X[:, run]
         ones = block == 1
-        if not np.count_nonzero(block != 0) == ones.sum() == (some := ones.any(axis=1)).sum():
+        some = ones.any(axis=1)
+        if not np.count_nonzero(block != 0) == ones.sum() == some.sum():
             return None
         cells = np.flatnonzero(some), ones.argmax(axis=1)[some]
         matrix = sparse.csr_array((np.ones(len(cells[0])), cells), shape=block.shape)

@@ -26,7 +26,8 @@ class CatBoost(Library):
         settings = estimator.get_params()
         loss = settings.get("loss_function" if "objective" not in settings else "objective", "RMSE")
         name, _, options = str(loss).partition(":")
-        if name == "Tweedie" and (power := re.search(r"variance_power=([\d.]+)", options)):
+        power = re.search(r"variance_power=([\d.]+)", options)
+        if name == "Tweedie" and power:
             return Loss("log", float(power[1]))
         additive = ("RMSE", "MAE", "Quantile", "Huber", "Lq", "Expectile", "LogCosh")
         return {**dict.fromkeys(additive, ADDITIVE), "Poisson": POISSON}.get(name, UNKNOWN)

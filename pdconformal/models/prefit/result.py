@@ -140,7 +140,8 @@ def _other_response(model: Any, data: CalibrationFrame) -> str | None:
         return None
     if theirs is None:
         return name
-    if has_formula and isinstance(frame := getattr(model.data, "frame", None), pd.DataFrame):
+    frame = getattr(model.data, "frame", None)
+    if has_formula and isinstance(frame, pd.DataFrame):
         try:
             ours = np.sort(data.response_of(frame))
         except ConformalError:  # its frame lacks the column

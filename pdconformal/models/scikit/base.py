@@ -58,7 +58,7 @@ class EnsembleMember(FittedCopy):
 
 def name_of(estimator: Any) -> str:
     last = last_step(estimator)
-    return type(last).__name__ + " in a Pipeline" * (last is not estimator)
+    return type(last).__name__ + (" in a Pipeline" if last is not estimator else "")
 
 
 class Scikit(ModelAdapter):

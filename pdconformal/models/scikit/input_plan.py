@@ -46,17 +46,15 @@ class InputPlan:
         #: The categoricals that it gets as levels, each with its dtype.
         self.levels: dict[str, Any] = {name: self._own_dtype(name) for name in self.uncoded}
         #: To an estimator that asks for "k", the term factor(k) is that column.
-        self.aliases = {
-            name: match[1]
-            for name in self.categoricals
-            if (match := re.match(r"(?:as\.factor|factor|C)\(`?([^`,()]+)`?[,)]", name))
-            and match[1] in requests.named - alone
-        }
+        self.aliases = {}
         for name in self.categoricals:
+            match = re.match(r"(?:as\.factor|factor|C)\(`?([^`,()]+)`?[,)]", name)
+            if match and match[1] in requests.named - alone:
+                self.aliases[name] = match[1]
             if positional or requests.all_levels or self.aliases.get(name, name) in requests.named:
                 self.levels[name] = self._own_dtype(name)
-            elif (dtype := self._selected_as(name)) is not False:
-                self.levels[name] = dtype
+            elif self._selected_as(name) is not False:
+                self.levels[name] = self._selected_as(name)
         if positional:
             _check_positions_are_fixed(layout)
         parts = [part for part in components(estimator) if hasattr(part, "fit")]

@@ -86,7 +86,8 @@ def _sources(plan: InputPlan, rows: Rows) -> dict[str, _Source]:
     layout, requests = rows.layout, plan.requests
     sources: dict[str, _Source] = {}
     for term, columns in layout.runs():
-        if len(term) == 1 and (name := term[0].name) in plan.levels:
+        if len(term) == 1 and term[0].name in plan.levels:
+            name = term[0].name
             label = plan.uncoded.get(name)
             if label is not None and (name in requests.text or len(sources) in requests.text):
                 sources[name] = _Text(label, columns.start)

@@ -94,7 +94,8 @@ class ScikitRegressor(Scikit):
         if self.plan.levels:  # the shortcuts work on the design matrix
             return Solver()
         exposed = self.link == "log" and rows.offset is not None
-        if not exposed and (ensemble := BootstrappedEnsemble.inside(self, terms)):
+        ensemble = None if exposed else BootstrappedEnsemble.inside(self, terms)
+        if ensemble:
             return Solver(ensemble=ensemble)
         return solver_for(self.estimator, rows, terms) or Solver()
 

@@ -49,7 +49,8 @@ def _keyword(estimator: Any) -> str | None:
             "an exposure both need. Leave them out, or use a model whose fit takes sample_weight."
         )
     keywords = {_keyword(part) for part in inner} or {"sample_weight"}
-    if len(keywords) > 1 or (keyword := keywords.pop()) is None:
+    keyword = keywords.pop() if len(keywords) == 1 else None
+    if keyword is None:
         return None
     if isinstance(estimator, Pipeline):
         return f"{estimator.steps[-1][0]}__{keyword}"

@@ -57,7 +57,7 @@ class StatsmodelsRegressor(ModelAdapter):
         own = list(inspect.signature(self.model).parameters.values())[2:]
         needed = [p.name for p in own if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD]
         self.grouped_by_cluster = "groups" in needed and "groups" not in self.kwargs
-        given = {*self.kwargs, *["groups"] * (rows.cluster is not None)}
+        given = {*self.kwargs, *(["groups"] if rows.cluster is not None else [])}
         absent = [key for key in needed if key not in given]
         if absent:
             raise ConformalError(

@@ -53,11 +53,9 @@ def check_clusters(
     training: TrainingEvidence, new: NewEvidence, periods: list[Variable]
 ) -> Finding | None:
     """`periods` are times that the new rows come after, which is for the time check to judge."""
-    splits = [
-        split
-        for variable in _candidates(training)
-        if variable not in periods and (split := _split(variable, training, new))
-    ]
+    variables = [variable for variable in _candidates(training) if variable not in periods]
+    tried = (_split(variable, training, new) for variable in variables)
+    splits = [split for split in tried if split]
     if not splits:
         return None
     p_values = {split: min(1.0, split.p_value * len(splits)) for split in splits}
@@ -80,7 +78,7 @@ def check_clusters(
     if p > LEVEL:
         words = f"the new rows have new values of {variable}, but no group effect shows"
         return Finding("clusters", p, words)
-    few = f", with {MANY_GROUPS} groups or more" * (split.n_groups < MANY_GROUPS)
+    few = f", with {MANY_GROUPS} groups or more" if split.n_groups < MANY_GROUPS else ""
     return Finding.alarm(
         "clusters",
         p,
@@ -115,7 +113,7 @@ def advise_on_clusters(training: TrainingEvidence) -> Finding | None:
 def _call(variable: Variable) -> str:
     if variable.name is None:
         return "cluster=, with the index as a column"
-    after = " after df.reset_index()" * variable.in_index
+    after = " after df.reset_index()" if variable.in_index else ""
     return f"cluster={variable.in_code}{after}"
 
 

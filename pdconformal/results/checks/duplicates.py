@@ -50,7 +50,8 @@ def check_duplicates(training: TrainingEvidence) -> Finding:
     if training.cluster is not None:
         return Finding("duplicates", 1.0, "copies of a row share its cluster, so they do no harm")
     keys = _keys(training)
-    if keys is None or (share := _repeated_share(keys.whole)) < LEAST_SHARE:
+    share = 0 if keys is None else _repeated_share(keys.whole)
+    if keys is None or share < LEAST_SHARE:
         return Finding("duplicates", 1.0, "few rows or none repeat another")
     counts = np.unique(keys.whole, return_counts=True)[1]
     rng = stream(training.seed, "duplicates")

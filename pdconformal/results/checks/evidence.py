@@ -129,7 +129,7 @@ class TrainingEvidence:
         kinds = [*residuals.T, np.abs(residuals).sum(axis=1), *(s[rows] for s in self.scores)]
         if not residuals.any():  # in an exact fit, the scores are rounding errors
             kinds = kinds[:1]
-        ranks = pd.DataFrame(np.transpose(kinds + [*y.T] * self.memorises)).rank()
+        ranks = pd.DataFrame(np.transpose(kinds + ([*y.T] if self.memorises else []))).rank()
         normal_scores = special.ndtri((ranks / (ranks.count() + 1)).to_numpy())
         return np.ascontiguousarray(_standardised(normal_scores).T)
 

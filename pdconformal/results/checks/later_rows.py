@@ -44,7 +44,8 @@ class TimeOrder(NamedTuple):
 
 def time_orders(training: TrainingEvidence, new: NewEvidence) -> list[TimeOrder]:
     """One for each time that both frames have. The p-values allow for trying them all."""
-    found = [o for variable in _candidates(training) if (o := _order(variable, training, new))]
+    orders = (_order(variable, training, new) for variable in _candidates(training))
+    found = [order for order in orders if order]
     return [order._replace(p_value=min(1.0, order.p_value * len(found))) for order in found]
 
 
@@ -85,7 +86,7 @@ def _advice(variable: Variable, p: float, training: TrainingEvidence) -> Finding
 
 def _call(variable: Variable, training: TrainingEvidence) -> str:
     times = as_times(training.values(variable, training.sample))
-    series = ", series=..." * (len(pd.unique(times)) < 0.9 * len(times))
+    series = ", series=..." if len(pd.unique(times)) < 0.9 * len(times) else ""
     time = f", time={'...' if variable.name is None else variable.in_code}"
     if variable.in_index and isinstance(training.frame.index, pd.DatetimeIndex | pd.PeriodIndex):
         time = ""

@@ -46,7 +46,7 @@ def check_coverage(
         tests.append((min(1.0, p * len(alphas)), hits / len(sizes), guarantees[alpha].value))
     p, share, bound = min(tests)
     what = counted(len(sizes), "new response" if training.cluster is None else "new cluster")
-    words = f"coverage is {share:.1%} in {'a sample of ' * (len(new) < new.total)}{what}"
+    words = f"coverage is {share:.1%} in {'a sample of ' if len(new) < new.total else ''}{what}"
     if p > LEVEL:
         return Finding("coverage", p, f"{words}, which the bound allows")
     fix = "check the weights of shift=" if pool.rows.ratio is not None else "use shift="
@@ -70,7 +70,8 @@ def _calibration_size(
             continue
         rows = np.flatnonzero(np.bincount(pool.source[candidates]))  # each of them once
         size = float(min(pool.size(candidates), len(rows), len(training.units)))
-        if pool.rows.ratio is not None and (weights := pool.rows.ratio[rows]).any():
+        if pool.rows.ratio is not None and pool.rows.ratio[rows].any():
+            weights = pool.rows.ratio[rows]
             size = min(size, weights.sum() / weights.max())  # as if the heaviest rows missed
         elif size < ranks.rows_needed(ranks.exact(alpha)):
             continue  # its bounds are infinite

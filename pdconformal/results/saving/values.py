@@ -162,7 +162,8 @@ class ValueEncoder:
         if isinstance(value, pd.DataFrame):
             self.labels_seen.update(value.columns)
         for name, codec in CODECS.items():
-            if isinstance(value, codec.kind) and (parts := codec.parts(value)) is not None:
+            parts = codec.parts(value) if isinstance(value, codec.kind) else None
+            if parts is not None:
                 return {"type": name, **self.encode_each(parts)}
         pickled = pickles.dumps(value)
         self.labels_seen |= pickled.labels_seen
