@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import pdconformal as pc
 from pdconformal.results.checks.clusters import unseen_p_value
-from pdconformal.results.checks.permutation import permutation_p_value
+from pdconformal.results.checks.findings import permutation_p_value
 
 pytestmark = pytest.mark.filterwarnings(
     "error",

@@ -18,7 +18,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.ensemble import RandomForestRegressor
 
 import pdconformal as pc
-from pdconformal.core.progress import Progress
+from pdconformal.core.runner import Progress
 from tests.common import FORMULA, sample
 
 TRAIN, TEST = sample(24), sample(3, 1, 100)
@@ -110,7 +110,7 @@ def test_on_a_dask_cluster(monkeypatch):
     [(None, 1e9, False), (None, 0, True), (True, 1e9, True), (False, 0, False)],
 )
 def test_progress_bar(progress, quiet, shown, monkeypatch, capsys):
-    monkeypatch.setattr("pdconformal.core.progress.QUIET_SECONDS", quiet)
+    monkeypatch.setattr("pdconformal.core.runner.QUIET_SECONDS", quiet)
     TRAIN.conformal.cv_plus(FORMULA, progress=progress, new_data=TEST)
     assert ("/12" in capsys.readouterr().err) == shown
 

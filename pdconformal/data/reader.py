@@ -12,19 +12,16 @@ import pandas as pd
 
 from pdconformal.core.rows import Array, Rows
 from pdconformal.data.batch import Batch, TrainingSet
-from pdconformal.data.clusters import Clusters
-from pdconformal.data.groups import Groups
 from pdconformal.data.matching import match_training_rows
+from pdconformal.data.option_columns import Clusters, Groups, Shift, Weights, check_column_name
 from pdconformal.data.user_splits import FrameSplitResolver
-from pdconformal.data.weights import Shift, Weights, check_column_name
 from pdconformal.errors import ConformalError
 from pdconformal.formula import Design, column
 from pdconformal.formula.classes import LabelSide, read_left_side
 from pdconformal.formula.design import EncodedFrame
-from pdconformal.formula.gaps import Gaps
 from pdconformal.formula.misread_files import index_holds_data, is_shifted, shifted_error
 from pdconformal.formula.response import LeftSide
-from pdconformal.formula.table import selection
+from pdconformal.formula.table import Gaps, selection
 from pdconformal.formula.terms import split_sides
 
 

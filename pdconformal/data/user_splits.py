@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array
-from pdconformal.core.samples import GivenSplits
 from pdconformal.core.settings import is_count
-from pdconformal.data.clusters import Clusters
+from pdconformal.core.splitter import GivenSplits
+from pdconformal.data.option_columns import Clusters
 from pdconformal.errors import ConformalError, listing
 from pdconformal.formula import column, labels
 

@@ -12,8 +12,7 @@ import pandas as pd
 
 from pdconformal.core.rows import Array
 from pdconformal.display import markup, spec, theme
-from pdconformal.display.arrangement import arrange, training_points
-from pdconformal.display.drawn_rows import DrawnRows, Roles, choose_rows
+from pdconformal.display.arrangement import DrawnRows, Roles, arrange, choose_rows, training_points
 from pdconformal.display.spec import Spec, category, layer
 from pdconformal.errors import counted
 

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.display import markup, spec, theme
-from pdconformal.display.drawn_rows import Roles
+from pdconformal.display.arrangement import Roles
 from pdconformal.display.grouping import named_groups
 from pdconformal.display.spec import Spec, category, layer
 from pdconformal.errors import ConformalError

@@ -17,12 +17,12 @@ from sklearn.utils.validation import (
     validate_data,
 )
 
+from pdconformal.core.limits import check_size
 from pdconformal.core.rows import Array
-from pdconformal.data.frames import as_frame
+from pdconformal.data.batch import as_frame
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.fit_formula import fit_formula
 from pdconformal.fitting.options import Options
-from pdconformal.formula.limits import check_size
 from pdconformal.formula.text import quoted
 from pdconformal.results.fit import Fit
 

@@ -13,8 +13,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array
 
 from pdconformal.core.rows import Array
-from pdconformal.data.batch import Batch
-from pdconformal.data.frames import has_labels
+from pdconformal.data.batch import Batch, has_labels
 from pdconformal.errors import ConformalError, counted, warn
 from pdconformal.estimators.base import ConformalEstimator, one_column
 from pdconformal.fitting.label_predictor import LabelPredictor

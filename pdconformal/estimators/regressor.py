@@ -11,7 +11,7 @@ from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_array
 
 from pdconformal.core.rows import Array
-from pdconformal.data.frames import has_labels
+from pdconformal.data.batch import has_labels
 from pdconformal.errors import ConformalError
 from pdconformal.estimators.base import ConformalEstimator, one_column
 from pdconformal.models import is_classifier

@@ -2,30 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, fields, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pdconformal.core.binomial import clopper_pearson
 from pdconformal.core.capture import captured
 from pdconformal.core.rows import Array
 from pdconformal.core.settings import check_share
+from pdconformal.core.splitter import draw_test_share
+from pdconformal.data.option_columns import check_column_name, clusters_if_given, effective_rows
+from pdconformal.display import markup
 from pdconformal.display.intervals import Drawing
 from pdconformal.display.report import Report
 from pdconformal.display.spec import Spec
 from pdconformal.errors import ConformalError, ConformalWarning, counted
 from pdconformal.explorer import menus
 from pdconformal.explorer.code import CodeWriter, ExploredFrame
-from pdconformal.explorer.outer_test import KEPT_NUMBERS, OuterTest, draw_tested
-from pdconformal.explorer.planning import Plan
 from pdconformal.fitting.fit_formula import fit_formula
 from pdconformal.fitting.options import Alphas, Options, parse_alphas, parse_seed
 from pdconformal.fitting.predictor import Intervals, Predictor
-from pdconformal.methods import METHODS, Nested, method_for
-from pdconformal.methods.base import Method
+from pdconformal.fitting.setup import build_problem, read_frame
+from pdconformal.formula import column
+from pdconformal.methods import METHODS, JackknifePlus, Nested, Split, method_for, policy
+from pdconformal.methods.base import Cost, Method
 from pdconformal.results.fit import Fit
 from pdconformal.results.frame import IntervalFrame, drawing_of, interval_frame, report_of
 from pdconformal.scores import SCORES, Probability, score_for
@@ -222,3 +227,107 @@ class ViewMaker:
             call = writer.call("fit", choice.formula, method=plain, **asked, alpha=fitted_at)
             call += ".predict()" if fitted_at == alpha else f".predict(alpha={alpha!r})"
         return "\n".join([*writer.imports, f"{self.explored.name}.conformal.{call}"])
+
+
+# What a choice would cost, and which of its settings matter, before any of its fits is made.
+
+
+FEW_FITS = 20  # which are not worth timing
+OPENING_SECONDS = 5.0
+SECONDS_PER_PAIR = 1e-7  # for an own row and a candidate, over all the passes that a view makes
+
+
+class Plan:
+    """The rows and the model of a choice, ready to try any method on."""
+
+    def __init__(
+        self, frame: pd.DataFrame, formula: str, options: Options, namespace: Mapping[str, Any]
+    ) -> None:
+        reader, self.adapter = read_frame(frame, formula, options, namespace)
+        self.training = reader.training_set(options.seed)
+        self.problem = build_problem(self.training, self.adapter, options)
+
+    def automatic(self) -> Method:
+        return policy.choose(self.problem, self.adapter)[0]
+
+    def opening(self) -> Method:
+        """Jackknife+ if it needs no refits, or else what "auto" picks, or split if that is slow."""
+        closed_form = self.fits(JackknifePlus()) <= FEW_FITS
+        method = JackknifePlus() if closed_form else self.automatic()
+        return method if self.seconds(method) <= OPENING_SECONDS else Split()
+
+    def unused_settings(self, method: Method) -> set[str]:
+        """An exact solver needs no grid, and a forest's own trees are its resamples."""
+        solver = self.problem.solver
+        if method.name == "full" and solver.add_row:
+            return {"grid"}
+        return {"resamples"} if method.name == "jab" and solver.ensemble else set()
+
+    def fits(self, method: Method) -> int:
+        """For the own rows, and again for the outer test."""
+        cost = self._cost(method)
+        return 2 * cost.fits + cost.own_fits
+
+    def seconds(self, method: Method) -> float:
+        """Roughly how long a view would take."""
+        fits, pairs = self.fits(method), self._cost(method).own_pairs * len(self.problem)
+        return (fits * self._seconds_per_fit if fits > FEW_FITS else 0) + pairs * SECONDS_PER_PAIR
+
+    def _cost(self, method: Method) -> Cost:
+        return method.resolved(self.training.resolver).cost(self.problem)
+
+    @cached_property
+    def _seconds_per_fit(self) -> float:
+        started = time.perf_counter()
+        Split().calibrate(self.problem)
+        return time.perf_counter() - started
+
+
+# The explorer's honest check: the same choice, refitted without some rows and tested on them.
+
+
+KEPT_NUMBERS = 2**25  # of predictions, for each fit
+
+
+def draw_tested(frame: pd.DataFrame, share: float, cluster: Hashable | None, seed: int) -> Array:
+    """A mask of the rows to test on, which are whole clusters if there are any."""
+    unit = np.arange(len(frame))
+    if cluster is not None:
+        check_column_name(cluster, "cluster")
+        unit = pd.factorize(column(frame, cluster, "cluster"), use_na_sentinel=False)[0]
+    return draw_test_share(np.random.default_rng(seed), unit, share)
+
+
+class OuterTest:
+    """`fit(subset=...)` fits the choice to some of the frame's rows. Warnings are dropped."""
+
+    def __init__(self, fit: Callable[..., Predictor], frame: pd.DataFrame, tested: Array) -> None:
+        self.failure = ""
+        try:
+            with captured():
+                self.predictor = fit(subset=np.flatnonzero(~tested))
+                self.batch = self.predictor.reader.read(frame[tested])
+                self.kept = self.predictor.keep_sets(self.batch, KEPT_NUMBERS)
+        except ConformalError as error:
+            self.failure = f"It could not be run. {error}"
+        else:
+            self.cluster = clusters_if_given(self.predictor.options.cluster, frame[tested])
+
+    def words(self, alpha: float) -> str:
+        if self.failure:
+            return self.failure
+        with captured():
+            (level,) = self.predictor.intervals(self.batch, [alpha], self.kept).bounds
+        y = np.asarray(self.batch.observed)
+        known = self.batch.usable & ~np.isnan(y)
+        n = int(known.sum())
+        if not n:
+            return "No complete row was left to test on."
+        share = ((level.lower <= y) & (y <= level.upper)).sum() / n
+        worth = n if self.cluster is None else effective_rows(self.cluster[known])
+        low, high = clopper_pearson(share * worth, worth)
+        return (
+            f"Refitted to {counted(self.predictor.n, 'row')}, it covers {share:.1%} of the other "
+            f"{n:,} (95% limits {low:.0%} to {high:.0%}), with mean width "
+            f"{markup.number(level.width[known].mean())}."
+        )

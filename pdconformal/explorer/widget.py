@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+import json
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from importlib import resources
 from typing import Any
 
+import anywidget
 import ipywidgets as widgets
 import numpy as np
 import pandas as pd
+import traitlets
+import vl_convert
 from IPython import get_ipython
 from IPython.display import publish_display_data
 
-from pdconformal.core.progress import progress_shown_by
+from pdconformal.core.runner import progress_shown_by
 from pdconformal.display import markup
 from pdconformal.display.rendering import picture_bundle
-from pdconformal.display.spec import Spec, as_json
+from pdconformal.display.spec import Spec, as_json, columns, separate
 from pdconformal.errors import ConformalError
 from pdconformal.explorer import menus
-from pdconformal.explorer.live_chart import LiveChart
-from pdconformal.explorer.saved_picture import LIVE_CLASS, saved_picture
 from pdconformal.explorer.views import Choice, SlowChoice, View, ViewMaker
 from pdconformal.methods.base import Method
 
@@ -240,3 +243,89 @@ def _look(name: str, width: int) -> dict[str, Any]:
 
 def _menu(name: str, options: list[Any], value: Any, width: int) -> widgets.Dropdown:
     return widgets.Dropdown(options=options, value=value, **_look(name, width))
+
+
+# A chart that follows a slider without being built again, and mostly without the kernel.
+
+
+#: The columns that depend on alpha. A change to anything else builds the chart again.
+MOVING = ("lower", "upper", "status", "interval_0")
+
+
+class LiveChart(anywidget.AnyWidget):
+    _esm = vl_convert.javascript_bundle(
+        resources.files(__package__).joinpath("live_chart.js").read_text(encoding="utf-8")
+    )
+    _css = """
+    .pdconformal-chart svg { max-width: 100%; height: auto; border-radius: 4px; }
+    .pdconformal-busy .pdconformal-chart { opacity: 0.35; }
+    """
+
+    # JSON as text, since ipywidgets would walk through every value of a nested object.
+    spec = traitlets.Unicode().tag(sync=True)
+    patch = traitlets.Unicode().tag(sync=True)  # the moving columns, as the kernel last saw alpha
+    ahead = traitlets.Dict().tag(sync=True)  # patches for other alphas, sent in advance
+    alpha = traitlets.Float().tag(sync=True)  # linked to the slider inside the browser
+    watched = traitlets.Bool(False).tag(sync=True)  # a browser has drawn it
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.add_class("pdconformal-chart")
+        self._fixed: Any = None
+        self._sent_ahead: tuple[Any, dict[str, str]] = None, {}
+
+    def show(self, chart: Spec, fresh: bool = False) -> None:
+        """`fresh` says that the chart is of another fit, so what was sent ahead is void."""
+        fixed, patch = _divide(chart)
+        if fresh:
+            self._sent_ahead = None, {}
+        with self.hold_sync():
+            if fixed != self._fixed:
+                self._fixed, self.spec = fixed, json.dumps(as_json(chart))
+            self.patch, self.ahead = (
+                patch,
+                self._sent_ahead[1] if self._sent_ahead[0] == fixed else {},
+            )
+
+    def send_ahead(self, charts: Iterable[tuple[float, Spec]]) -> None:
+        """Send the charts of other alphas. A trip to the kernel takes longer than drawing one."""
+        parts = ((alpha, *_divide(chart)) for alpha, chart in charts)
+        self.ahead = {
+            str(round(a * 1e9)): patch for a, fixed, patch in parts if fixed == self._fixed
+        }
+        self._sent_ahead = self._fixed, self.ahead
+
+
+def _divide(chart: Spec) -> tuple[Any, str]:
+    """What stays as alpha changes, and the JSON of what moves."""
+    skeleton, tables = separate(chart)
+    fixed = {name: columns(table) for name, table in tables.items()}
+    moving = {name: {k: own.pop(k) for k in MOVING if k in own} for name, own in fixed.items()}
+    return (skeleton, fixed), json.dumps(moving)
+
+
+# The picture that stands in for the explorer when a saved notebook has no kernel behind it.
+#
+# JupyterLab prefers a widget to the PNG in the same output, even a widget that is gone, and then
+# shows "model not found". So a second output holds the picture again, hidden, with a style that
+# swaps the two unless a live explorer is on view. It is a script, since a sanitised export drops
+# scripts but prints a style as text. Exports and untrusted notebooks use the first output's PNG.
+
+
+LIVE_CLASS = "pdconformal-explorer"
+
+_NOT_LIVE = f".jp-OutputArea-child:not(:has(.{LIVE_CLASS}))"
+_STYLE = (
+    f"{_NOT_LIVE}:has(+ * .pdconformal-saved) {{ display: none; }}"
+    f"{_NOT_LIVE} + * .pdconformal-saved {{ display: block !important; max-width: 100%; }}"
+)
+
+
+def saved_picture(png_base64: str, width: int) -> dict[str, str]:
+    """The data of the output that follows the explorer's own."""
+    html = (
+        f'<style>{_STYLE}</style><img class="pdconformal-saved" style="display:none" '
+        f'alt="The explorer as it opened" width="{width}" src="data:image/png;base64,{png_base64}">'
+    )
+    script = f'if (typeof element !== "undefined") element.innerHTML = {json.dumps(html)};'
+    return {"application/javascript": script, "text/plain": ""}

@@ -63,6 +63,6 @@ def _with_private_models(options: Options, adapter: ModelAdapter) -> Options:
 def _unfitted_copy(model: Any) -> Any:
     if isinstance(model, type) or not hasattr(model, "get_params"):
         return copy.deepcopy(model)
-    from pdconformal.models.scikit.copies import unfitted_copy
+    from pdconformal.models.scikit.wrappers import unfitted_copy
 
     return unfitted_copy(model)

@@ -12,7 +12,7 @@ import pandas as pd
 from pdconformal.core.bands import Band, BandModel
 from pdconformal.core.rows import Array, Learner, Rows
 from pdconformal.core.terms import Terms
-from pdconformal.data.weights import check_column_name
+from pdconformal.data.option_columns import check_column_name
 from pdconformal.errors import ConformalError, counted, listing
 from pdconformal.formula import column, numbers
 from pdconformal.formula.columns import kind_of

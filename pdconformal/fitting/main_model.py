@@ -12,8 +12,8 @@ import pandas as pd
 
 from pdconformal.core.capture import captured
 from pdconformal.core.rows import Rows
-from pdconformal.core.samples import not_random
 from pdconformal.core.settings import is_count
+from pdconformal.core.splitter import not_random
 from pdconformal.core.terms import EncodedModel
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.predictor import Predictor

@@ -15,8 +15,7 @@ from pdconformal.core.bands import Tail
 from pdconformal.core.capture import captured
 from pdconformal.core.rows import CHUNK, Array, Rows, chunks_of, members
 from pdconformal.core.runner import PredictionError
-from pdconformal.data.batch import Batch, TrainingSet
-from pdconformal.data.frames import as_frame, has_labels
+from pdconformal.data.batch import Batch, TrainingSet, as_frame, has_labels
 from pdconformal.data.reader import Reader
 from pdconformal.errors import counted, listing, warn
 from pdconformal.fitting.guarantee import Guarantee, guarantee
@@ -25,8 +24,8 @@ from pdconformal.fitting.new_gaps import NewGaps
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.response_scale import ResponseScale
 from pdconformal.fitting.setup import build_problem
-from pdconformal.formula.capture import CloudPickled
-from pdconformal.formula.odd_rows import those_that_work
+from pdconformal.formula.encoder import those_that_work
+from pdconformal.formula.names import CloudPickled
 from pdconformal.methods import policy
 from pdconformal.methods.base import Cost, Description, Method, own_rows_in_blocks
 from pdconformal.methods.engines.calibration import Calibration, OwnRows, Route, check_cost

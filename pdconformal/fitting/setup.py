@@ -19,9 +19,9 @@ from pdconformal.errors import ConformalError, listing
 from pdconformal.fitting.given import GivenPredictions
 from pdconformal.fitting.options import Options
 from pdconformal.formula.classes import LabelSide, left_side_by_kind
-from pdconformal.formula.gaps import Gaps
 from pdconformal.formula.response import LeftSide
-from pdconformal.methods.engines.problem import Problem
+from pdconformal.formula.table import Gaps
+from pdconformal.methods.engines.calibration import Problem
 from pdconformal.models import FrameNeeds, adapter_for, classifier_name, frame_needs, is_classifier
 from pdconformal.models.base import ModelAdapter
 from pdconformal.models.gaps import input_names

@@ -10,7 +10,7 @@ from pdconformal.core.rows import Array
 from pdconformal.errors import ConformalError, counted, listing, warn
 from pdconformal.forecasting.calibration import by_target
 from pdconformal.forecasting.history import History, values_at
-from pdconformal.forecasting.schedule import Schedule, fewest_coefficients, rows_needed
+from pdconformal.forecasting.rolling import Schedule, fewest_coefficients, rows_needed
 
 
 def check_some_rows(history: History, start: int | None, horizon: int, errors: int) -> None:

@@ -13,15 +13,14 @@ from pdconformal.core.rows import Array
 from pdconformal.core.runner import FitRunner
 from pdconformal.core.settings import is_count
 from pdconformal.core.terms import Encoder, Relearning
-from pdconformal.data.frames import as_frame
+from pdconformal.data.batch import as_frame
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.response_scale import ResponseScale
 from pdconformal.forecasting import calibration, data_checks, rolling
 from pdconformal.forecasting.history import History
-from pdconformal.forecasting.least_squares import LeastSquaresPath
 from pdconformal.forecasting.panel import Panel
-from pdconformal.forecasting.schedule import Schedule, default_start
+from pdconformal.forecasting.rolling import LeastSquaresPath, Schedule, default_start
 from pdconformal.models import classifier_name, is_classifier
 from pdconformal.models.least_squares.factorisation import Factorisation
 from pdconformal.models.least_squares.model import LeastSquares

@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from pdconformal.core.limits import check_size
 from pdconformal.errors import ConformalError
 from pdconformal.formula.columns import Column
 from pdconformal.formula.expression import Expression, new_states
-from pdconformal.formula.limits import check_size
 from pdconformal.formula.names import Scope
 from pdconformal.formula.r.syntax import TOKEN
 

@@ -14,10 +14,15 @@ import pandas as pd
 
 from pdconformal.core.rows import Array
 from pdconformal.errors import ConformalError, listing
-from pdconformal.forecasting import spacing
-from pdconformal.forecasting.calendar import guess_calendar
-from pdconformal.forecasting.frequency import MAX_FORECASTS, given_calendar
-from pdconformal.forecasting.times import check_not_coded_dates, check_not_misread, read_times
+from pdconformal.forecasting.calendar import MAX_FORECASTS, given_calendar, guess_calendar
+from pdconformal.forecasting.times import (
+    check_guess,
+    check_no_strays,
+    check_not_coded_dates,
+    check_not_misread,
+    check_on_frequency,
+    read_times,
+)
 from pdconformal.formula import column
 from pdconformal.formula.columns import kind_of
 
@@ -49,7 +54,7 @@ class Panel:
         if freq is None:
             check_not_coded_dates(distinct, self.time)
         check_not_misread(distinct, self.time)
-        spacing.check_no_strays(self, distinct, is_guess=freq is None)
+        check_no_strays(self, distinct, is_guess=freq is None)
         self.keys, series_of_row = self._find_series()
         self.n_series = len(self.keys)
         self._check_no_repeats(position * self.n_series + series_of_row, self.row_times)
@@ -57,10 +62,10 @@ class Panel:
             freq = _frequency_of_index(frame.index, distinct)
         if freq is None:
             self.calendar = guess_calendar(distinct)
-            spacing.check_guess(self, self.calendar.periods[position], series_of_row, formula)
+            check_guess(self, self.calendar.periods[position], series_of_row, formula)
         else:
             self.calendar = given_calendar(distinct, freq, horizon)
-            spacing.check_on_frequency(self, self.calendar.numbers[position], freq)
+            check_on_frequency(self, self.calendar.numbers[position], freq)
         periods = self.calendar.periods
         self.n_periods = int(periods[-1]) + 1 + horizon
         self._check_size(horizon)

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
+from pdconformal.core import limits
 from pdconformal.core.rows import Array, Learner, Rows, members
 from pdconformal.core.runner import FitRunner
+from pdconformal.core.terms import Encoder
+from pdconformal.errors import ConformalError
 from pdconformal.forecasting.history import History, Responses, values_at
-from pdconformal.forecasting.schedule import Schedule
+from pdconformal.models.least_squares.factorisation import Factorisation
+from pdconformal.models.least_squares.regression import Regression
 
 #: Predicts rows, each with the fit that was in use at its own origin (a period).
 Predict = Callable[[Rows, Array], Array]
@@ -134,3 +139,158 @@ def _with_gaps_filled(history: History, cells: Array, predict: Predict) -> Respo
             filled.y[gaps] = _paths(history, filled, gaps - n_series, origins, 1, predict)[:, 0]
             filled.observed[gaps] = history.response.undo(filled.y[gaps])
     return filled
+
+
+# When the model is fitted, and to which rows.
+
+
+#: Neighbours, leaves and inner folds need rows, however few the columns.
+LEAST_FLEXIBLE_ROWS = 30
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """When the model is fitted, and to which rows. A fit serves every origin until the next."""
+
+    periods: Array  # of the fits, rising
+    first_rows: Array  # each fit's training rows are first_rows[i]:end_rows[i]
+    end_rows: Array
+
+    @classmethod
+    def of(cls, history: History, start: int, refit: int, window: int | None) -> Schedule:
+        last = history.last.max()
+        periods = np.append(np.arange(start - 1, last, refit), last)
+        ends = np.searchsorted(history.row_periods, periods, side="right")
+        if window is None:
+            return cls(periods, np.zeros_like(ends), ends)
+        return cls(periods, np.searchsorted(history.row_periods, periods - window, "right"), ends)
+
+    def __len__(self) -> int:
+        return len(self.periods)
+
+    def rows(self, fit: int) -> slice:
+        return slice(self.first_rows[fit], self.end_rows[fit])
+
+    def fit_at(self, origins: Array) -> Array:
+        return np.searchsorted(self.periods, origins, side="right") - 1
+
+    def check_cost(self) -> None:
+        """Refuse more real fits than any other call may make."""
+        rows = int((self.end_rows - self.first_rows).sum())
+        if len(self) > limits.MAX_REFITS or rows > limits.MAX_ROWS_FITTED:
+            raise ConformalError(
+                f"forecast would fit this model {len(self):,} times, to {rows:,} rows in all, and "
+                f"the limits are {limits.MAX_REFITS:,} fits and {limits.MAX_ROWS_FITTED:,} rows. "
+                "Use a larger refit= or start=, or a window=."
+            )
+
+
+def rows_needed(coefficients: int) -> int:
+    """For a first fit whose errors say something of later ones."""
+    return max(2 * coefficients, coefficients + 10)
+
+
+def default_start(history: History) -> int:
+    """The fewest periods that hold `rows_needed`, and every season.
+
+    Coefficients are counted in those periods alone, so later levels and knots have no say. If the
+    data end too soon, this is an estimate that lies beyond them.
+    """
+    periods, distinct = history.row_periods, np.unique(history.row_periods)
+    least_periods = max([2, *history.formula.season_lengths])
+    needed = rows_needed(1) if history.adapter.linear else LEAST_FLEXIBLE_ROWS
+    while needed <= len(periods) and least_periods <= len(distinct):
+        last = max(periods[needed - 1], distinct[least_periods - 1])
+        rows = history.rows[: np.searchsorted(periods, last, side="right")]
+        try:
+            rows = history.reader.design.terms.learn(rows)(rows)
+        except ConformalError:  # as for a spline of a column that has not varied yet
+            needed = len(rows) + 1 + len(rows) // 10
+            continue
+        needed = rows_needed(Factorisation(np.nan_to_num(rows.X), None, rows.layout).rank)
+        if needed <= len(rows):
+            return int(last) + 1
+    needed = max(needed, rows_needed(max(history.rows.X.shape[1], fewest_coefficients(history))))
+    more = math.ceil((needed - len(periods)) * len(distinct) / len(periods))
+    return int(periods[-1]) + 1 + max(more, least_periods - len(distinct), 1)
+
+
+def fewest_coefficients(history: History) -> int:
+    """An intercept, the lags, the trend and the seasons."""
+    formula = history.formula
+    return 1 + len(formula.columns) + sum(length - 2 for length in formula.season_lengths)
+
+
+# The least-squares fit at every origin, by updating one factorisation.
+#
+# A factorisation gives coordinates z in which its own rows have Z'Z = I. Rows that arrive add z z'
+# to that matrix, and rows that leave the window subtract it, so each later fit is a small, well
+# conditioned system. Many origins are solved at once. The rows are factorised afresh only when
+# the system would lose digits, or when a row brings a new direction, such as a new level.
+
+
+MOST_CONDITION = 1e4
+MOST_CELLS = 2**20  # in the systems that are solved at once
+
+
+class LeastSquaresPath:
+    """One linear model for each fit of a schedule. Call it as a `rolling.Predict`."""
+
+    def __init__(self, rows: Rows, encoder: Encoder, schedule: Schedule) -> None:
+        self.schedule, self.encoder = schedule, encoder
+        rows = encoder(rows)
+        self.coefficients = np.full((len(schedule), rows.X.shape[1]), np.nan)
+        self.levels = np.full(len(schedule), np.nan)
+        fit = 0
+        while fit < len(schedule):
+            training = rows[schedule.rows(fit)]
+            if len(training):
+                fit = self._follow(Regression(training, penalty=0), rows, fit)
+            else:  # the window lies in a gap
+                fit += 1
+
+    def __call__(self, rows: Rows, origins: Array) -> Array:
+        fit, rows = self.schedule.fit_at(origins), self.encoder(rows)
+        values = self.levels[fit] + np.einsum("ij,ij->i", rows.X, self.coefficients[fit])
+        return rows.plus_offset(values)
+
+    def _follow(self, solution: Regression, rows: Rows, start: int) -> int:
+        """Update fit `start` for as long as that is accurate. Gives the first fit not made."""
+        schedule, factors, model = self.schedule, solution.factors, solution.model
+        self.coefficients[start] = model.coefficients
+        rank = factors.rank
+        system = np.eye(rank, rank + 1)  # Z'Z, beside Z' times the residuals from `model`
+        largest = 1.0  # bounds the eigenvalues of all that was ever added
+        fit, count = start + 1, 16
+        while fit < len(schedule):
+            fits = slice(fit - 1, fit + count)
+            change, outside = _sums(solution, rows, schedule.end_rows[fits])
+            sizes = largest + np.cumsum(np.trace(change, axis1=1, axis2=2))
+            is_sliding = schedule.first_rows[fits][-1] > schedule.first_rows[start]
+            if is_sliding:
+                change -= _sums(solution, rows, schedule.first_rows[fits])[0]
+            systems = system + np.cumsum(change, axis=0)
+            least = np.linalg.eigvalsh(systems[..., :-1]).min(1, initial=1) if is_sliding else 1
+            accurate = ~outside & (sizes <= MOST_CONDITION * least)
+            made = int(np.append(accurate, False).argmin())
+            steps = np.linalg.solve(systems[:made, :, :-1], systems[:made, :, -1:])[..., 0]
+            self.coefficients[fit : fit + made] = model.coefficients + steps @ factors.T.T
+            fit += made
+            if made < len(systems):
+                break
+            system, largest = systems[-1], sizes[-1]
+            count = min(2 * count, max(1, MOST_CELLS // (rank + 1) ** 2))
+        self.levels[start:fit] = model.level - self.coefficients[start:fit] @ model.centre
+        return fit
+
+
+def _sums(solution: Regression, rows: Rows, edges: Array) -> tuple[Array, Array]:
+    """Z'[Z, residuals] for the rows between each two edges, and whether any is a new direction."""
+    between, counts = rows[edges[0] : edges[-1]], np.diff(edges)
+    run = np.repeat(np.arange(len(counts)), counts)
+    place = np.arange(len(between)) - (edges[run] - edges[0])
+    padded = np.zeros((len(counts), counts.max(), solution.factors.rank + 1))
+    padded[run, place, :-1] = solution.factors.whiten(between.X)
+    padded[run, place, -1] = between.y - solution.model(between)
+    outside = np.bincount(run, solution.factors.undetermined(between.X), len(counts)) > 0
+    return padded[..., :-1].transpose(0, 2, 1) @ padded, outside

@@ -15,10 +15,9 @@ The rest recognise data that is not what it seems: `text`, `conversions`, `level
 and `misread_files`.
 """
 
-from pdconformal.formula.capture import caller_namespace
 from pdconformal.formula.columns import labels, numbers
 from pdconformal.formula.design import Design
-from pdconformal.formula.names import column
+from pdconformal.formula.names import caller_namespace, column
 from pdconformal.formula.response import Response
 
 __all__ = ["Design", "Response", "caller_namespace", "column", "labels", "numbers"]

@@ -13,10 +13,9 @@ from pdconformal.core.rows import Array, Rows
 from pdconformal.errors import ConformalError
 from pdconformal.formula.classes import fingerprints
 from pdconformal.formula.columns import Column, is_gap
-from pdconformal.formula.encoder import FormulaEncoder
+from pdconformal.formula.encoder import FormulaEncoder, encode_new_rows
 from pdconformal.formula.expression import Expression, States, new_states
 from pdconformal.formula.factor import Factor, undefined_rows
-from pdconformal.formula.gaps import Gaps, check_rows_lost, describe_gaps, median
 from pdconformal.formula.levels import (
     FIRST_ROWS,
     check_level_count,
@@ -25,10 +24,17 @@ from pdconformal.formula.levels import (
 )
 from pdconformal.formula.matrix import Encoded, MatrixBuilder
 from pdconformal.formula.names import Scope, column
-from pdconformal.formula.odd_rows import encode_new_rows
 from pdconformal.formula.relearning import FormulaTerms
 from pdconformal.formula.response import LeftSide, Response
-from pdconformal.formula.table import ColumnTable, all_but, selection
+from pdconformal.formula.table import (
+    ColumnTable,
+    Gaps,
+    all_but,
+    check_rows_lost,
+    describe_gaps,
+    median_of,
+    selection,
+)
 from pdconformal.formula.terms import ParsedFormula, parse
 
 
@@ -223,7 +229,9 @@ class Design:
         for factor in factors.values():
             check_text_levels(factor, table, parsed.by_dot)
         imputed = [*dict.fromkeys(k for f in factors.values() if f.fills_gaps for k in f.required)]
-        fills = {k: median(table[k], np.nan) for k in imputed if not self.columns[k].is_categorical}
+        fills = {
+            k: median_of(table[k], np.nan) for k in imputed if not self.columns[k].is_categorical
+        }
         flagged = [label for label in imputed if label in table.gaps]
         builder = MatrixBuilder(parsed.terms, factors, imputed, flagged)
         self.terms = FormulaTerms(FormulaEncoder(builder, states, fills), len(table))

@@ -16,9 +16,8 @@ import pandas as pd
 from formulaic.transforms.contrasts import ContrastsRegistry as contr
 
 from pdconformal.errors import ConformalError
-from pdconformal.formula.capture import CloudPickled, is_stateful
 from pdconformal.formula.columns import Column, ColumnValues
-from pdconformal.formula.names import Scope, not_a_column
+from pdconformal.formula.names import CloudPickled, Scope, is_stateful, not_a_column
 from pdconformal.formula.r import bases, categories, operators
 from pdconformal.formula.r.functions import SUMMARIES, offset
 from pdconformal.formula.r.syntax import Source, across_rows_error

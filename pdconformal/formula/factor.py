@@ -23,10 +23,9 @@ from pdconformal.formula.columns import (
     renumber,
 )
 from pdconformal.formula.expression import Expression, States, new_states
-from pdconformal.formula.gaps import GAP_LEVEL
 from pdconformal.formula.quantiles import RecordingState
 from pdconformal.formula.r.syntax import across_rows_error
-from pdconformal.formula.table import NO_ROWS, ColumnTable, all_but
+from pdconformal.formula.table import GAP_LEVEL, NO_ROWS, ColumnTable, all_but
 from pdconformal.formula.text import numbers_as_text_message
 
 Values = Any  # a list of float64 columns, or a pd.Categorical

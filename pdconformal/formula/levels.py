@@ -7,12 +7,12 @@ from collections.abc import Collection, Hashable
 import numpy as np
 import pandas as pd
 
+from pdconformal.core.limits import MAX_COLUMNS, check_size
 from pdconformal.core.rows import Array
 from pdconformal.errors import warn
 from pdconformal.formula.columns import Column
 from pdconformal.formula.expression import Expression
 from pdconformal.formula.factor import Factor
-from pdconformal.formula.limits import MAX_COLUMNS, check_size
 from pdconformal.formula.names import column
 from pdconformal.formula.table import ColumnTable
 from pdconformal.formula.text import check_identifier, check_numbers_as_text, warn_of_variants

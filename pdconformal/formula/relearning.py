@@ -8,20 +8,21 @@ from __future__ import annotations
 import copy
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator
-from typing import Any, Self
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from pdconformal.core.limits import check_size
 from pdconformal.core.rows import UNSEEN, Array, Rows, combinations
 from pdconformal.core.terms import Encoder, MovingColumns, Terms
-from pdconformal.formula import gaps
 from pdconformal.formula.columns import is_gap
 from pdconformal.formula.encoder import FormulaEncoder, fixed_column, raw_column, raw_table
 from pdconformal.formula.expression import States, new_states
-from pdconformal.formula.moving_columns import moving_columns
+from pdconformal.formula.matrix import MatrixBuilder, TermColumns
 from pdconformal.formula.quantiles import Quantiles, RecordingState
-from pdconformal.formula.table import ColumnTable, all_but
+from pdconformal.formula.table import ColumnTable, all_but, median_of, medians_with, medians_without
 
 
 class FormulaTerms(Terms):
@@ -94,7 +95,7 @@ class FormulaTerms(Terms):
         states = dict(first.states)
         for key in self.learning:
             states[key] = self._state(key, raw_table(self.factors[key], rows, chosen))
-        fills = {k: gaps.median(raw_column(rows, k)[chosen], v) for k, v in first.fills.items()}
+        fills = {k: median_of(raw_column(rows, k)[chosen], v) for k, v in first.fills.items()}
         builder = self.builder
         if self.relearns_levels:
             flagged = [k for k, gap in self._gap_masks(rows) if gap[chosen].sum() >= min_count]
@@ -212,7 +213,7 @@ class FormulaTerms(Terms):
     def _medians_without(self, rows: Rows) -> dict[Hashable, Array]:
         """The medians that fill some missing value, with each row left out in turn."""
         return {
-            label: gaps.medians_without(raw_column(rows, label), median)
+            label: medians_without(raw_column(rows, label), median)
             for label, median in self.first.fills.items()
             if label not in self.complete_columns
         }
@@ -220,7 +221,7 @@ class FormulaTerms(Terms):
     def _medians_with(self, rows: Rows, new: Rows) -> dict[Hashable, Array]:
         """The same, with each new row added in turn."""
         return {
-            label: gaps.medians_with(raw_column(rows, label), raw_column(new, label), median)
+            label: medians_with(raw_column(rows, label), raw_column(new, label), median)
             for label, median in self.first.fills.items()
             if label not in self.complete_columns
         }
@@ -276,3 +277,72 @@ def _for_all_rows(values: Array, known: Array) -> Array:
 
 def _design_numbers(keys: list[Array], count: int) -> Array:
     return combinations(keys, count) if keys else np.full(count, -1)
+
+
+# The columns of X that differ among some refits, each built once in every form that it takes.
+#
+# A factor's form is what a refit has learned of it, such as one set of knots.
+
+
+class _TermForm(NamedTuple):
+    term: TermColumns
+    encoders: dict[str, FormulaEncoder]  # for each factor, one that gives its form
+    place: slice  # among the forms of all the columns
+
+
+@dataclass(frozen=True, eq=False)
+class _AllForms:
+    builder: MatrixBuilder
+    terms: list[_TermForm]
+
+    def __call__(self, rows: Rows) -> Array:
+        width = self.terms[-1].place.stop
+        check_size("The design matrix, with all the knots that its refits learn,", width, len(rows))
+        table = np.empty((len(rows), width), order="F")
+        encoded: dict[str, list[Array]] = {}
+        previous: dict[str, FormulaEncoder] = {}
+        for term, encoders, place in self.terms:
+            # Only the last term's factors are kept, which an interaction's forms share.
+            encoded = {
+                key: encoded[key] if encoder is previous.get(key) else encoder.columns(key, rows)
+                for key, encoder in encoders.items()
+            }
+            previous = encoders
+            self.builder.write_term(term, encoded, table[:, place])
+        return table
+
+
+def moving_columns(
+    encoder: FormulaEncoder,
+    forms: Mapping[str, Array],
+    encoder_of: Callable[[str, int], FormulaEncoder],
+    count: int,
+) -> MovingColumns | None:
+    """`forms` numbers each moving factor's form in each of `count` refits.
+
+    `encoder_of(key, i)` is an encoder with what refit i learns of that factor.
+    """
+    design = combinations(list(forms.values()), count)
+    refits = _examples(design)
+    by_form = {key: [encoder_of(key, i) for i in _examples(form)] for key, form in forms.items()}
+    columns, picks, terms, start = [], [], [], 0
+    for term in encoder.builder.terms:
+        moving = [key for key in term.keys if key in forms]
+        if not (moving and term.width):
+            continue
+        form = combinations([forms[key][refits] for key in moving], len(refits))
+        columns.append(np.arange(term.columns.start, term.columns.stop))
+        picks.append(start + term.width * form[:, None] + np.arange(term.width))
+        for i in refits[_examples(form)]:
+            encoders = {k: by_form[k][forms[k][i]] if k in forms else encoder for k in term.keys}
+            terms.append(_TermForm(term, encoders, slice(start, start + term.width)))
+            start += term.width
+    if not terms:
+        return None
+    all_forms = _AllForms(encoder.builder, terms)
+    return MovingColumns(encoder, np.concatenate(columns), all_forms, design, np.hstack(picks))
+
+
+def _examples(labels: Array) -> Array:
+    """The first position of each label."""
+    return np.unique(labels, return_index=True)[1]

@@ -14,13 +14,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
+from pdconformal.core.limits import MAX_COLUMNS, check_size
 from pdconformal.errors import ConformalError
 from pdconformal.formula.expression import Expression
-from pdconformal.formula.limits import MAX_COLUMNS, check_size
-from pdconformal.formula.misread_files import blank_columns
+from pdconformal.formula.misread_files import blank_columns, row_number_columns
 from pdconformal.formula.names import DOT, Scope
 from pdconformal.formula.r.syntax import TOKEN
-from pdconformal.formula.row_numbers import row_number_columns
 from pdconformal.formula.text import quoted
 
 _WORD = re.compile(r"[\w.]+|%in%|\*\*|\S")

@@ -18,9 +18,8 @@ from pdconformal.core.settings import check_count, is_count
 from pdconformal.core.theorem import Theorem
 from pdconformal.errors import ConformalError, counted
 from pdconformal.methods.base import Cost, Description, Method, Needs
-from pdconformal.methods.engines.calibration import Calibration
+from pdconformal.methods.engines.calibration import Calibration, Problem
 from pdconformal.methods.engines.held_out import HeldOut, fit_resamples
-from pdconformal.methods.engines.problem import Problem
 from pdconformal.sets.base import TooFewRows
 from pdconformal.sets.ranks import rows_needed
 from pdconformal.sets.votes import VotedSets

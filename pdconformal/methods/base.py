@@ -9,11 +9,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from pdconformal.core.samples import SplitResolver
+from pdconformal.core.splitter import SplitResolver
 from pdconformal.core.theorem import NoTheorem, Theorem
-from pdconformal.methods.engines.calibration import Calibration, OwnRows
+from pdconformal.methods.engines.calibration import Calibration, OwnRows, Problem
 from pdconformal.methods.engines.closed_form import Solved
-from pdconformal.methods.engines.problem import Problem
 
 SCORE_SETS_WIDTH = "The score at the rank that alpha chooses sets the width for new rows."
 

@@ -16,12 +16,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from pdconformal.core.rows import Array
-from pdconformal.core.samples import Folds, GivenSplits, SplitResolver, not_random
 from pdconformal.core.settings import check_count
+from pdconformal.core.splitter import Folds, GivenSplits, SplitResolver, not_random
 from pdconformal.core.theorem import Theorem
 from pdconformal.errors import counted
 from pdconformal.methods.base import Cost, Description, Method, Needs, own_rows_in_blocks
-from pdconformal.methods.engines.calibration import Calibration, OwnRows
+from pdconformal.methods.engines.calibration import Calibration, OwnRows, Problem
 from pdconformal.methods.engines.held_out import (
     HeldOut,
     HeldOutFit,
@@ -29,7 +29,6 @@ from pdconformal.methods.engines.held_out import (
     fit_folds,
     fit_samples,
 )
-from pdconformal.methods.engines.problem import Problem
 from pdconformal.methods.jackknife_plus import JackknifePlus
 from pdconformal.sets.candidates import PlusSets
 

@@ -27,12 +27,11 @@ from pdconformal.methods.base import (
     own_rows_in_blocks,
     own_rows_singly,
 )
-from pdconformal.methods.engines.calibration import Calibration, HeldOutBands, OwnRows
+from pdconformal.methods.engines.calibration import Calibration, HeldOutBands, OwnRows, Problem
 from pdconformal.methods.engines.closed_form import Solved
 from pdconformal.methods.engines.full_grid import GridFull
-from pdconformal.methods.engines.problem import Problem
 from pdconformal.methods.jackknife_plus import JackknifePlus
-from pdconformal.sets.full_paths import exact_full_sets
+from pdconformal.sets.full import exact_full_sets
 
 
 @dataclass(frozen=True, repr=False)

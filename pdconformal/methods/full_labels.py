@@ -18,10 +18,9 @@ from pdconformal.core.bands import Band
 from pdconformal.core.rows import Array, Rows
 from pdconformal.core.theorem import Theorem
 from pdconformal.methods.base import Cost, Description
-from pdconformal.methods.engines.added_row_refits import refits_with_each_row
-from pdconformal.methods.engines.calibration import Calibration
+from pdconformal.methods.engines.calibration import Calibration, Problem
+from pdconformal.methods.engines.full_grid import refits_with_each_row
 from pdconformal.methods.engines.held_out import fit_all
-from pdconformal.methods.engines.problem import Problem
 from pdconformal.methods.full import Full
 from pdconformal.sets.base import Sets
 from pdconformal.sets.candidates import MatrixSets

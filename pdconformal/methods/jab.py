@@ -13,17 +13,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from pdconformal.core.samples import GivenSplits, SplitResolver, not_random, omitted_rows
 from pdconformal.core.settings import check_count, is_count
+from pdconformal.core.splitter import GivenSplits, SplitResolver, not_random, omitted_rows
 from pdconformal.core.theorem import NoTheorem, Theorem
 from pdconformal.errors import ConformalError, counted, suggestion, warn
 from pdconformal.methods.base import Cost, Description, Method
-from pdconformal.methods.engines.calibration import Calibration, OwnRows
+from pdconformal.methods.engines.calibration import Calibration, OwnRows, Problem
 from pdconformal.methods.engines.held_out import HeldOutFit, fit_resamples
-from pdconformal.methods.engines.out_of_bag import OutOfBag
-from pdconformal.methods.engines.out_of_bag_mean import MeanOutOfBag
-from pdconformal.methods.engines.out_of_bag_pooled import Pooled
-from pdconformal.methods.engines.problem import Problem
+from pdconformal.methods.engines.out_of_bag import MeanOutOfBag, OutOfBag, Pooled
 from pdconformal.models.solver import Ensemble
 
 AGGREGATES = {"mean": MeanOutOfBag, "median": OutOfBag, "pooled": Pooled}

@@ -17,10 +17,9 @@ from pdconformal.core.bands import Band, Tail
 from pdconformal.core.rows import Array, Rows
 from pdconformal.core.theorem import NoTheorem, Theorem
 from pdconformal.methods.base import SCORE_SETS_WIDTH, Cost, Description, Method
-from pdconformal.methods.engines.calibration import Calibration, HeldOutBands
+from pdconformal.methods.engines.calibration import Calibration, HeldOutBands, Problem
 from pdconformal.methods.engines.closed_form import SolvedLeaveOneOut
 from pdconformal.methods.engines.held_out import HeldOut
-from pdconformal.methods.engines.problem import Problem
 from pdconformal.methods.jackknife_plus import JackknifePlus, leave_one_out_fits
 from pdconformal.sets.candidates import PlusSets
 from pdconformal.sets.pool import Ranking

@@ -21,10 +21,9 @@ from pdconformal.core.bands import BandModel
 from pdconformal.core.theorem import Theorem
 from pdconformal.errors import listing
 from pdconformal.methods.base import Cost, Method, own_rows_in_blocks, own_rows_singly
-from pdconformal.methods.engines.calibration import Calibration, OwnRows
+from pdconformal.methods.engines.calibration import Calibration, OwnRows, Problem
 from pdconformal.methods.engines.closed_form import Solved, SolvedLeaveOneOut
 from pdconformal.methods.engines.held_out import HeldOut, HeldOutFit, HeldOutScores, fit_folds
-from pdconformal.methods.engines.problem import Problem
 from pdconformal.sets.candidates import PlusSets
 from pdconformal.sets.jackknife import JackknifePlusSets
 

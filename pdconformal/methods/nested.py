@@ -16,15 +16,14 @@ import numpy as np
 
 from pdconformal.core.bands import Band
 from pdconformal.core.rows import Array, Rows
-from pdconformal.core.samples import SplitResolver, not_random
 from pdconformal.core.settings import check_share
+from pdconformal.core.splitter import SplitResolver, not_random
 from pdconformal.core.theorem import Theorem
 from pdconformal.errors import ConformalError, counted
 from pdconformal.methods.base import SCORE_SETS_WIDTH, Cost, Description, Method, Needs
 from pdconformal.methods.cv_plus import CVPlus
-from pdconformal.methods.engines.calibration import Calibration, HeldOutBands, check_cost
+from pdconformal.methods.engines.calibration import Calibration, HeldOutBands, Problem, check_cost
 from pdconformal.methods.engines.held_out import HeldOut, HeldOutFit
-from pdconformal.methods.engines.problem import Problem
 from pdconformal.methods.full import Full
 from pdconformal.methods.split import refused_by_delta
 from pdconformal.sets.ranks import exact

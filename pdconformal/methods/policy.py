@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from pdconformal.methods.base import Method
 from pdconformal.methods.cv_plus import CVPlus, fold_penalty
-from pdconformal.methods.engines.problem import Problem
+from pdconformal.methods.engines.calibration import Problem
 from pdconformal.methods.full import Full
 from pdconformal.methods.jab import JaB
 from pdconformal.methods.jackknife_plus import JackknifePlus

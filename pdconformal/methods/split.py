@@ -15,14 +15,13 @@ from typing import Any, Self
 import numpy as np
 
 from pdconformal.core.rows import Array
-from pdconformal.core.samples import Folds, GivenSplits, SplitResolver, not_random
 from pdconformal.core.settings import check_share
+from pdconformal.core.splitter import Folds, GivenSplits, SplitResolver, not_random
 from pdconformal.core.theorem import Theorem
 from pdconformal.errors import ConformalError, counted
 from pdconformal.methods.base import SCORE_SETS_WIDTH, Description, Method, Needs
-from pdconformal.methods.engines.calibration import Calibration, OwnRows
+from pdconformal.methods.engines.calibration import Calibration, OwnRows, Problem
 from pdconformal.methods.engines.held_out import HeldOut, HeldOutFit, HeldOutScores, fit_samples
-from pdconformal.methods.engines.problem import Problem
 from pdconformal.sets.candidates import PlusSets
 from pdconformal.sets.ranks import exact
 

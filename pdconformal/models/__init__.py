@@ -85,9 +85,8 @@ def frame_needs(model: Any, frame: pd.DataFrame, fitted: bool = False) -> FrameN
         return FrameNeeds(settings=model.columns, groups=model.column_settings.get("groups", ()))
     if isinstance(model, type) or _is_from_statsmodels(model) or not hasattr(model, "fit"):
         return FrameNeeds()
-    from pdconformal.models.scikit.column_requests import ColumnRequests
-    from pdconformal.models.scikit.copies import fresh_copy
-    from pdconformal.models.scikit.taken_gaps import may_take_gaps
+    from pdconformal.models.scikit.column_requests import ColumnRequests, may_take_gaps
+    from pdconformal.models.scikit.wrappers import fresh_copy
 
     estimator = fresh_copy(model, 0)
     return FrameNeeds(may_take_gaps(estimator), ColumnRequests.of(estimator).uncoded(frame))

@@ -13,7 +13,7 @@ import pandas as pd
 from pdconformal.core.rows import Array, Rows
 from pdconformal.errors import ConformalError
 from pdconformal.models.base import ModelAdapter
-from pdconformal.models.coefficients import coefficient_table
+from pdconformal.models.linear import coefficient_table
 from pdconformal.models.solver import PointModel
 
 NO_OFFSET = "A classifier cannot take an offset(). Make it an ordinary term."

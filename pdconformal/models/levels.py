@@ -9,8 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.layout import Part
-from pdconformal.core.rows import CHUNK, MISSING, UNSEEN, Array, Rows, blocks, combinations, members
+from pdconformal.core.rows import (
+    CHUNK,
+    MISSING,
+    UNSEEN,
+    Array,
+    Part,
+    Rows,
+    blocks,
+    combinations,
+    members,
+)
 
 #: A row with unseen levels is predicted at no more than this many combinations of known ones.
 MOST_COMBINATIONS = 256

@@ -1,13 +1,16 @@
-"""Fitted linear models, alone and in bulk."""
+"""Fitted linear models, and their tables of coefficients."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pdconformal.core.rows import Array, Rows, blocks
+from pdconformal.models.least_squares.factorisation import Factorisation
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,3 +44,65 @@ class LinearModels:
     def deviations(self, new: Rows) -> Array:
         """The fits' departures from their mean at each row, along the axes."""
         return self._along[:, 0] + (new.X - self.mean.centre) @ self._along[:, 1:].T
+
+
+# Tables of coefficients: one row for each column of the design.
+
+
+#: The name over a table's columns, where its standard errors allow for clusters.
+CLUSTERED = "cluster-robust std_error"
+
+
+def coefficient_table(names: Sequence[str], estimate: Any, std_error: Any = None) -> pd.DataFrame:
+    columns = {"estimate": estimate, "std_error": std_error}
+    known = {name: np.asarray(v, float) for name, v in columns.items() if v is not None}
+    return pd.DataFrame(known, pd.Index(list(names), name="term"))
+
+
+def uncentred(centre: Array, coefficients: Array) -> Array:
+    """Coefficients of x, from those of x - centre. The intercept, which comes first, changes."""
+    coefficients = np.array(coefficients, float)
+    coefficients[0] -= centre @ coefficients
+    return coefficients
+
+
+def linear_coefficients(model: LinearModel, rows: Rows, classical: bool) -> pd.DataFrame:
+    """With `classical`, least squares' standard errors too; NaN for a collinear column."""
+    estimate, errors = uncentred(model.centre, model.coefficients), None
+    estimate[0] += model.level
+    if classical:
+        factors = Factorisation(rows.X, rows.weight, rows.layout)
+        weight = factors.relative(rows.weight, len(rows))
+        degrees = np.count_nonzero(weight) - factors.rank
+        residuals, T = rows.y - model(rows), uncentred(factors.centre, factors.T)
+        if rows.cluster is None:
+            variances = weight @ residuals**2 * (T**2).sum(axis=1)
+        else:  # the sandwich, with statsmodels' correction for small samples
+            scores = factors.whiten(rows.X) * (weight * residuals)[:, None]
+            totals = pd.DataFrame(scores[weight > 0]).groupby(rows.cluster[weight > 0]).sum()
+            correction = len(totals) / (len(totals) - 1 or np.nan) * (np.count_nonzero(weight) - 1)
+            variances = correction * ((totals.to_numpy() @ T.T) ** 2).sum(axis=0)
+        errors = np.sqrt(variances / (degrees or np.nan))
+        errors[undetermined(factors)] = np.nan
+    table = coefficient_table(rows.layout.names, estimate, errors)
+    return table.rename_axis(columns=CLUSTERED) if classical and rows.cluster is not None else table
+
+
+def cluster_settings(rows: Rows) -> dict[str, Any]:
+    """The keywords with which a statsmodels `fit` allows for these rows' clusters, if any."""
+    if rows.cluster is None or not np.ptp(rows.cluster):
+        return {}
+    return {"cov_type": "cluster", "cov_kwds": {"groups": rows.cluster}}
+
+
+def for_clusters(table: pd.DataFrame, result: Any, rows: Rows) -> pd.DataFrame:
+    """A statsmodels result's table, less any standard errors that ignore the rows' clusters."""
+    if getattr(result, "cov_type", None) == "cluster":
+        return table.rename_axis(columns=CLUSTERED)
+    return table if rows.cluster is None or hasattr(result.model, "groups") else table[["estimate"]]
+
+
+def undetermined(factors: Factorisation) -> Array:
+    """Which coefficients could change without changing the fit."""
+    free = uncentred(factors.centre, factors.null / factors.size[:, None]) * factors.size[:, None]
+    return np.linalg.norm(free, axis=1) > 1e-6

@@ -20,7 +20,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from pdconformal.core.rows import Array, Rows
 from pdconformal.core.terms import Terms
 from pdconformal.models.classifier import Classifier, LabelProbabilities
-from pdconformal.models.coefficients import uncentred
+from pdconformal.models.linear import uncentred
 from pdconformal.models.solver import PointModel, Shortcuts, Solver
 
 #: Rows times coefficients squared. Past this, a step is found without forming the Hessian.

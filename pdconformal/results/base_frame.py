@@ -10,7 +10,7 @@ import pandas as pd
 
 from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
-from pdconformal.data.clusters import clusters_if_given
+from pdconformal.data.option_columns import clusters_if_given
 from pdconformal.display import markup, report
 from pdconformal.display.diagnostics import CoverageTable, SummaryTable
 from pdconformal.display.notebook import NotebookDisplay

@@ -15,7 +15,7 @@ import pandas as pd
 from pdconformal.core.binomial import clopper_pearson
 from pdconformal.core.rows import Array
 from pdconformal.core.settings import is_list_like
-from pdconformal.data.clusters import effective_rows
+from pdconformal.data.option_columns import effective_rows
 from pdconformal.display.diagnostics import CoverageTable
 from pdconformal.display.grouping import binned
 from pdconformal.errors import ConformalError, listing

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.display import markup
-from pdconformal.display.drawn_rows import Roles
+from pdconformal.display.arrangement import Roles
 from pdconformal.display.report import Claim, Report
 from pdconformal.errors import counted, listing
 from pdconformal.fitting.guarantee import Guarantee
 from pdconformal.fitting.predictor import Predictor
 from pdconformal.formula import numbers
-from pdconformal.formula.gaps import Gaps, describe_gaps
+from pdconformal.formula.table import Gaps, describe_gaps
 from pdconformal.models.prefit import Prefit
 from pdconformal.results.checks.exchangeability import exchangeability
 from pdconformal.results.checks.findings import checked_guarantees

@@ -23,8 +23,7 @@ from pdconformal.formula.classes import label_array
 from pdconformal.results import coverage, reports
 from pdconformal.results.base_frame import ResultFrame
 from pdconformal.results.coverage import ANY_OTHER
-from pdconformal.results.explain import locate
-from pdconformal.results.explain_set import explain_set, set_clues
+from pdconformal.results.explain import explain_set, locate, set_clues
 from pdconformal.results.origin import OwnRowFinder
 
 

@@ -1,11 +1,10 @@
-"""The scores for classes. Their formulas are in `core/label_band.py`."""
+"""The scores for classes. Their formulas are in `core/bands.py`."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pdconformal.core.bands import Band, BandModel, Tail
-from pdconformal.core.label_band import LabelBand
+from pdconformal.core.bands import Band, BandModel, LabelBand, Tail
 from pdconformal.core.rows import Learner, Rows
 from pdconformal.core.splitter import uniform_by_value
 from pdconformal.models.base import ModelAdapter

@@ -8,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array
-from pdconformal.sets.base import Pieces, hull, join_pieces
+from pdconformal.sets.base import Pieces, Vote, hull, join_pieces, sweep
 from pdconformal.sets.candidates import PlusSets
-from pdconformal.sets.sweep import Vote, sweep
 from pdconformal.sets.trace import Trace, accepted_ranges, p_value_trace
 
 

@@ -13,16 +13,15 @@ import pandas as pd
 from pdconformal.core.rows import Array
 from pdconformal.core.settings import is_count
 from pdconformal.core.splitter import draw_test_rows
-from pdconformal.data.clusters import cluster_codes
-from pdconformal.data.frames import as_frame, has_labels
+from pdconformal.data.batch import as_frame, has_labels
+from pdconformal.data.option_columns import cluster_codes
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.options import Options
 from pdconformal.formula import caller_namespace, column
 from pdconformal.methods import CVPlus
 from pdconformal.sets.ranks import exact
-from pdconformal.studies.candidates import Candidate, candidates
 from pdconformal.studies.runner import Repeat, check_size, run, whole_number
-from pdconformal.studies.setup import SharedRows, StudySetup
+from pdconformal.studies.setup import Candidate, SharedRows, StudySetup, candidates
 from pdconformal.studies.study import Study
 from pdconformal.studies.summary import StudyKind
 from pdconformal.studies.trial import RepeatData

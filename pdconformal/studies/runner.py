@@ -15,12 +15,11 @@ from pdconformal.core.capture import Caught, captured
 from pdconformal.core.rows import Array
 from pdconformal.core.runner import FitRunner, one_bar
 from pdconformal.core.settings import is_count
-from pdconformal.data.clusters import clusters_if_given, effective_rows
+from pdconformal.data.option_columns import clusters_if_given, effective_rows
 from pdconformal.errors import ConformalError, listing, warn
-from pdconformal.studies.measures import Measures
-from pdconformal.studies.pairing import differences_from_best
 from pdconformal.studies.setup import StudySetup
-from pdconformal.studies.trial import EncodedRepeat, RepeatData, Trial
+from pdconformal.studies.summary import differences_from_best
+from pdconformal.studies.trial import EncodedRepeat, Measures, RepeatData, Trial
 
 MAX_REPEATS = 100_000  # over all sample sizes
 MAX_RESULT_ROWS = 2_000_000

@@ -10,14 +10,13 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.splitter import first_clusters
-from pdconformal.data.clusters import cluster_codes
+from pdconformal.data.option_columns import cluster_codes
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.options import Options
 from pdconformal.formula import caller_namespace
 from pdconformal.results.keywords import with_keyword_hints
-from pdconformal.studies.candidates import candidates
 from pdconformal.studies.runner import MAX_ROWS, Repeat, check_size, run, whole_number
-from pdconformal.studies.setup import StudySetup
+from pdconformal.studies.setup import StudySetup, candidates
 from pdconformal.studies.study import Study
 from pdconformal.studies.summary import StudyKind
 from pdconformal.studies.trial import RepeatData

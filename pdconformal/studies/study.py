@@ -7,8 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from pdconformal.display import markup, study_charts, study_table
+from pdconformal.display import markup
 from pdconformal.display.spec import Spec
+from pdconformal.display.study import chart, readable
 from pdconformal.display.table import CaptionedFrame
 from pdconformal.studies.summary import StudyKind, heading, notes, repeats_in_words, summarise
 
@@ -20,7 +21,7 @@ class StudySummary(CaptionedFrame):
         return self._facts["caption"]
 
     def _chart(self) -> Spec:
-        return study_charts.chart(self, None) | {"title": _title(self)}
+        return chart(self, None) | {"title": _title(self)}
 
 
 class Study(CaptionedFrame):
@@ -81,14 +82,14 @@ class Study(CaptionedFrame):
         return [heading(self, about), *notes(self, about)]
 
     def _chart(self) -> Spec:
-        return study_charts.chart(self.summary(), self) | {"title": _title(self)}
+        return chart(self.summary(), self) | {"title": _title(self)}
 
     def _body(self) -> str:
         summary = self.summary()
-        table = markup.table(study_table.readable(summary), index=False)
+        table = markup.table(readable(summary), index=False)
         lines = _formulas(self._facts["about"])
         formulas = "".join(markup.paragraph(markup.code(line)) for line in lines)
-        picture = markup.image(study_charts.chart(summary, self), "Charts of the study")
+        picture = markup.image(chart(summary, self), "Charts of the study")
         return formulas + table + picture + markup.note(self._footer())
 
     def _footer(self) -> str:
@@ -102,7 +103,7 @@ class Study(CaptionedFrame):
             return super().__repr__()
         title, *said = self._caption()
         title = _with_formulas(title, self._facts["about"])
-        table = study_table.readable(self.summary()).to_string(index=False, max_rows=60)
+        table = readable(self.summary()).to_string(index=False, max_rows=60)
         return f"{markup.wrapped([title])}\n{table}\n{markup.wrapped([self._footer(), *said])}"
 
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from pdconformal.core.rows import Array
 from pdconformal.errors import counted
-from pdconformal.studies.pairing import criterion, differences_from_best
 
 MEASURES = (
     "coverage",
@@ -186,3 +186,39 @@ def _without_guarantee(table: pd.DataFrame, about: StudyKind) -> list[str]:
     lacking = table[table["guarantee"].isna()].drop_duplicates("method")
     by_reason = lacking.groupby("note", sort=False)["method"]
     return [f"{note} ({', '.join(methods)})" for note, methods in by_reason]
+
+
+# Differences from the best candidate, paired by repeat or by test row.
+
+
+#: The measures that rank candidates, of which a study uses the first that it has. Less is better.
+CRITERIA = ("quantile_score", "interval_score", "mean_size")
+
+
+class Differences(NamedTuple):
+    mean: Array
+    error: Array
+
+
+def criterion(table: pd.DataFrame) -> str:
+    return next(name for name in CRITERIA if name in table)
+
+
+def differences_from_best(losses: Array, cluster: Array | None = None) -> Differences:
+    """`losses` has a row for each candidate, and a column for each repeat or test row.
+
+    What is hard for all the candidates cancels within a column, so these errors are usually
+    smaller than those of the separate means. Given each column's `cluster`, they allow for it.
+    """
+    mean, error = np.full((2, len(losses)), np.nan)
+    finite, n = np.isfinite(losses).all(axis=1), losses.shape[1]
+    if n and finite.any():
+        best = losses[finite][losses[finite].mean(axis=1).argmin()]
+        mean = (losses - best).mean(axis=1)
+        unit = np.arange(n) if cluster is None else np.unique(cluster, return_inverse=True)[1]
+        units = unit.max() + 1
+        if units > 1:
+            totals = [np.bincount(unit, row - row.mean()) for row in losses[finite] - best]
+            error[finite] = np.linalg.norm(totals, axis=1) * np.sqrt(units / (units - 1)) / n
+            error[error < 1e-12 * np.abs(mean)] = 0  # a constant difference, but for rounding
+    return Differences(mean, error)

@@ -12,7 +12,7 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import Ridge
 
 import pdconformal as pc
-from pdconformal.explorer import planning
+from pdconformal.explorer import views
 from pdconformal.explorer import views as exploring
 from pdconformal.explorer import widget as explorer_module
 from pdconformal.explorer.code import CodeWriter
@@ -200,7 +200,7 @@ def test_it_opens_on_a_method_that_suits_the_model_with_no_idle_menu(monkeypatch
     explorer.model.index = 0
     assert "resamples=" not in explorer._below.value
     reproduces(explorer, rows=rows, forest=forest)
-    monkeypatch.setattr(planning, "OPENING_SECONDS", 0)
+    monkeypatch.setattr(views, "OPENING_SECONDS", 0)
     assert rows.conformal.explore("y ~ x", model=Counting()).method.value == "split"
 
 
@@ -215,7 +215,7 @@ def test_many_rows_ask_first_though_the_fits_are_few():
 def test_a_long_fit_shows_its_progress_in_place(monkeypatch, capsys):
     explorer, seen = data().conformal.explore("y ~ x", method="split", model=Counting()), []
     explorer.status.observe(lambda change: seen.append(Page(change.new).text), "value")
-    monkeypatch.setattr("pdconformal.core.progress.QUIET_SECONDS", 0)
+    monkeypatch.setattr("pdconformal.core.runner.QUIET_SECONDS", 0)
     explorer.method.value = "cv_plus"
     assert any("Fitting…" in text and "/12" in text for text in seen)
     assert seen[-1] == capsys.readouterr().err == ""

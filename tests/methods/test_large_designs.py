@@ -7,8 +7,7 @@ from sklearn.linear_model import Ridge
 from sklearn.tree import DecisionTreeRegressor
 
 import pdconformal as pc
-from pdconformal.methods.engines.out_of_bag import OutOfBag
-from pdconformal.methods.engines.out_of_bag_mean import MeanOutOfBag
+from pdconformal.methods.engines.out_of_bag import MeanOutOfBag, OutOfBag
 from pdconformal.models.least_squares import added_row, leave_one_out, resamples
 from pdconformal.sets import pruned
 from tests.common import ENDS, assert_close

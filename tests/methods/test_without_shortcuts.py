@@ -10,7 +10,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 import pdconformal as pc
 from pdconformal.core.bands import Band
-from pdconformal.methods.engines.problem import Problem
+from pdconformal.methods.engines.calibration import Problem
 from pdconformal.models.solver import Shortcuts
 from pdconformal.scores.residual import Score
 from pdconformal.sets import pruned

@@ -9,11 +9,11 @@ import pandas as pd
 
 from pdconformal.display import markup
 from pdconformal.display.explanations.base import MOST_ROWS, ExplainedRow, Explanation
-from pdconformal.display.explanations.pictures import picture
 from pdconformal.display.explanations.steps import (
     curve_steps,
     last_steps,
     number,
+    picture,
     ranked_steps,
     starting_point,
 )

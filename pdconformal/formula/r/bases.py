@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from formulaic.transforms.cubic_spline import cubic_spline
 
-from pdconformal.formula.limits import check_size
+from pdconformal.core.limits import check_size
 from pdconformal.formula.quantiles import learn_quantiles
 from pdconformal.formula.r.categories import State
 from pdconformal.formula.r.operators import floats

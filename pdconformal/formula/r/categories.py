@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms.hashed import md5_to_int
 
+from pdconformal.core.limits import check_size
 from pdconformal.errors import listing
 from pdconformal.formula.columns import (
     categorical,
@@ -24,7 +25,6 @@ from pdconformal.formula.columns import (
     spelling,
     unicode_composed,
 )
-from pdconformal.formula.limits import check_size
 from pdconformal.formula.quantiles import learn_quantiles
 from pdconformal.formula.r.operators import floats
 

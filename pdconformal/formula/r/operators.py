@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pdconformal.core.limits import MAX_CELLS
 from pdconformal.formula.columns import (
     categories,
     days,
@@ -19,7 +20,6 @@ from pdconformal.formula.columns import (
     renumber,
     unicode_composed,
 )
-from pdconformal.formula.limits import MAX_CELLS
 
 
 def number(x: Any) -> Any:

@@ -9,8 +9,7 @@ import numpy as np
 
 from pdconformal.core.bands import Band, Tail
 from pdconformal.core.rows import Array, Rows
-from pdconformal.methods.engines.calibration import Calibration
-from pdconformal.methods.engines.problem import Problem
+from pdconformal.methods.engines.calibration import Calibration, Problem
 from pdconformal.models.solver import ClosedForm, LeaveOneOutFits
 from pdconformal.scores.residual import PointBand
 from pdconformal.sets.base import Sets

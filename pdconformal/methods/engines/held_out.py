@@ -17,10 +17,9 @@ from pdconformal.core import limits
 from pdconformal.core.bands import Band, BandModel, Tail
 from pdconformal.core.rows import Array, Learner, Rows, blocks
 from pdconformal.core.runner import Namer
-from pdconformal.core.samples import Folds, Samples
+from pdconformal.core.splitter import Folds, Samples
 from pdconformal.errors import ConformalError
-from pdconformal.methods.engines.calibration import Calibration, HeldOutBands
-from pdconformal.methods.engines.problem import Problem
+from pdconformal.methods.engines.calibration import Calibration, HeldOutBands, Problem
 from pdconformal.scores.residual import PointBand
 from pdconformal.sets.candidates import PlusSets
 from pdconformal.sets.pool import Pool

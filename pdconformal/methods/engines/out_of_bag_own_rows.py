@@ -9,8 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from pdconformal.core.bands import LOWER, UPPER, Band, Tail
-from pdconformal.core.label_band import LabelBand
+from pdconformal.core.bands import LOWER, UPPER, Band, LabelBand, Tail
 from pdconformal.core.rows import Array, Rows, blocks, chunks_of
 from pdconformal.methods.engines.calibration import Calibration
 from pdconformal.sets.base import Sets

@@ -18,9 +18,16 @@ from sklearn.gaussian_process import kernels
 from sklearn.metrics.pairwise import pairwise_kernels
 
 from pdconformal.core.rows import Array
-from pdconformal.models.exact.base import Abilities, ExactFit, ExactModel, HeldOutFits, HeldOutPairs
-from pdconformal.models.exact.scaling import ColumnScales, Scaling
-from pdconformal.models.paths import ResidualPaths
+from pdconformal.models.exact.base import (
+    Abilities,
+    ColumnScales,
+    ExactFit,
+    ExactModel,
+    HeldOutFits,
+    HeldOutPairs,
+    Scaling,
+)
+from pdconformal.models.solver import ResidualPaths
 
 MAX_ROWS = 8000
 #: Past this condition number, fewer than five digits of a refit are sure to be right.

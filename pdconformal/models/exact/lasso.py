@@ -10,11 +10,10 @@ import numpy as np
 from pdconformal.core.rows import Array
 from pdconformal.models.exact import active_set, lasso_path
 from pdconformal.models.exact.active_set import PenalisedProblems
-from pdconformal.models.exact.base import Abilities
+from pdconformal.models.exact.base import Abilities, ColumnScales, Scaling
 from pdconformal.models.exact.lasso_path import PathState
 from pdconformal.models.exact.penalised import PenalisedFit, PenalisedModel
-from pdconformal.models.exact.scaling import ColumnScales, Scaling
-from pdconformal.models.paths import ResidualPaths
+from pdconformal.models.solver import ResidualPaths
 
 #: With under three rows a column, a path may run to its end, and solve this many at each step.
 MAX_ACTIVE = 400

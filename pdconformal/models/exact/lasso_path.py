@@ -15,13 +15,15 @@ import numpy as np
 
 from pdconformal.core.rows import Array
 from pdconformal.models.exact.active_set import (
+    JITTER,
     PenalisedProblems,
+    dots,
+    largest,
     step_limit,
     time_to_zero,
     unsettled,
 )
-from pdconformal.models.exact.gram import JITTER, dots, largest
-from pdconformal.models.paths import ResidualPaths
+from pdconformal.models.solver import ResidualPaths
 
 #: A slope this small, beside the largest, is taken for rounding.
 NOISE = 1e-11

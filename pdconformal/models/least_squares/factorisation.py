@@ -7,8 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pdconformal.core.layout import Layout, Part
-from pdconformal.core.rows import BLOCK, Array, Rows, blocks
+from pdconformal.core.rows import BLOCK, Array, Layout, Part, Rows, blocks
 from pdconformal.errors import ConformalError
 
 #: A direction this small, relative to the columns' sizes, is rounding error.

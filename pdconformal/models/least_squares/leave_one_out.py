@@ -15,8 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pdconformal.core import limits
-from pdconformal.core.layout import Part
-from pdconformal.core.rows import Array, Rows, members
+from pdconformal.core.rows import Array, Part, Rows, members
 from pdconformal.core.terms import Encoder, Terms
 from pdconformal.models.least_squares.factorisation import Factorisation
 from pdconformal.models.least_squares.moving_knots import FEW_DESIGNS, MovingFit, MovingLeaveOneOut

@@ -16,7 +16,6 @@ from pdconformal.core.runner import FitRunner
 from pdconformal.core.terms import FixedTerms, Relearning, Terms
 from pdconformal.core.units import Units
 from pdconformal.models.base import ModelAdapter
-from pdconformal.models.coefficients import cluster_settings, linear_coefficients
 from pdconformal.models.least_squares.added_row import AddedOwnRow, AddedRow
 from pdconformal.models.least_squares.factorisation import factorise
 from pdconformal.models.least_squares.leave_cluster_out import LeaveClusterOut
@@ -24,7 +23,7 @@ from pdconformal.models.least_squares.leave_one_out import leave_one_out
 from pdconformal.models.least_squares.leave_two_out import LeaveTwoOut
 from pdconformal.models.least_squares.regression import Designs, Regression
 from pdconformal.models.least_squares.resamples import sample_fitter
-from pdconformal.models.linear import LinearModel
+from pdconformal.models.linear import LinearModel, cluster_settings, linear_coefficients
 from pdconformal.models.quantile import LinearQuantile
 from pdconformal.models.solver import LeaveOneOutFits, PointModel, Shortcuts, Solver
 

@@ -15,8 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pdconformal.core.layout import Layout
-from pdconformal.core.rows import Array, Rows, blocks, members
+from pdconformal.core.rows import Array, Layout, Rows, blocks, members
 from pdconformal.core.terms import EncodedModel, MovingColumns
 from pdconformal.models.least_squares.regression import Designs, Regression
 from pdconformal.models.least_squares.residuals import KeptRows, LinearResiduals

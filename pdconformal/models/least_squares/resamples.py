@@ -9,8 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from pdconformal.core.layout import Layout, Part
-from pdconformal.core.rows import Array, Rows
+from pdconformal.core.rows import Array, Layout, Part, Rows
 from pdconformal.core.terms import Terms
 from pdconformal.models.least_squares.factorisation import Factorisation, is_wide, row_norms
 from pdconformal.models.linear import LinearModel

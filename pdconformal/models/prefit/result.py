@@ -12,7 +12,7 @@ import pandas as pd
 
 from pdconformal.core.rows import Rows
 from pdconformal.errors import ConformalError
-from pdconformal.models.coefficients import coefficient_table
+from pdconformal.models.linear import coefficient_table
 from pdconformal.models.prefit.base import Prefit
 from pdconformal.models.prefit.inputs import (
     CALIBRATE,

@@ -8,14 +8,12 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 
-from pdconformal.core.layout import Layout
-from pdconformal.core.rows import Rows
+from pdconformal.core.rows import Layout, Rows
 from pdconformal.errors import ConformalError
 from pdconformal.models.base import ModelAdapter
 from pdconformal.models.scikit.classifier import ScikitClassifier
-from pdconformal.models.scikit.copies import fresh_copy
 from pdconformal.models.scikit.regressor import ScikitRegressor
-from pdconformal.models.scikit.wrappers import is_estimator, predictors, search_grids
+from pdconformal.models.scikit.wrappers import fresh_copy, is_estimator, predictors, search_grids
 
 
 def from_estimator(

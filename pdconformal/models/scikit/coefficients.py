@@ -10,8 +10,8 @@ from scipy import sparse
 from sklearn.pipeline import Pipeline
 
 from pdconformal.core.rows import Array
-from pdconformal.models.coefficients import coefficient_table
 from pdconformal.models.libraries import library_of
+from pdconformal.models.linear import coefficient_table
 from pdconformal.models.scikit.wrappers import chosen_estimator
 
 

@@ -15,16 +15,15 @@ from sklearn.linear_model import LinearRegression, Ridge
 from sklearn.metrics import make_scorer, mean_pinball_loss
 from sklearn.pipeline import Pipeline
 
-from pdconformal.core.layout import Layout
-from pdconformal.core.rows import Array, Rows
+from pdconformal.core.rows import Array, Layout, Rows
 from pdconformal.core.terms import Terms
 from pdconformal.errors import ConformalError
 from pdconformal.models.base import ModelAdapter, checked_predictions
-from pdconformal.models.coefficients import linear_coefficients
 from pdconformal.models.exact import solver_for
 from pdconformal.models.least_squares.model import LeastSquares
 from pdconformal.models.libraries import FOREIGN, library_of
 from pdconformal.models.libraries.base import ADDITIVE, UNKNOWN, Loss
+from pdconformal.models.linear import linear_coefficients
 from pdconformal.models.scikit.base import FittedCopy, Scikit, name_of
 from pdconformal.models.scikit.coefficients import regressor_coefficients
 from pdconformal.models.scikit.ensembles import BootstrappedEnsemble

@@ -18,15 +18,15 @@ from statsmodels.regression.quantile_regression import QuantReg
 from pdconformal.core.rows import Array, Rows
 from pdconformal.errors import ConformalError
 from pdconformal.models.base import ModelAdapter, checked_predictions
-from pdconformal.models.coefficients import (
+from pdconformal.models.least_squares.factorisation import Factorisation
+from pdconformal.models.linear import (
+    LinearModel,
     cluster_settings,
     coefficient_table,
     for_clusters,
     uncentred,
     undetermined,
 )
-from pdconformal.models.least_squares.factorisation import Factorisation
-from pdconformal.models.linear import LinearModel
 from pdconformal.models.solver import PointModel
 from pdconformal.models.spec import DESIGN_SETTINGS, Statsmodels, keywords
 from pdconformal.models.statsmodels.kinds import (

@@ -18,19 +18,16 @@ from pdconformal.results.checks.evidence import (
     MOST_COMPARED,
     NewEvidence,
     TrainingEvidence,
-    stream,
-    thinned,
-)
-from pdconformal.results.checks.findings import LEVEL, Finding
-from pdconformal.results.checks.permutation import MOST_PERMUTED, permutation_p_value
-from pdconformal.results.checks.variables import (
     Variable,
     as_codes,
     could_be_labels,
     holds_dates,
     is_number,
     shared_codes,
+    stream,
+    thinned,
 )
+from pdconformal.results.checks.findings import LEVEL, MOST_PERMUTED, Finding, permutation_p_value
 
 #: With fewer groups than this, `cluster=` cannot give 90% intervals.
 MANY_GROUPS = 10

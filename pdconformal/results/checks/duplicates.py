@@ -22,10 +22,17 @@ from scipy import special
 
 from pdconformal.core.binomial import shortfall_p_value
 from pdconformal.core.rows import Array
-from pdconformal.results.checks.evidence import MOST_COMPARED, NewEvidence, TrainingEvidence, stream
-from pdconformal.results.checks.findings import LEVEL, Finding
-from pdconformal.results.checks.permutation import permutation_p_value
-from pdconformal.results.checks.variables import Variable, as_codes, holds_dates, shared_codes
+from pdconformal.results.checks.evidence import (
+    MOST_COMPARED,
+    NewEvidence,
+    TrainingEvidence,
+    Variable,
+    as_codes,
+    holds_dates,
+    shared_codes,
+    stream,
+)
+from pdconformal.results.checks.findings import LEVEL, Finding, permutation_p_value
 
 #: Fewer repeats than this share of the rows can hardly change the coverage.
 LEAST_SHARE = 0.05

@@ -15,16 +15,17 @@ import pandas as pd
 
 from pdconformal.core.binomial import shortfall_p_value
 from pdconformal.core.rows import Array
-from pdconformal.results.checks.evidence import NewEvidence, TrainingEvidence, stream
-from pdconformal.results.checks.findings import LEVEL, Finding
-from pdconformal.results.checks.permutation import MOST_PERMUTED, permutation_p_value
-from pdconformal.results.checks.variables import (
+from pdconformal.results.checks.evidence import (
+    NewEvidence,
+    TrainingEvidence,
     Variable,
     as_times,
     could_be_times,
     is_number,
     shared_times,
+    stream,
 )
+from pdconformal.results.checks.findings import LEVEL, MOST_PERMUTED, Finding, permutation_p_value
 
 #: At least this share of the new rows must be later. A grid that overshoots a little has fewer.
 LEAST_SHARE = 0.5

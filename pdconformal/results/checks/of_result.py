@@ -2,29 +2,43 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
+from pdconformal.core.binomial import shortfall_p_value
 from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
+from pdconformal.errors import counted
 from pdconformal.fitting.guarantee import Guarantee
 from pdconformal.fitting.label_predictor import LabelSets
+from pdconformal.fitting.options import Options
 from pdconformal.fitting.predictor import Intervals, Predictor
-from pdconformal.results.checks.advice import check_classes, check_fifths, check_range
+from pdconformal.methods.cv_plus import CVPlus, fold_penalty, instead_of_weak_folds
 from pdconformal.results.checks.evidence import (
     MOST_COMPARED,
     NewEvidence,
     TrainingEvidence,
+    Variable,
     stream,
     thinned,
 )
 from pdconformal.results.checks.exchangeability import exchangeability
-from pdconformal.results.checks.findings import Finding, advice_lines, checked_guarantees
-from pdconformal.results.checks.low_coverage import check_coverage
+from pdconformal.results.checks.findings import (
+    ADVICE_LEVEL,
+    LEVEL,
+    Finding,
+    advice_lines,
+    checked_guarantees,
+)
+from pdconformal.sets import ranks
 from pdconformal.sets.labels import class_groups
+from pdconformal.sets.pool import Pool
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,3 +148,152 @@ class Checks:
             return None
         observed = predictor.training.observed
         return check_range(self.least_bound, observed, predictor.response_name)
+
+
+# The checks "evenness" and "range", which advise on a result whose guarantee is not in doubt.
+
+
+#: Negative bounds in more than this share of the rows are many.
+MANY_NEGATIVE = 0.05
+_LEAST_ROWS = 25
+_DRAWS = 1999
+
+
+def check_fifths(pred: Array, covered: Array, alpha: float, options: Options) -> Finding | None:
+    if len(pred) < _LEAST_ROWS:
+        return None
+    edges = np.quantile(pred, [0.2, 0.4, 0.6, 0.8], method="lower")
+    fifth, across = np.searchsorted(edges, pred), "fifths of the prediction"  # ties stay together
+    return _compare_coverage(fifth, covered, alpha, options.seed, across, _how_to_even(options))
+
+
+def check_classes(
+    labels: Array, covered: Array, alpha: float, seed: int, predictor: Predictor
+) -> Finding | None:
+    fix, y = f"by={predictor.training.response.label!r}", predictor.problem.rows.y
+    smallest = int(np.unique(y, return_counts=True)[1].min())
+    if isinstance(predictor.method, CVPlus) and fold_penalty(alpha, 10, smallest) > alpha:
+        fix += f" with {instead_of_weak_folds(len(y))}"
+    fix += " covers each class"
+    return _compare_coverage(labels, covered, alpha, seed, "the classes", fix)
+
+
+def _compare_coverage(
+    group: Array, covered: Array, alpha: float, seed: int, across: str, fix: str
+) -> Finding | None:
+    """A permutation test of the chi-squared statistic of misses by group."""
+    group = np.unique(group, return_inverse=True)[1]
+    sizes, misses = np.bincount(group), np.bincount(group, ~covered).astype(int)
+    if len(sizes) < 2 or len(group) < _LEAST_ROWS:
+        return None
+    rng = stream(seed, "evenness")
+    shuffled = rng.multivariate_hypergeometric(sizes, misses.sum(), _DRAWS)
+    as_large = shuffled**2 @ (1 / sizes) >= misses**2 @ (1 / sizes) * (1 - 1e-12)
+    p, shares = (1 + int(as_large.sum())) / (1 + _DRAWS), 1 - misses / sizes
+    words = f"held-out coverage runs from {shares.min():.0%} to {shares.max():.0%} across {across}"
+    if p > ADVICE_LEVEL:
+        return Finding("evenness", p, f"{words}, which chance can explain")
+    if np.ptp(shares) < alpha:  # with many rows, a slight difference is significant
+        return Finding("evenness", p, f"{words}, which is a small difference")
+    return Finding.advice("evenness", p, f"{words}: {fix}")
+
+
+def _how_to_even(options: Options) -> str:
+    if options.needs.fitted_model or options.score.name == "quantile":
+        return 'by= evens it between groups, and score="scaled" by a model of the spread'
+    if options.score.name == "scaled":
+        return 'try score="quantile"'
+    if "score" in options.needs.refuses:
+        return 'try score="scaled" with cv_plus'
+    return 'try score="scaled"'
+
+
+def check_range(bounds: Array, observed: Array, name: object) -> Finding | None:
+    """A binomial test of the share of finite bounds that are negative, if no response is."""
+    bounds = bounds[np.isfinite(bounds)]
+    if len(observed) < _LEAST_ROWS or (observed < 0).any() or not len(bounds):
+        return None
+    negative = int((bounds < 0).sum())
+    p = float(special.bdtrc(negative - 1, len(bounds), MANY_NEGATIVE))
+    if p > ADVICE_LEVEL:
+        return Finding("range", p, "few bounds or none are negative")
+    return Finding.advice(
+        "range",
+        p,
+        f"the response {name!r} is never negative, but {negative / len(bounds):.0%} of the rows "
+        "have a negative bound: use clip=(0, None), a log or a count model",
+    )
+
+
+# The check "coverage": the new responses are covered less than the guarantee allows.
+
+
+def check_coverage(
+    training: TrainingEvidence,
+    new: NewEvidence,
+    covered: Mapping[float, Array],
+    guarantees: Mapping[float, Guarantee],
+    pool: Pool,
+) -> Finding | None:
+    """`covered` has a value for each of `new`, at each alpha."""
+    alphas = [alpha for alpha, guarantee in guarantees.items() if guarantee.value > 0]
+    if not (alphas and new.has_response):
+        return None
+    if training.cluster is not None and Variable(training.cluster).of(new.frame) is None:
+        return None  # the clusters cannot be counted
+    unit = new.unit_codes(training)
+    counts = (unit >= 0) & ~new.familiar  # the guarantee is not for rows of training clusters
+    if not counts.any():
+        return None
+    unit = np.unique(unit[counts], return_inverse=True)[1]
+    sizes, tests = np.bincount(unit), []
+    for alpha in alphas:
+        # A cluster counts as one response, of which a share is covered.
+        hits = (np.bincount(unit, covered[alpha][counts]) / sizes).sum()
+        n = _calibration_size(training, new, pool, alpha)
+        target = max(guarantees[alpha].value, _mean_coverage_under_delta(pool, alpha))
+        p = shortfall_p_value(math.ceil(hits - 1e-9), len(sizes), target, n)
+        tests.append((min(1.0, p * len(alphas)), hits / len(sizes), guarantees[alpha].value))
+    p, share, bound = min(tests)
+    what = counted(len(sizes), "new response" if training.cluster is None else "new cluster")
+    words = f"coverage is {share:.1%} in {'a sample of ' if len(new) < new.total else ''}{what}"
+    if p > LEVEL:
+        return Finding("coverage", p, f"{words}, which the bound allows")
+    fix = "check the weights of shift=" if pool.rows.ratio is not None else "use shift="
+    return Finding.alarm(
+        "coverage",
+        p,
+        f"{words}, too far below {bound:.1%} for chance, so they differ from the training rows. If "
+        f"only the predictors have moved, {fix}; for new groups, cluster=; for later rows, "
+        "df.conformal.forecast(...)",
+    )
+
+
+def _calibration_size(
+    training: TrainingEvidence, new: NewEvidence, pool: Pool, alpha: float
+) -> int:
+    """The number of equal, independent scores with which coverage would vary as much."""
+    variance = 0.0
+    for group, candidates in pool.groups.items():
+        share = 1.0 if new.group is None else float(np.mean(new.group == group))
+        if not share:
+            continue
+        rows = np.flatnonzero(np.bincount(pool.source[candidates]))  # each of them once
+        size = float(min(pool.size(candidates), len(rows), len(training.units)))
+        if pool.rows.ratio is not None and pool.rows.ratio[rows].any():
+            weights = pool.rows.ratio[rows]
+            size = min(size, weights.sum() / weights.max())  # as if the heaviest rows missed
+        elif size < ranks.rows_needed(ranks.exact(alpha)):
+            continue  # its bounds are infinite
+        variance += share**2 / max(size, 1)
+    return int(min(1 / variance + 1e-9, len(training))) if variance else 1
+
+
+def _mean_coverage_under_delta(pool: Pool, alpha: float) -> float:
+    """`delta` raises the rank, and so the coverage to expect."""
+    if pool.delta is None:
+        return 0.0
+    share = pool.tails[0].share
+    sizes = {pool.size(candidates) for candidates in pool.groups.values()}
+    level = ranks.exact(alpha) * share
+    return 1 - max(1 - ranks.rank(level, n, pool.delta) / (n + 1) for n in sizes) / float(share)

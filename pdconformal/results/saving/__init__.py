@@ -20,9 +20,8 @@ from pdconformal.core.capture import captured
 from pdconformal.errors import ConformalError, listing, warn
 from pdconformal.fitting.predictor import Predictor
 from pdconformal.results.checks.evidence import MOST_COMPARED, NewEvidence, stream, thinned
-from pdconformal.results.checks.exchangeability import exchangeability
+from pdconformal.results.checks.exchangeability import exchangeability, verdicts
 from pdconformal.results.checks.findings import Verdicts
-from pdconformal.results.checks.loaded_fits import verdicts
 from pdconformal.results.saving import answers, archive, cache, pickles
 from pdconformal.results.saving.archive import CACHE
 from pdconformal.results.saving.recipe import Recipe, in_words

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.samples import GivenSplits, ListedResamples
-from pdconformal.core.splitter import Draw, Splitter
+from pdconformal.core.splitter import Draw, GivenSplits, ListedResamples, Splitter
 from pdconformal.data.reader import Reader
 from pdconformal.errors import ConformalError, suggestion
 from pdconformal.fitting.fit_formula import fit_formula

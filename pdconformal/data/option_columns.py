@@ -1,0 +1,209 @@
+"""The options that name a column: `by=`, `cluster=`, `sample_weight=` and `shift=`."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.core.rows import Array
+from pdconformal.data.batch import Batch
+from pdconformal.errors import ConformalError, listing
+from pdconformal.formula import column, labels, numbers
+from pdconformal.formula.columns import find_levels
+
+Key = tuple[Any, ...]  # a group's value in each column
+
+
+class Groups:
+    """Numbers the groups. If `keeps_gaps`, a missing value is a group like any other."""
+
+    def __init__(self, by: Any, frame: pd.DataFrame, keeps_gaps: bool) -> None:
+        self.names = by if isinstance(by, list) else [by]
+        if isinstance(by, tuple) and by not in frame.columns:
+            self.names = list(by)
+        if len(self.names) == len(frame) > frame.shape[1]:  # a value for each row, and not names
+            self.names = []
+        for name in self.names or [None]:
+            check_column_name(name, "by", " or a list of names")
+        self.keeps_gaps = keeps_gaps
+        self.known: list[Key] = []  # the groups of the training rows
+
+    def present(self, frame: pd.DataFrame) -> Array:
+        """The rows that have a group."""
+        known = [column(frame, name, "by").notna().to_numpy() for name in self.names]
+        return np.logical_and.reduce(known) | self.keeps_gaps
+
+    def learn(self, frame: pd.DataFrame, trained: Array) -> None:
+        self.known = list(dict.fromkeys(self._keys(frame, trained)[1]))
+
+    def read(self, frame: pd.DataFrame, usable: Array) -> tuple[Array, list[str]]:
+        """The usable rows' codes, and each code in words. New groups follow the known ones."""
+        codes, keys = self._keys(frame, usable)
+        numbers = {key: code for code, key in enumerate(self.known)}
+        group = np.array([numbers.setdefault(key, len(numbers)) for key in keys], int)[codes]
+        return group, [self._words(key) for key in numbers]
+
+    def check_some_are_known(self, batch: Batch) -> None:
+        group, names = batch.rows.group, batch.group_names
+        if group is not None and len(group) and group.min() >= len(self.known):
+            known = [key[0] if len(key) == 1 else key for key in self.known]
+            raise ConformalError(
+                f"No training row has {names[group[0]]}, so that group cannot be calibrated. The "
+                f"groups are {listing(known)}. Recode those rows, or leave out by=."
+            )
+
+    def _words(self, key: Key) -> str:
+        values = ("(missing)" if value is None else listing([value]) for value in key)
+        return " and ".join(f"{n} = {v}" for n, v in zip(self.names, values, strict=True))
+
+    def _keys(self, frame: pd.DataFrame, chosen: Array) -> tuple[Array, list[Key]]:
+        """Each chosen row's code, and the values behind each code, spelt as in training."""
+        codes = np.zeros(int(chosen.sum()), int)
+        keys: list[Key] = [()]
+        for j, name in enumerate(self.names):
+            inner, distinct = pd.factorize(column(frame, name, "by"))
+            values = labels(pd.Series(distinct, name=name)).tolist()
+            known = list({key[j] for key in self.known} - {None})
+            places = find_levels(values, known)
+            values = [
+                None,
+                *(known[k] if k >= 0 else v for v, k in zip(values, places, strict=True)),
+            ]
+            codes, pairs = pd.factorize(codes * len(values) + inner[chosen] + 1)
+            keys = [(*keys[pair // len(values)], values[pair % len(values)]) for pair in pairs]
+        return codes, keys
+
+
+# The clusters of `cluster=`: rows that belong together, and so are held out together.
+
+
+class Clusters:
+    """Numbers the training rows' clusters, in order of first appearance."""
+
+    def __init__(self, name: Hashable, frame: pd.DataFrame, trained: Array) -> None:
+        self.name = name
+        codes, values = cluster_codes(name, frame, trained)
+        self.codes, self.known = codes, values
+        if len(values) < 2:
+            raise ConformalError(
+                f"Every row has the same {name!r}, so no cluster is left to fit to when that one "
+                "is held out. alpha=0.1 needs at least 9 clusters."
+            )
+
+    def read(self, frame: pd.DataFrame, usable: Array) -> Array:
+        """Each usable row's training cluster, or -1 for a new one. New rows need not say."""
+        if self.name not in frame.columns:
+            return np.full(int(usable.sum()), -1)
+        codes, distinct = pd.factorize(column(frame, self.name, "cluster"))
+        places = find_levels(labels(pd.Series(distinct)).tolist(), self.known)
+        return np.array([*places, -1])[codes[usable]]
+
+
+def cluster_codes(name: Hashable, frame: pd.DataFrame, chosen: Array) -> tuple[Array, list]:
+    """The cluster of each row in a mask, and the value behind each code."""
+    check_column_name(name, "cluster")
+    codes, distinct = pd.factorize(column(frame, name, "cluster")[chosen])
+    if (codes < 0).any():
+        raise ConformalError(
+            f"The cluster column {name!r} is missing in the rows "
+            f"{listing(frame.index[chosen][codes < 0])}. Give each row its cluster, or drop them."
+        )
+    merged, values = pd.factorize(labels(pd.Series(distinct)))
+    return merged[codes], values.tolist()
+
+
+def clusters_if_given(name: Hashable | None, frame: pd.DataFrame) -> Array | None:
+    """A code for each row's cluster, if the frame says. Rows that lack one count as one cluster."""
+    if name is None or name not in frame.columns:
+        return None
+    return pd.factorize(column(frame, name, "cluster"), use_na_sentinel=False)[0]
+
+
+def effective_rows(cluster: Array) -> int:
+    """How many independent rows these are worth if, at worst, a cluster's rows all fare alike."""
+    sizes = np.unique(cluster, return_counts=True)[1]
+    return len(cluster) ** 2 // max(int(sizes @ sizes), 1)
+
+
+# The options that give each row a weight: `sample_weight` and `shift`.
+
+
+def check_column_name(name: Any, option: str, also: str = "") -> None:
+    if not isinstance(name, str | int | np.integer | tuple) or isinstance(name, bool):
+        raise ConformalError(
+            f"{option}= takes the name of a column{also}, so that new rows can have it too. "
+            f"Add the values to the frame first: df.assign(name=values), then {option}='name'."
+        )
+
+
+class Weights:
+    """A column of weights: finite, and not negative."""
+
+    def __init__(self, name: Any, option: str) -> None:
+        check_column_name(name, option)
+        self.name, self.option = name, option
+
+    def __str__(self) -> str:
+        return f"The {self.option} column {self.name!r}"
+
+    def read(self, frame: pd.DataFrame, usable: Array) -> Array:
+        values = numbers(column(frame, self.name, self.option))[usable]
+        self.check(values, frame.index, usable)
+        return values
+
+    def check(self, values: Array, index: pd.Index, usable: Array) -> None:
+        faults = {"missing": np.isnan(values), "negative": values < 0, "infinite": np.isinf(values)}
+        for fault, bad in faults.items():
+            if bad.any():
+                raise ConformalError(
+                    f"{self} is {fault} in the rows {listing(index[usable][bad])}. Give each row "
+                    "a finite weight of zero or more, or drop those rows."
+                )
+
+
+class Shift(Weights):
+    """Likelihood ratios: a column, or a function of the predictors."""
+
+    def __init__(self, shift: Any) -> None:
+        self.function = shift if callable(shift) else None
+        self.name, self.option = None if callable(shift) else shift, "shift"
+        if self.function is None:
+            check_column_name(shift, "shift", " or a function of the frame")
+
+    def __str__(self) -> str:
+        return super().__str__() if self.function is None else "The shift function"
+
+    def ratios(self, frame: pd.DataFrame, usable: Array, response: list[Hashable]) -> Array:
+        if self.function is None:
+            return self.read(frame, usable)
+        if not usable.any():
+            return np.empty(0)
+        rows = frame[usable].drop(columns=response, errors="ignore")
+        values = self._call(rows)
+        self.check(values, frame.index, usable)
+        for place in {values.argmin(), values.argmax()}:
+            if not np.allclose(self._call(rows.iloc[[place]]), values[place], rtol=1e-5, atol=0):
+                raise ConformalError(
+                    "The shift function gives a row a weight that depends on the other rows. "
+                    "Do not normalise the weights; their scale does not matter."
+                )
+        return values
+
+    def _call(self, rows: pd.DataFrame) -> Array:
+        assert self.function is not None
+        try:
+            values = np.array(self.function(rows.copy()), dtype=float)
+        except Exception as error:
+            raise ConformalError(
+                f"The shift function failed ({type(error).__name__}: {error}). It gets a frame "
+                "without the response, and must return one number for each row."
+            ) from error
+        if values.size != len(rows):
+            raise ConformalError(
+                f"The shift function gave {values.size:,} values for {len(rows):,} rows. It must "
+                "compute one weight for each row of the frame that it gets."
+            )
+        return values.reshape(-1)
