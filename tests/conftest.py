@@ -35,8 +35,12 @@ def ordinary_sets(monkeypatch):
 
     Its answer is otherwise the union of that set and another, which hides the first from a test.
     """
-    monkeypatch.setattr("pdconformal.fitting.new_gaps.NewGaps.routes", lambda self, rows: [])
-    monkeypatch.setattr("pdconformal.fitting.new_gaps.NewGaps.fits_for", lambda self, rows: 0)
+    monkeypatch.setattr(
+        "pdconformal.fitting.newly_missing.NewlyMissing.routes", lambda self, rows: []
+    )
+    monkeypatch.setattr(
+        "pdconformal.fitting.newly_missing.NewlyMissing.fits_for", lambda self, rows: 0
+    )
 
 
 def pytest_collection_modifyitems(config, items):

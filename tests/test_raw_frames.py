@@ -47,7 +47,7 @@ def test_impute_gives_every_row_an_interval(method, score):
     assert (fit.n, fit.n_dropped) == (50, 0)
     for result in fit.predict(new), *([fit.predict()] if score == "absolute" else []):
         assert np.isfinite(result["width"]).all()
-    assert "Gaps were imputed" in words(result) and "'x1' (" in words(result)
+    assert "Missing values were imputed" in words(result) and "'x1' (" in words(result)
 
 
 def test_impute_is_learned_again_in_each_refit():
@@ -82,7 +82,7 @@ def test_a_model_that_takes_gaps_gets_them(method, score):
     fit = train.conformal.fit("y ~ x1 + g", method=method, model=forest, score=score)
     result = fit.predict(gappy(20, 1, 100, share=0.4))
     assert fit.n == 60 and np.isfinite(result["width"]).all()
-    assert "Gaps were passed to the model" in words(result)
+    assert "Missing values were passed to the model" in words(result)
 
 
 def test_gaps_reach_the_model_as_they_are():
@@ -98,7 +98,7 @@ def test_dropping_many_rows_warns_and_dropping_most_is_an_error():
     def lacking(count):
         return sample(100).assign(x1=lambda f: f.x1.mask(f.index < count))
 
-    assert "Rows with gaps were left out" in words(lacking(20).conformal.full(FORMULA))
+    assert "Rows with missing values were left out" in words(lacking(20).conformal.full(FORMULA))
     named = r"'x1' \(\d+\).*missing=\"impute\".*missing=\"drop\""
     with pytest.warns(pc.ConformalWarning, match=f"21 of the 100 rows.*{named}"):
         assert lacking(21).conformal.full(FORMULA)["width"].isna().sum() == 21

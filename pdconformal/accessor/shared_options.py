@@ -70,8 +70,8 @@ sample_weight : column name, optional
 missing : {"auto", "impute", "drop"}, default "auto"
     What happens to a row that lacks a predictor. "impute" gives a number the median and a
     was-missing column, and a category a level of its own. "drop" leaves the row out, with NaN
-    bounds. "auto" passes gaps to a model that takes them; otherwise it drops the rows, with a
-    warning past a fifth of them and an error past half.
+    bounds. "auto" passes missing values to a model that takes them; otherwise it drops the rows,
+    with a warning past a fifth of them and an error past half.
 clip : (low, high), optional
     Limits of the response; either may be None. The default is the model's support.
 random_state : int or None, default 0

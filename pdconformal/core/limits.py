@@ -9,7 +9,8 @@ MAX_ROWS_FITTED = 2_000_000_000  # refits times training rows
 MAX_PAIRS = 10_000_000_000  # (new row, candidate) pairs, where no shortcut avoids them
 MAX_OPERATIONS = 1_000_000_000_000  # factorisations, times rows, times columns squared
 MAX_LABEL_CELLS = 100_000_000  # rows to predict, times labels
-MAX_ROWS_RESCORED = 100_000_000  # patterns of gaps that training lacked, times training rows
+# Patterns of missing values that training lacked, times training rows.
+MAX_ROWS_RESCORED = 100_000_000
 MAX_RESULT_CELLS = 250_000_000  # rows to predict, times alphas or quantiles, times columns
 MAX_MODEL_BYTES = 2 * 1024**3
 
@@ -56,7 +57,7 @@ def check_label_table(rows: int, labels: int) -> None:
         )
 
 
-def check_gap_patterns(patterns: int, rows: int) -> None:
+def check_missing_patterns(patterns: int, rows: int) -> None:
     if patterns * rows > MAX_ROWS_RESCORED:
         raise ConformalError(
             f"These rows lack {patterns:,} different sets of columns that are complete in "

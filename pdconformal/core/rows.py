@@ -18,7 +18,7 @@ Out = TypeVar("Out", covariant=True)
 BLOCK = 2**16
 #: Numbers held at once for the rows being predicted.
 CHUNK = 3 * 2**22
-#: The codes of a level that has no column, and of a gap that is left to the model.
+#: The codes of a level that has no column, and of a missing value that is left to the model.
 UNSEEN, MISSING = -1, -2
 
 
@@ -57,7 +57,7 @@ class Rows:
     """Some rows of data, as arrays of equal length. Index it to select, and add to stack."""
 
     layout: Layout  # what the columns of X stand for
-    X: Array  # the design matrix; NaN only for a model that takes gaps
+    X: Array  # the design matrix; NaN only for a model that takes missing values
     y: Array  # NaN where unknown
     id: Array  # position among the fit's training rows, or -1 for a new row
     offset: Array | None = None
@@ -68,10 +68,11 @@ class Rows:
     fingerprint: Array | None = None  # for classes: a hash of the row's predictors, and no more
     #: For each categorical, by name: positions in its `Part.levels`, or UNSEEN or MISSING.
     codes: dict[str, Array] = field(default_factory=dict)
-    #: Whether a row has a level or a gap that would have had a column of its own in training.
+    #: Whether a row has a level or a missing value that would have had a column of its own in
+    #: training.
     unseen: Array | None = None
     #: For each column that some of these rows lack, though no training row does: which rows.
-    new_gaps: dict[Hashable, Array] = field(default_factory=dict)
+    newly_missing: dict[Hashable, Array] = field(default_factory=dict)
     inputs: dict[str, Array] = field(default_factory=dict)  # what `Terms` builds X from
     columns: dict[Hashable, Any] = field(default_factory=dict)  # of the frame, for the model
     spread: Rows | None = None  # the same rows under the scaled score's own formula
@@ -139,7 +140,7 @@ class Part:
     width: int
     levels: tuple[Hashable, ...] = ()
     coding: np.ndarray | None = None  # categoricals only: one row per level, `width` columns
-    marks_gaps: bool = False  # it is the was-missing column of an imputed number
+    marks_missing: bool = False  # it is the was-missing column of an imputed number
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,12 +176,12 @@ class Layout:
         numeric slopes, and last the was-missing columns. The overall mean is left out.
         """
         blocks: dict[tuple[frozenset[str], frozenset[str]], np.ndarray] = {}
-        gap_columns = []
+        missing_columns = []
         for term, columns in self.runs():
             if columns.start == columns.stop:
                 continue
-            if term and term[0].marks_gaps:
-                gap_columns.append(np.eye(1, len(self.names), columns.start))
+            if term and term[0].marks_missing:
+                missing_columns.append(np.eye(1, len(self.names), columns.start))
                 continue
             numbers = frozenset(part.name for part in term if part.coding is None)
             categoricals = [part.name for part in term if part.coding is not None]
@@ -193,7 +194,7 @@ class Layout:
                     blocks[key][:, columns] = effect
         by_level = sorted((k for k in blocks if k[0]), key=lambda k: -len(k[0]) - len(k[1]))
         slopes = [block for (varying, numbers), block in blocks.items() if numbers and not varying]
-        numeric = [np.vstack(rows) for rows in (slopes, gap_columns) if rows]
+        numeric = [np.vstack(rows) for rows in (slopes, missing_columns) if rows]
         return [blocks[key] for key in by_level] + numeric
 
 

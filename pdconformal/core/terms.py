@@ -20,7 +20,7 @@ T = TypeVar("T")
 class Encoder:
     """Builds the design matrix of any rows, with what the terms learned from some rows."""
 
-    fills: Mapping[Hashable, Any] = {}  # the value that each imputed column's gaps get
+    fills: Mapping[Hashable, Any] = {}  # the value that each imputed column's missing values get
 
     def __call__(self, rows: Rows) -> Rows:
         return rows
@@ -29,7 +29,7 @@ class Encoder:
         return True
 
     def refilled(self, fills: Mapping[Hashable, Any]) -> Encoder:
-        """The same with other values for the gaps. Each is a number, or one for each row."""
+        """The same with other imputed values. Each is a number, or one for each row."""
         return self
 
 
@@ -58,7 +58,7 @@ class Terms:
     has_rescaling = False  # whether scale(x), center(x) or poly(x) leaves the span as it is
     #: The terms such as scale(x) that `with_fixed_standardising` has fixed, each with its ddof.
     standardised: Mapping[str, int] = {}
-    #: Imputed columns in which no training row has a gap.
+    #: Imputed columns in which no training row has a missing value.
     complete_columns: tuple[Hashable, ...] = ()
     #: How many other imputed columns have a median that can change a least-squares fit.
     n_medians_that_matter = 0

@@ -1,1 +1,1 @@
-"""A frame as `Rows`: the formula's arrays, with gaps, weights and groups accounted for."""
+"""A frame as `Rows`: the formula's arrays, with the weights, groups and clusters beside them."""

@@ -18,9 +18,9 @@ Key = tuple[Any, ...]  # a group's value in each column
 
 
 class Groups:
-    """Numbers the groups. If `keeps_gaps`, a missing value is a group like any other."""
+    """Numbers the groups. If `keeps_missing`, a missing value is a group like any other."""
 
-    def __init__(self, by: Any, frame: pd.DataFrame, keeps_gaps: bool) -> None:
+    def __init__(self, by: Any, frame: pd.DataFrame, keeps_missing: bool) -> None:
         self.names = by if isinstance(by, list) else [by]
         if isinstance(by, tuple) and by not in frame.columns:
             self.names = list(by)
@@ -28,13 +28,13 @@ class Groups:
             self.names = []
         for name in self.names or [None]:
             check_column_name(name, "by", " or a list of names")
-        self.keeps_gaps = keeps_gaps
+        self.keeps_missing = keeps_missing
         self.known: list[Key] = []  # the groups of the training rows
 
     def present(self, frame: pd.DataFrame) -> Array:
         """The rows that have a group."""
         known = [column(frame, name, "by").notna().to_numpy() for name in self.names]
-        return np.logical_and.reduce(known) | self.keeps_gaps
+        return np.logical_and.reduce(known) | self.keeps_missing
 
     def learn(self, frame: pd.DataFrame, trained: Array) -> None:
         self.known = list(dict.fromkeys(self._keys(frame, trained)[1]))

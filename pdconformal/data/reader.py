@@ -21,7 +21,7 @@ from pdconformal.formula.classes import LabelSide, read_left_side
 from pdconformal.formula.design import EncodedFrame
 from pdconformal.formula.misread_files import index_holds_data, is_shifted, shifted_error
 from pdconformal.formula.response import LeftSide
-from pdconformal.formula.table import Gaps, selection
+from pdconformal.formula.table import MissingRule, selection
 from pdconformal.formula.terms import split_sides
 
 
@@ -41,8 +41,8 @@ class Reader:
         cluster: Any = None,
         shift: Any = None,
         sample_weight: Any = None,
-        gaps: Gaps = Gaps.DROP,
-        gapless: Collection[str] = (),
+        missing: MissingRule = MissingRule.DROP,
+        never_missing: Collection[str] = (),
         uncoded: Collection[Hashable] = (),
         spread_formula: str | None = None,
         reserved: Collection[Hashable] = (),
@@ -54,7 +54,7 @@ class Reader:
         self.whole_frame = frame = frame.copy() if subset is None else frame
         self.frame = frame = frame if subset is None else frame.iloc[subset]
         self.subset, self.new_weights = subset, new_weights
-        self.groups = None if by is None else Groups(by, frame, gaps.keeps_rows)
+        self.groups = None if by is None else Groups(by, frame, missing.keeps_rows)
         self.weights = None if sample_weight is None else Weights(sample_weight, "sample_weight")
         self.shift = None if shift is None else Shift(shift)
         named = [o.name for o in (self.weights, self.shift) if o and o.name is not None]
@@ -69,8 +69,8 @@ class Reader:
             Design,
             frame=frame,
             namespace=namespace,
-            gaps=gaps,
-            gapless=gapless,
+            missing=missing,
+            never_missing=never_missing,
             reserved=[*reserved, *named],
         )
         main_design = partial(any_design, formula, uncoded=uncoded, left_side=left_side)
@@ -102,7 +102,7 @@ class Reader:
         if isinstance(left, LabelSide) and self.groups and left.response.label in self.groups.names:
             self.within_classes = True
             others = [name for name in self.groups.names if name != left.response.label]
-            self.groups = Groups(others, self.frame, self.groups.keeps_gaps) if others else None
+            self.groups = Groups(others, self.frame, self.groups.keeps_missing) if others else None
 
     def _check_response_is_not_used(self, named: list[Hashable]) -> None:
         leaked = [name for name in self.response_columns if name in named]
@@ -197,7 +197,11 @@ class Reader:
         rows = _usable_rows(main, usable)
         if spread is not None:
             spread_rows = _usable_rows(spread, usable)
-            rows = replace(rows, spread=spread_rows, new_gaps=rows.new_gaps | spread_rows.new_gaps)
+            rows = replace(
+                rows,
+                spread=spread_rows,
+                newly_missing=rows.newly_missing | spread_rows.newly_missing,
+            )
         rows = replace(
             rows,
             group=group,
@@ -212,7 +216,7 @@ class Reader:
             rows,
             main.observed,
             group_names,
-            gap_counts=main.gap_counts | other.gap_counts,
+            missing_counts=main.missing_counts | other.missing_counts,
             unseen_levels=main.unseen_levels | other.unseen_levels,
             undefined=main.undefined | other.undefined,
         )

@@ -11,11 +11,11 @@ What all displays share:
 The displays:
 
     report                  the words and the table of a result or a fit
-    intervals               a result's chart, of `drawn_rows` in an `arrangement`
+    intervals               a result's chart, of the rows in an `arrangement`
     label_sets, distributions, forecast     the charts of the other kinds of result
-    diagnostics, checks     the tables of summaries, coverage, scores, stability and checks
+    diagnostics             the tables of summaries, coverage, scores, stability and checks
     explanations/           how one row's interval or set came about
-    study_table, study_charts
+    study                   a study's table and charts
 
 Only `chart` imports Altair, which is slow to import. Import it on first use.
 """

@@ -101,7 +101,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):
         check_classification_targets(check_array(y, ensure_2d=False, dtype=None, input_name="y"))
         classes, codes = np.unique(y, return_inverse=True)
         self._fit(frame, pd.Categorical.from_codes(codes, classes), sample_weight)
-        # A fitted model may know more classes, and a class may lose all its rows to gaps.
+        # A fitted model may know more classes, and a class may lose all its rows to missing values.
         known = self._predictor.classes
         places = find_exact(known, [*map(plain, classes)])
         others = [label for label, place in zip(known, places, strict=True) if place < 0]
@@ -207,5 +207,5 @@ def _warn_of_unusable(unusable: Array, answer: str) -> None:
     if count:
         warn(
             f"The model cannot take {counted(count, 'row')}, for a missing or undefined predictor. "
-            f'Such rows get {answer}. With missing="impute", gaps are filled in.'
+            f'Such rows get {answer}. With missing="impute", missing values are filled in.'
         )

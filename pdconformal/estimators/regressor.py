@@ -119,7 +119,8 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):
         Returns
         -------
         array
-            NaN for a row that the model cannot take, such as one with a gap under least squares.
+            NaN for a row that the model cannot take, such as one with a missing value under least
+            squares.
 
         Examples
         --------

@@ -118,12 +118,12 @@ def guarantee(
         words += (
             f" That leaves out the {counted(familiar, 'row')} from clusters that were trained on."
         )
-    if rows is not None and rows.new_gaps:
-        lacking = counted(int(np.any([*rows.new_gaps.values()], axis=0).sum()), "row")
+    if rows is not None and rows.newly_missing:
+        lacking = counted(int(np.any([*rows.newly_missing.values()], axis=0).sum()), "row")
         words += (
-            f" No training row lacks {listing(rows.new_gaps)}, so the answer for the {lacking} "
-            "with such a gap is widened, by held-out rows with the same gap. The bound holds for "
-            "those alone too, if the gap says nothing about the row."
+            f" No training row lacks {listing(rows.newly_missing)}, so the answer for the "
+            f"{lacking} without it is widened, by held-out rows with the same values left blank. "
+            "The bound holds for those alone too, if the blank says nothing about the row."
         )
     return Guarantee(value, words)
 

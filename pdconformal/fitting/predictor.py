@@ -20,7 +20,7 @@ from pdconformal.data.reader import Reader
 from pdconformal.errors import counted, listing, warn
 from pdconformal.fitting.guarantee import Guarantee, guarantee
 from pdconformal.fitting.infinite_bounds import warn_of_infinite_bounds
-from pdconformal.fitting.new_gaps import NewGaps
+from pdconformal.fitting.newly_missing import NewlyMissing
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.response_scale import ResponseScale
 from pdconformal.fitting.setup import build_problem
@@ -37,8 +37,8 @@ from pdconformal.sets.ranks import exact
 
 T = TypeVar("T")
 
-#: Counting the sets that have gaps repeats work, so it is done only up to this many pairs of rows.
-MOST_PAIRS_FOR_GAPS = 2_000_000
+#: Counting the sets that have holes repeats work, so it is done only up to this many pairs of rows.
+MOST_PAIRS_FOR_HOLES = 2_000_000
 
 
 class Chunk(NamedTuple):
@@ -63,7 +63,7 @@ class Intervals(NamedTuple):
     pred: Array
     bounds: list[Bounds]  # for each alpha
     n_fits: int
-    n_in_pieces: int | None  # sets that have gaps, or None if they were not counted
+    n_in_pieces: int | None  # sets that have holes, or None if they were not counted
 
 
 class KeptSets(NamedTuple):
@@ -114,7 +114,7 @@ class Predictor(CloudPickled):
             problem.runner.expect(cost.fits + (cost.own_fits if own_rows_next else 0) + 1)
             self.calibration = method.calibrate(problem)
         self.n_fits = call.n_fits
-        self.new_gaps = NewGaps(training, method, self.calibration)
+        self.newly_missing = NewlyMissing(training, method, self.calibration)
         # In a list, so that the copies that `with_options` makes share them.
         self._own_rows_once_made: list[tuple[OwnRows, int]] = []
 
@@ -227,7 +227,7 @@ class Predictor(CloudPickled):
         """
         routes = self._routes(rows)
         check_cost([(calibration, these) for calibration, _, these in routes], self.method.name)
-        chunks = self._chunks(self.new_gaps.routes(rows) + routes)
+        chunks = self._chunks(self.newly_missing.routes(rows) + routes)
         if tails is None or tails == self.problem.tails:
             return chunks
         return (Chunk(at, sets.with_tails(tails), used) for at, sets, used in chunks)
@@ -238,7 +238,7 @@ class Predictor(CloudPickled):
     def routes_for_chances(self, rows: Rows) -> list[Route]:
         """Where a row is in two routes, the later one counts."""
         own_rows = self._own_rows_by_blocks if (rows.id >= 0).any() else None
-        return self._routes(rows, own_rows) + self.new_gaps.routes(rows)
+        return self._routes(rows, own_rows) + self.newly_missing.routes(rows)
 
     @cached_property
     def _own_rows_by_blocks(self) -> OwnRows:
@@ -293,7 +293,7 @@ class Predictor(CloudPickled):
     def fits_behind(self, rows: Rows) -> int:
         """The fits that calibrate these rows, apart from any that predicting them makes."""
         own_fits = self._own_rows_and_fits[1] if (rows.id >= 0).any() else 0
-        return self.n_fits + own_fits + self.new_gaps.fits_for(rows)
+        return self.n_fits + own_fits + self.newly_missing.fits_for(rows)
 
     def keep_sets(self, batch: Batch, most_numbers: int) -> KeptSets | None:
         """None if the sets would be larger than this, and keeping them would save no refits."""
@@ -319,7 +319,7 @@ class Predictor(CloudPickled):
         limits.check_result_size(len(batch.usable), len(alphas))
         pred, ends = np.empty(len(rows)), np.full((len(alphas), 2, len(rows)), np.nan)
         too_few: set[TooFewRows] = set()
-        small = len(rows) * len(self.problem) <= MOST_PAIRS_FOR_GAPS
+        small = len(rows) * len(self.problem) <= MOST_PAIRS_FOR_HOLES
         in_pieces = 0 if small and self.description.unions else None
         with self.problem.runner.call() as call:
             chunks, before = kept.chunks if kept else self.chunks(rows, tails), call.n_fits

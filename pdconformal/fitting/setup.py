@@ -20,11 +20,11 @@ from pdconformal.fitting.given import GivenPredictions
 from pdconformal.fitting.options import Options
 from pdconformal.formula.classes import LabelSide, left_side_by_kind
 from pdconformal.formula.response import LeftSide
-from pdconformal.formula.table import Gaps
+from pdconformal.formula.table import MissingRule
 from pdconformal.methods.engines.calibration import Problem
 from pdconformal.models import FrameNeeds, adapter_for, classifier_name, frame_needs, is_classifier
 from pdconformal.models.base import ModelAdapter
-from pdconformal.models.gaps import input_names
+from pdconformal.models.missing import input_names
 from pdconformal.models.prefit import kind_of_prefit
 from pdconformal.models.prefit.inputs import CALIBRATE, CalibrationFrame
 from pdconformal.models.solver import Solver
@@ -43,9 +43,11 @@ def read_frame(
     needs, other = options.needs, options.score.model
     given, dtypes = isinstance(options.model, GivenPredictions), dict(frame.dtypes.items())
     model_needs = FrameNeeds() if given else frame_needs(options.model, frame, needs.fitted_model)
-    other_needs = FrameNeeds(may_take_gaps=True) if other is None else frame_needs(other, frame)
+    other_needs = FrameNeeds(may_take_missing=True) if other is None else frame_needs(other, frame)
 
-    def read(gaps: Gaps, gapless: Collection[str] = ()) -> tuple[Reader, ModelAdapter]:
+    def read(
+        missing: MissingRule, never_missing: Collection[str] = ()
+    ) -> tuple[Reader, ModelAdapter]:
         reader = Reader(
             frame,
             formula,
@@ -54,8 +56,8 @@ def read_frame(
             cluster=options.cluster,
             shift=options.shift,
             sample_weight=options.sample_weight,
-            gaps=gaps,
-            gapless=gapless,
+            missing=missing,
+            never_missing=never_missing,
             uncoded=model_needs.uncoded,
             spread_formula=options.score.formula,
             reserved=[*needs.columns, *reserved, *model_needs.groups],
@@ -76,19 +78,19 @@ def read_frame(
         return reader, adapter
 
     if options.missing != "auto":
-        return read(Gaps(options.missing))
-    if not (model_needs.may_take_gaps and other_needs.may_take_gaps):
-        return read(Gaps.DROP_FEW)
-    reader, adapter = read(Gaps.PASS)
+        return read(MissingRule(options.missing))
+    if not (model_needs.may_take_missing and other_needs.may_take_missing):
+        return read(MissingRule.DROP_FEW)
+    reader, adapter = read(MissingRule.PASS)
     rows = reader.training.rows
-    gapless = adapter.refuses_gaps(rows)
+    never_missing = adapter.refuses_missing(rows)
     if other is not None:
         own = replace(rows.spread or rows, offset=None, weight=None)
-        gapless |= adapter_for(other, own, options.seed, dtypes).refuses_gaps(own)
-    if not gapless:
+        never_missing |= adapter_for(other, own, options.seed, dtypes).refuses_missing(own)
+    if not never_missing:
         return reader, adapter
-    takes_none = gapless >= {*input_names(rows), *input_names(rows.spread or rows)}
-    return read(Gaps.DROP_FEW) if takes_none else read(Gaps.PASS_SOME, gapless)
+    takes_none = never_missing >= {*input_names(rows), *input_names(rows.spread or rows)}
+    return read(MissingRule.DROP_FEW) if takes_none else read(MissingRule.PASS_SOME, never_missing)
 
 
 def build_problem(training: TrainingSet, adapter: ModelAdapter, options: Options) -> Problem:
@@ -142,9 +144,9 @@ def _fitted_adapter(reader: Reader, options: Options) -> ModelAdapter:
             "or pass their predictions to df.conformal.calibrate",
         ),
         (
-            design.gaps is Gaps.IMPUTE,
+            design.missing is MissingRule.IMPUTE,
             'learn the medians of missing="impute". Leave that out: a fitted model that takes '
-            "gaps, such as a Pipeline with an imputer, is given them",
+            "missing values, such as a Pipeline with an imputer, is given them",
         ),
     ):
         if conflict:

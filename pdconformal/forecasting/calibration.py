@@ -2,7 +2,7 @@
 
 The margin is base * exp(theta). The base is a forecast of the error's 1 - alpha quantile, and it
 decides how sharp the intervals are. Theta rises after a miss and falls after a hit, and it alone
-gives the long-run guarantee, whatever the base (docs/forecasts.md).
+gives the long-run guarantee, whatever the base (docs/reference/forecasts.md).
 
 Arrays have the axes (period, series, step). Every series and step is calibrated separately.
 """

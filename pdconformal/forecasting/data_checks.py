@@ -66,7 +66,7 @@ def check_last_forecasts(
         names = [history.panel.series_text(s) for s in short[:5]]
         which = f" in {len(short):,} series ({', '.join(names)}{', ...' if len(short) > 5 else ''})"
         warn(f"Some forecasts have no interval{which * bool(history.panel.series)}. {cause}")
-    _warn_of_filled_gaps(history, series[bounded.any(axis=1)], pred.shape[2])
+    _warn_of_filled_missing(history, series[bounded.any(axis=1)], pred.shape[2])
     _warn_of_unseen_levels(history, series[bounded.any(axis=1)], pred.shape[2])
 
 
@@ -99,7 +99,7 @@ def _last_cells(history: History, series: Array, steps: Array) -> Array:
     return ((history.last[series] + steps[:, None]) * history.panel.n_series + series).ravel()
 
 
-def _warn_of_filled_gaps(history: History, series: Array, horizon: int) -> None:
+def _warn_of_filled_missing(history: History, series: Array, horizon: int) -> None:
     lags = {shifted.lag for shifted in history.own_lags.values()}
     steps = np.array([step - k for k in lags for step in range(1, min(k, horizon) + 1)], int)
     cells = np.unique(_last_cells(history, series, steps))

@@ -84,7 +84,7 @@ class Panel:
         if label in self.series:
             return self.keys[label].array.take(cells % self.n_series)
         if label not in self._columns:
-            self._columns[label] = _with_gaps(column(self.frame, label, "The formula"))
+            self._columns[label] = _with_missing(column(self.frame, label, "The formula"))
         rows = self._row_in_cell[np.maximum(cells, -1)]
         return self._columns[label].take(rows, allow_fill=True)
 
@@ -133,7 +133,7 @@ class Panel:
                     [v for v in values.dropna().unique() if v not in known]
                 )
                 values = values.astype(object).astype(past.dtype)
-            self._columns[label] = _with_gaps(pd.concat([past, values], ignore_index=True))
+            self._columns[label] = _with_missing(pd.concat([past, values], ignore_index=True))
         self._row_in_cell[cells] = len(self.frame) + np.arange(len(cells))
 
     def _cells_of(self, new: pd.DataFrame) -> tuple[Array, Array]:
@@ -261,6 +261,6 @@ def _time_in_index(frame: pd.DataFrame) -> Hashable:
     )
 
 
-def _with_gaps(values: pd.Series) -> Any:
+def _with_missing(values: pd.Series) -> Any:
     """The values as an array that can take a missing one and keep its kind."""
     return values.astype("boolean").array if values.dtype == bool else values.array

@@ -68,7 +68,7 @@ def from_origins(history: History, periods: Array, horizon: int, predict: Predic
     # A gap shortly before the end must not cost the user the forecast that was asked for.
     stuck = (periods[origin] == history.last[series]) & np.isnan(paths).any(axis=1)
     if stuck.any() and history.own_lags:
-        filled = _with_gaps_filled(history, cells[stuck], predict)
+        filled = _with_missing_filled(history, cells[stuck], predict)
         origins = periods[origin[stuck]]
         paths[stuck] = _paths(history, filled, cells[stuck], origins, horizon, predict)
     forecasts = np.full((len(periods), n_series, horizon), np.nan)
@@ -125,7 +125,7 @@ def _limits_of_lags(history: History, cells: Array, steps: int) -> tuple[Array, 
     return lowest[cells] - reach, highest[cells] + reach
 
 
-def _with_gaps_filled(history: History, cells: Array, predict: Predict) -> Responses:
+def _with_missing_filled(history: History, cells: Array, predict: Predict) -> Responses:
     """The responses, with the model's one-step forecast in each gap shortly before these cells."""
     n_series, known = history.panel.n_series, history.known
     filled = Responses(known.y.copy(), known.observed.copy())
@@ -133,9 +133,9 @@ def _with_gaps_filled(history: History, cells: Array, predict: Predict) -> Respo
     for periods_back in range(min(3 * history.longest_lag + 30, history.panel.n_periods), 0, -1):
         earlier = cells - periods_back * n_series
         began = history.first[cells % n_series] <= earlier // n_series
-        is_gap = began & np.isnan(values_at(known.y, earlier))
-        if is_gap.any():
-            gaps, origins = earlier[is_gap], cells[is_gap] // n_series
+        is_missing = began & np.isnan(values_at(known.y, earlier))
+        if is_missing.any():
+            gaps, origins = earlier[is_missing], cells[is_missing] // n_series
             filled.y[gaps] = _paths(history, filled, gaps - n_series, origins, 1, predict)[:, 0]
             filled.observed[gaps] = history.response.undo(filled.y[gaps])
     return filled

@@ -216,7 +216,7 @@ def labels(series: pd.Series) -> np.ndarray:
     return np.fromiter([*map(unicode_composed, map(plain, values)), None], dtype=object)[codes]
 
 
-def is_gap(values: ColumnValues) -> np.ndarray:
+def is_missing(values: ColumnValues) -> np.ndarray:
     if isinstance(values, pd.Categorical):
         return values.codes < 0
     return pd.isna(values) if values.dtype == object else np.isnan(values)
@@ -285,8 +285,8 @@ class Column:
         if self.kind == "category" and not isinstance(values, pd.Categorical):
             values = recode(categories(pd.Series(values, dtype=object)), self.levels)
         if self.kind == "logical":
-            gaps = np.isnan(values)
-            values = pd.arrays.BooleanArray(values == 1, gaps) if gaps.any() else values == 1
+            missing = np.isnan(values)
+            values = pd.arrays.BooleanArray(values == 1, missing) if missing.any() else values == 1
         # A copy, since a user's function may write to its argument.
         return pd.Series(values, name=self.label, copy=True)
 

@@ -12,7 +12,7 @@ import pandas as pd
 from pdconformal.core.rows import Array, Rows
 from pdconformal.errors import ConformalError
 from pdconformal.formula.classes import fingerprints
-from pdconformal.formula.columns import Column, is_gap
+from pdconformal.formula.columns import Column, is_missing
 from pdconformal.formula.encoder import FormulaEncoder, encode_new_rows
 from pdconformal.formula.expression import Expression, States, new_states
 from pdconformal.formula.factor import Factor, undefined_rows
@@ -28,10 +28,10 @@ from pdconformal.formula.relearning import FormulaTerms
 from pdconformal.formula.response import LeftSide, Response
 from pdconformal.formula.table import (
     ColumnTable,
-    Gaps,
+    MissingRule,
     all_but,
     check_rows_lost,
-    describe_gaps,
+    describe_missing,
     median_of,
     selection,
 )
@@ -46,7 +46,8 @@ class EncodedFrame:
     rows: Rows
     observed: Array | None  # the response of every row, in the units of the bounds
     _: KW_ONLY
-    gap_counts: dict[Hashable, int] = field(default_factory=dict)  # of the predictors with gaps
+    # Of the predictors with missing values.
+    missing_counts: dict[Hashable, int] = field(default_factory=dict)
     unseen_levels: dict[str, list[Hashable]] = field(default_factory=dict)  # by factor
     undefined: dict[str, Array] = field(default_factory=dict)  # by term: the rows where it fails
 
@@ -63,10 +64,11 @@ class EncodedFrame:
 class Design:
     """A formula, with what it has learned from the training rows.
 
-    Those are the rows of `frame` with a response, where `keep` is True and `gaps` allows.
+    Those are the rows of `frame` with a response, where `keep` is True and `missing` allows.
     `namespace` holds the caller's variables, and `.` leaves out the columns in `reserved`.
-    A column in `uncoded` gets no dummies where it is a term by itself. Under `Gaps.PASS_SOME`, a
-    row is dropped for a gap in a factor or column that `gapless` names.
+    A column in `uncoded` gets no dummies where it is a term by itself. Under
+    `MissingRule.PASS_SOME`, a row is dropped for a missing value in a factor or column that
+    `never_missing` names.
     """
 
     def __init__(
@@ -77,14 +79,14 @@ class Design:
         *,
         reserved: Collection[Hashable] = (),
         keep: Array | None = None,
-        gaps: Gaps = Gaps.DROP,
-        gapless: Collection[str] = (),
+        missing: MissingRule = MissingRule.DROP,
+        never_missing: Collection[str] = (),
         uncoded: Collection[Hashable] = (),
         left_side: Callable[[Expression, pd.DataFrame], LeftSide] = LeftSide,
     ) -> None:
-        scope, self.gaps = Scope(frame, namespace), gaps
+        scope, self.missing = Scope(frame, namespace), missing
         keep = np.ones(len(frame), bool) if keep is None else np.asarray(keep, dtype=bool)
-        empty = _empty_columns(frame) if gaps.keeps_rows else []
+        empty = _empty_columns(frame) if missing.keeps_rows else []
         with np.errstate(all="ignore"):  # a value such as log(0) is looked for afterwards
             parsed = parse(formula, scope, [*reserved, *empty])
             self.captured, self.named = scope.captured, list(scope.named)
@@ -92,13 +94,13 @@ class Design:
             self.empty_columns = empty if parsed.by_dot else []
             self.left, self.left_side = left_side(parsed.response, frame), parsed.response.text
             table = self._learn_columns(frame, parsed, keep, uncoded)
-            #: The columns in which a gap costs a row its place.
-            self._gapless = {
+            #: The columns in which a missing value costs a row its place.
+            self._never_missing = {
                 label
                 for factor in self._factors.values()
-                if not gaps.keeps_rows
+                if not missing.keeps_rows
                 or (factor.expression.is_offset and not factor.imputes)
-                or not {factor.name, *map(str, factor.required)}.isdisjoint(gapless)
+                or not {factor.name, *map(str, factor.required)}.isdisjoint(never_missing)
                 for label in factor.required
             }
             #: The rows that can be predicted, and those among them that have a response.
@@ -108,10 +110,10 @@ class Design:
             self._check_enough_rows(frame, keep & ~np.isnan(y), table)
             chosen = selection(self.trained)
             trained_table = table.where(self.trained)
-            self._complete_columns = self.columns.keys() - trained_table.gaps.keys()
+            self._complete_columns = self.columns.keys() - trained_table.missing.keys()
             rows = self._train(parsed, trained_table, y[chosen], frame.index[chosen])
         self.training = EncodedFrame(
-            self.trained, rows, observed, gap_counts=self._gap_counts(table)
+            self.trained, rows, observed, missing_counts=self._missing_counts(table)
         )
 
     @property
@@ -143,10 +145,10 @@ class Design:
                 if len(found.undefined):
                     failed[factor.name] = found.undefined
             rows = self._rows(table, encoded, y[selection(usable)], np.full(len(table), -1))
-        lacking = [label for label in table.gaps if label in self._complete_columns]
-        rows = replace(rows, new_gaps={label: is_gap(table[label]) for label in lacking})
-        counts = self._gap_counts(whole)
-        result = EncodedFrame(usable, rows, observed, gap_counts=counts, unseen_levels=unseen)
+        lacking = [label for label in table.missing if label in self._complete_columns]
+        rows = replace(rows, newly_missing={label: is_missing(table[label]) for label in lacking})
+        counts = self._missing_counts(whole)
+        result = EncodedFrame(usable, rows, observed, missing_counts=counts, unseen_levels=unseen)
         result = result.without(failed)
         return result.without(_overflows(result.rows))
 
@@ -167,7 +169,7 @@ class Design:
         labels = dict.fromkeys(label for e in expressions.values() for label in e.labels)
         if len(frame) > 2 * FIRST_ROWS:
             usable = keep[:FIRST_ROWS].copy()
-            for label in [*self.response.columns, *(() if self.gaps.keeps_rows else labels)]:
+            for label in [*self.response.columns, *(() if self.missing.keeps_rows else labels)]:
                 usable &= column(frame, label, "The formula").head(FIRST_ROWS).notna().to_numpy()
             for key in (key for key in expressions if key not in uncoded_keys):
                 check_level_count(expressions[key], frame, usable, parsed.by_dot)
@@ -179,46 +181,58 @@ class Design:
             series = column(frame, label, "The formula")
             self.columns[label], values[label] = Column.learn(series, label not in as_values)
         self._factors = {
-            key: Factor(expression, self.columns, self.gaps is Gaps.IMPUTE, key in uncoded_keys)
+            key: Factor(
+                expression, self.columns, self.missing is MissingRule.IMPUTE, key in uncoded_keys
+            )
             for key, expression in expressions.items()
         }
         return ColumnTable.of(values, len(frame))
 
     def _complete(self, table: ColumnTable, states: Mapping[str, States]) -> Array:
-        """The rows with no gap but those that are filled, or left to the model."""
+        """The rows with no missing value but those that are filled, or left to the model."""
         complete = np.ones(len(table), bool)
-        for label in self._gapless & table.gaps.keys():
-            complete[table.gaps[label]] = False
+        for label in self._never_missing & table.missing.keys():
+            complete[table.missing[label]] = False
         for key, factor in self._factors.items():  # a term such as is.na(x) may not fill them all
-            gaps = table.gaps_in(factor.expression.gap_filling_columns)
-            if not len(gaps):
+            missing = table.missing_in(factor.expression.columns_it_fills)
+            if not len(missing):
                 continue
-            tried = np.flatnonzero(complete & all_but(table.gaps_in(factor.required), len(table)))
+            tried = np.flatnonzero(
+                complete & all_but(table.missing_in(factor.required), len(table))
+            )
             if len(tried):
                 rows = table.only(factor.expression.labels).take(tried)
                 values = factor.evaluate(rows, states.get(key, new_states()))
-                complete[np.intersect1d(tried[undefined_rows(values)], gaps)] = False
+                complete[np.intersect1d(tried[undefined_rows(values)], missing)] = False
         return complete
 
-    def _gap_counts(self, table: ColumnTable) -> dict[Hashable, int]:
+    def _missing_counts(self, table: ColumnTable) -> dict[Hashable, int]:
         required = (label for factor in self._factors.values() for label in factor.required)
-        return {label: len(table.gaps[label]) for label in required if label in table.gaps}
+        return {label: len(table.missing[label]) for label in required if label in table.missing}
 
     def _check_enough_rows(self, frame: pd.DataFrame, offered: Array, table: ColumnTable) -> None:
-        """`offered` marks the rows that would be trained on but for their predictors' gaps."""
+        """`offered` marks the rows that would be trained on if they lacked no predictor."""
         if not len(frame):
             raise ConformalError("The frame has no rows to train on.")
         lost = np.count_nonzero(offered) - np.count_nonzero(self.trained)
-        if lost and self.gaps in (Gaps.DROP_FEW, Gaps.PASS_SOME):
-            counts = self._gap_counts(table.only(table.gaps).where(offered))
-            counts = {label: count for label, count in counts.items() if label in self._gapless}
+        if lost and self.missing in (MissingRule.DROP_FEW, MissingRule.PASS_SOME):
+            counts = self._missing_counts(table.only(table.missing).where(offered))
+            counts = {
+                label: count for label, count in counts.items() if label in self._never_missing
+            }
             check_rows_lost(int(lost), int(offered.sum()), counts)
         if not self.trained.any():
-            gaps = {k: int(frame[k].isna().sum()) for k in [*self.response.columns, *self.columns]}
-            where = describe_gaps({label: count for label, count in gaps.items() if count})
+            missing = {
+                k: int(frame[k].isna().sum()) for k in [*self.response.columns, *self.columns]
+            }
+            where = describe_missing({label: count for label, count in missing.items() if count})
             raise ConformalError(
                 f"None of the {len(frame):,} rows is complete, so there is nothing to train on"
-                + (f". The gaps are in {where}. Fill them in, or leave them out." if where else ".")
+                + (
+                    f". The missing values are in {where}. Fill them in, or leave them out."
+                    if where
+                    else "."
+                )
             )
 
     def _train(self, parsed: ParsedFormula, table: ColumnTable, y: Array, index: pd.Index) -> Rows:
@@ -228,22 +242,24 @@ class Design:
             states[key], values[key] = factor.learn(table, index)
         for factor in factors.values():
             check_text_levels(factor, table, parsed.by_dot)
-        imputed = [*dict.fromkeys(k for f in factors.values() if f.fills_gaps for k in f.required)]
+        imputed = [
+            *dict.fromkeys(k for f in factors.values() if f.fills_missing for k in f.required)
+        ]
         fills = {
             k: median_of(table[k], np.nan) for k in imputed if not self.columns[k].is_categorical
         }
-        flagged = [label for label in imputed if label in table.gaps]
+        flagged = [label for label in imputed if label in table.missing]
         builder = MatrixBuilder(parsed.terms, factors, imputed, flagged)
         self.terms = FormulaTerms(FormulaEncoder(builder, states, fills), len(table))
 
         encoded = {}
         for key, factor in factors.items():
-            gaps = table.gaps_in(factor.required)
-            if len(gaps) and factor.fills_gaps:
+            missing = table.missing_in(factor.required)
+            if len(missing) and factor.fills_missing:
                 encoded[key] = factor.encode_rows(table, states[key], fills).columns
                 factor.check_finite(encoded[key], index)
             else:
-                encoded[key] = factor.encode(values[key], gaps)[0]
+                encoded[key] = factor.encode(values[key], missing)[0]
         rows = self._rows(table, encoded, y, np.arange(len(table)))
         overflows = _overflows(rows)
         if overflows:
@@ -254,8 +270,8 @@ class Design:
 
     def _rows(self, table: ColumnTable, encoded: Encoded, y: Array, id: Array) -> Rows:
         encoder = self.terms.first
-        gaps = {label: is_gap(table[label]) for label in encoder.builder.imputed}
-        fields = encoder.builder.assemble(encoded, gaps, len(y))
+        missing = {label: is_missing(table[label]) for label in encoder.builder.imputed}
+        fields = encoder.builder.assemble(encoded, missing, len(y))
         if self.response.classes:
             fields["fingerprint"] = fingerprints(table)
         return Rows(y=y, id=id, inputs=encoder.inputs(table, encoded), **fields)

@@ -16,7 +16,7 @@ import pandas as pd
 from pdconformal.core.rows import UNSEEN, Array, Rows, combinations
 from pdconformal.core.terms import Encoder
 from pdconformal.errors import ConformalError
-from pdconformal.formula.columns import is_gap
+from pdconformal.formula.columns import is_missing
 from pdconformal.formula.expression import States
 from pdconformal.formula.factor import EncodedFactor, Factor, Fills
 from pdconformal.formula.matrix import Encoded, MatrixBuilder
@@ -65,8 +65,8 @@ class FormulaEncoder(Encoder):
         if self.same_as(self.first):
             return rows
         encoded = {key: self.columns(key, rows) for key in self.builder.factors}
-        gaps = {label: is_gap(raw_column(rows, label)) for label in self.builder.imputed}
-        return replace(rows, **self.builder.assemble(encoded, gaps, len(rows)))
+        missing = {label: is_missing(raw_column(rows, label)) for label in self.builder.imputed}
+        return replace(rows, **self.builder.assemble(encoded, missing, len(rows)))
 
     def columns(self, key: str, rows: Rows) -> list[Array]:
         """One factor's numbers, or its codes."""
@@ -119,9 +119,10 @@ def encode_new_rows(
         columns[:, works] = some.columns
         undefined = np.union1d(np.flatnonzero(~works), np.flatnonzero(works)[some.undefined])
         found = some._replace(columns=list(columns), undefined=undefined)
-    # A term such as x.fillna(x.mean()) shows that it depends on other rows only where x has gaps.
+    # A term such as x.fillna(x.mean()) shows that it depends on other rows only where x has missing
+    # values.
     if factor.expression.runs_user_code:
-        odd = np.union1d(found.undefined, table.gaps_in(factor.required))
+        odd = np.union1d(found.undefined, table.missing_in(factor.required))
         sound = table.only(factor.expression.labels).without(odd)
         if len(sound):
             values = factor.evaluate(sound, states) if len(odd) else found.values

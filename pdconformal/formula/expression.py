@@ -63,7 +63,7 @@ class Expression(CloudPickled):
         self.objects: dict[str, Any] = {}
         self.vectors: list[str] = []  # the caller's variables that hold a value per row
         self.as_factor: set[Hashable] = set()  # columns used only as categories
-        self.gap_filling_columns: set[Hashable] = set()  # those whose gaps it tests or fills
+        self.columns_it_fills: set[Hashable] = set()  # those whose missing values it tests or fills
         self.runs_user_code = False  # whether it runs code that is not known to work row by row
         self.nested_calls: dict[int, set[int]] = {}  # each stateful call, and those inside it
         self.kept = new_states()  # what stays the same in every refit
@@ -147,7 +147,7 @@ class Expression(CloudPickled):
                 self.runs_user_code |= not (is_built_in(function) or isinstance(function, np.ufunc))
             tests = isinstance(node, ast.Attribute) and node.attr in _MISSING_METHODS
             if tests or is_one_of(self.function(node), (pd.isna, pd.notna, np.isnan)):
-                self.gap_filling_columns |= {self.columns[name.id] for name in self.uses(node)}
+                self.columns_it_fills |= {self.columns[name.id] for name in self.uses(node)}
         otherwise = {self.columns[name.id] for name in self.uses(tree) if name not in as_factor}
         self.as_factor = set(self.labels) - otherwise
 

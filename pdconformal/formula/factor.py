@@ -16,7 +16,7 @@ from pdconformal.formula.columns import (
     Column,
     categories,
     find_levels,
-    is_gap,
+    is_missing,
     kind_of,
     kind_of_value,
     numbers,
@@ -25,25 +25,25 @@ from pdconformal.formula.columns import (
 from pdconformal.formula.expression import Expression, States, new_states
 from pdconformal.formula.quantiles import RecordingState
 from pdconformal.formula.r.syntax import across_rows_error
-from pdconformal.formula.table import GAP_LEVEL, NO_ROWS, ColumnTable, all_but
+from pdconformal.formula.table import MISSING_LEVEL, NO_ROWS, ColumnTable, all_but
 from pdconformal.formula.text import numbers_as_text_message
 
 Values = Any  # a list of float64 columns, or a pd.Categorical
-Fills = Mapping[Hashable, Any]  # for each imputed column, what its gaps get
+Fills = Mapping[Hashable, Any]  # for each imputed column, what its missing values get
 
 
 class EncodedFactor(NamedTuple):
     columns: list[Array]  # numbers, or one column of codes
     unseen: list[Hashable]  # the levels that training lacked
     undefined: Array  # the positions of the rows with a value such as log(0)
-    values: Values  # as the expression gave them, for the rows without gaps
+    values: Values  # as the expression gave them, for the rows without missing values
 
 
 class Factor:
     """One expression of the formula, and what training showed it to be.
 
-    If it `imputes`, its gaps are filled, or get a level. Otherwise they are left for the model.
-    If it is `uncoded`, the model reads the column itself, and X has only a column of zeros.
+    If it `imputes`, its missing values are filled, or get a level. Otherwise they are left for the
+    model. If it is `uncoded`, the model reads the column itself, and X has only a column of zeros.
     """
 
     learns = False  # whether it learns knots, a scale or the like from the rows
@@ -60,24 +60,24 @@ class Factor:
     ) -> None:
         self.expression, self.name, self.columns = expression, expression.text, columns
         self.imputes, self.uncoded = imputes, uncoded
-        #: Its columns, less those whose gaps it deals with itself, as is.na(x) does.
-        self.required = [k for k in expression.labels if k not in expression.gap_filling_columns]
+        #: Its columns, less those whose missing values it deals with itself, as is.na(x) does.
+        self.required = [k for k in expression.labels if k not in expression.columns_it_fills]
 
     @property
-    def fills_gaps(self) -> bool:
+    def fills_missing(self) -> bool:
         return self.imputes and self.levels is None
 
     @property
     def is_rebuilt(self) -> bool:
         """Whether its values can differ from one refit to another."""
-        return self.learns or self.fills_gaps
+        return self.learns or self.fills_missing
 
     def learn(self, table: ColumnTable, index: pd.Index) -> tuple[States, Values]:
-        """What it learns from the training rows without its gaps, and its values in them."""
-        gaps = table.gaps_in(self.required)
-        if len(gaps) == len(table):
+        """What it learns from the training rows that have its columns, and its values there."""
+        missing = table.missing_in(self.required)
+        if len(missing) == len(table):
             raise ConformalError(f"No training row has a value for {self.name}. Leave it out.")
-        table = table.only(self.expression.labels).without(gaps)
+        table = table.only(self.expression.labels).without(missing)
         recorded = defaultdict[int, Any](RecordingState)
         values = self.evaluate(table, recorded)
         self.learns = any(recorded.values())
@@ -89,19 +89,19 @@ class Factor:
         )
         states = new_states() | {call: dict(state) for call, state in recorded.items()}
         self.check_row_wise(table, values, states)
-        self.check_finite(values, index.delete(gaps) if len(gaps) else index)
+        self.check_finite(values, index.delete(missing) if len(missing) else index)
         if isinstance(values, pd.Categorical):
             # When bins move in a refit, an empty one may fill.
             levels = [*values.categories[_occurs(values) | self.learns]]
-            if self.imputes and len(gaps) and GAP_LEVEL not in levels:
-                levels.append(GAP_LEVEL)
+            if self.imputes and len(missing) and MISSING_LEVEL not in levels:
+                levels.append(MISSING_LEVEL)
             self.levels = tuple(levels)
         else:
             self.width = len(values)
         return states, values
 
     def evaluate(self, table: ColumnTable, states: States) -> Values:
-        """Run the expression on rows that have no gaps."""
+        """Run the expression on rows that have no missing values."""
         expression = self.expression
         first = expression.labels[0]
         if self.uncoded:
@@ -155,43 +155,45 @@ class Factor:
         return None
 
     def encode_rows(self, table: ColumnTable, states: States, fills: Fills) -> EncodedFactor:
-        """Evaluate and encode any rows, with or without gaps."""
+        """Evaluate and encode any rows, with or without missing values."""
         table = table.only(self.expression.labels)
-        if self.fills_gaps and table.gaps:
+        if self.fills_missing and table.missing:
             table = self._filled(table, fills)
-        gaps = table.gaps_in(self.required)
-        if len(gaps) == len(table):  # a user's code is not run on empty columns
+        missing = table.missing_in(self.required)
+        if len(missing) == len(table):  # a user's code is not run on empty columns
             values = [np.empty(0)] * (self.width or 1)
         else:
-            values = self.evaluate(table.without(gaps), states)
-        columns, unseen = self.encode(values, gaps)
+            values = self.evaluate(table.without(missing), states)
+        columns, unseen = self.encode(values, missing)
         undefined = undefined_rows(values)
         if len(undefined):
-            undefined = np.delete(np.arange(len(table)), gaps)[undefined]
+            undefined = np.delete(np.arange(len(table)), missing)[undefined]
         return EncodedFactor(columns, unseen, undefined, values)
 
     def _filled(self, table: ColumnTable, fills: Fills) -> ColumnTable:
         filled = dict(table.values)
-        for label in table.gaps.keys() & self.required:
+        for label in table.missing.keys() & self.required:
             if label in fills:
-                filled[label] = np.where(is_gap(table[label]), fills[label], table[label])
+                filled[label] = np.where(is_missing(table[label]), fills[label], table[label])
             else:  # a category inside a number, as in I(x * (g == "a")), counts as its first level
                 filled[label] = table[label].copy()
-                filled[label][table.gaps[label]] = self.columns[label].levels[0]
+                filled[label][table.missing[label]] = self.columns[label].levels[0]
         return ColumnTable.of(filled, len(table))
 
-    def encode(self, values: Values, gaps: Array) -> tuple[list[Array], list[Hashable]]:
-        """From the values of the rows without gaps to columns for all, and the unseen levels."""
-        gap: float
+    def encode(self, values: Values, missing: Array) -> tuple[list[Array], list[Hashable]]:
+        """Columns for all the rows, from the values of the complete ones; and unseen levels."""
+        absent: float
         if self.levels is None:
-            columns, unseen, gap = self._numbers(values), list[Hashable](), np.nan
+            columns, unseen, absent = self._numbers(values), list[Hashable](), np.nan
         else:
-            (columns, unseen), gap = _codes(values, self.levels), MISSING
+            (columns, unseen), absent = _codes(values, self.levels), MISSING
             if self.imputes:
-                gap = self.levels.index(GAP_LEVEL) if GAP_LEVEL in self.levels else UNSEEN
-        if len(gaps):
-            placed = np.full((len(columns), len(columns[0]) + len(gaps)), gap)
-            placed[:, all_but(gaps, placed.shape[1])] = columns
+                absent = (
+                    self.levels.index(MISSING_LEVEL) if MISSING_LEVEL in self.levels else UNSEEN
+                )
+        if len(missing):
+            placed = np.full((len(columns), len(columns[0]) + len(missing)), absent)
+            placed[:, all_but(missing, placed.shape[1])] = columns
             columns = list(placed)
         return columns, unseen
 

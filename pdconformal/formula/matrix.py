@@ -92,7 +92,8 @@ def _distinct(names: list[str]) -> list[str]:
 class MatrixBuilder:
     """Knows the columns of X, and writes them.
 
-    The gaps of the `imputed` columns are filled, and the `flagged` ones get a was-missing column.
+    The missing values of the `imputed` columns are filled, and the `flagged` ones get a was-missing
+    column.
     """
 
     def __init__(
@@ -120,7 +121,7 @@ class MatrixBuilder:
             raise ConformalError("The formula leaves nothing to fit. For a constant, use y ~ 1.")
 
     def with_levels(self, kept: Mapping[str, Array], flagged: Sequence[Hashable]) -> MatrixBuilder:
-        """With columns for only some levels and gaps. Another level is coded as their average."""
+        """With only some dummies and was-missing columns. Other levels get their average."""
         if not kept and list(flagged) == list(self.flagged):
             return self
         other = copy.copy(self)
@@ -153,7 +154,7 @@ class MatrixBuilder:
             names += [":".join(reversed(p)) if p else "Intercept" for p in products]
         flags = [f"is.na({label})" for label in self.flagged]
         terms = [term.parts for term in self.terms]
-        terms += [(Part(name, 1, marks_gaps=True),) for name in flags]
+        terms += [(Part(name, 1, marks_missing=True),) for name in flags]
         self.layout = Layout(tuple(_distinct(names + flags)), tuple(terms))
 
     def _part(self, coded: CodedFactor) -> tuple[Part, list[str]]:
@@ -193,13 +194,15 @@ class MatrixBuilder:
         least = {k: f.width or len(f.levels or ()) - 1 for k, f in self.factors.items()}
         check_size("The formula", sum(math.prod(map(least.__getitem__, t.factors)) for t in terms))
 
-    def assemble(self, encoded: Encoded, gaps: Mapping[Hashable, Array], n: int) -> dict[str, Any]:
-        """The fields of `Rows` that the formula gives. `gaps` marks those of imputed columns."""
+    def assemble(
+        self, encoded: Encoded, missing: Mapping[Hashable, Array], n: int
+    ) -> dict[str, Any]:
+        """The fields of `Rows` that the formula gives. `missing` marks those of imputed columns."""
         check_size("The design matrix", len(self.layout.names), n)
         X = np.empty((n, len(self.layout.names)), order="F")
         codes = {k: self._codes(k, encoded[k][0]) for k, f in self.factors.items() if f.levels}
         new_levels = {k: values == UNSEEN for k, values in codes.items() if UNSEEN in values}
-        unseen = [gap for label, gap in gaps.items() if label not in self.flagged]
+        unseen = [absent for label, absent in missing.items() if label not in self.flagged]
         for term in self.terms:
             self.write_term(term, encoded, X[:, term.columns])
             masks = [new_levels[key] for key in term.keys if key in new_levels]
@@ -208,7 +211,7 @@ class MatrixBuilder:
                 nonzero = (np.any(encoded[key], axis=0) for key in term.keys if key not in codes)
                 unseen.append(reduce(np.logical_and, nonzero, np.any(masks, axis=0)))
         for j, label in enumerate(self.flagged, start=X.shape[1] - len(self.flagged)):
-            X[:, j] = gaps[label]
+            X[:, j] = missing[label]
         offsets = [encoded[key][0] for key in self.offsets]
         return {
             "layout": self.layout,

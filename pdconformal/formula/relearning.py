@@ -17,7 +17,7 @@ import numpy as np
 from pdconformal.core.limits import check_size
 from pdconformal.core.rows import UNSEEN, Array, Rows, combinations
 from pdconformal.core.terms import Encoder, MovingColumns, Terms
-from pdconformal.formula.columns import is_gap
+from pdconformal.formula.columns import is_missing
 from pdconformal.formula.encoder import FormulaEncoder, fixed_column, raw_column, raw_table
 from pdconformal.formula.expression import States, new_states
 from pdconformal.formula.matrix import MatrixBuilder, TermColumns
@@ -59,8 +59,12 @@ class FormulaTerms(Terms):
         other, builder, found = copy.copy(self), self.builder, {}
         for key in self.learning:
             factor, terms = self.factors[key], [term for term in builder.factor_sets if key in term]
-            has_gaps = any(label in builder.flagged for label in factor.expression.labels)
-            if terms == [{key}] and not has_gaps and all(t.multiplier == 1 for t in builder.terms):
+            has_missing = any(label in builder.flagged for label in factor.expression.labels)
+            if (
+                terms == [{key}]
+                and not has_missing
+                and all(t.multiplier == 1 for t in builder.terms)
+            ):
                 found[key] = factor.expression.standardising_ddof(self.first.states[key])
         fixed = {key: ddof for key, ddof in found.items() if ddof is not None}
         other.standardised = {builder.titles[key]: ddof for key, ddof in fixed.items()}
@@ -98,14 +102,16 @@ class FormulaTerms(Terms):
         fills = {k: median_of(raw_column(rows, k)[chosen], v) for k, v in first.fills.items()}
         builder = self.builder
         if self.relearns_levels:
-            flagged = [k for k, gap in self._gap_masks(rows) if gap[chosen].sum() >= min_count]
+            flagged = [
+                k for k, absent in self._missing_masks(rows) if absent[chosen].sum() >= min_count
+            ]
             builder = builder.with_levels(self._levels(rows, chosen, min_count), flagged)
         return first.changed(builder=builder, states=states, fills=fills)
 
     def _state(self, key: str, table: ColumnTable) -> States:
         """What a factor learns from some rows."""
         factor, states = self.factors[key], new_states()
-        known = table.without(table.gaps_in(factor.required))
+        known = table.without(table.missing_in(factor.required))
         if not len(known):
             return self.first.states[key]
         factor.evaluate(known, states)
@@ -120,8 +126,8 @@ class FormulaTerms(Terms):
         enough = {key: self._counts(key, rows, which) >= min_count for key in self.categoricals}
         return {key: np.flatnonzero(mask) for key, mask in enough.items() if not mask.all()}
 
-    def _gap_masks(self, rows: Rows) -> list[tuple[Hashable, Array]]:
-        return [(label, is_gap(raw_column(rows, label))) for label in self.builder.flagged]
+    def _missing_masks(self, rows: Rows) -> list[tuple[Hashable, Array]]:
+        return [(label, is_missing(raw_column(rows, label))) for label in self.builder.flagged]
 
     def averaging_absent_levels(self, rows: Rows, which: Array) -> Encoder:
         return self.first.changed(builder=self.builder.averaging(self._levels(rows, which, 1)))
@@ -130,7 +136,7 @@ class FormulaTerms(Terms):
         return self.relearns_levels and bool(self._levels(rows, which, 1))
 
     def _lone_levels(self, rows: Rows, of: Rows) -> list[Array]:
-        """For each factor with a level or gap that one of `rows` has alone: who in `of` has it."""
+        """For each level, or missing value, that one of `rows` has alone: who in `of` has it."""
         if not self.relearns_levels:
             return []
         found = []
@@ -139,7 +145,7 @@ class FormulaTerms(Terms):
             if len(lone):
                 codes = fixed_column(of, key)
                 found.append(np.where(np.isin(codes, lone), codes, -1))
-        pairs = zip(self._gap_masks(rows), self._gap_masks(of), strict=True)
+        pairs = zip(self._missing_masks(rows), self._missing_masks(of), strict=True)
         return found + [theirs for (_, ours), (_, theirs) in pairs if ours.sum() == 1]
 
     def _quantiles(self, rows: Rows) -> Iterator[tuple[str, Array, list[Quantiles]]]:
@@ -147,7 +153,7 @@ class FormulaTerms(Terms):
         for key in self.learning:
             factor, states = self.factors[key], defaultdict[int, Any](RecordingState)
             table = raw_table(factor, rows)
-            known = all_but(table.gaps_in(factor.required), len(table))
+            known = all_but(table.missing_in(factor.required), len(table))
             if known.any():
                 factor.evaluate(table.where(known), states)
             yield key, known, [asked for state in states.values() for asked in state.asked.values()]
@@ -269,7 +275,7 @@ class FormulaTerms(Terms):
 
 
 def _for_all_rows(values: Array, known: Array) -> Array:
-    """Keys of the `known` rows in their places. The rows with a gap all share another."""
+    """Keys of the `known` rows in their places. The rows with a missing value all share another."""
     placed = np.full(len(known), np.inf)
     placed[known] = values
     return placed

@@ -114,7 +114,7 @@ class LeftSide:
 
     def evaluate(self, table: ColumnTable, check: bool = False) -> tuple[np.ndarray, Values]:
         """The rows that have a response, and its values. `check` that each row's is its own."""
-        factor, present = self.factor, all_but(table.gaps_in(table.values), len(table))
+        factor, present = self.factor, all_but(table.missing_in(table.values), len(table))
         if not present.any():
             return present, [np.empty(0)]
         rows, states = table.where(present), new_states()

@@ -1,4 +1,4 @@
-"""`ColumnTable`: the clean columns that a formula's code runs on, with their gaps found once."""
+"""`ColumnTable`: the clean columns that a formula's code runs on, and what each lacks."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import pandas as pd
 
 from pdconformal.core.rows import Array
 from pdconformal.errors import ConformalError, warn
-from pdconformal.formula.columns import Column, ColumnValues, is_gap
+from pdconformal.formula.columns import Column, ColumnValues, is_missing
 from pdconformal.formula.names import column
 
 NO_ROWS = np.empty(0, np.intp)
@@ -33,12 +33,12 @@ def all_but(positions: Array, count: int) -> Array:
 @dataclass(eq=False)
 class ColumnTable:
     values: Mapping[Hashable, ColumnValues]
-    gaps: Mapping[Hashable, Array]  # their positions, in each column that has any
+    missing: Mapping[Hashable, Array]  # their positions, in each column that has any
     n_rows: int
 
     @classmethod
     def of(cls, values: Mapping[Hashable, ColumnValues], n_rows: int) -> ColumnTable:
-        return cls(values, _find_gaps(values, values), n_rows)
+        return cls(values, _find_missing(values, values), n_rows)
 
     @classmethod
     def read(cls, frame: pd.DataFrame, columns: Mapping[Hashable, Column]) -> ColumnTable:
@@ -54,16 +54,18 @@ class ColumnTable:
 
     def only(self, labels: Iterable[Hashable]) -> ColumnTable:
         values = {label: self.values[label] for label in labels}
-        return ColumnTable(values, {k: self.gaps[k] for k in values if k in self.gaps}, self.n_rows)
+        return ColumnTable(
+            values, {k: self.missing[k] for k in values if k in self.missing}, self.n_rows
+        )
 
-    def gaps_in(self, labels: Iterable[Hashable]) -> Array:
+    def missing_in(self, labels: Iterable[Hashable]) -> Array:
         """The positions of the rows that lack any of these columns."""
-        found = [self.gaps[label] for label in labels if label in self.gaps]
+        found = [self.missing[label] for label in labels if label in self.missing]
         return reduce(np.union1d, found) if found else NO_ROWS
 
     def take(self, positions: Array) -> ColumnTable:
         values = {label: values[positions] for label, values in self.values.items()}
-        return ColumnTable(values, _find_gaps(values, self.gaps), len(positions))
+        return ColumnTable(values, _find_missing(values, self.missing), len(positions))
 
     def where(self, mask: Array) -> ColumnTable:
         return self if mask.all() else self.take(np.flatnonzero(mask))
@@ -72,21 +74,22 @@ class ColumnTable:
         return self.where(all_but(positions, self.n_rows)) if len(positions) else self
 
 
-def _find_gaps(
+def _find_missing(
     values: Mapping[Hashable, ColumnValues], labels: Iterable[Hashable]
 ) -> dict[Hashable, Array]:
-    positions = {label: is_gap(values[label]).nonzero()[0] for label in labels}
+    positions = {label: is_missing(values[label]).nonzero()[0] for label in labels}
     return {label: at for label, at in positions.items() if len(at)}
 
 
-# Rows that lack a predictor: the ways to treat them, and the medians that fill their gaps.
+# Rows that lack a predictor: the ways to treat them, and the medians that fill their missing
+# values.
 
 
-#: The level that an imputed category's gaps get.
-GAP_LEVEL = "(missing)"
+#: The level that an imputed category's missing values get.
+MISSING_LEVEL = "(missing)"
 
 
-class Gaps(Enum):
+class MissingRule(Enum):
     DROP = "drop"
     DROP_FEW = "drop, if few rows are lost"
     IMPUTE = "impute"
@@ -95,11 +98,11 @@ class Gaps(Enum):
 
     @property
     def keeps_rows(self) -> bool:
-        return self in (Gaps.IMPUTE, Gaps.PASS, Gaps.PASS_SOME)
+        return self in (MissingRule.IMPUTE, MissingRule.PASS, MissingRule.PASS_SOME)
 
 
-def describe_gaps(counts: Mapping[Hashable, int], most: int = 6) -> str:
-    """The columns with the most gaps, each with its count."""
+def describe_missing(counts: Mapping[Hashable, int], most: int = 6) -> str:
+    """The columns with the most missing values, each with its count."""
     worst = sorted(counts, key=lambda label: -counts[label])
     shown = ", ".join(f"{label!r} ({counts[label]:,})" for label in worst[:most])
     return shown + (f" and {len(worst) - most:,} more" if len(worst) > most else "")
@@ -110,8 +113,9 @@ def check_rows_lost(lost: int, rows: int, counts: Mapping[Hashable, int]) -> Non
     if lost <= rows / 5:
         return
     message = (
-        f"{lost:,} of the {rows:,} rows lack a predictor, and this model cannot take gaps. They "
-        f'are in {describe_gaps(counts)}. Use missing="impute" to keep every row, or '
+        f"{lost:,} of the {rows:,} rows lack a predictor, and this model cannot take missing "
+        "values. They "
+        f'are in {describe_missing(counts)}. Use missing="impute" to keep every row, or '
         'missing="drop" to leave those rows out'
     )
     if lost > rows / 2:

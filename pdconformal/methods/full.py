@@ -118,7 +118,7 @@ class Full(Method):
         if isinstance(calibration, GridFull):
             grid = f"a grid of {len(calibration.grid):,}"
             return Description((grid,), scores_note=note, unions=True)
-        # An exact set has gaps only at high leverage.
+        # An exact set has holes only at high leverage.
         n, p = calibration.problem.rows.X.shape
         return Description(scores_note=note, unions=n < 10 * p)
 

@@ -70,7 +70,7 @@ def classifier_name(model: Any) -> str:
 class FrameNeeds(NamedTuple):
     """What must be known of a model before the frame is read for it."""
 
-    may_take_gaps: bool = False  # if so, `ModelAdapter.refuses_gaps` says where it does not
+    may_take_missing: bool = False  # if so, `ModelAdapter.refuses_missing` says where it does not
     uncoded: Collection[Hashable] = ()  # columns that it gets as stored, and not as dummies
     settings: Collection[Hashable] = ()  # columns that its settings name; new rows may lack them
     groups: Collection[Hashable] = ()  # those of them that `.` leaves out
@@ -85,11 +85,11 @@ def frame_needs(model: Any, frame: pd.DataFrame, fitted: bool = False) -> FrameN
         return FrameNeeds(settings=model.columns, groups=model.column_settings.get("groups", ()))
     if isinstance(model, type) or _is_from_statsmodels(model) or not hasattr(model, "fit"):
         return FrameNeeds()
-    from pdconformal.models.scikit.column_requests import ColumnRequests, may_take_gaps
+    from pdconformal.models.scikit.column_requests import ColumnRequests, may_take_missing
     from pdconformal.models.scikit.wrappers import fresh_copy
 
     estimator = fresh_copy(model, 0)
-    return FrameNeeds(may_take_gaps(estimator), ColumnRequests.of(estimator).uncoded(frame))
+    return FrameNeeds(may_take_missing(estimator), ColumnRequests.of(estimator).uncoded(frame))
 
 
 def _class_of(model: Any) -> type:

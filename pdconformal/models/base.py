@@ -12,7 +12,7 @@ import pandas as pd
 from pdconformal.core.rows import Array, Rows
 from pdconformal.core.terms import Terms
 from pdconformal.errors import ConformalError
-from pdconformal.models.gaps import input_names
+from pdconformal.models.missing import input_names
 from pdconformal.models.solver import PointModel, Solver
 
 
@@ -37,8 +37,8 @@ class ModelAdapter(ABC):
         """The same kind of model for a conditional quantile of such rows, if there is one."""
         return None
 
-    def refuses_gaps(self, rows: Rows) -> set[str]:
-        """The factors and columns in which it cannot take a gap."""
+    def refuses_missing(self, rows: Rows) -> set[str]:
+        """The factors and columns in which it cannot take a missing value."""
         return set(input_names(rows))
 
     def refuse_seen_rows(self, rows: Rows) -> None:  # noqa: B027

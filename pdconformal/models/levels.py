@@ -43,11 +43,11 @@ class SeenLevels:
             present.sort(key=lambda k: str(levels[k]))
         self.seen = pd.Index([levels[k] for k in present] or ["(other)"], tupleize_cols=False)
         if label is None and self.seen.inferred_type.startswith("mixed"):
-            self.seen = self.seen.map(str)  # numbers, and the level of imputed gaps
+            self.seen = self.seen.map(str)  # numbers, and the level of imputed missing values
         self.table = np.append(np.full(len(levels), UNSEEN), [MISSING, UNSEEN])
         self.table[present] = np.arange(len(present))
         self.commonest = int(counts[present].argmax()) if present else 0
-        self.had_gaps = bool((self.codes(rows) == MISSING).any())
+        self.had_missing = bool((self.codes(rows) == MISSING).any())
 
     def number_flags(self) -> None:
         """Call False and True 0 and 1, since XGBoost refuses them as categories."""

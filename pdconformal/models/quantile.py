@@ -71,27 +71,27 @@ def minimise_pinball(Z: Array, y: Array, level: float) -> Array:
     a, rest = np.full(len(y), 1 - level), np.full(len(y), level)  # rest = 1 - a
     over, under = np.maximum(residual, 0) + spread, np.maximum(-residual, 0) + spread
     for _ in range(100):
-        gap = a @ under + rest @ over
-        if gap < 1e-10 * spread * len(y):
+        absent = a @ under + rest @ over
+        if absent < 1e-10 * spread * len(y):
             break
         q = 1 / (under / a + over / rest)
         normal = (Z.T * q) @ Z
         normal[np.diag_indices_from(normal)] *= 1 + 1e-13
-        pull_under = pull_over = np.zeros(len(y))
+        correction_under = correction_over = np.zeros(len(y))
         for _ in range(2):  # Mehrotra's predictor, then his corrector
-            target = over - under + pull_under - pull_over
+            target = over - under + correction_under - correction_over
             db = np.linalg.solve(normal, (q * target) @ Z)
             da = q * (target - Z @ db)
-            d_under = pull_under - under * (1 + da / a)
-            d_over = pull_over - over * (1 - da / rest)
+            d_under = correction_under - under * (1 + da / a)
+            d_over = correction_over - over * (1 - da / rest)
             worst = (
                 max((-da / a).max(), (da / rest).max()),
                 max((-d_under / under).max(), (-d_over / over).max()),
             )
             s, t = (0.9995 / max(value, 0.9995) for value in worst)
             left = (a + s * da) @ (under + t * d_under) + (rest - s * da) @ (over + t * d_over)
-            aim = gap * (left / gap) ** 3 / (2 * len(y))
-            pull_under, pull_over = (aim - da * d_under) / a, (aim + da * d_over) / rest
+            aim = absent * (left / absent) ** 3 / (2 * len(y))
+            correction_under, correction_over = (aim - da * d_under) / a, (aim + da * d_over) / rest
         a, rest, b = a + s * da, rest - s * da, b + t * db
         under, over = under + t * d_under, over + t * d_over
     return b

@@ -196,7 +196,7 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
             renamed=renamed,
             n_fits=found.n_fits,
             n_in_pieces=found.n_in_pieces if isinstance(found, Intervals) else 0,
-            gap_counts=batch.gap_counts,
+            missing_counts=batch.missing_counts,
             n_unseen=0 if predictor.knows_levels else int(batch.has_unseen_level.sum()),
             n_undefined=len({row for rows in batch.undefined.values() for row in rows.tolist()}),
             n_coincidences=batch.n_coincidences,

@@ -53,7 +53,8 @@ def explain_interval(
         ordinary = " to ".join(map(markup.number, scale.response.undo(hulls[1])))
         note = (
             "No training row lacks what this row does, so these steps score held-out rows with the "
-            f"same gaps. The bounds also take in the method's ordinary interval, {ordinary}."
+            "same missing values. The bounds also take in the method's ordinary interval, "
+            f"{ordinary}."
         )
         method = Split().describe(chunks[0].calibration)
         explained = replace(explained, method=method, notes=[note, *explained.notes])
@@ -168,12 +169,12 @@ def _batch(row: pd.DataFrame, origin: Origin, alpha: float) -> Batch:
     reader, id = origin.predictor.reader, -1
     if origin.own_rows:
         columns = {("lower", alpha): "lower", "pred": "pred", "response": origin.response}
-        clues: dict[Hashable, float] = {
-            clue: numbers(row[name])[0]
-            for clue, name in columns.items()
+        identifiers: dict[Hashable, float] = {
+            identifier: numbers(row[name])[0]
+            for identifier, name in columns.items()
             if name in row and row[name].dtype.kind in "iuf"
         }
-        id = origin.own_rows.possible_ids(row.index[0], clues)[0]
+        id = origin.own_rows.possible_ids(row.index[0], identifiers)[0]
     if id < 0:
         return reader.read(as_given(row, origin))
     training = origin.predictor.training
@@ -198,8 +199,8 @@ def explain_set(row: pd.DataFrame, explained: ExplainedRow, origin: Origin) -> S
         explained = without_set(explained, batch, had_set=isinstance(shown, tuple))
         return SetExplanation(explained, pd.DataFrame(), None, "")
 
-    clues = {name: values[0] for name, values in set_clues(batch).items()}
-    for id in origin.own_rows.possible_ids(row.index[0], clues) if origin.own_rows else [-1]:
+    identifiers = {name: values[0] for name, values in set_identifiers(batch).items()}
+    for id in origin.own_rows.possible_ids(row.index[0], identifiers) if origin.own_rows else [-1]:
         table, p_other = _table(predictor, replace(batch.rows, id=np.array([id])), explained.alpha)
         if isinstance(shown, tuple) and set(table.index[table["in_set"]]) == set(shown):
             explained = replace(explained, own=predictor.own_rows.how if id >= 0 else "")
@@ -208,7 +209,7 @@ def explain_set(row: pd.DataFrame, explained: ExplainedRow, origin: Origin) -> S
     raise edited("this row's set is not the one that the fit gives it")
 
 
-def set_clues(batch: Batch) -> dict[Hashable, Array]:
+def set_identifiers(batch: Batch) -> dict[Hashable, Array]:
     """Many rows have the same set, so they are told apart by their predictors and response."""
     predictors = np.asarray(batch.rows.fingerprint).astype(float)
     return {"predictors": batch.spread(predictors), "response": batch.spread(batch.rows.y)}

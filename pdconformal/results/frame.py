@@ -153,10 +153,10 @@ def interval_frame(
     fit: Any, predictor: Predictor, frame: pd.DataFrame, batch: Batch, found: Intervals, long: bool
 ) -> IntervalFrame:
     columns = {b.alpha: _columns(found.pred, b, batch.observed) for b in found.bounds}
-    clues: dict[Hashable, Array] = {("lower", b.alpha): b.lower for b in found.bounds}
-    clues["pred"] = found.pred
+    identifiers: dict[Hashable, Array] = {("lower", b.alpha): b.lower for b in found.bounds}
+    identifiers["pred"] = found.pred
     if batch.observed is not None:
-        clues["response"] = batch.observed
+        identifiers["response"] = batch.observed
     return IntervalFrame._of(
         fit,
         predictor,
@@ -166,7 +166,7 @@ def interval_frame(
         observed=batch.observed,
         columns=columns,
         long=long,
-        own_rows=OwnRowFinder.of(batch, frame.index, clues),
+        own_rows=OwnRowFinder.of(batch, frame.index, identifiers),
     )
 
 

@@ -26,8 +26,8 @@ class Origin:
     response: Hashable | None  # the result's column of responses, if it has one
     renamed: dict[Hashable, str]  # input columns that made way for the result's
     n_fits: int
-    n_in_pieces: int | None  # sets that have gaps, if they were counted
-    gap_counts: Mapping[Hashable, int]  # of the predictors, in the rows predicted
+    n_in_pieces: int | None  # sets that have holes, if they were counted
+    missing_counts: Mapping[Hashable, int]  # of the predictors, in the rows predicted
     n_unseen: int  # rows with a level that training lacked
     n_undefined: int  # rows for which a term could not be computed
     n_coincidences: int  # new rows that only happen to look like training rows
@@ -55,24 +55,25 @@ class OwnRowFinder:
 
     ids: Array  # -1 for any other row
     labels: pd.Index
-    clues: Mapping[Hashable, Array]  # numbers that tell the rows apart, the most telling first
+    # Numbers that tell the rows apart, the most telling first.
+    identifiers: Mapping[Hashable, Array]
 
     @classmethod
     def of(
-        cls, batch: Batch, labels: pd.Index, clues: Mapping[Hashable, Array]
+        cls, batch: Batch, labels: pd.Index, identifiers: Mapping[Hashable, Array]
     ) -> OwnRowFinder | None:
         """None if there was no training row."""
         if not (batch.rows.id >= 0).any():
             return None
         ids = np.nan_to_num(batch.spread(batch.rows.id), nan=-1).astype(int, copy=False)
-        return cls(ids, labels, clues)
+        return cls(ids, labels, identifiers)
 
-    def possible_ids(self, label: Hashable, clues: Mapping[Hashable, float]) -> list[int]:
-        """The training rows that one row may be, or -1. A clue that fits none is passed over."""
+    def possible_ids(self, label: Hashable, identifiers: Mapping[Hashable, float]) -> list[int]:
+        """The training rows that one row may be, or -1. A value that fits none is ignored."""
         matches = [
-            np.isclose(values, clues[name], rtol=0, atol=0, equal_nan=True)
-            for name, values in self.clues.items()
-            if name in clues
+            np.isclose(values, identifiers[name], rtol=0, atol=0, equal_nan=True)
+            for name, values in self.identifiers.items()
+            if name in identifiers
         ]
         same = np.ones(len(self.ids), bool)
         for match in (*matches, self.labels.isin([label])):

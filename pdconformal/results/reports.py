@@ -15,22 +15,25 @@ from pdconformal.errors import counted, listing
 from pdconformal.fitting.guarantee import Guarantee
 from pdconformal.fitting.predictor import Predictor
 from pdconformal.formula import numbers
-from pdconformal.formula.table import Gaps, describe_gaps
+from pdconformal.formula.table import MissingRule, describe_missing
 from pdconformal.models.prefit import Prefit
 from pdconformal.results.checks.exchangeability import exchangeability
 from pdconformal.results.checks.findings import checked_guarantees
 from pdconformal.results.origin import Origin
 
 KINDS = {"both": "prediction intervals", "upper": "upper bounds", "lower": "lower bounds"}
-GAP_TREATMENTS = {
-    Gaps.IMPUTE: (
-        "Gaps were imputed (a number gets the median and a was-missing column, a category a level "
+MISSING_TREATMENTS = {
+    MissingRule.IMPUTE: (
+        "Missing values were imputed (a number gets the median and a was-missing column, a "
+        "category a level "
         "of its own)"
     ),
-    Gaps.PASS: "Gaps were passed to the model",
-    Gaps.PASS_SOME: "Gaps were passed to the model where it takes them; other rows were left out",
-    Gaps.DROP: "Rows with gaps were left out",
-    Gaps.DROP_FEW: 'Rows with gaps were left out (missing="impute" keeps them)',
+    MissingRule.PASS: "Missing values were passed to the model",
+    MissingRule.PASS_SOME: (
+        "Missing values were passed to the model where it takes them; other rows were left out"
+    ),
+    MissingRule.DROP: "Rows with missing values were left out",
+    MissingRule.DROP_FEW: 'Rows with missing values were left out (missing="impute" keeps them)',
 }
 
 
@@ -55,9 +58,13 @@ def roles(frame: pd.DataFrame, origin: Origin) -> Roles:
 def _halves(frame: pd.DataFrame, origin: Origin) -> np.ndarray | None:
     """Which of split conformal's two fits gave each interval, unless the rows have been sorted."""
     predictor, own, repeats = origin.predictor, origin.own_rows, len(origin.alphas)
-    if not (own and "pred" in own.clues and "pred" in frame and predictor.method.name == "split"):
+    if not (
+        own and "pred" in own.identifiers and "pred" in frame and predictor.method.name == "split"
+    ):
         return None
-    in_order = np.array_equal(frame["pred"], np.tile(own.clues["pred"], repeats), equal_nan=True)
+    in_order = np.array_equal(
+        frame["pred"], np.tile(own.identifiers["pred"], repeats), equal_nan=True
+    )
     if not (in_order and predictor.own_rows.part.any()):
         return None
     return np.tile(np.where(own.ids >= 0, predictor.own_rows.part[own.ids], 0), repeats)
@@ -88,16 +95,16 @@ def of_result(frame: pd.DataFrame, origin: Origin, missing: int, odd_sets: list[
     if np.isfinite(sizes).all():
         how += f" Mean {predictor.size_name} {markup.series(map(markup.number, sizes))}."
     in_training, in_result = (
-        Counter(predictor.reader.training.gap_counts),
-        Counter(origin.gap_counts),
+        Counter(predictor.reader.training.missing_counts),
+        Counter(origin.missing_counts),
     )
-    gap_counts = in_training | in_result if origin.n_own else in_training + in_result
-    notes = [*_row_notes(frame, origin, missing), *odd_sets, *_fit_notes(predictor, gap_counts)]
+    missing_counts = in_training | in_result if origin.n_own else in_training + in_result
+    notes = [*_row_notes(frame, origin, missing), *odd_sets, *_fit_notes(predictor, missing_counts)]
     hull = "The bounds are each set's hull, and .fit.sets() gives the pieces."
     if origin.n_in_pieces:
-        notes.append(f"Sets with gaps: {origin.n_in_pieces:,}. {hull}")
+        notes.append(f"Sets with holes: {origin.n_in_pieces:,}. {hull}")
     elif origin.n_in_pieces is None and predictor.description.unions:
-        notes.append(f"A set may have gaps. {hull}")
+        notes.append(f"A set may have holes. {hull}")
     notes += origin.checks.advice
     return Report(title(origin), predictor.formula, how, claims(origin.checks.guarantees), notes)
 
@@ -105,7 +112,7 @@ def of_result(frame: pd.DataFrame, origin: Origin, missing: int, odd_sets: list[
 def of_fit(predictor: Predictor) -> Report:
     proven = {alpha: predictor.guarantee(alpha) for alpha in predictor.options.alphas.values}
     proven = checked_guarantees(proven, [exchangeability(predictor).duplicates])
-    notes = _fit_notes(predictor, Counter(predictor.reader.training.gap_counts))
+    notes = _fit_notes(predictor, Counter(predictor.reader.training.missing_counts))
     notes.insert(0, "That is for new rows; each result states its own.")
     return Report("Conformal fit", predictor.formula, _how(predictor), claims(proven), notes)
 
@@ -140,10 +147,10 @@ def _how(predictor: Predictor) -> str:
     return f"{', '.join(words)}. {counted(predictor.n, 'row')} used, {dropped}."
 
 
-def _fit_notes(predictor: Predictor, gap_counts: Counter) -> list[str]:
+def _fit_notes(predictor: Predictor, missing_counts: Counter) -> list[str]:
     design, notes = predictor.reader.design, []
-    if gap_counts:
-        notes.append(f"{GAP_TREATMENTS[design.gaps]}: {describe_gaps(gap_counts)}.")
+    if missing_counts:
+        notes.append(f"{MISSING_TREATMENTS[design.missing]}: {describe_missing(missing_counts)}.")
     for columns, why in ((design.row_numbers, "row numbers"), (design.empty_columns, "empty")):
         if columns:
             notes.append(f"Left out of the dot, as {why}: {listing(columns)}.")

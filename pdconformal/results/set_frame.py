@@ -23,7 +23,7 @@ from pdconformal.formula.classes import label_array
 from pdconformal.results import coverage, reports
 from pdconformal.results.base_frame import ResultFrame
 from pdconformal.results.coverage import ANY_OTHER
-from pdconformal.results.explain import explain_set, locate, set_clues
+from pdconformal.results.explain import explain_set, locate, set_identifiers
 from pdconformal.results.origin import OwnRowFinder
 
 
@@ -161,7 +161,7 @@ def set_frame(
         observed=None if observed is None else _responses(predictor, frame, observed),
         columns=columns,
         long=alphas.listed,
-        own_rows=OwnRowFinder.of(batch, frame.index, set_clues(batch)),
+        own_rows=OwnRowFinder.of(batch, frame.index, set_identifiers(batch)),
     )
 
 

@@ -124,7 +124,8 @@ class LogLinearSpread(ModelAdapter):
     name = "log-linear spread"
 
     def fit(self, rows: Rows) -> _Spread:
-        # The main model may take gaps. This one gives each gap its column's mean.
+        # The main model may take missing values. This one gives each missing value its column's
+        # mean.
         known = ~np.isnan(rows.X)
         fills = rows.X.sum(axis=0, where=known) / np.maximum(known.sum(axis=0), 1)
         X, layout, mean = _completed(rows, fills), rows.layout, float(rows.y.mean())
@@ -159,7 +160,7 @@ class _Spread:
 
 
 def _completed(rows: Rows, fills: Array) -> Array:
-    """The design with an intercept, and without gaps."""
-    gaps = np.isnan(rows.X)
-    X = np.where(gaps, fills, rows.X) if gaps.any() else rows.X
+    """The design with an intercept, and without missing values."""
+    missing = np.isnan(rows.X)
+    X = np.where(missing, fills, rows.X) if missing.any() else rows.X
     return X if rows.layout.intercept else np.column_stack([np.ones(len(X)), X])

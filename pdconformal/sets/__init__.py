@@ -4,13 +4,12 @@ base, trace         what sets can be asked: bounds, p-values, pieces, and one ro
 ranks, pool         the rank that alpha chooses, and the calibration rows that are ranked
 ranked              intervals whose ends are order statistics: the plain definition
 candidates          the candidates of split and CV+, and of jackknife+ by refitting
-sorted_lists, pruned    the same order statistics, without forming every candidate
+pruned              the same order statistics, without forming every candidate
 jackknife           the candidates of jackknife+, from a model's closed form
-full, full_paths    full conformal, from a model's closed form; `grid` is for any other model
+full                full conformal, from a model's closed form
 out_of_bag          the candidates of JaB
-votes, sweep        sets that may be unions
+votes               cross-conformal sets, which may be unions
 labels              sets of labels, for a response with classes
-student             the classical t interval
 
 docs/architecture.md has a glossary.
 """

@@ -258,8 +258,8 @@ class PathSets(FullSets):
         u, new_slope = paths.new_residual[k, None], paths.new_slope[k, None]
 
         def where_above(sign: int, new_sign: int) -> tuple[Array, Array]:
-            gap = _difference(sign * r, new_sign * u, paths.tolerance)
-            return _half_line(gap, _difference(sign * slope, new_sign * new_slope, 0))
+            absent = _difference(sign * r, new_sign * u, paths.tolerance)
+            return _half_line(absent, _difference(sign * slope, new_sign * new_slope, 0))
 
         if tail.both:  # r >= |u|, or -r >= |u|
             halves = np.array([[where_above(s, t) for t in (1, -1)] for s in (1, -1)])

@@ -79,19 +79,19 @@ class PrunedSets(RankedSets):
         return found
 
     def _pruned(self, tails: Tails, ranking: Ranking, need: Array) -> Array:
-        """Take the rows in tiers of falling radius. Each starts from the last one's window."""
+        """Take the rows in batches of falling radius. Each starts from the last one's window."""
         found, window = np.empty((len(tails), len(need))), _Window.of_all(ranking)
         # A candidate at infinity, such as a row's own, can push the answer up by its mass.
         pushed = need + ranking.new_mass * (ranking.own is not None)
         pushed += self._infinite_mass(ranking, np.broadcast_to(True, len(ranking.cols)))
         least, most = need.min(), pushed.max()
         radii = self.radius[ranking.rows]
-        tiers = [which for _, which in members(-_tiers(radii))]
-        while tiers:
-            which = tiers.pop(0)
-            # Narrowing the window again for the next tier must save more than it costs.
-            while tiers and (len(which) + len(tiers[0])) * len(window.cols) < SMALL // 4:
-                which = np.append(which, tiers.pop(0))
+        batches = [which for _, which in members(-_size_class(radii))]
+        while batches:
+            which = batches.pop(0)
+            # Narrowing the window again for the next batch must save more than it costs.
+            while batches and (len(which) + len(batches[0])) * len(window.cols) < SMALL // 4:
+                which = np.append(which, batches.pop(0))
             radius = radii[which].max()
             if np.isfinite(radius):
                 bottom, top = self.bracket(tails[0], radius, window.cols)
@@ -126,7 +126,7 @@ class PrunedSets(RankedSets):
         if len(ranking.rows) * len(ranking.cols) < SMALL:
             return super().mass_below(tail, ranking, level)
         result, whole = np.empty(len(level)), _Window.of_all(ranking)
-        for _, similar in members(_tiers(self.radius[ranking.rows]) // 4):
+        for _, similar in members(_size_class(self.radius[ranking.rows]) // 4):
             radius = self.radius[ranking.rows[similar]].max()
             if not np.isfinite(radius):
                 result[similar] = super().mass_below(tail, ranking[similar], level[similar])
@@ -162,10 +162,9 @@ class SolvedSets(PrunedSets):
         return bottom, top
 
 
-def _tiers(radius: Array) -> Array:
-    """Number the reaches so that those in one tier are within a factor of 1.5."""
-    # A float's exponent and first binary digit, which is far quicker than a logarithm.
-    return (np.asarray(radius, np.float64).view(np.int64) >> 51 & 0xFFF).astype(np.int16)
+def _size_class(radius: Array) -> Array:
+    """Number the radii so that those with one number are within a factor of the root of 2."""
+    return np.floor(2 * np.log2(np.clip(radius, 1e-300, 1e300))).astype(np.int16)
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,10 +3,10 @@
 The files, from the front door down:
 
     comparison, simulation     where the rows of each repeat come from
-    study, summary, pairing    the result
+    study, summary             the result
     runner                     the repeats: seeds, workers, limits, warnings
-    trial, measures            one candidate on the rows of one repeat, and how well it did
-    setup, candidates          the options and shared rows; the formulas, methods, models and scores
+    trial                      one candidate on the rows of one repeat, and how well it did
+    setup                      the options and shared rows; the formulas, methods, models and scores
 """
 
 from pdconformal.studies.comparison import choose_folds, compare

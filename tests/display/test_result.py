@@ -231,10 +231,10 @@ def test_gaps_are_mentioned_only_if_a_set_has_them():
     fit = data(12).conformal.fit("y ~ x + z", method="full", alpha=0.3)
     near, far = {"x": [2, 3], "z": 0}, {"x": np.linspace(-40, 40, 50), "z": 9}
     assert fit.sets(near).index.is_unique
-    assert "gaps" not in words(fit.predict(near))
+    assert "holes" not in words(fit.predict(near))
     with_gaps = (fit.sets(far).index.value_counts() > 1).sum()
     assert with_gaps > 0
-    assert f"Sets with gaps: {with_gaps}." in words(quietly(fit.predict, far))
+    assert f"Sets with holes: {with_gaps}." in words(quietly(fit.predict, far))
 
 
 @pytest.mark.parametrize("method", ["split", "jackknife_plus"])

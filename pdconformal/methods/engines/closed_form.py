@@ -44,19 +44,19 @@ class SolvedLeaveOneOut(Solved):
     """The n leave-one-out fits in closed form. It answers as `HeldOut` would after refitting."""
 
     closed_form: LeaveOneOutFits
-    _for_new_gaps: dict[frozenset[Hashable], LeaveOneOutFits]
+    _for_newly_missing: dict[frozenset[Hashable], LeaveOneOutFits]
 
     def __init__(self, problem: Problem, sets: type[JackknifePlusSets]) -> None:
         super().__init__(problem, _leave_one_out(problem), sets)
-        self.full, self._for_new_gaps = PointBand(self.closed_form.model), {}
+        self.full, self._for_newly_missing = PointBand(self.closed_form.model), {}
 
     def _for(self, new: Rows) -> LeaveOneOutFits:
         """A median that fills nothing in training is learned only once a new row needs it."""
-        lacking = frozenset(new.new_gaps.keys() & self.problem.terms.complete_columns)
-        if lacking and lacking not in self._for_new_gaps:
+        lacking = frozenset(new.newly_missing.keys() & self.problem.terms.complete_columns)
+        if lacking and lacking not in self._for_newly_missing:
             problem = self.problem.with_terms(self.problem.terms.with_missing_values_in(lacking))
-            self._for_new_gaps = {lacking: _leave_one_out(problem)}
-        return self._for_new_gaps[lacking] if lacking else self.closed_form
+            self._for_newly_missing = {lacking: _leave_one_out(problem)}
+        return self._for_newly_missing[lacking] if lacking else self.closed_form
 
     def scores(self, tail: Tail) -> Array:
         return tail.score(self.closed_form.residuals)

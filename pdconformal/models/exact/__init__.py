@@ -1,8 +1,8 @@
 """Exact solvers for the lasso, the elastic net, scaled ridge, kernel models and neighbours.
 
-`choice.py` picks one. `lasso.py`, `ridge.py`, `kernel.py` and `neighbours.py` hold the mathematics,
-on plain arrays, behind the interface in `base.py`. `algorithm.py` and `closed_forms.py` join them
-to a formula.
+This file picks one, by the estimator's exact type and settings. `lasso.py`, `penalised.py`,
+`kernel.py` and `neighbours.py` hold the mathematics, on plain arrays, behind the interface in
+`base.py`. `closed_forms.py` joins them to a formula.
 """
 
 from __future__ import annotations
@@ -39,9 +39,6 @@ from pdconformal.models.least_squares.model import LeastSquares
 from pdconformal.models.solver import Shortcuts, Solver
 
 __all__ = ["solver_for"]
-
-
-# Which exact solver an estimator gets, by its exact type and settings, and which parts of it.
 
 
 #: A subclass may fit or predict in another way, so it is not looked up.

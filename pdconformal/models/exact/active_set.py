@@ -64,8 +64,8 @@ def _descend(problems: PenalisedProblems, coefficients: Array, swept: SweptMatri
     for count in range(step_limit(problems)):
         gradient = problems.gradient(coefficients)
         tolerance = problems.rounding(coefficients)
-        pull = gradient if problems.positive else np.abs(gradient)
-        entering = (signs == 0) & (pull > problems.l1 + tolerance[:, None])
+        correlation = gradient if problems.positive else np.abs(gradient)
+        entering = (signs == 0) & (correlation > problems.l1 + tolerance[:, None])
         signs = signs + np.sign(gradient) * (entering & arrived)
         unmet = (gradient - problems.l1 * signs) * (signs != 0)
         solutions[unsolved] = coefficients

@@ -113,7 +113,7 @@ class ExactAddedRow(ClosedForm[AddedRowPaths]):
         """The new rows that need a design of their own, because of the scaling."""
         terms = self.algorithm.terms
         alone = np.full(len(new), not self.relearns)
-        for is_missing in new.new_gaps.values() if terms.standardised else ():
+        for is_missing in new.newly_missing.values() if terms.standardised else ():
             alone |= is_missing  # scale(x) learns nothing from a missing value
         return alone
 

@@ -270,7 +270,7 @@ def plain_numbers(layout: Layout) -> tuple[Array, list[tuple[Part, ...]]]:
     columns: list[int] = []
     others = []
     for term, run in layout.runs():
-        if not term or any(part.marks_gaps or part.name in crossed for part in term):
+        if not term or any(part.marks_missing or part.name in crossed for part in term):
             others.append(term)
         else:
             columns += range(run.start, run.stop)

@@ -59,7 +59,7 @@ class Library:
         settings = estimator.get_params(deep=False) if hasattr(estimator, "get_params") else {}
         return ColumnSettings([k for k in flattened([*settings.values()]) if isinstance(k, str)])
 
-    def takes_gaps(self, estimator: Any) -> bool:
+    def takes_missing(self, estimator: Any) -> bool:
         tags = getattr(estimator, "__sklearn_tags__", None)
         return tags is not None and tags().input_tags.allow_nan
 

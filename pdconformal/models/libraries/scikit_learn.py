@@ -63,8 +63,8 @@ class ScikitLearn(Library):
             found.add(getattr(estimator, "monotonic_cst", None))
         return found
 
-    def takes_gaps(self, estimator: Any) -> bool:
-        return isinstance(estimator, DummyRegressor) or super().takes_gaps(estimator)
+    def takes_missing(self, estimator: Any) -> bool:
+        return isinstance(estimator, DummyRegressor) or super().takes_missing(estimator)
 
     def training_size(self, model: Any) -> float | None:
         if hasattr(model, "tree_"):  # a bootstrap gives its repeats as weights

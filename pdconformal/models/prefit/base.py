@@ -14,8 +14,8 @@ from pdconformal.core.terms import Terms
 from pdconformal.errors import ConformalError
 from pdconformal.models.base import ModelAdapter, checked_predictions
 from pdconformal.models.classifier import NO_OFFSET, LabelProbabilities, every_column
-from pdconformal.models.gaps import complete_sample, input_names, refused_among, with_gaps
 from pdconformal.models.levels import Codes, mean_over_levels
+from pdconformal.models.missing import complete_sample, input_names, refused_among, with_missing
 from pdconformal.models.prefit.inputs import (
     CALIBRATE,
     CalibrationFrame,
@@ -114,12 +114,12 @@ class Prefit(ModelAdapter):
         unknown = {name: X[name][codes == UNSEEN] for name, codes in self._codes(X).items()}
         return {name: values.unique().tolist() for name, values in unknown.items() if len(values)}
 
-    def refuses_gaps(self, rows: Rows) -> set[str]:
+    def refuses_missing(self, rows: Rows) -> set[str]:
         row = complete_sample(rows, 1)[0]
-        self.predict(row)  # any other failure is not to be blamed on gaps
+        self.predict(row)  # any other failure is not to be blamed on missing values
 
         def trial(names: Sequence[str]) -> Array:
-            tried = with_gaps(row, ["", *names])  # a whole row too, so that no column is empty
+            tried = with_missing(row, ["", *names])  # a whole row too, so that no column is empty
             values = np.asarray(self._unchecked(tried), float)
             return np.isfinite(values.reshape(len(tried), -1)).all(axis=1)[1:]
 
@@ -133,7 +133,7 @@ class Prefit(ModelAdapter):
 
 
 def _with_levels(given: pd.Series, known: list[Any], codes: Array) -> pd.Series:
-    """The known levels that the codes stand for. A gap stays as it was given."""
+    """The known levels that the codes stand for. A missing value stays as it was given."""
     values = np.array([*known, np.nan], object)[np.maximum(codes, -1)]
     column = pd.Series(np.where(codes < 0, given.to_numpy(object), values), dtype=object)
     return column if given.dtype.kind == "O" else column.infer_objects()

@@ -81,12 +81,13 @@ class _Stored:
 class _Dummy:
     label: Hashable
     level: str
-    at_gap: float  # `pd.get_dummies` gives a gap zeros, and a formula leaves it missing
+    # `pd.get_dummies` gives a missing value zeros, and a formula leaves it missing.
+    if_missing: float
 
     def __call__(self, rows: Rows) -> Array:
         codes, levels = pd.factorize(pd.Series(rows.columns[self.label]))
         values = [float(str(level) == self.level) for level in levels]
-        return np.array([*values, self.at_gap])[codes]
+        return np.array([*values, self.if_missing])[codes]
 
 
 Source = int | float | _Stored | _Dummy  # an int is a column of X, and a float a constant

@@ -21,7 +21,7 @@ from pdconformal.core.capture import captured
 from pdconformal.core.rows import Array, Rows
 from pdconformal.errors import ConformalError
 from pdconformal.models.base import ModelAdapter
-from pdconformal.models.gaps import complete_sample, input_names, refused_among, with_gaps
+from pdconformal.models.missing import complete_sample, input_names, refused_among, with_missing
 from pdconformal.models.scikit.column_requests import taken_rows
 from pdconformal.models.scikit.inputs import EstimatorInputs, InputPlan
 from pdconformal.models.scikit.wrappers import (
@@ -128,7 +128,7 @@ class Scikit(ModelAdapter):
             estimator.feature_names_in_ = np.array(list(trained.inputs.sources), object)
         return estimator
 
-    def refuses_gaps(self, rows: Rows) -> set[str]:
+    def refuses_missing(self, rows: Rows) -> set[str]:
         """Only its transformers are fitted to find out."""
         names, y = input_names(rows), self.responses(rows)
         if not any(isinstance(part, Pipeline) for part in components(self.estimator)):
@@ -137,7 +137,7 @@ class Scikit(ModelAdapter):
 
         def trial(some: Sequence[str]) -> Array:
             response = np.concatenate([y[at], np.resize(y[at], len(some))])
-            taken = self._run_steps(self.plan, sample + with_gaps(sample, some), response)
+            taken = self._run_steps(self.plan, sample + with_missing(sample, some), response)
             return taken[len(sample) :]
 
         return refused_among(names, trial)

@@ -140,27 +140,27 @@ def _encodes(step: Any) -> bool:
     return isinstance(step, OneHotEncoder | OrdinalEncoder | TargetEncoder)
 
 
-# Whether an estimator takes gaps: a step may fill them, or its last may accept them.
+# Whether an estimator takes missing values: a step may fill them, or its last may accept them.
 
 
-def may_take_gaps(estimator: Any) -> bool:
-    """False if no part of it could fill a gap or predict with one. `refuses_gaps` has the rest."""
+def may_take_missing(estimator: Any) -> bool:
+    """False if no part of it could fill or take a NaN. `refuses_missing` has the rest."""
     return any(
         is_user_step(part)
         or type(part).__module__.startswith(("sklearn.impute", "sklearn.compose._column"))
         or type(part).__name__.endswith("Encoder")
-        or (hasattr(type(part), "predict") and _leaf_takes_gaps(part))
+        or (hasattr(type(part), "predict") and _leaf_takes_missing(part))
         for part in components(estimator)
     )
 
 
-def _leaf_takes_gaps(estimator: Any) -> bool:
+def _leaf_takes_missing(estimator: Any) -> bool:
     is_wrapper = isinstance(estimator, Pipeline) or len(components(estimator)) > 1
-    return not is_wrapper and library_of(estimator).takes_gaps(estimator)
+    return not is_wrapper and library_of(estimator).takes_missing(estimator)
 
 
 def taken_rows(estimator: Any, X: Any, y: Array) -> Array:
-    """Which rows' gaps are either filled on their way through it, or taken at the end."""
+    """Which rows' missing values are either filled on their way through it, or taken at the end."""
     if isinstance(estimator, Pipeline):
         *transformers, last = steps(estimator)
         for step in transformers:
@@ -181,7 +181,7 @@ def taken_rows(estimator: Any, X: Any, y: Array) -> Array:
     )
     if inner and hands_on:
         return np.all([taken_rows(member, X, y) for member in inner], axis=0)
-    if library_of(estimator).takes_gaps(estimator):
+    if library_of(estimator).takes_missing(estimator):
         return np.ones(X.shape[0], bool)
     if sparse.issparse(X):
         return ~np.isnan(np.asarray(X.sum(axis=1), float).ravel())

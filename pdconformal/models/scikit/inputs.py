@@ -18,7 +18,7 @@ from pdconformal.errors import ConformalError, suggestion
 from pdconformal.models.levels import Codes, SeenLevels, mean_over_levels
 from pdconformal.models.libraries import LIBRARIES, library_of
 from pdconformal.models.libraries.base import flattened, plain_name
-from pdconformal.models.libraries.catboost import CatBoost
+from pdconformal.models.libraries.boosters import CatBoost
 from pdconformal.models.scikit.column_requests import ColumnRequests
 from pdconformal.models.scikit.wrappers import components
 
@@ -35,7 +35,9 @@ class EstimatorInputs:
         columns = [source for source in sources.values() if isinstance(source, int)]
         self.columns = np.array(columns) if len(columns) == len(sources) else None
         self.example = training[np.array([0])] if self.levels else None
-        self._takes_gap = {name: True for name, levels in self.levels.items() if levels.had_gaps}
+        self._takes_missing = {
+            name: True for name, levels in self.levels.items() if levels.had_missing
+        }
 
     def __call__(self, rows: Rows, codes: Codes | None = None) -> Any:
         if self.columns is not None and not self.as_text:
@@ -64,7 +66,7 @@ class EstimatorInputs:
         if not codes:
             return predict(self(rows))
         for name, found in codes.items():
-            if (found == MISSING).any() and not self._knows_gaps(name, predict):
+            if (found == MISSING).any() and not self._knows_missing(name, predict):
                 found[found == MISSING] = UNSEEN
         sizes = {name: len(levels.seen) for name, levels in self.levels.items()}
         return mean_over_levels(
@@ -74,16 +76,16 @@ class EstimatorInputs:
             (len(rows), rows.X.shape[1]),
         )
 
-    def _knows_gaps(self, name: str, predict: Callable[[Any], Any]) -> bool:
-        """To an encoder that was fitted without gaps, a gap may be a level that it refuses."""
-        if name not in self._takes_gap:
+    def _knows_missing(self, name: str, predict: Callable[[Any], Any]) -> bool:
+        """To an encoder that was fitted to complete rows, NaN may be a level that it refuses."""
+        if name not in self._takes_missing:
             assert self.example is not None
             try:
                 predict(self(self.example, self._codes(self.example) | {name: np.array([MISSING])}))
-                self._takes_gap[name] = True
+                self._takes_missing[name] = True
             except (ValueError, TypeError):
-                self._takes_gap[name] = False
-        return self._takes_gap[name]
+                self._takes_missing[name] = False
+        return self._takes_missing[name]
 
 
 def _sources(plan: InputPlan, rows: Rows) -> dict[str, _Source]:
@@ -120,7 +122,7 @@ def _sources(plan: InputPlan, rows: Rows) -> dict[str, _Source]:
 @dataclass(frozen=True, eq=False)
 class _Text:
     label: Hashable
-    column: int  # of X, which is NaN only for a gap that is left to the model
+    column: int  # of X, which is NaN only for a missing value that is left to the model
 
     def __call__(self, rows: Rows) -> pd.Series:
         values = pd.Series(np.asarray(rows.columns[self.label], object), dtype=object)

@@ -17,7 +17,7 @@ from sklearn.pipeline import Pipeline
 
 from pdconformal.errors import ConformalError
 from pdconformal.models.libraries import library_of
-from pdconformal.models.libraries.catboost import CatBoost
+from pdconformal.models.libraries.boosters import CatBoost
 
 MOST_CANDIDATES = 200
 

@@ -131,10 +131,11 @@ class StatsmodelsRegressor(ModelAdapter):
                 columns.append(np.ones(len(rows)))
                 continue
             values = np.asarray(rows.columns[name])
-            gaps = pd.isna(values).sum()
-            if gaps:
+            missing = pd.isna(values).sum()
+            if missing:
                 raise ConformalError(
-                    f"{setting}= names the column {name!r}, which {gaps:,} of the rows lack. Fill "
+                    f"{setting}= names the column {name!r}, which {missing:,} of the rows lack. "
+                    "Fill "
                     "it in, or drop those rows. Full conformal needs it in new_data too."
                 )
             is_label = setting in ("groups", "dep_data")

@@ -162,7 +162,7 @@ def _held_out_scores(predictor: Predictor) -> list[Array]:
 
 
 def _standardised(columns: Array) -> Array:
-    """With mean 0 and variance 1, or all 0. A gap is put at the mean."""
+    """With mean 0 and variance 1, or all 0. A missing value is put at the mean."""
     known = np.isfinite(columns)
     columns = np.where(known, columns, 0.0)
     columns /= np.fmax(np.abs(columns).max(axis=0, initial=0), np.finfo(float).tiny)
@@ -346,7 +346,7 @@ def shared_times(training: pd.Series, new: pd.Series) -> list[Array]:
 
 
 def as_codes(values: pd.Series, in_order: bool = False) -> Array:
-    """A code from 0 for each distinct value, and -1 for a gap."""
+    """A code from 0 for each distinct value, and -1 for a missing value."""
     return _factorized(values, in_order)[0]
 
 

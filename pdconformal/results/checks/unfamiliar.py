@@ -16,7 +16,7 @@ from pdconformal.core.binomial import shortfall_p_value
 from pdconformal.core.rows import Array
 from pdconformal.errors import counted
 from pdconformal.formula import column
-from pdconformal.formula.columns import Column, ColumnValues, is_gap
+from pdconformal.formula.columns import Column, ColumnValues, is_missing
 from pdconformal.results.checks.clusters import unseen_p_value
 from pdconformal.results.checks.evidence import NewEvidence, TrainingEvidence
 from pdconformal.results.checks.findings import LEVEL, Finding
@@ -31,7 +31,8 @@ class _Count(NamedTuple):
     rows: int
     p_value: float
     how: str
-    noted: bool = False  # whether a display counts a few; it has its own notes on levels and gaps
+    # Whether a display counts a few; it has its own notes on levels and missing values.
+    noted: bool = False
 
 
 def check_unfamiliar(training: TrainingEvidence, new: NewEvidence) -> Finding | None:
@@ -64,12 +65,12 @@ def check_unfamiliar(training: TrainingEvidence, new: NewEvidence) -> Finding | 
 
 def _counts(known: Column, ours: ColumnValues, theirs: ColumnValues) -> Iterator[_Count]:
     """Each way in which the new values of a column can be unlike the training values."""
-    name, our_gaps, their_gaps = repr(known.label), is_gap(ours), is_gap(theirs)
-    if our_gaps.any():  # with none at all, the sets are widened instead
-        p = _precedence_p_value(their_gaps, len(ours), int(our_gaps.sum()))
-        how = f"{name} is missing, as in {our_gaps.mean():.1%} of the training rows"
-        yield _Count(int(their_gaps.sum()), p, how)
-    ours, theirs = ours[~our_gaps], theirs[~their_gaps]
+    name, our_missing, their_missing = repr(known.label), is_missing(ours), is_missing(theirs)
+    if our_missing.any():  # with none at all, the sets are widened instead
+        p = _precedence_p_value(their_missing, len(ours), int(our_missing.sum()))
+        how = f"{name} is missing, as in {our_missing.mean():.1%} of the training rows"
+        yield _Count(int(their_missing.sum()), p, how)
+    ours, theirs = ours[~our_missing], theirs[~their_missing]
     if not (len(ours) and len(theirs)):
         return
     if known.is_categorical:

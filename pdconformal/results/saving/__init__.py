@@ -1,4 +1,4 @@
-"""Saved fits. docs/saving.md describes the format, which every later release must read.
+"""Saved fits. Every later release must read the format in docs/reference/file-format.md.
 
 `archive` is the file. It holds a `recipe` from which the fit can be made again, some `answers` to
 hold that fit against, and a `cache` that spares the same version a refit. `values` writes each kind

@@ -3,7 +3,8 @@
 No calibration row is like them, so their ordinary sets can cover far too little. Each also gets the
 split conformal set of held-out rows in which the same columns are left blank (Zaffran et al. 2023),
 and its answer is the union of the two. The ordinary set keeps the method's bound, whatever caused
-the gap. The other covers 1 - alpha of such rows, if the gap says nothing about the row.
+the missing value. The other covers 1 - alpha of such rows, if the missing value says nothing about
+the row.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from pdconformal.methods.engines.calibration import Calibration, Route
 from pdconformal.methods.engines.held_out import HeldOut, HeldOutFit
 
 
-class NewGaps:
+class NewlyMissing:
     """The further calibrations for such rows. They share one fit, made on first use."""
 
     def __init__(self, training: TrainingSet, method: Method, calibration: Calibration) -> None:
@@ -30,18 +31,20 @@ class NewGaps:
 
     def routes(self, rows: Rows) -> list[Route]:
         """One for each combination of columns that some of the rows lack."""
-        if not rows.new_gaps:
+        if not rows.newly_missing:
             return []
         patterns = {}
-        for _, positions in members(combinations(list(rows.new_gaps.values()), len(rows))):
-            lacking = tuple(label for label, gaps in rows.new_gaps.items() if gaps[positions[0]])
+        for _, positions in members(combinations(list(rows.newly_missing.values()), len(rows))):
+            lacking = tuple(
+                label for label, missing in rows.newly_missing.items() if missing[positions[0]]
+            )
             if lacking:
                 patterns[lacking] = positions
-        limits.check_gap_patterns(len(patterns), len(self.training.rows))
+        limits.check_missing_patterns(len(patterns), len(self.training.rows))
         return [Route(self._without(labels), at, rows[at]) for labels, at in patterns.items()]
 
     def fits_for(self, rows: Rows) -> int:
-        return 1 if rows.new_gaps and not self.has_split else 0
+        return 1 if rows.newly_missing and not self.has_split else 0
 
     @cached_property
     def _fit(self) -> HeldOutFit:

@@ -68,7 +68,7 @@ def test_every_answer_is_for_the_widened_set(method):
     assert_close(fit.quantiles(new, 0.9)[0.9], fit.predict(new, side="upper")["upper"])
     label = new.index[new["x"].isna()][0]
     assert_close(r.explain(label).upper, r.loc[label, "upper"])
-    assert "the same gaps" in " ".join(repr(r.explain(label)).split())
+    assert "the same missing values" in " ".join(repr(r.explain(label)).split())
 
 
 def test_chances_and_label_sets_allow_for_the_gap():

@@ -1,4 +1,4 @@
-"""Establishing which terms' gaps a model takes, by trying it on a few rows."""
+"""Establishing which terms' missing values a model takes, by trying it on a few rows."""
 
 from __future__ import annotations
 
@@ -16,17 +16,17 @@ TRIAL_ROWS = 500
 
 
 def input_names(rows: Rows) -> list[str]:
-    """All that can have a gap: the formula's factors, and the columns that travel as stored."""
+    """All that can be missing: the formula's factors, and the columns that travel as stored."""
     parts = (part.name for term in rows.layout.terms for part in term)
     return list(dict.fromkeys([*parts, *map(str, rows.columns)]))
 
 
 def complete_sample(rows: Rows, count: int = TRIAL_ROWS) -> tuple[Rows, Array]:
-    """Some rows, with each gap filled by its column's first value; and their positions."""
+    """Some rows, with each NaN filled by its column's first value; and their positions."""
     at = np.unique(np.linspace(0, len(rows) - 1, count).astype(int))
 
-    def filled(values: Any, gaps: Array) -> Any:
-        return values[np.where(gaps[at], np.argmin(gaps), at)]
+    def filled(values: Any, missing: Array) -> Any:
+        return values[np.where(missing[at], np.argmin(missing), at)]
 
     X = np.column_stack([filled(column, np.isnan(column)) for column in rows.X.T])
     codes = {name: filled(found, found == MISSING) for name, found in rows.codes.items()}
@@ -34,7 +34,7 @@ def complete_sample(rows: Rows, count: int = TRIAL_ROWS) -> tuple[Rows, Array]:
     return replace(rows[at], X=X, codes=codes, columns=columns), at
 
 
-def with_gaps(rows: Rows, names: Sequence[str]) -> Rows:
+def with_missing(rows: Rows, names: Sequence[str]) -> Rows:
     """Copies of the first row, the j-th of which lacks `names[j]`."""
     rows = rows[np.zeros(len(names), int)]
     place = {name: j for j, name in enumerate(names)}
@@ -50,13 +50,13 @@ def with_gaps(rows: Rows, names: Sequence[str]) -> Rows:
 
 
 def refused_among(names: Sequence[str], trial: Callable[[Sequence[str]], Array]) -> set[str]:
-    """`trial` says which of some names' gaps were taken. If it fails, each half is tried."""
+    """`trial` says which of some names may be missing. If it fails, each half is tried."""
     if not names:
         return set()
     try:
         with captured():
             return {name for name, taken in zip(names, trial(names), strict=True) if not taken}
-    except Exception:  # whatever a model raises at a gap
+    except Exception:  # whatever a model raises at a missing value
         if len(names) == 1:
             return set(names)
     half = len(names) // 2
