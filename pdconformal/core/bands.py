@@ -69,7 +69,7 @@ class Band(NamedTuple):
         return self.map(lambda values: values[which])
 
     def of_label(self, label: int) -> Band:
-        """The band from which 0 has this label's score. See `core/bands.py`."""
+        """The band from which 0 has this label's score. See `LabelBand`."""
         raise NotImplementedError
 
     def edge(self, tail: Tail) -> Array:
@@ -101,8 +101,7 @@ BandModel = Callable[[Rows], Band]
 #     cumulative score  = the sum of the probabilities above p(y | x), plus u p(y | x)
 #
 # A response is the position of its label. A label that a fit never saw has probability 0, and so
-# the
-# largest score, 1. The position after the last label stands for any label that training lacked.
+# the largest score, 1. The position after the last label stands for any label that training lacked.
 
 
 #: Probabilities and scores are rounded, so that the order of a sum cannot break a tie.

@@ -128,15 +128,15 @@ def effective_rows(cluster: Array) -> int:
     return len(cluster) ** 2 // max(int(sizes @ sizes), 1)
 
 
-# The options that give each row a weight: `sample_weight` and `shift`.
-
-
 def check_column_name(name: Any, option: str, also: str = "") -> None:
     if not isinstance(name, str | int | np.integer | tuple) or isinstance(name, bool):
         raise ConformalError(
             f"{option}= takes the name of a column{also}, so that new rows can have it too. "
             f"Add the values to the frame first: df.assign(name=values), then {option}='name'."
         )
+
+
+# The options that give each row a weight: `sample_weight` and `shift`.
 
 
 class Weights:

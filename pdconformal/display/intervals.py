@@ -42,7 +42,7 @@ class Drawing:
         self.roles, self.reach, self.facet = roles, reach, facet
         drawn = choose_rows(frame, roles, most, x)
         places = arrange(drawn, roles, x, color, facet)
-        if np.isnan(places.x).any():  # a few gaps in the predictor that it chose for the axis
+        if np.isnan(places.x).any():  # a few rows lack the predictor on the axis
             drawn = choose_rows(frame, roles, most, places.column)
             places = arrange(drawn, roles, places.column, color, facet)
         self.places, self.x_axis = places, places.axis()

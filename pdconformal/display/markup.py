@@ -145,7 +145,7 @@ def label(value: object, most: int = 50) -> str:
     elif isinstance(value, pd.Timestamp) and value == value.normalize():
         value = value.date()
     elif isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
-        value = int(value)  # such as a year, in a column that has gaps
+        value = int(value)  # such as a year, in a column that has missing values
     elif isinstance(value, pd.Interval) and isinstance(value.left, float | np.floating):
         left, right = f"{value.left:.15g}", f"{value.right:.15g}"
         value = f"{'[' if value.closed_left else '('}{left}, {right}{')]'[value.closed_right]}"

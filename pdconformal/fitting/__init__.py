@@ -1,1 +1,1 @@
-"""`Predictor`: options, a model, a score and a method, put together and run on arrays."""
+"""`Predictor`: a formula, a model, a score and a method, fitted to a frame."""

@@ -35,8 +35,8 @@ def why_no_distribution(predictor: Predictor) -> str | None:
         return _HAS_CLASSES
     if not predictor.options.score.gives_quantiles:
         return (
-            f"The {predictor.options.score.name} score widens a band, and gives no distribution "
-            'within it. For one whose spread follows the data, use score="scaled".'
+            f"The {predictor.options.score.name} score gives bounds, but no distribution. For one "
+            'whose spread follows the data, use score="scaled".'
         )
     widened = predictor.description.widens
     if widened:

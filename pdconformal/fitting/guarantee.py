@@ -122,7 +122,7 @@ def guarantee(
         lacking = counted(int(np.any([*rows.newly_missing.values()], axis=0).sum()), "row")
         words += (
             f" No training row lacks {listing(rows.newly_missing)}, so the answer for the "
-            f"{lacking} without it is widened, by held-out rows with the same values left blank. "
+            f"{lacking} with such a blank is widened, by held-out rows with the same blank. "
             "The bound holds for those alone too, if the blank says nothing about the row."
         )
     return Guarantee(value, words)

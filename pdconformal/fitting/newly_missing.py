@@ -2,9 +2,9 @@
 
 No calibration row is like them, so their ordinary sets can cover far too little. Each also gets the
 split conformal set of held-out rows in which the same columns are left blank (Zaffran et al. 2023),
-and its answer is the union of the two. The ordinary set keeps the method's bound, whatever caused
-the missing value. The other covers 1 - alpha of such rows, if the missing value says nothing about
-the row.
+and its answer is the union of the two. The ordinary set keeps the method's bound, whatever the
+reason that the value is missing. The other covers 1 - alpha of such rows, if that reason is
+unrelated to the row.
 """
 
 from __future__ import annotations

@@ -1,7 +1,7 @@
 """Which period each time falls in, and which times come next.
 
 Dates do not say what their step is. Each kind of calendar that holds all of them is tried, and
-the one that leaves the fewest periods absent is the guess. `spacing` judges that guess.
+the one that leaves the fewest periods absent is the guess. `times.py` judges that guess.
 """
 
 from __future__ import annotations

@@ -65,7 +65,7 @@ def check_last_forecasts(
             raise ConformalError(f"No forecast has an interval. {cause}")
         names = [history.panel.series_text(s) for s in short[:5]]
         which = f" in {len(short):,} series ({', '.join(names)}{', ...' if len(short) > 5 else ''})"
-        warn(f"Some forecasts have no interval{which * bool(history.panel.series)}. {cause}")
+        warn(f"Some forecasts have no interval{which if history.panel.series else ''}. {cause}")
     _warn_of_filled_missing(history, series[bounded.any(axis=1)], pred.shape[2])
     _warn_of_unseen_levels(history, series[bounded.any(axis=1)], pred.shape[2])
 

@@ -15,6 +15,9 @@ from pdconformal.errors import ConformalError, listing
 from pdconformal.formula.columns import kind_of, numbers
 from pdconformal.formula.text import date_advice, has_day_for_month
 
+if TYPE_CHECKING:
+    from pdconformal.forecasting.panel import Panel
+
 
 def read_times(values: pd.Series, frame: str = "df") -> pd.Index:
     """Dates, periods or whole numbers, however they were stored. `frame` names the source."""
@@ -124,9 +127,6 @@ def check_not_coded_dates(times: pd.Index, name: object) -> None:
 
 # Refuse times that do not fit their calendar, since their forecasts would be for wrong times.
 
-
-if TYPE_CHECKING:
-    from pdconformal.forecasting.panel import Panel
 
 MOST_SHARE_ABSENT = 0.2
 FEW_ABSENT = 5  # periods, which any series may lack however short it is

@@ -119,8 +119,7 @@ def encode_new_rows(
         columns[:, works] = some.columns
         undefined = np.union1d(np.flatnonzero(~works), np.flatnonzero(works)[some.undefined])
         found = some._replace(columns=list(columns), undefined=undefined)
-    # A term such as x.fillna(x.mean()) shows that it depends on other rows only where x has missing
-    # values.
+    # x.fillna(x.mean()) shows that it depends on other rows only where x is missing.
     if factor.expression.runs_user_code:
         odd = np.union1d(found.undefined, table.missing_in(factor.required))
         sound = table.only(factor.expression.labels).without(odd)

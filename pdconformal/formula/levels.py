@@ -58,8 +58,7 @@ def check_text_levels(factor: Factor, table: ColumnTable, by_dot: Collection[Has
         if known.kind == "text":
             check_numbers_as_text(label, known.levels, values.codes, label in by_dot)
         if expression.is_column:
-            # An imputed missing value is a level too, so a rarely filled column is not taken for an
-            # id.
+            # Imputed values form a level too, so a sparse column is not taken for an id.
             codes = np.where(values.codes < 0, len(known.levels), values.codes)
             check_identifier(label, known.levels, codes, label in by_dot)
 

@@ -197,7 +197,7 @@ class MatrixBuilder:
     def assemble(
         self, encoded: Encoded, missing: Mapping[Hashable, Array], n: int
     ) -> dict[str, Any]:
-        """The fields of `Rows` that the formula gives. `missing` marks those of imputed columns."""
+        """The fields of `Rows` that the formula gives. `missing` masks each imputed column."""
         check_size("The design matrix", len(self.layout.names), n)
         X = np.empty((n, len(self.layout.names)), order="F")
         codes = {k: self._codes(k, encoded[k][0]) for k, f in self.factors.items() if f.levels}

@@ -136,7 +136,7 @@ class FormulaTerms(Terms):
         return self.relearns_levels and bool(self._levels(rows, which, 1))
 
     def _lone_levels(self, rows: Rows, of: Rows) -> list[Array]:
-        """For each level, or missing value, that one of `rows` has alone: who in `of` has it."""
+        """For each level or blank that only one of `rows` has: which rows of `of` have it."""
         if not self.relearns_levels:
             return []
         found = []

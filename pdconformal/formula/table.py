@@ -81,8 +81,7 @@ def _find_missing(
     return {label: at for label, at in positions.items() if len(at)}
 
 
-# Rows that lack a predictor: the ways to treat them, and the medians that fill their missing
-# values.
+# Rows that lack a predictor: how they are treated, and the medians that are imputed.
 
 
 #: The level that an imputed category's missing values get.
@@ -114,8 +113,7 @@ def check_rows_lost(lost: int, rows: int, counts: Mapping[Hashable, int]) -> Non
         return
     message = (
         f"{lost:,} of the {rows:,} rows lack a predictor, and this model cannot take missing "
-        "values. They "
-        f'are in {describe_missing(counts)}. Use missing="impute" to keep every row, or '
+        f'values, which are in {describe_missing(counts)}. Use missing="impute" to keep every row, or '
         'missing="drop" to leave those rows out'
     )
     if lost > rows / 2:

@@ -131,7 +131,8 @@ def numbers_as_text_message(
         return f"{found}, and its own header is repeated among the rows. Drop those rows."
     found += f", along with {listing(others, 3)}." if others else "."
     if kind == "dates":
-        return f"{found} {date_advice(f'df[{label!r}]', alike)}"
+        options = ', errors="coerce"' if others else ""
+        return f"{found} {date_advice(f'df[{label!r}]', alike, options)}"
     return (
         f"{found} Make each value one plain number, all in the same unit, and then use "
         'pd.to_numeric. pd.read_csv takes decimal="," for decimal commas, thousands= for '
@@ -139,15 +140,15 @@ def numbers_as_text_message(
     )
 
 
-def date_advice(source: str, dates: Sequence[Hashable]) -> str:
+def date_advice(source: str, dates: Sequence[Hashable], options: str = "") -> str:
     """How to convert the column `source`, with a format for each way to read all its `dates`."""
     texts = pd.Index(dates).astype(str)
     example = texts[-1]  # the first is often 01/01, which shows no order
     if texts.str.match(r"\d{4}-\d\d-\d\d").all():
         if texts.str.contains(r":\d\d[-+]\d\d").any():  # the offset may change with the clocks
-            code = f"pd.to_datetime({source}, utc=True).dt.tz_convert(zone)"
+            code = f"pd.to_datetime({source}, utc=True{options}).dt.tz_convert(zone)"
             return f"Convert it with {code}, where zone is the name of its time zone."
-        return f"Convert it with pd.to_datetime({source})."
+        return f"Convert it with pd.to_datetime({source}{options})."
     date, *clock = re.split(r"(?<=[ T])\d+:\d+", example, maxsplit=1)
     shape = re.sub(r"[\w{}%]+", "%{}", date)
     if clock:
@@ -161,9 +162,9 @@ def date_advice(source: str, dates: Sequence[Hashable]) -> str:
         if read.notna().all() and not has_day_for_month(read.unique()):
             sentences.append(
                 f"If {example!r} is {read[-1]:%d %B %Y}, convert it with "
-                f"pd.to_datetime({source}, format={form!r})."
+                f"pd.to_datetime({source}, format={form!r}{options})."
             )
-    by_hand = f"Convert it with pd.to_datetime({source}, format=...), in its own format."
+    by_hand = f"Convert it with pd.to_datetime({source}, format=...{options}), in its own format."
     return " ".join(sentences) or by_hand
 
 

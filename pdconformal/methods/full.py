@@ -4,6 +4,11 @@
 
 Theorem (Vovk, Gammerman and Shafer 2005): it covers at least 1 - alpha, if the fit treats the
 n + 1 rows alike. With weights, that holds under covariate shift (Tibshirani et al. 2019).
+
+Q+ is the k-th smallest of the n scores, with k = ceil((1 - alpha)(n + 1)): `rank` in
+`sets/ranks.py`. `GridFull.at` does all this by refitting. For least squares the residuals are
+linear in y (`intercepts_and_slopes` in `models/least_squares/residuals.py`), and `sets/full.py`
+finds where each meets the new row's.
 """
 
 from __future__ import annotations

@@ -8,7 +8,8 @@ Theorem (Barber et al. 2021, Theorem 1): it covers at least 1 - 2 alpha. With we
 under covariate shift (Prinster, Liu and Saria 2022), and for whole clusters (Lee, Barber and
 Willett 2023).
 
-Least squares needs no refits: see `models/least_squares/regression.py`.
+k is `rank` in `sets/ranks.py`, and `RankedSets.bounds` in `sets/ranked.py` takes Q- and Q+. Least
+squares needs no refits: its R_i and mu_-i are in `models/least_squares/regression.py`.
 """
 
 from __future__ import annotations

@@ -71,8 +71,8 @@ def minimise_pinball(Z: Array, y: Array, level: float) -> Array:
     a, rest = np.full(len(y), 1 - level), np.full(len(y), level)  # rest = 1 - a
     over, under = np.maximum(residual, 0) + spread, np.maximum(-residual, 0) + spread
     for _ in range(100):
-        absent = a @ under + rest @ over
-        if absent < 1e-10 * spread * len(y):
+        duality_gap = a @ under + rest @ over
+        if duality_gap < 1e-10 * spread * len(y):
             break
         q = 1 / (under / a + over / rest)
         normal = (Z.T * q) @ Z
@@ -90,7 +90,7 @@ def minimise_pinball(Z: Array, y: Array, level: float) -> Array:
             )
             s, t = (0.9995 / max(value, 0.9995) for value in worst)
             left = (a + s * da) @ (under + t * d_under) + (rest - s * da) @ (over + t * d_over)
-            aim = absent * (left / absent) ** 3 / (2 * len(y))
+            aim = duality_gap * (left / duality_gap) ** 3 / (2 * len(y))
             correction_under, correction_over = (aim - da * d_under) / a, (aim + da * d_over) / rest
         a, rest, b = a + s * da, rest - s * da, b + t * db
         under, over = under + t * d_under, over + t * d_over

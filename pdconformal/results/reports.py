@@ -25,8 +25,7 @@ KINDS = {"both": "prediction intervals", "upper": "upper bounds", "lower": "lowe
 MISSING_TREATMENTS = {
     MissingRule.IMPUTE: (
         "Missing values were imputed (a number gets the median and a was-missing column, a "
-        "category a level "
-        "of its own)"
+        "category a level of its own)"
     ),
     MissingRule.PASS: "Missing values were passed to the model",
     MissingRule.PASS_SOME: (

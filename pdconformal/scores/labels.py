@@ -1,4 +1,4 @@
-"""The scores for classes. Their formulas are in `core/bands.py`."""
+"""The scores for classes. Their formulas are beside `LabelBand`, in `core/bands.py`."""
 
 from __future__ import annotations
 

@@ -124,8 +124,7 @@ class LogLinearSpread(ModelAdapter):
     name = "log-linear spread"
 
     def fit(self, rows: Rows) -> _Spread:
-        # The main model may take missing values. This one gives each missing value its column's
-        # mean.
+        # The main model may take missing values. This one fills them with column means.
         known = ~np.isnan(rows.X)
         fills = rows.X.sum(axis=0, where=known) / np.maximum(known.sum(axis=0), 1)
         X, layout, mean = _completed(rows, fills), rows.layout, float(rows.y.mean())

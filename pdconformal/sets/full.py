@@ -112,7 +112,7 @@ class LinearFullSets(FullSets):
         always = None if e.all() else (e == 0) & (np.abs(c) >= 1 - TIE)
         size = np.abs(e)
         c *= np.copysign(1, e)
-        for tail in tails:
+        for tail in tails:  # the u at which |e_i - c_i u| = |u|
             ends = 1 + c if tail.sign > 0 else 1 - c
             np.divide(size, ends, out=ends)
             yield ends if always is None else np.where(always, np.inf, ends)
@@ -171,7 +171,7 @@ def _one_sided(e: Array, c: Array, sign: int) -> tuple[Array, Array, Array]:
     return left, right, np.zeros(len(e), bool)
 
 
-# Exact full conformal, for a model whose residuals are piecewise linear in the new response.
+# Residuals that are piecewise linear in the new response.
 #
 # Training row i is at least as strange as the new row where |r_i(y)| >= |u(y)|, u being the new
 # row's residual. If u moves faster than every r_i, that is the interval between the y at which
@@ -258,8 +258,8 @@ class PathSets(FullSets):
         u, new_slope = paths.new_residual[k, None], paths.new_slope[k, None]
 
         def where_above(sign: int, new_sign: int) -> tuple[Array, Array]:
-            absent = _difference(sign * r, new_sign * u, paths.tolerance)
-            return _half_line(absent, _difference(sign * slope, new_sign * new_slope, 0))
+            difference = _difference(sign * r, new_sign * u, paths.tolerance)
+            return _half_line(difference, _difference(sign * slope, new_sign * new_slope, 0))
 
         if tail.both:  # r >= |u|, or -r >= |u|
             halves = np.array([[where_above(s, t) for t in (1, -1)] for s in (1, -1)])

@@ -211,6 +211,7 @@ def test_new_rows_that_cannot_be_read(term, trained, new, expected):
         ([f"{i} kg" for i in range(12)] * 3, "numbers as text"),
         (["1.5", "2", "x", "3"], "header is repeated"),
         (["2020-01-02", "2020-01-03"], "pd.to_datetime"),
+        (["2020-01-02", "2020-01-03", "unknown"], """(df['x'], errors="coerce")"""),
         (["1/2/2020 10:30", "13/2/2020 11:00"], "dates as text"),
         (["2 Jan 2020", "March 3, 2020"], "dates as text"),
         (["Ann", "Bob", "Cy"], '". - x"'),

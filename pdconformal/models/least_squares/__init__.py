@@ -8,6 +8,7 @@ leave_one_out       jackknife+ for new rows
 leave_two_out       jackknife+ for the training rows
 leave_cluster_out   jackknife+ for clusters
 added_row           full conformal, for new rows and for the training rows
+residuals           the residuals with a row added, and rare levels
 moving_knots        both methods, where most refits have knots or medians of their own
 resamples           the fits to folds and to bootstrap resamples
 """

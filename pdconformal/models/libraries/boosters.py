@@ -55,7 +55,9 @@ class Booster(Library):
             in_name = re.search(r"variance_power=([\d.]+)", name)
             power = float(in_name[1]) if in_name else settings.get("tweedie_variance_power")
             return Loss("log", power or 1.5)
-        if name in additive or name.partition(":")[0] in additive:  # as in "Huber:delta=1"
+        if "=" in name:  # as in "Huber:delta=1"
+            name = name.partition(":")[0]
+        if name in additive:
             return UNKNOWN if settings.get("reg_sqrt") else ADDITIVE
         return {self.poisson: POISSON, self.gamma: GAMMA}.get(name, UNKNOWN)
 

@@ -135,8 +135,7 @@ class StatsmodelsRegressor(ModelAdapter):
             if missing:
                 raise ConformalError(
                     f"{setting}= names the column {name!r}, which {missing:,} of the rows lack. "
-                    "Fill "
-                    "it in, or drop those rows. Full conformal needs it in new_data too."
+                    "Fill it in, or drop those rows. Full conformal needs it in new_data too."
                 )
             is_label = setting in ("groups", "dep_data")
             columns.append(pd.factorize(values, sort=True)[0] if is_label else values)
