@@ -343,7 +343,7 @@ def test_own_rows_get_one_line_of_advice_and_keep_their_guarantee():
 
     assert 'cluster="clinic"' in words(groups) and "forecast(" in words(series)
     assert failed(both) == ["clusters", "time"]
-    assert len(re.findall(r"cluster=|forecast\(", words(both))) == 1
+    assert len(re.findall(r"use (cluster=|df.conformal.forecast)", words(both))) == 1
     assert not any(map(withdrawn, (groups, series, both)))
 
 
@@ -533,7 +533,7 @@ def test_uneven_coverage_and_negative_bounds_are_only_advice():
     r = frame.conformal.cv_plus("y ~ x")
 
     assert failed(r) == ["evenness", "range"] and not withdrawn(r)
-    assert 'score="scaled"' in words(r) and "clip=(0, None)" in words(r)
+    assert 'score="adaptive"' in words(r) and 'clip="auto"' in words(r)
     assert failed(r.predict({"x": 5})) == ["evenness"]
     assert failed(frame.conformal.cv_plus("y ~ x", score="scaled", clip=(0, None))) == []
     assert "range" not in failed(frame.conformal.cv_plus("y ~ x", side="upper"))

@@ -228,7 +228,7 @@ def test_infinite_quantiles_are_explained():
         (lambda fit: fit.probability(TEST, above="yy"), "not a column"),
         (lambda fit: fit.probability(TEST, above=[1, 2]), "name of a column"),
         (lambda fit: fit.predict(TEST, side="uper"), "Did you mean 'upper'"),
-        (lambda _: TRAIN.conformal.fit(FORMULA, score="quantile").quantiles(), 'score="scaled"'),
+        (lambda _: TRAIN.conformal.fit(FORMULA, score="quantile").quantiles(), 'score="adaptive"'),
         (lambda _: TRAIN.conformal.fit(FORMULA, method="nested").quantiles(), "no distribution"),
     ],
 )

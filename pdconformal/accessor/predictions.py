@@ -38,19 +38,26 @@ class PredictionCalls:
         method: Method | str = "auto",
         alpha: float | Sequence[float] = 0.1,
         model: Any = None,
-        score: Any = "absolute",
+        family: str | None = None,
+        score: Any = "default",
         side: str = "both",
         by: Columns = None,
         cluster: Hashable | None = None,
         shift: Shift = None,
         sample_weight: Hashable | None = None,
         missing: str = "auto",
-        clip: Clip = None,
+        clip: Clip = "default",
+        empty: bool | None = None,
         random_state: int | None = 0,
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> Fit:
         """Fit once, then predict any rows at any alpha.
+
+        With no `method`, what is not set is chosen for the data: the adaptive score where there are
+        rows enough, ``clip="auto"``, and Poisson regression for counts with ``offset(log(...))``.
+        For classes it is ``empty=False``, with ranks within each large class, or the ordinal score
+        if they are ordered. A method that is named has the textbook's defaults.
 
         Parameters
         ----------
@@ -69,7 +76,7 @@ class PredictionCalls:
         >>> import pdconformal as pc
         >>> fit = pc.datasets.load("penguins").conformal.fit("body_mass_g ~ flipper_length_mm")
         >>> fit.method
-        Full(grid=50)
+        Holdout(parts=5, refit=True)
         """
         settings = Options.of(method=method, **shared_options(locals()))
         return Fit(fit_formula(self._frame, formula, settings, caller_namespace()))
@@ -85,6 +92,7 @@ class PredictionCalls:
         new_data: NewData = None,
         alpha: float | Sequence[float] = 0.1,
         model: Any = None,
+        family: str | None = None,
         score: Any = "absolute",
         side: str = "both",
         by: Columns = None,
@@ -93,6 +101,7 @@ class PredictionCalls:
         sample_weight: Hashable | None = None,
         missing: str = "auto",
         clip: Clip = None,
+        empty: bool = True,
         random_state: int | None = 0,
         n_jobs: int | None = None,
         progress: bool | None = None,
@@ -135,6 +144,7 @@ class PredictionCalls:
         new_data: NewData = None,
         alpha: float | Sequence[float] = 0.1,
         model: Any = None,
+        family: str | None = None,
         score: Any = "absolute",
         side: str = "both",
         by: Columns = None,
@@ -143,6 +153,7 @@ class PredictionCalls:
         sample_weight: Hashable | None = None,
         missing: str = "auto",
         clip: Clip = None,
+        empty: bool = True,
         random_state: int | None = 0,
         n_jobs: int | None = None,
         progress: bool | None = None,
@@ -180,6 +191,7 @@ class PredictionCalls:
         new_data: NewData = None,
         alpha: float | Sequence[float] = 0.1,
         model: Any = None,
+        family: str | None = None,
         score: Any = "absolute",
         side: str = "both",
         by: Columns = None,
@@ -188,6 +200,7 @@ class PredictionCalls:
         sample_weight: Hashable | None = None,
         missing: str = "auto",
         clip: Clip = None,
+        empty: bool = True,
         random_state: int | None = 0,
         n_jobs: int | None = None,
         progress: bool | None = None,
@@ -224,6 +237,7 @@ class PredictionCalls:
         new_data: NewData = None,
         alpha: float | Sequence[float] = 0.1,
         model: Any = None,
+        family: str | None = None,
         score: Any = "absolute",
         side: str = "both",
         by: Columns = None,
@@ -232,6 +246,7 @@ class PredictionCalls:
         sample_weight: Hashable | None = None,
         missing: str = "auto",
         clip: Clip = None,
+        empty: bool = True,
         random_state: int | None = 0,
         n_jobs: int | None = None,
         progress: bool | None = None,
@@ -271,6 +286,7 @@ class PredictionCalls:
         new_data: NewData = None,
         alpha: float | Sequence[float] = 0.1,
         model: Any = None,
+        family: str | None = None,
         score: Any = "absolute",
         side: str = "both",
         by: Columns = None,
@@ -279,6 +295,7 @@ class PredictionCalls:
         sample_weight: Hashable | None = None,
         missing: str = "auto",
         clip: Clip = None,
+        empty: bool = True,
         random_state: int | None = 0,
         n_jobs: int | None = None,
         progress: bool | None = None,

@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
+from pdconformal.errors import ConformalError
+from pdconformal.fitting.defaults import model_for_family
 from pdconformal.results.keywords import with_keyword_hints
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -15,7 +17,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 Columns = Hashable | list[Hashable] | None
 Shift = Hashable | Callable[[pd.DataFrame], Any] | None
-Clip = tuple[float | None, float | None] | None
+Clip = tuple[float | None, float | None] | str | None
 NewData = pd.DataFrame | dict[Any, Any] | None
 
 _SHARED = [
@@ -29,6 +31,7 @@ _SHARED = [
     "sample_weight",
     "missing",
     "clip",
+    "empty",
     "random_state",
     "n_jobs",
     "progress",
@@ -53,9 +56,11 @@ model : optional
     A scikit-learn regressor or Pipeline, a statsmodels class, or a `Statsmodels`. It is
     copied, never changed. The default is least squares. A classifier gives label sets, in a
     `SetFrame`. So does a response of text, categories or booleans, by logistic regression.
-score : {"absolute", "signed", "scaled", "quantile"}, Scaled or Quantile
-    "scaled" and "quantile" let the width follow the spread of the data. For classes it is
-    "probability", the default, or "cumulative".
+family : {"poisson", "negative_binomial", "gamma", "binomial"}, optional
+    A short form of `model`, for R's ``glm``. Gamma has the log link.
+score : {"absolute", "signed", "scaled", "quantile", "adaptive"}, Scaled or Quantile
+    "scaled" and "quantile" let the width follow the spread of the data, and "adaptive" learns the
+    centre and the skew too. For classes it is "probability", "cumulative" or "ordinal".
 side : {"both", "upper", "lower"}
     "upper" and "lower" give a one-sided bound.
 by : column name or list of names, optional
@@ -72,8 +77,11 @@ missing : {"auto", "impute", "drop"}, default "auto"
     was-missing column, and a category a level of its own. "drop" leaves the row out, with NaN
     bounds. "auto" passes missing values to a model that takes them; otherwise it drops the rows,
     with a warning past a fifth of them and an error past half.
-clip : (low, high), optional
-    Limits of the response; either may be None. The default is the model's support.
+clip : (low, high) or "auto", optional
+    Limits of the response; either may be None. None is the model's support. Under "auto" the
+    bounds are never negative, within 0 and 1, or whole, if every training response is.
+empty : bool, optional
+    If False, a label set always holds the likeliest label.
 random_state : int or None, default 0
     Seeds every split, fold and resample, and each unseeded estimator.
 n_jobs : int, optional
@@ -86,7 +94,17 @@ _HELP = {"formula": _FORMULA, "new_data": _NEW_DATA, "splits": _SPLITS, "options
 
 def shared_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Those of a call's arguments that `Options.of` takes."""
-    return {name: arguments[name] for name in _SHARED if name in arguments}
+    options = {name: arguments[name] for name in _SHARED if name in arguments}
+    family, formula = arguments.get("family"), arguments.get("formula")
+    if family is not None:
+        if options["model"] is not None or arguments.get("models") is not None:
+            raise ConformalError("family= is a short form of model=. Leave out one of them.")
+        if not isinstance(formula, str):  # a study's formulas, which share their response
+            formula = next(
+                iter(formula.values() if isinstance(formula, Mapping) else formula or [""])
+            )
+        options["model"] = model_for_family(family, arguments["self"]._frame, formula)
+    return options
 
 
 def documented(call: F) -> F:

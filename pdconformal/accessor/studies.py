@@ -32,6 +32,7 @@ class StudyCalls:
         test_size: float | int | None = None,
         alpha: float | Sequence[float] = 0.1,
         model: Any = None,
+        family: str | None = None,
         score: Any = "absolute",
         side: str = "both",
         by: Columns = None,
@@ -40,6 +41,7 @@ class StudyCalls:
         sample_weight: Hashable | None = None,
         missing: str = "auto",
         clip: Clip = None,
+        empty: bool = True,
         random_state: int | None = 0,
         n_jobs: int | None = None,
         progress: bool | None = None,
@@ -90,6 +92,7 @@ class StudyCalls:
         test_size: float | int | None = None,
         alpha: float | Sequence[float] = 0.1,
         model: Any = None,
+        family: str | None = None,
         score: Any = "absolute",
         side: str = "both",
         by: Columns = None,
@@ -98,6 +101,7 @@ class StudyCalls:
         sample_weight: Hashable | None = None,
         missing: str = "auto",
         clip: Clip = None,
+        empty: bool = True,
         random_state: int | None = 0,
         n_jobs: int | None = None,
         progress: bool | None = None,
@@ -137,6 +141,7 @@ class StudyCalls:
         alpha: float = 0.1,
         test_size: float = 0.25,
         model: Any = None,
+        family: str | None = None,
         score: Any = "absolute",
         side: str = "both",
         by: Columns = None,
@@ -157,6 +162,8 @@ class StudyCalls:
             is jackknife+ if that needs no refits, and otherwise one that is quick for the model.
         test_size : float, default 0.25
             The share of rows on which a second fit, made without them, is tested.
+        family
+            As for `fit`.
         side, by, cluster, shift, sample_weight, missing, clip, random_state, n_jobs
             As for `fit`. They apply to every view.
 

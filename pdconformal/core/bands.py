@@ -142,6 +142,21 @@ class LabelBand(Band):
         return Band.around(-self.scores[..., label])
 
 
+class OrdinalBand(LabelBand):
+    """For ordered labels. Those with a score up to any limit are then neighbours."""
+
+    @cached_property
+    def scores(self) -> Array:
+        p = self.pred.round(DECIMALS)
+        return 1 - np.where(p > 0, without_dips(p), 0)  # a label that the fit lacks stays last
+
+
+def without_dips(values: Array) -> Array:
+    """The least values that are no lower, and that rise and then fall along the last axis."""
+    rising = np.maximum.accumulate(values, axis=-1)
+    return np.minimum(rising, np.maximum.accumulate(values[..., ::-1], axis=-1)[..., ::-1])
+
+
 def _sum_up_to(p: Array) -> Array:
     """For each label, the sum of the probabilities that are no greater than its own."""
     order = np.argsort(p, axis=-1)

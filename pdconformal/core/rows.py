@@ -75,6 +75,7 @@ class Rows:
     newly_missing: dict[Hashable, Array] = field(default_factory=dict)
     inputs: dict[str, Array] = field(default_factory=dict)  # what `Terms` builds X from
     columns: dict[Hashable, Any] = field(default_factory=dict)  # of the frame, for the model
+    broken_rules: Array | None = None  # under clip="auto": which rules each response breaks
     spread: Rows | None = None  # the same rows under the scaled score's own formula
 
     def __len__(self) -> int:

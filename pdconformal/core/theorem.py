@@ -13,6 +13,7 @@ class Theorem(NamedTuple):
     assumes: tuple[str, ...] = ()  # anything more that it needs, each as a clause
     user_splits: str | None = None  # splits that it needs to be random, and that the user gave
     for_clusters: bool = False  # whether it also holds for a row of a new cluster
+    with_learned_limits: bool = False  # whether it also holds under clip="auto"
     weakness: str | None = None  # why the bound is poor for these rows, and the method to use
 
 

@@ -14,6 +14,7 @@ from pdconformal.display.grouping import named_groups, numbers_or_times
 from pdconformal.display.spec import Spec
 from pdconformal.errors import ConformalError
 from pdconformal.formula import column, numbers
+from pdconformal.formula.text import check_dates_as_text
 
 MOST_GROUPS = 8  # that get a band or a colour without being asked for
 MOST_COLOURS = len(theme.PALETTE)
@@ -70,6 +71,8 @@ def arrange(
 ) -> Arrangement:
     """Choose what the user did not: the horizontal axis, the bands and the colours."""
     rows = drawn.rows
+    if x is not None and x not in roles.predictors:
+        check_dates_as_text(column(rows, x, "x="), "x=")
     kinds = {k: v for k, v in roles.predictors.items() if (rows.columns == k).sum() == 1}
     has_every_predictor = len(kinds) == len(roles.predictors)
     distinct = {name: rows[name].nunique(dropna=False) for name in kinds}

@@ -71,9 +71,9 @@ class CoverageTable(CaptionedFrame):
     """
 
     def _caption(self) -> list[str]:
-        notes = ([OWN_ROWS] if self._facts["own"] else []) + (
-            [CLUSTERS] if "n_effective" in self.columns else []
-        )
+        notes = [OWN_ROWS] if self._facts["own"] else []
+        if "n_effective" in self.columns:
+            notes.append(CLUSTERS)
         return [self._title(), *notes]
 
     def _title(self) -> str:
@@ -117,7 +117,7 @@ class CoverageTable(CaptionedFrame):
         x = spec.share_axis("coverage", "Share of responses covered", lowest, tickCount=6)
         colour = spec.colours("level", "Target", levels) if several else None
         shared = {
-            "y": category("group", ", ".join(map(str, by)) or None, scale={"domain": order}),
+            "y": category("group", scale={"domain": order}),  # the chart's title names them
             "yOffset": category("level", scale={"domain": levels}) if several else None,
             "color": colour,
             "tooltip": spec.tooltip(

@@ -42,14 +42,19 @@ def distribution_chart(
     observed: Array,
     n_rows: int,
     worth: str,
+    marked: Array,
+    event: str,
 ) -> Spec:
-    """`chances_below` takes limits with a column for each row. `likely` are likely responses."""
+    """`chances_below` takes limits with a column for each row. `likely` are likely responses.
+
+    `marked` are the limits of an `event`, whose chances are in the names.
+    """
     # A first pass over a wide range finds where the curves rise.
     low, high = likely.min(), likely.max()
     wide = np.linspace(2 * low - high, 2 * high - low, 5000)
     first = chances_below(np.tile(wide[:, None], len(names)))
     rising = (first > first[0] + 0.004) & (first < first[-1] - 0.004)
-    domain = spec.span(wide[rising.any(axis=1)], likely[-len(names) :], observed)
+    domain = spec.span(wide[rising.any(axis=1)], likely[-len(names) :], observed, marked)
     steps = np.linspace(*domain, MOST_STEPS)
     limits = np.vstack([np.tile(steps[:, None], len(names)), observed])
     lines, marks = [], []
@@ -67,11 +72,16 @@ def distribution_chart(
     shared = {
         "x": spec.numeric_axis("y", response, domain, tickCount=6),
         "y": spec.share_axis("p", "Chance of that or less"),
-        "color": spec.colours("row", None, list(names), legend=_LEGEND),
+        "color": spec.colours(
+            "row", f"Chance: {event}" if event else None, list(names), legend=_LEGEND
+        ),
     }
     tips = spec.tooltip(row="Row", y_text=response, p_text="Chance of that or less")
     layers = [
         layer(pd.concat(lines, ignore_index=True), "line", **shared),
         layer(points, "point", theme.dots(70), tooltip=tips, **shared),
     ]
+    if event:
+        rules = pd.DataFrame({"y": np.unique(marked)})
+        layers.append(layer(rules, "rule", theme.DASHED, x=shared["x"]))
     return spec.layered(layers, f"Predictive distribution of {response}", notes, 480, 260)

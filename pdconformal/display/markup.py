@@ -51,7 +51,13 @@ def sentence(text: str) -> str:
 
 
 def note(text: str) -> str:
-    return paragraph(escape(text), "opacity:0.75;font-size:92%") if text else ""
+    return notes([text])
+
+
+def notes(lines: Iterable[str]) -> str:
+    """Small print, each on a line of its own."""
+    style = "opacity:0.75;font-size:92%;margin-bottom:1px"
+    return " ".join(paragraph(escape(line), style) for line in lines if line)
 
 
 def callout(inner: str, good: bool = True) -> str:
@@ -154,7 +160,10 @@ def label(value: object, most: int = 50) -> str:
     elif isinstance(value, pd.Interval) and isinstance(value.left, pd.Timedelta):
         value = f"{value.left} to {value.right}".replace(" 00:00:00", "")
     text = str(value)
-    return text if len(text) <= most else text[: most - 1] + GAP
+    if len(text) <= most:
+        return text
+    end = most // 3  # which often tells a name from others like it
+    return text[: most - 1 - end] + GAP + text[len(text) - end :]
 
 
 def _period(period: pd.Interval[pd.Timestamp]) -> str:

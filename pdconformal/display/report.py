@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable
+import textwrap
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,10 +27,23 @@ class Claim:
     target: float
     words: str
     proven: bool
+    is_below_target: bool = False
 
     @property
     def lead(self) -> str:
+        if self.proven and self.is_below_target:
+            aim = f"Aims at {markup.percent(self.target)}, and usually covers about that."
+            return f"{aim} Proven for the worst case:"
         return f"Target {markup.percent(self.target)}."
+
+
+@dataclass(frozen=True)
+class Action:
+    """Something that the user should see to."""
+
+    words: str
+    call: str = ""  # that does so
+    columns: Collection[Hashable] = ()  # that it names
 
 
 @dataclass(frozen=True)
@@ -41,9 +55,14 @@ class Report:
     how: str
     claims: list[Claim]
     notes: list[str]
+    actions: Sequence[Action] = ()
 
     def head(self) -> str:
-        return markup.heading(self.title, self.formula) + markup.sentence(self.how) + self.proof()
+        parts = [markup.heading(self.title, self.formula), markup.sentence(self.how), self.proof()]
+        for action in self.actions:
+            call = f" <div>{markup.code(action.call)}</div>" if action.call else ""
+            parts.append(markup.callout(markup.escape(action.words) + call, good=False))
+        return "".join(parts)
 
     def proof(self) -> str:
         return "".join(
@@ -54,7 +73,10 @@ class Report:
     def text(self) -> str:
         claims = (f"{claim.lead} {claim.words}" for claim in self.claims)
         title = f"{self.title}: {self.formula}"
-        return markup.wrapped([title, self.how, *claims, " ".join(self.notes)])
+        lines = [markup.wrapped([title, self.how, *claims])]
+        for action in self.actions:
+            lines += [markup.wrapped([action.words]), textwrap.indent(action.call, "    ")]
+        return "\n".join(filter(None, [*lines, markup.wrapped(self.notes)]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +100,8 @@ class ResultView:
         rows, gaps = markup.end_rows(len(self.frame), MOST_ROWS, 3, 2)
         corner, size = self._corner(rows)
         table = markup.table(corner, gaps=gaps)
-        notes = " ".join([size, *report.notes, *chart_notes])
-        return markup.block(report.head(), picture, table, markup.note(notes))
+        notes = markup.notes([" ".join([size, *chart_notes]), *report.notes])
+        return markup.block(report.head(), picture, table, notes)
 
     def text(self) -> str:
         n, most = len(self.frame), pd.get_option("display.max_rows")
@@ -95,7 +117,8 @@ class ResultView:
     def _corner(self, rows: np.ndarray) -> tuple[pd.DataFrame, str]:
         """Some rows and columns, and the size of the whole."""
         names = list(self.frame.columns)
-        rank = [0 if k in self.always_shown else 1 if k in self.predictors else 2 for k in names]
+        first = {*self.always_shown, *(k for action in self.report.actions for k in action.columns)}
+        rank = [0 if k in first else 1 if k in self.predictors else 2 for k in names]
         columns = np.argsort(rank, kind="stable")[:MOST_COLUMNS]
         if pd.get_option("display.max_columns") is None:  # the user asked for all
             columns = np.arange(len(names))
@@ -112,7 +135,7 @@ class ResultView:
 
 def fit_html(report: Report, coefficients: pd.DataFrame | None) -> str:
     """The words about a fit and, if it is linear, its coefficients."""
-    parts = [report.head(), markup.note(" ".join(report.notes))]
+    parts = [report.head(), markup.notes(report.notes)]
     if coefficients is not None:
         table, more = _first_coefficients(coefficients)
         parts += [markup.table(table), markup.note(more)]

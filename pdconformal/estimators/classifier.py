@@ -29,11 +29,11 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):
     ----------
     model : optional
         A classifier with ``predict_proba``. The default is multinomial logistic regression.
-    conformity_score : {"probability", "cumulative"}
+    conformity_score : {"probability", "cumulative", "ordinal"}
     by : column name or list of names, optional
         ``"y"`` stands for the labels, and gives coverage within each class. If `X` has a column of
         that name, write ``"y_"``.
-    method, alpha, formula, cluster, shift, missing, random_state, n_jobs, progress
+    method, alpha, formula, cluster, shift, missing, empty, random_state, n_jobs, progress
         As for `ConformalRegressor`.
 
     Attributes
@@ -64,6 +64,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):
         cluster: Hashable | None = None,
         shift: Any = None,
         missing: str = "auto",
+        empty: bool = True,
         random_state: Any = 0,
         n_jobs: int | None = None,
         progress: bool | None = None,
@@ -71,6 +72,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):
         self.model, self.method, self.alpha = model, method, alpha
         self.conformity_score, self.formula = conformity_score, formula
         self.by, self.cluster, self.shift, self.missing = by, cluster, shift, missing
+        self.empty = empty
         self.random_state, self.n_jobs, self.progress = random_state, n_jobs, progress
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

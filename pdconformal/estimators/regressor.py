@@ -30,7 +30,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):
         the data in here, as a Pipeline, so that the guarantee covers it.
     method, alpha
         As for ``df.conformal.fit``.
-    conformity_score : {"absolute", "signed", "scaled", "quantile"}, Scaled or Quantile
+    conformity_score : {"absolute", "signed", "scaled", "quantile", "adaptive"}, Scaled or Quantile
         What ``df.conformal.fit`` calls `score`, a name that scikit-learn has taken.
     formula : str, optional
         A right-hand side, such as ``"log(x0) + x1"``. The default is ``"."``: every column. It can
@@ -69,7 +69,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):
         cluster: Hashable | None = None,
         shift: Any = None,
         missing: str = "auto",
-        clip: tuple[float | None, float | None] | None = None,
+        clip: tuple[float | None, float | None] | str | None = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
         progress: bool | None = None,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, fields, replace
@@ -23,7 +24,7 @@ from pdconformal.display.report import Report
 from pdconformal.display.spec import Spec
 from pdconformal.errors import ConformalError, ConformalWarning, counted
 from pdconformal.explorer import menus
-from pdconformal.explorer.code import CodeWriter, ExploredFrame
+from pdconformal.fitting.code import CodeWriter
 from pdconformal.fitting.fit_formula import fit_formula
 from pdconformal.fitting.options import Alphas, Options, parse_alphas, parse_seed
 from pdconformal.fitting.predictor import Intervals, Predictor
@@ -38,7 +39,13 @@ from pdconformal.scores import SCORES, Probability, score_for
 #: The methods that the accessor has a call for.
 NAMED = ("split", "full", "jackknife_plus", "cv_plus", "jab")
 #: Defaults, which the line of code leaves out.
-USUAL = {"model": None, "score": "absolute", "side": "both", "missing": "auto", "random_state": 0}
+USUAL = {
+    "model": None,
+    "score": "absolute",
+    "side": "both",
+    "missing": "auto",
+    "random_state": 0,
+}
 KEPT_FITS = 12
 QUICK_ROWS = 20_000  # for which the chart follows a drag of the slider
 PATIENCE = 30.0  # seconds
@@ -110,6 +117,28 @@ class _FittedChoice:
         return drawing_of(result, most=1000, reach=reach)
 
 
+class ExploredFrame:
+    """A copy of the user's frame, and the name by which the code refers to it."""
+
+    def __init__(self, frame: pd.DataFrame, namespace: Mapping[str, Any]) -> None:
+        self.copy, own_name = frame.copy(), CodeWriter(namespace).name(frame)
+        spare = (name for name in ("df", "data", "explored") if name not in namespace)
+        self.name, self.is_named = own_name or next(spare, "explored_frame"), own_name is not None
+        # `namespace` is a snapshot. A notebook's own variables also show a name being reassigned.
+        notebook = vars(sys.modules["__main__"])
+        self._variables = notebook if notebook.get(self.name) is frame else namespace
+
+    def warning(self) -> str:
+        """Why the code would not give the view if it were run as it stands, or ""."""
+        remedy = f"To run the code, first set {self.name} to this explorer's .frame."
+        if not self.is_named:
+            return f"The frame being explored has no name. {remedy}"
+        now = self._variables.get(self.name)
+        if isinstance(now, pd.DataFrame) and self.copy.equals(now):
+            return ""
+        return f"{self.name} has changed since the explorer opened on a copy of it. {remedy}"
+
+
 class ViewMaker:
     """What the menus hold, the `opening` choice, and the view of any choice."""
 
@@ -177,7 +206,9 @@ class ViewMaker:
         return View(
             result,
             chart,
-            replace(report, notes=report.notes + notes),
+            replace(
+                report, notes=[*(action.words for action in report.actions), *report.notes, *notes]
+            ),
             entry.outer_test.words(alpha),
             list(dict.fromkeys(ours)),
             self._code(choice, entry, given, fitted_at),
@@ -248,7 +279,7 @@ class Plan:
         self.problem = build_problem(self.training, self.adapter, options)
 
     def automatic(self) -> Method:
-        return policy.choose(self.problem, self.adapter)[0]
+        return policy.choose(self.problem, self.problem.alpha)[0]
 
     def opening(self) -> Method:
         """Jackknife+ if it needs no refits, or else what "auto" picks, or split if that is slow."""

@@ -24,6 +24,7 @@ from pdconformal.data.batch import Batch
 from pdconformal.errors import counted, warn
 from pdconformal.fitting.predictor import Predictor
 from pdconformal.fitting.response_scale import ResponseScale
+from pdconformal.scores.counts import CountBand
 
 #: The slope of the log-odds in z for logistic errors whose mean size is 1. The fits shrink to it.
 USUAL_SLOPE = 2 * np.log(2)
@@ -132,7 +133,7 @@ class ChanceCurves:
         self.trust = self._trust_in_curves(z, passed, weight)
 
     def _centre_and_spread(self, band: Band) -> tuple[Array, Array]:
-        if band.low is not band.high and self.least_width:
+        if band.low is not band.high and self.least_width and not isinstance(band, CountBand):
             return (band.low + band.high) / 2, np.fmax(band.high - band.low, self.least_width)
         return band.pred, np.ones(len(band.pred)) if band.scale is None else band.scale
 

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from pdconformal.core.bands import LOWER, UPPER
-from pdconformal.core.rows import Array
+from pdconformal.core.bands import LOWER, UPPER, Tail
+from pdconformal.core.rows import Array, Rows
 from pdconformal.data.batch import Batch
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.infinite_bounds import warn_of_infinite_bounds
@@ -25,8 +25,8 @@ from pdconformal.sets.ranks import exact
 MOST_CANDIDATES = 1000
 
 _HAS_CLASSES = (
-    "The response has classes, which have no quantiles. fit.sets() gives each label's p-value, "
-    "and fit.estimator is the classifier."
+    "The response has classes, which have no quantiles. fit.probability(new) gives each label's "
+    "chance, and fit.sets(new) its p-value."
 )
 
 
@@ -36,7 +36,7 @@ def why_no_distribution(predictor: Predictor) -> str | None:
     if not predictor.options.score.gives_quantiles:
         return (
             f"The {predictor.options.score.name} score gives bounds, but no distribution. For one "
-            'whose spread follows the data, use score="scaled".'
+            'whose spread follows the data, use score="adaptive".'
         )
     widened = predictor.description.widens
     if widened:
@@ -78,7 +78,24 @@ def quantiles(predictor: Predictor, batch: Batch, levels: Sequence[float]) -> Ar
     both_ends = np.stack([ends, ends], axis=1)
     warn_of_infinite_bounds(calibration, batch, float(min(alphas)), both_ends, too_few, outcome)
     observed = None if batch.observed is None else batch.observed[batch.usable]
-    return np.transpose([batch.spread(predictor.scale.bound(e, rows.y, observed)) for e in ends])
+    ends = np.array(
+        [_bound(predictor, *pair, rows, observed) for pair in zip(ends, tails, strict=True)]
+    )
+    if predictor.scale.learned:  # rounding inward can swap two quantiles around the median
+        ends[np.argsort(levels)] = np.sort(ends, axis=0)
+    return np.transpose([batch.spread(end) for end in ends])
+
+
+def _bound(
+    predictor: Predictor, end: Array, tail: Tail, rows: Rows, observed: Array | None
+) -> Array:
+    """A one-sided bound, in the response's own units."""
+    bound, learned = predictor.scale.bound(end, rows.y, observed), predictor.scale.learned
+    if learned is None:
+        return bound
+    other = np.full(len(end), -tail.sign * np.inf)
+    lower, upper = (other, bound) if tail == UPPER else (bound, other)
+    return learned.interval(lower, upper, rows.id, np.isfinite(end))[int(tail == UPPER)]
 
 
 def _sorted_candidates(predictor: Predictor, upper: Sets) -> Iterator[tuple[Array, Array, Array]]:

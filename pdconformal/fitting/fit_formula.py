@@ -11,6 +11,8 @@ import pandas as pd
 
 from pdconformal.core.rows import Array
 from pdconformal.data.reader import Reader
+from pdconformal.fitting.code import names_of
+from pdconformal.fitting.defaults import is_count_with_exposure, model_for_family
 from pdconformal.fitting.label_predictor import LabelPredictor
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.predictor import Predictor
@@ -29,7 +31,12 @@ def fit_formula(
     from_file: bool = False,
 ) -> Predictor:
     """Read the frame, or a `subset` of its rows, and make the method's fits."""
+    given = {key: getattr(options, key) for key in ("model", "score", "method", "shift")}
+    options = replace(options, names=names_of({"frame": frame, **given}, namespace))
     reader, adapter = read_frame(frame, formula, options, namespace, subset)
+    if is_count_with_exposure(formula, options, reader):
+        options = replace(options, model=model_for_family("poisson", frame, formula))
+        reader, adapter = read_frame(frame, formula, options, namespace, subset)
     if not from_file:  # a saved fit must open
         adapter.refuse_seen_rows(reader.training.rows)
     predictor = predictor_for(formula, reader, adapter, options, own_rows_next)

@@ -14,10 +14,12 @@ from pdconformal.core.rows import Rows
 from pdconformal.core.theorem import NoTheorem, Theorem
 from pdconformal.data.batch import TrainingSet
 from pdconformal.errors import counted, listing
+from pdconformal.fitting.options import Options
 from pdconformal.fitting.response_scale import ResponseScale
 from pdconformal.methods.base import Method
 from pdconformal.methods.engines.calibration import Calibration
 from pdconformal.sets import ranks
+from pdconformal.sets.labels import rows_for_a_class
 
 
 class Guarantee(NamedTuple):
@@ -36,7 +38,7 @@ def guarantee(
     rows: Rows | None,
     scale: ResponseScale,
     training: TrainingSet,
-    in_estimator: bool,
+    options: Options,
 ) -> Guarantee:
     """`used` are the calibrations behind the intervals of `rows`, or of new rows in general."""
     own = rows is not None and (rows.id >= 0).any()
@@ -56,6 +58,8 @@ def guarantee(
         return Guarantee.none(
             f"no theorem covers this form of {method.title} under covariate shift"
         )
+    if scale.learned and not all(theorem.with_learned_limits for theorem in theorems):
+        return Guarantee.none(f'no theorem covers this form of {method.title} with clip="auto"')
     familiar = 0
     if pool.units.are_clusters and not theorems[0].for_clusters:
         return Guarantee.none(f"no theorem covers {method.title} on clusters")
@@ -85,7 +89,7 @@ def guarantee(
     elif pool.delta is not None:
         assumed = ["the rows are independent draws from one population"]
     assumed += sorted({clause for theorem in theorems for clause in theorem.assumes})
-    if in_estimator:
+    if options.in_estimator:
         assumed.append("no step in front of this estimator, such as PCA, learned from these rows")
     if scale.clipped:
         assumed.append("no response can lie outside the clipping limits")
@@ -107,6 +111,8 @@ def guarantee(
         if grouped:
             words += " for each group separately (not for all groups at once)"
     words += f", if {' and '.join(assumed)}."
+    if options.by_class:
+        words += _within_classes(used, training, options)
     if weakness:
         words += f" That bound is weak because {weakness}."
     if pool.has_uneven_clusters:
@@ -126,6 +132,21 @@ def guarantee(
             "The bound holds for those alone too, if the blank says nothing about the row."
         )
     return Guarantee(value, words)
+
+
+def _within_classes(used: Sequence[Calibration], training: TrainingSet, options: Options) -> str:
+    """A sentence on the classes that are sure to be ranked alone, if there are any."""
+    classes, enough = training.response.classes, rows_for_a_class(min(options.alphas.values))
+    alone = np.ones(len(classes), bool)
+    for pool in (calibration.pool for calibration in used):
+        counts = np.bincount(pool.rows.y[pool.source].astype(np.intp), minlength=len(classes))
+        alone &= counts >= enough
+        if not ((counts >= enough) | (counts == 0)).all():  # small classes join the commonest
+            alone &= counts < counts.max() - 1
+    if alone.all():
+        return " That holds within each class too."
+    named = listing([label for label, is_alone in zip(classes, alone, strict=True) if is_alone])
+    return f" That holds within each of the classes {named} too." if named else ""
 
 
 def _miscoverage(theorem: Theorem, calibration: Calibration, alpha: float) -> float:

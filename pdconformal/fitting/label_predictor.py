@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pdconformal.core import limits
+from pdconformal.core.bands import without_dips
 from pdconformal.core.rows import Array, Rows, chunks_of
 from pdconformal.data.batch import Batch, TrainingSet
 from pdconformal.errors import ConformalError, listing, warn
@@ -22,6 +23,7 @@ from pdconformal.methods import Full
 from pdconformal.methods.base import Method
 from pdconformal.methods.engines.calibration import Calibration
 from pdconformal.methods.full_labels import FullOverLabels
+from pdconformal.scores import Ordinal
 from pdconformal.sets import labels
 from pdconformal.sets.base import TooFewRows
 from pdconformal.sets.ranks import exact
@@ -91,6 +93,9 @@ class LabelPredictor(Predictor):
     def ranked_labels(self, chunk: Chunk, rows: Rows) -> Iterator[labels.RankedLabel]:
         """`rows` are those that `chunks` was given."""
         rank = labels.within_classes if self.training.within_classes else labels.among_all_rows
+        if self.options.by_class:
+            enough = labels.rows_for_a_class(min(self.options.alphas.values))
+            rank = partial(labels.within_large_classes, enough=enough)
         if chunk.sets.pred.ndim < 2:
             raise ConformalError("No resample was drawn, so nothing is predicted. Ask for more.")
         return rank(chunk.sets, chunk.calibration.pool, rows[chunk.positions], len(self.classes))
@@ -108,7 +113,7 @@ class LabelPredictor(Predictor):
                     at = chunk.positions[ranked.rows]
                     p[at, ranked.label] = np.maximum(p[at, ranked.label], ranked.p_values())
                     # Unless each class has its own ranking, the first label speaks for all.
-                    if alphas and (ranked.label == 0 or self.training.within_classes):
+                    if alphas and (ranked.label == 0 or self._ranks_by_class):
                         short = ranked.sets.too_few_rows(exact(min(alphas)))
                         if short or why_infinite(self.calibration):
                             forced[at] |= ranked.is_forced(exact(min(alphas)))
@@ -116,7 +121,12 @@ class LabelPredictor(Predictor):
                 probabilities[chunk.positions] = chunk.sets.pred
         # A set that holds any other label holds all the known ones.
         p_other = p[:, size]
-        p = self.without_lone_labels(np.maximum(p[:, :size], p_other[:, None]), rows)
+        p = np.maximum(p[:, :size], p_other[:, None])
+        if not self.options.empty:
+            p[np.arange(len(p)), probabilities.round(12).argmax(axis=1)] = 1
+        if isinstance(self.options.score, Ordinal):  # the fits' votes can leave holes
+            p = without_dips(p)
+        p = self.without_lone_labels(p, rows)
         if forced.any():
             self._warn_of_forced_labels(batch, min(alphas), too_few, forced)
         used = self.calibrations_for(rows)
@@ -126,6 +136,10 @@ class LabelPredictor(Predictor):
             batch.spread(probabilities), batch.spread(p), batch.spread(p_other), proven, n_fits
         )
 
+    @property
+    def _ranks_by_class(self) -> bool:
+        return self.training.within_classes or self.options.by_class
+
     def _warn_of_forced_labels(
         self, batch: Batch, alpha: float, too_few: set[TooFewRows], forced: Array
     ) -> None:
@@ -134,6 +148,8 @@ class LabelPredictor(Predictor):
             classes = [f"{self.training.response.label} = {listing([c])}" for c in self.classes]
             groups = [f"{group} and {c}" for group in groups for c in classes] or classes
             which = "such a label" if too_few else "some labels"
+        elif self.options.by_class:
+            groups, which = ["", "the smallest class"], "such a label"
         outcome = (
             f"{forced.sum():,} of {len(forced):,} sets hold {which} whatever the model predicts"
         )

@@ -19,6 +19,7 @@ from pdconformal.errors import ConformalError
 from pdconformal.fitting.predictor import Predictor
 from pdconformal.methods.engines.held_out import HeldOut
 from pdconformal.methods.engines.out_of_bag import OutOfBag
+from pdconformal.methods.holdout import Holdout
 from pdconformal.methods.jab import JaB
 from pdconformal.methods.split import Split
 from pdconformal.models.solver import PointModel
@@ -57,6 +58,11 @@ class MainModel:
             return table
         return None
 
+    @property
+    def _is_fitted_to_a_part(self) -> bool:
+        method = self.predictor.method
+        return isinstance(method, Split) or (isinstance(method, Holdout) and not method.refit)
+
     def _ask(self, question: Callable[[Rows, PointModel | None], T]) -> T:
         runner = self.predictor.problem.runner
         return runner.fit_once(lambda: question(self._rows(), self._kept_fit()), "The model's fit")
@@ -65,9 +71,14 @@ class MainModel:
         """Its training rows, in the order in which it sees them."""
         predictor = self.predictor
         method, rows = predictor.method, predictor.problem.rows
-        if isinstance(method, Split) and not method.prefit:
+        if self._is_fitted_to_a_part and not method.needs.fitted_model:
             assert isinstance(predictor.calibration, HeldOut)
-            order = None if not_random(method.calibration) else predictor.problem.order
+            shuffled = not (
+                not_random(method.calibration)
+                if isinstance(method, Split)
+                else predictor.adapter.linear
+            )
+            order = predictor.problem.order if shuffled else None
             order = np.arange(len(rows)) if order is None else order
             rows = rows[order[~np.isin(order, predictor.calibration.fits[0].held)]]
         return predictor.training.terms.learn(rows)(rows)
@@ -78,7 +89,7 @@ class MainModel:
         model: Any = getattr(calibration, "full", None)
         method, solver = self.predictor.method, self.predictor.problem.solver
         has_members = isinstance(method, JaB) and solver.ensemble and is_count(method.resamples)
-        if isinstance(method, Split) or has_members:
+        if self._is_fitted_to_a_part or has_members:
             assert isinstance(calibration, HeldOut | OutOfBag)
             model = calibration.fits[0].model if calibration.fits else None
         while isinstance(model, EncodedModel) or hasattr(model, "mu"):

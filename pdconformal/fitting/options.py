@@ -49,6 +49,11 @@ class Options:
     progress: bool | None = None
     drawn: Mapping[Draw, Any] = field(default_factory=dict)  # the splits of a saved fit
     in_estimator: bool = False  # if so, it may be a Pipeline's last step
+    learns_limits: bool = False  # clip="auto"
+    empty: bool = True  # whether a label set may be empty
+    chooses_score: bool = False  # `fit` chooses `score`, once it has read the frame
+    by_class: bool = False  # labels are ranked within the large classes
+    names: Mapping[str, str] = field(default_factory=dict)  # the caller's, of the arguments
 
     @classmethod
     def of(
@@ -59,19 +64,34 @@ class Options:
         alpha: Any = 0.1,
         by: Any = None,
         clip: Any = None,
+        empty: Any = True,
         random_state: Any = 0,
         **others: Any,
     ) -> Options:
         if is_list_like(by) and not isinstance(by, tuple):  # a tuple may be one column's label
             by = list(by)
+        method = method_for(method)
+        is_automatic = method is None  # a method that is named has the textbook's defaults
+        if _is(score, "default"):
+            score, others["chooses_score"] = "absolute", is_automatic
+        if _is(clip, "auto") or _is(clip, "default"):
+            clip, others["learns_limits"] = None, clip == "auto" or is_automatic
+        if not isinstance(empty, bool | np.bool_ | None):
+            raise ConformalError(f"empty={empty!r} must be True or False.")
+        others["empty"] = not is_automatic if empty is None else bool(empty)
         checked = parse_alphas(alpha), parse_clip(clip), parse_seed(random_state)
-        return cls(method_for(method), score_for(score), *checked, by=by, **others)
+        return cls(method, score_for(score), *checked, by=by, **others)
 
     def keywords(self) -> dict[str, Any]:
         """The arguments from which `of` would make these options."""
-        found = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "drawn"}
-        if not self.in_estimator:
-            del found["in_estimator"]
+        found = {f.name: getattr(self, f.name) for f in fields(self)}
+        for name in ("drawn", "names", "chooses_score", "learns_limits"):
+            del found[name]
+        for name in ("in_estimator", "empty", "by_class"):  # which format 1 does not have
+            if found[name] == getattr(Options, name):
+                del found[name]
+        if self.learns_limits:
+            found["clip"] = "auto"
         alphas = found.pop("alphas")
         found["alpha"] = list(alphas.values) if alphas.listed else alphas.first
         found["random_state"] = found.pop("seed")
@@ -106,13 +126,13 @@ class Options:
                     f"score={self.score.name!r} is for classes, and {name} is taken as a number. "
                     "Write factor(...) around it, with a classifier or the default model."
                 )
-            return self
+            return self if self.empty else replace(self, empty=True)
         method, for_intervals = self.method, "is for intervals"
         for conflict, what, why in (
             (
                 not (for_classes or self.score == Absolute()),
                 f"score={self.score.name!r}",
-                'is for intervals (use "probability" or "cumulative")',
+                'is for intervals (use "probability", "cumulative" or "ordinal")',
             ),
             (self.side != "both", "side=", for_intervals),
             (self.clip != (None, None), "clip=", for_intervals),
@@ -131,7 +151,9 @@ class Options:
                     "it out or, for intervals, use a numeric response."
                 )
         # The default, |y - mu(x)|, is the probability score if y is 1 for the label.
-        return self if for_classes else replace(self, score=Probability())
+        return replace(
+            self, score=self.score if for_classes else Probability(), learns_limits=False
+        )
 
     @property
     def needs(self) -> Needs:
@@ -188,8 +210,12 @@ def parse_clip(limits: Any) -> tuple[float | None, float | None]:
             return low, high
     raise ConformalError(
         f"clip={limits!r} must be (low, high) with low below high. Either may be None, as in "
-        "clip=(0, None)."
+        'clip=(0, None). Or use clip="auto".'
     )
+
+
+def _is(value: Any, word: str) -> bool:
+    return isinstance(value, str) and value == word
 
 
 def _is_number(value: Any) -> bool:

@@ -18,8 +18,10 @@ from pdconformal.core.runner import PredictionError
 from pdconformal.data.batch import Batch, TrainingSet, as_frame, has_labels
 from pdconformal.data.reader import Reader
 from pdconformal.errors import counted, listing, warn
+from pdconformal.fitting.defaults import with_default_score
 from pdconformal.fitting.guarantee import Guarantee, guarantee
 from pdconformal.fitting.infinite_bounds import warn_of_infinite_bounds
+from pdconformal.fitting.learned_limits import LearnedLimits, broken_rules
 from pdconformal.fitting.newly_missing import NewlyMissing
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.response_scale import ResponseScale
@@ -96,15 +98,20 @@ class Predictor(CloudPickled):
     ) -> None:
         self.formula, self.reader, self.adapter, self.options = formula, reader, adapter, options
         self.training = training = self._training_set()
+        self.options = options = with_default_score(options, training, adapter)
         self.problem = problem = build_problem(training, adapter, options)
         #: The method as the user gave it or "auto" chose it, and the reason for that choice.
         self.reason: str | None
         self.settings, self.reason = (
-            (options.method, None) if options.method else policy.choose(problem, adapter)
+            (options.method, None)
+            if options.method
+            else policy.choose(problem, min(options.alphas.values), options.by_class)
         )
         self.scale = ResponseScale(
             training.response, problem.rows.y, training.observed, adapter.support, options.clip
         )
+        if options.learns_limits:
+            self.scale.learned = LearnedLimits(problem.rows)
         self.method = method = self._method_to_run()
         cost = method.cost(problem)
         limits.check_refits(cost.fits, len(problem), method.name)
@@ -119,7 +126,11 @@ class Predictor(CloudPickled):
         self._own_rows_once_made: list[tuple[OwnRows, int]] = []
 
     def _training_set(self) -> TrainingSet:
-        return self.reader.training_set(self.options.seed)
+        training = self.reader.training_set(self.options.seed)
+        if not self.options.learns_limits:
+            return training
+        rows = replace(training.rows, broken_rules=broken_rules(training.observed))
+        return replace(training, rows=rows)
 
     def _method_to_run(self) -> Method:
         return self.settings.resolved(self.training.resolver)
@@ -337,7 +348,7 @@ class Predictor(CloudPickled):
         observed = None if batch.observed is None else batch.observed[batch.usable]
         bounds = []
         for alpha, (low, high) in zip(alphas, ends, strict=True):
-            lower, upper = self.scale.interval(low, high, rows.y, observed)
+            lower, upper = self.scale.interval(low, high, rows.y, observed, rows.id)
             width = np.subtract(upper, lower, out=np.zeros(len(rows)), where=lower < upper)
             lower, upper, width = map(batch.spread, (lower, upper, width))
             proven = self.guarantee(alpha, calibrations, rows)
@@ -350,9 +361,7 @@ class Predictor(CloudPickled):
     ) -> Guarantee:
         """What is proven of intervals from these calibrations, by default that for new rows."""
         used = used or [self.calibration]
-        return guarantee(
-            self.method, used, alpha, rows, self.scale, self.training, self.options.in_estimator
-        )
+        return guarantee(self.method, used, alpha, rows, self.scale, self.training, self.options)
 
     def p_values(self, batch: Batch) -> Array:
         """The p-value of each row's response, or NaN where it has none."""
@@ -360,7 +369,7 @@ class Predictor(CloudPickled):
         observed = batch.observed[batch.usable]
         known = np.flatnonzero(~np.isnan(observed))
         rows, observed = batch.rows[known], observed[known]
-        low, high = self.scale.neighbourhood(rows.y, observed)
+        low, high = self.scale.neighbourhood(rows.y, observed, rows.id)
         p = np.full(len(batch.rows), np.nan)
         with self.problem.runner.call():
             for at, sets, _ in self.chunks(rows):
@@ -377,7 +386,8 @@ class Predictor(CloudPickled):
                 for alpha, collected in zip(alphas, parts, strict=True):
                     row, low, high = sets.pieces(exact(alpha))
                     observed = None if batch.observed is None else batch.observed[place[at[row]]]
-                    lower, upper = self.scale.interval(low, high, batch.rows.y[at[row]], observed)
+                    y, ids = batch.rows.y[at[row]], batch.rows.id[at[row]]
+                    lower, upper = self.scale.interval(low, high, y, observed, ids)
                     kept = ~np.isnan(lower)
                     collected.append((place[at], Pieces(row[kept], lower[kept], upper[kept])))
         return [join_pieces(collected) for collected in parts]

@@ -6,11 +6,14 @@ import numpy as np
 
 from pdconformal.core.rows import Array
 from pdconformal.errors import ConformalError
+from pdconformal.fitting.learned_limits import LearnedLimits, broken_rules
 from pdconformal.formula import Response
 
 
 class ResponseScale:
     """`support` is the model's range, on its own scale; `clip` is the user's, end by end."""
+
+    learned: LearnedLimits | None = None  # under clip="auto"
 
     def __init__(
         self,
@@ -54,11 +57,18 @@ class ResponseScale:
         return (low > high + self.rounding) | (low == np.inf) | (high == -np.inf)
 
     def interval(
-        self, low: Array, high: Array, y: Array, observed: Array | None
+        self, low: Array, high: Array, y: Array, observed: Array | None, ids: Array
     ) -> tuple[Array, Array]:
         """Both bounds in the response's units. An empty set has NaN for both."""
         lower, upper = (self.bound(end, y, observed) for end in (low, high))
         empty = self.is_empty(low, high)
+        if self.learned:
+            # Where the ends have crossed, the set is the point between them, and not empty.
+            crossed = empty & np.isfinite(low) & np.isfinite(high)
+            lower[crossed] = upper[crossed] = lower[crossed] / 2 + upper[crossed] / 2
+            empty &= ~crossed
+            bounded = np.isfinite(low) | np.isfinite(high)
+            lower, upper = self.learned.interval(lower, upper, ids, bounded)
         np.minimum(lower, upper, out=lower)
         lower[empty] = upper[empty] = np.nan
         return lower, upper
@@ -86,9 +96,20 @@ class ResponseScale:
             y = np.where(np.isfinite(y), y + 2 * self.tolerance(y), y)
         return np.where(inside, y, np.where(limits < self.low, -np.inf, np.inf))
 
-    def neighbourhood(self, y: Array, observed: Array) -> tuple[Array, Array]:
+    def neighbourhood(self, y: Array, observed: Array, ids: Array) -> tuple[Array, Array]:
         """The values on the model's scale that `bound` turns into each response."""
         least = max(self.low, self.response.undo(np.array([-np.inf]))[0])
         y = np.where(np.isnan(y), -1e300, y)  # such as log(0)
         low = np.where(observed <= least, -np.inf, y - self.tolerance(y))
-        return low, np.where(observed >= self.high, np.inf, y + self.tolerance(y))
+        high = np.where(observed >= self.high, np.inf, y + self.tolerance(y))
+        if self.learned:
+            rules = self.learned.rules_for(ids)
+            low[rules[:, 0] & (observed == 0)] = -np.inf
+            high[rules[:, 1] & (observed == 1)] = np.inf
+            broken = rules & broken_rules(observed)
+            between = broken[:, 2]  # whole bounds hold it if they hold both its neighbours
+            low[between] = self.response.apply(np.ceil(observed[between]))
+            high[between] = self.response.apply(np.floor(observed[between]))
+            outside = broken[:, :2].any(axis=1)  # so it has the largest score
+            low[outside], high[outside] = np.inf, -np.inf
+        return low, high

@@ -21,6 +21,7 @@ from pdconformal.fitting.options import Options
 from pdconformal.formula.classes import LabelSide, left_side_by_kind
 from pdconformal.formula.response import LeftSide
 from pdconformal.formula.table import MissingRule
+from pdconformal.formula.text import quoted
 from pdconformal.methods.engines.calibration import Problem
 from pdconformal.models import FrameNeeds, adapter_for, classifier_name, frame_needs, is_classifier
 from pdconformal.models.base import ModelAdapter
@@ -28,6 +29,7 @@ from pdconformal.models.missing import input_names
 from pdconformal.models.prefit import kind_of_prefit
 from pdconformal.models.prefit.inputs import CALIBRATE, CalibrationFrame
 from pdconformal.models.solver import Solver
+from pdconformal.scores import Ordinal
 from pdconformal.scores.residual import ScoreContext
 
 
@@ -101,6 +103,13 @@ def build_problem(training: TrainingSet, adapter: ModelAdapter, options: Options
             f"This needs a numeric response, and {training.response.label!r} has classes "
             f"({listing(training.response.classes, 3)}). Calls such as cv_plus give label sets."
         )
+    if (adapter.needs_order or isinstance(score, Ordinal)) and not training.response.ordered:
+        name, classes = training.response.label, training.response.classes
+        raise ConformalError(
+            f"{adapter.name if adapter.needs_order else 'The ordinal score'} needs ordered "
+            f"classes, and those of {name!r} have no order. Give it an ordered Categorical, or "
+            f"write ordered({quoted(name)}, levels=c({listing(classes)})) with the levels in order."
+        )
     context = ScoreContext(
         adapter, rows, training.spread_terms, alpha, options.side, options.seed, training.dtypes
     )
@@ -113,6 +122,7 @@ def build_problem(training: TrainingSet, adapter: ModelAdapter, options: Options
         rows,
         terms,
         score.learner(context),
+        adapter,
         solver.for_clusters() if splitter.units.are_clusters else solver,
         partial(adapter.solver, rows=rows),
         score.tails(options.side),

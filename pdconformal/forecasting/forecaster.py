@@ -84,6 +84,8 @@ def forecast(
             f"forecast needs a regressor, and {classifier_name(options.model)} is a classifier. "
             "There are no label sets for time series."
         )
+    if options.learns_limits:
+        raise ConformalError('forecast cannot use clip="auto". Give limits, as in clip=(0, None).')
     horizon, runner = int(timing.horizon), FitRunner(options.n_jobs, options.progress)
     panel = Panel(frame, formula, time, series, freq, horizon)
     history = History(formula, panel, namespace)

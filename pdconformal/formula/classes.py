@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -32,6 +33,7 @@ from pdconformal.formula.text import numbers_as_text_message
 MAX_LABELS = 1000
 #: Up to this many labels are never taken for measurements or names.
 FEW_LABELS = 10
+_ORDERED = re.compile(r"^(as\.)?ordered\(|\bordered(_result)?\s*=\s*T")
 
 
 def left_side_by_kind(expression: Expression, frame: pd.DataFrame) -> LeftSide:
@@ -95,6 +97,9 @@ class LabelSide(LeftSide):
         else:
             super().__init__(expression, frame)
             self.response = Response(expression.text, True, self.response.columns)
+        stored = getattr(series.dtype, "ordered", False) if self.is_column else False
+        ordered = bool(stored or _ORDERED.search(expression.text))
+        self.response = replace(self.response, ordered=ordered)
 
     def labels(self, frame: pd.DataFrame, check: bool = False) -> pd.Categorical:
         """Each row's label. The classes come first, and then any that training lacked."""

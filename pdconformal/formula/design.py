@@ -23,7 +23,7 @@ from pdconformal.formula.levels import (
     warn_of_levels,
 )
 from pdconformal.formula.matrix import Encoded, MatrixBuilder
-from pdconformal.formula.names import Scope, column
+from pdconformal.formula.names import Scope, check_has_columns, column
 from pdconformal.formula.relearning import FormulaTerms
 from pdconformal.formula.response import LeftSide, Response
 from pdconformal.formula.table import (
@@ -130,6 +130,7 @@ class Design:
         """Other rows, read as the training rows were. One that cannot be computed is unusable."""
         encoder = self.terms.first
         with np.errstate(all="ignore"):
+            check_has_columns(frame, self.columns)
             whole = ColumnTable.read(frame, self.columns)
             if all(label in frame.columns for label in self.response.columns):
                 y, observed = self.left.read(frame)

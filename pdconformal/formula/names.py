@@ -6,13 +6,13 @@ import inspect
 import os
 import types
 import unicodedata
-from collections.abc import Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 import cloudpickle
 import pandas as pd
 
-from pdconformal.errors import ConformalError, suggestion
+from pdconformal.errors import ConformalError, listing, suggestion
 from pdconformal.formula.misread_files import (
     check_total_row,
     is_shifted,
@@ -82,6 +82,21 @@ def column(frame: pd.DataFrame, name: Hashable, role: str) -> pd.Series:
         f"{role} uses {name!r}, and {found.shape[1]} columns have that label. Rename them, or "
         "keep the first with df.loc[:, ~df.columns.duplicated()]."
     )
+
+
+def check_has_columns(new: pd.DataFrame, labels: Collection[Hashable]) -> None:
+    """Name all the predictors that some new rows lack, unless a slip explains the first."""
+    absent = [label for label in labels if label not in new.columns]
+    if not absent or why_column_is_missing(new, str(absent[0])):
+        return
+    spare = [label for label in new.columns if label not in labels]
+    nearest = suggestion(absent[0], spare) if spare else ""
+    which = "which is not a column" if len(absent) == 1 else "which are not columns"
+    if len(absent) > 1 or not nearest.endswith("?"):
+        raise ConformalError(
+            f"The formula uses {listing(absent, 12)}, {which} of the new rows. Add what is absent, "
+            "with NaN for a value that is not known, or fit a formula without it."
+        )
 
 
 def not_a_column(frame: pd.DataFrame, name: Hashable, role: str) -> ConformalError:

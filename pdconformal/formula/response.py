@@ -32,6 +32,7 @@ class Response:
     steps: tuple[Step, ...] = ()  # from the column to the model's scale
     classes: tuple[Hashable, ...] = ()  # its labels, if it is not a number
     fitted_classes: tuple[int, ...] = ()  # the positions of those that a fitted classifier has
+    ordered: bool = False  # whether the order of its classes means something
 
     @classmethod
     def of(cls, expression: Expression) -> Response:

@@ -113,8 +113,8 @@ def check_rows_lost(lost: int, rows: int, counts: Mapping[Hashable, int]) -> Non
         return
     message = (
         f"{lost:,} of the {rows:,} rows lack a predictor, and this model cannot take missing "
-        f"{lost:,} of the {rows:,} rows lack a predictor, and this model cannot take missing "
-        f'values, which are in {describe_missing(counts)}. Use missing="impute" to keep every row, '
+        f'values, which are in {describe_missing(counts)}. Use missing="impute" to keep every '
+        'row, or missing="drop" to leave those rows out'
     )
     if lost > rows / 2:
         raise ConformalError(f"{message}.")

@@ -203,6 +203,18 @@ def check_identifier(
         )
 
 
+def check_dates_as_text(values: pd.Series, option: str) -> None:
+    """Refuse to make a group of each of many dates that are kept as text."""
+    if values.dtype.kind != "O" or isinstance(values.dtype, pd.CategoricalDtype):
+        return
+    codes, levels = pd.factorize(values.astype(str).where(values.notna()))
+    is_text = pd.api.types.infer_dtype(values) == "string"
+    if is_text and len(levels) > _MOST_BANDS and spells_a_date(levels[0]):
+        cause = numbers_as_text_message(values.name, levels.tolist(), codes)
+        if cause:
+            raise ConformalError(f"{cause} For a group for each, give {option} a category column.")
+
+
 def spells_a_date(text: str) -> bool:
     return bool(_DATE.fullmatch(text.strip()[:_LONGEST]))
 

@@ -19,6 +19,7 @@ from pdconformal.methods.baselines import Classical, Naive
 from pdconformal.methods.cross_conformal import CrossConformal
 from pdconformal.methods.cv_plus import CVPlus
 from pdconformal.methods.full import Full
+from pdconformal.methods.holdout import Holdout
 from pdconformal.methods.jab import JaB
 from pdconformal.methods.jackknife import Jackknife, JackknifeMinmax
 from pdconformal.methods.jackknife_plus import JackknifePlus
@@ -33,6 +34,7 @@ METHODS: dict[str, Method] = {
         JackknifePlus(),
         CVPlus(),
         JaB(),
+        Holdout(),
         Jackknife(),
         JackknifeMinmax(),
         CrossConformal(),

@@ -87,7 +87,13 @@ class CVPlus(Method):
                 f"folds. Use {instead_of_weak_folds(len(calibration.problem))}"
             )
         user_splits = not_random(self.folds)
-        return Theorem(2 * alpha + c, user_splits=user_splits, for_clusters=True, weakness=weakness)
+        return Theorem(
+            2 * alpha + c,
+            user_splits=user_splits,
+            for_clusters=True,
+            with_learned_limits=True,
+            weakness=weakness,
+        )
 
     def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
         """A fold's rows get CV+ on the other folds, which needs a fit without each pair."""

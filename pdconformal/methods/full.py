@@ -90,12 +90,14 @@ class Full(Method):
 
     def theorem(self, alpha: float, calibration: Calibration) -> Theorem:
         if not isinstance(calibration, GridFull):
-            return Theorem(alpha, under_shift=True)
+            return Theorem(alpha, under_shift=True, with_learned_limits=True)
         if not calibration.spans_responses:
-            return Theorem(alpha, True, ("the grid was fixed without looking at the responses",))
+            assumes = ("the grid was fixed without looking at the responses",)
+            return Theorem(alpha, True, assumes, with_learned_limits=True)
         # The new response falls outside the span with probability 2 / (n + 1), whatever the tails.
         pool = calibration.pool
-        return Theorem(alpha + 2 / (pool.smallest_group(alpha) + 1) * float(pool.tails[0].share))
+        outside = 2 / (pool.smallest_group(alpha) + 1) * float(pool.tails[0].share)
+        return Theorem(alpha + outside, with_learned_limits=True)
 
     def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
         """Row i gets full conformal on all the other rows, if the model can afford that."""

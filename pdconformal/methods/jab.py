@@ -87,7 +87,12 @@ class JaB(Method):
             return NoTheorem(
                 "no theorem covers pooling every pair of a fit and a row that it omits"
             )
-        return Theorem(2 * alpha, user_splits=not_random(self.resamples), for_clusters=True)
+        return Theorem(
+            2 * alpha,
+            user_splits=not_random(self.resamples),
+            for_clusters=True,
+            with_learned_limits=True,
+        )
 
     def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
         """Row i gets JaB on the resamples that omit it."""

@@ -52,7 +52,7 @@ class JackknifePlus(Method):
         return HeldOut(problem, fits, full, scores, sets=PlusSets)  # Q-, Q+ of mu_-i(x) -+ R_i
 
     def theorem(self, alpha: float, calibration: Calibration) -> Theorem:
-        return Theorem(2 * alpha, under_shift=True, for_clusters=True)
+        return Theorem(2 * alpha, under_shift=True, for_clusters=True, with_learned_limits=True)
 
     def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
         """Row i gets jackknife+ on all the other rows, if the model can afford that."""

@@ -6,24 +6,64 @@ They never look at the clock, at how well a model fits, or at which shortcuts th
 
 from __future__ import annotations
 
+from pdconformal.core.rows import Rows
+from pdconformal.core.terms import Terms
 from pdconformal.methods.base import Method
 from pdconformal.methods.cv_plus import CVPlus, fold_penalty
 from pdconformal.methods.engines.calibration import Problem
 from pdconformal.methods.full import Full
+from pdconformal.methods.holdout import Holdout
 from pdconformal.methods.jab import JaB
 from pdconformal.methods.jackknife_plus import JackknifePlus
 from pdconformal.methods.split import Split
 from pdconformal.models.base import ModelAdapter
+from pdconformal.scores.adaptive import AdaptiveLearner
 from pdconformal.sets.pool import Pool
 
 MANY_ROWS = 3000
 FEW_ROWS = 500
 FEW_CLUSTERS = 60
+#: With fewer rows, a split loses more than a learned band gains.
+ROWS_FOR_BAND = 150
 
 
-def choose(problem: Problem, adapter: ModelAdapter) -> tuple[Method, str]:
-    """A method, and the reason for it."""
+def can_learn_band(rows: Rows, alpha: float, adapter: ModelAdapter) -> bool:
+    """Whether the adaptive score is the default. A count family's band takes few rows."""
+    if adapter.counts or _can_hold_out(rows, alpha, adapter):
+        return True
+    # Few clusters get jackknife+ under any score.
+    return rows.cluster is not None and adapter.linear and len(rows) >= ROWS_FOR_BAND
+
+
+def _can_hold_out(rows: Rows, alpha: float, adapter: ModelAdapter) -> bool:
+    """Whether a fifth of the rows can calibrate each group, and the rest fit nearly as well."""
+    n, p = rows.X.shape
+    if n < ROWS_FOR_BAND or (adapter.linear and n < 6 * p):
+        return False
+    pool, sizes = Pool.of_all(rows, ()), []
+    for candidates in pool.groups.values():
+        size: float = pool.size(candidates)
+        if rows.ratio is not None:  # the number of equal rows that they are worth
+            masses = pool.masses[candidates]
+            size = masses.sum() ** 2 / (masses @ masses or 1)
+        sizes.append(size)
+    return min(sizes) * alpha >= 0.1 * ROWS_FOR_BAND - 1e-9
+
+
+def can_rank_by_class(rows: Rows, terms: Terms, adapter: ModelAdapter) -> bool:
+    """Whether the method will be another than CV+, whose bound is weak in a small class."""
+    return len(rows) > FEW_ROWS or adapter.linear or bool(adapter.solver(terms, rows).ensemble)
+
+
+def choose(problem: Problem, alpha: float, by_class: bool = False) -> tuple[Method, str]:
+    """A method, and the reason for it. `alpha` is the least that was asked for."""
     n, solver, shifted = len(problem), problem.solver, problem.rows.ratio is not None
+    adapter = problem.adapter
+    if isinstance(problem.learner, AdaptiveLearner) and _can_hold_out(problem.rows, alpha, adapter):
+        refit = adapter.linear or problem.main_model_only().solver.full_is_quick
+        return Holdout(5, refit), "four fifths of the rows learn the band, and the rest calibrate"
+    if by_class and n > FEW_ROWS and not solver.ensemble:
+        return Holdout(2), "half of the rows can calibrate even a rare class"
     if problem.units.noun == "cluster":
         return _for_clusters(problem, adapter)
     if solver.full_is_quick:

@@ -84,7 +84,8 @@ class Split(Method):
 
     def theorem(self, alpha: float, calibration: Calibration) -> Theorem:
         assumes = ("the model never saw these rows",) if self.prefit else ()
-        return Theorem(alpha, True, assumes, not_random(self.calibration), for_clusters=True)
+        theorem = Theorem(alpha, True, assumes, not_random(self.calibration), for_clusters=True)
+        return theorem._replace(with_learned_limits=self.delta is None)
 
     def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
         """Rank each row among the others of its part; then the parts swap roles."""

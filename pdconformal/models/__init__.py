@@ -51,9 +51,9 @@ def adapter_for(
 
 def is_classifier(model: Any) -> bool:
     """Whether `model=` predicts labels. It may be fitted, or still a class."""
-    model = _statsmodels_model(model)
+    fitted, model = is_result(model), _statsmodels_model(model)
     bases = {base.__name__ for base in _class_of(model).__mro__}
-    if bases & {"BinaryModel", "ClassifierMixin"}:
+    if bases & {"BinaryModel", "ClassifierMixin"} or ("OrderedModel" in bases and not fitted):
         return True
     if isinstance(model, type) or "RegressorMixin" in bases:
         return False

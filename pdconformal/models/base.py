@@ -28,10 +28,19 @@ class ModelAdapter(ABC):
     minimum_norm: bool = False  # a collinear design gets the fit whose effects have least norm
     support: tuple[float, float] = (-np.inf, np.inf)
     link: str | None = "identity"  # an offset adds; under "log" it multiplies; None is any other
+    needs_order: bool = False  # it is a model of ordered classes
+    counts: bool = False  # it is a Poisson or negative binomial model
     columns: tuple[Hashable, ...] = ()  # columns of the frame that it needs in `Rows.columns`
 
     @abstractmethod
     def fit(self, rows: Rows) -> PointModel: ...
+
+    def fit_with_held_out_predictions(self, rows: Rows) -> tuple[PointModel, Array] | None:
+        """The fit, and about what it would predict for each row without it; if that is free."""
+        if not self.linear:
+            return None
+        mu = self.fit(rows)
+        return mu, mu(rows)
 
     def at_quantile(self, level: float, rows: Rows) -> ModelAdapter | None:
         """The same kind of model for a conditional quantile of such rows, if there is one."""

@@ -21,6 +21,7 @@ from pdconformal.display.grouping import binned
 from pdconformal.errors import ConformalError, listing
 from pdconformal.formula import column, labels, numbers
 from pdconformal.formula.columns import kind_of, spelling
+from pdconformal.formula.text import check_dates_as_text
 
 #: The column of a result that marks the sets which hold any label that training lacked.
 ANY_OTHER = "any_other"
@@ -179,6 +180,7 @@ def coverage_by_group(
     keys: dict[Hashable, pd.Series] = {}
     for key in _keys(frame, by):
         values = _group_values(frame, key)
+        check_dates_as_text(values, "by=")
         name = f"{values.name}_input" if values.name in (*_COLUMNS, *rows) else values.name
         name = f"{name}_{len(keys) + 1}" if name in keys else name
         keys[name] = binned(values[scored].reset_index(drop=True)).rename(name)

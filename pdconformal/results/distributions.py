@@ -27,6 +27,7 @@ from pdconformal.display.distributions import (
 from pdconformal.errors import ConformalError
 from pdconformal.fitting import distributions
 from pdconformal.fitting.chances import chances_above
+from pdconformal.fitting.label_predictor import LabelPredictor
 from pdconformal.fitting.predictor import Bounds, Intervals, Predictor
 from pdconformal.formula import column, numbers
 from pdconformal.results.checks.of_result import Checks
@@ -99,11 +100,22 @@ def _quantiles(
     return QuantileTable.of(table, name=str(predictor.response_name), level=level, checks=checks)
 
 
-def probability(predictor: Predictor, new_data: Any, above: Any, below: Any) -> pd.Series:
+def probability(
+    predictor: Predictor, new_data: Any, above: Any, below: Any
+) -> pd.Series | pd.DataFrame:
+    if isinstance(predictor, LabelPredictor) and above is None and below is None:
+        return predictor.answer(new_data, partial(_chances_of_labels, predictor))
     distributions.check_is_numeric(predictor)
     if above is None and below is None:
         raise ConformalError("Give a limit: above=, below=, or both for the range between them.")
     return predictor.answer(new_data, partial(_probability, predictor, above, below))
+
+
+def _chances_of_labels(
+    predictor: LabelPredictor, frame: pd.DataFrame, batch: Batch
+) -> pd.DataFrame:
+    labels = pd.Index(list(predictor.classes), name=predictor.response_name, tupleize_cols=False)
+    return pd.DataFrame(predictor.label_sets(batch, ()).probabilities, frame.index, labels)
 
 
 def _probability(
@@ -123,7 +135,7 @@ def _probability(
     return result
 
 
-def plot_distribution(predictor: Predictor, new_data: Any) -> Any:
+def plot_distribution(predictor: Predictor, new_data: Any, above: Any, below: Any) -> Any:
     from pdconformal.display.chart import from_spec  # Altair is slow to import
 
     distributions.check_is_numeric(predictor)
@@ -137,14 +149,27 @@ def plot_distribution(predictor: Predictor, new_data: Any) -> Any:
     def chances_below(limits: Array) -> Array:
         return 1 - chances_above(predictor, drawn, limits)
 
+    names, limits = _row_names(predictor, frame.iloc[places]), []
+    if above is not None or below is not None:
+        given = {"above": above, "below": below}
+        limits = [_limits(v, k, frame.iloc[places]) for k, v in given.items() if v is not None]
+        chances = _probability(predictor, above, below, frame.iloc[places], drawn)
+        names = [f"{chance:.0%} for {name}" for chance, name in zip(chances, names, strict=True)]
+    event = " and ".join(
+        f"{side} {markup.label(limit)}"
+        for side, limit in (("above", above), ("at most", below))
+        if limit is not None
+    )
     spec = distribution_chart(
         str(predictor.response_name),
-        _row_names(predictor, frame.iloc[places]),
+        names,
         chances_below,
         np.append(predictor.training.observed, predictor.predictions(drawn.rows)),
         observed[places],
         len(batch.rows),
         _Worth(predictor, frame, batch).words,
+        np.ravel(limits),
+        event,
     )
     return from_spec(spec)
 

@@ -20,6 +20,7 @@ from pdconformal.formula import numbers
 from pdconformal.methods import Split
 from pdconformal.results import reports
 from pdconformal.results.origin import Origin
+from pdconformal.scores import Ordinal
 from pdconformal.sets.labels import RankedLabel
 from pdconformal.sets.ranks import exact
 
@@ -42,7 +43,7 @@ def explain_interval(
         traces = [sets.trace(exact(alpha), predictor.training.labels) for _, sets, _ in chunks]
     trace, hulls = traces[0], np.array([trace.hull for trace in traces])
     low, high = hulls[:, :1].min(axis=0), hulls[:, 1:].max(axis=0)
-    (lower,), (upper,) = scale.interval(low, high, rows.y, batch.observed)
+    (lower,), (upper,) = scale.interval(low, high, rows.y, batch.observed, rows.id)
     # A library may round one row differently from many, as far as single precision.
     slack = 1e-6 * float(
         np.abs(np.delete(predictor.training.observed, rows.id[rows.id >= 0])).max(initial=0)
@@ -66,6 +67,7 @@ def explain_interval(
         own=predictor.own_rows.how if rows.id[0] >= 0 else "",
         group=None if rows.group is None else batch.group_names[rows.group[0]],
         limits=(scale.low, scale.high),
+        rules=scale.learned.words if scale.learned else [],
         unclipped=tuple(scale.response.undo(np.array(trace.hull))),
     )
     return IntervalExplanation(explained, trace, float(lower), float(upper))
@@ -253,6 +255,8 @@ def _ranking(predictor: LabelPredictor, group: str | None, id: int) -> str:
     among = "calibration rows"
     if predictor.training.within_classes:
         among += " of that class"
+    elif predictor.options.by_class:
+        among += " of that class (small classes are taken together with the commonest)"
     if group is not None:
         among += f" with {group}"
     words = (
@@ -267,6 +271,10 @@ def _ranking(predictor: LabelPredictor, group: str | None, id: int) -> str:
         words += " The p-value is (1 + at_least) / (n + 1)."
     else:
         words += f" The p-value is an upper {1 - pool.delta:.4g} confidence limit for at_least / n."
+    if not predictor.options.empty:
+        words += " That of the likeliest label is put at 1, so that the set is never empty."
+    if isinstance(predictor.options.score, Ordinal):
+        words += " One that lies between higher ones is raised to the lesser, to leave no holes."
     if id >= 0 and predictor.has_lone_label[id]:
         words += " This row's own label is known from no other, so the set cannot name it."
     return words

@@ -14,10 +14,12 @@ from pdconformal.data.batch import Batch
 from pdconformal.display.notebook import NotebookDisplay
 from pdconformal.display.report import fit_html, fit_text
 from pdconformal.errors import ConformalError
+from pdconformal.fitting.code import names_of
 from pdconformal.fitting.label_predictor import LabelPredictor
 from pdconformal.fitting.main_model import MainModel
 from pdconformal.fitting.options import Alphas, parse_alphas
 from pdconformal.fitting.predictor import Predictor
+from pdconformal.formula import caller_namespace
 from pdconformal.results import diagnostics, distributions, reports, saving
 from pdconformal.results.frame import IntervalFrame, interval_frame
 from pdconformal.results.keywords import with_keyword_hints
@@ -87,7 +89,8 @@ class Fit(NotebookDisplay):
         ['income', 'pred', 'lower', 'upper', 'width']
         """
         predictor, alphas = self._predictor, self._alphas(alpha)
-        tails = None
+        names = {**predictor.options.names, **names_of({"new_data": new_data}, caller_namespace())}
+        predictor, tails = predictor.with_options(names=names), None
         if side is not None:
             predictor = predictor.with_options(side=side)
             tails = predictor.options.for_response(predictor.training.response).score.tails(side)
@@ -123,18 +126,20 @@ class Fit(NotebookDisplay):
         >>> import pdconformal as pc
         >>> fit = pc.datasets.load("engel").conformal.fit("foodexp ~ income")
         >>> fit.quantiles({"income": 1000}, [0.1, 0.5, 0.9]).round(-1).values.tolist()
-        [[530.0, 630.0, 750.0]]
+        [[520.0, 670.0, 780.0]]
         """
         return distributions.quantiles(self._predictor, new_data, levels)
 
     def probability(
         self, new_data: Any = None, *, above: Any = None, below: Any = None
-    ) -> pd.Series:
+    ) -> pd.Series | pd.DataFrame:
         """The chance that each row's response is above a limit, at or below one, or between two.
 
         The chances are estimates, from how often held-out rows with such a prediction passed the
         limit. They are calibrated on average over exchangeable rows, not for each row. A one-sided
         chance is never 0 or 1.
+
+        For classes, give no limit: it is a column for each label, with the model's own chances.
 
         Parameters
         ----------
@@ -145,7 +150,7 @@ class Fit(NotebookDisplay):
 
         Returns
         -------
-        Series
+        Series or DataFrame
 
         Examples
         --------
@@ -156,13 +161,17 @@ class Fit(NotebookDisplay):
         """
         return distributions.probability(self._predictor, new_data, above, below)
 
-    def plot_distribution(self, new_data: Any = None) -> Any:
+    def plot_distribution(
+        self, new_data: Any = None, *, above: Any = None, below: Any = None
+    ) -> Any:
         """Chart the distribution functions of up to eight rows.
 
         Parameters
         ----------
         new_data : DataFrame or dict, optional
             The default is the frame's first rows, each held out.
+        above, below : number or column name, optional
+            Limits to mark, as for `probability`. The legend gives each row's chance.
 
         Returns
         -------
@@ -175,7 +184,7 @@ class Fit(NotebookDisplay):
         >>> fit.plot_distribution({"income": [500, 1500]}).properties(width=300).width
         300
         """
-        return distributions.plot_distribution(self._predictor, new_data)
+        return distributions.plot_distribution(self._predictor, new_data, above, below)
 
     @property
     def estimator(self) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from functools import partial
 
 import numpy as np
@@ -10,7 +9,7 @@ import pandas as pd
 
 from pdconformal.display import markup
 from pdconformal.display.arrangement import Roles
-from pdconformal.display.report import Claim, Report
+from pdconformal.display.report import Action, Claim, Report
 from pdconformal.errors import counted, listing
 from pdconformal.fitting.guarantee import Guarantee
 from pdconformal.fitting.predictor import Predictor
@@ -18,8 +17,9 @@ from pdconformal.formula import numbers
 from pdconformal.formula.table import MissingRule, describe_missing
 from pdconformal.models.prefit import Prefit
 from pdconformal.results.checks.exchangeability import exchangeability
-from pdconformal.results.checks.findings import checked_guarantees
+from pdconformal.results.checks.findings import Remedy, checked_guarantees
 from pdconformal.results.origin import Origin
+from pdconformal.results.remedies import call_for
 
 KINDS = {"both": "prediction intervals", "upper": "upper bounds", "lower": "lower bounds"}
 MISSING_TREATMENTS = {
@@ -84,7 +84,9 @@ def title(origin: Origin) -> str:
 
 
 def claims(guarantees: dict[float, Guarantee]) -> list[Claim]:
-    return [Claim(1 - a, g.words, g.value > 0) for a, g in guarantees.items()]
+    return [
+        Claim(1 - a, g.words, g.value > 0, g.value < 1 - a - 1e-9) for a, g in guarantees.items()
+    ]
 
 
 def of_result(frame: pd.DataFrame, origin: Origin, missing: int, odd_sets: list[str]) -> Report:
@@ -93,27 +95,71 @@ def of_result(frame: pd.DataFrame, origin: Origin, missing: int, odd_sets: list[
     sizes = list(origin.mean_sizes.values())
     if np.isfinite(sizes).all():
         how += f" Mean {predictor.size_name} {markup.series(map(markup.number, sizes))}."
-    in_training, in_result = (
-        Counter(predictor.reader.training.missing_counts),
-        Counter(origin.missing_counts),
-    )
-    missing_counts = in_training | in_result if origin.n_own else in_training + in_result
-    notes = [*_row_notes(frame, origin, missing), *odd_sets, *_fit_notes(predictor, missing_counts)]
+    notes = [*_row_notes(frame, origin, missing), *odd_sets, *_fit_notes(predictor)]
     hull = "The bounds are each set's hull, and .fit.sets() gives the pieces."
     if origin.n_in_pieces:
         notes.append(f"Sets with holes: {origin.n_in_pieces:,}. {hull}")
     elif origin.n_in_pieces is None and predictor.description.unions:
         notes.append(f"A set may have holes. {hull}")
-    notes += origin.checks.advice
-    return Report(title(origin), predictor.formula, how, claims(origin.checks.guarantees), notes)
+    notes += origin.checks.notes
+    has_new_rows = len(origin.checks.new) > 0
+    actions = _actions(predictor, [*origin.checks.advice, *_curve(frame, origin)], has_new_rows)
+    proven = claims(origin.checks.guarantees)
+    return Report(title(origin), predictor.formula, how, proven, notes, actions)
+
+
+def _actions(
+    predictor: Predictor, advice: list[tuple[str, Remedy | None]], has_new_rows: bool
+) -> list[Action]:
+    observed, left = predictor.training.observed, predictor.reader.design.left_side
+    is_number = not predictor.has_classes and predictor.options.model is None
+    if is_number and np.isin(observed, [0, 1]).all() and np.ptp(observed):
+        formula = f"factor({left}) ~{predictor.formula.partition('~')[2]}"
+        numeric = dict.fromkeys(["score", "side", "clip", "method"])
+        words = f"{left} is only ever 0 or 1. For label sets and chances, write factor({left})."
+        advice = [*(a for a in advice if not a[0]), (words, Remedy(numeric, formula=formula))]
+    actions = []
+    for words, remedy in advice:
+        call = call_for(remedy, predictor, has_new_rows) if remedy else ""
+        if words or call:
+            actions.append(Action(words or "To mend that:", call, remedy.columns if remedy else ()))
+    return actions
+
+
+def _curve(frame: pd.DataFrame, origin: Origin) -> list[tuple[str, Remedy | None]]:
+    """Advice, if the learned band has left the model's own prediction behind for many rows."""
+    predictor = origin.predictor
+    if predictor.options.score.name != "adaptive" or predictor.adapter.counts:
+        return []
+    if predictor.options.side != "both" or min(origin.alphas) > 0.2:
+        return []
+    widest = frame[frame["alpha"] == min(origin.alphas)] if origin.long else frame
+    pred, lower, upper = (numbers(widest[name]) for name in ("pred", "lower", "upper"))
+    rounding = 0.5 if predictor.scale.learned and predictor.scale.learned.kept[-1] else 0
+    outside = int(((pred < lower - rounding) | (pred > upper + rounding)).sum())
+    if outside <= 0.05 * len(pred):
+        return []
+    words = (
+        f"The formula misses a curve: the band follows the data, and leaves out pred in "
+        f"{outside:,} of {counted(len(pred), 'row')}. Trust the bounds there. To mend pred, try a "
+        "log, a spline such as ns(x, 4), or an interaction."
+    )
+    return [(words, None)]
 
 
 def of_fit(predictor: Predictor) -> Report:
     proven = {alpha: predictor.guarantee(alpha) for alpha in predictor.options.alphas.values}
     proven = checked_guarantees(proven, [exchangeability(predictor).duplicates])
-    notes = _fit_notes(predictor, Counter(predictor.reader.training.missing_counts))
+    notes = _fit_notes(predictor)
     notes.insert(0, "That is for new rows; each result states its own.")
-    return Report("Conformal fit", predictor.formula, _how(predictor), claims(proven), notes)
+    return Report(
+        "Conformal fit",
+        predictor.formula,
+        _how(predictor),
+        claims(proven),
+        notes,
+        _actions(predictor, [], False),
+    )
 
 
 def method_words(predictor: Predictor) -> str:
@@ -140,21 +186,28 @@ def _how(predictor: Predictor) -> str:
         words.append("reweighted for covariate shift")
     if np.isfinite(scale.high) or scale.low > scale.response.undo(np.array([-np.inf]))[0]:
         words.append(f"clipped to [{markup.number(scale.low)}, {markup.number(scale.high)}]")
+    rules = scale.learned.words if scale.learned else []
+    if rules:
+        words.append(f"with bounds that are, like every training response, {markup.series(rules)}")
     dropped = (
         f"{predictor.n_dropped:,} dropped as incomplete" if predictor.n_dropped else "none dropped"
     )
     return f"{', '.join(words)}. {counted(predictor.n, 'row')} used, {dropped}."
 
 
-def _fit_notes(predictor: Predictor, missing_counts: Counter) -> list[str]:
+def _fit_notes(predictor: Predictor) -> list[str]:
     design, notes = predictor.reader.design, []
+    missing_counts = predictor.reader.training.missing_counts
     if missing_counts:
-        notes.append(f"{MISSING_TREATMENTS[design.missing]}: {describe_missing(missing_counts)}.")
+        treatment = MISSING_TREATMENTS[design.missing]
+        notes.append(f"{treatment}. In training: {describe_missing(missing_counts)}.")
     for columns, why in ((design.row_numbers, "row numbers"), (design.empty_columns, "empty")):
         if columns:
             notes.append(f"Left out of the dot, as {why}: {listing(columns)}.")
     if predictor.reason:
         notes.append(f"method='auto' chose {predictor.method.title}: {predictor.reason}.")
+    if predictor.options.score.name == "ordinal":
+        notes.append(f"The order of the classes is {listing(predictor.classes, 12)}.")
     if design.response.steps:
         label = predictor.response_name
         notes.append(f"Fitted to {design.left_side}; the bounds are in the units of {label}.")
@@ -197,6 +250,10 @@ def _row_notes(frame: pd.DataFrame, origin: Origin, missing: int) -> list[str]:
             f"{counted(origin.n_coincidences, 'row')}. If they are training rows, the guarantee is "
             "not for them: predict them apart from the others."
         )
+    if origin.missing_counts and not origin.n_own:
+        rule = origin.predictor.reader.design.missing
+        treated = "" if missing else f" {MISSING_TREATMENTS[rule]}."
+        notes.append(f"Missing in these rows: {describe_missing(origin.missing_counts)}.{treated}")
     for count, words in (
         (missing - origin.n_undefined, f"{lack} with a missing predictor."),
         (origin.n_undefined, f"{lack} with a term that cannot be computed."),

@@ -12,14 +12,24 @@ from __future__ import annotations
 from typing import Any
 
 from pdconformal.errors import ConformalError, suggestion
-from pdconformal.scores.labels import Cumulative, Probability
+from pdconformal.scores.adaptive import Adaptive
+from pdconformal.scores.labels import Cumulative, Ordinal, Probability
 from pdconformal.scores.quantile import Quantile
 from pdconformal.scores.residual import Absolute, Score, Signed
 from pdconformal.scores.scaled import Scaled
 
 SCORES = {
     score.name: score
-    for score in (Absolute(), Signed(), Scaled(), Quantile(), Probability(), Cumulative())
+    for score in (
+        Absolute(),
+        Signed(),
+        Scaled(),
+        Quantile(),
+        Adaptive(),
+        Probability(),
+        Cumulative(),
+        Ordinal(),
+    )
 }
 
 

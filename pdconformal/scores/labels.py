@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pdconformal.core.bands import Band, BandModel, LabelBand, Tail
+from pdconformal.core.bands import Band, BandModel, LabelBand, OrdinalBand, Tail
 from pdconformal.core.rows import Learner, Rows
 from pdconformal.core.splitter import uniform_by_value
 from pdconformal.models.base import ModelAdapter
@@ -37,22 +37,34 @@ class Cumulative(Probability):
 
 
 @dataclass(frozen=True)
+class Ordinal(Probability):
+    """1 - p(y | x), with p raised where it dips between likelier labels on both sides."""
+
+    name = "ordinal"
+
+    def learner(self, context: ScoreContext) -> Learner[Band]:
+        return LabelLearner(context.adapter, None, OrdinalBand)
+
+
+@dataclass(frozen=True)
 class LabelLearner:
     classifier: ModelAdapter
     seed: int | None  # of the cumulative score's uniforms
+    kind: type[LabelBand] = LabelBand
 
     def fit(self, rows: Rows) -> BandModel:
         return self.band(self.classifier.fit(rows))
 
     def band(self, probabilities: PointModel) -> BandModel:
-        return _LabelModel(probabilities, self.seed)
+        return _LabelModel(probabilities, self.seed, self.kind)
 
 
 @dataclass(frozen=True)
 class _LabelModel:
     mu: PointModel
     seed: int | None
+    kind: type[LabelBand]
 
     def __call__(self, rows: Rows) -> Band:
         uniform = None if self.seed is None else uniform_by_value(rows, self.seed)
-        return LabelBand.around(self.mu(rows), uniform)
+        return self.kind.around(self.mu(rows), uniform)

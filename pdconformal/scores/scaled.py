@@ -74,20 +74,23 @@ class _ScaledLearner:
 
     def fit(self, rows: Rows) -> BandModel:
         mu = self.adapter.fit(rows)
-        size = np.abs(rows.y - (mu(rows) if self.adapter.linear else self._held_out(rows, mu)))
+        pred = mu(rows) if self.adapter.linear else cross_predictions(self.adapter, rows, mu)
+        size = np.abs(rows.y - pred)
         if size.mean() <= 1e-12 * np.abs(rows.y).mean():  # a perfect fit says nothing of spread
             return _ScaledModel(mu, None, 1.0)
         sigma = self.spread.fit(replace(_spread_rows(rows), y=size))
         return _ScaledModel(mu, sigma, FLOOR * float(size.mean()))
 
-    def _held_out(self, rows: Rows, mu: PointModel) -> Array:
-        fold = inner_folds(rows, INNER_FOLDS)
-        if not fold.any():
-            return mu(rows)
-        predictions = np.empty(len(rows))
-        for k in range(fold.max() + 1):
-            predictions[fold == k] = self.adapter.fit(rows[fold != k])(rows[fold == k])
-        return predictions
+
+def cross_predictions(adapter: ModelAdapter, rows: Rows, mu: PointModel) -> Array:
+    """Each row's prediction by the fit without its inner fold. `mu` is the fit to them all."""
+    fold = inner_folds(rows, INNER_FOLDS)
+    if not fold.any():
+        return mu(rows)
+    predictions = np.empty(len(rows))
+    for k in range(fold.max() + 1):
+        predictions[fold == k] = adapter.fit(rows[fold != k])(rows[fold == k])
+    return predictions
 
 
 def _spread_rows(rows: Rows) -> Rows:

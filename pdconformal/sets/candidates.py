@@ -108,10 +108,12 @@ class PlusSets(RankedSets):
         if ranking.cluster is not None:
             # Each cluster's own mass below its quantile pushes that up, until no more falls below.
             cluster, mass = ranking.cluster, ranking.mass
-            quantiles = np.full(cluster.max() + 1, quantile[0])
+            needs = np.full(cluster.max() + 1, need[0])
+            needs[ranking.own_cluster] = need
+            quantiles = ordered.at(needs)
             while True:
                 pushed = ordered.at(
-                    need[0] + np.bincount(cluster, mass * (scores <= quantiles[cluster]))
+                    needs + np.bincount(cluster, mass * (scores <= quantiles[cluster]))
                 )
                 if (pushed <= quantiles).all():
                     return quantiles[ranking.own_cluster]

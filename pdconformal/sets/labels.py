@@ -9,6 +9,7 @@ p-value of 0. So groups, clusters, weights and own rows are ranked as they are f
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from fractions import Fraction
@@ -17,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.rows import Array, Rows
+from pdconformal.core.rows import Array, Rows, members
 from pdconformal.sets.base import Sets
 from pdconformal.sets.pool import Pool
 from pdconformal.sets.ranked import RankedSets
@@ -64,6 +65,43 @@ def within_classes(sets: Sets, pool: Pool, new: Rows, n_labels: int) -> Iterator
             rows = np.flatnonzero(mask)
             if len(rows):
                 yield RankedLabel(label, rows, sets.of_label(label, rows, among, asked[rows]))
+
+
+def rows_for_a_class(alpha: float) -> int:
+    """With this many, a class is ranked alone. It is twice the least at which a set can omit it."""
+    return math.ceil(2 / alpha - 1e-9)
+
+
+def ranked_together(label: int, counts: Array, enough: int) -> Array:
+    """A mask of the classes among whose rows a label is ranked. `counts` are without the new row.
+
+    A class with enough rows stands alone, and the others join the commonest. The new row is counted
+    under the label in question, so the rule is the same whichever of n + 1 rows is new.
+    """
+    is_label = np.arange(len(counts)) == label
+    counts = counts + is_label
+    joined = counts < enough
+    joined[counts.argmax()] = True
+    return joined if joined[label] else is_label
+
+
+def within_large_classes(
+    sets: Sets, pool: Pool, new: Rows, n_labels: int, enough: int
+) -> Iterator[RankedLabel]:
+    """Rank each label, and last of all any other, among the classes `ranked_together` with it."""
+    y, every = pool.rows.y.astype(np.intp), np.arange(n_labels + 1)
+    counts = np.bincount(y[pool.source], minlength=n_labels + 1)
+    own_labels = [*members(y[new.id])] if pool.own else [(-1, np.arange(len(new)))]
+    for label in range(n_labels + 1):
+        alike: dict[tuple[bytes, bool], list[Array]] = {}
+        for own, rows in own_labels:
+            together = ranked_together(label, counts - (every == own), enough)
+            alike.setdefault((together.tobytes(), pool.own and together[own]), []).append(rows)
+        for (classes, is_inside), parts in alike.items():
+            group, rows = np.frombuffer(classes, bool)[y].astype(np.intp), np.concatenate(parts)
+            among = replace(pool, rows=replace(pool.rows, group=group), own=is_inside)
+            asked = replace(new[rows], group=np.ones(len(rows), np.intp))
+            yield RankedLabel(label, rows, sets.of_label(label, rows, among, asked))
 
 
 def _own_candidates(pool: Pool, asked: Rows) -> Array:

@@ -28,6 +28,7 @@ class Pool:
     tails: tuple[Tail, ...]
     delta: float | None = None
     own: bool = False  # the rows to be predicted are training rows, and so in the pool
+    fold: Array | None = None  # of each row, if folds are held out; -1 if it takes no part
 
     @classmethod
     def of_all(cls, rows: Rows, tails: tuple[Tail, ...], own: bool = False) -> Pool:
@@ -74,6 +75,42 @@ class Pool:
     def _cluster_sizes(self) -> Array | None:
         return self.units.sizes_within(self.rows.group)
 
+    @cached_property
+    def rule_breakers(self) -> list[tuple[Array, int | None]]:
+        """Under clip="auto", the candidates that get the largest score, as a mask for each rule.
+
+        They are those that break a rule which all the rows outside their own fold keep. Beside each
+        mask is the unit of the own rows for which that is so, or None if it is so for any row.
+        """
+        if self.rows.broken_rules is None:
+            return []
+        fold = self.rows.unit if self.fold is None else self.fold
+        found: list[tuple[Array, int | None]] = []
+        for broken in self.rows.broken_rules.T:
+            folds = fold[broken & (fold >= 0)]
+            if not len(folds):
+                continue
+            first, last = folds.min(), folds.max()
+            if first == last:
+                found.append((broken[self.source], None))
+            elif self.own and ((folds == first) | (folds == last)).all():
+                # An own row's rank may not depend on whether it breaks the rule itself.
+                for own, other in ((first, last), (last, first)):
+                    found.append(((broken & (fold == other))[self.source], own))
+        return found
+
+    def mass_at_infinity(self, cols: Array, new_ids: Array) -> Array:
+        """For each row to predict, that of the `rule_breakers` among these candidates."""
+        total = np.zeros(len(new_ids))
+        for breaks, own_unit in self.rule_breakers:
+            applies = np.ones(len(new_ids), bool)
+            if self.own:
+                unit = self.rows.unit[new_ids]
+                applies = ~np.isin(unit, self.rows.unit[self.source[breaks]])
+                applies &= own_unit is None or unit == own_unit
+            total += applies * self.masses[cols[breaks[cols]]].sum()
+        return total
+
     def size(self, cols: Array) -> int:
         """How many rows, or clusters, a new row is ranked among by these candidates."""
         masses = self.cluster_masses
@@ -100,32 +137,26 @@ class Ranking:
     cluster: Array | None = None
     own_cluster: Array | None = None
     delta: float | None = None
+    raised: Array | None = None  # for each row: the mass that is taken to have the largest score
 
     def __getitem__(self, which: Array | slice) -> Ranking:
-        own, own_cluster = (None if v is None else v[which] for v in (self.own, self.own_cluster))
-        rows, new_mass = self.rows[which], self.new_mass[which]
-        return Ranking(
-            self.group,
-            rows,
-            self.cols,
-            self.mass,
-            new_mass,
-            own,
-            self.cluster,
-            own_cluster,
-            self.delta,
-        )
+        by_row = ("rows", "new_mass", "own", "own_cluster", "raised")
+        held = [name for name in by_row if getattr(self, name) is not None]
+        return replace(self, **{name: getattr(self, name)[which] for name in held})
 
     def mass_needed(self, alpha: Fraction) -> Array:
         """The mass that must lie at or below Q+. With equal masses it is the rank k."""
+        raised = 0 if self.raised is None else self.raised
         if self.mass is None:
-            return np.full(len(self.rows), float(ranks.rank(alpha, self.n, self.delta)))
+            return np.full(len(self.rows), float(ranks.rank(alpha, self.n, self.delta))) + raised
         # The allowance lets equal weights give the unweighted rank despite rounding.
         need = float(1 - alpha) * (1 - 1e-12) * self.total
-        return np.where(need > 0, need, np.inf)
+        return np.where(need > 0, need + raised, np.inf)
 
     def p_value(self, against: Array) -> Array:
         """The p-value of a response that candidates of this mass leave out."""
+        if self.raised is not None:
+            against = np.maximum(against - self.raised, 0)
         if self.mass is None:
             return ranks.p_value(self.n - against, self.n, self.delta)
         return np.round(1 - against / np.where(self.total > 0, self.total, 1), 13)

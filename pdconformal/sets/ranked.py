@@ -107,7 +107,10 @@ class RankedSets(Sets):
                     cluster = pool.rows.unit[pool.source[cols]]
                     own_cluster = cluster[own]
             masses = self.masses(rows, cols)
-            found.append(Ranking(group, rows, cols, *masses, own, cluster, own_cluster, pool.delta))
+            raised = pool.mass_at_infinity(cols, new.id[rows]) if pool.rule_breakers else None
+            found.append(
+                Ranking(group, rows, cols, *masses, own, cluster, own_cluster, pool.delta, raised)
+            )
         return found
 
     def masses(self, rows: Array, cols: Array) -> tuple[Array | None, Array]:

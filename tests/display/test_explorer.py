@@ -15,7 +15,7 @@ import pdconformal as pc
 from pdconformal.explorer import views
 from pdconformal.explorer import views as exploring
 from pdconformal.explorer import widget as explorer_module
-from pdconformal.explorer.code import CodeWriter
+from pdconformal.fitting.code import CodeWriter
 from tests.display.common import Page, data, quietly, words
 
 

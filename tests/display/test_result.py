@@ -208,7 +208,8 @@ def test_long_labels_keep_what_differs():
         [f"{same}{j}{same}{k}" for j in "AB" for k in "AB"],
     ):
         assert len(set(markup.labels(texts * 2))) == len(texts)
-    assert markup.labels([f"{same}A", f"{same}B"])[1] == "the same words t…ame words B"
+    assert markup.labels([f"{same}A", f"{same}B"])[1].endswith("…the same words B")
+    assert markup.label(f"{same}B").endswith("words B")  # with no other to compare it with
 
 
 def test_heavy_libraries_wait_and_no_setting_changes():

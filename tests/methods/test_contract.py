@@ -41,7 +41,7 @@ class InSampleSplit(pc.Split):
 
 
 GUARANTEES = {
-    **dict.fromkeys(["split", "full", "nested", "jackknife_minmax"], 0.8),
+    **dict.fromkeys(["split", "holdout", "full", "nested", "jackknife_minmax"], 0.8),
     **dict.fromkeys(["jackknife_plus", "jab", "aggregated"], 0.6),
     **dict.fromkeys(["cv_plus", "cross_conformal"], 0.6 - (1 - 10 / 60) / 11),
     **dict.fromkeys(["jackknife", "classical", "naive"], np.nan),

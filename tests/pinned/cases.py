@@ -114,8 +114,12 @@ def scaled(model):
     return make_pipeline(StandardScaler(), model)
 
 
+#: What the changelog gives for the default of release 0.2.
+TEXTBOOK = {"score": "absolute", "clip": None, "empty": True}
+
+
 def fit(formula=FORMULA, train=TRAIN, **options):
-    return train.conformal.fit(formula, **options)
+    return train.conformal.fit(formula, **TEXTBOOK | options)
 
 
 def new_rows(formula=FORMULA, train=TRAIN, new=NEW, **options):
@@ -399,6 +403,19 @@ def choices(setting, values, others):
 
 for name, arguments in CHOICES.items():
     pin(f"choice/{name}", choices, *arguments)
+
+
+# `fit` with nothing set
+
+DEFAULT = {"score": "default", "clip": "default", "empty": None}
+for name, formula in {
+    "numbers": "y ~ x1 + x2 + g",
+    "positive": "positive ~ x1 + x2",
+    "counts": "count ~ x1 + offset(log(exposure))",
+    "classes": "label ~ x1 + x2",
+    "ordered": "ordered(label, levels=c('low', 'mid', 'high')) ~ x1 + x2",
+}.items():
+    pin(f"default/{name}", new_and_own, formula, rows(520, 7), tolerance=ITERATIVE, **DEFAULT)
 
 
 # Either side of each size at which own rows are dealt into blocks

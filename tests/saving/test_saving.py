@@ -96,10 +96,12 @@ EXAMPLES = {
 
 def test_every_option_has_an_example_and_a_place_in_the_file(path):
     keywords = set(inspect.signature(sample().conformal.fit).parameters) - {"formula"}
+    keywords -= {"family", "empty"}  # the first is kept as a model; test_format_2 has both
     assert set(EXAMPLES) == keywords
     sample().conformal.fit("y ~ x").save(path)
     assert set(manifest(path)["settings"]) == keywords
-    assert len(fields(Options)) == len([*keywords, "draws", "in_estimator"])
+    others = ["draws", "names", "chooses_score", "learns_limits", "empty", "by_class"]
+    assert len(fields(Options)) == len([*keywords, *others, "in_estimator"])
 
 
 @pytest.mark.parametrize("option", EXAMPLES)
@@ -314,8 +316,8 @@ def test_bad_files_get_clear_errors(path):
         with pytest.raises(pc.ConformalError, match=words):
             pc.load(path)
     path.write_bytes(whole)
-    with pytest.raises(pc.ConformalError, match="format 2, from a newer version"):
-        pc.load(rewrite(path, format=2))
+    with pytest.raises(pc.ConformalError, match="format 3, from a newer version"):
+        pc.load(rewrite(path, format=3))
     with pytest.raises(FileNotFoundError):
         pc.load(path.with_name("absent"))
 

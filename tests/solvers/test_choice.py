@@ -134,7 +134,10 @@ def test_bad_settings_are_refused_in_scikit_learns_words(model, method):
     ],
 )
 def test_auto_uses_a_solver_within_its_sizes(model, shape, n, method):
-    assert draw(shape, n, 0).conformal.fit("y ~ .", model=model).method.name == method
+    assert (
+        draw(shape, n, 0).conformal.fit("y ~ .", model=model, score="absolute").method.name
+        == method
+    )
 
 
 @pytest.mark.parametrize("method", ["full", "jackknife_plus"])

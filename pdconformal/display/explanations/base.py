@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,6 +47,7 @@ class ExplainedRow:
     own: str = ""  # for a training row, what is kept out of its interval
     group: str | None = None
     limits: tuple[float, ...] = (-np.inf, np.inf)
+    rules: Sequence[str] = ()  # that clip="auto" learned
     unclipped: tuple[float, ...] = ()
 
 

@@ -129,7 +129,7 @@ def _ranked_html(row: ExplainedRow, trace: RankTrace) -> list[str]:
             place = int(np.flatnonzero(end.order == one.chosen)[0])
             names = ("score", "rank") if trace.ranks_scores else (one.name, f"{one.name} rank")
             marked += [(place, table.columns.get_loc(name)) for name in names]
-        caption = markup.note(f"The {end.name} end") * (len(groups) > 1)
+        caption = markup.note(f"The {end.name} end") if len(groups) > 1 else ""
         tables.append(caption + _around(table, marked, [min(end.k, n) - 1]))
     return tables
 

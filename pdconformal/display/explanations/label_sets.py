@@ -14,6 +14,10 @@ from pdconformal.display.spec import Spec, category, layer
 
 SCORES = {
     "probability": "A label's score is 1 less its probability",
+    "ordinal": (
+        "A label's score is 1 less its probability, which is first raised to the lesser of any "
+        "higher ones on its two sides"
+    ),
     "cumulative": (
         "A label's score is the sum of the probabilities above its own, plus a share u of its "
         "own, where the seed and the row's predictors fix u"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,10 @@ def number(value: float) -> str:
     return markup.number(value, 6)
 
 
+#: What the two ends of the band are called, where they are not the prediction.
+EDGES = {"quantile": "quantile", "adaptive": "edge"}
+
+
 def ordinal(k: int) -> str:
     suffix = "th" if 10 < k % 100 < 14 else {1: "st", 2: "nd", 3: "rd"}.get(k % 10, "th")
     return f"{k:,}{suffix}"
@@ -26,8 +31,8 @@ def ordinal(k: int) -> str:
 
 def starting_point(row: ExplainedRow, end: BoundTrace) -> str:
     """What a bound's candidates start from."""
-    quantile = f"{'high' if end.sign > 0 else 'low'} quantile"
-    return quantile if row.score == "quantile" else "prediction"
+    edge = EDGES.get(row.score)
+    return f"{'high' if end.sign > 0 else 'low'} {edge}" if edge else "prediction"
 
 
 def _scored(row: ExplainedRow, n: int) -> str:
@@ -40,7 +45,8 @@ def _scored(row: ExplainedRow, n: int) -> str:
 
 
 def _score(row: ExplainedRow) -> str:
-    usual = ("low quantile", "high quantile") if row.score == "quantile" else ("fitted", "fitted")
+    edge = EDGES.get(row.score)
+    usual = (f"low {edge}", f"high {edge}") if edge else ("fitted", "fitted")
     low, high = row.method.band or usual
     sides = {"upper": f"y − {high}", "lower": f"{low} − y"}
     if row.side != "both":
@@ -49,7 +55,7 @@ def _score(row: ExplainedRow) -> str:
         return f"{sides['upper']} for the upper end, and {sides['lower']} for the lower"
     else:
         text = "|y − fitted|" if low == high else f"max({sides['lower']}, {sides['upper']})"
-    if row.score == "scaled" and not row.method.band:
+    if row.score in ("scaled", "adaptive") and not row.method.band:
         return f"{text if row.side == 'both' else f'({text})'} / spread"
     return text
 
@@ -78,7 +84,12 @@ def _rank(trace: RankTrace, clustered: bool) -> str:
         )
     else:
         product = f"{float((1 - end.alpha) * (n + 1)):.10g}"
-        text = f"The rank is k = ⌈(1 − {alpha}) × ({n:,} + 1)⌉ = ⌈{product}⌉ = {end.k:,}."
+        k = math.ceil((1 - end.alpha) * (n + 1))
+        text = f"The rank is k = ⌈(1 − {alpha}) × ({n:,} + 1)⌉ = ⌈{product}⌉ = {k:,}."
+        if end.k > k:
+            text += (
+                f' It rises to {end.k:,}, to pay for a row that alone breaks a rule of clip="auto".'
+            )
     if not trace.ranks_scores and trace.ends[0].sign < 0 and end.k <= n:
         text += f" From below it is j = {n:,} + 1 − k = {n + 1 - end.k:,}."
     return split + text
@@ -87,6 +98,8 @@ def _rank(trace: RankTrace, clustered: bool) -> str:
 def ranked_steps(row: ExplainedRow, trace: RankTrace) -> list[str]:
     n = len(trace.labels)
     steps = [f"{_scored(row, n)}. The score is {_score(row)}."]
+    if row.score == "adaptive":
+        steps[0] += " The edges and the spread are learned from the residuals of that fit's rows."
     times = " × spread" if trace.ends[0].spread is not None else ""
     if not trace.ranks_scores:
         sums = (
@@ -118,7 +131,7 @@ def ranked_steps(row: ExplainedRow, trace: RankTrace) -> list[str]:
             place = ordinal(end.k if end.sign > 0 else n + 1 - end.k)
             taken.append(f"The {place} smallest {end.name} candidate is {number(end.bound)}.")
     if trace.ranks_scores and any(end.chosen is not None for end in trace.ends):
-        usual = "the quantiles" if row.score == "quantile" else "the prediction"
+        usual = f"the {EDGES[row.score]}s" if row.score in EDGES else "the prediction"
         start = row.method.widens or usual
         taken.insert(1, f"Widen {start} at this row by it{', times the spread' if times else ''}.")
     return [*steps, " ".join(taken)]
@@ -181,6 +194,11 @@ def last_steps(row: ExplainedRow, lower: float, upper: float) -> list[str]:
         )
     if low < row.limits[0] or high > row.limits[1]:
         steps.append(f"Clip it to the limits {' and '.join(map(number, row.limits))}.")
+    if row.rules and (low, high) != (lower, upper):
+        steps.append(
+            f"Every training response is {markup.series(row.rules)}, so the bounds are too: "
+            f"{number(lower)} to {number(upper)}."
+        )
     return steps
 
 

@@ -20,6 +20,7 @@ from pdconformal.core.splitter import Splitter
 from pdconformal.core.terms import Relearning, Terms
 from pdconformal.core.units import Units
 from pdconformal.errors import ConformalError
+from pdconformal.models.base import ModelAdapter
 from pdconformal.models.solver import PointModel, Shortcuts, Solver
 from pdconformal.scores.labels import LabelLearner
 from pdconformal.scores.residual import PointLearner
@@ -36,6 +37,7 @@ class Problem:
     rows: Rows
     terms: Terms  # what each fit learns again about the formula
     learner: Learner[Band]  # the model, and any others that the score needs
+    adapter: ModelAdapter  # the main model
     solver: Solver  # the closed forms of the whole algorithm, if it has any
     solver_for: Callable[[Terms], Solver]  # the same, under other terms
     tails: tuple[Tail, ...]
@@ -63,6 +65,15 @@ class Problem:
 
     def with_terms(self, terms: Terms) -> Problem:
         return replace(self, terms=terms, solver=self.solver_for(terms))
+
+    def main_model_only(self) -> Problem:
+        """The same rows under the main model alone, whose closed forms then apply."""
+        if isinstance(self.learner, PointLearner | LabelLearner):
+            return self
+        terms = self.adapter.terms_that_matter(self.terms, self.rows)
+        solver = self.adapter.solver(terms, self.rows)
+        solver = solver.for_clusters() if self.units.are_clusters else solver
+        return replace(self, terms=terms, learner=PointLearner(self.adapter), solver=solver)
 
     @cached_property
     def order(self) -> Array | None:

@@ -177,7 +177,11 @@ class HeldOut(Calibration):
         self.held_out = scores or HeldOutScores.of(problem, fits)
         if delta is not None:  # two one-sided bounds share delta as they share alpha
             delta *= float(problem.tails[0].share)
-        self.pool = Pool(problem.rows, self.held_out.source, problem.tails, delta, own)
+        source, fold = self.held_out.source, None
+        if len(fits) > 1:
+            fold = np.full(len(problem), -1)
+            fold[source] = self.fit_of
+        self.pool = Pool(problem.rows, source, problem.tails, delta, own, fold)
         self.width = len(fits) + 1
 
     def scores(self, tail: Tail) -> Array:
@@ -196,7 +200,7 @@ class HeldOut(Calibration):
 
     def held_out_bands(self) -> HeldOutBands:
         def model(new: Rows) -> Band:
-            if self.full is None:
+            if self.full is None or len(self.fits) == 1:
                 return self.bands(new).map(lambda values: values.mean(axis=0))
             return self.problem.band(self.full, new)
 

@@ -44,6 +44,10 @@ class LeastSquares(ModelAdapter):
     def fit(self, rows: Rows) -> LinearModel:
         return Regression(rows, self.penalty).model
 
+    def fit_with_held_out_predictions(self, rows: Rows) -> tuple[PointModel, Array]:
+        fit = Regression(rows, self.penalty)
+        return fit.model, rows.y - fit.e / np.maximum(1 - fit.h, 0.05)
+
     def at_quantile(self, level: float, rows: Rows) -> ModelAdapter | None:
         return None if self.penalty else LinearQuantile(level)
 

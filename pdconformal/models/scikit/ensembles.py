@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import Any
 
 from sklearn import ensemble
 from sklearn.base import clone
@@ -23,6 +24,13 @@ _BAGGED = (
     ensemble.BaggingRegressor,
     ensemble.BaggingClassifier,
 )
+
+
+def predicts_out_of_bag(estimator: Any) -> bool:
+    """Whether it has members enough that some omit each row."""
+    if type(estimator) not in _BAGGED or not estimator.bootstrap:
+        return False
+    return isinstance(estimator.n_estimators, Integral) and int(estimator.n_estimators) >= 30
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,11 +22,11 @@ from pdconformal.models.base import ModelAdapter, checked_predictions
 from pdconformal.models.exact import solver_for
 from pdconformal.models.least_squares.model import LeastSquares
 from pdconformal.models.libraries import FOREIGN, library_of
-from pdconformal.models.libraries.base import ADDITIVE, UNKNOWN, Loss
+from pdconformal.models.libraries.base import ADDITIVE, POISSON, UNKNOWN, Loss
 from pdconformal.models.linear import linear_coefficients
 from pdconformal.models.scikit.base import FittedCopy, Scikit, name_of
 from pdconformal.models.scikit.coefficients import regressor_coefficients
-from pdconformal.models.scikit.ensembles import BootstrappedEnsemble
+from pdconformal.models.scikit.ensembles import BootstrappedEnsemble, predicts_out_of_bag
 from pdconformal.models.scikit.wrappers import (
     final_estimators,
     last_step,
@@ -53,6 +53,7 @@ class ScikitRegressor(Scikit):
         if all(loss.power >= 1 for loss in losses):
             self.support = (0, np.inf)
         self.link, self.power = next(iter(losses)) if len(losses) == 1 else UNKNOWN
+        self.counts = (self.link, self.power) == POISSON
         if rows.offset is not None and self.link is None:
             why = "its parts have different losses" if len(losses) > 1 else "its link is not known"
             raise ConformalError(
@@ -75,6 +76,13 @@ class ScikitRegressor(Scikit):
 
     def fit(self, rows: Rows) -> PointModel:
         return self.as_model(self.train(rows), rows)
+
+    def fit_with_held_out_predictions(self, rows: Rows) -> tuple[PointModel, Array] | None:
+        if not predicts_out_of_bag(self.estimator):
+            return super().fit_with_held_out_predictions(rows)
+        trained = self.train(rows, clone(self.estimator).set_params(oob_score=True))
+        pred = _WithOffset(lambda _: trained.estimator.oob_prediction_, self.link == "log")(rows)
+        return self.as_model(trained, rows), pred
 
     def as_model(self, trained: FittedCopy, rows: Rows) -> PointModel:
         return _WithOffset(trained, self.link == "log")
@@ -142,7 +150,7 @@ class _ClosedForm(LeastSquares):
 
 @dataclass(frozen=True, eq=False)
 class _WithOffset:
-    model: FittedCopy
+    model: PointModel
     log_link: bool
 
     def __call__(self, rows: Rows) -> Array:

@@ -27,7 +27,8 @@ _IN_TIME = "depends on the order of the rows in time. Use df.conformal.forecast"
 _NO_RESPONSE = "does not predict one response from a row's columns"
 #: Why a class cannot be used, by the name of any of its bases.
 _REFUSED = {
-    **dict.fromkeys(["OrderedModel", "NominalGEE", "OrdinalGEE"], _CLASSIFIER),
+    **dict.fromkeys(["NominalGEE", "OrdinalGEE"], _CLASSIFIER),
+    "OrderedModel": "gives label sets, and only as a class: use model=OrderedModel",
     "TimeSeriesModel": _IN_TIME,
     **dict.fromkeys(["_ConditionalModel", "PHReg", "Factor", "MANOVA", "QIF"], _NO_RESPONSE),
     **dict.fromkeys(["MultivariateLS", "_MultivariateOLS"], _NO_RESPONSE),
@@ -77,6 +78,10 @@ def support(model: type, family: Any) -> tuple[float, float]:
         kind == "Tweedie" and family.var_power >= 1
     )
     return (0 if positive or issubclass(model, counts.CountModel) else -np.inf), np.inf
+
+
+def is_count_model(model: type, family: Any) -> bool:
+    return model in _LOG_LINEAR or type(family).__name__ in ("Poisson", "NegativeBinomial")
 
 
 def link_name(model: type, family: Any) -> str | None:

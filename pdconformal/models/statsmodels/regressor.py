@@ -32,6 +32,7 @@ from pdconformal.models.spec import DESIGN_SETTINGS, Statsmodels, keywords
 from pdconformal.models.statsmodels.kinds import (
     has_cluster_errors,
     inverse_link,
+    is_count_model,
     link_name,
     mean_parameters,
     support,
@@ -50,6 +51,7 @@ class StatsmodelsRegressor(ModelAdapter):
         family = self.kwargs.get("family")
         self.name = (f"{type(family).__name__} " if family else "") + name
         self.support, self.link = support(self.model, family), link_name(self.model, family)
+        self.counts = is_count_model(self.model, family)
         if "disp" in keywords(self.model, "fit") and not issubclass(self.model, MixedLM):
             self.fit_kwargs.setdefault("disp", False)
         self.settings = spec.column_settings

@@ -27,7 +27,13 @@ from pdconformal.results.checks.evidence import (
     stream,
     thinned,
 )
-from pdconformal.results.checks.findings import LEVEL, MOST_PERMUTED, Finding, permutation_p_value
+from pdconformal.results.checks.findings import (
+    LEVEL,
+    MOST_PERMUTED,
+    Finding,
+    Remedy,
+    permutation_p_value,
+)
 
 #: With fewer groups than this, `cluster=` cannot give 90% intervals.
 MANY_GROUPS = 10
@@ -81,6 +87,7 @@ def check_clusters(
         p,
         f"new rows come from groups of {variable} that training lacked, and rows of one group are "
         f"alike. Use {_call(variable)}{few}",
+        _remedy(variable),
     )
 
 
@@ -104,7 +111,15 @@ def advise_on_clusters(training: TrainingEvidence) -> Finding | None:
         return Finding("clusters", p, f"no effect of the groups of {variable} shows")
     call = _call(variable)
     words = f"rows with the same {variable} are alike: to predict for new groups, use {call}"
-    return Finding.advice("clusters", p, words)
+    return Finding.advice("clusters", p, words, _remedy(variable))
+
+
+def _remedy(variable: Variable) -> Remedy:
+    name = "group" if variable.name is None else variable.name
+    frame = '{}.rename_axis("group")' if variable.name is None else "{}"
+    frame += ".reset_index()" if variable.in_index else ""
+    # Only some methods can hold out clusters, and none can with shift=.
+    return Remedy({"cluster": name, "method": None, "shift": None}, frame, columns=(name,))
 
 
 def _call(variable: Variable) -> str:

@@ -32,7 +32,7 @@ from pdconformal.results.checks.evidence import (
     shared_codes,
     stream,
 )
-from pdconformal.results.checks.findings import LEVEL, Finding, permutation_p_value
+from pdconformal.results.checks.findings import LEVEL, Finding, Remedy, permutation_p_value
 
 #: Fewer repeats than this share of the rows can hardly change the coverage.
 LEAST_SHARE = 0.05
@@ -71,12 +71,14 @@ def check_duplicates(training: TrainingEvidence) -> Finding:
     if columns:
         call = f"df.drop_duplicates(df.columns.drop({columns!r}))"
         apart = f" in all but {', '.join(map(repr, columns))}"
+    frame = call.replace("{", "{{").replace("}", "}}").replace("df.", "{0}.", 2 if columns else 1)
+    remedy = Remedy(frame=frame)
     words = f"about {share:.0%} of the training rows repeat another{apart}"
     if p_multiples > LEVEL and not _stops_short(counts):
         words += f", as draws with replacement do. For rows that are not such draws, use {call}"
-        return Finding.advice("duplicates", p, words)
+        return Finding.advice("duplicates", p, words, remedy)
     words += f", more than ties explain, so a held-out row can have a copy in the fit. Use {call}"
-    return Finding.alarm("duplicates", p, words)
+    return Finding.alarm("duplicates", p, words, remedy)
 
 
 def _stops_short(counts: Array) -> bool:
@@ -104,7 +106,7 @@ def given_new_rows(finding: Finding, training: TrainingEvidence, new: NewEvidenc
     p = shortfall_p_value(copies, m, have_a_copy, len(keys.whole) // 2)  # they come in pairs
     if (p <= LEVEL or not copies) and not finding.withdraws:
         words = f"{copies / m:.0%} of the new rows repeat a training row, but {finding.words}"
-        return Finding.alarm("duplicates", max(p, finding.p_value), words)
+        return Finding.alarm("duplicates", max(p, finding.p_value), words, finding.remedy)
     if p > LEVEL and copies and new.has_response:
         return Finding("duplicates", p, "rows repeat, but the new rows repeat them as often")
     return finding

@@ -27,7 +27,7 @@ from pdconformal.fitting.predictor import Predictor
 from pdconformal.formula.columns import Column
 from pdconformal.formula.misread_files import row_number_columns
 from pdconformal.formula.text import spells_a_date
-from pdconformal.methods import Full
+from pdconformal.methods import Full, Holdout
 
 #: The most training rows, and the most new rows, that are compared.
 MOST_COMPARED = 20_000
@@ -150,7 +150,7 @@ def _response_columns(predictor: Predictor) -> Array:
 
 def _held_out_scores(predictor: Predictor) -> list[Array]:
     """Each training row's signed score and two-sided score, if they can be had with no refit."""
-    if isinstance(predictor.method, Full):
+    if isinstance(predictor.method, Full | Holdout):
         return []
     calibration, scores = predictor.calibration, np.full((2, len(predictor.problem)), np.nan)
     try:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,16 @@ ADVICE_LEVEL = 0.01
 Verdicts = dict[str, dict[str, Any]]
 
 
+class Remedy(NamedTuple):
+    """What to change in a call."""
+
+    options: Mapping[str, Any] = {}  # None puts one back to its default
+    frame: str = "{}"  # code for the frame to use, around the name of the frame that was
+    formula: str | None = None
+    time: tuple[Hashable, ...] | None = None  # to forecast by this column or, if none, by the index
+    columns: tuple[Hashable, ...] = ()  # that it is about
+
+
 class Finding(NamedTuple):
     check: str
     p_value: float  # NaN if it could not be run
@@ -29,14 +39,17 @@ class Finding(NamedTuple):
     passed: bool = True
     withdraws: bool = False  # a failure that does not is advice
     noted: bool = False  # whether the display gives its words though it passed
+    remedy: Remedy | None = None
 
     @classmethod
-    def alarm(cls, check: str, p_value: float, words: str) -> Finding:
-        return cls(check, p_value, words, passed=False, withdraws=True)
+    def alarm(cls, check: str, p_value: float, words: str, remedy: Remedy | None = None) -> Finding:
+        return cls(check, p_value, words, passed=False, withdraws=True, remedy=remedy)
 
     @classmethod
-    def advice(cls, check: str, p_value: float, words: str) -> Finding:
-        return cls(check, p_value, words, passed=False)
+    def advice(
+        cls, check: str, p_value: float, words: str, remedy: Remedy | None = None
+    ) -> Finding:
+        return cls(check, p_value, words, passed=False, remedy=remedy)
 
     @property
     def was_run(self) -> bool:
@@ -64,13 +77,21 @@ def checked_guarantees(
     return {alpha: withdrawn if g.value >= 0 else g for alpha, g in guarantees.items()}
 
 
-def advice_lines(guarantees: Mapping[float, Guarantee], findings: Sequence[Finding]) -> list[str]:
-    """What a display says below the headline. Clusters and time share one line."""
+def advice(
+    guarantees: Mapping[float, Guarantee], findings: Sequence[Finding]
+) -> list[tuple[str, Remedy | None]]:
+    """What needs action, gravest first. Clusters and time share one line.
+
+    An alarm that the guarantee's words have given adds only its remedy.
+    """
     in_headline = any(guarantee.value >= 0 for guarantee in guarantees.values())
-    failed = [f for f in findings if f.noted or (f.was_run and not f.passed)]
-    failed = [f for f in failed if not (f.withdraws and in_headline)]
+    failed = [f for f in findings if f.was_run and not f.passed]
     dependence = [f for f in failed if f.check in ("clusters", "time") and not f.withdraws]
-    return [finding.message for finding in failed if finding not in dependence[1:]]
+    return [
+        ("" if finding.withdraws and in_headline else finding.message, finding.remedy)
+        for finding in sorted(failed, key=lambda finding: not finding.withdraws)
+        if finding not in dependence[1:]
+    ]
 
 
 def check_table(findings: Sequence[Finding]) -> pd.DataFrame:

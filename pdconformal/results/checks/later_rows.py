@@ -25,7 +25,13 @@ from pdconformal.results.checks.evidence import (
     shared_times,
     stream,
 )
-from pdconformal.results.checks.findings import LEVEL, MOST_PERMUTED, Finding, permutation_p_value
+from pdconformal.results.checks.findings import (
+    LEVEL,
+    MOST_PERMUTED,
+    Finding,
+    Remedy,
+    permutation_p_value,
+)
 
 #: At least this share of the new rows must be later. A grid that overshoots a little has fewer.
 LEAST_SHARE = 0.5
@@ -64,7 +70,7 @@ def check_time(training: TrainingEvidence, orders: list[TimeOrder]) -> Finding |
     if p_errors > LEVEL:
         return Finding("time", p, f"{clause}, but no dependence of the errors on time shows")
     words = f"{clause}, and the errors depend on time. Use {_call(variable, training)}"
-    return Finding.alarm("time", p, words)
+    return Finding.alarm("time", p, words, _remedy(variable))
 
 
 def advise_on_time(training: TrainingEvidence) -> Finding | None:
@@ -82,7 +88,12 @@ def advise_on_time(training: TrainingEvidence) -> Finding | None:
 def _advice(variable: Variable, p: float, training: TrainingEvidence) -> Finding:
     call = _call(variable, training)
     words = f"the errors depend on time, by {variable}: to predict later rows, use {call}"
-    return Finding.advice("time", p, words)
+    return Finding.advice("time", p, words, _remedy(variable))
+
+
+def _remedy(variable: Variable) -> Remedy:
+    columns = () if variable.in_index else (variable.name,)
+    return Remedy(time=columns, columns=columns)
 
 
 def _call(variable: Variable, training: TrainingEvidence) -> str:

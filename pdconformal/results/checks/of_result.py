@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,7 +34,8 @@ from pdconformal.results.checks.findings import (
     ADVICE_LEVEL,
     LEVEL,
     Finding,
-    advice_lines,
+    Remedy,
+    advice,
     checked_guarantees,
 )
 from pdconformal.sets import ranks
@@ -82,8 +84,12 @@ class Checks:
         return checked_guarantees(self.proven, self.findings)
 
     @property
-    def advice(self) -> list[str]:
-        return advice_lines(self.proven, self.findings)
+    def advice(self) -> list[tuple[str, Remedy | None]]:
+        return advice(self.proven, self.findings)
+
+    @property
+    def notes(self) -> list[str]:
+        return [finding.message for finding in self.findings if finding.noted and finding.passed]
 
     @cached_property
     def findings(self) -> list[Finding]:
@@ -115,7 +121,7 @@ class Checks:
 
     def _evenness_of_classes(self, training: TrainingEvidence) -> Finding | None:
         predictor, alpha = self.predictor, next(iter(self.proven))
-        if predictor.training.within_classes:
+        if predictor.training.within_classes or predictor.options.chooses_score:
             return None
         rows = self._comparable(training) & (self.observed < len(predictor.classes))
         labels, covered = self.observed[rows], self.covered[alpha][rows]
@@ -144,7 +150,8 @@ class Checks:
 
     def _range(self) -> Finding | None:
         predictor = self.predictor
-        if predictor.options.clip[0] is not None or (self.observed[: len(self.new)] < 0).any():
+        is_clipped = predictor.options.clip[0] is not None or predictor.options.learns_limits
+        if is_clipped or (self.observed[: len(self.new)] < 0).any():
             return None
         observed = predictor.training.observed
         return check_range(self.least_bound, observed, predictor.response_name)
@@ -164,22 +171,32 @@ def check_fifths(pred: Array, covered: Array, alpha: float, options: Options) ->
         return None
     edges = np.quantile(pred, [0.2, 0.4, 0.6, 0.8], method="lower")
     fifth, across = np.searchsorted(edges, pred), "fifths of the prediction"  # ties stay together
-    return _compare_coverage(fifth, covered, alpha, options.seed, across, _how_to_even(options))
+    return _compare_coverage(fifth, covered, alpha, options.seed, across, *_how_to_even(options))
 
 
 def check_classes(
     labels: Array, covered: Array, alpha: float, seed: int, predictor: Predictor
 ) -> Finding | None:
     fix, y = f"by={predictor.training.response.label!r}", predictor.problem.rows.y
+    changes: dict[str, Any] = {"by": [*predictor.reader.by_names, predictor.response_name]}
     smallest = int(np.unique(y, return_counts=True)[1].min())
     if isinstance(predictor.method, CVPlus) and fold_penalty(alpha, 10, smallest) > alpha:
         fix += f" with {instead_of_weak_folds(len(y))}"
+        changes["method"] = (
+            "split" if "split" in instead_of_weak_folds(len(y)) else "jackknife_plus"
+        )
     fix += " covers each class"
-    return _compare_coverage(labels, covered, alpha, seed, "the classes", fix)
+    return _compare_coverage(labels, covered, alpha, seed, "the classes", fix, Remedy(changes))
 
 
 def _compare_coverage(
-    group: Array, covered: Array, alpha: float, seed: int, across: str, fix: str
+    group: Array,
+    covered: Array,
+    alpha: float,
+    seed: int,
+    across: str,
+    fix: str,
+    remedy: Remedy | None,
 ) -> Finding | None:
     """A permutation test of the chi-squared statistic of misses by group."""
     group = np.unique(group, return_inverse=True)[1]
@@ -195,17 +212,17 @@ def _compare_coverage(
         return Finding("evenness", p, f"{words}, which chance can explain")
     if np.ptp(shares) < alpha:  # with many rows, a slight difference is significant
         return Finding("evenness", p, f"{words}, which is a small difference")
-    return Finding.advice("evenness", p, f"{words}: {fix}")
+    return Finding.advice("evenness", p, f"{words}: {fix}", remedy)
 
 
-def _how_to_even(options: Options) -> str:
-    if options.needs.fitted_model or options.score.name == "quantile":
-        return 'by= evens it between groups, and score="scaled" by a model of the spread'
-    if options.score.name == "scaled":
-        return 'try score="quantile"'
+def _how_to_even(options: Options) -> tuple[str, Remedy | None]:
+    if options.needs.fitted_model:
+        return 'by= evens it between groups, and score="scaled" by a model of the spread', None
+    if options.score.name == "adaptive":
+        return "look for a term that the formula lacks, or use by= to even it between groups", None
     if "score" in options.needs.refuses:
-        return 'try score="scaled" with cv_plus'
-    return 'try score="scaled"'
+        return 'try score="adaptive" with fit', Remedy({"score": "adaptive", "method": None})
+    return 'try score="adaptive"', Remedy({"score": "adaptive"})
 
 
 def check_range(bounds: Array, observed: Array, name: object) -> Finding | None:
@@ -221,7 +238,8 @@ def check_range(bounds: Array, observed: Array, name: object) -> Finding | None:
         "range",
         p,
         f"the response {name!r} is never negative, but {negative / len(bounds):.0%} of the rows "
-        "have a negative bound: use clip=(0, None), a log or a count model",
+        'have a negative bound: use clip="auto", a log or a count model',
+        Remedy({"clip": "auto"}),
     )
 
 

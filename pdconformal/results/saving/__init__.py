@@ -38,6 +38,7 @@ def save(predictor: Predictor, path: PathLike) -> None:
             recipe = Recipe.of(predictor)
             unused = predictor.reader.frame.columns.difference(recipe.frame.columns, sort=False)
             manifest = {
+                "format": recipe.format,
                 "written_by": _versions([*_LIBRARIES, recipe.model_library]),
                 **recipe.encode(encoder),
                 "check": encoder.encode(answers.record(predictor)),

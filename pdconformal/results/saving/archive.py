@@ -14,7 +14,7 @@ from typing import Any
 
 from pdconformal.errors import ConformalError
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "pdconformal.json"
 CACHE = "cache.pickle"  # the one member that a reader can do without
 
@@ -25,7 +25,6 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, Valu
 
 def write(path: Path, manifest: dict[str, Any], members: Members) -> None:
     """Write beside the file and then rename, so that a failure leaves an older file as it was."""
-    manifest = {"format": FORMAT, **manifest}
     manifest["digest"] = _digest(manifest, members)
     text = json.dumps(manifest, indent=1, allow_nan=False)
     target = path.resolve()

@@ -17,7 +17,9 @@ from pdconformal.fitting.options import Options
 from pdconformal.fitting.predictor import Predictor
 from pdconformal.fitting.setup import read_frame
 from pdconformal.formula.names import DOT, UNUSED
+from pdconformal.methods import Holdout
 from pdconformal.methods.base import Method
+from pdconformal.models import classifier_name, is_classifier
 from pdconformal.results.saving.archive import Members
 from pdconformal.results.saving.tables import used_labels
 from pdconformal.results.saving.values import ValueEncoder, decode
@@ -91,6 +93,18 @@ class Recipe:
             else:
                 parts[key] = decode(manifest[key], members)
         return cls(**parts)
+
+    @property
+    def format(self) -> int:
+        """The oldest that has all its settings, so that the older releases open what they can."""
+        options, model = self.options, self.settings["model"]
+        is_new = (
+            options.in_estimator or options.learns_limits or options.by_class or not options.empty,
+            options.score.name in ("adaptive", "ordinal"),
+            isinstance(options.method, Holdout),
+            is_classifier(model) and classifier_name(model) == "OrderedModel",
+        )
+        return 2 if any(is_new) else 1
 
     @property
     def model_library(self) -> str:

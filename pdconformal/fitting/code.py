@@ -1,4 +1,4 @@
-"""Python source for a value or a frame, as it would be typed among the caller's variables."""
+"""Python source for a value, as it would be typed among the caller's variables."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ from dataclasses import fields, is_dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from pdconformal.core.settings import is_list_like
 from pdconformal.errors import ConformalError
@@ -95,30 +94,15 @@ class CodeWriter:
         raise _nameless(value)
 
 
+def names_of(arguments: Mapping[str, Any], namespace: Mapping[str, Any]) -> dict[str, str]:
+    """The caller's name for each argument that has one."""
+    writer = CodeWriter(namespace)
+    names = {key: writer.name(value) for key, value in arguments.items() if value is not None}
+    return {key: name for key, name in names.items() if name}
+
+
 def _nameless(value: Any) -> ConformalError:
     return ConformalError(
         f"The explorer shows code that reproduces its view, and cannot write {value!r:.60}. "
         "Assign it to a variable, and pass that."
     )
-
-
-class ExploredFrame:
-    """A copy of the user's frame, and the name by which the code refers to it."""
-
-    def __init__(self, frame: pd.DataFrame, namespace: Mapping[str, Any]) -> None:
-        self.copy, own_name = frame.copy(), CodeWriter(namespace).name(frame)
-        spare = (name for name in ("df", "data", "explored") if name not in namespace)
-        self.name, self.is_named = own_name or next(spare, "explored_frame"), own_name is not None
-        # `namespace` is a snapshot. A notebook's own variables also show a name being reassigned.
-        notebook = vars(sys.modules["__main__"])
-        self._variables = notebook if notebook.get(self.name) is frame else namespace
-
-    def warning(self) -> str:
-        """Why the code would not give the view if it were run as it stands, or ""."""
-        remedy = f"To run the code, first set {self.name} to this explorer's .frame."
-        if not self.is_named:
-            return f"The frame being explored has no name. {remedy}"
-        now = self._variables.get(self.name)
-        if isinstance(now, pd.DataFrame) and self.copy.equals(now):
-            return ""
-        return f"{self.name} has changed since the explorer opened on a copy of it. {remedy}"

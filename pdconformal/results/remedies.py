@@ -1,0 +1,93 @@
+"""The whole call that acts on a check's advice, written in the caller's own names."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import pandas as pd
+
+from pdconformal.core.capture import captured
+from pdconformal.errors import ConformalError
+from pdconformal.fitting.code import CodeWriter
+from pdconformal.fitting.given import GivenPredictions
+from pdconformal.fitting.options import Options
+from pdconformal.fitting.predictor import Predictor
+from pdconformal.forecasting.forecaster import Timing, forecast
+from pdconformal.methods import METHODS
+from pdconformal.results.checks.findings import Remedy
+from pdconformal.scores import SCORES
+
+_USUAL = {"alpha": 0.1, "side": "both", "missing": "auto", "random_state": 0}
+_MOST_ROWS_TO_TRY = 50_000
+
+
+def call_for(remedy: Remedy, predictor: Predictor, has_new_rows: bool) -> str:
+    """It is "" if no call is sure to run, as for an estimator, which has no frame of its own."""
+    options, names = predictor.options, predictor.options.names
+    if options.in_estimator or isinstance(options.model, GivenPredictions):
+        return ""
+    keywords = _as_typed(options) | dict(remedy.options)
+    writer = CodeWriter({name: getattr(options, k) for k, name in names.items() if k in keywords})
+    frame, new = names.get("frame", "df"), names.get("new_data", "new")
+    try:
+        if remedy.time is not None:
+            call, has_new_rows = _forecast_call(writer, remedy, predictor), False
+        else:
+            call = _fit_call(writer, remedy.formula or predictor.formula, keywords)
+            call += f".predict({new if has_new_rows else ''})"
+    except ConformalError:
+        return ""
+    unnamed = [] if "frame" in names else ["df is the training frame"]
+    if has_new_rows and "new_data" not in names:
+        unnamed.append("new holds the rows to predict")
+    call = f"{remedy.frame.format(frame)}.conformal.{call}"
+    return "\n".join([*writer.imports, f"{call}  # {', and '.join(unnamed)}" if unnamed else call])
+
+
+def _as_typed(options: Options) -> dict[str, Any]:
+    """The keywords of `fit` that would give these options. None stands for a default."""
+    given, is_automatic = options.keywords(), options.method is None
+    for name in ("by_class", "n_jobs", "progress"):
+        given.pop(name, None)
+    usual = _USUAL | {"method": "auto", "clip": "auto" if is_automatic else (None, None)}
+    given["empty"] = options.empty if options.score.for_classes else None
+    usual["empty"] = not is_automatic
+    if options.chooses_score or (
+        not is_automatic and options.score.name in ("absolute", "probability")
+    ):
+        given["score"] = None
+    return {k: None if k in usual and v == usual[k] else v for k, v in given.items()}
+
+
+def _fit_call(writer: CodeWriter, formula: str, keywords: dict[str, Any]) -> str:
+    for name, known in (("method", METHODS), ("score", SCORES)):
+        setting = keywords[name]
+        if repr(setting) == repr(known.get(getattr(setting, "name", ""))):
+            keywords[name] = setting and setting.name
+    return writer.call("fit", formula, **{k: v for k, v in keywords.items() if v is not None})
+
+
+def _forecast_call(writer: CodeWriter, remedy: Remedy, predictor: Predictor) -> str:
+    """A first forecast, from the last response. It is tried, since the times may not allow one."""
+    frame, left = predictor.reader.frame, predictor.reader.design.left_side
+    if len(frame) > _MOST_ROWS_TO_TRY or predictor.has_classes:
+        raise ConformalError("It is not tried.")
+    assert remedy.time is not None
+    time = remedy.time[0] if remedy.time else None
+    formula, layout = f"{left} ~ lag({left}, 1)", {"time": time, "series": _series(frame, time)}
+    with captured():
+        namespace, timing = predictor.reader.design.captured, Timing(1, None, None, None)
+        forecast(
+            frame, formula, namespace, Options.of(), timing, **layout, freq=None, new_data=None
+        )
+    return writer.call("forecast", formula, **{k: v for k, v in layout.items() if v is not None})
+
+
+def _series(frame: pd.DataFrame, time: Hashable | None) -> Hashable | None:
+    """The column with fewest values that tells apart the rows of one time, if any is needed."""
+    if time not in frame.columns or frame[time].is_unique:
+        return None
+    others = [name for name, dtype in frame.dtypes.items() if name != time and dtype.kind != "f"]
+    apart = [name for name in others if not frame.duplicated([time, name]).any()]
+    return min(apart, key=lambda name: frame[name].nunique(), default=None)
