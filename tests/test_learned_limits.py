@@ -123,8 +123,8 @@ def test_the_bounds_keep_the_rules_that_the_responses_keep():
     assert_close(ours["lower"], np.ceil(plain["lower"]).clip(lower=0))
     assert_close(ours["upper"], np.floor(plain["upper"]).clip(lower=0))
     assert ours.fit.predict().summary()["guarantee"].item() == 0.9
-    assert "never negative and whole" in " ".join(repr(ours).split())
-    assert "never negative and whole" in " ".join(ours.explain(20).steps)
+    assert "whole and never negative" in " ".join(repr(ours).split())
+    assert "whole and never negative" in " ".join(ours.explain(20).steps)
 
     shares = frame.assign(y=frame["y"] / frame["y"].max())
     bounds = shares.conformal.cv_plus("y ~ x", new_data={"x": [-3, 9]}, clip="auto")[ENDS]

@@ -35,7 +35,7 @@ class LearnedLimits:
     @property
     def words(self) -> list[str]:
         kept = [rule for rule, is_kept in zip(RULES, self.kept, strict=True) if is_kept]
-        return kept[1:] if self.kept[1] else kept
+        return (kept[1:] if self.kept[1] else kept)[::-1]
 
     def rules_for(self, ids: Array) -> Array:
         """A mask like `broken_rules`, of those that all the other training rows keep."""

@@ -154,7 +154,8 @@ def plot_distribution(predictor: Predictor, new_data: Any, above: Any, below: An
         given = {"above": above, "below": below}
         limits = [_limits(v, k, frame.iloc[places]) for k, v in given.items() if v is not None]
         chances = _probability(predictor, above, below, frame.iloc[places], drawn)
-        names = [f"{chance:.0%} for {name}" for chance, name in zip(chances, names, strict=True)]
+        shown = [{"0%": "<1%", "100%": ">99%"}.get(f"{p:.0%}", f"{p:.0%}") for p in chances]
+        names = [f"{chance} for {name}" for chance, name in zip(shown, names, strict=True)]
     event = " and ".join(
         f"{side} {markup.label(limit)}"
         for side, limit in (("above", above), ("at most", below))

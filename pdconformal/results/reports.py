@@ -186,13 +186,13 @@ def _how(predictor: Predictor) -> str:
         words.append("reweighted for covariate shift")
     if np.isfinite(scale.high) or scale.low > scale.response.undo(np.array([-np.inf]))[0]:
         words.append(f"clipped to [{markup.number(scale.low)}, {markup.number(scale.high)}]")
-    rules = scale.learned.words if scale.learned else []
-    if rules:
-        words.append(f"with bounds that are, like every training response, {markup.series(rules)}")
     dropped = (
         f"{predictor.n_dropped:,} dropped as incomplete" if predictor.n_dropped else "none dropped"
     )
-    return f"{', '.join(words)}. {counted(predictor.n, 'row')} used, {dropped}."
+    text = f"{', '.join(words)}. {counted(predictor.n, 'row')} used, {dropped}."
+    if scale.learned and scale.learned.words:
+        text += f" Like the responses, the bounds are {markup.series(scale.learned.words)}."
+    return text
 
 
 def _fit_notes(predictor: Predictor) -> list[str]:

@@ -4,6 +4,7 @@ The parts are numbers, others, models, counts, classes and speed. Interval score
 those of 0.2's default, on the same random splits.
 """
 
+import logging
 import sys
 import time
 import tracemalloc
@@ -57,9 +58,11 @@ def peers(train, test, formula):
 
     response, right = formula.split(" ~ ")
     both = pd.concat([train, test]).rename(columns=lambda name: name.replace(".", "_"))
-    X = model_matrix(right.replace(".", "_"), both.reset_index()).to_numpy(float)[:, 1:]
+    X = model_matrix(right.replace(".", "_").replace("factor(", "C("), both.reset_index()).to_numpy(
+        float
+    )[:, 1:]
     y, n, cut = both[response.replace(".", "_")].to_numpy(float), len(train), 3 * len(train) // 4
-    boosting = LGBMRegressor(objective="quantile", verbose=-1, n_jobs=1)
+    boosting = LGBMRegressor(objective="quantile", alpha=0.5, verbose=-1, n_jobs=1)
     mapie = ConformalizedQuantileRegressor(boosting, 0.9).fit(X[:cut], y[:cut])
     quantile = mapie.conformalize(X[cut:n], y[cut:n]).predict_interval(X[n:])[1][:, :, 0]
     crepes = WrapRegressor(LinearRegression())
@@ -212,6 +215,7 @@ def speed():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    logging.disable(logging.INFO)  # MAPIE notes each pair of quantiles that cross
     pd.set_option("display.width", 150)
     for part in sys.argv[1:] or ["numbers", "others", "models", "counts", "classes", "speed"]:
         globals()[part]()
