@@ -15,6 +15,7 @@ nav:
       - First intervals: index.md
       - Choosing a method: guide/methods.md
       - Where intervals miss: guide/coverage.md
+      - Looking into a fit: guide/inspection.md
       - Formulas and data: guide/formulas.md
       - Your own model: guide/models.md
       - Clusters, drift and copies: guide/exchangeability.md

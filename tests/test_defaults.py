@@ -1,5 +1,7 @@
 """`fit` with nothing set: the adaptive score, count families, and the sets of classes."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -28,6 +30,21 @@ def prices(n, seed=0, start=0):
     return frame.assign(y=np.exp(x + 0.3 * rng.normal(size=n)))
 
 
+def claims(n, size=1e9):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": rng.normal(size=n), "t": 20_000 ** rng.random(n)})
+    law = stats.nbinom(size, size / (size + 0.02 * frame["t"] * np.exp(0.4 * frame["x"])))
+    return frame.assign(y=law.rvs(random_state=rng), low=law.ppf(0.05), high=law.ppf(0.95))
+
+
+def labelled(sizes, seed=0, start=0):
+    """Overlapping classes of these sizes, in their order along x."""
+    rng = np.random.default_rng(seed)
+    place = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    columns = {"x": place + rng.normal(size=len(place)), "y": np.array([*"abcdef"])[place]}
+    return pd.DataFrame(columns, index=start + np.arange(len(place)))
+
+
 def interval_score(result, lower=None, upper=None):
     lower, upper = result[ENDS].to_numpy().T if lower is None else (lower, upper)
     misses = np.maximum(lower - result["y"], 0) + np.maximum(result["y"] - upper, 0)
@@ -52,6 +69,78 @@ def test_where_the_model_is_right_it_costs_little_and_says_nothing():
         scores.append([interval_score(new), interval_score(old)])
         assert "curve" not in words(new)
     assert np.divide(*np.mean(scores, axis=0)) < 1.03
+
+
+@pytest.mark.parametrize(
+    ("model", "most"), [(None, 1.05), (RandomForestRegressor(30), 1.08)], ids=str
+)
+def test_a_band_does_not_learn_a_rows_own_response(model, most):
+    """With factors alone, a held-out prediction moves against the row's own error."""
+    rng, scores = np.random.default_rng(0), []
+    for _ in range(8):
+        frame = pd.DataFrame({"g": rng.choice([*"abc"], 1300), "y": rng.normal(size=1300)})
+        result = frame[:300].conformal.fit("y ~ g", model=model).predict(frame[300:])
+        scores.append([interval_score(result), interval_score(result, -1.645, 1.645)])
+    assert np.divide(*np.mean(scores, axis=0)) < most
+
+
+@pytest.mark.parametrize(
+    ("frame", "formula"),
+    [
+        (prices(200), "y ~ x"),
+        (prices(50), "y ~ x"),
+        (claims(60), "y ~ x + offset(log(t))"),
+        (labelled([500, 30]), "y ~ x"),
+        (labelled([30, 30, 30]), "ordered(y) ~ x"),
+    ],
+    ids=["band", "few rows", "counts", "classes", "ordered"],
+)
+def test_the_display_gives_the_choice_as_a_call_with_the_same_answer(frame, formula):
+    fit = frame.conformal.fit(formula)
+    call = re.search(r"In full: (fit\(\.\.\., .*?\))\.( |$)", words(fit))[1]
+    again = eval("frame.conformal." + call.replace("...", "formula"))
+    assert again.reason is None and again.predict().equals(fit.predict())
+
+
+@pytest.mark.parametrize(
+    "options", [{"method": "cv_plus"}, {"method": "split", "by": "g"}], ids=str
+)
+def test_ranks_within_classes_are_refused_where_they_are_not_proven(options):
+    with pytest.raises(pc.ConformalError, match="by_class=True"):
+        labelled([30, 30]).assign(g=1).conformal.fit("y ~ x", by_class=True, **options)
+
+
+def test_the_order_of_the_alphas_does_not_matter():
+    one, other = (
+        prices(400).conformal.fit("y ~ x", alpha=alphas).predict({"x": 2}).sort_values("alpha")
+        for alphas in ([0.5, 0.05], [0.05, 0.5])
+    )
+    assert_close(one[ENDS], other[ENDS])
+
+
+def test_negative_binomial_is_the_maximum_likelihood_fit_in_any_units():
+    frame = claims(500, 2).assign(big=lambda f: 5e4 * f["x"] + 2e5)
+    theirs = smf.negativebinomial("y ~ x", frame, exposure=frame["t"]).fit(
+        disp=False, gtol=1e-9, maxiter=500
+    )
+    fit = frame.conformal.fit("y ~ big + offset(log(t))", family="negative_binomial")
+    assert_close(5e4 * fit.coefficients().loc["big", "estimate"], theirs.params["x"], 1e-4)
+    assert_close(
+        [fit.estimator.family.alpha, fit.summary().statistics["aic"]],
+        [theirs.params["alpha"], theirs.aic],
+        1e-3,
+    )
+
+
+def test_poisson_unasked_rules_nothing_out_for_a_group_that_is_too_small():
+    frame = claims(40).assign(g=["small"] * 2 + ["large"] * 38)
+    fit = frame.conformal.fit("y ~ x + offset(log(t))", by="g")
+    with pytest.warns(pc.ConformalWarning, match="infinite"):
+        assert fit.predict({"x": 0, "t": 9, "g": "small"})["lower"].item() == -np.inf
+
+
+def test_a_class_too_rare_to_stand_alone_is_reported():
+    assert "across the classes" in words(labelled([990, 12]).conformal.fit("y ~ x").predict())
 
 
 def test_pred_and_the_coefficients_are_those_of_all_the_rows():
@@ -141,13 +230,6 @@ def test_a_forest_is_trained_once(monkeypatch):
     assert sizes == [240] and result["width"].iloc[1] > 4 * result["width"].iloc[0]
 
 
-def claims(n, size=1e9):
-    rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"x": rng.normal(size=n), "t": 20_000 ** rng.random(n)})
-    law = stats.nbinom(size, size / (size + 0.02 * frame["t"] * np.exp(0.4 * frame["x"])))
-    return frame.assign(y=law.rvs(random_state=rng), low=law.ppf(0.05), high=law.ppf(0.95))
-
-
 @pytest.mark.parametrize(("family", "size"), [(None, 1e9), ("negative_binomial", 4)])
 def test_counts_get_their_familys_quantiles(family, size):
     frame = claims(6000, size)
@@ -204,14 +286,6 @@ def test_wrong_families_are_refused():
         claims(30).conformal.split("y ~ x", family="poisson", model=sm.GLM)
 
 
-def labelled(sizes, seed=0, start=0):
-    """Overlapping classes of these sizes, in their order along x."""
-    rng = np.random.default_rng(seed)
-    place = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
-    columns = {"x": place + rng.normal(size=len(place)), "y": np.array([*"abcdef"])[place]}
-    return pd.DataFrame(columns, index=start + np.arange(len(place)))
-
-
 def test_a_rare_class_is_covered_and_no_set_is_empty():
     fit = labelled([3800, 200]).conformal.fit("y ~ x")
     new = labelled([2000, 2000], 1, 10_000)
@@ -225,27 +299,26 @@ def test_a_rare_class_is_covered_and_no_set_is_empty():
 
 
 @pytest.mark.parametrize(
-    "sizes", [[20, 10], [20, 9], [20, 10, 9], [12, 12, 3], [12, 11, 9, 1], [9, 9, 9]], ids=str
+    "sizes", [[20, 5], [20, 4], [20, 5, 4], [12, 12, 3], [12, 11, 4, 1], [4, 4, 4]], ids=str
 )
 @pytest.mark.one_case_in(2)
 def test_ranking_within_large_classes_misses_at_most_alpha_of_each(sizes):
-    """At alpha = 0.2 a class stands alone from ten rows, the new one included."""
+    """At alpha = 0.2 a class stands alone from five rows, the new one included."""
     train, held = labelled([60, 10, 10, 10][: len(sizes)], 1, 1000), labelled(sizes)
     mask, covered = np.arange(len(train) + len(held) - 1) >= len(train), []
     for i in held.index:
-        frame, options = pd.concat([train, held.drop(index=i)]), {"alpha": 0.2, "by_class": True}
-        settings = pc.fitting.options.Options.of(method=pc.Split(mask), **options)
-        fit = pc.Fit(pc.fitting.fit_formula.fit_formula(frame, "y ~ x", settings, {}))
+        frame = pd.concat([train, held.drop(index=i)])
+        fit = frame.conformal.fit("y ~ x", method=pc.Split(mask), alpha=0.2, by_class=True)
         covered.append(fit.p_values(held.loc[[i]]).item() > 0.2)
     for k, size in enumerate(sizes):
-        together = ranked_together(k, np.array(sizes) - (np.arange(len(sizes)) == k), 10)
+        together = ranked_together(k, np.array(sizes) - (np.arange(len(sizes)) == k), 5)
         rows = held["y"].isin(np.array([*"abcd"])[: len(sizes)][together])
         assert (~np.array(covered))[rows].sum() == int(0.2 * rows.sum())
-        assert (together.sum() == 1) == (size >= 10 and (k > 0 or min(sizes) >= 10))
+        assert (together.sum() == 1) == (size >= 5 and (k > 0 or min(sizes) >= 5))
 
 
 def test_an_own_rows_set_does_not_know_its_label():
-    frame = labelled([560, 40, 20])
+    frame = labelled([590, 20, 18])
     for i in frame.groupby("y").head(1).index:
         sets = {
             frame.assign(y=frame["y"].mask(frame.index == i, label))
@@ -289,7 +362,7 @@ def test_ordered_model_is_statsmodels_own():
     theirs = OrderedModel.from_formula("y ~ x + g", frame, distr="logit").fit(
         method="bfgs", disp=False
     )
-    table = fit.coefficients().loc[["g[T.v]", "x"]]
+    table = fit.coefficients().loc[["g[T.v]", "x"], ["estimate", "std_error"]]
     assert_close(table, np.column_stack([theirs.params[:2], theirs.bse[:2]]), 1e-3)
     new = frame.head(5).drop(columns="y").rename(index=str)
     assert fit.score == "ordinal" and list(fit.probability(new)) == ["c", "b", "a"]

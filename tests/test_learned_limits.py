@@ -138,6 +138,16 @@ def test_quantiles_are_whole_and_rise():
     assert (table.sort_index(axis=1).diff(axis=1).iloc[:, 1:] >= 0).all(axis=None)
 
 
+def test_one_odd_response_among_few_rows_leaves_the_default_finite():
+    for n in 15, 19:  # from 19 rows there is a rank to spare, however many rules the row breaks
+        frame = with_breakers(counts(n), [-0.5])
+        assert np.isfinite(frame.conformal.fit("y ~ x").predict({"x": 1})[ENDS]).all(axis=None)
+    with pytest.warns(pc.ConformalWarning, match="use clip=None"):
+        frame[:15].assign(y=[0.5, *range(14)]).conformal.full(
+            "y ~ x", clip="auto", new_data={"x": 1}
+        )
+
+
 def test_too_few_rows_rule_nothing_out():
     with infinite_bounds_allowed():
         result = counts(5).conformal.full("y ~ x", new_data={"x": 1}, clip="auto")

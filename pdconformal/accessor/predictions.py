@@ -48,6 +48,7 @@ class PredictionCalls:
         missing: str = "auto",
         clip: Clip = "default",
         empty: bool | None = None,
+        by_class: bool | None = None,
         random_state: int | None = 0,
         n_jobs: int | None = None,
         progress: bool | None = None,
@@ -65,6 +66,8 @@ class PredictionCalls:
         method : method or str, default "auto"
             Settings such as ``pc.CVPlus(folds=5)``, or a name such as ``"cv_plus"``. "auto"
             chooses from the model and the number of rows, and says why.
+        by_class : bool, optional
+            Rank each label within its own class, if that has at least 1 / alpha calibration rows.
         {options}
 
         Returns
@@ -78,7 +81,7 @@ class PredictionCalls:
         >>> fit.method
         Holdout(parts=5, refit=True)
         """
-        settings = Options.of(method=method, **shared_options(locals()))
+        settings = Options.of(method=method, by_class=by_class, **shared_options(locals()))
         return Fit(fit_formula(self._frame, formula, settings, caller_namespace()))
 
     @documented

@@ -95,7 +95,7 @@ _HELP = {"formula": _FORMULA, "new_data": _NEW_DATA, "splits": _SPLITS, "options
 def shared_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Those of a call's arguments that `Options.of` takes."""
     options = {name: arguments[name] for name in _SHARED if name in arguments}
-    family, formula = arguments.get("family"), arguments.get("formula")
+    family, formula = arguments.get("family"), arguments.get("formula", arguments.get("formulas"))
     if family is not None:
         if options["model"] is not None or arguments.get("models") is not None:
             raise ConformalError("family= is a short form of model=. Leave out one of them.")

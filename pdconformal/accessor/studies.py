@@ -11,6 +11,7 @@ from pdconformal import studies
 from pdconformal.accessor.shared_options import Clip, Columns, Shift, documented, shared_options
 from pdconformal.formula import caller_namespace
 from pdconformal.methods.base import Method
+from pdconformal.results.fit import Fit
 
 if TYPE_CHECKING:
     from pdconformal.explorer.widget import Explorer
@@ -80,6 +81,65 @@ class StudyCalls:
         options |= {"methods": methods, "models": models, "scores": scores}
         options |= {"repeats": repeats, "test": test, "test_size": test_size}
         return studies.compare(self._frame, formula, **options)
+
+    @documented
+    def select(
+        self,
+        formulas: str | Sequence[str] | Mapping[Any, str],
+        *,
+        models: Any = None,
+        scores: Any = None,
+        calibration: float = 0.3,
+        repeats: int | None = None,
+        alpha: float | Sequence[float] = 0.1,
+        model: Any = None,
+        family: str | None = None,
+        score: Any = None,
+        side: str = "both",
+        by: Columns = None,
+        cluster: Hashable | None = None,
+        shift: Shift = None,
+        sample_weight: Hashable | None = None,
+        missing: str = "auto",
+        clip: Clip = "auto",
+        empty: bool = False,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        progress: bool | None = None,
+    ) -> Fit:
+        """The fit of the best candidate, with a guarantee of 1 - alpha that allows for the choice.
+
+        Some rows are set aside at random. The candidates are compared on the others, and the winner
+        is fitted to those. The first then calibrate it. With no `score`, it is the adaptive one
+        from 150 rows to choose on, and the ordinal one for ordered classes.
+
+        Parameters
+        ----------
+        formulas : str, list or dict
+        models, scores : list or dict, optional
+            As for `compare`. `model` and `score` take a list or a dict too.
+        calibration : float, default 0.3
+            The share of the rows, or of the clusters, that is set aside.
+        repeats : int, default 10
+            The number of splits in the comparison.
+        {options}
+
+        Returns
+        -------
+        Fit
+            Its `study` is the comparison.
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> cars = pc.datasets.load("mpg")
+        >>> cars.conformal.select(["mpg ~ weight", "mpg ~ weight + year"], repeats=3).formula
+        'mpg ~ weight + year'
+        """
+        options = shared_options(locals())
+        options |= {"models": models, "scores": scores}
+        options |= {"calibration": calibration, "repeats": repeats}
+        return studies.select(self._frame, formulas, **options)
 
     @documented
     def choose_folds(

@@ -72,6 +72,14 @@ class Band(NamedTuple):
         """The band from which 0 has this label's score. See `LabelBand`."""
         raise NotImplementedError
 
+    @property
+    def centre(self) -> Array:
+        return self.pred if self.low is self.high else (self.low + self.high) / 2
+
+    @property
+    def spread(self) -> Array:
+        return np.ones_like(self.pred) if self.scale is None else self.scale
+
     def edge(self, tail: Tail) -> Array:
         """The band's edge on this side, times the tail's sign."""
         return self.high if tail.sign > 0 else -self.low

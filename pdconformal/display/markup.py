@@ -100,7 +100,8 @@ def table(
             lines.append(f'<td style="padding:0 8px">{GAP}</td>' * len(head))
         line = f'<th style="{pad}">{escape(name)}</th>' if index else ""
         for j, texts in enumerate(columns):
-            line += f'<td style="{pad};{HIGHLIGHT * ((i, j) in marked)}">{escape(texts[i])}</td>'
+            style = HIGHLIGHT if (i, j) in marked else ""
+            line += f'<td style="{pad};{style}">{escape(texts[i])}</td>'
         lines.append(line)
     top = "".join(f'<th style="{pad}">{escape(name)}</th>' for name in head)
     return (

@@ -58,7 +58,11 @@ class Report:
     actions: Sequence[Action] = ()
 
     def head(self) -> str:
-        parts = [markup.heading(self.title, self.formula), markup.sentence(self.how), self.proof()]
+        heading = markup.heading(self.title, self.formula)
+        return heading + markup.sentence(self.how) + self.proof() + self.to_do()
+
+    def to_do(self) -> str:
+        parts = []
         for action in self.actions:
             call = f" <div>{markup.code(action.call)}</div>" if action.call else ""
             parts.append(markup.callout(markup.escape(action.words) + call, good=False))

@@ -42,6 +42,8 @@ def chart(summary: pd.DataFrame, repeats: pd.DataFrame | None) -> Spec:
         return spec.stacked([row], own_legends=True)
     if along == "folds":
         measures.append("n_fits")
+    elif along is None and summary["difference"].fillna(0).any():
+        measures.insert(0, "difference")
     rows = []
     for alpha in alphas[evenly(len(alphas), MOST_ALPHAS)]:
         means, row = summary[summary["alpha"] == alpha], []
@@ -51,13 +53,16 @@ def chart(summary: pd.DataFrame, repeats: pd.DataFrame | None) -> Spec:
                 if measure == "coverage"
                 else []
             )
+            if measure == "difference":
+                criterion = next(name for name in CRITERIA if name in summary)
+                notes = [f"In {TITLES[criterion].lower()}. Bars: ± 2 paired SE."]
             if measure == "coverage" and len(alphas) > MOST_ALPHAS:
                 notes.append(f"{MOST_ALPHAS} of {len(alphas)} alphas are drawn.")
             if along:
                 row.append(_lines(means, along, measure, measure == measures[-1], notes))
             else:
                 dots = None if repeats is None else repeats[repeats["alpha"] == alpha]
-                row.append(_strips(means, dots, measure, notes))
+                row.append(_strips(means, dots, measure, notes, measures))
         rows.append(row)
     return spec.stacked(rows, own_legends=True)
 
@@ -99,14 +104,19 @@ def _title(measure: str, axis: Spec) -> str:
 
 
 def _strips(
-    summary: pd.DataFrame, repeats: pd.DataFrame | None, measure: str, notes: list[str]
+    summary: pd.DataFrame,
+    repeats: pd.DataFrame | None,
+    measure: str,
+    notes: list[str],
+    measures: list[str],
 ) -> Spec:
-    """A strip for each method: its repeats, and their mean."""
+    """A strip for each candidate: its repeats, and their mean. The first panel has the labels."""
     points, labels = _points(summary, measure), list(summary["label"])
-    is_coverage = measure == "coverage"  # the first panel, which has the labels and the target
-    target = summary["target"].head(1 if is_coverage else 0)
+    is_coverage, width = measure == "coverage", 270 if len(measures) == 2 else 200
+    aims = {"coverage": summary["target"].head(1), "difference": pd.Series([0.0])}
+    target = aims.get(measure, summary["target"].head(0))
     cloud = pd.DataFrame({"label": [], "value": []})
-    if repeats is not None and len(repeats) > len(summary):
+    if repeats is not None and len(repeats) > len(summary) and measure != "difference":
         parts = (part.iloc[evenly(len(part), MOST_DOTS)] for _, part in repeats.groupby("label"))
         cloud = pd.concat(parts)[["label", measure]].rename(columns={measure: "value"})
         thinned = f"{MOST_DOTS} of the " if len(cloud) < len(repeats) else ""
@@ -114,8 +124,8 @@ def _strips(
         notes = notes if is_coverage else [f"Dots: {thinned}repeats."]
     x = _axis(measure, points, cloud["value"], target)
     y = category("label", sort=None, scale={"domain": labels})
-    y["axis"] = {"labels": is_coverage, "ticks": False, "domain": False}
-    y["axis"] |= {"labelLimit": 280, "labelPadding": 6}
+    y["axis"] = {"labels": measure == measures[0], "ticks": False, "domain": False}
+    y["axis"] |= {"labelLimit": 0, "labelPadding": 6}
     # Multiples of the golden ratio spread evenly, and look the same each time.
     cloud = cloud.assign(jitter=(np.arange(len(cloud)) * 0.618034 % 1).round(3))
     jitter = quantity("jitter", scale={"domain": [-0.5, 1.5]})
@@ -130,12 +140,12 @@ def _strips(
         layer(target.to_frame("value"), "rule", DASHED, x=x),
         layer(finite.dropna(), "rule", dark | {"size": 2}, **errors, y=y),
         layer(finite, "circle", dark | {"size": 55}, x=x, y=y, tooltip=tip),
-        layer(infinite, "text", unbounded, x={"value": 270}, y=y),
+        layer(infinite, "text", unbounded, x={"value": width}, y=y),
     ]
-    if not is_coverage and finite["low"].notna().any():
+    if measure not in aims and finite["low"].notna().any():
         notes = [*notes, "Bars: ± 2 SE."]
     height = len(labels) * (34 if len(labels) < 10 else 24)
-    return _panel(layers, _title(measure, x), notes, 270, height)
+    return _panel(layers, _title(measure, x), notes, width, height)
 
 
 def _lines(summary: pd.DataFrame, along: str, measure: str, last: bool, notes: list[str]) -> Spec:
@@ -200,7 +210,7 @@ def _panel(layers: list[Spec], title: str, notes: list[str], width: int, height:
     panel = spec.layered(drawn, title, notes, width, height)
     # Blank lines under a title keep the panels of a row level. Narrow ones have notes of two lines.
     lines = panel["title"].get("subtitle", [])
-    lines += [" "] * ((2 if width < 200 else 1) - len(lines))
+    lines += [" "] * ((2 if width <= 200 else 1) - len(lines))
     panel["title"] |= {"subtitle": lines, "fontSize": 12, "frame": "group"}
     return panel
 
@@ -216,7 +226,10 @@ TITLES = {
     "interval_score": "Interval score",
     "quantile_score": "Quantile score",
     "n_fits": "Model fits",
+    "difference": "Behind the best by",
 }
+#: The measures that rank candidates, of which a study uses the first that it has. Less is better.
+CRITERIA = ("quantile_score", "interval_score", "mean_size")
 SIZES = ("mean_size", "mean_width", "mean_bound")  # the last that a study has is drawn
 
 
@@ -225,13 +238,13 @@ def readable(summary: pd.DataFrame) -> pd.DataFrame:
     first = "folds" if "folds" in summary else "method"
     keys = [k for k in ("n", "formula", first, "model", "score", "alpha") if k in summary]
     shown = {k: summary[k] for k in keys if k == first or summary[k].nunique() > 1}
+    if summary["difference"].fillna(0).any():
+        texts = with_errors(summary["difference"], summary["difference_se"])
+        shown["difference"] = np.where(summary["difference"] == 0, "best", texts)
     for name in ("coverage", *SIZES, "interval_score", "quantile_score"):
         one_sided = "mean_bound" in summary
         if name in summary and not (one_sided and np.isinf(summary[name]).all()):
             shown[TITLES[name].lower()] = with_errors(summary[name], summary[f"{name}_se"])
-    if summary["difference"].fillna(0).any():
-        texts = with_errors(summary["difference"], summary["difference_se"])
-        shown["difference"] = np.where(summary["difference"] == 0, "best", texts)
     if np.any(summary.get("n_infinite", 0)):
         shown["median width"] = markup.cells(summary["median_width"], 3)
     shown["guarantee"] = [

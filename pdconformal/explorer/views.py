@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property, partial
 from typing import Any
@@ -16,8 +16,7 @@ from pdconformal.core.binomial import clopper_pearson
 from pdconformal.core.capture import captured
 from pdconformal.core.rows import Array
 from pdconformal.core.settings import check_share
-from pdconformal.core.splitter import draw_test_share
-from pdconformal.data.option_columns import check_column_name, clusters_if_given, effective_rows
+from pdconformal.data.option_columns import clusters_if_given, effective_rows
 from pdconformal.display import markup
 from pdconformal.display.intervals import Drawing
 from pdconformal.display.report import Report
@@ -29,12 +28,12 @@ from pdconformal.fitting.fit_formula import fit_formula
 from pdconformal.fitting.options import Alphas, Options, parse_alphas, parse_seed
 from pdconformal.fitting.predictor import Intervals, Predictor
 from pdconformal.fitting.setup import build_problem, read_frame
-from pdconformal.formula import column
 from pdconformal.methods import METHODS, JackknifePlus, Nested, Split, method_for, policy
 from pdconformal.methods.base import Cost, Method
 from pdconformal.results.fit import Fit
 from pdconformal.results.frame import IntervalFrame, drawing_of, interval_frame, report_of
 from pdconformal.scores import SCORES, Probability, score_for
+from pdconformal.studies.comparison import draw_set_aside
 
 #: The methods that the accessor has a call for.
 NAMED = ("split", "full", "jackknife_plus", "cv_plus", "jab")
@@ -162,7 +161,7 @@ class ViewMaker:
         seed = shared["random_state"] = parse_seed(shared["random_state"])  # for the code to repeat
         self.shared = {name: value for name, value in shared.items() if value is not None}
         self.explored, self.namespace = ExploredFrame(frame, namespace), namespace
-        self.tested = draw_tested(frame, test_size, shared["cluster"], seed)
+        self.tested = draw_set_aside(frame, test_size, shared["cluster"], seed)
         self.cache: dict[Choice, _FittedChoice] = {}
 
         first = None if method is None else method_for(method)
@@ -318,15 +317,6 @@ class Plan:
 
 
 KEPT_NUMBERS = 2**25  # of predictions, for each fit
-
-
-def draw_tested(frame: pd.DataFrame, share: float, cluster: Hashable | None, seed: int) -> Array:
-    """A mask of the rows to test on, which are whole clusters if there are any."""
-    unit = np.arange(len(frame))
-    if cluster is not None:
-        check_column_name(cluster, "cluster")
-        unit = pd.factorize(column(frame, cluster, "cluster"), use_na_sentinel=False)[0]
-    return draw_test_share(np.random.default_rng(seed), unit, share)
 
 
 class OuterTest:

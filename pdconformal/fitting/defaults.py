@@ -33,11 +33,21 @@ def with_default_score(options: Options, training: TrainingSet, adapter: ModelAd
         return replace(options, score=Ordinal())
     if training.response.classes:
         plain = options.by is None and options.cluster is None and options.shift is None
-        by_class = plain and policy.can_rank_by_class(rows, training.terms, adapter)
-        return replace(options, by_class=by_class)
+        if options.by_class is None and plain:
+            return replace(
+                options, by_class=policy.can_rank_by_class(rows, training.terms, adapter)
+            )
+        return options
     if policy.can_learn_band(rows, min(options.alphas.values), adapter):
         return replace(options, score=Adaptive())
     return options
+
+
+def with_default_limits(options: Options, n: int) -> Options:
+    """Without `clip="auto"` unasked, if one rank higher would make the bounds infinite."""
+    alpha = min(options.alphas.values) * options.score.tails(options.side)[0].share
+    too_few = options.chooses_limits and (n + 1) * alpha < 2 - 1e-9
+    return replace(options, learns_limits=False) if too_few else options
 
 
 def is_count_with_exposure(formula: str, options: Options, reader: Reader) -> bool:
@@ -46,7 +56,8 @@ def is_count_with_exposure(formula: str, options: Options, reader: Reader) -> bo
     It looks at the responses only as `clip="auto"` does, which pays for that.
     """
     response = reader.design.response
-    if options.model is not None or not (options.chooses_score and options.learns_limits):
+    adapts = options.chooses_score or isinstance(options.score, Adaptive)
+    if options.model is not None or options.method or not (adapts and options.learns_limits):
         return False
     if response.classes or response.steps or response.derived or not _EXPOSURE.search(formula):
         return False
@@ -58,6 +69,8 @@ def model_for_family(family: Any, frame: pd.DataFrame, formula: str) -> Any:
     """The model of R's `glm`, or of `glm.nb`. Gamma has the log link."""
     import statsmodels.api as sm
 
+    from pdconformal.models.statsmodels.negative_binomial import GLMnb
+
     if not isinstance(family, str) or family.lower() not in FAMILIES:
         raise ConformalError(f"family={family!r} is unknown. {suggestion(family, FAMILIES)}")
     family, families = family.lower(), sm.families
@@ -67,7 +80,7 @@ def model_for_family(family: Any, frame: pd.DataFrame, formula: str) -> Any:
         is_share = (responses % 1).any()
         return Statsmodels(sm.GLM, family=families.Binomial()) if is_share else sm.Logit
     if family == "negative_binomial":
-        return Statsmodels(sm.NegativeBinomial, fit_kwargs={"method": "lbfgs", "maxiter": 1000})
+        return Statsmodels(GLMnb, family=families.NegativeBinomial(alpha=0.5))
     if family == "gamma":
         return Statsmodels(sm.GLM, family=families.Gamma(families.links.Log()))
     return Statsmodels(sm.GLM, family=families.Poisson()) if family == "poisson" else sm.OLS

@@ -10,9 +10,14 @@ from typing import Any
 import pandas as pd
 
 from pdconformal.core.rows import Array
+from pdconformal.core.units import Units
 from pdconformal.data.reader import Reader
 from pdconformal.fitting.code import names_of
-from pdconformal.fitting.defaults import is_count_with_exposure, model_for_family
+from pdconformal.fitting.defaults import (
+    is_count_with_exposure,
+    model_for_family,
+    with_default_limits,
+)
 from pdconformal.fitting.label_predictor import LabelPredictor
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.predictor import Predictor
@@ -34,6 +39,7 @@ def fit_formula(
     given = {key: getattr(options, key) for key in ("model", "score", "method", "shift")}
     options = replace(options, names=names_of({"frame": frame, **given}, namespace))
     reader, adapter = read_frame(frame, formula, options, namespace, subset)
+    options = with_default_limits(options, Units.of(reader.training.rows).count)
     if is_count_with_exposure(formula, options, reader):
         options = replace(options, model=model_for_family("poisson", frame, formula))
         reader, adapter = read_frame(frame, formula, options, namespace, subset)

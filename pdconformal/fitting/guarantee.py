@@ -72,7 +72,9 @@ def guarantee(
             )
     if scale.doubt:
         return Guarantee.none(scale.doubt)
-    chosen = theorems[0].user_splits
+    if options.was_selected and own:
+        return Guarantee.none("these are training rows, most of which helped to choose the model")
+    chosen = None if options.was_selected else theorems[0].user_splits
     if chosen:
         return Guarantee.none(
             f"you chose {chosen}, so they may depend on the data. Had they been drawn at random, "

@@ -37,6 +37,11 @@ def warn_of_infinite_bounds(
 
 def why_infinite(calibration: Calibration) -> str | None:
     """Why bounds can be infinite though there are enough rows, if they can."""
+    if calibration.pool.rule_breakers and not calibration.unbounded:
+        return (
+            'one row alone breaks a rule of clip="auto", such as being negative, which costs a '
+            "rank that a small group may not have. Correct that row, or use clip=None"
+        )
     if calibration.pool.rows.ratio is None:
         return calibration.unbounded
     return (
@@ -80,4 +85,6 @@ def warn_of_too_few(
     in_pool = min(pool.size(pool.groups.get(s.group, np.zeros(0, int))) for s in found)
     if have and (len(pool.source) < len(pool.rows) or have < in_pool - 1):
         fixes.append(f"jackknife_plus, which calibrates on all {unit}s")
+    if len(pool.source) < len(pool.rows) / 2:  # as `fit` chooses for a larger alpha
+        fixes.append(f"fit(..., alpha={alpha:g}), which chooses a method for it")
     warn(f"{message}, so {outcome}. Use {', or '.join(fixes)}.")

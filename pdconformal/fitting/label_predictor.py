@@ -138,7 +138,7 @@ class LabelPredictor(Predictor):
 
     @property
     def _ranks_by_class(self) -> bool:
-        return self.training.within_classes or self.options.by_class
+        return self.training.within_classes or bool(self.options.by_class)
 
     def _warn_of_forced_labels(
         self, batch: Batch, alpha: float, too_few: set[TooFewRows], forced: Array

@@ -22,6 +22,7 @@ from pdconformal.methods.engines.out_of_bag import OutOfBag
 from pdconformal.methods.holdout import Holdout
 from pdconformal.methods.jab import JaB
 from pdconformal.methods.split import Split
+from pdconformal.models.least_squares.model import LeastSquares
 from pdconformal.models.solver import PointModel
 
 T = TypeVar("T")
@@ -41,6 +42,13 @@ class MainModel:
             return adapter.library_model(self.predictor.problem.rows, None)
         return self._ask(adapter.library_model)
 
+    @property
+    def statsmodels_result(self) -> Any:
+        """`estimator`, but for scikit-learn's least squares, which has no statistics."""
+        if isinstance(self.predictor.adapter, LeastSquares):
+            return self._ask(LeastSquares().library_model)
+        return self.estimator
+
     @cached_property
     def coefficients(self) -> pd.DataFrame | None:
         return self._ask(self.predictor.adapter.coefficients)
@@ -53,13 +61,14 @@ class MainModel:
             return None
         with captured(), suppress(ConformalError):
             table = self.coefficients
+            table = None if table is None else table.iloc[:, :2]
             if table is not None and table.columns.name:  # which a display would not show
                 return table.set_axis(["estimate", table.columns.name], axis=1)
             return table
         return None
 
     @property
-    def _is_fitted_to_a_part(self) -> bool:
+    def is_fitted_to_a_part(self) -> bool:
         method = self.predictor.method
         return isinstance(method, Split) or (isinstance(method, Holdout) and not method.refit)
 
@@ -71,7 +80,7 @@ class MainModel:
         """Its training rows, in the order in which it sees them."""
         predictor = self.predictor
         method, rows = predictor.method, predictor.problem.rows
-        if self._is_fitted_to_a_part and not method.needs.fitted_model:
+        if self.is_fitted_to_a_part and not method.needs.fitted_model:
             assert isinstance(predictor.calibration, HeldOut)
             shuffled = not (
                 not_random(method.calibration)
@@ -89,7 +98,7 @@ class MainModel:
         model: Any = getattr(calibration, "full", None)
         method, solver = self.predictor.method, self.predictor.problem.solver
         has_members = isinstance(method, JaB) and solver.ensemble and is_count(method.resamples)
-        if self._is_fitted_to_a_part or has_members:
+        if self.is_fitted_to_a_part or has_members:
             assert isinstance(calibration, HeldOut | OutOfBag)
             model = calibration.fits[0].model if calibration.fits else None
         while isinstance(model, EncodedModel) or hasattr(model, "mu"):

@@ -13,7 +13,16 @@ from pdconformal.core.settings import is_list_like
 from pdconformal.core.splitter import Draw
 from pdconformal.errors import ConformalError, listing, suggestion, warn
 from pdconformal.formula import Response
-from pdconformal.methods import Classical, Full, JaB, Nested, method_for
+from pdconformal.methods import (
+    Classical,
+    Full,
+    Holdout,
+    JaB,
+    JackknifePlus,
+    Nested,
+    Split,
+    method_for,
+)
 from pdconformal.methods.base import Method, Needs
 from pdconformal.scores import Absolute, Probability, Score, score_for
 
@@ -50,9 +59,11 @@ class Options:
     drawn: Mapping[Draw, Any] = field(default_factory=dict)  # the splits of a saved fit
     in_estimator: bool = False  # if so, it may be a Pipeline's last step
     learns_limits: bool = False  # clip="auto"
+    chooses_limits: bool = False  # nobody asked for that, so `fit` may do without it
     empty: bool = True  # whether a label set may be empty
     chooses_score: bool = False  # `fit` chooses `score`, once it has read the frame
-    by_class: bool = False  # labels are ranked within the large classes
+    by_class: bool | None = None  # whether labels are ranked within the large classes
+    was_selected: bool = False  # its training part chose it, and its calibration rows were random
     names: Mapping[str, str] = field(default_factory=dict)  # the caller's, of the arguments
 
     @classmethod
@@ -75,6 +86,7 @@ class Options:
         if _is(score, "default"):
             score, others["chooses_score"] = "absolute", is_automatic
         if _is(clip, "auto") or _is(clip, "default"):
+            others["chooses_limits"] = clip == "default"
             clip, others["learns_limits"] = None, clip == "auto" or is_automatic
         if not isinstance(empty, bool | np.bool_ | None):
             raise ConformalError(f"empty={empty!r} must be True or False.")
@@ -85,10 +97,15 @@ class Options:
     def keywords(self) -> dict[str, Any]:
         """The arguments from which `of` would make these options."""
         found = {f.name: getattr(self, f.name) for f in fields(self)}
-        for name in ("drawn", "names", "chooses_score", "learns_limits"):
+        for name in ("drawn", "names", "chooses_score", "chooses_limits", "learns_limits"):
             del found[name]
-        for name in ("in_estimator", "empty", "by_class"):  # which format 1 does not have
-            if found[name] == getattr(Options, name):
+        for name in (
+            "in_estimator",
+            "empty",
+            "by_class",
+            "was_selected",
+        ):  # which format 1 does not have
+            if bool(found[name]) == bool(getattr(Options, name)):
                 del found[name]
         if self.learns_limits:
             found["clip"] = "auto"
@@ -126,7 +143,7 @@ class Options:
                     f"score={self.score.name!r} is for classes, and {name} is taken as a number. "
                     "Write factor(...) around it, with a classifier or the default model."
                 )
-            return self if self.empty else replace(self, empty=True)
+            return replace(self, empty=True, by_class=None)
         method, for_intervals = self.method, "is for intervals"
         for conflict, what, why in (
             (
@@ -149,6 +166,16 @@ class Options:
                 raise ConformalError(
                     f"{what} {why}, and {name} has classes ({listing(response.classes, 3)}). Leave "
                     "it out or, for intervals, use a numeric response."
+                )
+        if self.by_class:
+            has_other_ranks = (self.by, self.cluster, self.shift) != (None, None, None)
+            if has_other_ranks or (
+                method and type(method) not in (Split, Holdout, JackknifePlus, JaB)
+            ):
+                raise ConformalError(
+                    "by_class=True is proven only for the methods split, holdout, jackknife_plus "
+                    "and jab, with no by, cluster or shift. Use one of those, or "
+                    f"by={name}, which ranks within every class."
                 )
         # The default, |y - mu(x)|, is the probability score if y is 1 for the label.
         return replace(

@@ -105,10 +105,12 @@ class Predictor(CloudPickled):
         self.settings, self.reason = (
             (options.method, None)
             if options.method
-            else policy.choose(problem, min(options.alphas.values), options.by_class)
+            else policy.choose(problem, min(options.alphas.values), bool(options.by_class))
         )
+        # Learned limits take the place of the model's, which would bind even an infinite bound.
+        support = (-np.inf, np.inf) if options.learns_limits else adapter.support
         self.scale = ResponseScale(
-            training.response, problem.rows.y, training.observed, adapter.support, options.clip
+            training.response, problem.rows.y, training.observed, support, options.clip
         )
         if options.learns_limits:
             self.scale.learned = LearnedLimits(problem.rows)

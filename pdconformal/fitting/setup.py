@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Callable, Collection, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -111,7 +112,14 @@ def build_problem(training: TrainingSet, adapter: ModelAdapter, options: Options
             f"write ordered({quoted(name)}, levels=c({listing(classes)})) with the levels in order."
         )
     context = ScoreContext(
-        adapter, rows, training.spread_terms, alpha, options.side, options.seed, training.dtypes
+        adapter,
+        rows,
+        training.spread_terms,
+        alpha,
+        statistics.geometric_mean(options.alphas.values),
+        options.side,
+        options.seed,
+        training.dtypes,
     )
     solver, splitter = Solver(), Splitter(Units.of(rows), (options.seed,))
     splitter.drawn.update(options.drawn)

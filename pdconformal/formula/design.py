@@ -35,7 +35,8 @@ from pdconformal.formula.table import (
     median_of,
     selection,
 )
-from pdconformal.formula.terms import ParsedFormula, parse
+from pdconformal.formula.terms import ParsedFormula, Term, parse
+from pdconformal.formula.text import quoted
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +94,7 @@ class Design:
             self.dot, self.row_numbers = parsed.dot, parsed.row_numbers
             self.empty_columns = empty if parsed.by_dot else []
             self.left, self.left_side = left_side(parsed.response, frame), parsed.response.text
+            self._terms = [_as_written(term, parsed) for term in parsed.terms]
             table = self._learn_columns(frame, parsed, keep, uncoded)
             #: The columns in which a missing value costs a row its place.
             self._never_missing = {
@@ -125,6 +127,15 @@ class Design:
         """Each column on the right-hand side: "numeric", "categorical" or "date"."""
         kinds = {"number": "numeric", "duration": "numeric", "date": "date"}
         return {label: kinds.get(c.kind, "categorical") for label, c in self.columns.items()}
+
+    def formula_without(self, labels: Collection[Hashable]) -> str:
+        """The formula in full, less every term that uses one of these columns."""
+        kept = [text for text, uses in self._terms if uses.isdisjoint(labels)]
+        if "1" not in kept and any(not text.startswith("offset(") for text in kept):
+            kept.insert(0, "0")
+        is_column = not (self.response.derived or self.response.steps)
+        left = quoted(self.response.label) if is_column else self.left_side
+        return f"{left} ~ {' + '.join(kept or ['1'])}"
 
     def read(self, frame: pd.DataFrame) -> EncodedFrame:
         """Other rows, read as the training rows were. One that cannot be computed is unusable."""
@@ -291,3 +302,12 @@ def _overflows(rows: Rows) -> dict[str, Array]:
 def _empty_columns(frame: pd.DataFrame) -> list[Hashable]:
     maybe = np.flatnonzero(frame.head(100).isna().to_numpy(dtype=bool).all(axis=0))
     return [frame.columns[j] for j in maybe if frame.iloc[:, j].isna().all()]
+
+
+def _as_written(term: Term, parsed: ParsedFormula) -> tuple[str, set[Hashable]]:
+    """A term's text, and the columns that it uses."""
+    factors = [parsed.factors[key] for key in term.factors]
+    texts = [quoted(f.labels[0]) if f.is_column else f.text for f in factors]
+    # Brackets would group terms, so an expression such as (x > 3) goes inside I().
+    texts = [f"I{text}" if text.startswith("(") and text.endswith(")") else text for text in texts]
+    return ":".join(texts) or "1", {label for factor in factors for label in factor.labels}

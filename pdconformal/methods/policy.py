@@ -62,8 +62,8 @@ def choose(problem: Problem, alpha: float, by_class: bool = False) -> tuple[Meth
     if isinstance(problem.learner, AdaptiveLearner) and _can_hold_out(problem.rows, alpha, adapter):
         refit = adapter.linear or problem.main_model_only().solver.full_is_quick
         return Holdout(5, refit), "four fifths of the rows learn the band, and the rest calibrate"
-    if by_class and n > FEW_ROWS and not solver.ensemble:
-        return Holdout(2), "half of the rows can calibrate even a rare class"
+    if by_class and not solver.ensemble and (n > FEW_ROWS or not adapter.linear):
+        return Holdout(2), "half of the rows calibrate, so that small classes have enough"
     if problem.units.noun == "cluster":
         return _for_clusters(problem, adapter)
     if solver.full_is_quick:

@@ -43,8 +43,8 @@ class Classifier(ModelAdapter):
         self, terms: Sequence[str], labels: Array, estimate: Any, std_error: Any = None
     ) -> pd.DataFrame:
         """From a column for each of `labels`. Beyond two classes, those index them."""
-        columns = (None if v is None else np.ravel(v, order="F") for v in (estimate, std_error))
-        table = coefficient_table(list(terms) * len(labels), *columns)
+        errors = None if std_error is None else np.ravel(std_error, order="F")
+        table = coefficient_table(list(terms) * len(labels), np.ravel(estimate, order="F"), errors)
         if len(self.classes) > 2:
             names = [self.classes[int(k)] for k in labels]
             table.index = pd.MultiIndex.from_product([names, terms], names=["label", "term"])

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from pdconformal.core.rows import Array, Rows, blocks
 from pdconformal.models.least_squares.factorisation import Factorisation
@@ -53,10 +54,27 @@ class LinearModels:
 CLUSTERED = "cluster-robust std_error"
 
 
-def coefficient_table(names: Sequence[str], estimate: Any, std_error: Any = None) -> pd.DataFrame:
-    columns = {"estimate": estimate, "std_error": std_error}
-    known = {name: np.asarray(v, float) for name, v in columns.items() if v is not None}
-    return pd.DataFrame(known, pd.Index(list(names), name="term"))
+def coefficient_table(
+    names: Sequence[str], estimate: Any, std_error: Any = None, degrees: float = np.inf
+) -> pd.DataFrame:
+    """With standard errors it has Wald's tests and 95% limits, by t with these `degrees`."""
+    table = pd.DataFrame(
+        {"estimate": np.asarray(estimate, float)}, pd.Index(list(names), name="term")
+    )
+    if std_error is None:
+        return table
+    table["std_error"] = np.asarray(std_error, float)
+    table["statistic"] = table["estimate"] / table["std_error"]
+    table["p_value"] = 2 * special.stdtr(degrees, -table["statistic"].abs())
+    margin = special.stdtrit(degrees, 0.975) * table["std_error"]
+    return table.assign(conf_low=table["estimate"] - margin, conf_high=table["estimate"] + margin)
+
+
+def degrees_of(result: Any) -> float:
+    """Of a statsmodels result's tests. As in R, a GLM that estimates its dispersion uses t."""
+    estimates_dispersion = hasattr(result.model, "scaletype") and result.scale != 1
+    uses_t = result.use_t or (estimates_dispersion and result.cov_type == "nonrobust")
+    return result.df_resid if uses_t else np.inf
 
 
 def uncentred(centre: Array, coefficients: Array) -> Array:
@@ -70,10 +88,11 @@ def linear_coefficients(model: LinearModel, rows: Rows, classical: bool) -> pd.D
     """With `classical`, least squares' standard errors too; NaN for a collinear column."""
     estimate, errors = uncentred(model.centre, model.coefficients), None
     estimate[0] += model.level
+    degrees = np.inf
     if classical:
         factors = Factorisation(rows.X, rows.weight, rows.layout)
         weight = factors.relative(rows.weight, len(rows))
-        degrees = np.count_nonzero(weight) - factors.rank
+        degrees = float(np.count_nonzero(weight)) - factors.rank
         residuals, T = rows.y - model(rows), uncentred(factors.centre, factors.T)
         if rows.cluster is None:
             variances = weight @ residuals**2 * (T**2).sum(axis=1)
@@ -84,7 +103,9 @@ def linear_coefficients(model: LinearModel, rows: Rows, classical: bool) -> pd.D
             variances = correction * ((totals.to_numpy() @ T.T) ** 2).sum(axis=0)
         errors = np.sqrt(variances / (degrees or np.nan))
         errors[undetermined(factors)] = np.nan
-    table = coefficient_table(rows.layout.names, estimate, errors)
+    table = coefficient_table(
+        rows.layout.names, estimate, errors, degrees if rows.cluster is None else np.inf
+    )
     return table.rename_axis(columns=CLUSTERED) if classical and rows.cluster is not None else table
 
 

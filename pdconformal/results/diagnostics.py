@@ -55,7 +55,7 @@ def scores(predictor: Predictor) -> pd.DataFrame:
         title="In-sample scores" if described.in_sample else "Held-out scores",
         axis=f"Distance outside {described.widens}" if described.band else axis,
         note=note,
-        ranks=partial(_chosen_ranks, alphas * described.one_rank, pool.tails, pool.delta),
+        ranks=partial(_chosen_ranks, alphas if described.one_rank else (), pool.tails, pool.delta),
     )
 
 

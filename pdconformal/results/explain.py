@@ -17,12 +17,13 @@ from pdconformal.display.explanations.label_sets import SetExplanation
 from pdconformal.errors import ConformalError, counted, listing
 from pdconformal.fitting.label_predictor import LabelPredictor
 from pdconformal.formula import numbers
-from pdconformal.methods import Split
+from pdconformal.methods import Holdout, Split
 from pdconformal.results import reports
 from pdconformal.results.origin import Origin
 from pdconformal.scores import Ordinal
 from pdconformal.sets.labels import RankedLabel
 from pdconformal.sets.ranks import exact
+from pdconformal.sets.trace import RankTrace
 
 
 def explain_interval(
@@ -59,6 +60,9 @@ def explain_interval(
         )
         method = Split().describe(chunks[0].calibration)
         explained = replace(explained, method=method, notes=[note, *explained.notes])
+    if chunks[0].calibration.pool.rule_breakers and not isinstance(trace, RankTrace):
+        note = 'A row that alone breaks a rule of clip="auto" counts as having the largest score.'
+        explained = replace(explained, notes=[note, *explained.notes])
     explained = replace(
         explained,
         pred=float(chunks[0].sets.pred[0]),
@@ -271,6 +275,8 @@ def _ranking(predictor: LabelPredictor, group: str | None, id: int) -> str:
         words += " The p-value is (1 + at_least) / (n + 1)."
     else:
         words += f" The p-value is an upper {1 - pool.delta:.4g} confidence limit for at_least / n."
+    if isinstance(predictor.method, Holdout) and predictor.method.refit:
+        words += " The scores come from the fit to the training part, not the probabilities shown."
     if not predictor.options.empty:
         words += " That of the likeliest label is put at 1, so that the set is never empty."
     if isinstance(predictor.options.score, Ordinal):

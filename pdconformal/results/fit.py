@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -22,6 +22,10 @@ from pdconformal.fitting.predictor import Predictor
 from pdconformal.formula import caller_namespace
 from pdconformal.results import diagnostics, distributions, reports, saving
 from pdconformal.results.frame import IntervalFrame, interval_frame
+from pdconformal.results.inspection.effects import effect
+from pdconformal.results.inspection.importance import importance
+from pdconformal.results.inspection.outliers import outliers
+from pdconformal.results.inspection.summary import summary
 from pdconformal.results.keywords import with_keyword_hints
 from pdconformal.results.set_frame import SetFrame, set_frame
 
@@ -44,6 +48,8 @@ class Fit(NotebookDisplay):
         Their names.
     n, n_dropped : int
         The rows that were trained on, and the incomplete ones that were not.
+    study : Study or None
+        The comparison that chose it, if it came from ``df.conformal.select``. It is not saved.
 
     Examples
     --------
@@ -54,6 +60,8 @@ class Fit(NotebookDisplay):
     0   0.05  ...
     0   0.20  ...
     """
+
+    study: pd.DataFrame | None = None
 
     def __init__(self, predictor: Predictor) -> None:
         self._predictor, self.formula = predictor, predictor.formula
@@ -209,8 +217,9 @@ class Fit(NotebookDisplay):
         Returns
         -------
         DataFrame
-            One row for each column of the design, labelled by term: `estimate`, and `std_error`
-            if the model has them. Those rest on the model's own assumptions, and are no part of
+            One row for each column of the design, labelled by term: `estimate` and, if the
+            model has them, `std_error`, `statistic`, `p_value`, and the 95% limits `conf_low` and
+            `conf_high`. Those rest on the model's own assumptions, and are no part of
             the conformal guarantee. Under ``cluster=`` they are cluster-robust, as the name over
             the columns says.
 
@@ -218,7 +227,7 @@ class Fit(NotebookDisplay):
         --------
         >>> import pdconformal as pc
         >>> fit = pc.datasets.load("engel").conformal.fit("foodexp ~ income")
-        >>> fit.coefficients().round(3)
+        >>> fit.coefficients()[["estimate", "std_error"]].round(3)
                    estimate  std_error
         term
         Intercept   147.475     15.957
@@ -235,6 +244,120 @@ class Fit(NotebookDisplay):
     @cached_property
     def _main_model(self) -> MainModel:
         return MainModel(self._predictor)
+
+    def summary(self) -> pd.DataFrame:
+        """What R's ``summary`` gives, kept apart from what holds even if the model is wrong.
+
+        Returns
+        -------
+        DataFrame
+            The `coefficients`. Its `statistics` are a Series of R² or the deviance and their like,
+            the held-out errors in the response's units, the mean width, and the guarantee. For a
+            model with no coefficients, the frame holds those.
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> summary = pc.datasets.load("engel").conformal.fit("foodexp ~ income").summary()
+        >>> summary.statistics[["r_squared", "guarantee"]].round(2).tolist()
+        [0.83, 0.9]
+        """
+        return summary(self._predictor, self._main_model)
+
+    @with_keyword_hints
+    def effect(
+        self,
+        predictor: Hashable | None = None,
+        by: Hashable | None = None,
+        at: Mapping[Hashable, Any] | None = None,
+        alpha: float | None = None,
+    ) -> pd.DataFrame:
+        """Intervals along one predictor, with the others at their medians or commonest levels.
+
+        The guarantee is an average over real rows, and no promise for each point of the curve.
+
+        Parameters
+        ----------
+        predictor : column name, optional
+            The default is each in turn.
+        by : column name, optional
+            A curve for each of its levels or, for a number, its 10th, 50th and 90th percentiles.
+        at : dict, optional
+            Values at which to hold some of the other predictors.
+        alpha : float, optional
+            The default is the fit's first.
+
+        Returns
+        -------
+        DataFrame
+            The predictor's values (with no name given, `predictor` and `value`), and `pred`,
+            `lower`, `upper` and `width`. For classes: `label`, `probability` and `in_set`.
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> fit = pc.datasets.load("mpg").conformal.fit("mpg ~ weight + origin")
+        >>> fit.effect("origin", at={"weight": 2500})[["origin", "pred"]].round()
+           origin  pred
+        0  Europe  27.0
+        1   Japan  28.0
+        2     USA  26.0
+        """
+        return effect(self._predictor, predictor, by, at, self._one_alpha(alpha))
+
+    @with_keyword_hints
+    def importance(self, alpha: float | None = None) -> pd.DataFrame:
+        """How much worse the predictions get without each predictor (Lei et al. 2018).
+
+        The model is fitted to half of the rows, once with every predictor and once without each.
+
+        Parameters
+        ----------
+        alpha : float, optional
+            The chance that any of the intervals misses. The default is the fit's first.
+
+        Returns
+        -------
+        DataFrame
+            A row for each `predictor`, largest first. `importance` is the median rise in absolute
+            error, with the limits `lower` and `upper`. `p_value` allows for testing them all, and
+            is at most alpha just when `lower` is above 0.
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> fit = pc.datasets.load("mpg").conformal.fit("mpg ~ weight + year + acceleration")
+        >>> fit.importance().query("lower > 0")["predictor"].tolist()
+        ['weight', 'year']
+        """
+        return importance(self._predictor, self._one_alpha(alpha))
+
+    @with_keyword_hints
+    def outliers(self, new_data: Any = None, fdr: float = 0.1) -> pd.DataFrame:
+        """Some rows, strangest first.
+
+        Parameters
+        ----------
+        new_data : DataFrame or dict, optional
+            New rows with their responses. The default is the frame's own rows, for which nothing
+            can be proven: one is marked if its score dwarfs the rest.
+        fdr : float, default 0.1
+            For new rows, the most that the expected share of false marks may be.
+
+        Returns
+        -------
+        DataFrame
+            The rows that have a response, with `pred`, `score`, `p_value` and `outlier`.
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> engel = pc.datasets.load("engel")
+        >>> engel.loc[7, "foodexp"] *= 10
+        >>> engel.conformal.fit("foodexp ~ income").outliers().query("outlier").index.tolist()
+        [7]
+        """
+        return outliers(self._predictor, new_data, fdr)
 
     def scores(self) -> pd.DataFrame:
         """The held-out score of each calibration row, and its rank within its group.
@@ -354,6 +477,12 @@ class Fit(NotebookDisplay):
         """
         saving.save(self._predictor, path)
 
+    def _one_alpha(self, alpha: Any) -> float:
+        alphas = self._alphas(alpha)
+        if alpha is not None and len(alphas.values) > 1:
+            raise ConformalError("This takes one alpha. Make a call for each.")
+        return alphas.first
+
     def _alphas(self, alpha: Any) -> Alphas:
         return self._predictor.options.alphas if alpha is None else parse_alphas(alpha)
 
@@ -364,7 +493,7 @@ class Fit(NotebookDisplay):
         return fit_html(reports.of_fit(self._predictor), self._main_model.coefficients_to_show)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Fit, (self._predictor,)
+        return Fit, (self._predictor,), {"study": self.study}
 
 
 def load(path: str | os.PathLike[str], objects: Mapping[str, Any] | None = None) -> Fit:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any
 
 import pandas as pd
@@ -10,11 +11,13 @@ import pandas as pd
 from pdconformal.core.capture import captured
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.code import CodeWriter
+from pdconformal.fitting.defaults import model_for_family
 from pdconformal.fitting.given import GivenPredictions
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.predictor import Predictor
 from pdconformal.forecasting.forecaster import Timing, forecast
 from pdconformal.methods import METHODS
+from pdconformal.models.spec import Statsmodels
 from pdconformal.results.checks.findings import Remedy
 from pdconformal.scores import SCORES
 
@@ -25,15 +28,17 @@ _MOST_ROWS_TO_TRY = 50_000
 def call_for(remedy: Remedy, predictor: Predictor, has_new_rows: bool) -> str:
     """It is "" if no call is sure to run, as for an estimator, which has no frame of its own."""
     options, names = predictor.options, predictor.options.names
-    if options.in_estimator or isinstance(options.model, GivenPredictions):
+    if options.in_estimator or options.was_selected or isinstance(options.model, GivenPredictions):
         return ""
-    keywords = _as_typed(options) | dict(remedy.options)
-    writer = CodeWriter({name: getattr(options, k) for k, name in names.items() if k in keywords})
+    writer = CodeWriter(
+        {name: getattr(options, k) for k, name in names.items() if hasattr(options, k)}
+    )
     frame, new = names.get("frame", "df"), names.get("new_data", "new")
     try:
         if remedy.time is not None:
             call, has_new_rows = _forecast_call(writer, remedy, predictor), False
         else:
+            keywords = _as_typed(options) | dict(remedy.options)
             call = _fit_call(writer, remedy.formula or predictor.formula, keywords)
             call += f".predict({new if has_new_rows else ''})"
     except ConformalError:
@@ -53,11 +58,42 @@ def _as_typed(options: Options) -> dict[str, Any]:
     usual = _USUAL | {"method": "auto", "clip": "auto" if is_automatic else (None, None)}
     given["empty"] = options.empty if options.score.for_classes else None
     usual["empty"] = not is_automatic
+    if options.score.for_classes or (options.chooses_limits and not options.learns_limits):
+        given["clip"] = None
+    family = _family(options)
+    if family:
+        given |= {"model": None, "family": family}
     if options.chooses_score or (
         not is_automatic and options.score.name in ("absolute", "probability")
     ):
         given["score"] = None
     return {k: None if k in usual and v == usual[k] else v for k, v in given.items()}
+
+
+def _family(options: Options) -> str | None:
+    """The short form of the model, if it has one and the caller has no name for it."""
+    if isinstance(options.model, Statsmodels) and "model" not in options.names:
+        with suppress(ConformalError):  # its settings cannot be written out
+            written = CodeWriter({}).of(options.model)
+            for family in ("poisson", "negative_binomial", "gamma"):
+                if written == CodeWriter({}).of(model_for_family(family, pd.DataFrame(), "")):
+                    return family
+    return None
+
+
+def choice_as_call(predictor: Predictor) -> str:
+    """What `fit` chose, as the keywords that ask for it."""
+    options, method = predictor.options, predictor.settings
+    chosen = {
+        "method": method.name if repr(method) == repr(METHODS[method.name]) else method,
+        "family": _family(options),
+        "score": options.score.name if options.score.name in ("adaptive", "ordinal") else None,
+        "clip": "auto" if options.learns_limits else None,
+        "empty": None if options.empty else False,
+        "by_class": options.by_class or None,
+    }
+    given = {name: value for name, value in chosen.items() if value is not None}
+    return CodeWriter({}).call("fit", **given).replace("(", "(..., ", 1)
 
 
 def _fit_call(writer: CodeWriter, formula: str, keywords: dict[str, Any]) -> str:

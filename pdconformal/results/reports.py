@@ -15,11 +15,15 @@ from pdconformal.fitting.guarantee import Guarantee
 from pdconformal.fitting.predictor import Predictor
 from pdconformal.formula import numbers
 from pdconformal.formula.table import MissingRule, describe_missing
+from pdconformal.methods.engines.held_out import HeldOut
+from pdconformal.methods.engines.out_of_bag import OutOfBag
 from pdconformal.models.prefit import Prefit
 from pdconformal.results.checks.exchangeability import exchangeability
 from pdconformal.results.checks.findings import Remedy, checked_guarantees
+from pdconformal.results.inspection.errors import errors_at_hand
+from pdconformal.results.inspection.outliers import words_on_outliers
 from pdconformal.results.origin import Origin
-from pdconformal.results.remedies import call_for
+from pdconformal.results.remedies import call_for, choice_as_call
 
 KINDS = {"both": "prediction intervals", "upper": "upper bounds", "lower": "lower bounds"}
 MISSING_TREATMENTS = {
@@ -103,7 +107,7 @@ def of_result(frame: pd.DataFrame, origin: Origin, missing: int, odd_sets: list[
         notes.append(f"A set may have holes. {hull}")
     notes += origin.checks.notes
     has_new_rows = len(origin.checks.new) > 0
-    actions = _actions(predictor, [*origin.checks.advice, *_curve(frame, origin)], has_new_rows)
+    actions = _actions(predictor, origin.checks.advice, has_new_rows)
     proven = claims(origin.checks.guarantees)
     return Report(title(origin), predictor.formula, how, proven, notes, actions)
 
@@ -113,43 +117,51 @@ def _actions(
 ) -> list[Action]:
     observed, left = predictor.training.observed, predictor.reader.design.left_side
     is_number = not predictor.has_classes and predictor.options.model is None
+    is_number &= predictor.problem.rows.offset is None  # which a classifier cannot take
     if is_number and np.isin(observed, [0, 1]).all() and np.ptp(observed):
         formula = f"factor({left}) ~{predictor.formula.partition('~')[2]}"
         numeric = dict.fromkeys(["score", "side", "clip", "method"])
         words = f"{left} is only ever 0 or 1. For label sets and chances, write factor({left})."
         advice = [*(a for a in advice if not a[0]), (words, Remedy(numeric, formula=formula))]
-    actions = []
+    of_fit = words_on_outliers(predictor) or _words_on_curve(predictor)
+    actions, earlier = [], Remedy()
     for words, remedy in advice:
+        if remedy and remedy.time is None:  # each call keeps the repairs before it
+            remedy = earlier = remedy.after(earlier)
         call = call_for(remedy, predictor, has_new_rows) if remedy else ""
         if words or call:
             actions.append(Action(words or "To mend that:", call, remedy.columns if remedy else ()))
-    return actions
+    return [*actions, Action(of_fit)] if of_fit else actions
 
 
-def _curve(frame: pd.DataFrame, origin: Origin) -> list[tuple[str, Remedy | None]]:
-    """Advice, if the learned band has left the model's own prediction behind for many rows."""
-    predictor = origin.predictor
+def _words_on_curve(predictor: Predictor) -> str:
+    """What to say if the learned band leaves out the model's own prediction for many rows."""
     if predictor.options.score.name != "adaptive" or predictor.adapter.counts:
-        return []
-    if predictor.options.side != "both" or min(origin.alphas) > 0.2:
-        return []
-    widest = frame[frame["alpha"] == min(origin.alphas)] if origin.long else frame
-    pred, lower, upper = (numbers(widest[name]) for name in ("pred", "lower", "upper"))
-    rounding = 0.5 if predictor.scale.learned and predictor.scale.learned.kept[-1] else 0
-    outside = int(((pred < lower - rounding) | (pred > upper + rounding)).sum())
-    if outside <= 0.05 * len(pred):
-        return []
-    words = (
-        f"The formula misses a curve: the band follows the data, and leaves out pred in "
-        f"{outside:,} of {counted(len(pred), 'row')}. Trust the bounds there. To mend pred, try a "
-        "log, a spline such as ns(x, 4), or an interaction."
+        return ""
+    if (
+        not isinstance(predictor.calibration, HeldOut | OutOfBag)
+        or predictor.options.alphas.first > 0.2
+    ):
+        return ""
+    band = errors_at_hand(predictor.calibration).band
+    outside = ((band.pred < band.low) | (band.pred > band.high)).sum()
+    share = outside / max(1, np.isfinite(band.pred).sum())
+    if share <= 0.05 or outside < 5:
+        return ""
+    return (
+        f"The formula misses a curve: the band follows the data, and leaves out pred for "
+        f"{share:.0%} of the calibration rows. To mend pred, try a log, a spline such as ns(x, 4), "
+        "or an interaction."
     )
-    return [(words, None)]
+
+
+def guarantees_of_fit(predictor: Predictor) -> dict[float, Guarantee]:
+    proven = {alpha: predictor.guarantee(alpha) for alpha in predictor.options.alphas.values}
+    return checked_guarantees(proven, [exchangeability(predictor).duplicates])
 
 
 def of_fit(predictor: Predictor) -> Report:
-    proven = {alpha: predictor.guarantee(alpha) for alpha in predictor.options.alphas.values}
-    proven = checked_guarantees(proven, [exchangeability(predictor).duplicates])
+    proven = guarantees_of_fit(predictor)
     notes = _fit_notes(predictor)
     notes.insert(0, "That is for new rows; each result states its own.")
     return Report(
@@ -204,8 +216,13 @@ def _fit_notes(predictor: Predictor) -> list[str]:
     for columns, why in ((design.row_numbers, "row numbers"), (design.empty_columns, "empty")):
         if columns:
             notes.append(f"Left out of the dot, as {why}: {listing(columns)}.")
+    if predictor.options.was_selected:
+        notes.append(
+            "It was chosen without its calibration rows, so the guarantee allows for that."
+        )
     if predictor.reason:
         notes.append(f"method='auto' chose {predictor.method.title}: {predictor.reason}.")
+        notes.append(f"In full: {choice_as_call(predictor)}.")
     if predictor.options.score.name == "ordinal":
         notes.append(f"The order of the classes is {listing(predictor.classes, 12)}.")
     if design.response.steps:

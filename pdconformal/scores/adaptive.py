@@ -43,7 +43,7 @@ class Adaptive(Score):
     gives_quantiles = True
 
     def learner(self, context: ScoreContext) -> Learner[Band]:
-        return AdaptiveLearner(context.adapter, context.alpha / 2)
+        return AdaptiveLearner(context.adapter, context.middle_alpha / 2)
 
 
 @dataclass(frozen=True)
@@ -55,11 +55,14 @@ class AdaptiveLearner:
         mu, rows, pred = self._fit_and_hold_out(rows)
         some = slice(None, None, 1 + len(rows) // MOST_ROWS)
         X, y, pred = rows.X[some], rows.y[some], pred[some]
+        residuals = y - pred
+        if self.adapter.linear:  # beside the terms, a left-out prediction would betray its response
+            pred = mu(rows[some])
         if self.adapter.counts and (y == np.abs(y).round()).all():
             return CountModel.learned(mu, y, pred, self.tail)
-        if np.abs(y - pred).mean() <= 1e-9 * np.abs(y).mean():  # a perfect fit shows no spread
+        if np.abs(residuals).mean() <= 1e-9 * np.abs(y).mean():  # a perfect fit shows no spread
             return _Unscaled(mu)
-        return _LearnedBand(mu, X, y, pred, self.tail)
+        return _LearnedBand(mu, X, pred, residuals, self.tail)
 
     def _fit_and_hold_out(self, rows: Rows) -> tuple[PointModel, Rows, Array]:
         """The model, some rows, and predictions for those that are as wrong as for new rows."""
@@ -81,12 +84,14 @@ class _Unscaled(PointBand):
 
 
 class _LearnedBand:
-    def __init__(self, mu: PointModel, X: Array, y: Array, pred: Array, tail: float) -> None:
+    def __init__(
+        self, mu: PointModel, X: Array, pred: Array, residuals: Array, tail: float
+    ) -> None:
         self.mu, self.columns, self.pred_rank = mu, _Columns(X, pred), _Rank(pred)
         self.pred_range = pred.min(), pred.max()
         self.pred_knots = np.quantile(pred, np.arange(1, 6) / 6)
         self.pred_centre, self.pred_unit = pred.mean(), pred.std() or 1.0
-        U, residuals = self.columns(X), y - pred
+        U, y = self.columns(X), pred + residuals
 
         rough = _Spread(U, pred, residuals)
         features = self._centre_features(U, pred)
@@ -227,6 +232,6 @@ class _Ridge:
             freedom = self._by_group(1 - self.penalty[self.group] * inverse.diagonal())
             noise = (total - b @ (2 * moments - self.gram @ b)) / max(self.n - 1 - freedom.sum(), 1)
             best = CAUTION * freedom * noise / np.maximum(self._by_group(b**2), 1e-100)
-            self.penalty = np.clip(best, 1e-3 * self.variance, 1e6 * self.n * self.variance)
+            self.penalty = np.clip(best, self.variance, 1e6 * self.n * self.variance)
         slopes = b * unit
         return _Line(mean - self.centre @ slopes, np.split(slopes, np.cumsum(self.sizes)[:-1]))

@@ -22,6 +22,10 @@ MEANS = np.geomspace(1e-3, 1e5, 240)
 class CountBand(Band):
     """Its edges move in steps, so its centre is `pred` and its spread is `scale`."""
 
+    @property
+    def centre(self) -> Array:
+        return self.pred
+
 
 @dataclass(frozen=True, eq=False)
 class CountModel:

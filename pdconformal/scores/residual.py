@@ -25,7 +25,8 @@ class ScoreContext:
     adapter: ModelAdapter
     rows: Rows
     spread_terms: Terms | None  # of the score's own formula, if it has one
-    alpha: float
+    alpha: float  # the fit's first
+    middle_alpha: float  # the geometric mean of all its alphas
     side: str
     seed: int
     dtypes: Mapping[Hashable, Any]  # of the user's frame

@@ -68,8 +68,8 @@ def within_classes(sets: Sets, pool: Pool, new: Rows, n_labels: int) -> Iterator
 
 
 def rows_for_a_class(alpha: float) -> int:
-    """With this many, a class is ranked alone. It is twice the least at which a set can omit it."""
-    return math.ceil(2 / alpha - 1e-9)
+    """With this many, a class is ranked alone. It is the least at which a set can omit it."""
+    return math.ceil(1 / alpha - 1e-9)
 
 
 def ranked_together(label: int, counts: Array, enough: int) -> Array:

@@ -101,15 +101,16 @@ class Pool:
 
     def mass_at_infinity(self, cols: Array, new_ids: Array) -> Array:
         """For each row to predict, that of the `rule_breakers` among these candidates."""
-        total = np.zeros(len(new_ids))
-        for breaks, own_unit in self.rule_breakers:
-            applies = np.ones(len(new_ids), bool)
+        applies = np.ones((len(self.rule_breakers), len(new_ids)), bool)
+        for row, (breaks, own_unit) in zip(applies, self.rule_breakers, strict=True):
             if self.own:
                 unit = self.rows.unit[new_ids]
-                applies = ~np.isin(unit, self.rows.unit[self.source[breaks]])
-                applies &= own_unit is None or unit == own_unit
-            total += applies * self.masses[cols[breaks[cols]]].sum()
-        return total
+                row &= ~np.isin(unit, self.rows.unit[self.source[breaks]])
+                row &= own_unit is None or unit == own_unit
+        # A candidate counts once, however many rules it breaks.
+        masks = np.array([breaks[cols] for breaks, _ in self.rule_breakers])
+        some = masks.any(axis=0)
+        return (applies.T @ masks[:, some]) @ self.masses[cols[some]]
 
     def size(self, cols: Array) -> int:
         """How many rows, or clusters, a new row is ranked among by these candidates."""

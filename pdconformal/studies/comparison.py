@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,9 +13,9 @@ import pandas as pd
 
 from pdconformal.core.rows import Array
 from pdconformal.core.settings import is_count
-from pdconformal.core.splitter import draw_test_rows
+from pdconformal.core.splitter import draw_test_rows, draw_test_share
 from pdconformal.data.batch import as_frame, has_labels
-from pdconformal.data.option_columns import cluster_codes
+from pdconformal.data.option_columns import check_column_name, cluster_codes
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.options import Options
 from pdconformal.formula import caller_namespace, column
@@ -42,14 +43,14 @@ def compare(
     **others: Any,
 ) -> Study:
     chosen = candidates(formula, methods, model, models, score, scores, others["cluster"])
-    return _Comparison(frame, chosen, **others).run("compare")
+    return Comparison(frame, chosen, **others).run("compare")
 
 
 def choose_folds(
     frame: pd.DataFrame, formula: Any, *, folds: Any, model: Any, score: Any, **others: Any
 ) -> Study:
     # The number of training rows, which bounds K, is known only once the frame has been read.
-    comparison = _Comparison(
+    comparison = Comparison(
         frame, candidates(formula, "cv_plus", model, None, score, None), **others
     )
     chosen = [
@@ -83,7 +84,7 @@ def _fold_counts(folds: Any, n: int, unit: str) -> list[int]:
     return sorted(counts)
 
 
-class _Comparison:
+class Comparison:
     """A checked study of a frame, and where the rows of its repeats come from."""
 
     def __init__(
@@ -133,6 +134,15 @@ def _split(
     training = np.ones(len(frame), bool)
     training[test] = False
     return RepeatData(frame, training, rows.disputed, frame.iloc[test])
+
+
+def draw_set_aside(frame: pd.DataFrame, share: float, cluster: Hashable | None, seed: int) -> Array:
+    """A mask of a random share of the rows, which are whole clusters if there are any."""
+    unit = np.arange(len(frame))
+    if cluster is not None:
+        check_column_name(cluster, "cluster")
+        unit = pd.factorize(column(frame, cluster, "cluster"), use_na_sentinel=False)[0]
+    return draw_test_share(np.random.default_rng(seed), unit, share)
 
 
 def _given(data: RepeatData, repeat: Repeat) -> RepeatData:

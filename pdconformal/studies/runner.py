@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -147,7 +147,7 @@ def run(
     """A row for each size, repeat, candidate and alpha, in that order."""
     total, seed = repeats * len(sizes), setup.options.seed
     runner = FitRunner(setup.options.n_jobs, setup.options.progress)
-    # The workers and the bar go to the repeats or, if there is only one, to its refits.
+    # The workers go to the repeats or, if there is only one, to its refits.
     setup = replace(
         setup, options=replace(setup.options, n_jobs=runner.n_jobs if total == 1 else 1)
     )
@@ -157,11 +157,12 @@ def run(
     try:
         with (
             runner.call() as call,
-            one_bar(call.progress) if total == 1 else nullcontext(),
+            one_bar(call.progress),  # which counts the fits that this thread makes
             closing(each),
         ):
             for outcome in each:
                 outcomes.append(outcome)
+                call.progress.expect(call.progress.done * (total - len(outcomes)) // len(outcomes))
                 if len(outcomes) == len(sizes):
                     _refuse("make {} fits", repeats * sum(o.n_fits for o in outcomes), MAX_FITS)
     except ConformalError as error:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from pdconformal.display import markup
@@ -12,6 +13,8 @@ from pdconformal.display.spec import Spec
 from pdconformal.display.study import chart, readable
 from pdconformal.display.table import CaptionedFrame
 from pdconformal.studies.summary import StudyKind, heading, notes, repeats_in_words, summarise
+
+LONGEST_LABEL = 28
 
 
 class StudySummary(CaptionedFrame):
@@ -21,7 +24,7 @@ class StudySummary(CaptionedFrame):
         return self._facts["caption"]
 
     def _chart(self) -> Spec:
-        return chart(self, None) | {"title": _title(self)}
+        return chart(_for_show(self, self._facts["about"]), None) | {"title": _title(self)}
 
 
 class Study(CaptionedFrame):
@@ -82,14 +85,20 @@ class Study(CaptionedFrame):
         return [heading(self, about), *notes(self, about)]
 
     def _chart(self) -> Spec:
-        return chart(self.summary(), self) | {"title": _title(self)}
+        return self._panels() | {"title": _title(self)}
+
+    def _panels(self) -> Spec:
+        about = self._facts["about"]
+        return chart(_for_show(self.summary(), about), _for_show(self, about))
+
+    def _table(self) -> pd.DataFrame:
+        return readable(_for_show(self.summary(), self._facts["about"]))
 
     def _body(self) -> str:
-        summary = self.summary()
-        table = markup.table(readable(summary), index=False)
+        table = markup.table(self._table(), index=False)
         lines = _formulas(self._facts["about"])
         formulas = "".join(markup.paragraph(markup.code(line)) for line in lines)
-        picture = markup.image(chart(summary, self), "Charts of the study")
+        picture = markup.image(self._panels(), "Charts of the study")
         return formulas + table + picture + markup.note(self._footer())
 
     def _footer(self) -> str:
@@ -103,7 +112,7 @@ class Study(CaptionedFrame):
             return super().__repr__()
         title, *said = self._caption()
         title = _with_formulas(title, self._facts["about"])
-        table = readable(self.summary()).to_string(index=False, max_rows=60)
+        table = self._table().to_string(index=False, max_rows=60)
         return f"{markup.wrapped([title])}\n{table}\n{markup.wrapped([self._footer(), *said])}"
 
 
@@ -111,7 +120,30 @@ def _formulas(about: StudyKind) -> list[str]:
     """Those that the table's own labels do not spell out."""
     if len(about.formulas) == 1:
         return list(about.formulas.values())
-    return [f"{k}: {text}" for k, text in about.formulas.items() if k.split() != text.split()]
+    names = _short_names(about)
+    return [
+        f"{names[label]}: {text}"
+        for label, text in about.formulas.items()
+        if names[label].split() != text.split()
+    ]
+
+
+def _short_names(about: StudyKind) -> dict[str, str]:
+    """The formulas' labels or, if any is long, numbers."""
+    if max(map(len, about.formulas)) <= LONGEST_LABEL:
+        return {label: label for label in about.formulas}
+    return {label: f"formula {k + 1}" for k, label in enumerate(about.formulas)}
+
+
+def _for_show(table: pd.DataFrame, about: StudyKind) -> pd.DataFrame:
+    """With short labels and, in a comparison's summary, the best first."""
+    table = pd.DataFrame(table)
+    if "formula" in table:
+        table = table.assign(formula=table["formula"].map(_short_names(about)))
+    if about.kind == "compare" and "difference" in table:
+        order = table["alpha"].factorize()[0]
+        table = table.iloc[np.lexsort((table["difference"], order))].reset_index(drop=True)
+    return table
 
 
 def _with_formulas(title: str, about: StudyKind) -> str:
@@ -121,6 +153,10 @@ def _with_formulas(title: str, about: StudyKind) -> str:
 
 def _title(table: CaptionedFrame) -> dict[str, Any]:
     title, *said = table._caption()
-    title = _with_formulas(title, table._facts["about"])
+    formulas = _formulas(table._facts["about"])
+    if len(formulas) > 1:  # the key to the labels
+        said = [*formulas, *said]
+    else:
+        title = _with_formulas(title, table._facts["about"])
     lines = [line for sentence in said for line in textwrap.wrap(sentence, 135)]
     return {"text": textwrap.shorten(title, 110), "subtitle": lines, "offset": 12}

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array
+from pdconformal.display.study import CRITERIA
 from pdconformal.errors import counted
 
 MEASURES = (
@@ -189,10 +190,6 @@ def _without_guarantee(table: pd.DataFrame, about: StudyKind) -> list[str]:
 
 
 # Differences from the best candidate, paired by repeat or by test row.
-
-
-#: The measures that rank candidates, of which a study uses the first that it has. Less is better.
-CRITERIA = ("quantile_score", "interval_score", "mean_size")
 
 
 class Differences(NamedTuple):

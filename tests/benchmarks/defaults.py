@@ -34,6 +34,7 @@ OTHERS = [
     ("modeldata", "Sacramento", "price ~ sqft + beds + baths + type"),
     ("openintro", "babies", "bwt ~ gestation + height + weight + smoke"),
     ("ggplot2", "txhousing", "sales ~ listings + inventory"),
+    ("AER", "PSID1982", "wage ~ gender + occupation + union"),
     ("datasets", "randu", "z ~ x"),
 ]
 AMES = "price ~ area + Overall.Qual + Overall.Cond + Year.Built + Lot.Area + Neighborhood"

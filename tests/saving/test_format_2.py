@@ -26,6 +26,7 @@ NEW = pd.DataFrame({"weight": [2000, 3000, 4000]})
         ("mpg ~ weight", {"method": "holdout"}, 2),
         ("year ~ weight", {"method": "split", "family": "poisson"}, 1),
         ("year ~ weight + offset(log(weight))", {}, 2),
+        ("year ~ weight", {"method": "split", "family": "negative_binomial"}, 2),
         ("origin ~ weight", {}, 2),
         ("origin ~ weight", {"method": "split"}, 1),
         ("origin ~ weight", {"method": "split", "empty": False}, 2),

@@ -96,11 +96,20 @@ EXAMPLES = {
 
 def test_every_option_has_an_example_and_a_place_in_the_file(path):
     keywords = set(inspect.signature(sample().conformal.fit).parameters) - {"formula"}
-    keywords -= {"family", "empty"}  # the first is kept as a model; test_format_2 has both
+    keywords -= {"family", "empty", "by_class"}  # test_format_2 has these
     assert set(EXAMPLES) == keywords
     sample().conformal.fit("y ~ x").save(path)
     assert set(manifest(path)["settings"]) == keywords
-    others = ["draws", "names", "chooses_score", "learns_limits", "empty", "by_class"]
+    others = [
+        "draws",
+        "names",
+        "chooses_score",
+        "learns_limits",
+        "chooses_limits",
+        "was_selected",
+        "empty",
+        "by_class",
+    ]
     assert len(fields(Options)) == len([*keywords, *others, "in_estimator"])
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from pdconformal.core.rows import Rows
 from pdconformal.errors import ConformalError
-from pdconformal.models.linear import coefficient_table
+from pdconformal.models.linear import coefficient_table, degrees_of
 from pdconformal.models.prefit.base import Prefit
 from pdconformal.models.prefit.inputs import (
     CALIBRATE,
@@ -90,10 +90,10 @@ class FittedResult(Prefit):
         names = [str(name) for name in self.inputs.sources]
         if self.inputs.wanted.any_columns:
             names = result.model.exog_names[at]
-        errors = None
+        errors, degrees = None, np.inf
         with suppress(AttributeError, TypeError):  # it has none, or they went with its data
-            errors = np.asarray(result.bse)[at]
-        return coefficient_table(names, np.asarray(result.params)[at], errors)
+            errors, degrees = np.asarray(result.bse)[at], degrees_of(result)
+        return coefficient_table(names, np.asarray(result.params)[at], errors, degrees)
 
 
 def _formula_levels(model: Any) -> dict[str, list[Any]]:

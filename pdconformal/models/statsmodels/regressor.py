@@ -23,6 +23,7 @@ from pdconformal.models.linear import (
     LinearModel,
     cluster_settings,
     coefficient_table,
+    degrees_of,
     for_clusters,
     uncentred,
     undetermined,
@@ -176,7 +177,8 @@ class StatsmodelsRegressor(ModelAdapter):
             variances = (back @ np.asarray(result.cov_params())[at, at] * back).sum(axis=1)
             estimate = back @ estimate
             errors = np.where(undetermined(factors), np.nan, np.sqrt(np.abs(variances)))
-        return for_clusters(coefficient_table(rows.layout.names, estimate, errors), result, rows)
+        table = coefficient_table(rows.layout.names, estimate, errors, degrees_of(result))
+        return for_clusters(table, result, rows)
 
 
 def _well_conditioned(rows: Rows) -> tuple[Array, Factorisation | None, Array | None]:

@@ -31,6 +31,12 @@ class Remedy(NamedTuple):
     time: tuple[Hashable, ...] | None = None  # to forecast by this column or, if none, by the index
     columns: tuple[Hashable, ...] = ()  # that it is about
 
+    def after(self, earlier: Remedy) -> Remedy:
+        """With the changes of an earlier one too."""
+        inner = earlier.frame.replace("{}", "{0}")
+        frame = self.frame.replace("{}", "{0}").replace("{0}", inner)
+        return self._replace(options={**earlier.options, **self.options}, frame=frame)
+
 
 class Finding(NamedTuple):
     check: str

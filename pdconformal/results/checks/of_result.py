@@ -16,6 +16,7 @@ from pdconformal.core.binomial import shortfall_p_value
 from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
 from pdconformal.errors import counted
+from pdconformal.fitting.code import CodeWriter
 from pdconformal.fitting.guarantee import Guarantee
 from pdconformal.fitting.label_predictor import LabelSets
 from pdconformal.fitting.options import Options
@@ -39,7 +40,7 @@ from pdconformal.results.checks.findings import (
     checked_guarantees,
 )
 from pdconformal.sets import ranks
-from pdconformal.sets.labels import class_groups
+from pdconformal.sets.labels import class_groups, rows_for_a_class
 from pdconformal.sets.pool import Pool
 
 
@@ -121,7 +122,12 @@ class Checks:
 
     def _evenness_of_classes(self, training: TrainingEvidence) -> Finding | None:
         predictor, alpha = self.predictor, next(iter(self.proven))
-        if predictor.training.within_classes or predictor.options.chooses_score:
+        pool = predictor.calibration.pool
+        smallest = np.bincount(
+            pool.rows.y[pool.source].astype(int), minlength=len(predictor.classes)
+        ).min()
+        all_alone = predictor.options.by_class and smallest >= rows_for_a_class(alpha)
+        if predictor.training.within_classes or all_alone:
             return None
         rows = self._comparable(training) & (self.observed < len(predictor.classes))
         labels, covered = self.observed[rows], self.covered[alpha][rows]
@@ -154,7 +160,9 @@ class Checks:
         if is_clipped or (self.observed[: len(self.new)] < 0).any():
             return None
         observed = predictor.training.observed
-        return check_range(self.least_bound, observed, predictor.response_name)
+        theorem = predictor.method.theorem(predictor.options.alphas.first, predictor.calibration)
+        clip = "auto" if getattr(theorem, "with_learned_limits", False) else (0, None)
+        return check_range(self.least_bound, observed, predictor.response_name, clip)
 
 
 # The checks "evenness" and "range", which advise on a result whose guarantee is not in doubt.
@@ -225,7 +233,7 @@ def _how_to_even(options: Options) -> tuple[str, Remedy | None]:
     return 'try score="adaptive"', Remedy({"score": "adaptive"})
 
 
-def check_range(bounds: Array, observed: Array, name: object) -> Finding | None:
+def check_range(bounds: Array, observed: Array, name: object, clip: Any) -> Finding | None:
     """A binomial test of the share of finite bounds that are negative, if no response is."""
     bounds = bounds[np.isfinite(bounds)]
     if len(observed) < _LEAST_ROWS or (observed < 0).any() or not len(bounds):
@@ -238,8 +246,8 @@ def check_range(bounds: Array, observed: Array, name: object) -> Finding | None:
         "range",
         p,
         f"the response {name!r} is never negative, but {negative / len(bounds):.0%} of the rows "
-        'have a negative bound: use clip="auto", a log or a count model',
-        Remedy({"clip": "auto"}),
+        f"have a negative bound: use clip={CodeWriter({}).of(clip)}, a log or a count model",
+        Remedy({"clip": clip}),
     )
 
 

@@ -19,7 +19,7 @@ from pdconformal.fitting.setup import read_frame
 from pdconformal.formula.names import DOT, UNUSED
 from pdconformal.methods import Holdout
 from pdconformal.methods.base import Method
-from pdconformal.models import classifier_name, is_classifier
+from pdconformal.models import classifier_name
 from pdconformal.results.saving.archive import Members
 from pdconformal.results.saving.tables import used_labels
 from pdconformal.results.saving.values import ValueEncoder, decode
@@ -101,8 +101,8 @@ class Recipe:
         is_new = (
             options.in_estimator or options.learns_limits or options.by_class or not options.empty,
             options.score.name in ("adaptive", "ordinal"),
-            isinstance(options.method, Holdout),
-            is_classifier(model) and classifier_name(model) == "OrderedModel",
+            isinstance(options.method, Holdout) or options.was_selected,
+            classifier_name(model) in ("OrderedModel", "GLMnb"),
         )
         return 2 if any(is_new) else 1
 

@@ -1,0 +1,132 @@
+"""`Fit.summary`: what R's `summary` gives, beside what holds even if the model is wrong."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from pdconformal.display.inspection import FitSummary
+from pdconformal.fitting.label_predictor import LabelPredictor
+from pdconformal.fitting.main_model import MainModel
+from pdconformal.fitting.predictor import Predictor
+from pdconformal.results import reports
+from pdconformal.results.checks.evidence import stream, thinned
+from pdconformal.results.inspection.errors import held_out_errors
+
+MOST_ROWS = 2000  # at which the mean width is taken, and the chart drawn
+MOST_FITS = 500  # for that
+
+#: The statistics of a statsmodels result, by our name for each.
+_OF_LEAST_SQUARES = {
+    "r_squared": "rsquared",
+    "adj_r_squared": "rsquared_adj",
+    "df_residual": "df_resid",
+    "f_statistic": "fvalue",
+    "f_p_value": "f_pvalue",
+}
+_OF_GLM = {
+    "null_deviance": "null_deviance",
+    "deviance": "deviance",
+    "df_residual": "df_resid",
+    "dispersion": "scale",
+    "aic": "aic",
+}
+
+
+def summary(predictor: Predictor, main_model: MainModel) -> pd.DataFrame:
+    coefficients = main_model.coefficients
+    has_tests = coefficients is not None and "p_value" in coefficients
+    of_model = _model_statistics(main_model) if has_tests else {}
+    if isinstance(predictor, LabelPredictor):
+        held_out, points = _of_labels(predictor)
+    else:
+        held_out, points = _of_numbers(predictor)
+    report = reports.of_fit(predictor)
+    held_out["guarantee"] = reports.guarantees_of_fit(predictor)[
+        predictor.options.alphas.first
+    ].value
+    statistics = pd.Series(of_model | held_out, name="value", dtype=float).rename_axis("statistic")
+    return FitSummary.of(
+        statistics.to_frame() if coefficients is None else coefficients,
+        statistics=statistics,
+        of_model=list(of_model),
+        has_coefficients=coefficients is not None,
+        report=report,
+        caveats=_caveats(predictor, main_model, has_tests),
+        points=points,
+        name=predictor.reader.design.left_side,
+    )
+
+
+def _model_statistics(main_model: MainModel) -> dict[str, float]:
+    result = main_model.statsmodels_result
+    if hasattr(result, "rsquared_adj") and np.isfinite(result.rsquared_adj):
+        found = {ours: getattr(result, theirs) for ours, theirs in _OF_LEAST_SQUARES.items()}
+        return {"sigma": np.sqrt(result.scale)} | found
+    if hasattr(result, "null_deviance"):
+        found = {ours: getattr(result, theirs) for ours, theirs in _OF_GLM.items()}
+        return found | {"aic": result.aic + 2 * getattr(result.model, "k_extra", 0)}
+    if hasattr(result, "llnull"):  # for classes, the deviance is twice the loss of likelihood
+        found = {"df_residual": result.df_resid, "aic": result.aic}
+        if main_model.predictor.has_classes:
+            return {"null_deviance": -2 * result.llnull, "deviance": -2 * result.llf} | found
+        return found
+    return {}
+
+
+def _of_numbers(predictor: Predictor) -> tuple[dict[str, float], pd.DataFrame]:
+    errors, observed = held_out_errors(predictor), predictor.training.observed
+    misses = observed - predictor.scale.response.undo(errors.band.pred)
+    square = np.nanmean(misses**2)
+    # The width is that of new rows with the predictors of some training rows.
+    reader, rng = predictor.reader, stream(predictor.options.seed, "summary")
+    shown = thinned(np.arange(predictor.n), MOST_ROWS, rng)
+    frame = reader.frame[reader.design.trained].iloc[rng.permutation(shown)]
+    batch = replace(reader.read(frame), observed=None)
+    refits = predictor.calibration.cost(batch.rows)[0]
+    if refits > MOST_FITS:
+        batch = replace(
+            reader.read(frame[: max(5, len(frame) * MOST_FITS // refits)]), observed=None
+        )
+    width = predictor.intervals(batch, [predictor.options.alphas.first]).bounds[0].width
+    statistics = {
+        "held_out_rmse": np.sqrt(square),
+        "held_out_mae": np.nanmean(np.abs(misses)),
+        "held_out_r_squared": 1 - square / (observed.var() or np.nan),
+        "mean_width": np.nanmean(width),
+    }
+    points = pd.DataFrame({"x": errors.band.pred, "y": errors.y - errors.band.pred})
+    return statistics, points.iloc[shown]
+
+
+def _of_labels(predictor: LabelPredictor) -> tuple[dict[str, float], pd.DataFrame]:
+    batch, alpha = predictor.reader.training, predictor.options.alphas.first
+    sets, y = predictor.label_sets(batch, [alpha]), batch.rows.y.astype(int)
+    is_right = sets.order[batch.usable, 0] == y
+    statistics = {
+        "held_out_error_rate": 1 - is_right.mean(),
+        "mean_size": sets.members(alpha)[batch.usable].sum(axis=1).mean(),
+    }
+    shares = {
+        "Likeliest label is right": pd.Series(is_right).groupby(y).mean(),
+        "Set holds the label": pd.Series(sets.members(alpha)[batch.usable][np.arange(len(y)), y])
+        .groupby(y)
+        .mean(),
+    }
+    points = pd.DataFrame(shares).rename(index=dict(enumerate(predictor.classes)))
+    return statistics, points.rename_axis("label").reset_index().melt("label")
+
+
+def _caveats(predictor: Predictor, main_model: MainModel, has_tests: bool) -> list[str]:
+    caveats = []
+    if predictor.has_classes and predictor.options.model is None:
+        caveats.append('These are penalised, and have no tests. family="binomial" gives R\'s glm.')
+    if has_tests and predictor.options.cluster is not None:
+        caveats.append("The standard errors allow for the clusters.")
+    if main_model.is_fitted_to_a_part and not predictor.options.needs.fitted_model:
+        caveats.append("The model was fitted to the training part alone, not to every row.")
+    if has_tests and predictor.options.was_selected:
+        caveats.append("The tests flatter it, since it was chosen on the same rows.")
+    return caveats
