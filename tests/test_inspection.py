@@ -115,6 +115,31 @@ def test_outliers_hold_their_false_discovery_rate():
     assert np.mean(false) <= 0.2 and np.mean(found) > 0.9
 
 
+def test_the_false_discovery_rate_is_claimed_only_where_it_is_proven():
+    train, new = sample(200), sample(30, 1, 1000)
+    assert "false if, outliers aside, the rows are exchangeable" in words(
+        train.conformal.fit(FORMULA).outliers(new)
+    )
+    assert "true likelihood ratio" in words(
+        train.conformal.fit(FORMULA, shift="ratio").outliers(new)
+    )
+    uneven = train.assign(site=np.sqrt(np.arange(200) * 9).astype(int)).conformal.fit(
+        FORMULA, cluster="site"
+    )
+    assert "No guarantee" in words(uneven.outliers(new))
+    assert "repeat a training row" in words(
+        train.conformal.fit(FORMULA).outliers(train.rename(index=str))
+    )
+
+
+def test_importance_does_not_depend_on_how_the_constant_is_coded():
+    frame = sample(100).eval("y = y + 50")
+    one, other = (frame.conformal.fit(f).importance() for f in ("y ~ g + x1", "y ~ 0 + g + x1"))
+    assert_close(one.iloc[:, 1:], other.iloc[:, 1:])
+    with pytest.raises(pc.ConformalError, match="nothing is left"):
+        frame.conformal.fit("y ~ 0 + x1").importance()
+
+
 def test_new_rows_get_the_p_values_of_split_conformal():
     train, new = sample(200), sample(30, 1, 1000)
     table = train.conformal.fit(FORMULA, method="cv_plus").outliers(new)
@@ -217,6 +242,7 @@ def test_each_honours_the_options_and_draws(formula, options):
         (lambda fit: fit.effect("wieght"), "Did you mean 'weight'"),
         (lambda fit: fit.effect("weight", by="orign"), "Did you mean 'origin'"),
         (lambda fit: fit.effect("weight", at={"weight": 1}), "only once"),
+        (lambda fit: fit.effect("origin", at={"weight": [1, 2]}), "one value"),
         (lambda fit: fit.importance(alpha=[0.1, 0.2]), "one alpha"),
         (lambda fit: fit.outliers({"weight": 1, "origin": "USA"}), "none here has 'mpg'"),
         (lambda fit: fit.outliers(fdr=10), "between 0 and 1"),

@@ -215,6 +215,7 @@ class Progress:
     def __init__(self, show: bool | None) -> None:
         self.show, self.started = show, time.monotonic()
         self.done = self.total = 0
+        self.repeats = 1  # how many times over the steps that are expected will come
         self.bar: Any = None
 
     def expect(self, steps: int) -> None:
@@ -225,10 +226,10 @@ class Progress:
         self.expect(steps)
         self.done += steps
         if self.bar is not None:
-            self.bar.total = self.total
+            self.bar.total = self.total * self.repeats
             self.bar.update(steps)
         elif self.show or (self.show is None and self._is_slow()):
-            self.bar = _bar(self.done, self.total)
+            self.bar = _bar(self.done, self.total * self.repeats)
 
     def close(self) -> None:
         if self.bar is not None:

@@ -131,11 +131,16 @@ class ImportanceTable(_Charted):
 
     def _caption(self) -> list[str]:
         name, level = self._facts["name"], markup.percent(1 - self._facts["alpha"])
+        unit, held = self._facts["unit"], self._facts["held"]
+        if unit == "cluster":
+            held += ", each by its mean"
+        if self._facts["shifted"]:
+            held += ", with no regard to shift="
         return [
             f"What each predictor adds to the prediction of {name}",
             f"Importance is the median rise in absolute error without it, in the units of {name}, "
-            f"over {self._facts['held']}. The intervals hold all together with probability "
-            f"{level}, for models fitted to the other rows, if the rows are independent.",
+            f"over {held}. The intervals hold all together with probability {level}, for models "
+            f"fitted to the other rows, if the {unit}s are independent.",
             "Correlated predictors share their credit, so each can seem idle beside the others.",
         ]
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array, Rows
-from pdconformal.errors import ConformalError
+from pdconformal.errors import ConformalError, listing
 from pdconformal.formula.classes import fingerprints
 from pdconformal.formula.columns import Column, is_missing
 from pdconformal.formula.encoder import FormulaEncoder, encode_new_rows
@@ -130,12 +130,20 @@ class Design:
 
     def formula_without(self, labels: Collection[Hashable]) -> str:
         """The formula in full, less every term that uses one of these columns."""
-        kept = [text for text, uses in self._terms if uses.isdisjoint(labels)]
-        if "1" not in kept and any(not text.startswith("offset(") for text in kept):
-            kept.insert(0, "0")
+        kept = [text for text, uses in self._terms if uses.isdisjoint(labels) and text != "1"]
+        # Without an intercept, the dummies of a categorical may stand in for one.
+        has_constant = self.training.rows.layout.intercept
+        if not has_constant:
+            X = np.nan_to_num(self.training.rows.X)
+            has_constant = np.allclose(X @ np.linalg.lstsq(X, np.ones(len(X)), rcond=None)[0], 1)
+        if not has_constant and all(text.startswith("offset(") for text in kept):
+            raise ConformalError(
+                f"Without {listing(labels)} nothing is left to fit. Give the formula an intercept."
+            )
+        kept.insert(0, "1" if has_constant else "0")
         is_column = not (self.response.derived or self.response.steps)
         left = quoted(self.response.label) if is_column else self.left_side
-        return f"{left} ~ {' + '.join(kept or ['1'])}"
+        return f"{left} ~ {' + '.join(kept)}"
 
     def read(self, frame: pd.DataFrame) -> EncodedFrame:
         """Other rows, read as the training rows were. One that cannot be computed is unusable."""

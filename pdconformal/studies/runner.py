@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import joblib
 import numpy as np
 import pandas as pd
 
@@ -160,9 +161,11 @@ def run(
             one_bar(call.progress),  # which counts the fits that this thread makes
             closing(each),
         ):
+            progress = call.progress
+            progress.repeats = total if joblib.effective_n_jobs(runner.n_jobs) == 1 else 1
             for outcome in each:
                 outcomes.append(outcome)
-                call.progress.expect(call.progress.done * (total - len(outcomes)) // len(outcomes))
+                progress.repeats, progress.total = 1, progress.done * total // len(outcomes)
                 if len(outcomes) == len(sizes):
                     _refuse("make {} fits", repeats * sum(o.n_fits for o in outcomes), MAX_FITS)
     except ConformalError as error:

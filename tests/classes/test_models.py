@@ -117,7 +117,9 @@ def test_statsmodels(model):
     fit = rows.conformal.fit(FORMULA, method=pc.Split(HELD), model=model)
     assert_close(1 - fit.scores()["score"], expected, 1e-5)
     assert_close(
-        fit.coefficients().T, [np.ravel(v, "F") for v in (result.params, result.bse)], 1e-4
+        fit.coefficients().T[:4],
+        [np.ravel(v, "F") for v in (result.params, result.bse, result.tvalues, result.pvalues)],
+        1e-4,
     )
     fit = rows[HELD].conformal.fit(FORMULA, method=pc.Split(prefit=True), model=result)
     assert_close(1 - fit.scores()["score"], expected)

@@ -58,7 +58,10 @@ def test_standard_errors_are_statsmodels_own(formula, model):
     tame = smf.wls(formula.replace("1e7", "0"), TRAIN, weights=TRAIN.w).fit()
     found = found.rename(index=lambda name: name.replace("1e7", "0"))
     slopes = tame.params.index.drop("Intercept", errors="ignore")
-    assert_close(found.loc[slopes], np.column_stack([tame.params[slopes], tame.bse[slopes]]), 1e-6)
+    expected = pd.concat(
+        [tame.params, tame.bse, tame.tvalues, tame.pvalues, tame.conf_int()], axis=1
+    )
+    assert_close(found.loc[slopes], expected.loc[slopes], 1e-6)
 
 
 @pytest.mark.parametrize("model", [None, sm.GLM])

@@ -35,7 +35,10 @@ def test_the_chart_draws_the_summary(make, measures):
     study = make()
     summary, chart = study.summary(), study.plot()
     spec = chart.to_dict(validate=False)
-    for panel, measure in zip(spec["hconcat"], ["coverage", *measures], strict=True):
+    measures = ["coverage", *measures]
+    if summary["method"].is_unique and "folds" not in summary:  # candidates, with the best first
+        summary, measures = summary.sort_values("difference"), ["difference", *measures]
+    for panel, measure in zip(spec["hconcat"], measures, strict=True):
         np.testing.assert_allclose(means(panel, spec["datasets"]), summary[measure])
     assert study._repr_html_().count("<img") == 1
 

@@ -190,5 +190,5 @@ def test_a_frame_in_place_of_the_generator_points_to_compare():
 def test_there_is_one_progress_bar(capsys):
     pc.simulate(line, "y ~ x", n=20, methods="cv_plus", repeats=3, progress=True)
     shown = capsys.readouterr().err
-    assert "1/3" in shown
+    assert "/36" in shown  # which counts the fits of all three repeats
     assert "/12" not in shown

@@ -34,6 +34,11 @@ def effect(
             if label is not None and not (isinstance(label, Hashable) and label in effects.kinds):
                 hint = suggestion(label, effects.kinds)
                 raise ConformalError(f"{option} takes a predictor, and {label!r} is none. {hint}")
+    for label, value in at.items():
+        if not pd.api.types.is_scalar(value) or pd.isna(value):
+            raise ConformalError(
+                f"at= takes one value for {label!r}. For several, use by={label!r}."
+            )
     named = [label for label in (name, by, *at) if label is not None]
     if len(set(named)) < len(named):
         raise ConformalError("Name a predictor only once, among the effect's own, by= and at=.")

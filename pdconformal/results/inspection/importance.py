@@ -37,7 +37,8 @@ def importance(predictor: Predictor, alpha: float) -> pd.DataFrame:
         )
     if predictor.options.needs.fitted_model:
         raise ConformalError(
-            "importance refits the model without each predictor. Leave out prefit."
+            "importance refits the model without each predictor, and this one was fitted "
+            "elsewhere. Pass an unfitted model to df.conformal.fit."
         )
     names = list(design.predictors)
     if not names:
@@ -65,6 +66,8 @@ def importance(predictor: Predictor, alpha: float) -> pd.DataFrame:
         table.sort_values("importance", ascending=False, kind="stable", ignore_index=True),
         name=str(predictor.response_name),
         alpha=alpha,
+        unit=problem.units.noun,
+        shifted=predictor.options.shift is not None,
         held=counted(len(excess), f"held-out {problem.units.noun}"),
     )
 

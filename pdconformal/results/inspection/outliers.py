@@ -18,6 +18,7 @@ from pdconformal.core.capture import captured
 from pdconformal.core.rows import Array
 from pdconformal.core.settings import check_share
 from pdconformal.data.batch import Batch
+from pdconformal.display import markup
 from pdconformal.display.inspection import OutlierTable
 from pdconformal.errors import ConformalError, counted, listing
 from pdconformal.fitting.fit_formula import predictor_for
@@ -26,12 +27,15 @@ from pdconformal.fitting.predictor import Predictor
 from pdconformal.formula.classes import label_array
 from pdconformal.methods import Split
 from pdconformal.methods.engines.held_out import HeldOut
+from pdconformal.results.checks.evidence import NewEvidence
+from pdconformal.results.checks.exchangeability import exchangeability
+from pdconformal.results.checks.findings import checked_guarantees
 from pdconformal.results.inspection.errors import dwarfing, evident_outliers, held_out_errors
 from pdconformal.scores import Absolute, Probability, Signed
 
 _OWN_ROWS = (
-    "These are the frame's own rows, each held out. No p-value can be below 1/{n:,}, so nothing "
-    "is proven, and fdr= is not used. A row is marked if its score dwarfs the rest."
+    "These are the frame's own rows, each held out. A p-value is the score's rank over {n:,}, so "
+    "nothing is proven, and fdr= is not used. A row is marked if its score dwarfs the rest."
 )
 
 
@@ -60,11 +64,13 @@ def outliers(predictor: Predictor, new_data: Any, fdr: float) -> pd.DataFrame:
             "discovery rate is proven. Pass only the new rows, and use outliers() for the others."
         )
     with predictor.problem.runner.call():
-        judged = _own_rows(predictor, batch) if is_own.any() else _new_rows(predictor, batch, fdr)
+        judged = (
+            _own_rows(predictor, batch) if is_own.any() else _new_rows(predictor, frame, batch, fdr)
+        )
     *columns, words = judged
     added = dict(zip(_Judged._fields, columns, strict=False))
     table = frame[batch.usable].rename(columns={k: f"{k}_input" for k in added}).assign(**added)
-    table = table.iloc[np.lexsort((-judged.score, judged.p_value * ~is_own, ~judged.outlier))]
+    table = table.iloc[np.lexsort((-judged.score, judged.p_value, ~judged.outlier))]
     if not batch.usable.all():
         words += f" Left out, for a missing value: {counted(int((~batch.usable).sum()), 'row')}."
     design = predictor.reader.design
@@ -72,23 +78,24 @@ def outliers(predictor: Predictor, new_data: Any, fdr: float) -> pd.DataFrame:
 
 
 def _own_rows(predictor: Predictor, batch: Batch) -> _Judged:
-    ids, words = batch.rows.id, _OWN_ROWS.format(n=predictor.n)
-    # The choices that make a set easier to hand over would hide how strange a label is.
-    plain = predictor.with_options(empty=True, by_class=False)
-    if isinstance(plain, LabelPredictor):
-        found, y = plain.label_sets(batch, ()), batch.rows.y
-        pred, score = _labels_and_scores(predictor, found.probabilities[batch.usable], y)
-        p = found.of_observed(batch.spread(y))[batch.usable]
-        return _Judged(pred, score, p, dwarfing(-np.log(np.maximum(1 - score, 1e-12))), words)
-    errors = held_out_errors(predictor)
-    sizes = np.abs(errors.standardised)
-    marked = evident_outliers(predictor)  # which a display names
-    marked = marked if marked.any() else dwarfing(sizes)
-    pred, p = predictor.scale.response.undo(errors.band.pred[ids]), predictor.p_values(batch)
-    return _Judged(pred, sizes[ids], p[batch.usable], marked[ids], words)
+    if isinstance(predictor, LabelPredictor):
+        training = predictor.reader.training
+        probabilities = predictor.label_sets(training, ()).probabilities[training.usable]
+        pred, sizes = _labels_and_scores(predictor, probabilities, training.rows.y)
+        marked = dwarfing(-np.log(np.maximum(1 - sizes, 1e-12)))
+    else:
+        errors = held_out_errors(predictor)
+        pred, sizes = predictor.scale.response.undo(errors.band.pred), np.abs(errors.standardised)
+        marked = evident_outliers(predictor)  # which a display names
+        marked = marked if marked.any() else dwarfing(sizes)
+    p, ids = (
+        pd.Series(sizes).rank(method="max", ascending=False, pct=True).to_numpy(),
+        batch.rows.id,
+    )
+    return _Judged(pred[ids], sizes[ids], p[ids], marked[ids], _OWN_ROWS.format(n=predictor.n))
 
 
-def _new_rows(predictor: Predictor, batch: Batch, fdr: float) -> _Judged:
+def _new_rows(predictor: Predictor, frame: pd.DataFrame, batch: Batch, fdr: float) -> _Judged:
     split, rows = _split_conformal(predictor), batch.rows
     assert isinstance(split.calibration, HeldOut)
     p, pred = split.p_values(batch)[batch.usable], predictor.predictions(rows)
@@ -103,15 +110,8 @@ def _new_rows(predictor: Predictor, batch: Batch, fdr: float) -> _Judged:
     is_plain = options.cluster is None and options.shift is None and not rows.newly_missing
     marked = stats.false_discovery_control(p, method="bh" if is_plain else "by") <= fdr
     rule = "Benjamini and Hochberg" if is_plain else "Benjamini and Yekutieli"
-    proven = split.guarantee(fdr, rows=rows)
     words = f"The marks follow the rule of {rule}, on split-conformal p-values. "
-    if np.isnan(proven.value):
-        words += proven.words
-    else:
-        words += (
-            f"On average at most {100 * fdr:g}% of them are false, if the rows that are no "
-            "outliers are exchangeable with the training rows."
-        )
+    words += _what_is_proven(split, frame, batch, fdr)
     calibrating = len(split.calibration.pool.source)
     least = int(np.ceil(len(p) / (calibrating + 1) / fdr - 1e-9))
     if least > 1 and not marked.any():
@@ -120,6 +120,20 @@ def _new_rows(predictor: Predictor, batch: Batch, fdr: float) -> _Judged:
             "outliers among these rows for any to be marked."
         )
     return _Judged(pred, score, p, marked, words)
+
+
+def _what_is_proven(split: Predictor, frame: pd.DataFrame, batch: Batch, fdr: float) -> str:
+    if split.calibration.pool.has_uneven_clusters:
+        return "No guarantee: it would be for one row of each cluster, and they differ in size."
+    findings = exchangeability(split).findings(
+        NewEvidence.of(frame, batch, split.options.seed), False
+    )
+    findings = [finding for finding in findings if finding.check != "unfamiliar"]  # as outliers are
+    proven = checked_guarantees({fdr: split.guarantee(fdr, rows=batch.rows)}, findings)[fdr]
+    if np.isnan(proven.value):
+        return proven.words
+    conditions = proven.words.partition(", if ")[2]
+    return f"On average at most {100 * fdr:g}% of them are false if, outliers aside, {conditions}"
 
 
 def _split_conformal(predictor: Predictor) -> Predictor:
@@ -147,10 +161,14 @@ def words_on_outliers(predictor: Predictor) -> str:
     if not marked.any():
         return ""
     labels, values = predictor.training.labels[marked], predictor.training.observed[marked]
-    shown = [int(v) if v.is_integer() else v for v in values.tolist()]
-    which = "row {} dwarfs" if len(labels) == 1 else "rows {} dwarfs"
+    which = (
+        "error of training row {} dwarfs"
+        if len(labels) == 1
+        else "errors of training rows {} dwarf"
+    )
+    shown = ", ".join(map(markup.number, values[:5]))
     return (
-        f"The error of training {which.format(listing(labels, 5))} all the others "
-        f"({predictor.response_name} = {listing(shown, 5)}), and may widen every interval. Check "
-        "for a typo. The fit's .outliers() ranks the rows."
+        f"The {which.format(listing(labels, 5))} all the others ({predictor.response_name} = "
+        f"{shown}), and may widen every interval. Look for a typo, in the response or a predictor. "
+        "The fit's .outliers() ranks the rows."
     )

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.display.inspection import FitSummary
+from pdconformal.errors import listing
 from pdconformal.fitting.label_predictor import LabelPredictor
 from pdconformal.fitting.main_model import MainModel
 from pdconformal.fitting.predictor import Predictor
@@ -121,6 +122,11 @@ def _of_labels(predictor: LabelPredictor) -> tuple[dict[str, float], pd.DataFram
 
 def _caveats(predictor: Predictor, main_model: MainModel, has_tests: bool) -> list[str]:
     caveats = []
+    if len(predictor.classes) == 2:
+        first, second = predictor.classes
+        caveats.append(
+            f"A positive coefficient favours {listing([second])} over {listing([first])}."
+        )
     if predictor.has_classes and predictor.options.model is None:
         caveats.append('These are penalised, and have no tests. family="binomial" gives R\'s glm.')
     if has_tests and predictor.options.cluster is not None:
@@ -128,5 +134,5 @@ def _caveats(predictor: Predictor, main_model: MainModel, has_tests: bool) -> li
     if main_model.is_fitted_to_a_part and not predictor.options.needs.fitted_model:
         caveats.append("The model was fitted to the training part alone, not to every row.")
     if has_tests and predictor.options.was_selected:
-        caveats.append("The tests flatter it, since it was chosen on the same rows.")
+        caveats.append("The tests and the held-out errors flatter it, since these rows chose it.")
     return caveats
