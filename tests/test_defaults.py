@@ -209,6 +209,15 @@ def test_the_adaptive_score_takes_every_method_and_option(method, options):
     assert (fit.quantiles(new, [0.3, 0.7]).diff(axis=1)[0.7] >= 0).all()
 
 
+@pytest.mark.parametrize("first_weight", [1, 1000])
+def test_the_choice_does_not_depend_on_the_weights_of_a_shift(first_weight):
+    train = prices(400).assign(odds=[first_weight] + [1] * 399)
+    new = prices(5, 1, 1000).assign(odds=1)
+    chosen = train.conformal.fit("y ~ x", shift="odds")
+    named = train.conformal.fit("y ~ x", shift="odds", method="full", clip="auto")
+    assert_close(chosen.predict(new)[ENDS], named.predict(new)[ENDS])
+
+
 def test_a_perfect_fit_and_huge_units_do_no_harm():
     train = sample(200)
     line = train.assign(y=1.5 * train["x1"]).conformal.fit(FORMULA).predict({"x1": 2, "x2": 0})

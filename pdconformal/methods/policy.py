@@ -40,14 +40,13 @@ def _can_hold_out(rows: Rows, alpha: float, adapter: ModelAdapter) -> bool:
     n, p = rows.X.shape
     if n < ROWS_FOR_BAND or (adapter.linear and n < 6 * p):
         return False
-    pool, sizes = Pool.of_all(rows, ()), []
-    for candidates in pool.groups.values():
-        size: float = pool.size(candidates)
-        if rows.ratio is not None:  # the number of equal rows that they are worth
-            masses = pool.masses[candidates]
-            size = masses.sum() ** 2 / (masses @ masses or 1)
-        sizes.append(size)
-    return min(sizes) * alpha >= 0.1 * ROWS_FOR_BAND - 1e-9
+    if rows.ratio is not None:
+        # Uneven weights can leave a fifth worth few rows. A choice that looked at the training
+        # rows' weights would treat them unlike the new row, which the proof does not allow.
+        return False
+    pool = Pool.of_all(rows, ())
+    smallest = min(pool.size(candidates) for candidates in pool.groups.values())
+    return smallest * alpha >= 0.1 * ROWS_FOR_BAND - 1e-9
 
 
 def can_rank_by_class(rows: Rows, terms: Terms, adapter: ModelAdapter) -> bool:
