@@ -33,6 +33,15 @@ def chunks_of(positions: Array, width: int) -> list[Array]:
     return [positions[run] for run in blocks(len(positions), width, CHUNK)]
 
 
+def placed(values: Array, mask: Array, elsewhere: Any = np.nan) -> Array:
+    """Put the values of the rows in a mask in their places among all the rows."""
+    if len(values) == len(mask):
+        return values
+    result = np.full((len(mask), *values.shape[1:]), elsewhere)
+    result[mask] = values
+    return result
+
+
 def members(labels: Array) -> Iterator[tuple[int, Array]]:
     """Yield each distinct integer label, in rising order, with the positions that have it."""
     if len(labels) and labels.min() >= -(2**15) and labels.max() < 2**15:
@@ -50,6 +59,11 @@ def combinations(keys: list[Array], count: int) -> Array:
         distinct, codes = np.unique(key, return_inverse=True)
         labels = np.unique(labels * len(distinct) + codes, return_inverse=True)[1]
     return labels
+
+
+def first_of_each(labels: Array) -> Array:
+    """The first position of each distinct label, in the rising order of the labels."""
+    return np.unique(labels, return_index=True)[1]
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.rows import UNSEEN, Array, Rows
+from pdconformal.core.rows import UNSEEN, Array, Rows, placed
 from pdconformal.core.splitter import SplitResolver
 from pdconformal.core.terms import Terms
 from pdconformal.errors import ConformalError, counted, listing, warn
@@ -45,11 +45,7 @@ class Batch(EncodedFrame):
 
     def spread(self, values: Array) -> Array:
         """Put values of the usable rows in their places, with NaN for the others."""
-        if len(values) == len(self.usable):
-            return values
-        placed = np.full((len(self.usable), *values.shape[1:]), np.nan)
-        placed[self.usable] = values
-        return placed
+        return placed(values, self.usable)
 
     @property
     def has_unseen_level(self) -> Array:
@@ -64,7 +60,7 @@ class Batch(EncodedFrame):
         if not self.undefined:
             return
         where = "; ".join(
-            f"{term} is infinite or undefined in {counted(len(rows), 'row')} "
+            f"{term} is infinite or undefined in {counted(rows.sum(), 'row')} "
             f"(index {listing(index[rows], 5)})"
             for term, rows in self.undefined.items()
         )

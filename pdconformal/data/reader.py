@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.rows import Array, Rows
+from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch, TrainingSet
 from pdconformal.data.matching import match_training_rows
 from pdconformal.data.option_columns import Clusters, Groups, Shift, Weights, check_column_name
@@ -194,9 +194,9 @@ class Reader:
         if self.groups:
             usable = usable & self.groups.present(frame)
         group, group_names = self.groups.read(frame, usable) if self.groups else (None, [])
-        rows = _usable_rows(main, usable)
+        rows = main.rows_among(usable)
         if spread is not None:
-            spread_rows = _usable_rows(spread, usable)
+            spread_rows = spread.rows_among(usable)
             rows = replace(
                 rows,
                 spread=spread_rows,
@@ -234,8 +234,3 @@ class Reader:
             else column(frame, label, "The model").array[usable]
             for label in self.model_columns
         }
-
-
-def _usable_rows(encoded: EncodedFrame, usable: Array) -> Rows:
-    rows = encoded.rows
-    return rows if np.count_nonzero(usable) == len(rows) else rows[usable[encoded.usable]]

@@ -206,7 +206,7 @@ class Predictor(CloudPickled):
                 f"Some rows get no interval: the model cannot predict {rows}. Look for an extreme "
                 f"value there. {error}"
             )
-        return question(frame, batch.without({"the model's prediction": np.flatnonzero(failed)}))
+        return question(frame, batch.without({"the model's prediction": failed}))
 
     @cached_property
     def description(self) -> Description:

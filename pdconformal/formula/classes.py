@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pdconformal.core.rows import placed
 from pdconformal.errors import ConformalError, listing
 from pdconformal.formula.columns import (
     Column,
@@ -39,14 +40,13 @@ _ORDERED = re.compile(r"^(as\.)?ordered\(|\bordered(_result)?\s*=\s*T")
 def left_side_by_kind(expression: Expression, frame: pd.DataFrame) -> LeftSide:
     """Labels for a column of text, categories or booleans, or a term that makes categories."""
     if expression.is_column:
-        series = column(frame, expression.labels[0], "The formula")
+        series = column(frame, expression.labels[0])
         declared = isinstance(series.dtype, pd.CategoricalDtype)
         if not declared and kind_of(series) not in ("text", "logical"):
             return LeftSide(expression, frame)
         values = categories(series)
-        found = values.categories.tolist()
-        many = len(found) > min(FEW_LABELS, len(series) / 2) and not declared
-        cause = numbers_as_text_message(series.name, found, values.codes) if many else None
+        many = len(values.categories) > min(FEW_LABELS, len(series) / 2) and not declared
+        cause = numbers_as_text_message(series.name, values) if many else None
         if cause:
             raise ConformalError(
                 f"Prediction intervals need a numeric response. {cause} If they are classes, "
@@ -91,7 +91,7 @@ class LabelSide(LeftSide):
         self.known, self.is_column = known, expression.is_column or expression.is_plain_factor
         if self.is_column:
             [label] = expression.labels
-            series = column(frame, label, "The formula")
+            series = column(frame, label)
             self.factor = Factor(expression, {label: Column.learn(series, as_factor=True)[0]})
             self.response = Response(label, False, (label,))
         else:
@@ -104,14 +104,13 @@ class LabelSide(LeftSide):
     def labels(self, frame: pd.DataFrame, check: bool = False) -> pd.Categorical:
         """Each row's label. The classes come first, and then any that training lacked."""
         if self.is_column:
-            found = categories(column(frame, self.response.label, "The formula"))
+            found = categories(column(frame, self.response.label))
         else:
             present, values = self.evaluate(ColumnTable.read(frame, self.factor.columns), check)
             if not isinstance(values, pd.Categorical):
                 values = self._one_column(values)
-            found, codes = categories(pd.Series(values)), np.full(len(frame), -1)
-            codes[present] = found.codes
-            found = categorical(codes, found.categories.tolist())
+            found = categories(pd.Series(values))
+            found = categorical(placed(found.codes, present, -1), found.categories.tolist())
         return recode(found, self.response.classes)
 
     def read(

@@ -189,8 +189,6 @@ def numbers(series: pd.Series) -> np.ndarray:
     """A column as float64, NaN where missing. It may share memory with the column."""
     dtype = series.dtype
     if dtype.kind in "biuf":
-        if isinstance(dtype, np.dtype):
-            return np.asarray(series.values, dtype=np.float64)
         return series.to_numpy(dtype=np.float64, na_value=np.nan)
     if dtype.kind in "mM" and not isinstance(dtype, pd.ArrowDtype):
         if dtype.kind == "m":
@@ -200,10 +198,10 @@ def numbers(series: pd.Series) -> np.ndarray:
     kind = kind_of(series)
     if kind == "text":
         text = categories(series)
-        found = text.categories.tolist()
         raise ConformalError(
-            numbers_as_text_message(series.name, found, text.codes)
-            or f"Column {series.name!r} holds text ({listing(found, 3)}) where numbers are needed."
+            numbers_as_text_message(series.name, text)
+            or f"Column {series.name!r} holds text ({listing(text.categories, 3)}) where numbers "
+            "are needed."
         )
     codes, values = _distinct(series)
     convert = days if kind in ("date", "duration") else float

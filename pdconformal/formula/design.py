@@ -9,19 +9,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.rows import Array, Rows
+from pdconformal.core.rows import Array, Rows, placed
 from pdconformal.errors import ConformalError, listing
 from pdconformal.formula.classes import fingerprints
 from pdconformal.formula.columns import Column, is_missing
 from pdconformal.formula.encoder import FormulaEncoder, encode_new_rows
 from pdconformal.formula.expression import Expression, States, new_states
-from pdconformal.formula.factor import Factor, undefined_rows
-from pdconformal.formula.levels import (
-    FIRST_ROWS,
-    check_level_count,
-    check_text_levels,
-    warn_of_levels,
-)
+from pdconformal.formula.factor import Factor, is_undefined
+from pdconformal.formula.levels import check_text_levels, warn_of_levels
 from pdconformal.formula.matrix import Encoded, MatrixBuilder
 from pdconformal.formula.names import Scope, check_has_columns, column
 from pdconformal.formula.relearning import FormulaTerms
@@ -29,7 +24,6 @@ from pdconformal.formula.response import LeftSide, Response
 from pdconformal.formula.table import (
     ColumnTable,
     MissingRule,
-    all_but,
     check_rows_lost,
     describe_missing,
     median_of,
@@ -50,16 +44,18 @@ class EncodedFrame:
     # Of the predictors with missing values.
     missing_counts: dict[Hashable, int] = field(default_factory=dict)
     unseen_levels: dict[str, list[Hashable]] = field(default_factory=dict)  # by factor
-    undefined: dict[str, Array] = field(default_factory=dict)  # by term: the rows where it fails
+    undefined: dict[str, Array] = field(default_factory=dict)  # by term: a mask of its failures
+
+    def rows_among(self, usable: Array) -> Rows:
+        """`rows`, cut down to a mask of the frame's rows."""
+        return self.rows[selection(usable[self.usable])]
 
     def without(self, failures: Mapping[str, Array]) -> Self:
-        """Less the rows for which some terms fail, given by their positions in `rows`."""
-        if not failures:
-            return self
-        usable, places = self.usable.copy(), np.flatnonzero(self.usable)
-        usable[places] = sound = all_but(np.concatenate([*failures.values()]), len(places))
-        undefined = self.undefined | {term: places[some] for term, some in failures.items()}
-        return replace(self, usable=usable, rows=self.rows[sound], undefined=undefined)
+        """Less the rows for which some terms fail, given by masks of `rows`."""
+        undefined = {k: placed(v, self.usable, False) for k, v in failures.items() if v.any()}
+        usable = self.usable & ~np.any([*undefined.values()], axis=0)
+        rows = self.rows_among(usable)
+        return replace(self, usable=usable, rows=rows, undefined=self.undefined | undefined)
 
 
 class Design:
@@ -87,7 +83,7 @@ class Design:
     ) -> None:
         scope, self.missing = Scope(frame, namespace), missing
         keep = np.ones(len(frame), bool) if keep is None else np.asarray(keep, dtype=bool)
-        empty = _empty_columns(frame) if missing.keeps_rows else []
+        empty = [k for k, values in frame.items() if missing.keeps_rows and values.isna().all()]
         with np.errstate(all="ignore"):  # a value such as log(0) is looked for afterwards
             parsed = parse(formula, scope, [*reserved, *empty])
             self.captured, self.named = scope.captured, list(scope.named)
@@ -95,7 +91,7 @@ class Design:
             self.empty_columns = empty if parsed.by_dot else []
             self.left, self.left_side = left_side(parsed.response, frame), parsed.response.text
             self._terms = [_as_written(term, parsed) for term in parsed.terms]
-            table = self._learn_columns(frame, parsed, keep, uncoded)
+            table = self._learn_columns(frame, parsed, uncoded)
             #: The columns in which a missing value costs a row its place.
             self._never_missing = {
                 label
@@ -110,10 +106,9 @@ class Design:
             y, observed = self.left.read(frame, training=self.complete)
             self.trained = self.complete & ~np.isnan(y)
             self._check_enough_rows(frame, keep & ~np.isnan(y), table)
-            chosen = selection(self.trained)
-            trained_table = table.where(self.trained)
-            self._complete_columns = self.columns.keys() - trained_table.missing.keys()
-            rows = self._train(parsed, trained_table, y[chosen], frame.index[chosen])
+            trained = table.where(self.trained)
+            self._complete_columns = [k for k in self.columns if trained.has([k]).all()]
+            rows = self._train(parsed, trained, y[self.trained], frame.index[self.trained])
         self.training = EncodedFrame(
             self.trained, rows, observed, missing_counts=self._missing_counts(table)
         )
@@ -156,17 +151,16 @@ class Design:
             else:
                 y, observed = np.full(len(frame), np.nan), None
             usable = self._complete(whole, encoder.states)
-            table, encoded, unseen, failed = whole.where(usable), {}, {}, {}
+            table, encoded, unseen = whole.where(usable), {}, {}
+            failed: dict[str, Array] = {}
             for key, factor in self._factors.items():
                 found = encode_new_rows(factor, table, encoder.states[key], encoder.fills)
                 encoded[key] = found.columns
+                failed[factor.name] = failed.get(factor.name, False) | found.undefined
                 if found.unseen:
                     unseen[factor.name] = found.unseen
-                if len(found.undefined):
-                    failed[factor.name] = found.undefined
-            rows = self._rows(table, encoded, y[selection(usable)], np.full(len(table), -1))
-        lacking = [label for label in table.missing if label in self._complete_columns]
-        rows = replace(rows, newly_missing={label: is_missing(table[label]) for label in lacking})
+            rows = self._rows(table, encoded, y[usable], np.full(len(table), -1))
+        rows = replace(rows, newly_missing=table.missing(self._complete_columns))
         counts = self._missing_counts(whole)
         result = EncodedFrame(usable, rows, observed, missing_counts=counts, unseen_levels=unseen)
         result = result.without(failed)
@@ -178,7 +172,7 @@ class Design:
             return self.left.read(frame)[0]
 
     def _learn_columns(
-        self, frame: pd.DataFrame, parsed: ParsedFormula, keep: Array, uncoded: Collection[Hashable]
+        self, frame: pd.DataFrame, parsed: ParsedFormula, uncoded: Collection[Hashable]
     ) -> ColumnTable:
         """Find what each predictor's column holds, and make the factors."""
         expressions = parsed.factors
@@ -187,18 +181,11 @@ class Design:
         uncoded_keys = {key: label for key, label in alone.items() if label in uncoded}
         self.uncoded = list(uncoded_keys.values())
         labels = dict.fromkeys(label for e in expressions.values() for label in e.labels)
-        if len(frame) > 2 * FIRST_ROWS:
-            usable = keep[:FIRST_ROWS].copy()
-            for label in [*self.response.columns, *(() if self.missing.keeps_rows else labels)]:
-                usable &= column(frame, label, "The formula").head(FIRST_ROWS).notna().to_numpy()
-            for key in (key for key in expressions if key not in uncoded_keys):
-                check_level_count(expressions[key], frame, usable, parsed.by_dot)
-
         as_values = {k for e in expressions.values() for k in e.labels if k not in e.as_factor}
         self.columns: dict[Hashable, Column] = {}
         values = {}
         for label in labels:
-            series = column(frame, label, "The formula")
+            series = column(frame, label)
             self.columns[label], values[label] = Column.learn(series, label not in as_values)
         self._factors = {
             key: Factor(
@@ -206,80 +193,58 @@ class Design:
             )
             for key, expression in expressions.items()
         }
-        return ColumnTable.of(values, len(frame))
+        return ColumnTable(values, len(frame))
 
     def _complete(self, table: ColumnTable, states: Mapping[str, States]) -> Array:
         """The rows with no missing value but those that are filled, or left to the model."""
-        complete = np.ones(len(table), bool)
-        for label in self._never_missing & table.missing.keys():
-            complete[table.missing[label]] = False
+        complete = table.has(self._never_missing)
         for key, factor in self._factors.items():  # a term such as is.na(x) may not fill them all
-            missing = table.missing_in(factor.expression.columns_it_fills)
-            if not len(missing):
-                continue
-            tried = np.flatnonzero(
-                complete & all_but(table.missing_in(factor.required), len(table))
-            )
-            if len(tried):
-                rows = table.only(factor.expression.labels).take(tried)
-                values = factor.evaluate(rows, states.get(key, new_states()))
-                complete[np.intersect1d(tried[undefined_rows(values)], missing)] = False
+            lacking = ~table.has(factor.expression.columns_it_fills)
+            if lacking.any():
+                tried = complete & table.has(factor.required)
+                values = factor.evaluate(table.where(tried), states.get(key, new_states()))
+                complete[tried] = ~(lacking[tried] & is_undefined(values))
         return complete
 
     def _missing_counts(self, table: ColumnTable) -> dict[Hashable, int]:
         required = (label for factor in self._factors.values() for label in factor.required)
-        return {label: len(table.missing[label]) for label in required if label in table.missing}
+        return {label: int(mask.sum()) for label, mask in table.missing(required).items()}
 
     def _check_enough_rows(self, frame: pd.DataFrame, offered: Array, table: ColumnTable) -> None:
         """`offered` marks the rows that would be trained on if they lacked no predictor."""
         if not len(frame):
             raise ConformalError("The frame has no rows to train on.")
-        lost = np.count_nonzero(offered) - np.count_nonzero(self.trained)
+        lost = int(offered.sum() - self.trained.sum())
         if lost and self.missing in (MissingRule.DROP_FEW, MissingRule.PASS_SOME):
-            counts = self._missing_counts(table.only(table.missing).where(offered))
-            counts = {
-                label: count for label, count in counts.items() if label in self._never_missing
-            }
-            check_rows_lost(int(lost), int(offered.sum()), counts)
+            counts = self._missing_counts(table.where(offered))
+            counts = {k: count for k, count in counts.items() if k in self._never_missing}
+            check_rows_lost(lost, int(offered.sum()), counts)
         if not self.trained.any():
-            missing = {
-                k: int(frame[k].isna().sum()) for k in [*self.response.columns, *self.columns]
-            }
+            missing = {k: frame[k].isna().sum() for k in [*self.response.columns, *self.columns]}
             where = describe_missing({label: count for label, count in missing.items() if count})
-            raise ConformalError(
-                f"None of the {len(frame):,} rows is complete, so there is nothing to train on"
-                + (
-                    f". The missing values are in {where}. Fill them in, or leave them out."
-                    if where
-                    else "."
-                )
+            message = (
+                f"None of the {len(frame):,} rows is complete, so there is nothing to train on."
             )
+            if where:
+                message += f" The missing values are in {where}. Fill them in, or leave them out."
+            raise ConformalError(message)
 
     def _train(self, parsed: ParsedFormula, table: ColumnTable, y: Array, index: pd.Index) -> Rows:
         """Learn the levels, knots, scales and medians from the training rows, and encode them."""
-        factors, states, values = self._factors, {}, {}
-        for key, factor in factors.items():
-            states[key], values[key] = factor.learn(table, index)
-        for factor in factors.values():
-            check_text_levels(factor, table, parsed.by_dot)
+        factors, encoded = self._factors, {}
+        states = {key: factor.learn(table) for key, factor in factors.items()}
         imputed = [
             *dict.fromkeys(k for f in factors.values() if f.fills_missing for k in f.required)
         ]
         fills = {
             k: median_of(table[k], np.nan) for k in imputed if not self.columns[k].is_categorical
         }
-        flagged = [label for label in imputed if label in table.missing]
-        builder = MatrixBuilder(parsed.terms, factors, imputed, flagged)
-        self.terms = FormulaTerms(FormulaEncoder(builder, states, fills), len(table))
-
-        encoded = {}
         for key, factor in factors.items():
-            missing = table.missing_in(factor.required)
-            if len(missing) and factor.fills_missing:
-                encoded[key] = factor.encode_rows(table, states[key], fills).columns
-                factor.check_finite(encoded[key], index)
-            else:
-                encoded[key] = factor.encode(values[key], missing)[0]
+            encoded[key], _, undefined = factor.encode(table, states[key], fills)
+            factor.check_defined(undefined, index)
+            check_text_levels(factor, table, parsed.by_dot)
+        builder = MatrixBuilder(parsed.terms, factors, imputed, [*table.missing(imputed)])
+        self.terms = FormulaTerms(FormulaEncoder(builder, states, fills), len(table))
         rows = self._rows(table, encoded, y, np.arange(len(table)))
         overflows = _overflows(rows)
         if overflows:
@@ -298,18 +263,12 @@ class Design:
 
 
 def _overflows(rows: Rows) -> dict[str, Array]:
-    """The interactions that are infinite in some rows, with the positions of those rows."""
+    """The interactions that are infinite in some rows, with a mask of those rows."""
     found = {}
     for parts, run in rows.layout.runs():
         if len(parts) > 1 and np.isinf(rows.X[:, run]).any():
-            infinite = np.isinf(rows.X[:, run])
-            found[":".join(part.name for part in parts)] = np.flatnonzero(infinite.any(axis=1))
+            found[":".join(part.name for part in parts)] = np.isinf(rows.X[:, run]).any(axis=1)
     return found
-
-
-def _empty_columns(frame: pd.DataFrame) -> list[Hashable]:
-    maybe = np.flatnonzero(frame.head(100).isna().to_numpy(dtype=bool).all(axis=0))
-    return [frame.columns[j] for j in maybe if frame.iloc[:, j].isna().all()]
 
 
 def _as_written(term: Term, parsed: ParsedFormula) -> tuple[str, set[Hashable]]:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.rows import UNSEEN, Array, Rows, combinations
+from pdconformal.core.rows import UNSEEN, Array, Rows, combinations, first_of_each, placed
 from pdconformal.core.terms import Encoder
 from pdconformal.errors import ConformalError
 from pdconformal.formula.columns import is_missing
@@ -31,7 +31,7 @@ def raw_column(rows: Rows, label: Hashable) -> Array:
 def raw_table(factor: Factor, rows: Rows, which: Any = slice(None)) -> ColumnTable:
     """The columns that a rebuilt factor reads, in `which` of the rows."""
     values = {label: raw_column(rows, label)[which] for label in factor.expression.labels}
-    return ColumnTable.of(values, len(rows.id[which]))
+    return ColumnTable(values, len(rows.id[which]))
 
 
 def fixed_column(rows: Rows, key: str, position: int = 0) -> Array:
@@ -71,14 +71,10 @@ class FormulaEncoder(Encoder):
     def columns(self, key: str, rows: Rows) -> list[Array]:
         """One factor's numbers, or its codes."""
         factor = self.builder.factors[key]
-        if factor.is_rebuilt:
-            return self._rebuilt(key, raw_table(factor, rows))
-        return [fixed_column(rows, key, j) for j in range(factor.width or 1)]
-
-    def _rebuilt(self, key: str, table: ColumnTable) -> list[Array]:
-        factor = self.builder.factors[key]
-        found = factor.encode_rows(table, self.states[key], self.fills)
-        if len(found.undefined):
+        if not factor.is_rebuilt:
+            return [fixed_column(rows, key, j) for j in range(factor.width or 1)]
+        found = factor.encode(raw_table(factor, rows), self.states[key], self.fills)
+        if found.undefined.any():
             raise ConformalError(
                 f"{factor.name} is infinite or undefined for some rows once it is learned "
                 "again from part of the data. Give it fixed numbers, or change the term."
@@ -108,36 +104,28 @@ def encode_new_rows(
     factor: Factor, table: ColumnTable, states: States, fills: Fills
 ) -> EncodedFactor:
     """A row for which the factor's code raises an error counts as undefined, like log(0)."""
+    table = table.only(factor.expression.labels)
     try:
-        found = factor.encode_rows(table, states, fills)
+        found = factor.encode(table, states, fills)
     except ConformalError:
-        works = _rows_that_work(factor, table.only(factor.expression.labels), states, fills)
+        # Rows with the same values are tried once.
+        kind = combinations([pd.factorize(v)[0] for v in table.values.values()], len(table))
+        examples = table.take(first_of_each(kind))
+        works = those_that_work(
+            len(examples),
+            lambda some: factor.encode(examples.take(some), states, fills),
+            ConformalError,
+        )[kind]
         if works.all() or not works.any():
             raise
-        some = factor.encode_rows(table.where(works), states, fills)
-        columns = np.full((len(some.columns), len(table)), UNSEEN if factor.levels else np.nan)
-        columns[:, works] = some.columns
-        undefined = np.union1d(np.flatnonzero(~works), np.flatnonzero(works)[some.undefined])
-        found = some._replace(columns=list(columns), undefined=undefined)
+        columns, unseen, undefined = factor.encode(table.where(works), states, fills)
+        columns = [placed(v, works, UNSEEN if factor.levels else np.nan) for v in columns]
+        found = EncodedFactor(columns, unseen, placed(undefined, works, True))
     # x.fillna(x.mean()) shows that it depends on other rows only where x is missing.
     if factor.expression.runs_user_code:
-        odd = np.union1d(found.undefined, table.missing_in(factor.required))
-        sound = table.only(factor.expression.labels).without(odd)
-        if len(sound):
-            values = factor.evaluate(sound, states) if len(odd) else found.values
-            factor.check_row_wise(sound, values, states)
+        sound = factor.complete_rows(table.where(~found.undefined))
+        factor.check_row_wise(sound, factor.evaluate(sound, states), states)
     return found
-
-
-def _rows_that_work(factor: Factor, table: ColumnTable, states: States, fills: Fills) -> Array:
-    """Rows with the same values are tried once."""
-    kind = combinations([pd.factorize(values)[0] for values in table.values.values()], len(table))
-    examples = np.unique(kind, return_index=True)[1]
-
-    def encode(some: Array) -> EncodedFactor:
-        return factor.encode_rows(table.take(examples[some]), states, fills)
-
-    return those_that_work(len(examples), encode, ConformalError)[kind]
 
 
 def those_that_work(
@@ -151,7 +139,7 @@ def those_that_work(
             attempt(some)
             works[some] = True
         except failure:
-            failures = failures + 1
+            failures += 1
             if failures > MOST_FAILURES:
                 return np.zeros(count, bool)
             pending += np.array_split(some, 2) if len(some) > 1 else []

@@ -188,7 +188,7 @@ def _has_value_per_row(value: Any, scope: Scope) -> bool:
 def _not_in_frame(text: str, variables: list[str], scope: Scope) -> ConformalError:
     data = [name for name in variables if not callable(scope.captured[name])]
     if not data and text.isidentifier():
-        return not_a_column(scope.frame, text, "The formula")
+        return not_a_column(scope.frame, text)
     if not data:
         hint = " To compare, write == and not =." if "=" in text else ""
         return ConformalError(f"{text} uses no column of the frame, so it is not a term.{hint}")
@@ -197,7 +197,7 @@ def _not_in_frame(text: str, variables: list[str], scope: Scope) -> ConformalErr
             f"In place of {text}, name the column alone: it comes from the frame."
         )
     return ConformalError(
-        f"{not_a_column(scope.frame, data[0], 'The formula')} Your variable of that name cannot "
+        f"{not_a_column(scope.frame, data[0])} Your variable of that name cannot "
         "stand in, since row-wise values come from the frame: add it with df.assign(...)."
     )
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
@@ -10,13 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.rows import MISSING, UNSEEN, Array
+from pdconformal.core.rows import MISSING, UNSEEN, Array, placed
 from pdconformal.errors import ConformalError, counted, listing
 from pdconformal.formula.columns import (
     Column,
     categories,
     find_levels,
-    is_missing,
     kind_of,
     kind_of_value,
     numbers,
@@ -25,7 +23,7 @@ from pdconformal.formula.columns import (
 from pdconformal.formula.expression import Expression, States, new_states
 from pdconformal.formula.quantiles import RecordingState
 from pdconformal.formula.r.syntax import across_rows_error
-from pdconformal.formula.table import MISSING_LEVEL, NO_ROWS, ColumnTable, all_but
+from pdconformal.formula.table import MISSING_LEVEL, ColumnTable
 from pdconformal.formula.text import numbers_as_text_message
 
 Values = Any  # a list of float64 columns, or a pd.Categorical
@@ -35,8 +33,7 @@ Fills = Mapping[Hashable, Any]  # for each imputed column, what its missing valu
 class EncodedFactor(NamedTuple):
     columns: list[Array]  # numbers, or one column of codes
     unseen: list[Hashable]  # the levels that training lacked
-    undefined: Array  # the positions of the rows with a value such as log(0)
-    values: Values  # as the expression gave them, for the rows without missing values
+    undefined: Array  # a mask of the rows with a value such as log(0)
 
 
 class Factor:
@@ -72,12 +69,15 @@ class Factor:
         """Whether its values can differ from one refit to another."""
         return self.learns or self.fills_missing
 
-    def learn(self, table: ColumnTable, index: pd.Index) -> tuple[States, Values]:
-        """What it learns from the training rows that have its columns, and its values there."""
-        missing = table.missing_in(self.required)
-        if len(missing) == len(table):
+    def complete_rows(self, table: ColumnTable) -> ColumnTable:
+        """Its own columns, in the rows that have all that it requires."""
+        return table.only(self.expression.labels).where(table.has(self.required))
+
+    def learn(self, training: ColumnTable) -> States:
+        """Find its width or its levels, and return the knots, scales and so on that it learns."""
+        table = self.complete_rows(training)
+        if not len(table):
             raise ConformalError(f"No training row has a value for {self.name}. Leave it out.")
-        table = table.only(self.expression.labels).without(missing)
         recorded = defaultdict[int, Any](RecordingState)
         values = self.evaluate(table, recorded)
         self.learns = any(recorded.values())
@@ -89,23 +89,22 @@ class Factor:
         )
         states = new_states() | {call: dict(state) for call, state in recorded.items()}
         self.check_row_wise(table, values, states)
-        self.check_finite(values, index.delete(missing) if len(missing) else index)
         if isinstance(values, pd.Categorical):
             # When bins move in a refit, an empty one may fill.
             levels = [*values.categories[_occurs(values) | self.learns]]
-            if self.imputes and len(missing) and MISSING_LEVEL not in levels:
+            if self.imputes and len(table) < len(training) and MISSING_LEVEL not in levels:
                 levels.append(MISSING_LEVEL)
             self.levels = tuple(levels)
         else:
             self.width = len(values)
-        return states, values
+        return states
 
     def evaluate(self, table: ColumnTable, states: States) -> Values:
         """Run the expression on rows that have no missing values."""
         expression = self.expression
         first = expression.labels[0]
-        if self.uncoded:
-            return [np.zeros(len(table))]
+        if self.uncoded or not len(table):  # a user's code is not run on empty columns
+            return [np.zeros(len(table))] * (self.width or 1)
         if expression.is_column and self.columns[first].kind != "logical":
             return table[first] if self.columns[first].is_categorical else [table[first]]
         try:
@@ -146,56 +145,38 @@ class Factor:
             return self._not_row_wise()
         for label in self.expression.labels:
             values = table[label]
-            is_text = self.columns[label].kind == "text" and isinstance(values, pd.Categorical)
-            if not is_text:
-                continue
-            cause = numbers_as_text_message(label, values.categories.tolist(), values.codes)
-            if cause:
-                return ConformalError(f"Cannot evaluate {self.name}. {cause}")
+            if self.columns[label].kind == "text" and isinstance(values, pd.Categorical):
+                cause = numbers_as_text_message(label, values)
+                if cause:
+                    return ConformalError(f"Cannot evaluate {self.name}. {cause}")
         return None
 
-    def encode_rows(self, table: ColumnTable, states: States, fills: Fills) -> EncodedFactor:
-        """Evaluate and encode any rows, with or without missing values."""
-        table = table.only(self.expression.labels)
-        if self.fills_missing and table.missing:
+    def encode(self, table: ColumnTable, states: States, fills: Fills) -> EncodedFactor:
+        """Evaluate any rows, with or without missing values, as numbers or as codes of levels."""
+        if self.fills_missing:
             table = self._filled(table, fills)
-        missing = table.missing_in(self.required)
-        if len(missing) == len(table):  # a user's code is not run on empty columns
-            values = [np.empty(0)] * (self.width or 1)
-        else:
-            values = self.evaluate(table.without(missing), states)
-        columns, unseen = self.encode(values, missing)
-        undefined = undefined_rows(values)
-        if len(undefined):
-            undefined = np.delete(np.arange(len(table)), missing)[undefined]
-        return EncodedFactor(columns, unseen, undefined, values)
+        complete = table.has(self.required)
+        values = self.evaluate(self.complete_rows(table), states)
+        undefined = placed(is_undefined(values), complete, False)
+        if self.levels is None:
+            return EncodedFactor(
+                [placed(v, complete) for v in self._numbers(values)], [], undefined
+            )
+        codes, unseen = _codes(values, self.levels)
+        blank = MISSING
+        if self.imputes:
+            blank = self.levels.index(MISSING_LEVEL) if MISSING_LEVEL in self.levels else UNSEEN
+        return EncodedFactor([placed(codes, complete, blank)], unseen, undefined)
 
     def _filled(self, table: ColumnTable, fills: Fills) -> ColumnTable:
-        filled = dict(table.values)
-        for label in table.missing.keys() & self.required:
+        filled = {label: table[label] for label in self.expression.labels}
+        for label, missing in table.missing(self.required).items():
             if label in fills:
-                filled[label] = np.where(is_missing(table[label]), fills[label], table[label])
+                filled[label] = np.where(missing, fills[label], table[label])
             else:  # a category inside a number, as in I(x * (g == "a")), counts as its first level
                 filled[label] = table[label].copy()
-                filled[label][table.missing[label]] = self.columns[label].levels[0]
-        return ColumnTable.of(filled, len(table))
-
-    def encode(self, values: Values, missing: Array) -> tuple[list[Array], list[Hashable]]:
-        """Columns for all the rows, from the values of the complete ones; and unseen levels."""
-        absent: float
-        if self.levels is None:
-            columns, unseen, absent = self._numbers(values), list[Hashable](), np.nan
-        else:
-            (columns, unseen), absent = _codes(values, self.levels), MISSING
-            if self.imputes:
-                absent = (
-                    self.levels.index(MISSING_LEVEL) if MISSING_LEVEL in self.levels else UNSEEN
-                )
-        if len(missing):
-            placed = np.full((len(columns), len(columns[0]) + len(missing)), absent)
-            placed[:, all_but(missing, placed.shape[1])] = columns
-            columns = list(placed)
-        return columns, unseen
+                filled[label][missing] = self.columns[label].levels[0]
+        return ColumnTable(filled, len(table))
 
     def _numbers(self, values: Values) -> list[Array]:
         is_categorical = isinstance(values, pd.Categorical)
@@ -210,16 +191,14 @@ class Factor:
 
     def check_row_wise(self, table: ColumnTable, values: Values, states: States) -> None:
         """Rebuild a few rows alone. The extremes show a mean, a rank or a cap at a quantile."""
-        if self.expression.is_column:
+        if self.expression.is_column or not len(table):
             return
         first = values if isinstance(values, pd.Categorical) else values[0]
         columns = [getattr(column, "codes", column) for column in (first, *table.values.values())]
-        extremes = (
-            int(extreme(column)) for column in columns for extreme in (np.argmin, np.argmax)
-        )
+        extremes = (int(extreme(v)) for v in columns for extreme in (np.argmin, np.argmax))
         for row in {len(table) - 1, *extremes}:
             try:
-                alone = self.evaluate(table.take(np.array([row])), states)
+                alone = self.evaluate(table.take([row]), states)
             except ConformalError as error:
                 raise self._not_row_wise() from error
             if not _agrees(alone, values, row):
@@ -233,13 +212,12 @@ class Factor:
             "but row-wise values come from the frame. Add it as a column with df.assign(...)."
         )
 
-    def check_finite(self, values: Values, index: pd.Index) -> None:
-        """Refuse values such as log(0). `index` has the rows' labels."""
-        bad = undefined_rows(values)
-        if not len(bad):
+    def check_defined(self, undefined: Array, index: pd.Index) -> None:
+        """Refuse values such as log(0), given a mask of them and the labels of the rows."""
+        if not undefined.any():
             return
-        rows = f"{counted(len(bad), 'row')} (index {listing(index[bad[:5]])})"
-        if isinstance(values, pd.Categorical) and "cut(" in self.name.replace(" ", ""):
+        rows = f"{counted(undefined.sum(), 'row')} (index {listing(index[undefined][:5])})"
+        if self.levels is not None and "cut(" in self.name.replace(" ", ""):
             raise ConformalError(
                 f"{self.name} gives no level in {rows}. Make its breaks cover every value (cut "
                 "leaves out its lowest break unless include.lowest=TRUE), or drop those rows."
@@ -254,19 +232,16 @@ class Factor:
 
 def _occurs(values: pd.Categorical) -> Array:
     """Which of the categories some row has."""
-    occurs = np.zeros(len(values.categories) + 1, bool)
-    occurs[values.codes] = True
-    return occurs[:-1]
+    return np.isin(np.arange(len(values.categories)), values.codes)
 
 
-def _codes(values: Values, levels: tuple[Hashable, ...]) -> tuple[list[Array], list[Hashable]]:
+def _codes(values: Values, levels: tuple[Hashable, ...]) -> tuple[Array, list[Hashable]]:
     """Positions among the levels, and the values that have none."""
     if not isinstance(values, pd.Categorical):
         values = categories(pd.Series(values[0]))
     positions = np.array(find_levels(values.categories.tolist(), levels), int)
-    unknown = positions < 0
-    unseen = values.categories[unknown & _occurs(values)].tolist() if unknown.any() else []
-    return [renumber(values.codes, positions)], unseen
+    unseen = values.categories[(positions < 0) & _occurs(values)].tolist()
+    return renumber(values.codes, positions), unseen
 
 
 def _agrees(alone: Values, values: Values, row: int) -> bool:
@@ -278,16 +253,13 @@ def _agrees(alone: Values, values: Values, row: int) -> bool:
     for value, column in zip(alone, values, strict=True):
         sample = np.abs(column[:1000])
         rounding = 1e-12 * sample.max(where=np.isfinite(sample), initial=0)
-        both_nan = math.isnan(value[0]) and math.isnan(column[row])
-        if not (both_nan or math.isclose(value[0], column[row], abs_tol=rounding)):
+        if not np.isclose(value[0], column[row], rtol=1e-9, atol=rounding, equal_nan=True):
             return False
     return True
 
 
-def undefined_rows(values: Values) -> Array:
-    """The positions of the rows that have no finite value, or no level."""
+def is_undefined(values: Values) -> Array:
+    """A mask of the rows that have no finite value, or no level."""
     if isinstance(values, pd.Categorical):
-        return np.flatnonzero(values.codes < 0)
-    if all(np.isfinite(column).all() for column in values):
-        return NO_ROWS
-    return np.flatnonzero(~np.isfinite(values).all(axis=0))
+        return values.codes < 0
+    return ~np.isfinite(values).all(axis=0)

@@ -1,46 +1,15 @@
-"""Refuse or warn of a factor whose levels were not meant as categories, or are too many."""
+"""Refuse or warn of a factor whose levels were not meant as categories."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Hashable
 
-import numpy as np
 import pandas as pd
 
-from pdconformal.core.limits import MAX_COLUMNS, check_size
-from pdconformal.core.rows import Array
-from pdconformal.errors import warn
-from pdconformal.formula.columns import Column
-from pdconformal.formula.expression import Expression
+from pdconformal.errors import ConformalError, listing, warn
 from pdconformal.formula.factor import Factor
-from pdconformal.formula.names import column
 from pdconformal.formula.table import ColumnTable
-from pdconformal.formula.text import check_identifier, check_numbers_as_text, warn_of_variants
-
-#: The first rows of a long frame, which are looked at for too many levels.
-FIRST_ROWS = 4 * MAX_COLUMNS
-
-
-def check_level_count(
-    expression: Expression, frame: pd.DataFrame, usable: Array, by_dot: Collection[Hashable]
-) -> None:
-    """Refuse a column at once if the `usable` ones among the first rows have too many levels.
-
-    Sorting a million levels takes seconds, which this shows to be in vain.
-    """
-    if not (expression.is_column or expression.is_plain_factor):
-        return
-    [label] = expression.labels
-    series = column(frame, label, "The formula")
-    known, values = Column.learn(series.head(FIRST_ROWS)[usable], not expression.is_column)
-    if len(known.levels) <= MAX_COLUMNS:
-        return
-    if known.kind == "text":
-        check_numbers_as_text(label, known.levels, values.codes, label in by_dot)
-    codes = pd.factorize(series.dropna())[0]
-    if expression.is_column:
-        check_identifier(label, known.levels, codes, label in by_dot)
-    check_size(f"The term {expression.text}", codes.max() + 1)
+from pdconformal.formula.text import FEW, numbers_as_text_message, quoted, warn_of_variants
 
 
 def check_text_levels(factor: Factor, table: ColumnTable, by_dot: Collection[Hashable]) -> None:
@@ -55,12 +24,24 @@ def check_text_levels(factor: Factor, table: ColumnTable, by_dot: Collection[Has
         # A column that is only tested, as in I(code == "01"), can hold anything.
         if not expression.is_column and set(factor.levels).isdisjoint(known.levels):
             continue
-        if known.kind == "text":
-            check_numbers_as_text(label, known.levels, values.codes, label in by_dot)
-        if expression.is_column:
-            # Imputed values form a level too, so a sparse column is not taken for an id.
-            codes = np.where(values.codes < 0, len(known.levels), values.codes)
-            check_identifier(label, known.levels, codes, label in by_dot)
+        name = quoted(label)
+        leave_out = f'leave it out with ". - {name}"' if label in by_dot else "leave it out"
+        cause = numbers_as_text_message(label, values) if known.kind == "text" else None
+        if cause:
+            raise ConformalError(
+                f"{cause} If they are categories, write factor({name}); or {leave_out}."
+            )
+        # Imputed values form a level too, so a sparse column is not taken for an id.
+        rows, distinct = len(values), len(pd.unique(values.codes))
+        is_id = distinct == rows > FEW
+        if label in by_dot:  # nobody asked for it, so the test is stricter
+            is_id = distinct == rows > 2 or distinct > max(FEW, rows / 2)
+        if is_id and expression.is_column:
+            raise ConformalError(
+                f"Column {label!r} has {distinct:,} different values in {rows:,} rows "
+                f"({listing(known.levels[:3])}, ...), like an id, and each would get a "
+                f"coefficient. Either {leave_out}, or insist with factor({name})."
+            )
 
 
 def warn_of_levels(factor: Factor) -> None:

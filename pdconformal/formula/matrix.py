@@ -90,7 +90,7 @@ def _distinct(names: list[str]) -> list[str]:
 
 
 class MatrixBuilder:
-    """Knows the columns of X, and writes them.
+    """Knows the columns of X, and computes them.
 
     The missing values of the `imputed` columns are filled, and the `flagged` ones get a was-missing
     column.
@@ -204,7 +204,7 @@ class MatrixBuilder:
         new_levels = {k: values == UNSEEN for k, values in codes.items() if UNSEEN in values}
         unseen = [absent for label, absent in missing.items() if label not in self.flagged]
         for term in self.terms:
-            self.write_term(term, encoded, X[:, term.columns])
+            X[:, term.columns] = self.term_values(term, encoded)
             masks = [new_levels[key] for key in term.keys if key in new_levels]
             if masks:
                 # Its own column would be zero if a number that it multiplies were.
@@ -221,34 +221,26 @@ class MatrixBuilder:
             "unseen": reduce(np.logical_or, unseen, np.zeros(n, bool)),
         }
 
-    def write_term(self, term: TermColumns, encoded: Encoded, out: Array) -> None:
-        """Write every product of one column from each factor, the first varying fastest."""
-        out = out.T
-        if not (term.keys and term.width):
-            out[:] = term.multiplier
-            return
-        done = term.parts[0].width
-        self._write_factor(term.keys[0], term.parts[0], encoded, out[:done])
-        for key, part in zip(term.keys[1:], term.parts[1:], strict=True):
-            columns = np.empty((part.width, out.shape[1]))
-            self._write_factor(key, part, encoded, columns)
-            for j in reversed(range(part.width)):  # backwards, as the first run is the source
-                np.multiply(out[:done], columns[j], out=out[j * done : (j + 1) * done])
-            done *= part.width
-        if term.multiplier != 1:
-            out *= term.multiplier
+    def term_values(self, term: TermColumns, encoded: Encoded) -> Array:
+        """Every product of one column from each factor, the first varying fastest."""
+        product = np.full((1, 1), term.multiplier, float)  # with a row for each column of X
+        for key, part in zip(term.keys, term.parts, strict=True):
+            columns = (
+                np.array(encoded[key])
+                if part.coding is None
+                else self._dummies(key, part.coding, encoded[key][0])
+            )
+            product = (columns[:, None] * product).reshape(
+                part.width * len(product), columns.shape[1]
+            )
+        return product.T
 
-    def _write_factor(self, key: str, part: Part, encoded: Encoded, out: Array) -> None:
-        """A factor's columns. The code MISSING gives NaN, and UNSEEN the average level."""
-        if part.coding is None:
-            for j, column in enumerate(encoded[key]):
-                out[j] = column
-            return
-        seen = part.coding[self.present.get(key, slice(None))]
+    def _dummies(self, key: str, coding: Array, codes: Array) -> Array:
+        """A row for each column. The code MISSING gives NaN, and UNSEEN the average level."""
+        seen = coding[self.present.get(key, slice(None))]
         average = seen.sum(axis=0) / max(len(seen), 1)
-        by_code = np.vstack([part.coding, np.full(part.width, np.nan), average])
-        codes = self._codes(key, encoded[key][0]) % len(by_code)
-        np.take(by_code.T, codes, axis=1, out=out, mode="clip")  # this mode needs no buffer
+        by_code = np.vstack([coding, np.full_like(average, np.nan), average])
+        return by_code.T.take(self._codes(key, codes), axis=1)
 
     def _codes(self, key: str, codes: Array) -> Array:
         """From positions among the training levels to positions among this builder's."""

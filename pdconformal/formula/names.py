@@ -49,7 +49,7 @@ class Scope:
 
     def label(self, name: str) -> Hashable:
         if not self.has(name):
-            raise not_a_column(self.frame, name, "The formula")
+            raise not_a_column(self.frame, name)
         label = self.labels[name if name in self.labels else _normalised(name)]
         self.named[label] = None
         return label
@@ -64,7 +64,7 @@ def _normalised(name: str) -> str:
     return unicodedata.normalize("NFKC", name)
 
 
-def column(frame: pd.DataFrame, name: Hashable, role: str) -> pd.Series:
+def column(frame: pd.DataFrame, name: Hashable, role: str = "The formula") -> pd.Series:
     """The one column with this label. `role` names the argument, for error messages."""
     if not isinstance(name, Hashable):
         raise ConformalError(f"{role} takes a column's name, not a {type(name).__name__}.")
@@ -99,7 +99,7 @@ def check_has_columns(new: pd.DataFrame, labels: Collection[Hashable]) -> None:
         )
 
 
-def not_a_column(frame: pd.DataFrame, name: Hashable, role: str) -> ConformalError:
+def not_a_column(frame: pd.DataFrame, name: Hashable, role: str = "The formula") -> ConformalError:
     """The error for a name that is not a column."""
     cause = why_column_is_missing(frame, str(name)) or suggestion(name, frame.columns)
     return ConformalError(f"{role} uses {name!r}, which is not a column of the frame. {cause}")

@@ -1,4 +1,4 @@
-"""Knots and breaks that are quantiles of a column, and which rows move them in the same way.
+"""Knots and breaks that are quantiles of a column, and where a row moves them to.
 
 Leaving out or adding one row moves a quantile to one of a few places, so refits that learn the
 same knots can share their work.
@@ -6,8 +6,9 @@ same knots can share their work.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,52 +17,55 @@ import pandas as pd
 
 @dataclass(frozen=True)
 class Quantiles:
-    """A request for quantiles of the finite values of `x` that lie within `limits`."""
+    """R's default quantiles (type 7) of the finite values of `x` that lie within `limits`.
+
+    Each method gives a matrix, with a row for each probability.
+    """
 
     x: np.ndarray
-    probabilities: np.ndarray
-    limits: tuple[float, float]
-    distinct: bool  # whether a value that repeats counts once
+    probabilities: Sequence[float] | np.ndarray
+    limits: tuple[float, float] = (-np.inf, np.inf)
+    distinct: bool = False  # whether a value that repeats counts once
 
     def values(self) -> np.ndarray:
-        """R's default quantiles (type 7)."""
-        ordered = self._ordered()
-        if not len(ordered):
-            return np.full(len(self.probabilities), np.nan)
-        at = (len(ordered) - 1) * self.probabilities
-        below, above = ordered[np.floor(at).astype(int)], ordered[np.ceil(at).astype(int)]
-        return below + (at % 1) * (above - below)
+        """As they are, in one column."""
+        n, ordered = self._ordered
+        return self._of(n, ordered.take)
 
-    def without(self) -> list[np.ndarray]:
-        """Keys that agree for two rows only if leaving out either gives the same quantiles."""
-        counts, ordered = self._inside(self.x), self._ordered()
+    def without(self) -> np.ndarray:
+        """With each row left out in turn."""
+        (n, ordered), counts = self._ordered, self._inside(self.x)
         if self.distinct:
             counts &= ~pd.Index(self.x).duplicated(keep=False)
-        j = self._positions(len(ordered) - 1)
         # The j-th value stays if the row left out is above it, and else the next takes its place.
-        steps = ordered[j][ordered[j] < ordered[j + 1]]
-        return [counts, np.searchsorted(steps, self.x) * counts]
+        moved = self._of(n - 1, lambda j: np.where(self.x > ordered[j], ordered[j], ordered[j + 1]))
+        return np.where(counts, moved, self.values())
 
-    def adding(self, new: np.ndarray) -> list[np.ndarray]:
-        """Keys that agree for two new values only if adding either gives the same quantiles."""
-        counts, ordered = self._inside(new), np.r_[-np.inf, self._ordered(), np.inf]
+    def adding(self, new: np.ndarray) -> np.ndarray:
+        """With each new value added in turn."""
+        (n, ordered), counts = self._ordered, self._inside(new)
         if self.distinct:
             counts &= ~np.isin(new, ordered)
         # The j-th value becomes the new one, held between its neighbours.
-        moved = [np.clip(new, *ordered[j : j + 2]) for j in self._positions(len(ordered) - 1)]
-        return [counts, *(np.where(counts, values, 0) for values in moved)]
+        moved = self._of(n + 1, lambda j: np.fmin(np.fmax(new, ordered[j - 1]), ordered[j]))
+        return np.where(counts, moved, self.values())
 
     def _inside(self, x: np.ndarray) -> np.ndarray:
         return np.isfinite(x) & (self.limits[0] <= x) & (x <= self.limits[1])
 
-    def _ordered(self) -> np.ndarray:
+    @cached_property
+    def _ordered(self) -> tuple[int, np.ndarray]:
+        """The count of the values; and them in order, with NaN for a position beyond either end."""
         inside = self.x[self._inside(self.x)]
-        return np.unique(inside) if self.distinct else np.sort(inside)
+        ordered = np.unique(inside) if self.distinct else np.sort(inside)
+        return len(ordered), np.append(ordered, [np.nan, np.nan])
 
-    def _positions(self, n: int) -> np.ndarray:
-        """The order statistics that the quantiles of n values are made of."""
-        at = (n - 1) * self.probabilities
-        return np.unique(np.r_[np.floor(at), np.ceil(at)]).astype(int) if n > 0 else np.arange(0)
+    def _of(self, n: int, value_at: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """The quantiles of n values, given a function for the j-th smallest."""
+        at = (n - 1) * np.reshape(self.probabilities, (-1, 1))
+        below, above = value_at(np.floor(at).astype(int)), value_at(np.ceil(at).astype(int))
+        with np.errstate(all="ignore"):
+            return below + (at % 1) * (above - below)
 
 
 class RecordingState(dict[str, Any]):
@@ -72,18 +76,10 @@ class RecordingState(dict[str, Any]):
         self.asked: dict[str, Quantiles] = {}
 
 
-def learn_quantiles(
-    state: dict[str, Any],
-    key: str,
-    x: np.ndarray,
-    probabilities: Sequence[float] | np.ndarray,
-    limits: tuple[float, float] = (-np.inf, np.inf),
-    distinct: bool = False,
-) -> np.ndarray:
-    """Quantiles of the first `x` seen with this state."""
-    request = Quantiles(x, np.asarray(probabilities, dtype=float), limits, distinct)
+def learn_quantiles(state: dict[str, Any], key: str, request: Quantiles) -> np.ndarray:
+    """The quantiles of the first request that is made with this state."""
     if isinstance(state, RecordingState):
         state.asked[key] = request
     if key not in state:
-        state[key] = request.values()
+        state[key] = request.values()[:, 0]
     return state[key]

@@ -8,21 +8,20 @@ from __future__ import annotations
 import copy
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
 
 from pdconformal.core.limits import check_size
-from pdconformal.core.rows import UNSEEN, Array, Rows, combinations
+from pdconformal.core.rows import UNSEEN, Array, Rows, combinations, first_of_each, placed
 from pdconformal.core.terms import Encoder, MovingColumns, Terms
 from pdconformal.formula.columns import is_missing
 from pdconformal.formula.encoder import FormulaEncoder, fixed_column, raw_column, raw_table
 from pdconformal.formula.expression import States, new_states
-from pdconformal.formula.matrix import MatrixBuilder, TermColumns
 from pdconformal.formula.quantiles import Quantiles, RecordingState
-from pdconformal.formula.table import ColumnTable, all_but, median_of, medians_with, medians_without
+from pdconformal.formula.table import ColumnTable, median_of
 
 
 class FormulaTerms(Terms):
@@ -56,17 +55,20 @@ class FormulaTerms(Terms):
         return other
 
     def with_fixed_standardising(self) -> Self:
-        other, builder, found = copy.copy(self), self.builder, {}
+        builder, fixed = self.builder, {}
+        if any(term.multiplier != 1 for term in builder.terms):
+            return self
         for key in self.learning:
-            factor, terms = self.factors[key], [term for term in builder.factor_sets if key in term]
-            has_missing = any(label in builder.flagged for label in factor.expression.labels)
+            expression = self.factors[key].expression
+            ddof = expression.standardising_ddof(self.first.states[key])
+            stands_alone = [term for term in builder.factor_sets if key in term] == [{key}]
             if (
-                terms == [{key}]
-                and not has_missing
-                and all(t.multiplier == 1 for t in builder.terms)
+                ddof is not None
+                and stands_alone
+                and set(expression.labels).isdisjoint(builder.flagged)
             ):
-                found[key] = factor.expression.standardising_ddof(self.first.states[key])
-        fixed = {key: ddof for key, ddof in found.items() if ddof is not None}
+                fixed[key] = ddof
+        other = copy.copy(self)
         other.standardised = {builder.titles[key]: ddof for key, ddof in fixed.items()}
         other._relearn([key for key in self.learning if key not in fixed])
         return other
@@ -89,7 +91,7 @@ class FormulaTerms(Terms):
         other.complete_columns = tuple(k for k in self.complete_columns if k not in labels)
         return other
 
-    def learn(self, rows: Rows, which: Array | None = None, min_count: int = 1) -> Encoder:
+    def learn(self, rows: Rows, which: Array | None = None, min_count: int = 1) -> FormulaEncoder:
         first = self.first
         if not (self.learns or self.relearns_levels):
             return first
@@ -103,7 +105,9 @@ class FormulaTerms(Terms):
         builder = self.builder
         if self.relearns_levels:
             flagged = [
-                k for k, absent in self._missing_masks(rows) if absent[chosen].sum() >= min_count
+                k
+                for k in builder.flagged
+                if is_missing(raw_column(rows, k)[chosen]).sum() >= min_count
             ]
             builder = builder.with_levels(self._levels(rows, chosen, min_count), flagged)
         return first.changed(builder=builder, states=states, fills=fills)
@@ -111,7 +115,7 @@ class FormulaTerms(Terms):
     def _state(self, key: str, table: ColumnTable) -> States:
         """What a factor learns from some rows."""
         factor, states = self.factors[key], new_states()
-        known = table.without(table.missing_in(factor.required))
+        known = factor.complete_rows(table)
         if not len(known):
             return self.first.states[key]
         factor.evaluate(known, states)
@@ -126,9 +130,6 @@ class FormulaTerms(Terms):
         enough = {key: self._counts(key, rows, which) >= min_count for key in self.categoricals}
         return {key: np.flatnonzero(mask) for key, mask in enough.items() if not mask.all()}
 
-    def _missing_masks(self, rows: Rows) -> list[tuple[Hashable, Array]]:
-        return [(label, is_missing(raw_column(rows, label))) for label in self.builder.flagged]
-
     def averaging_absent_levels(self, rows: Rows, which: Array) -> Encoder:
         return self.first.changed(builder=self.builder.averaging(self._levels(rows, which, 1)))
 
@@ -136,7 +137,10 @@ class FormulaTerms(Terms):
         return self.relearns_levels and bool(self._levels(rows, which, 1))
 
     def _lone_levels(self, rows: Rows, of: Rows) -> list[Array]:
-        """For each level or blank that only one of `rows` has: which rows of `of` have it."""
+        """For each categorical and each was-missing column, a number for each row of `of`.
+
+        It is 0, unless the row has a level or a blank that only one of `rows` has.
+        """
         if not self.relearns_levels:
             return []
         found = []
@@ -144,124 +148,95 @@ class FormulaTerms(Terms):
             lone = np.flatnonzero(self._counts(key, rows) == 1)
             if len(lone):
                 codes = fixed_column(of, key)
-                found.append(np.where(np.isin(codes, lone), codes, -1))
-        pairs = zip(self._missing_masks(rows), self._missing_masks(of), strict=True)
-        return found + [theirs for (_, ours), (_, theirs) in pairs if ours.sum() == 1]
-
-    def _quantiles(self, rows: Rows) -> Iterator[tuple[str, Array, list[Quantiles]]]:
-        """For each factor that learns: the rows that it uses, and the quantiles that it takes."""
-        for key in self.learning:
-            factor, states = self.factors[key], defaultdict[int, Any](RecordingState)
-            table = raw_table(factor, rows)
-            known = all_but(table.missing_in(factor.required), len(table))
-            if known.any():
-                factor.evaluate(table.where(known), states)
-            yield key, known, [asked for state in states.values() for asked in state.asked.values()]
-
-    def _knots_without(self, rows: Rows) -> dict[str, list[Array]]:
-        """For each factor that learns: keys shared by the rows whose removal has one effect."""
-        return {
-            key: [_for_all_rows(values, known) for request in asked for values in request.without()]
-            for key, known, asked in self._quantiles(rows)
-        }
-
-    def _knots_with(self, rows: Rows, new: Rows) -> dict[str, list[Array]]:
-        keys = {}
-        for (*_, old), (key, known, asked) in zip(*map(self._quantiles, (rows, new)), strict=True):
-            keys[key] = [known]
-            for before, added in zip(old or asked, asked, strict=False):
-                moved = before.adding(added.x) if old else [added.x]
-                keys[key] += [_for_all_rows(values, known) for values in moved]
-        return keys
-
-    def same_without(self, rows: Rows) -> Array | None:
-        if not self.knows_shared_designs:
-            return None
-        keys = [*self._medians_without(rows).values()]
-        keys += itertools.chain(*self._knots_without(rows).values())
-        return _design_numbers(keys + self._lone_levels(rows, rows), len(rows))
-
-    def same_with(self, rows: Rows, new: Rows) -> Array | None:
-        if not self.knows_shared_designs:
-            return None
-        keys = [*self._medians_with(rows, new).values()]
-        keys += itertools.chain(*self._knots_with(rows, new).values())
-        return _design_numbers(keys + self._lone_levels(rows, new), len(new))
+                found.append(np.where(np.isin(codes, lone), codes + 1, 0))
+        for label in self.builder.flagged:
+            if is_missing(raw_column(rows, label)).sum() == 1:
+                found.append(is_missing(raw_column(of, label)))
+        return found
 
     def changes_levels(self, rows: Rows, of: Rows) -> Array:
-        found = [v if v.dtype == bool else v >= 0 for v in self._lone_levels(rows, of)]
-        return np.any([np.zeros(len(of), bool), *found], axis=0)
+        return np.any([np.zeros(len(of), bool), *self._lone_levels(rows, of)], axis=0)
 
-    def moving_without(self, rows: Rows) -> MovingColumns | None:
-        def state(key: str, i: int) -> States:
-            return self._state(key, raw_table(self.factors[key], rows, np.arange(len(rows)) != i))
+    # A factor's form is what a refit has learned of it: one set of knots and medians.
 
-        medians = self._medians_without(rows)
-        return self._moving(self.learn(rows), self._knots_without(rows), medians, state, len(rows))
+    def _moving_medians(self, key: str) -> list[Hashable]:
+        """The columns of a factor whose medians fill some missing value."""
+        factor = self.factors[key]
+        imputed = factor.required if factor.is_rebuilt else []
+        return [k for k in imputed if k in self.first.fills and k not in self.complete_columns]
 
-    def moving_with(self, rows: Rows, new: Rows) -> MovingColumns | None:
-        def state(key: str, i: int) -> States:
-            labels = self.factors[key].expression.labels
-            both = {k: np.append(raw_column(rows, k), raw_column(new, k)[i]) for k in labels}
-            return self._state(key, ColumnTable.of(both, len(rows) + 1))
+    def _quantiles(self, key: str, rows: Rows) -> list[Quantiles]:
+        """All that a factor learns from some rows: its medians, and then its knots or breaks."""
+        factor, states = self.factors[key], defaultdict[int, Any](RecordingState)
+        table = raw_table(factor, rows)
+        # An infinite value counts towards a median.
+        medians = [
+            Quantiles(np.nan_to_num(table[k], nan=np.nan), [0.5]) for k in self._moving_medians(key)
+        ]
+        if key in self.learning:
+            factor.evaluate(factor.complete_rows(table), states)
+        knots = (asked for state in states.values() for asked in state.asked.values())
+        return medians + [replace(q, x=placed(q.x, table.has(factor.required))) for q in knots]
 
-        knots, medians = self._knots_with(rows, new), self._medians_with(rows, new)
-        return self._moving(self.learn(rows, min_count=2), knots, medians, state, len(new))
+    def _forms(self, rows: Rows, new: Rows | None) -> dict[str, Array]:
+        """For each factor that can move, number the refits, alike where it learns the same.
 
-    def new_forms(self, rows: Rows, new: Rows) -> Array:
-        knots, medians = self._knots_with(rows, new), self._medians_with(rows, new)
-        added = np.zeros(len(new), int)
-        for key, form in self._forms(knots, medians, len(new)).items():
-            width = sum(term.width for term in self.builder.terms if key in term.keys)
-            added[np.unique(form, return_index=True)[1]] += width
-        return added
-
-    def _medians_without(self, rows: Rows) -> dict[Hashable, Array]:
-        """The medians that fill some missing value, with each row left out in turn."""
-        return {
-            label: medians_without(raw_column(rows, label), median)
-            for label, median in self.first.fills.items()
-            if label not in self.complete_columns
-        }
-
-    def _medians_with(self, rows: Rows, new: Rows) -> dict[Hashable, Array]:
-        """The same, with each new row added in turn."""
-        return {
-            label: medians_with(raw_column(rows, label), raw_column(new, label), median)
-            for label, median in self.first.fills.items()
-            if label not in self.complete_columns
-        }
-
-    def _forms(
-        self, knots: dict[str, list[Array]], medians: dict[Hashable, Array], count: int
-    ) -> dict[str, Array]:
-        """For each factor that can move, number the refits, alike where it learns the same."""
+        There is a refit with each new row added or, if `new` is None, with each row left out.
+        """
         forms = {}
-        for key, factor in self.factors.items():
-            fills = [medians[k] for k in factor.required if k in medians and factor.is_rebuilt]
-            if fills or key in knots:
-                forms[key] = combinations(fills + knots.get(key, []), count)
+        for key in self.factors:
+            if key not in self.learning and not self._moving_medians(key):
+                continue
+            quantiles = self._quantiles(key, rows)
+            if new is None:
+                learned = [old.without() for old in quantiles]
+            else:  # if none of `rows` can place the knots, they depend on the new value alone
+                added = self._quantiles(key, new)
+                learned = [old.adding(q.x) for old, q in zip(quantiles, added, strict=False)]
+                learned += [q.x[None] for q in added[len(quantiles) :]]
+            count = len(rows if new is None else new)
+            forms[key] = combinations([*itertools.chain(*learned)], count)
         return forms
 
-    def _moving(
-        self,
-        encoder: Encoder,
-        knots: dict[str, list[Array]],
-        medians: dict[Hashable, Array],
-        state: Callable[[str, int], States],
-        count: int,
-    ) -> MovingColumns | None:
-        assert isinstance(encoder, FormulaEncoder)
-        forms = self._forms(knots, medians, count)
-        if any(self.factors[key].levels or key in self.builder.offsets for key in forms):
+    def same_without(self, rows: Rows) -> Array | None:
+        return self.same_with(rows, None)
+
+    def same_with(self, rows: Rows, new: Rows | None) -> Array | None:
+        if not self.knows_shared_designs:
+            return None
+        each = rows if new is None else new
+        keys = [*self._forms(rows, new).values(), *self._lone_levels(rows, each)]
+        return combinations(keys, len(each)) if keys else np.full(len(each), -1)
+
+    def new_forms(self, rows: Rows, new: Rows) -> Array:
+        added = np.zeros(len(new), int)
+        for key, form in self._forms(rows, new).items():
+            added[first_of_each(form)] += sum(t.width for t in self.builder.terms if key in t.keys)
+        return added
+
+    def moving_without(self, rows: Rows) -> MovingColumns | None:
+        return self.moving_with(rows, None)
+
+    def moving_with(self, rows: Rows, new: Rows | None) -> MovingColumns | None:
+        forms, encoder = self._forms(rows, new), self.learn(rows, min_count=1 if new is None else 2)
+        if not forms or any(self.factors[k].levels or k in self.builder.offsets for k in forms):
             return None
 
         def encoder_of(key: str, i: int) -> FormulaEncoder:
-            states = encoder.states | ({key: state(key, i)} if key in knots else {})
-            fills = {**encoder.fills, **{k: values[i] for k, values in medians.items()}}
-            return encoder.changed(states=states, fills=fills)
+            """With what refit i learns of one factor."""
+            factor = self.factors[key]
+            if new is None:
+                table = raw_table(factor, rows, np.arange(len(rows)) != i)
+            else:
+                labels = factor.expression.labels
+                both = {k: np.append(raw_column(rows, k), raw_column(new, k)[i]) for k in labels}
+                table = ColumnTable(both, len(rows) + 1)
+            states = {key: self._state(key, table)} if key in self.learning else {}
+            fills = {k: median_of(table[k], self.first.fills[k]) for k in self._moving_medians(key)}
+            return encoder.changed(states=encoder.states | states, fills={**encoder.fills, **fills})
 
-        return moving_columns(encoder, forms, encoder_of, count)
+        by_form = {k: [encoder_of(k, i) for i in first_of_each(form)] for k, form in forms.items()}
+        return _moving_columns(encoder, forms, by_form)
 
     def predictor_values(self, rows: Rows) -> list[Array]:
         if not rows.inputs:
@@ -274,81 +249,37 @@ class FormulaTerms(Terms):
         return list(values.values())
 
 
-def _for_all_rows(values: Array, known: Array) -> Array:
-    """Keys of the `known` rows in their places. The rows with a missing value all share another."""
-    placed = np.full(len(known), np.inf)
-    placed[known] = values
-    return placed
-
-
-def _design_numbers(keys: list[Array], count: int) -> Array:
-    return combinations(keys, count) if keys else np.full(count, -1)
-
-
-# The columns of X that differ among some refits, each built once in every form that it takes.
-#
-# A factor's form is what a refit has learned of it, such as one set of knots.
-
-
-class _TermForm(NamedTuple):
-    term: TermColumns
-    encoders: dict[str, FormulaEncoder]  # for each factor, one that gives its form
-    place: slice  # among the forms of all the columns
-
-
-@dataclass(frozen=True, eq=False)
-class _AllForms:
-    builder: MatrixBuilder
-    terms: list[_TermForm]
-
-    def __call__(self, rows: Rows) -> Array:
-        width = self.terms[-1].place.stop
-        check_size("The design matrix, with all the knots that its refits learn,", width, len(rows))
-        table = np.empty((len(rows), width), order="F")
-        encoded: dict[str, list[Array]] = {}
-        previous: dict[str, FormulaEncoder] = {}
-        for term, encoders, place in self.terms:
-            # Only the last term's factors are kept, which an interaction's forms share.
-            encoded = {
-                key: encoded[key] if encoder is previous.get(key) else encoder.columns(key, rows)
-                for key, encoder in encoders.items()
-            }
-            previous = encoders
-            self.builder.write_term(term, encoded, table[:, place])
-        return table
-
-
-def moving_columns(
-    encoder: FormulaEncoder,
-    forms: Mapping[str, Array],
-    encoder_of: Callable[[str, int], FormulaEncoder],
-    count: int,
+def _moving_columns(
+    encoder: FormulaEncoder, forms: Mapping[str, Array], by_form: Mapping[str, list[FormulaEncoder]]
 ) -> MovingColumns | None:
-    """`forms` numbers each moving factor's form in each of `count` refits.
+    """The columns of X that differ among some refits, each built once in every form that it takes.
 
-    `encoder_of(key, i)` is an encoder with what refit i learns of that factor.
+    For each moving factor, `forms` numbers its form in each refit, and `by_form` encodes each form.
     """
-    design = combinations(list(forms.values()), count)
-    refits = _examples(design)
-    by_form = {key: [encoder_of(key, i) for i in _examples(form)] for key, form in forms.items()}
-    columns, picks, terms, start = [], [], [], 0
+    keys = list(forms.values())
+    design = combinations(keys, len(keys[0]))
+    refits = first_of_each(design)
+    columns, picks, term_forms, width = [], [], [], 0
     for term in encoder.builder.terms:
-        moving = [key for key in term.keys if key in forms]
+        moving = [forms[key][refits] for key in term.keys if key in forms]
         if not (moving and term.width):
             continue
-        form = combinations([forms[key][refits] for key in moving], len(refits))
+        form = combinations(moving, len(refits))
         columns.append(np.arange(term.columns.start, term.columns.stop))
-        picks.append(start + term.width * form[:, None] + np.arange(term.width))
-        for i in refits[_examples(form)]:
+        picks.append(width + term.width * form[:, None] + np.arange(term.width))
+        for i in refits[first_of_each(form)]:
             encoders = {k: by_form[k][forms[k][i]] if k in forms else encoder for k in term.keys}
-            terms.append(_TermForm(term, encoders, slice(start, start + term.width)))
-            start += term.width
-    if not terms:
+            term_forms.append((term, encoders, width))
+            width += term.width
+    if not term_forms:
         return None
-    all_forms = _AllForms(encoder.builder, terms)
+
+    def all_forms(rows: Rows) -> Array:
+        check_size("The design matrix, with all the knots that its refits learn,", width, len(rows))
+        table = np.empty((len(rows), width), order="F")
+        for term, encoders, start in term_forms:
+            encoded = {key: one.columns(key, rows) for key, one in encoders.items()}
+            table[:, start : start + term.width] = encoder.builder.term_values(term, encoded)
+        return table
+
     return MovingColumns(encoder, np.concatenate(columns), all_forms, design, np.hstack(picks))
-
-
-def _examples(labels: Array) -> Array:
-    """The first position of each label."""
-    return np.unique(labels, return_index=True)[1]

@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pdconformal.core.rows import placed
 from pdconformal.errors import ConformalError, listing
 from pdconformal.formula.columns import Column, kind_of, numbers
 from pdconformal.formula.expression import Expression, compiled, is_one_of, new_states
 from pdconformal.formula.factor import Factor, Values
 from pdconformal.formula.names import column
 from pdconformal.formula.r import functions, operators
-from pdconformal.formula.table import ColumnTable, all_but, selection
+from pdconformal.formula.table import ColumnTable
 from pdconformal.formula.text import numbers_as_text_message
 
 Step = tuple[str, float]  # "add", "times", "log1p", "log" or "sqrt", and its constant
@@ -79,7 +80,7 @@ class LeftSide:
         self.response = Response.of(expression)
         columns = {}
         for label in expression.labels:
-            series = column(frame, label, "The formula")
+            series = column(frame, label)
             columns[label], values = Column.learn(series, as_factor=False)
             if not columns[label].is_categorical:
                 continue
@@ -88,7 +89,7 @@ class LeftSide:
                 columns[label] = Column(label, "number" if kind == "empty" else kind)
             elif not self.response.derived:  # I(answer == "yes") is a number
                 levels = columns[label].levels
-                cause = numbers_as_text_message(label, levels, values.codes) or (
+                cause = numbers_as_text_message(label, values) or (
                     f"Column {label!r} holds text or categories ({listing(levels, 3)}). For label "
                     "sets, use the column as it is, with a classifier or the default model."
                 )
@@ -105,19 +106,15 @@ class LeftSide:
         """
         table = ColumnTable.read(frame, self.factor.columns)
         present, values = self.evaluate(table, check=training is not None)
-        y = np.full(len(frame), np.nan)
-        y[selection(present)] = self._one_column(values)
+        y = placed(self._one_column(values), present)
         if training is not None:
-            checked = selection(present & training)
-            self.factor.check_finite([y[checked]], frame.index[checked])
-        y[np.isinf(y)] = np.nan
+            self.factor.check_defined(present & training & ~np.isfinite(y), frame.index)
+        y = np.where(np.isinf(y), np.nan, y)
         return y, np.array(y if self.response.derived else table[self.response.label])
 
     def evaluate(self, table: ColumnTable, check: bool = False) -> tuple[np.ndarray, Values]:
         """The rows that have a response, and its values. `check` that each row's is its own."""
-        factor, present = self.factor, all_but(table.missing_in(table.values), len(table))
-        if not present.any():
-            return present, [np.empty(0)]
+        factor, present = self.factor, table.has(table.values)
         rows, states = table.where(present), new_states()
         values = factor.evaluate(rows, states)
         if any(states.values()):

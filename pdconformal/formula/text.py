@@ -46,10 +46,8 @@ _DATE = re.compile(
     r"([ T]\d\d?:\d\d.*)?",
     re.IGNORECASE,
 )
-#: Orders of a date's parts, in strftime's letters.
-_DATE_ORDERS = "Ymd dmY mdY dmy mdy dbY dBY dby bdY BdY Ym mY bY BY by Yb yb"
 _BLANK = re.compile(r"\W*|#.*|n\.?/?a\.?|n\.?d\.?|nan|null|missing|unknown", re.IGNORECASE)
-_FEW = 10  # so many distinct values are plausible as categories, whatever they look like
+FEW = 10  # so many distinct values are plausible as categories, whatever they look like
 _MOST_BANDS = 30  # ranges that do not overlap, such as age groups, are categories up to this many
 _SAMPLE = 2_000  # distinct values that are looked at
 _LONGEST = 60  # characters that are looked at, which bounds the time that a pattern can take
@@ -100,11 +98,11 @@ def _recognise(levels: Sequence[Hashable], counts: np.ndarray) -> tuple[str, np.
         measured |= pairs
     # A few doses are categories, and so are ranks and the hours of a timetable.
     evidence = (numbers | measured) & ~_matching(_RANK_OR_HOUR, texts)
-    if evidence.sum() > np.clip(0.75 * counts.sum(), 1, _FEW):
+    if evidence.sum() > np.clip(0.75 * counts.sum(), 1, FEW):
         numbers |= measured & ~dates
     for kind, matches in ("dates", dates), ("numbers", numbers):
         # Most of the rows, or most of the values: a "<5" can fill half a column of measurements.
-        mostly = matches.sum() > min(_FEW, counts.sum() / 2) and any(
+        mostly = matches.sum() > min(FEW, counts.sum() / 2) and any(
             weights[matches].sum() >= 0.7 * weights[~blank].sum()
             for weights in (counts, counts > 0)
         )
@@ -113,14 +111,12 @@ def _recognise(levels: Sequence[Hashable], counts: np.ndarray) -> tuple[str, np.
     return None
 
 
-def numbers_as_text_message(
-    label: Hashable, levels: Sequence[Hashable], codes: np.ndarray
-) -> str | None:
+def numbers_as_text_message(label: Hashable, values: pd.Categorical) -> str | None:
     """If the values are numbers or dates kept as text, say so, and how to convert them."""
-    counts = np.bincount(codes[codes >= 0], minlength=len(levels))
-    step = max(1, len(levels) // _SAMPLE)
-    levels = levels[::step]
-    recognised = _recognise(levels, counts[::step])
+    counts = values.value_counts(dropna=True)
+    counts = counts.iloc[:: max(1, len(counts) // _SAMPLE)]
+    levels = counts.index.tolist()
+    recognised = _recognise(levels, counts.to_numpy())
     if not recognised:
         return None
     kind, matches = recognised
@@ -141,31 +137,15 @@ def numbers_as_text_message(
 
 
 def date_advice(source: str, dates: Sequence[Hashable], options: str = "") -> str:
-    """How to convert the column `source`, with a format for each way to read all its `dates`."""
-    texts = pd.Index(dates).astype(str)
-    example = texts[-1]  # the first is often 01/01, which shows no order
-    if texts.str.match(r"\d{4}-\d\d-\d\d").all():
-        if texts.str.contains(r":\d\d[-+]\d\d").any():  # the offset may change with the clocks
-            code = f"pd.to_datetime({source}, utc=True{options}).dt.tz_convert(zone)"
-            return f"Convert it with {code}, where zone is the name of its time zone."
+    """How to convert the column `source`, which holds these dates as text."""
+    if pd.Index(dates).astype(str).str.fullmatch(r"\d{4}-\d\d-\d\d([ T][\d:.]+)?").all():
         return f"Convert it with pd.to_datetime({source}{options})."
-    date, *clock = re.split(r"(?<=[ T])\d+:\d+", example, maxsplit=1)
-    shape = re.sub(r"[\w{}%]+", "%{}", date)
-    if clock:
-        shape += "%H:%M:%S" if clock[0] else "%H:%M"
-    sentences = []
-    for order in _DATE_ORDERS.split():
-        if len(order) != shape.count("%{}"):
-            continue
-        form = shape.format(*order)
-        read = pd.to_datetime(texts, format=form, errors="coerce", utc=True)
-        if read.notna().all() and not has_day_for_month(read.unique()):
-            sentences.append(
-                f"If {example!r} is {read[-1]:%d %B %Y}, convert it with "
-                f"pd.to_datetime({source}, format={form!r}{options})."
-            )
-    by_hand = f"Convert it with pd.to_datetime({source}, format=...{options}), in its own format."
-    return " ".join(sentences) or by_hand
+    # Left to guess, pandas can swap the day and the month.
+    return (
+        f'Convert it with pd.to_datetime({source}, format=...{options}), where "%d/%m/%Y" reads '
+        '31/01/2024 and "%m/%d/%y" reads 01/31/24. For times with an offset such as +01:00, add '
+        "utc=True."
+    )
 
 
 def has_day_for_month(dates: pd.DatetimeIndex) -> bool:
@@ -176,33 +156,6 @@ def has_day_for_month(dates: pd.DatetimeIndex) -> bool:
     return bool(swapped.is_unique and months.nunique() <= len(dates) / 2)
 
 
-def check_numbers_as_text(
-    label: Hashable, levels: Sequence[Hashable], codes: np.ndarray, by_dot: bool
-) -> None:
-    """Refuse text that would get one coefficient for each number or date."""
-    cause = numbers_as_text_message(label, levels, codes)
-    if cause:
-        name = quoted(label)
-        drop = f', and to leave it out, ". - {name}"' if by_dot else ""
-        raise ConformalError(f"{cause} If they are categories, write factor({name}){drop}.")
-
-
-def check_identifier(
-    label: Hashable, levels: Sequence[Hashable], codes: np.ndarray, by_dot: bool
-) -> None:
-    """Refuse a column of ids. The test is stricter if `.` brought the column in."""
-    rows, distinct = len(codes), np.count_nonzero(np.bincount(codes))
-    unique = distinct == rows > (2 if by_dot else _FEW)
-    if unique or (by_dot and distinct > max(_FEW, rows / 2)):
-        name = quoted(label)
-        fix = f'Leave it out with ". - {name}"' if by_dot else "Leave it out"
-        raise ConformalError(
-            f"Column {label!r} has {distinct:,} different values in {rows:,} rows "
-            f"({listing(levels[:3])}, ...), like an id, and each would get a coefficient. {fix}, "
-            f"or insist with factor({name})."
-        )
-
-
 def check_dates_as_text(values: pd.Series, option: str) -> None:
     """Refuse to make a group of each of many dates that are kept as text."""
     if values.dtype.kind != "O" or isinstance(values.dtype, pd.CategoricalDtype):
@@ -210,7 +163,7 @@ def check_dates_as_text(values: pd.Series, option: str) -> None:
     codes, levels = pd.factorize(values.astype(str).where(values.notna()))
     is_text = pd.api.types.infer_dtype(values) == "string"
     if is_text and len(levels) > _MOST_BANDS and spells_a_date(levels[0]):
-        cause = numbers_as_text_message(values.name, levels.tolist(), codes)
+        cause = numbers_as_text_message(values.name, pd.Categorical.from_codes(codes, levels))
         if cause:
             raise ConformalError(f"{cause} For a group for each, give {option} a category column.")
 

@@ -198,7 +198,7 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
             n_in_pieces=found.n_in_pieces if isinstance(found, Intervals) else 0,
             missing_counts=batch.missing_counts,
             n_unseen=0 if predictor.knows_levels else int(batch.has_unseen_level.sum()),
-            n_undefined=len({row for rows in batch.undefined.values() for row in rows.tolist()}),
+            n_undefined=int(np.any([*batch.undefined.values()], axis=0).sum()),
             n_coincidences=batch.n_coincidences,
             own_rows=own_rows,
             claimed=claimed,

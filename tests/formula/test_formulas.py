@@ -11,7 +11,6 @@ from formulaic import model_matrix
 from pdconformal.errors import ConformalWarning
 from pdconformal.formula import caller_namespace
 from pdconformal.formula.names import Scope
-from pdconformal.formula.table import ColumnTable
 from pdconformal.formula.terms import parse
 from tests.formula.common import NEW, TRAIN, FlatDesign, design, message, with_x
 
@@ -219,8 +218,7 @@ def test_limits_are_checked_before_building():
         ("factor(x)", "id{}", "at least 50,000 columns"),
     ],
 )
-def test_too_many_levels_are_refused_before_they_are_sorted(term, pattern, expected, monkeypatch):
-    monkeypatch.delattr(ColumnTable, "of")  # which is given the sorted columns
+def test_too_many_levels_are_refused(term, pattern, expected):
     frame = with_x([pattern.format(i) for i in range(50_000)])
     assert expected in message(design, f"y ~ {term}", frame)
 

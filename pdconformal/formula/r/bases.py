@@ -14,7 +14,7 @@ import numpy as np
 from formulaic.transforms.cubic_spline import cubic_spline
 
 from pdconformal.core.limits import check_size
-from pdconformal.formula.quantiles import learn_quantiles
+from pdconformal.formula.quantiles import Quantiles, learn_quantiles
 from pdconformal.formula.r.categories import State
 from pdconformal.formula.r.operators import floats
 
@@ -135,7 +135,9 @@ def _knots(
     if len(given) != 2:
         raise ValueError("Boundary.knots takes two numbers")
     low, high = (
-        learn_quantiles(state, f"end {i}", x, [i])[0] if end is None else float(floats(end))
+        learn_quantiles(state, f"end {i}", Quantiles(x, [i]))[0]
+        if end is None
+        else float(floats(end))
         for i, end in enumerate(given)
     )
     low, high = sorted([low, high])
@@ -148,7 +150,7 @@ def _knots(
         limits = (-np.inf if given[0] is None else low, np.inf if given[1] is None else high)
         steps = int(df) - others + 1
         probabilities = np.arange(1, steps) * (1 / steps)
-        inner = learn_quantiles(state, "knots", x, probabilities, limits, distinct)
+        inner = learn_quantiles(state, "knots", Quantiles(x, probabilities, limits, distinct))
     check_size("The spline", len(inner) + others, len(x))
     # A knot on or beyond a boundary adds nothing to the span.
     return inner[(low < inner) & (inner < high)], low, high, len(inner) + others

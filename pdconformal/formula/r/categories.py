@@ -25,7 +25,7 @@ from pdconformal.formula.columns import (
     spelling,
     unicode_composed,
 )
-from pdconformal.formula.quantiles import learn_quantiles
+from pdconformal.formula.quantiles import Quantiles, learn_quantiles
 from pdconformal.formula.r.operators import floats
 
 State = dict[str, Any]
@@ -133,7 +133,7 @@ def cut(
         if not edges[0] >= 2:
             raise ValueError("it needs two or more intervals")
         check_size("cut()", int(edges[0]))
-        low, high = learn_quantiles(_state, "range", x, [0, 1])
+        low, high = learn_quantiles(_state, "range", Quantiles(x, [0, 1]))
         margin = (high - low or abs(low) or 1) / 1000
         if low == high:
             low, high = low - margin, high + margin

@@ -223,7 +223,7 @@ class Source(ast.NodeTransformer):
         if name in (vars(builtins) if called else ("int", "float", "str", "bool", "object")):
             return self._object(getattr(builtins, name), [])
         if not called:
-            raise not_a_column(scope.frame, name, "The formula")
+            raise not_a_column(scope.frame, name)
         if name in OVER_TIME:
             raise _over_time(self.text)
         if name in ACROSS_ROWS:

@@ -55,7 +55,7 @@ def outliers(predictor: Predictor, new_data: Any, fdr: float) -> pd.DataFrame:
     name = predictor.response_name
     if batch.observed is None or np.isnan(batch.observed[batch.usable]).all():
         raise ConformalError(f"A row is an outlier by its response, and none here has {name!r}.")
-    lacking = np.flatnonzero(np.isnan(batch.observed[batch.usable]))
+    lacking = np.isnan(batch.observed[batch.usable])
     batch = batch.without({"no response": lacking})
     is_own = batch.rows.id >= 0
     if is_own.any() and not is_own.all():
