@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
+from pdconformal.core.settings import first_given
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.defaults import model_for_family
 from pdconformal.results.keywords import with_keyword_hints
@@ -35,6 +36,13 @@ _SHARED = [
     "random_state",
     "n_jobs",
     "progress",
+    # Of the studies.
+    "methods",
+    "models",
+    "scores",
+    "repeats",
+    "test",
+    "test_size",
 ]
 
 _FORMULA = """formula : str
@@ -93,17 +101,14 @@ _HELP = {"formula": _FORMULA, "new_data": _NEW_DATA, "splits": _SPLITS, "options
 
 
 def shared_options(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a call's arguments that `Options.of` takes."""
+    """Those of a call's arguments that several calls share."""
     options = {name: arguments[name] for name in _SHARED if name in arguments}
     family, formula = arguments.get("family"), arguments.get("formula", arguments.get("formulas"))
     if family is not None:
-        if options["model"] is not None or arguments.get("models") is not None:
+        if options["model"] is not None or options.get("models") is not None:
             raise ConformalError("family= is a short form of model=. Leave out one of them.")
-        if not isinstance(formula, str):  # a study's formulas, which share their response
-            formula = next(
-                iter(formula.values() if isinstance(formula, Mapping) else formula or [""])
-            )
-        options["model"] = model_for_family(family, arguments["self"]._frame, formula)
+        # A study's formulas share their response.
+        options["model"] = model_for_family(family, arguments["self"]._frame, first_given(formula))
     return options
 
 

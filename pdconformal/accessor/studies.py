@@ -77,10 +77,7 @@ class StudyCalls:
         >>> study.summary()["method"].tolist()
         ['split', 'full', 'jackknife_plus', 'cv_plus', 'jab']
         """
-        options = shared_options(locals())
-        options |= {"methods": methods, "models": models, "scores": scores}
-        options |= {"repeats": repeats, "test": test, "test_size": test_size}
-        return studies.compare(self._frame, formula, **options)
+        return studies.compare(self._frame, formula, **shared_options(locals()))
 
     @documented
     def select(
@@ -136,10 +133,9 @@ class StudyCalls:
         >>> cars.conformal.select(["mpg ~ weight", "mpg ~ weight + year"], repeats=3).formula
         'mpg ~ weight + year'
         """
-        options = shared_options(locals())
-        options |= {"models": models, "scores": scores}
-        options |= {"calibration": calibration, "repeats": repeats}
-        return studies.select(self._frame, formulas, **options)
+        return studies.select(
+            self._frame, formulas, calibration=calibration, **shared_options(locals())
+        )
 
     @documented
     def choose_folds(
@@ -188,9 +184,7 @@ class StudyCalls:
         >>> study.summary()["n_fits"].tolist()
         [3.0, 6.0, 11.0, 21.0]
         """
-        options = shared_options(locals())
-        options |= {"repeats": repeats, "test": test, "test_size": test_size}
-        return studies.choose_folds(self._frame, formula, folds=folds, **options)
+        return studies.choose_folds(self._frame, formula, folds=folds, **shared_options(locals()))
 
     @documented
     def explore(
@@ -243,5 +237,5 @@ class StudyCalls:
         """
         from pdconformal.explorer.widget import Explorer  # ipywidgets is slow to import
 
-        options = shared_options(locals()) | {"method": method, "test_size": test_size}
-        return Explorer(self._frame, formula, caller_namespace(), **options)
+        options = shared_options(locals())
+        return Explorer(self._frame, formula, caller_namespace(), method=method, **options)

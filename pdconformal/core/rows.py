@@ -44,8 +44,6 @@ def placed(values: Array, mask: Array, elsewhere: Any = np.nan) -> Array:
 
 def members(labels: Array) -> Iterator[tuple[int, Array]]:
     """Yield each distinct integer label, in rising order, with the positions that have it."""
-    if len(labels) and labels.min() >= -(2**15) and labels.max() < 2**15:
-        labels = labels.astype(np.int16)  # NumPy sorts these in linear time
     order = np.argsort(labels, kind="stable")
     for positions in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1):
         if len(positions):
@@ -117,11 +115,10 @@ class Rows:
 
 def _select(item: Any, which: Array | slice) -> Any:
     if isinstance(item, Rows):
-        held = [name for name in _ARRAYS if getattr(item, name) is not None]
-        return Rows(item.layout, **{name: _select(getattr(item, name), which) for name in held})
+        return Rows(item.layout, **{name: _select(getattr(item, name), which) for name in _ARRAYS})
     if isinstance(item, dict):
         return {key: _select(part, which) for key, part in item.items()}
-    return item[which]
+    return None if item is None else item[which]
 
 
 def _stack(first: Any, second: Any) -> Any:

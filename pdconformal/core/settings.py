@@ -21,11 +21,23 @@ def is_list_like(value: Any) -> bool:
     return pd.api.types.is_list_like(value) and getattr(value, "ndim", 1) == 1 and not is_other
 
 
+def first_given(value: Any) -> Any:
+    """The first of a list or a dict of settings (None if it is empty), or the one setting."""
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    return next(iter(value), None) if is_list_like(value) else value
+
+
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    if not (is_count(value) and value >= least):
+        raise ConformalError(f"{name}={value!r} must be a whole number, {least} or more.")
+    return int(value)
+
+
 def check_count(name: str, value: Any, least: int) -> None:
     """A setting that is a single number must be a whole one, and large enough."""
-    single = value is None or isinstance(value, int | float | np.number)
-    if single and not (is_count(value) and value >= least):
-        raise ConformalError(f"{name}={value!r} must be a whole number, {least} or more.")
+    if value is None or isinstance(value, int | float | np.number):
+        whole_number(name, value, least)
 
 
 def check_share(name: str, value: Any, example: float) -> None:

@@ -1,10 +1,10 @@
-"""Who trains and who is held out. Every random split, fold and resample is drawn here."""
+"""Who trains and who is held out. A method's random splits, folds and resamples."""
 
 from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from typing import Any, NamedTuple, Protocol
@@ -88,12 +88,18 @@ class Splitter:
 
     def order_by_value(self, columns: Sequence[Array]) -> Array:
         """An order that looks random but depends only on the rows' values, and on the seed."""
-        hashes = np.full(len(columns[0]), self.hash_seed(), np.uint64)
-        for values in columns:
-            if values.dtype.kind == "f":  # one form each for zero and NaN
-                values = np.where(np.isnan(values), np.nan, values + 0.0)
-            hashes = pd.util.hash_array(hashes + pd.util.hash_array(values))
-        return np.argsort(hashes, kind="stable")
+        start = np.full(len(columns[0]), self.hash_seed(), np.uint64)
+        return np.argsort(row_hashes(columns, start), kind="stable")
+
+
+def row_hashes(columns: Iterable[Array], start: Array) -> Array:
+    """A hash of each row's values in these columns, which carries on from those in `start`."""
+    hashes = start
+    for values in columns:
+        if values.dtype.kind == "f":  # one form each for zero and NaN
+            values = np.where(np.isnan(values), np.nan, values + 0.0)
+        hashes = pd.util.hash_array(hashes + pd.util.hash_array(values))
+    return hashes
 
 
 def uniform_by_value(rows: Rows, seed: int) -> Array:
@@ -111,39 +117,7 @@ def inner_folds(rows: Rows, count: int) -> Array:
     return (np.argsort(np.argsort(first)) % count)[unit]
 
 
-def draw_test_rows(
-    rng: np.random.Generator, eligible: Array, count: int, cluster: Array | None = None
-) -> Array:
-    """The positions of a study's test rows: `count` rows or, given their clusters, clusters."""
-    if cluster is None:
-        return np.sort(rng.permutation(eligible)[:count])
-    return eligible[np.isin(cluster, rng.permutation(cluster.max() + 1)[:count])]
-
-
-def draw_test_share(rng: np.random.Generator, unit: Array, share: float) -> Array:
-    """A mask of the rows of this share of the units, for the explorer to test on."""
-    place = rng.permutation(unit.max(initial=-1) + 1)
-    return (place < share * len(place))[unit]
-
-
-def first_clusters(cluster: Array, rows: int) -> Array:
-    """A mask of the first clusters, as many as come nearest to this number of rows."""
-    return cluster <= np.abs(np.cumsum(np.bincount(cluster))[:-1] - rows).argmin()
-
-
 # The training sets of a method's fits: folds and resamples, drawn at random or given.
-
-
-class Samples(Protocol):
-    """The training sets of a method's fits."""
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, number: int) -> tuple[Array, Array]:
-        """The positions of the rows to fit, and of those held out."""
-
-    def counts(self, number: int) -> Array:
-        """How many times the sample has each row."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,18 +131,12 @@ class Folds:
     def __len__(self) -> int:
         return len(self.held_out)
 
-    def __getitem__(self, number: int) -> tuple[Array, Array]:
-        out = ~self.counts(number)
+    def __getitem__(self, number: int) -> Array:
+        kept = ~np.isin(self.fold, self.held_out[number])
         # The fit to all rows only gives `pred`, so it sees them as the user's own fit would.
-        if self.order is None or not self.held_out[number]:
-            return np.flatnonzero(~out), np.flatnonzero(out)
-        return self.order[~out[self.order]], np.flatnonzero(out)
-
-    def counts(self, number: int) -> Array:
-        kept = np.ones(len(self.fold), bool)
-        for fold in self.held_out[number]:
-            kept &= self.fold != fold
-        return kept
+        if self.order is None or kept.all():
+            return np.flatnonzero(kept)
+        return self.order[kept[self.order]]
 
 
 def omitted_rows(drawn: Array, n: int) -> Array:
@@ -186,38 +154,17 @@ class Bootstrap:
     def __len__(self) -> int:
         return len(self.seeds)
 
-    def __getitem__(self, number: int) -> tuple[Array, Array]:
+    def __getitem__(self, number: int) -> Array:
+        drawn = np.random.default_rng(self.seeds[number]).integers(self.n, size=self.n)
         if self.cluster is None:
-            drawn = self._units(number)
-            return drawn, omitted_rows(drawn, self.n)
-        counts = self.counts(number)
+            return drawn
+        counts = np.bincount(drawn, minlength=self.n)[self.cluster]
         rows = np.repeat(np.arange(len(counts)), counts)
-        shuffled = np.random.default_rng(self.seeds[number]).permutation(rows)
-        return shuffled, np.flatnonzero(counts == 0)
-
-    def counts(self, number: int) -> Array:
-        counts = np.bincount(self._units(number), minlength=self.n)
-        return counts if self.cluster is None else counts[self.cluster]
-
-    def _units(self, number: int) -> Array:
-        return np.random.default_rng(self.seeds[number]).integers(self.n, size=self.n)
+        return np.random.default_rng(self.seeds[number]).permutation(rows)
 
 
-@dataclass(frozen=True, eq=False)
-class ListedResamples:
-    """Resamples that are given in full."""
-
-    n: int
-    drawn: Sequence[Array]
-
-    def __len__(self) -> int:
-        return len(self.drawn)
-
-    def __getitem__(self, number: int) -> tuple[Array, Array]:
-        return self.drawn[number], omitted_rows(self.drawn[number], self.n)
-
-    def counts(self, number: int) -> Array:
-        return np.bincount(self.drawn[number], minlength=self.n)
+#: The training sets of a method's fits. Each is the positions of its rows, and omits the others.
+Samples = Folds | Bootstrap | list[Array]
 
 
 @dataclass(frozen=True, eq=False)
@@ -232,9 +179,8 @@ class GivenSplits:
         """The mask's values or the fold labels, for some of the training rows."""
         return self.values[rows.id]
 
-    def resamples_of(self, rows: Rows) -> ListedResamples:
-        drawn = [np.searchsorted(rows.id, ids[np.isin(ids, rows.id)]) for ids in self.values]
-        return ListedResamples(len(rows), drawn)
+    def resamples_of(self, rows: Rows) -> Samples:
+        return [np.searchsorted(rows.id, ids[np.isin(ids, rows.id)]) for ids in self.values]
 
 
 def not_random(setting: Any) -> str | None:

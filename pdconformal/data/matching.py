@@ -8,7 +8,7 @@ rows if every new row with a training label matches, or if every training row is
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,6 @@ import pandas as pd
 from pdconformal.core.rows import Array, combinations
 from pdconformal.data.batch import Batch
 from pdconformal.formula.columns import Column
-from pdconformal.formula.table import selection
 
 
 class _ValuePair(NamedTuple):
@@ -38,34 +37,34 @@ def match_training_rows(
     has_clusters: bool,
 ) -> tuple[Array, int]:
     """Each usable row's position among the training rows, or -1; and the count of coincidences."""
-    usable, trained = selection(batch.usable), selection(training.usable)
-
-    def values() -> Iterator[_ValuePair]:
-        for label in (label for label in columns if label in frame.columns):
-            new = _as_numbers(columns[label], frame[label])[usable]
-            known = _as_numbers(columns[label], training_frame[label])[trained]
-            yield _ValuePair(new, known, label in response)
-        if batch.rows.group is not None and training.rows.group is not None:
-            yield _ValuePair(batch.rows.group * 1.0, training.rows.group * 1.0, False)
-        if has_clusters and batch.rows.cluster is not None and training.rows.cluster is not None:
-            yield _ValuePair(batch.rows.cluster * 1.0, training.rows.cluster * 1.0, False)
-
-    labels, known = _comparable(frame.index[usable], training_frame.index[trained])
-    if known.is_unique:
-        ids = known.get_indexer(labels)
-        labelled = ids >= 0
-    else:
-        distinct = known.unique()
-        label = _ValuePair(distinct.get_indexer(labels), distinct.get_indexer(known), False)
-        labelled = label.new >= 0
-        ids = _pair_repeated_labels(label, list(values())) if labelled.any() else label.new
+    labels, known = _comparable(frame.index[batch.usable], training_frame.index[training.usable])
+    distinct = known.unique()
+    ids, result = distinct.get_indexer(labels), np.full(len(labels), -1)
+    n_labelled = np.count_nonzero(ids >= 0)
+    if not n_labelled:
+        return result, 0
+    pairs = [
+        _ValuePair(
+            _as_numbers(column, frame[label])[batch.usable],
+            _as_numbers(column, training_frame[label])[training.usable],
+            label in response,
+        )
+        for label, column in columns.items()
+        if label in frame.columns
+    ]
+    new, old = batch.rows, training.rows
+    for codes, trained in (
+        (new.group, old.group),
+        (new.cluster if has_clusters else None, old.cluster),
+    ):
+        if codes is not None and trained is not None:
+            pairs.append(_ValuePair(codes * 1.0, trained * 1.0, False))
+    if not known.is_unique:
+        ids = _pair_repeated_labels(ids, distinct.get_indexer(known), pairs)
     matches = np.flatnonzero(ids >= 0)
-    for column in values() if len(matches) else ():
-        matches = matches[_agree(column.new[matches], column.training[ids[matches]], column)]
-        if not len(matches):
-            break
-    result = np.full(len(ids), -1)
-    if len(matches) == labelled.sum() or len(np.unique(ids[matches])) == len(known):
+    for pair in pairs:
+        matches = matches[_agree(pair.new[matches], pair.training[ids[matches]], pair)]
+    if len(matches) == n_labelled or len(np.unique(ids[matches])) == len(known):
         result[matches] = ids[matches]
         return result, 0
     return result, len(matches)
@@ -91,9 +90,9 @@ def _agree(new: Array, training: Array, column: _ValuePair) -> Array:
     return close | np.isnan(new) if column.is_response else close
 
 
-def _pair_repeated_labels(label: _ValuePair, columns: list[_ValuePair]) -> Array:
+def _pair_repeated_labels(labels: Array, known: Array, columns: list[_ValuePair]) -> Array:
     """Pair rows by label and rounded values. Rows that are still alike are paired in order."""
-    m, keys = len(label.new), [np.append(label.new, label.training)]
+    m, keys = len(labels), [np.append(labels, known)]
     lacks_response = np.zeros(m, bool)
     responses: list[Array] = []
     for column in columns:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.rows import Array
+from pdconformal.core.rows import Array, combinations, first_of_each
 from pdconformal.data.batch import Batch
 from pdconformal.errors import ConformalError, listing
 from pdconformal.formula import column, labels, numbers
-from pdconformal.formula.columns import find_levels
+from pdconformal.formula.columns import categories, find_levels, recode, renumber
 
 Key = tuple[Any, ...]  # a group's value in each column
 
@@ -37,7 +37,7 @@ class Groups:
         return np.logical_and.reduce(known) | self.keeps_missing
 
     def learn(self, frame: pd.DataFrame, trained: Array) -> None:
-        self.known = list(dict.fromkeys(self._keys(frame, trained)[1]))
+        self.known = self._keys(frame, trained)[1]
 
     def read(self, frame: pd.DataFrame, usable: Array) -> tuple[Array, list[str]]:
         """The usable rows' codes, and each code in words. New groups follow the known ones."""
@@ -61,20 +61,13 @@ class Groups:
 
     def _keys(self, frame: pd.DataFrame, chosen: Array) -> tuple[Array, list[Key]]:
         """Each chosen row's code, and the values behind each code, spelt as in training."""
-        codes = np.zeros(int(chosen.sum()), int)
-        keys: list[Key] = [()]
+        columns = []
         for j, name in enumerate(self.names):
-            inner, distinct = pd.factorize(column(frame, name, "by"))
-            values = labels(pd.Series(distinct, name=name)).tolist()
             known = list({key[j] for key in self.known} - {None})
-            places = find_levels(values, known)
-            values = [
-                None,
-                *(known[k] if k >= 0 else v for v, k in zip(values, places, strict=True)),
-            ]
-            codes, pairs = pd.factorize(codes * len(values) + inner[chosen] + 1)
-            keys = [(*keys[pair // len(values)], values[pair % len(values)]) for pair in pairs]
-        return codes, keys
+            columns.append(recode(categories(column(frame, name, "by")), known)[chosen])
+        codes = pd.factorize(combinations([values.codes for values in columns], chosen.sum()))[0]
+        first = first_of_each(codes)
+        return codes, list(zip(*(labels(pd.Series(v[first])) for v in columns), strict=True))
 
 
 # The clusters of `cluster=`: rows that belong together, and so are held out together.
@@ -85,9 +78,8 @@ class Clusters:
 
     def __init__(self, name: Hashable, frame: pd.DataFrame, trained: Array) -> None:
         self.name = name
-        codes, values = cluster_codes(name, frame, trained)
-        self.codes, self.known = codes, values
-        if len(values) < 2:
+        self.codes, self.known = cluster_codes(name, frame, trained)
+        if len(self.known) < 2:
             raise ConformalError(
                 f"Every row has the same {name!r}, so no cluster is left to fit to when that one "
                 "is held out. alpha=0.1 needs at least 9 clusters."
@@ -97,22 +89,20 @@ class Clusters:
         """Each usable row's training cluster, or -1 for a new one. New rows need not say."""
         if self.name not in frame.columns:
             return np.full(int(usable.sum()), -1)
-        codes, distinct = pd.factorize(column(frame, self.name, "cluster"))
-        places = find_levels(labels(pd.Series(distinct)).tolist(), self.known)
-        return np.array([*places, -1])[codes[usable]]
+        codes, distinct = pd.factorize(labels(column(frame, self.name, "cluster")))
+        return renumber(codes[usable], find_levels(distinct.tolist(), self.known))
 
 
 def cluster_codes(name: Hashable, frame: pd.DataFrame, chosen: Array) -> tuple[Array, list]:
     """The cluster of each row in a mask, and the value behind each code."""
     check_column_name(name, "cluster")
-    codes, distinct = pd.factorize(column(frame, name, "cluster")[chosen])
+    codes, distinct = pd.factorize(labels(column(frame, name, "cluster")[chosen]))
     if (codes < 0).any():
         raise ConformalError(
             f"The cluster column {name!r} is missing in the rows "
             f"{listing(frame.index[chosen][codes < 0])}. Give each row its cluster, or drop them."
         )
-    merged, values = pd.factorize(labels(pd.Series(distinct)))
-    return merged[codes], values.tolist()
+    return codes, distinct.tolist()
 
 
 def clusters_if_given(name: Hashable | None, frame: pd.DataFrame) -> Array | None:

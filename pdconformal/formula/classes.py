@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import placed
+from pdconformal.core.splitter import row_hashes
 from pdconformal.errors import ConformalError, listing
 from pdconformal.formula.columns import (
     Column,
@@ -166,12 +167,10 @@ def label_array(classes: Sequence[Hashable], codes: np.ndarray) -> Any:
 
 def fingerprints(table: ColumnTable) -> np.ndarray:
     """A hash of each row's values. It does not depend on the other rows, or on how it is stored."""
-    hashes = np.zeros(len(table), np.uint64)
-    for values in (table[label] for label in sorted(table.values, key=str)):
+    columns = []
+    for label in sorted(table.values, key=str):
+        values = table[label]
         if isinstance(values, pd.Categorical):
-            spelt = np.array([*map(spelling, values.categories), ""], dtype=object)
-            own = pd.util.hash_array(spelt)[values.codes]
-        else:  # one form each for zero and NaN
-            own = pd.util.hash_array(np.where(np.isnan(values), np.nan, values + 0.0))
-        hashes = pd.util.hash_array(hashes + own)
-    return hashes
+            values = np.array([*map(spelling, values.categories), ""], dtype=object)[values.codes]
+        columns.append(values)
+    return row_hashes(columns, np.zeros(len(table), np.uint64))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sized
+from collections.abc import Callable, Hashable, Mapping, Sized
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -13,6 +13,7 @@ from pdconformal.core.splitter import SplitResolver
 from pdconformal.core.theorem import NoTheorem, Theorem
 from pdconformal.methods.engines.calibration import Calibration, OwnRows, Problem
 from pdconformal.methods.engines.closed_form import Solved
+from pdconformal.models.solver import ClosedForm
 
 SCORE_SETS_WIDTH = "The score at the rank that alpha chooses sets the width for new rows."
 
@@ -105,13 +106,24 @@ def own_rows_in_blocks(method: Method, problem: Problem) -> OwnRows:
     return OwnRows(block, [method.calibrate(part) for part in parts])
 
 
-def own_rows_singly(method: Method, problem: Problem, solved: Solved | None) -> OwnRows:
-    """Run the method without each training row in turn, but for the rows that `solved` can do.
+def own_rows_singly(
+    method: Method, problem: Problem, solve: Callable[..., ClosedForm[Any]] | None, sets: Any
+) -> OwnRows:
+    """Run the method without each training row in turn; or in blocks, if the model is too slow.
 
+    `solve` gives a closed form for most of the rows, and `sets` turns its numbers into sets.
     Knots, levels and medians are learned once from all the predictors, which treats the rows alike.
     """
-    n, calibrations = len(problem), list[Calibration]([solved] if solved else [])
-    part, left = np.zeros(n, int), solved.closed_form.inaccurate if solved else range(n)
+    if method.name not in problem.solver.singly:
+        return own_rows_in_blocks(method, problem)
+    n, calibrations = len(problem), list[Calibration]()
+    part, left = np.zeros(n, int), list(range(n))
+    if solve:
+        closed_form = solve(problem.rows, problem.runner)
+        calibrations, left = (
+            [Solved(problem, closed_form, sets, own=True)],
+            list(closed_form.inaccurate),
+        )
     if left:
         assert problem.solver.own_terms is not None
         problem = problem.with_terms(problem.solver.own_terms(problem.rows))

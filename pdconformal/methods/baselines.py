@@ -26,7 +26,6 @@ from pdconformal.sets.pool import Pool
 from pdconformal.sets.trace import Trace, p_value_trace
 
 
-@dataclass(frozen=True, repr=False)
 class Naive(Method):
     """mu(x) -+ Q+{in-sample residuals}. Too narrow for any model that overfits.
 
@@ -54,7 +53,6 @@ class Naive(Method):
         return Description((), scoring, SCORE_SETS_WIDTH, in_sample=True)
 
 
-@dataclass(frozen=True, repr=False)
 class Classical(Method):
     """The t prediction interval of least squares, as R's ``predict.lm`` gives it.
 

@@ -8,15 +8,12 @@ contains.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from pdconformal.core.theorem import Theorem
 from pdconformal.methods.cv_plus import CVPlus
 from pdconformal.methods.engines.calibration import Calibration
 from pdconformal.sets.votes import VotedSets
 
 
-@dataclass(frozen=True, repr=False)
 class CrossConformal(CVPlus):
     """The fits of CV+, put to a vote (Vovk 2015). The set lies inside CV+, with its guarantee.
 

@@ -19,20 +19,11 @@ from typing import Any
 
 import numpy as np
 
-from pdconformal.core.bands import Tail
-from pdconformal.core.rows import Array, Rows
 from pdconformal.core.settings import check_count, is_count
 from pdconformal.core.theorem import Theorem
 from pdconformal.errors import ConformalError
-from pdconformal.methods.base import (
-    Cost,
-    Description,
-    Method,
-    Needs,
-    own_rows_in_blocks,
-    own_rows_singly,
-)
-from pdconformal.methods.engines.calibration import Calibration, HeldOutBands, OwnRows, Problem
+from pdconformal.methods.base import Cost, Description, Method, Needs, own_rows_singly
+from pdconformal.methods.engines.calibration import Borrowing, Calibration, OwnRows, Problem
 from pdconformal.methods.engines.closed_form import Solved
 from pdconformal.methods.engines.full_grid import GridFull
 from pdconformal.methods.jackknife_plus import JackknifePlus
@@ -101,12 +92,7 @@ class Full(Method):
 
     def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
         """Row i gets full conformal on all the other rows, if the model can afford that."""
-        if self.name not in problem.solver.singly:
-            return own_rows_in_blocks(self, problem)
-        solve, solved = problem.shortcuts.add_own_row, None
-        if solve:
-            solved = Solved(problem, solve(problem.rows, problem.runner), exact_full_sets, own=True)
-        return own_rows_singly(self, problem, solved)
+        return own_rows_singly(self, problem, problem.shortcuts.add_own_row, exact_full_sets)
 
     @property
     def needs(self) -> Needs:
@@ -130,18 +116,7 @@ class Full(Method):
         return Description(scores_note=note, unions=n < 10 * p)
 
 
-class _ExactFull(Solved):
-    """Full conformal holds no row out, so its diagnostics are those of the jackknife."""
-
+class _ExactFull(Solved, Borrowing):
     @cached_property
-    def _jackknife(self) -> Calibration:
+    def jackknife(self) -> Calibration:  # type: ignore[override]
         return JackknifePlus().calibrate(self.problem)
-
-    def scores(self, tail: Tail) -> Array:
-        return self._jackknife.scores(tail)
-
-    def held_out_bands(self) -> HeldOutBands:
-        return self._jackknife.held_out_bands()
-
-    def prediction_shifts(self, new: Rows) -> Array:
-        return self._jackknife.prediction_shifts(new)

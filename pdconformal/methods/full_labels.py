@@ -10,8 +10,6 @@ and it ranks any label that training lacked with no refit.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from pdconformal.core.bands import Band
@@ -29,7 +27,6 @@ from pdconformal.sets.pool import Pool
 LONE_SCORE = 2.0  # above any that a probability gives
 
 
-@dataclass(frozen=True, repr=False)
 class FullOverLabels(Full):
     """What `Full` stands for when the response has classes. `grid` is the number of labels."""
 

@@ -16,10 +16,9 @@ import numpy as np
 
 from pdconformal.core.bands import Band, BandModel
 from pdconformal.core.rows import Array, Rows
-from pdconformal.core.settings import is_count
+from pdconformal.core.settings import whole_number
 from pdconformal.core.splitter import Folds
 from pdconformal.core.theorem import Theorem
-from pdconformal.errors import ConformalError
 from pdconformal.methods.base import Cost, Description, Method
 from pdconformal.methods.cv_plus import CVPlus
 from pdconformal.methods.engines.calibration import Calibration, HeldOutBands, OwnRows, Problem
@@ -61,8 +60,7 @@ class Holdout(Method):
     title = "split conformal"
 
     def __post_init__(self) -> None:
-        if not (is_count(self.parts) and self.parts >= 2):
-            raise ConformalError(f"parts={self.parts!r} must be a whole number, 2 or more.")
+        whole_number("parts", self.parts, 2)
 
     def calibrate(self, problem: Problem) -> Calibration:
         part = problem.splitter.folds(self.parts, "parts")

@@ -14,7 +14,7 @@ from typing import Any, Self
 import numpy as np
 
 from pdconformal.core.settings import check_count, is_count
-from pdconformal.core.splitter import GivenSplits, SplitResolver, not_random, omitted_rows
+from pdconformal.core.splitter import GivenSplits, SplitResolver, not_random
 from pdconformal.core.theorem import NoTheorem, Theorem
 from pdconformal.errors import ConformalError, counted, suggestion, warn
 from pdconformal.methods.base import Cost, Description, Method
@@ -125,7 +125,7 @@ def _fit_members(problem: Problem, ensemble: Ensemble) -> list[HeldOutFit]:
 
     def fit() -> list[HeldOutFit]:
         return [
-            HeldOutFit.of(problem.as_band(member), rows, omitted_rows(drawn, len(rows)))
+            HeldOutFit.of(problem.as_band(member), rows, drawn)
             for member, drawn in ensemble.fit(rows, size)
         ]
 

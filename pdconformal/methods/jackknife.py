@@ -9,15 +9,13 @@ cover nothing at all (their Theorem 2).
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from pdconformal.core.bands import Band, Tail
+from pdconformal.core.bands import Tail
 from pdconformal.core.rows import Array, Rows
 from pdconformal.core.theorem import NoTheorem, Theorem
 from pdconformal.methods.base import SCORE_SETS_WIDTH, Cost, Description, Method
-from pdconformal.methods.engines.calibration import Calibration, HeldOutBands, Problem
+from pdconformal.methods.engines.calibration import Borrowing, Calibration, Problem
 from pdconformal.methods.engines.closed_form import SolvedLeaveOneOut
 from pdconformal.methods.engines.held_out import HeldOut
 from pdconformal.methods.jackknife_plus import JackknifePlus, leave_one_out_fits
@@ -25,7 +23,6 @@ from pdconformal.sets.candidates import PlusSets
 from pdconformal.sets.pool import Ranking
 
 
-@dataclass(frozen=True, repr=False)
 class Jackknife(Method):
     """The plain jackknife, mu(x) -+ Q+{R_i}. It has no guarantee.
 
@@ -41,7 +38,7 @@ class Jackknife(Method):
     title = "jackknife"
 
     def calibrate(self, problem: Problem) -> Calibration:
-        return _Widened(JackknifePlus().calibrate(problem), minmax=False)
+        return _Widened(problem, minmax=False)
 
     def theorem(self, alpha: float, calibration: Calibration) -> NoTheorem:
         return NoTheorem("the plain jackknife can cover far too little when the model is unstable")
@@ -53,7 +50,6 @@ class Jackknife(Method):
         return Cost.by_blocks(leave_one_out_fits(problem), problem)
 
 
-@dataclass(frozen=True, repr=False)
 class JackknifeMinmax(Method):
     """[min mu_-i(x) - Q+{R_i}, max mu_-i(x) + Q+{R_i}] (Barber et al. 2021). Covers 1 - alpha.
 
@@ -70,7 +66,10 @@ class JackknifeMinmax(Method):
     title = "jackknife-minmax"
 
     def calibrate(self, problem: Problem) -> Calibration:
-        return _Widened(JackknifePlus().calibrate(problem), minmax=True)
+        return _Widened(problem, minmax=True)
+
+    def cost(self, problem: Problem) -> Cost:
+        return Jackknife().cost(problem)
 
     def theorem(self, alpha: float, calibration: Calibration) -> Theorem:
         return Theorem(alpha)
@@ -79,34 +78,24 @@ class JackknifeMinmax(Method):
         widens = "the outermost of the held-out fits' predictions"
         return Description(scores_note=SCORE_SETS_WIDTH, widens=widens)
 
-    def cost(self, problem: Problem) -> Cost:
-        return Cost.by_blocks(leave_one_out_fits(problem), problem)
 
-
-class _Widened(Calibration):
+class _Widened(Borrowing):
     """The full fit, or every held-out fit, widened by the one quantile of the scores."""
 
-    def __init__(self, fits: HeldOut | SolvedLeaveOneOut, minmax: bool) -> None:
-        self.fits, self.minmax = fits, minmax
-        self.problem, self.pool = fits.problem, fits.pool
-        self.width = len(fits.problem) if minmax else 1
+    jackknife: HeldOut | SolvedLeaveOneOut
+
+    def __init__(self, problem: Problem, minmax: bool) -> None:
+        self.jackknife, self.minmax = JackknifePlus().calibrate(problem), minmax
+        self.problem, self.pool = problem, self.jackknife.pool
+        self.width = len(problem) if minmax else 1
 
     def cost(self, new: Rows) -> tuple[int, int]:
         return 0, len(self.problem) * len(new) if self.minmax else 0
 
-    def scores(self, tail: Tail) -> Array:
-        return self.fits.scores(tail)
-
-    def held_out_bands(self) -> HeldOutBands:
-        return self.fits.held_out_bands()
-
-    def prediction_shifts(self, new: Rows) -> Array:
-        return self.fits.prediction_shifts(new)
-
     def at(self, new: Rows) -> _WidenedSets:
-        assert self.fits.full is not None
-        full = self.problem.bands([self.fits.full], new)
-        bands = self.fits.bands(new) if self.minmax else full
+        assert self.jackknife.full is not None
+        full = self.problem.bands([self.jackknife.full], new)
+        bands = self.jackknife.bands(new) if self.minmax else full
         one_list = np.zeros(len(self.problem), int)
         sets = _WidenedSets(self.pool, new, full.pred[0], bands, one_list, self.scores)
         sets.ranks_scores = True
@@ -126,10 +115,7 @@ class _WidenedSets(PlusSets):
         return self.scores_below(tail, ranking, level[None])
 
     def to_end(self, tail: Tail, rows: Array, candidate: Array) -> Array:
-        return self._bands(rows).end(candidate[..., None, :], tail).max(axis=-2)
+        return self.bands.take(np.s_[:, rows]).end(candidate[..., None, :], tail).max(axis=-2)
 
     def from_end(self, tail: Tail, rows: Array, end: Array) -> Array:
-        return self._bands(rows).score_of_end(end, tail).min(axis=0)
-
-    def _bands(self, rows: Array) -> Band:
-        return self.bands if len(rows) == len(self.new) else self.bands.take((slice(None), rows))
+        return self.bands.take(np.s_[:, rows]).score_of_end(end, tail).min(axis=0)

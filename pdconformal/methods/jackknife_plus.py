@@ -14,22 +14,19 @@ squares needs no refits: its R_i and mu_-i are in `models/least_squares/regressi
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from pdconformal.core.bands import BandModel
 from pdconformal.core.theorem import Theorem
 from pdconformal.errors import listing
-from pdconformal.methods.base import Cost, Method, own_rows_in_blocks, own_rows_singly
+from pdconformal.methods.base import Cost, Method, own_rows_singly
 from pdconformal.methods.engines.calibration import Calibration, OwnRows, Problem
-from pdconformal.methods.engines.closed_form import Solved, SolvedLeaveOneOut
+from pdconformal.methods.engines.closed_form import SolvedLeaveOneOut
 from pdconformal.methods.engines.held_out import HeldOut, HeldOutFit, HeldOutScores, fit_folds
 from pdconformal.sets.candidates import PlusSets
 from pdconformal.sets.jackknife import JackknifePlusSets
 
 
-@dataclass(frozen=True, repr=False)
 class JackknifePlus(Method):
     """Leave each row out in turn (Barber et al. 2021). Covers 1 - 2 alpha, usually 1 - alpha.
 
@@ -56,14 +53,7 @@ class JackknifePlus(Method):
 
     def own_rows(self, problem: Problem, calibration: Calibration) -> OwnRows:
         """Row i gets jackknife+ on all the other rows, if the model can afford that."""
-        if self.name not in problem.solver.singly:
-            return own_rows_in_blocks(self, problem)
-        solve, solved = problem.shortcuts.leave_two_out, None
-        if solve:
-            solved = Solved(
-                problem, solve(problem.rows, problem.runner), JackknifePlusSets, own=True
-            )
-        return own_rows_singly(self, problem, solved)
+        return own_rows_singly(self, problem, problem.shortcuts.leave_two_out, JackknifePlusSets)
 
     def cost(self, problem: Problem) -> Cost:
         fits = leave_one_out_fits(problem)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,18 +11,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.rows import Array
-from pdconformal.core.settings import is_count
-from pdconformal.core.splitter import draw_test_rows, draw_test_share
+from pdconformal.core.rows import Array, placed
+from pdconformal.core.settings import is_count, whole_number
 from pdconformal.data.batch import as_frame, has_labels
 from pdconformal.data.option_columns import check_column_name, cluster_codes
 from pdconformal.errors import ConformalError
-from pdconformal.fitting.options import Options
-from pdconformal.formula import caller_namespace, column
+from pdconformal.formula import column
 from pdconformal.methods import CVPlus
 from pdconformal.sets.ranks import exact
-from pdconformal.studies.runner import Repeat, check_size, run, whole_number
-from pdconformal.studies.setup import Candidate, SharedRows, StudySetup, candidates
+from pdconformal.studies.runner import Repeat, check_size, run
+from pdconformal.studies.setup import Candidate, SharedRows, StudySetup
 from pdconformal.studies.study import Study
 from pdconformal.studies.summary import StudyKind
 from pdconformal.studies.trial import RepeatData
@@ -31,28 +29,13 @@ REPEATS = 20
 FOLDS = (2, 5, 10, 20)
 
 
-def compare(
-    frame: pd.DataFrame,
-    formula: Any,
-    *,
-    methods: Any,
-    model: Any,
-    models: Any,
-    score: Any,
-    scores: Any,
-    **others: Any,
-) -> Study:
-    chosen = candidates(formula, methods, model, models, score, scores, others["cluster"])
-    return Comparison(frame, chosen, **others).run("compare")
+def compare(frame: pd.DataFrame, formula: Any, **options: Any) -> Study:
+    return Comparison(frame, formula, **options).run("compare")
 
 
-def choose_folds(
-    frame: pd.DataFrame, formula: Any, *, folds: Any, model: Any, score: Any, **others: Any
-) -> Study:
+def choose_folds(frame: pd.DataFrame, formula: Any, *, folds: Any, **options: Any) -> Study:
     # The number of training rows, which bounds K, is known only once the frame has been read.
-    comparison = Comparison(
-        frame, candidates(formula, "cv_plus", model, None, score, None), **others
-    )
+    comparison = Comparison(frame, formula, methods="cv_plus", **options)
     chosen = [
         _with_folds(candidate, K)
         for K in _fold_counts(folds, comparison.n_train, comparison.unit)
@@ -90,27 +73,27 @@ class Comparison:
     def __init__(
         self,
         frame: pd.DataFrame,
-        chosen: list[Candidate],
+        formula: Any,
         *,
         repeats: int | None,
-        test: Any,
-        test_size: Any,
+        test: Any = None,
+        test_size: Any = None,
         **shared: Any,
     ) -> None:
         default = REPEATS if test is None else 1
         self.repeats = default if repeats is None else whole_number("repeats", repeats)
-        setup = StudySetup(chosen, Options.of(**shared), caller_namespace())
+        setup = StudySetup.of(formula, **shared)
         self.setup, rows = setup.checked(frame)
         self.n_rows, self.n_train = len(frame), int(rows.complete.sum())
-        cluster, self.unit = None, "complete training rows"
+        unit, self.unit = np.arange(self.n_train), "complete training rows"
         name = setup.options.cluster
         if name is not None:  # it is then clusters that are counted
-            cluster, known = cluster_codes(name, frame, rows.complete)
+            unit, known = cluster_codes(name, frame, rows.complete)
             self.n_train, self.unit = len(known), "training clusters"
         if test is None:
             n_test = _test_count(test_size, self.n_train, self.unit.replace("training ", ""))
             self.n_train -= n_test
-            self.draw = partial(_split, frame, rows, n_test, cluster)
+            self.draw: Callable[[Repeat], RepeatData] = partial(_split, frame, rows, n_test, unit)
             self.varies = "splits only"
         else:
             tested, every = _test_frame(test, test_size, self.setup), np.ones(len(frame), bool)
@@ -118,7 +101,7 @@ class Comparison:
                 frame, every, rows.disputed, tested, has_labels(test), given_test=True
             )
             self.n_rows += len(data.test)
-            self.draw = partial(_given, data)
+            self.draw = lambda _: data
             self.varies = "seeds only" if self.repeats > 1 else "test rows only"
 
     def run(self, kind: str) -> Study:
@@ -128,12 +111,12 @@ class Comparison:
 
 
 def _split(
-    frame: pd.DataFrame, rows: SharedRows, n_test: int, cluster: Array | None, repeat: Repeat
+    frame: pd.DataFrame, rows: SharedRows, n_test: int, unit: Array, repeat: Repeat
 ) -> RepeatData:
-    test = draw_test_rows(repeat.rng(), np.flatnonzero(rows.complete), n_test, cluster)
-    training = np.ones(len(frame), bool)
-    training[test] = False
-    return RepeatData(frame, training, rows.disputed, frame.iloc[test])
+    """Test on `n_test` of the units, which are the complete rows or their clusters."""
+    is_drawn = np.isin(unit, repeat.rng().permutation(unit.max() + 1)[:n_test])
+    test = placed(is_drawn, rows.complete, False)
+    return RepeatData(frame, ~test, rows.disputed, frame[test])
 
 
 def draw_set_aside(frame: pd.DataFrame, share: float, cluster: Hashable | None, seed: int) -> Array:
@@ -142,11 +125,8 @@ def draw_set_aside(frame: pd.DataFrame, share: float, cluster: Hashable | None, 
     if cluster is not None:
         check_column_name(cluster, "cluster")
         unit = pd.factorize(column(frame, cluster, "cluster"), use_na_sentinel=False)[0]
-    return draw_test_share(np.random.default_rng(seed), unit, share)
-
-
-def _given(data: RepeatData, repeat: Repeat) -> RepeatData:
-    return data
+    place = np.random.default_rng(seed).permutation(unit.max(initial=-1) + 1)
+    return (place < share * len(place))[unit]
 
 
 def _test_count(size: Any, n: int, unit: str) -> int:

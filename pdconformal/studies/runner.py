@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import joblib
@@ -15,12 +15,11 @@ import pandas as pd
 from pdconformal.core.capture import Caught, captured
 from pdconformal.core.rows import Array
 from pdconformal.core.runner import FitRunner, one_bar
-from pdconformal.core.settings import is_count
 from pdconformal.data.option_columns import clusters_if_given, effective_rows
 from pdconformal.errors import ConformalError, listing, warn
 from pdconformal.studies.setup import StudySetup
 from pdconformal.studies.summary import differences_from_best
-from pdconformal.studies.trial import EncodedRepeat, Measures, RepeatData, Trial
+from pdconformal.studies.trial import Measures, RepeatData, Trial
 
 MAX_REPEATS = 100_000  # over all sample sizes
 MAX_RESULT_ROWS = 2_000_000
@@ -34,23 +33,17 @@ class Repeat(NamedTuple):
 
     seed: int
     number: int
-    n: int | None = None  # only simulations choose it
+    n: int  # of training rows; 0 unless a simulation chooses it
 
     def __str__(self) -> str:
         return f"repeat {self.number}" + (f" (n={self.n})" if self.n else "")
 
     def rng(self, stream: int = 0) -> np.random.Generator:
-        return np.random.default_rng([self.seed, self.number, self.n or 0, stream])
+        return np.random.default_rng([self.seed, self.number, self.n, stream])
 
     @property
     def fit_seed(self) -> int:
         return int(self.rng(1).integers(2**31 - 1))
-
-
-def whole_number(name: str, value: Any, least: int = 1) -> int:
-    if not is_count(value) or value < least:
-        raise ConformalError(f"{name}={value!r} must be a whole number, {least} or more.")
-    return int(value)
 
 
 def check_size(setup: StudySetup, repeats: int, rows: Sequence[int]) -> None:
@@ -76,53 +69,33 @@ class _RepeatOutcome(NamedTuple):
     n_fits: int
 
 
-@dataclass(frozen=True, eq=False)
-class _RepeatJob:
-    """All that a worker needs. Every candidate gets the same rows and the same seed."""
-
-    setup: StudySetup
-    draw: Callable[[Repeat], RepeatData]
-    seed: int
-    sizes: Sequence[int | None]
-    total: int
-
-    def repeat(self, k: int) -> Repeat:
-        # Sizes take turns, so that a fault at any size shows early and the bar keeps good time.
-        return Repeat(self.seed, k // len(self.sizes), self.sizes[k % len(self.sizes)])
-
-    def __call__(self, k: int) -> _RepeatOutcome:
-        repeat = self.repeat(k)
-        with captured() as caught:
-            data = self.draw(repeat)
-        trials, warnings = self._trials(data, repeat.fit_seed)
-        scored = np.all([trial.scorable for trial in trials], axis=0)
-        measured = [trial.measure(scored) for trial in trials]
-        size = {"n": repeat.n} if repeat.n else {}
-        rows = [
-            {"repeat": repeat.number, **trial.row(level, scored), **size}
-            for trial, levels in zip(trials, measured, strict=True)
-            for level in levels
-        ]
-        if self.total == 1:  # only the test rows are left to give standard errors
-            cluster = clusters_if_given(self.setup.options.cluster, data.test)
-            _add_errors(rows, measured, None if cluster is None else cluster[scored])
-        warnings = [("make_data", warning) for warning in caught] + warnings
-        return _RepeatOutcome(rows, warnings, sum(trial.found.n_fits for trial in trials))
-
-    def _trials(self, data: RepeatData, seed: int) -> tuple[list[Trial], list[tuple[str, Caught]]]:
-        setup, trials, warnings = self.setup, list[Trial](), []
-        encoded: dict[Hashable, EncodedRepeat] = {}
-        for candidate in setup.candidates:
-            options, key = setup.options_of(candidate, seed), setup.encoding_key(candidate)
-            try:
-                if key not in encoded:
-                    encoded[key] = EncodedRepeat(data, candidate.formula, options, setup.namespace)
-                with captured() as caught:
-                    trials.append(Trial(candidate, encoded[key], options))
-            except ConformalError as error:
-                raise ConformalError(f"With {candidate.title}: {error}") from error.__cause__
-            warnings += [(candidate.title, w) for w in (*encoded[key].warnings, *caught)]
-        return trials, warnings
+def _run_repeat(
+    setup: StudySetup, draw: Callable[[Repeat], RepeatData], repeat: Repeat, is_alone: bool
+) -> _RepeatOutcome:
+    """Every candidate gets the same rows and the same seed."""
+    with captured() as caught:
+        data = draw(repeat)
+    trials, warnings = [], [("make_data", warning) for warning in caught]
+    for candidate in setup.candidates:
+        options = setup.options_of(candidate, repeat.fit_seed)
+        try:
+            with captured() as caught:
+                trials.append(Trial(candidate, data, options, setup.namespace))
+        except ConformalError as error:
+            raise ConformalError(f"With {candidate.title}: {error}") from error.__cause__
+        warnings += [(candidate.title, warning) for warning in caught]
+    scored = np.all([trial.scorable for trial in trials], axis=0)
+    measured = [trial.measure(scored) for trial in trials]
+    size = {"n": repeat.n} if repeat.n else {}
+    rows = [
+        {"repeat": repeat.number, **trial.row(level, scored), **size}
+        for trial, levels in zip(trials, measured, strict=True)
+        for level in levels
+    ]
+    if is_alone:  # only the test rows are left to give standard errors
+        cluster = clusters_if_given(setup.options.cluster, data.test)
+        _add_errors(rows, measured, None if cluster is None else cluster[scored])
+    return _RepeatOutcome(rows, warnings, sum(trial.found.n_fits for trial in trials))
 
 
 def _add_errors(
@@ -143,7 +116,7 @@ def run(
     setup: StudySetup,
     draw: Callable[[Repeat], RepeatData],
     repeats: int,
-    sizes: Sequence[int | None] = (None,),
+    sizes: Sequence[int] = (0,),
 ) -> pd.DataFrame:
     """A row for each size, repeat, candidate and alpha, in that order."""
     total, seed = repeats * len(sizes), setup.options.seed
@@ -152,9 +125,17 @@ def run(
     setup = replace(
         setup, options=replace(setup.options, n_jobs=runner.n_jobs if total == 1 else 1)
     )
-    job = _RepeatJob(setup, draw, seed, sizes, total)
+
+    def repeat(k: int) -> Repeat:
+        # Sizes take turns, so that a fault at any size shows early and the bar keeps good time.
+        return Repeat(seed, k // len(sizes), sizes[k % len(sizes)])
+
     outcomes: list[_RepeatOutcome] = []
-    each = runner.each(job, total, lambda k: f"The study's {job.repeat(k)}")
+    each = runner.each(
+        lambda k: _run_repeat(setup, draw, repeat(k), total == 1),
+        total,
+        lambda k: f"The study's {repeat(k)}",
+    )
     try:
         with (
             runner.call() as call,

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.settings import check_share
+from pdconformal.core.settings import check_share, first_given
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.fit_formula import fit_formula
 from pdconformal.fitting.options import Options, parse_seed
@@ -22,7 +22,6 @@ from pdconformal.methods import CVPlus, Split, policy
 from pdconformal.models import is_classifier
 from pdconformal.results.fit import Fit
 from pdconformal.studies.comparison import Comparison, draw_set_aside
-from pdconformal.studies.setup import candidates
 
 REPEATS = 10
 
@@ -44,13 +43,23 @@ def select(
     set_aside = draw_set_aside(frame, calibration, shared["cluster"], seed)
     others = frame[~set_aside]
     method = CVPlus(5) if len(others) < policy.MANY_ROWS else Split(0.25)
-    given = "absolute" if score is None else score
-    chosen = candidates(formulas, method, model, models, given, scores)
-    if score is None and scores is None:
-        default = _default_score(others, chosen[0].formula, chosen[0].model)
-        chosen = candidates(formulas, method, model, models, default, None)
-    repeats = REPEATS if repeats is None else repeats
-    comparison = Comparison(others, chosen, repeats=repeats, test=None, test_size=None, **shared)
+    if score is None:
+        score = (
+            "absolute"
+            if scores is not None
+            else _default_score(others, formulas, model if models is None else models)
+        )
+    comparison = Comparison(
+        others,
+        formulas,
+        methods=method,
+        model=model,
+        models=models,
+        score=score,
+        scores=scores,
+        repeats=REPEATS if repeats is None else repeats,
+        **shared,
+    )
     study = comparison.run("compare")
     # The summary has a row for each candidate and alpha, in that order.
     summary = study.summary()
@@ -69,7 +78,8 @@ def select(
     return fit
 
 
-def _default_score(frame: pd.DataFrame, formula: str, model: Any) -> str:
+def _default_score(frame: pd.DataFrame, formulas: Any, models: Any) -> str:
+    formula, model = first_given(formulas), first_given(models)
     response = read_left_side(formula, frame, caller_namespace(), left_side_by_kind)
     if response.response.ordered:
         return "ordinal"

@@ -20,6 +20,7 @@ from pdconformal.data.reader import Reader
 from pdconformal.errors import ConformalError, warn
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.setup import build_problem, read_frame
+from pdconformal.formula import caller_namespace
 from pdconformal.methods import method_for, policy
 from pdconformal.methods.base import Method, Needs
 from pdconformal.models.base import ModelAdapter
@@ -52,11 +53,36 @@ class StudySetup:
     namespace: Mapping[str, Any]
     response_columns: tuple[Hashable, ...] = ()
 
-    def __post_init__(self) -> None:
-        """Refuse what is wrong whatever the data."""
+    @classmethod
+    def of(
+        cls,
+        formula: Any,
+        *,
+        methods: Any,
+        model: Any,
+        score: Any,
+        models: Any = None,
+        scores: Any = None,
+        **shared: Any,
+    ) -> StudySetup:
+        """From a user's arguments. It refuses what is wrong whatever the data."""
+        if models is not None and model is not None:
+            raise ConformalError(
+                "Give model= or models=, not both. Put every model in models=[...]."
+            )
+        if scores is not None and not (isinstance(score, str) and score == "absolute"):
+            raise ConformalError(
+                "Give score= or scores=, not both. Put every score in scores=[...]."
+            )
+        given, option = (model, "model") if models is None else (models, "models")
+        fitters = _labelled(given, option, lambda m: m, _model_name)
+        scorers = _labelled(score if scores is None else scores, "scores", score_for, _name)
+        chosen = _candidates(formula, methods, fitters, scorers, shared["cluster"])
+        self = cls(chosen, Options.of(**shared), caller_namespace())
         FitRunner(self.options.n_jobs, self.options.progress)
-        for candidate in self.candidates:
+        for candidate in chosen:
             self.options_of(candidate, 0)
+        return self
 
     @property
     def formulas(self) -> dict[str, str]:
@@ -64,15 +90,14 @@ class StudySetup:
         return {candidate.labels["formula"]: candidate.formula for candidate in self.candidates}
 
     def options_of(self, candidate: Candidate, seed: int) -> Options:
-        own = {"method": candidate.method, "model": candidate.model, "score": candidate.score}
-        return replace(self.options, **own, seed=seed, progress=False)
-
-    def encoding_key(self, candidate: Candidate) -> Hashable:
-        """Equal for candidates that read a frame in the same way."""
-        needs = candidate.method.needs if candidate.method else Needs()
-        weighs_new_rows = needs.new_weights and self.options.sample_weight is not None
-        of_method = weighs_new_rows, needs.fitted_model, needs.columns
-        return candidate.formula, id(candidate.model), id(candidate.score), of_method
+        return replace(
+            self.options,
+            method=candidate.method,
+            model=candidate.model,
+            score=candidate.score,
+            seed=seed,
+            progress=False,
+        )
 
     def checked(self, frame: pd.DataFrame) -> tuple[StudySetup, SharedRows]:
         """Try the formulas and the models on a frame, so that a mistake fails once and plainly.
@@ -106,14 +131,14 @@ class StudySetup:
 
     def disputed_rows(self, frame: pd.DataFrame) -> Array:
         """The rows of another frame that only some candidates could train on."""
-        if len(set(map(self.encoding_key, self.candidates))) == 1:
+        if len({candidate.reading for candidate in self.candidates}) == 1:
             return np.zeros(len(frame), bool)
         return _shared_rows([reading.reader for reading in self._readings(frame)]).disputed
 
     def _readings(self, frame: pd.DataFrame) -> list[_Reading]:
         """The frame, read once in each of the candidates' ways."""
         readings = []
-        for candidate in {self.encoding_key(c): c for c in self.candidates}.values():
+        for candidate in {c.reading: c for c in self.candidates}.values():
             options = self.options_of(candidate, 0)
             try:
                 with captured():  # the trials give the warnings again
@@ -186,6 +211,12 @@ class Candidate:
     title: str  # the labels that tell it from the others, for messages
     only_if_quick: bool = False  # it is a default that would otherwise need many refits
 
+    @property
+    def reading(self) -> Hashable:
+        """Equal for candidates that can train on the same rows of any frame."""
+        needs = self.method.needs if self.method else Needs()
+        return self.formula, id(self.model), id(self.score), needs.fitted_model, needs.columns
+
     def for_classes(self) -> Candidate:
         """With the defaults under the names of those for classes."""
         defaults = {("model", "least squares"): Logistic.name, ("score", "absolute"): "probability"}
@@ -193,22 +224,9 @@ class Candidate:
         return replace(self, labels=labels)
 
 
-def candidates(
-    formula: Any,
-    methods: Any,
-    model: Any,
-    models: Any,
-    score: Any,
-    scores: Any,
-    cluster: Any = None,
+def _candidates(
+    formula: Any, methods: Any, fitters: dict[str, Any], scorers: dict[str, Score], cluster: Any
 ) -> list[Candidate]:
-    if models is not None and model is not None:
-        raise ConformalError("Give model= or models=, not both. Put every model in models=[...].")
-    if scores is not None and not (isinstance(score, str) and score == "absolute"):
-        raise ConformalError("Give score= or scores=, not both. Put every score in scores=[...].")
-    given, option = (model, "model") if models is None else (models, "models")
-    fitters = _labelled(given, option, lambda m: m, _model_name)
-    scorers = _labelled(score if scores is None else scores, "scores", score_for, _name)
     by_default = methods is None
     if by_default:
         methods = (
@@ -274,17 +292,16 @@ def _label(item: Any, name: str, namesakes: list[Any]) -> str:
 
 
 def _settings(item: Any) -> dict[str, str]:
+    if isinstance(item, type):
+        return {}
+    values = {}
     if isinstance(item, Statsmodels):
         values = item.kwargs | item.fit_kwargs
-    elif isinstance(item, type):
-        values = {}
     elif is_dataclass(item):
         values = {f.name: getattr(item, f.name) for f in fields(item)}
     elif hasattr(item, "get_params"):  # a Pipeline's steps show through their own settings
         values = {k: v for k, v in item.get_params().items() if not hasattr(v, "fit")}
         values.pop("steps", None)
-    else:
-        values = {}
     return {key: _brief(value) for key, value in values.items()}
 
 

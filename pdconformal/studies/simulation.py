@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.splitter import first_clusters
+from pdconformal.core.settings import whole_number
 from pdconformal.data.option_columns import cluster_codes
 from pdconformal.errors import ConformalError
-from pdconformal.fitting.options import Options
-from pdconformal.formula import caller_namespace
 from pdconformal.results.keywords import with_keyword_hints
-from pdconformal.studies.runner import MAX_ROWS, Repeat, check_size, run, whole_number
-from pdconformal.studies.setup import StudySetup, candidates
+from pdconformal.studies.runner import MAX_ROWS, Repeat, check_size, run
+from pdconformal.studies.setup import StudySetup
 from pdconformal.studies.study import Study
 from pdconformal.studies.summary import StudyKind
 from pdconformal.studies.trial import RepeatData
@@ -111,7 +108,13 @@ def simulate(
         )
     repeats, n_test = whole_number("repeats", repeats), whole_number("n_test", n_test)
     sizes = _sizes(n, n_test)
-    options = Options.of(
+    setup = StudySetup.of(
+        formula,
+        methods=methods,
+        model=model,
+        models=models,
+        score=score,
+        scores=scores,
         alpha=alpha,
         side=side,
         by=by,
@@ -125,11 +128,9 @@ def simulate(
         n_jobs=n_jobs,
         progress=progress,
     )
-    chosen = candidates(formula, methods, model, models, score, scores, cluster)
-    setup = StudySetup(chosen, options, caller_namespace())
     check_size(setup, repeats, [size + n_test for size in sizes])
 
-    first = Repeat(options.seed, 0, max(sizes))  # default methods must be quick at that size
+    first = Repeat(setup.options.seed, 0, max(sizes))  # default methods must be quick at that size
     try:
         frame = _generate(make_data, first, n_test)
     except ConformalError as error:
@@ -138,14 +139,25 @@ def simulate(
         setup, _ = setup.checked(frame)
     except ConformalError as error:
         raise ConformalError(f"{error} (On the data of {first}.)") from error.__cause__
-    draw = _Draw(make_data, setup, n_test, first, frame)
+
+    def draw(repeat: Repeat) -> RepeatData:
+        rows = frame if repeat == first else _generate(make_data, repeat, n_test)
+        trains = np.arange(len(rows)) < repeat.n
+        if cluster is not None:  # the first clusters, as many as come nearest to n rows
+            codes = cluster_codes(cluster, rows, np.ones(len(rows), bool))[0]
+            trains = codes <= np.abs(np.cumsum(np.bincount(codes))[:-1] - repeat.n).argmin()
+        training = rows[trains]
+        return RepeatData(
+            training, np.ones(len(training), bool), setup.disputed_rows(training), rows[~trains]
+        )
+
     table = run(setup, draw, repeats, sizes)
     return Study.of(table, about=StudyKind("simulate", setup.formulas, "data sets"))
 
 
 def _sizes(n: Any, n_test: int) -> list[int]:
     given = n if np.iterable(n) and not isinstance(n, str) else [n]
-    if not isinstance(given, Sequence):
+    if not isinstance(given, Sequence):  # a range is left as it is, since it may be huge
         given = list(given)
     if not 0 < len(given) <= 1000:
         raise ConformalError(
@@ -159,31 +171,8 @@ def _sizes(n: Any, n_test: int) -> list[int]:
     return sizes
 
 
-@dataclass(frozen=True, eq=False)
-class _Draw:
-    make_data: MakeData
-    setup: StudySetup
-    n_test: int
-    first: Repeat
-    frame: pd.DataFrame  # of the first repeat, which was drawn early to check the formula
-
-    def __call__(self, repeat: Repeat) -> RepeatData:
-        frame = self.frame
-        if repeat != self.first:
-            frame = _generate(self.make_data, repeat, self.n_test)
-        name = self.setup.options.cluster
-        if name is None:
-            training, test = frame.iloc[: repeat.n], frame.iloc[repeat.n :]
-        else:
-            cluster = cluster_codes(name, frame, np.ones(len(frame), bool))[0]
-            trains = first_clusters(cluster, repeat.n or 0)
-            training, test = frame[trains], frame[~trains]
-        disputed = self.setup.disputed_rows(training)
-        return RepeatData(training, np.ones(len(training), bool), disputed, test)
-
-
 def _generate(make_data: MakeData, repeat: Repeat, n_test: int) -> pd.DataFrame:
-    rows = (repeat.n or 0) + n_test
+    rows = repeat.n + n_test
     call = f"make_data({rows}, rng)"
     try:
         frame = make_data(rows, repeat.rng())

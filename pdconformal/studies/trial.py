@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.capture import captured
 from pdconformal.core.rows import CHUNK, Array
 from pdconformal.data.batch import Batch
 from pdconformal.fitting import distributions
@@ -38,32 +37,21 @@ class RepeatData(NamedTuple):
     given_test: bool = False  # they were not drawn at random, so they may not be exchangeable
 
 
-class EncodedRepeat:
-    """A repeat's rows as arrays. Candidates that differ only in their method share them."""
-
-    def __init__(
-        self, data: RepeatData, formula: str, options: Options, namespace: Mapping[str, Any]
-    ) -> None:
-        started, self.data = time.perf_counter(), data
-        subset = np.flatnonzero(data.training & ~data.disputed)
-        with captured() as self.warnings:
-            reader, self.adapter = read_frame(data.frame, formula, options, namespace, subset)
-            test = reader.any_rows(data.test) if data.may_overlap else reader.read(data.test)
-            test.warn_of_undefined_rows(data.test.index)  # unseen levels are only counted
-        self.reader, self.test, self.seconds = reader, test, time.perf_counter() - started
-
-
 class Trial:
     """One candidate's predictions. They are measured once it is known which rows all can score."""
 
-    def __init__(self, candidate: Candidate, encoded: EncodedRepeat, options: Options) -> None:
-        started = time.perf_counter()
-        reader, test, data = encoded.reader, encoded.test, encoded.data
+    def __init__(
+        self, candidate: Candidate, data: RepeatData, options: Options, namespace: Mapping[str, Any]
+    ) -> None:
+        started, subset = time.perf_counter(), np.flatnonzero(data.training & ~data.disputed)
+        reader, adapter = read_frame(data.frame, candidate.formula, options, namespace, subset)
+        test = reader.any_rows(data.test) if data.may_overlap else reader.read(data.test)
+        test.warn_of_undefined_rows(data.test.index)  # unseen levels are only counted
         assert test.observed is not None
         self.candidate, self.data, self.test, self.y = candidate, data, test, test.observed
         self.scorable, self.side = test.usable & ~np.isnan(self.y), options.side
 
-        predictor = predictor_for(candidate.formula, reader, encoded.adapter, options)
+        predictor = predictor_for(candidate.formula, reader, adapter, options)
         self.found: Intervals | LabelSets
         kept = None
         if isinstance(predictor, LabelPredictor):
@@ -72,13 +60,10 @@ class Trial:
             if len(test.rows) <= MOST_CRPS_ROWS:  # so that the CRPS asks no model again
                 kept = predictor.keep_sets(test, CHUNK)
             self.found = predictor.intervals(test, options.alphas.values, kept)
-        self.seconds = encoded.seconds + time.perf_counter() - started
+        self.seconds = time.perf_counter() - started
 
-        self.n, self.unseen, self.crps = (
-            predictor.n,
-            _unseen(predictor, test),
-            _crps(predictor, test, kept),
-        )
+        self.n, self.unseen = predictor.n, _unseen(predictor, test)
+        self.crps = _crps(predictor, test, kept)
         self.fit_to_check = predictor if data.given_test else None  # any other is freed at once
 
     def measure(self, scored: Array) -> list[Measures]:

@@ -95,7 +95,7 @@ def definition(method, data, learn, rule, fit):
         )
     if method == "aggregated":
         draws = Splitter(Units(len(rows)), (0,)).resamples(5)
-        resamples = [draws[b][0] for b in range(5)]
+        resamples = [draws[b] for b in range(5)]
         models = [learn(data.take(drawn)) for drawn in resamples]
         return lambda new: partial(literal.aggregated_accepts, data, resamples, models, new, rule)
     if method == "cross":

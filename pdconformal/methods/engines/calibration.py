@@ -174,6 +174,21 @@ class Calibration(ABC):
         )
 
 
+class Borrowing(Calibration):
+    """One with no held-out fits of its own. Its diagnostics are those of the `jackknife`."""
+
+    jackknife: Calibration
+
+    def scores(self, tail: Tail) -> Array:
+        return self.jackknife.scores(tail)
+
+    def held_out_bands(self) -> HeldOutBands:
+        return self.jackknife.held_out_bands()
+
+    def prediction_shifts(self, new: Rows) -> Array:
+        return self.jackknife.prediction_shifts(new)
+
+
 class Route(NamedTuple):
     """Some of the rows to predict, with the calibration that they go to."""
 

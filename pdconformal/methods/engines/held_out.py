@@ -6,7 +6,7 @@ held out, and take an order statistic of the candidate ends.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -15,9 +15,9 @@ import numpy as np
 
 from pdconformal.core import limits
 from pdconformal.core.bands import Band, BandModel, Tail
-from pdconformal.core.rows import Array, Learner, Rows, blocks
+from pdconformal.core.rows import Array, Rows, blocks
 from pdconformal.core.runner import Namer
-from pdconformal.core.splitter import Folds, Samples
+from pdconformal.core.splitter import Folds, Samples, omitted_rows
 from pdconformal.errors import ConformalError
 from pdconformal.methods.engines.calibration import Calibration, HeldOutBands, Problem
 from pdconformal.scores.residual import PointBand
@@ -33,7 +33,9 @@ class HeldOutFit(NamedTuple):
     band: Band  # at those rows
 
     @classmethod
-    def of(cls, model: BandModel, rows: Rows, held: Array) -> HeldOutFit:
+    def of(cls, model: BandModel, rows: Rows, sample: Array) -> HeldOutFit:
+        """From a model that was fitted to a sample of the rows."""
+        held = omitted_rows(sample, len(rows))
         return cls(model, held, model(rows[held]) if len(held) else Band.around(np.empty(0)))
 
 
@@ -48,69 +50,54 @@ class StoredBands:
         return self.band.take(np.searchsorted(self.id, rows.id))
 
 
-@dataclass(frozen=True, eq=False)
-class _SampleJob:
-    """All that a worker needs to fit any one of the samples."""
+def fit_samples(
+    problem: Problem, samples: Samples, name: Namer, only_held: bool = False
+) -> list[HeldOutFit]:
+    """A fit to each sample. `only_held`: each will be asked only about the rows it held out."""
+    algorithm, rows, targets = problem.algorithm, problem.rows, problem.targets  # for the workers
 
-    algorithm: Learner[Band]
-    rows: Rows
-    samples: Samples
-    targets: Rows | None
-    only_held: bool
-
-    def __call__(self, number: int) -> HeldOutFit:
-        train, held = self.samples[number]
-        if not len(train):
-            raise ConformalError("No rows are left to fit it to. Use more rows.")
-        return self.to_keep(HeldOutFit.of(self.algorithm.fit(self.rows[train]), self.rows, held))
-
-    def to_keep(self, fit: HeldOutFit) -> HeldOutFit:
-        targets = self.targets
-        if self.only_held:
-            return fit._replace(model=StoredBands(self.rows.id[fit.held], fit.band))
+    def to_keep(fit: HeldOutFit) -> HeldOutFit:
+        if only_held:
+            return fit._replace(model=StoredBands(rows.id[fit.held], fit.band))
         # Keep whichever is smaller, the model or its answers.
         if targets and (len(targets) < 256 or len(cloudpickle.dumps(fit.model)) > 8 * len(targets)):
             return fit._replace(model=StoredBands(targets.id, fit.model(targets)))
         return fit
 
+    def refit(k: int) -> HeldOutFit:
+        sample = samples[rest[k]]
+        if not len(sample):
+            raise ConformalError("No rows are left to fit it to. Use more rows.")
+        return to_keep(HeldOutFit.of(algorithm.fit(rows[sample]), rows, sample))
 
-def fit_samples(
-    problem: Problem, samples: Samples, name: Namer, only_held: bool = False
-) -> list[HeldOutFit]:
-    """A fit to each sample. `only_held`: each will be asked only about the rows it held out."""
-    job = _SampleJob(problem.algorithm, problem.rows, samples, problem.targets, only_held)
+    fits = dict[int, HeldOutFit]()
     with problem.runner.call():
         problem.runner.expect(len(samples))
-        fits = _solved_samples(problem, job)
+        for number, fit in _solved_samples(problem, samples):
+            fits[number] = to_keep(fit)
+            if len(fits) == 1 and len(samples) > 20:
+                limits.check_models(len(samples), len(cloudpickle.dumps(fits[number])))
+            problem.runner.count_solved_fits(1)
         rest = [number for number in range(len(samples)) if number not in fits]
-        refits = problem.runner.fit(lambda k: job(rest[k]), len(rest), lambda k: name(rest[k]))
+        refits = problem.runner.fit(refit, len(rest), lambda k: name(rest[k]))
     fits |= zip(rest, refits, strict=True)
     return [fits[number] for number in range(len(samples))]
 
 
-def _solved_samples(problem: Problem, job: _SampleJob) -> dict[int, HeldOutFit]:
-    """The fits that the model's solver gives without refitting, by the number of their sample."""
-    count, fits = len(job.samples), dict[int, HeldOutFit]()
-    offer = problem.shortcuts.samples
-    solve = offer(problem.rows) if offer and count > 3 and len(problem) else None
+def _solved_samples(problem: Problem, samples: Samples) -> Iterator[tuple[int, HeldOutFit]]:
+    """The fits that the model's solver gives without refitting, each with its sample's number."""
+    offer, n = problem.shortcuts.samples, len(problem)
+    solve = offer(problem.rows) if offer and len(samples) > 3 and n else None
     if solve is None:
-        return fits
-    # Enough samples at a time for matrix products to pay, in one table that is used again.
-    table = np.empty((np.clip(2**21 // len(problem), 1, 48), len(problem)))
-    for run in blocks(count, 1, cells=len(table)):
-        numbers, before = range(count)[run], len(fits)
-        counts = table[: len(numbers)]
-        for row, number in zip(counts, numbers, strict=True):
-            row[:] = job.samples.counts(number)
+        return
+    # Enough samples at a time for matrix products to pay.
+    for run in blocks(len(samples), n, cells=min(2**21, 48 * n)):
+        numbers = range(len(samples))[run]
+        counts = np.array([np.bincount(samples[k], minlength=n) for k in numbers], float)
         for number, omits, found in zip(numbers, counts == 0, solve(counts), strict=True):
             if found:
-                (model, fitted), (held,) = found, omits.nonzero()
-                fit = HeldOutFit(PointBand(model), held, Band.around(fitted.take(held)))
-                fits[number] = job.to_keep(fit)
-        if fits and not before and count > 20:
-            limits.check_models(count, len(cloudpickle.dumps(next(iter(fits.values())))))
-        problem.runner.count_solved_fits(len(fits) - before)
-    return fits
+                (model, fitted), held = found, np.flatnonzero(omits)
+                yield number, HeldOutFit(PointBand(model), held, Band.around(fitted[held]))
 
 
 def fit_folds(
@@ -127,7 +114,7 @@ def fit_resamples(problem: Problem, samples: Samples) -> list[HeldOutFit]:
 
 
 def fit_all(problem: Problem) -> BandModel:
-    samples = Folds(np.zeros(len(problem)), [()], None)
+    samples = [np.arange(len(problem))]
     return fit_samples(replace(problem, targets=None), samples, lambda _: FULL_FIT)[0].model
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -43,7 +43,7 @@ class OutOfBag(Calibration):
         result = np.full((values.shape[1], chosen.shape[1]), np.nan)
         values = np.ascontiguousarray(values.T)
         for j in np.flatnonzero(chosen.any(axis=0)):
-            ordered = np.sort(values[:, chosen[:, j]], axis=1)
+            ordered = np.sort(values[:, chosen[:, j]], axis=1)  # far quicker than np.median
             count = ordered.shape[1]
             result[:, j] = (ordered[:, (count - 1) // 2] + ordered[:, count // 2]) / 2
         return result
@@ -62,9 +62,8 @@ class OutOfBag(Calibration):
 
         All three arguments have a column for each fit.
         """
-        by_fit = np.ascontiguousarray(others.T)
         pairs = zip(values, omits, strict=True)
-        return np.array([self.aggregate_each(row[fits, None], by_fit[fits]) for row, fits in pairs])
+        return np.array([self.aggregate_each(row[k, None], others.T[k]) for row, k in pairs])
 
     def members(self, new: Rows) -> Band:
         return self.problem.bands([fit.model for fit in self.fits], new)
@@ -87,14 +86,11 @@ class OutOfBag(Calibration):
     @cached_property
     def out_of_bag(self) -> Band:
         """mu_-i(x_i)."""
-
-        def part(run: slice) -> Band:
-            return self.held(run).map(
-                lambda values: self.aggregate_each(values, self.omits[:, run])
-            )
-
         runs = blocks(len(self.problem), len(self.fits), cells=2**22)
-        return Band.combine(np.concatenate, [part(run) for run in runs])
+        parts = [
+            self.held(r).map(partial(self.aggregate_each, chosen=self.omits[:, r])) for r in runs
+        ]
+        return Band.combine(np.concatenate, parts)
 
     @cached_property
     def held_out(self) -> HeldOutScores:
@@ -138,9 +134,7 @@ class OutOfBag(Calibration):
         return self.aggregate(members.pred, scored) - self.of_all_fits(members).pred[:, None]
 
     def own_rows(self) -> Calibration:
-        held = self.held(slice(0, len(self.problem))).map(lambda v: np.ascontiguousarray(v.T))
-        omits = np.ascontiguousarray(self.omits.T)
-        return OutOfBagOwnRows(self, omits, held, self.out_of_bag, self.combine_pairs)
+        return OutOfBagOwnRows(self)
 
 
 # JaB's calibration where the fits that omit a row are averaged, by matrix products.
@@ -149,7 +143,7 @@ class OutOfBag(Calibration):
 class MeanOutOfBag(OutOfBag):
     def __init__(self, problem: Problem, fits: Sequence[HeldOutFit]) -> None:
         super().__init__(problem, fits)
-        self.of_intervals = self._counts.any() and not isinstance(self.out_of_bag, LabelBand)
+        self.of_intervals = self.omits.any() and not isinstance(self.out_of_bag, LabelBand)
         self.linear = _linear_models(fits) if self.of_intervals else None
         if self.linear:
             self.width, self.pairs = problem.rows.X.shape[1] + 1, 0
@@ -168,33 +162,15 @@ class MeanOutOfBag(OutOfBag):
         return _ratio(values @ chosen, together)
 
     @cached_property
-    def _counts(self) -> Array:
-        """How many fits omit each row."""
-        return np.count_nonzero(self.omits, axis=0)
-
-    @cached_property
-    def out_of_bag(self) -> Band:
-        def mean(parts: list[Array]) -> Array:
-            total = np.zeros(len(self.problem))
-            for fit, values in zip(scoring, parts, strict=True):
-                np.add.at(total, fit.held, values)
-            return _ratio(total, self._counts)
-
-        scoring = [fit for fit in self.fits if len(fit.held)]
-        if not scoring:
-            return Band.around(np.full(len(self.problem), np.nan))
-        return Band.combine(mean, [fit.band for fit in scoring])
-
-    @cached_property
     def _weights(self) -> Array:
         """Each row's weights on the fits, less equal weights. For linear fits, along their axes."""
         parts, axes = [], self.linear.axes if self.linear else None
         for run in blocks(len(self.problem), len(self.fits)):
             omits = self.omits[:, run].T.astype(float)
             parts.append(omits if axes is None else omits @ axes)
-        weights = np.concatenate(parts) / np.maximum(self._counts, 1)[:, None]
+        weights = np.concatenate(parts) / np.maximum(self.omits.sum(axis=0), 1)[:, None]
         weights -= 1 / len(self.fits) if axes is None else axes.mean(axis=0)
-        return np.ascontiguousarray(weights)
+        return weights
 
     def at(self, new: Rows) -> Sets:
         """mu_-i(x) is the mean of all fits, plus their deviations from it times i's weights."""
@@ -207,14 +183,11 @@ class MeanOutOfBag(OutOfBag):
         else:
             members = self.members(new)
             centre = members.map(lambda values: values.mean(axis=0))
-            deviations = members.map(lambda v: np.ascontiguousarray((v - v.mean(axis=0)).T))
+            deviations = members.map(lambda v: (v - v.mean(axis=0)).T)
 
         def exactly(rows: Array, cols: Array) -> tuple[Band, ScoresOfTail]:
-            weights = self._weights if len(cols) == len(self._weights) else self._weights[cols]
-
             def mean(parts: list[Array]) -> Array:
-                values = parts[1][rows] @ weights.T
-                return np.add(values, parts[0][rows, None], out=values)
+                return parts[0][rows, None] + parts[1][rows] @ self._weights[cols].T
 
             return Band.combine(mean, [centre, deviations]), lambda tail: self.scores(tail)[cols]
 

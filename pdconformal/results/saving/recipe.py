@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.splitter import Draw, GivenSplits, ListedResamples, Splitter
+from pdconformal.core.splitter import Draw, GivenSplits, Splitter
 from pdconformal.data.reader import Reader
 from pdconformal.errors import ConformalError, suggestion
 from pdconformal.fitting.fit_formula import fit_formula
@@ -223,7 +223,7 @@ def _draws(splitter: Splitter) -> list[dict[str, Any]]:
     records = []
     for draw, outcome in list(splitter.drawn.items()):
         if draw.purpose == "resamples":
-            outcome = [outcome[k][0].astype(small) for k in range(len(outcome))]
+            outcome = [rows.astype(small) for rows in outcome]
         records.append({**draw._asdict(), "seed": list(draw.seed), "outcome": outcome})
     return records
 
@@ -231,5 +231,5 @@ def _draws(splitter: Splitter) -> list[dict[str, Any]]:
 def _replayed(record: dict[str, Any]) -> tuple[Draw, Any]:
     draw = Draw(tuple(record["seed"]), *(record[name] for name in Draw._fields[1:]))
     if draw.purpose == "resamples":
-        return draw, ListedResamples(draw.rows, [r.astype(np.intp) for r in record["outcome"]])
+        return draw, [rows.astype(np.intp) for rows in record["outcome"]]
     return draw, record["outcome"]
