@@ -32,7 +32,6 @@ class Bracketed(ABC):
     radius: Array
     #: For each training row, how its fit moves the prediction of a row of radius 0, if it does.
     central_shifts: Array | None = None
-    depth = 0  # the length of the dot product behind each candidate, if it is one
 
     def bracket(self, radius: float, cols: Array) -> tuple[Array, Array]:
         """Residuals, and how far from its residual's score each candidate can be at this radius."""
@@ -206,6 +205,14 @@ class ResidualPaths:
         everywhere = np.full(len(origin), np.inf)
         row = np.arange(len(origin))
         return cls(row, -everywhere, everywhere, origin, *training, *new, tolerance)
+
+    def part(self, k: slice, cols: Array) -> ResidualPaths:
+        """Some of the pieces, for some of the training rows."""
+        ends = self.row[k], self.start[k], self.stop[k], self.origin[k]
+        training = self.residuals[k, cols], self.slopes[k, cols]
+        return ResidualPaths(
+            *ends, *training, self.new_residual[k], self.new_slope[k], self.tolerance
+        )
 
     def shifted(self, offset: Array) -> ResidualPaths:
         """The paths in y, from those in y less each new row's offset."""

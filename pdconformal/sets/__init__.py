@@ -8,7 +8,7 @@ pruned              the same order statistics, without forming every candidate
 jackknife           the candidates of jackknife+, from a model's closed form
 full                full conformal, from a model's closed form
 out_of_bag          the candidates of JaB
-votes               cross-conformal sets, which may be unions
+votes               sets that may be unions, found by a sweep; cross-conformal
 labels              sets of labels, for a response with classes
 
 docs/architecture.md has a glossary.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -32,6 +32,13 @@ class Pieces(NamedTuple):
     row: Array
     lower: Array
     upper: Array
+
+    def merged(self) -> Pieces:
+        """With those that touch made one. Within each row, both ends must be in rising order."""
+        row, lower, upper = self
+        first = np.ones(len(row), bool)
+        first[1:] = (row[1:] != row[:-1]) | (lower[1:] > upper[:-1])
+        return Pieces(row[first], lower[first], upper[np.roll(first, -1)])
 
 
 #: Some rows, a matrix of their candidates, and each column's mass unless all are equal.
@@ -127,11 +134,9 @@ def join_pieces(parts: Sequence[tuple[Array, Pieces]]) -> Pieces:
     lower = np.concatenate([[], *(pieces.lower for _, pieces in parts)])
     upper = np.concatenate([[], *(pieces.upper for _, pieces in parts)])
     order = np.lexsort((upper, lower, row))
-    row, lower, upper = row[order], lower[order], upper[order]
-    upper = pd.Series(upper).groupby(row).cummax().to_numpy()  # one piece may lie within another
-    first = np.ones(len(row), bool)
-    first[1:] = (row[1:] != row[:-1]) | (lower[1:] > upper[:-1])
-    return Pieces(row[first], lower[first], upper[np.roll(first, -1)])
+    # One piece may lie within another.
+    upper = pd.Series(upper[order]).groupby(row[order]).cummax().to_numpy()
+    return Pieces(row[order], lower[order], upper).merged()
 
 
 def hull(pieces: Pieces, count: int) -> tuple[Array, Array]:
@@ -139,36 +144,3 @@ def hull(pieces: Pieces, count: int) -> tuple[Array, Array]:
     np.minimum.at(lower, pieces.row, pieces.lower)
     np.maximum.at(upper, pieces.row, pieces.upper)
     return lower, upper
-
-
-# Sets of the y that enough candidates accept. They may be unions, or unbounded.
-
-
-class Vote(NamedTuple):
-    """Closed intervals with masses. A point passes if the mass that misses it is under `need`.
-
-    `total` counts each candidate once, though a candidate may accept two disjoint intervals.
-    """
-
-    left: Array
-    right: Array
-    mass: Array
-    total: float
-    need: float
-
-
-def sweep(votes: Iterable[Vote]) -> Pieces:
-    """The points that pass every vote. The outcome changes only at the intervals' ends."""
-    votes = list(votes)
-    points = np.unique(np.concatenate([[-np.inf, np.inf], *(e for v in votes for e in v[:2])]))
-    at, after = np.ones(len(points), bool), points < np.inf
-    for left, right, mass, total, need in votes:
-        mass = mass * (left <= right)
-        opened = np.bincount(np.searchsorted(points, left), mass, len(points)).cumsum()
-        closing = np.bincount(np.searchsorted(points, right), mass, len(points))
-        against = total - opened + closing.cumsum()  # just after each point
-        at &= against - closing < need
-        after &= against < need
-    at |= after | np.roll(after, 1)  # the set is closed, whatever the rounding of the masses
-    lower, upper = points[at & ~np.roll(after, 1)], points[at & ~after]
-    return Pieces(np.zeros(len(lower), int), lower, upper)

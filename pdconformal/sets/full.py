@@ -9,27 +9,28 @@ Otherwise it is unbounded, and the set is found by a sweep.
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator
 from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
 from pdconformal.core.bands import UPPER, Band, Tail
 from pdconformal.core.rows import Array, Rows, blocks
-from pdconformal.models.solver import AddedRowPaths, AddedRowResiduals
-from pdconformal.sets.base import Pieces, Vote, hull, join_pieces, sweep
+from pdconformal.models.solver import AddedRowPaths, AddedRowResiduals, ResidualPaths
+from pdconformal.sets.base import Pieces, hull, join_pieces
 from pdconformal.sets.pool import Pool, Ranking
-from pdconformal.sets.pruned import SolvedSets, Tails
-from pdconformal.sets.trace import Trace, accepted_ranges, p_value_trace
+from pdconformal.sets.pruned import SolvedSets
+from pdconformal.sets.trace import Accepted
+from pdconformal.sets.votes import SweptSets
 
 #: A slope this near to 1 is a tie, and ties conform.
 TIE = 1e-9
 
 
-class FullSets(SolvedSets):
+class FullSets(SolvedSets, SweptSets):
     """Order statistics where each training row accepts one interval, and otherwise a sweep."""
+
+    kind = "exact"
 
     @cached_property
     @abstractmethod
@@ -37,63 +38,39 @@ class FullSets(SolvedSets):
         """Which rows need the sweep."""
 
     @abstractmethod
-    def accepted(self, one: Ranking) -> Iterator[tuple[Tail, Array, Array, Array]]:
-        """For one new row and each score, the intervals of y where a row is at least as strange.
+    def paths_of(self, one: Ranking) -> ResidualPaths:
+        """The residuals of one new row and of its candidates, on the candidates' own scale."""
 
-        Each entry has a tail, left and right ends, and their places in the ranking.
-        """
+    def accepted(self, one: Ranking) -> list[Accepted]:
+        paths, centre, tails = self.paths_of(one), self.centre.take(one.rows), self.pool.tails
+        found = []
+        for tail in tails[:1] if tails[0].both else tails:
+            place, left, right = _as_strange(paths, tail, one.own)
+            found.append(Accepted(tail, centre.end(left, UPPER), centre.end(right, UPPER), place))
+        return found
 
     def bounds(self, alpha: Fraction) -> tuple[Array, Array]:
         lower, upper = super().bounds(alpha)
         if self.swept.any():
-            lower, upper = np.where(
-                self.swept, hull(self._sweep(alpha), len(lower)), (lower, upper)
-            )
+            swept = hull(self.sweep(alpha, self.swept), len(lower))
+            lower, upper = np.where(self.swept, swept, (lower, upper))
         return lower, upper
 
     def pieces(self, alpha: Fraction) -> Pieces:
         lower, upper = super().bounds(alpha)
         row, every = np.flatnonzero(~self.swept), np.arange(len(lower))
-        return join_pieces(
-            [(every, Pieces(row, lower[row], upper[row])), (every, self._sweep(alpha))]
-        )
+        plain = Pieces(row, lower[row], upper[row])
+        return join_pieces([(every, plain), (every, self.sweep(alpha, self.swept))])
 
     def p_values(self, low: Array, high: Array) -> Array:
         p = super().p_values(low, high)
-        for one in self._swept_rows():
+        for one in self.one_by_one(self.swept):
             (row,), p[one.rows] = one.rows, 1
             for tail, left, right, place in self.accepted(one):
-                meets = (left <= high[row]) & (right >= low[row]) & (left <= right)
+                meets = (left <= high[row]) & (right >= low[row])
                 against = one.weigh(~np.isin(np.arange(len(one.cols)), place[meets]))
                 p[row] = min(p[row], one.p_value(np.array([against]))[0] / float(tail.share))
         return p
-
-    def trace(self, alpha: Fraction, labels: pd.Index) -> Trace:
-        (ranking,) = self.rankings
-        table = accepted_ranges(self.pool, ranking, list(self.accepted(ranking)), labels)
-        return p_value_trace(self, alpha, "exact", table, ranking)
-
-    def _swept_rows(self) -> Iterator[Ranking]:
-        for ranking in self.rankings:
-            for place in np.flatnonzero(self.swept[ranking.rows]):
-                yield ranking[place : place + 1]
-
-    def _sweep(self, alpha: Fraction) -> Pieces:
-        found = []
-        for one in self._swept_rows():
-            mass = np.ones(len(one.cols)) if one.mass is None else one.mass
-            votes = [
-                Vote(
-                    left,
-                    right,
-                    mass[place],
-                    mass.sum(),
-                    one.mass_needed(alpha * tail.share)[0],
-                )
-                for tail, left, right, place in self.accepted(one)
-            ]
-            found.append((one.rows, sweep(votes)))
-        return join_pieces(found)
 
 
 class LinearFullSets(FullSets):
@@ -103,19 +80,14 @@ class LinearFullSets(FullSets):
         super().__init__(pool, new, residuals, Band.around(residuals.centre, residuals.stretch))
         self.terms, self.slope_limit = residuals.intercepts_and_slopes, residuals.slope_limit
 
-    def candidates_by_tail(self, tails: Tails, rows: Array, cols: Array) -> Iterator[Array]:
+    def candidates(self, tail: Tail, rows: Array, cols: Array) -> Array:
         e, c = self.terms(rows, cols)
-        if not tails[0].both:
-            yield from (tail.sign * e / (1 + c) for tail in tails)
-            return
-        # As when the new row joins a level's only row: that row is always as strange as it is.
-        always = None if e.all() else (e == 0) & (np.abs(c) >= 1 - TIE)
-        size = np.abs(e)
-        c *= np.copysign(1, e)
-        for tail in tails:  # the u at which |e_i - c_i u| = |u|
-            ends = 1 + c if tail.sign > 0 else 1 - c
-            np.divide(size, ends, out=ends)
-            yield ends if always is None else np.where(always, np.inf, ends)
+        if not tail.both:
+            return tail.sign * e / (1 + c)
+        ends = np.abs(e) / (1 + np.copysign(1, tail.sign * e) * c)  # where |e_i - c_i u| = |u|
+        if not e.all():  # as when the new row joins a level's only row, which is always as strange
+            ends[(e == 0) & (np.abs(c) >= 1 - TIE)] = np.inf
+        return ends
 
     @cached_property
     def swept(self) -> Array:
@@ -132,43 +104,9 @@ class LinearFullSets(FullSets):
             found[rows[run]] = large.any(axis=1)
         return found
 
-    def accepted(self, one: Ranking) -> Iterator[tuple[Tail, Array, Array, Array]]:
-        e, c = (np.ravel(values) for values in self.terms(one.rows, one.cols))
-        c = np.where(np.abs(np.abs(c) - 1) < TIE, np.sign(c), c)
-        tails = self.pool.tails
-        for tail in tails[:1] if tails[0].both else tails:
-            with np.errstate(divide="ignore", invalid="ignore"):
-                left, right, outside = (
-                    _two_sided(e, c) if tail.both else _one_sided(e, c, tail.sign)
-                )
-            if one.own is not None:
-                left[one.own], right[one.own], outside[one.own] = -np.inf, np.inf, False
-            rays = np.full(outside.sum(), np.inf)  # such a row accepts all but (left, right)
-            u = np.array(
-                [
-                    np.append(np.where(outside, -np.inf, left), right[outside]),
-                    np.append(np.where(outside, left, right), rays),
-                ]
-            )
-            left, right = self.centre.take(one.rows).end(u, UPPER)
-            yield tail, left, right, np.append(np.arange(len(e)), np.flatnonzero(outside))
-
-
-def _two_sided(e: Array, c: Array) -> tuple[Array, Array, Array]:
-    """Solve |e - c u| >= |u|."""
-    left, right = np.sort([e / (1 + c), -e / (1 - c)], axis=0)
-    always = (e == 0) & (np.abs(c) >= 1)
-    left[always], right[always] = -np.inf, np.inf
-    return left, right, (np.abs(c) > 1) & ~always
-
-
-def _one_sided(e: Array, c: Array, sign: int) -> tuple[Array, Array, Array]:
-    """Solve sign (e - c u) >= sign u."""
-    root, slope = e / (1 + c), sign * (1 + c)
-    left, right = np.where(slope < 0, root, -np.inf), np.where(slope > 0, root, np.inf)
-    never = (slope == 0) & (sign * e < 0)
-    left[never], right[never] = np.inf, -np.inf
-    return left, right, np.zeros(len(e), bool)
+    def paths_of(self, one: Ranking) -> ResidualPaths:
+        (e, c), zero = self.terms(one.rows, one.cols), np.zeros(1)
+        return ResidualPaths.straight(zero, (e, -c), (zero, np.ones(1)), tolerance=0)
 
 
 # Residuals that are piecewise linear in the new response.
@@ -193,15 +131,13 @@ class PathSets(FullSets):
         super().__init__(pool, new, added, Band.around(np.zeros(len(new))))
         self.added, self.paths = added, added.paths
         self.first = np.searchsorted(self.paths.row, np.arange(len(new) + 1))  # of a row's pieces
-        self._accepted: dict[int, list[tuple[Tail, Array, Array, Array]]] = {}
+        self._accepted: dict[int, list[Accepted]] = {}
 
     def with_tails(self, tails: tuple[Tail, ...], keep_delta: bool = True) -> PathSets:
         return PathSets(self.pool.with_tails(tails, keep_delta), self.new, self.added)
 
-    def candidates_by_tail(self, tails: Tails, rows: Array, cols: Array) -> Iterator[Array]:
-        for tail in tails:
-            ends = self._crossings[tail.sign][rows]
-            yield ends if len(cols) == ends.shape[1] else ends.take(cols, axis=1)
+    def candidates(self, tail: Tail, rows: Array, cols: Array) -> Array:
+        return self._crossings[tail.sign][rows].take(cols, axis=1)
 
     @cached_property
     def _crossings(self) -> dict[int, Array]:
@@ -213,8 +149,8 @@ class PathSets(FullSets):
                 equal = self._root(run, 1)
                 opposite = self._root(run, -1) if both else equal
             # The allowance keeps a response that ties inside, despite rounding.
-            np.add(np.maximum(equal, opposite), paths.tolerance, out=upper[run])
-            np.subtract(paths.tolerance, np.minimum(equal, opposite), out=lower[run])
+            upper[run] = paths.tolerance + np.maximum(equal, opposite)
+            lower[run] = paths.tolerance - np.minimum(equal, opposite)
         return {1: upper, -1: lower}
 
     def _root(self, rows: slice, sign: int) -> Array:
@@ -245,38 +181,45 @@ class PathSets(FullSets):
         keeps_up = steepest >= paths.new_slope * (1 - 4 * TIE)
         return np.logical_or.reduceat(keeps_up, self.first[:-1])
 
-    def accepted(self, one: Ranking) -> Iterator[tuple[Tail, Array, Array, Array]]:
-        row, tails = int(one.rows[0]), self.pool.tails
+    def paths_of(self, one: Ranking) -> ResidualPaths:
+        pieces = slice(*self.first[one.rows[0] : one.rows[0] + 2])
+        return self.paths.part(pieces, one.cols)
+
+    def accepted(self, one: Ranking) -> list[Accepted]:
+        """A path may have many pieces, so its intervals are kept for the next alpha."""
+        (row,) = one.rows
         if row not in self._accepted:
-            asked = tails[:1] if tails[0].both else tails
-            self._accepted[row] = [(tail, *self._intervals(one, tail)) for tail in asked]
-        return iter(self._accepted[row])
+            self._accepted[row] = super().accepted(one)
+        return self._accepted[row]
 
-    def _intervals(self, one: Ranking, tail: Tail) -> tuple[Array, Array, Array]:
-        paths, k = self.paths, slice(*self.first[one.rows[0] : one.rows[0] + 2])
-        r, slope = paths.residuals[k].take(one.cols, 1), paths.slopes[k].take(one.cols, 1)
-        u, new_slope = paths.new_residual[k, None], paths.new_slope[k, None]
 
-        def where_above(sign: int, new_sign: int) -> tuple[Array, Array]:
-            difference = _difference(sign * r, new_sign * u, paths.tolerance)
-            return _half_line(difference, _difference(sign * slope, new_sign * new_slope, 0))
+def _as_strange(paths: ResidualPaths, tail: Tail, own: Array | None) -> Pieces:
+    """From one new row's paths, the intervals in which each candidate is at least as strange."""
+    u, new_slope, origin = (
+        paths.new_residual[:, None],
+        paths.new_slope[:, None],
+        paths.origin[:, None],
+    )
 
-        if tail.both:  # r >= |u|, or -r >= |u|
-            halves = np.array([[where_above(s, t) for t in (1, -1)] for s in (1, -1)])
-            left, right = halves[:, :, 0].max(axis=1), halves[:, :, 1].min(axis=1)
-        else:
-            left, right = np.array(where_above(tail.sign, tail.sign))[:, None]
-        # The allowance joins what rounding would part, at a tie or from one piece to the next.
-        left = np.maximum(left + paths.origin[k, None], paths.start[k, None]) - paths.tolerance
-        right = np.minimum(right + paths.origin[k, None], paths.stop[k, None]) + paths.tolerance
-        if one.own is not None:
-            left[:, :, one.own], right[:, :, one.own] = -np.inf, np.inf
-        some = (left <= right) & (left < np.inf) & (right > -np.inf)
-        place, left, right = np.nonzero(some)[2], left[some], right[some]
-        # With each row's left and right ends sorted apart, its overlapping intervals join up.
-        left, right = (ends[np.lexsort((ends, place))] for ends in (left, right))
-        joined = join_pieces([(np.arange(len(one.cols)), Pieces(np.sort(place), left, right))])
-        return joined.lower, joined.upper, joined.row
+    def where_above(sign: int, new_sign: int) -> tuple[Array, Array]:
+        difference = _difference(sign * paths.residuals, new_sign * u, paths.tolerance)
+        return _half_line(difference, _difference(sign * paths.slopes, new_sign * new_slope, 0))
+
+    if tail.both:  # r >= |u|, or -r >= |u|
+        halves = np.array([[where_above(s, t) for t in (1, -1)] for s in (1, -1)])
+        left, right = halves[:, :, 0].max(axis=1), halves[:, :, 1].min(axis=1)
+    else:
+        left, right = np.array(where_above(tail.sign, tail.sign))[:, None]
+    # The allowance joins what rounding would part, at a tie or from one piece to the next.
+    left = np.maximum(left + origin, paths.start[:, None]) - paths.tolerance
+    right = np.minimum(right + origin, paths.stop[:, None]) + paths.tolerance
+    if own is not None:
+        left[:, :, own], right[:, :, own] = -np.inf, np.inf
+    some = (left <= right) & (left < np.inf) & (right > -np.inf)
+    place = np.nonzero(some)[2]
+    # With each candidate's left and right ends sorted apart, its overlapping intervals join up.
+    left, right = (ends[np.lexsort((ends, place))] for ends in (left[some], right[some]))
+    return Pieces(np.sort(place), left, right).merged()
 
 
 def _difference(a: Array, b: Array, tolerance: float) -> Array:

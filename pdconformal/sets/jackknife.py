@@ -6,15 +6,13 @@ the upper candidate is R_i + shift_i above it, and the lower one is R_i - shift_
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from pdconformal.core.bands import Band, Tail
 from pdconformal.core.rows import Array, Rows
 from pdconformal.models.solver import HeldOutPredictions
 from pdconformal.sets.pool import Pool
-from pdconformal.sets.pruned import SolvedSets, Tails
+from pdconformal.sets.pruned import SolvedSets
 
 
 class JackknifePlusSets(SolvedSets):
@@ -24,12 +22,10 @@ class JackknifePlusSets(SolvedSets):
         super().__init__(pool, new, held_out, Band.around(held_out.pred))
         self.held_out = held_out
 
-    def candidates_by_tail(self, tails: Tails, rows: Array, cols: Array) -> Iterator[Array]:
+    def candidates(self, tail: Tail, rows: Array, cols: Array) -> Array:
         residuals, shifts = self.held_out.residuals_and_shifts(rows, cols)
-        for tail in tails:
-            scores = np.fmin(tail.score(residuals), np.inf)
-            out = shifts if tail is tails[-1] else None  # which saves making a matrix
-            yield (np.add if tail.sign > 0 else np.subtract)(scores, shifts, out=out)
+        scores = np.fmin(tail.score(residuals), np.inf)
+        return scores + shifts if tail.sign > 0 else scores - shifts
 
     def bands_and_scores(self, tail: Tail, cols: Array) -> tuple[Band, Array]:
         residuals, shifts = self.held_out.residuals_and_shifts(np.zeros(1, int), cols)

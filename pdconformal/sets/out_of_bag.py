@@ -6,7 +6,7 @@ A mean or a median of some fits cannot be far from that of them all. That gives 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +16,7 @@ from pdconformal.core.bands import Band, Tail
 from pdconformal.core.rows import Array, Rows
 from pdconformal.sets.candidates import ScoresOfTail
 from pdconformal.sets.pool import Pool
-from pdconformal.sets.pruned import PrunedSets, Tails
+from pdconformal.sets.pruned import PrunedSets
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,6 @@ class CombinedFits:
     centre: Band
     #: Takes rows and candidates. Gives the bands of the mu_-i, and the R_i; NaN if there is no fit.
     exactly: Callable[[Array, Array], tuple[Band, ScoresOfTail]]
-    depth: int  # the numbers that are combined for each pair
     score_range: Callable[[Tail, Array], tuple[Array, Array]]  # limits on these candidates' R_i
     distances: Band  # mu_-i is within `distances` times `sensitivity[i]` of the centre
     sensitivity: Array | None = None  # None for 1
@@ -36,21 +35,17 @@ class CombinedFits:
 class OutOfBagSets(PrunedSets):
     """A row's radius is how far an edge or the scale of its band can move, in scales."""
 
-    tails_share_brackets = True
-
     def __init__(self, pool: Pool, new: Rows, fits: CombinedFits) -> None:
         super().__init__(pool, new, fits.centre.pred)
-        self.fits, self.centre, self.depth = fits, fits.centre, fits.depth
-        self.infinite = fits.unscored
+        self.fits, self.centre, self.infinite = fits, fits.centre, fits.unscored
         self.radius = np.maximum(fits.distances.low, fits.distances.high)
         if fits.distances.scale is not None:
             self.radius = np.maximum(self.radius, fits.distances.scale) / self.centre.scale
 
-    def candidates_by_tail(self, tails: Tails, rows: Array, cols: Array) -> Iterator[Array]:
-        (bands, scores), centre = self.fits.exactly(rows, cols), self.centre.take((rows, None))
-        for tail in tails:
-            values = centre.score_of_end(bands.end(scores(tail), tail), tail)
-            yield np.fmin(values, np.inf, out=values)
+    def candidates(self, tail: Tail, rows: Array, cols: Array) -> Array:
+        bands, scores = self.fits.exactly(rows, cols)
+        ends = bands.end(scores(tail), tail)
+        return np.fmin(self.centre.take((rows, None)).score_of_end(ends, tail), np.inf)
 
     def bands_and_scores(self, tail: Tail, cols: Array) -> tuple[Band, Array]:
         bands, scores = self.fits.exactly(np.zeros(1, int), cols)

@@ -12,6 +12,7 @@ from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from pdconformal.core.bands import Tail
 from pdconformal.core.rows import Array, Rows, members
@@ -176,10 +177,13 @@ class Ranking:
         if len(self.cols) <= most:
             return self
         kept = np.linspace(0, len(self.cols) - 1, most).astype(int)
-        kept = kept if self.own is None else np.union1d(kept, self.own)
-        mass, cluster = (None if v is None else v[kept] for v in (self.mass, self.cluster))
-        own = None if self.own is None else np.searchsorted(kept, self.own)
-        return replace(self, cols=self.cols[kept], mass=mass, own=own, cluster=cluster)
+        return self.among(kept if self.own is None else np.union1d(kept, self.own))
+
+    def among(self, places: Array) -> Ranking:
+        """With only some of the candidates. A row whose own is not among them gets the place -1."""
+        mass, cluster = (None if v is None else v[places] for v in (self.mass, self.cluster))
+        own = None if self.own is None else pd.Index(places).get_indexer(self.own)
+        return replace(self, cols=self.cols[places], mass=mass, own=own, cluster=cluster)
 
     @property
     def n(self) -> int:
@@ -199,3 +203,10 @@ class Ranking:
     def weigh(self, chosen: Array) -> Array:
         """The mass of the candidates chosen by each row of a mask."""
         return chosen.sum(axis=-1) if self.mass is None else chosen @ self.mass
+
+    def weigh_others(self, chosen: Array) -> Array:
+        """For each row, the mass of the candidates in one mask, less its own among them."""
+        mass = self.weigh(chosen)
+        if self.cluster is not None:
+            return mass - np.bincount(self.cluster, chosen * self.mass)[self.own_cluster]
+        return mass if self.own is None else mass - chosen[self.own] * self.new_mass

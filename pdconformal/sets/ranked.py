@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.bands import Band, Tail
-from pdconformal.core.rows import Array, Rows, blocks, members
+from pdconformal.core.rows import BLOCK, Array, Rows, blocks, members
 from pdconformal.sets import ranks
 from pdconformal.sets.base import Distributions, Sets, TooFewRows
 from pdconformal.sets.pool import Pool, Ranking
@@ -58,11 +58,11 @@ class RankedSets(Sets):
             chosen = ranking if finite.all() else ranking[finite]
             if not len(chosen.rows):
                 continue
-            with np.errstate(invalid="ignore", divide="ignore"):
-                for tail, quantile in zip(tails, self.quantiles(chosen, need[finite]), strict=True):
-                    # inf - inf and 0 * inf arise where every response ties, and so conforms.
-                    end = np.fmin(self.to_end(tail, chosen.rows, quantile), np.inf)
-                    ends[tail.sign][chosen.rows] = end
+            for tail in tails:
+                with np.errstate(invalid="ignore", divide="ignore"):
+                    end = self.to_end(tail, chosen.rows, self.quantile(tail, chosen, need[finite]))
+                # inf - inf and 0 * inf arise where every response ties, and so conforms.
+                ends[tail.sign][chosen.rows] = np.fmin(end, np.inf)
         return -ends[-1], ends[1]
 
     def p_values(self, low: Array, high: Array) -> Array:
@@ -126,27 +126,24 @@ class RankedSets(Sets):
         """The ranking's candidates, with each row's own at infinity."""
         return ranking.without_own(self.candidates(tail, ranking.rows, ranking.cols))
 
-    def blocks(self, ranking: Ranking) -> Iterator[slice]:
-        """Runs of the rows, whose candidates are formed together."""
-        return blocks(len(ranking.rows), len(ranking.cols))
-
-    def quantiles(self, ranking: Ranking, need: Array) -> list[Array]:
-        """`quantile` for each tail."""
-        return [self.quantile(tail, ranking, need) for tail in self.pool.tails]
+    def matrices(self, tail: Tail, ranking: Ranking) -> Iterator[tuple[slice, Array]]:
+        """Runs of the rows, each with its `matrix`."""
+        # Several rows at a time share the cost of fetching their candidates' numbers.
+        cells = np.clip(16 * len(ranking.cols), BLOCK, 32 * BLOCK)
+        for run in blocks(len(ranking.rows), len(ranking.cols), cells):
+            yield run, self.matrix(tail, ranking[run])
 
     def quantile(self, tail: Tail, ranking: Ranking, need: Array) -> Array:
         """Q+ of each row's candidates, by the plain definition."""
-        runs = self.blocks(ranking)
+        runs = self.matrices(tail, ranking)
         return np.concatenate(
-            [ranks.select(self.matrix(tail, ranking[run]), need[run], ranking.mass) for run in runs]
+            [ranks.select(values, need[run], ranking.mass) for run, values in runs]
         )
 
     def mass_below(self, tail: Tail, ranking: Ranking, level: Array) -> Array:
         """The mass of each row's candidates that lie strictly below its level."""
-        runs = self.blocks(ranking)
-        return np.concatenate(
-            [ranking.weigh(self.matrix(tail, ranking[run]) < level[run, None]) for run in runs]
-        )
+        runs = self.matrices(tail, ranking)
+        return np.concatenate([ranking.weigh(values < level[run, None]) for run, values in runs])
 
     def trace(self, alpha: Fraction, labels: pd.Index) -> Trace:
         (ranking,), pool = self.rankings, self.pool

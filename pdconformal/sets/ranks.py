@@ -61,24 +61,8 @@ def select(values: Array, need: Array, mass: Array | None = None) -> Array:
         if position.min() == position.max() < n:
             return (np.partition(values, k, axis=1) if n > 256 else np.sort(values))[:, k].copy()
         values = np.sort(values, axis=1)
-    elif len(rows) == 1:
-        order = np.argsort(values[0])
-        values, position = values[:, order], np.searchsorted(np.cumsum(mass[order]), need)
     else:
-        unsorted, values = values, np.sort(values, axis=1)
-        position = _first_to_reach(need, unsorted, values, mass)
+        order = np.argsort(values, axis=1)
+        values = np.take_along_axis(values, order, axis=1)
+        position = (np.cumsum(mass[order], axis=1) < need[:, None]).sum(axis=1)
     return np.where(position < n, values[rows, np.minimum(position, n - 1)], np.inf)
-
-
-def _first_to_reach(need: Array, values: Array, ordered: Array, mass: Array) -> Array:
-    """Bisect on the rank, which is quicker than sorting the masses along with each row."""
-    rows, rising = np.arange(len(values)), np.sort(mass)
-    # The answer comes soonest if the heaviest are first, and latest if they are last.
-    low, high = (np.searchsorted(np.cumsum(m), need) for m in (rising[::-1], rising))
-    while (low < high).any():
-        in_doubt = low < high
-        middle = np.minimum((low + high) // 2, len(mass) - 1)
-        enough = (values <= np.fmin(ordered[rows, middle, None], np.inf)) @ mass >= need
-        high = np.where(enough, middle, high)
-        low = np.where(in_doubt & ~enough, middle + 1, low)
-    return low

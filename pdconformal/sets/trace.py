@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -124,20 +124,22 @@ def p_value_trace(
     return PValueTrace(kind, n, weighted, doubled, curve, tried, table, lower, upper, numbers)
 
 
-def accepted_ranges(
-    pool: Pool,
-    ranking: Ranking,
-    ranges: Sequence[tuple[Tail, Array, Array, Array]],
-    labels: pd.Index,
-) -> pd.DataFrame:
-    """For each calibration row, the responses at which its score is at least the new row's.
+class Accepted(NamedTuple):
+    """Closed intervals of y in which candidates' scores are at least the new row's."""
 
-    Each entry of `ranges` has a tail, left and right ends, and their places in the ranking.
-    """
+    tail: Tail
+    left: Array
+    right: Array
+    place: Array  # of each one's candidate in the ranking, in rising order; it may have several
+
+
+def accepted_ranges(
+    pool: Pool, ranking: Ranking, ranges: Sequence[Accepted], labels: pd.Index
+) -> pd.DataFrame:
+    """The same as a table, by calibration row."""
     parts = []
     for tail, left, right, place in ranges:
-        keep = np.flatnonzero(np.isin(place, ranking.others))
-        keep = keep[np.argsort(place[keep], kind="stable")]
+        keep = np.isin(place, ranking.others)
         source = pool.source[ranking.cols[place[keep]]]
         part = pd.DataFrame({"y": pool.rows.y[source]}, index=labels[pool.rows.id[source]])
         if len(ranges) > 1:

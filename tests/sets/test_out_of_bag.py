@@ -16,7 +16,6 @@ def test_a_bracket_holds_when_the_prediction_and_the_scale_both_move_in_full(tai
     fits = CombinedFits(
         centre=Band.around(np.array([3.0]), np.array([2.0])),
         exactly=lambda *_: (Band.around(3 + shift[None], 2 + stretch[None]), lambda _: scores),
-        depth=1,
         score_range=lambda *_: (scores, scores),
         distances=Band.around(np.array([0.2]), np.array([0.2])),
     )

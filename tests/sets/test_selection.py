@@ -44,7 +44,7 @@ def compare(monkeypatch, fit, new, own):
         return [*found, fit.quantiles(new, LEVELS)]
 
     fast = everything()
-    monkeypatch.setattr(PrunedSets, "quantiles", RankedSets.quantiles)
+    monkeypatch.setattr(PrunedSets, "quantile", RankedSets.quantile)
     monkeypatch.setattr(PrunedSets, "one_sided_bounds", RankedSets.one_sided_bounds)
     monkeypatch.setattr(PlusSets, "quantile", RankedSets.quantile)
     for kind in (PrunedSets, PlusSets):

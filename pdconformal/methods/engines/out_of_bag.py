@@ -121,7 +121,7 @@ class OutOfBag(Calibration):
             everything = exactly(np.arange(len(new)), self.pool.source)
             return MatrixSets(self.pool, new, centre.pred, *everything)
         furthest = Band.combine(lambda v: np.abs(v[0] - v[1]).max(axis=0), [members, centre])
-        fits = CombinedFits(centre, exactly, len(self.fits), self.score_range, furthest)
+        fits = CombinedFits(centre, exactly, self.score_range, furthest)
         return OutOfBagSets(self.pool, new, fits)
 
     def held_out_bands(self) -> HeldOutBands:
@@ -193,7 +193,7 @@ class MeanOutOfBag(OutOfBag):
 
         # By Cauchy-Schwarz, a dot product is at most the product of the lengths.
         lengths = deviations.map(row_norms), np.linalg.norm(self._weights, axis=1)
-        fits = CombinedFits(centre, exactly, self._weights.shape[1], self.score_range, *lengths)
+        fits = CombinedFits(centre, exactly, self.score_range, *lengths)
         return OutOfBagSets(self.pool, new, fits)
 
 

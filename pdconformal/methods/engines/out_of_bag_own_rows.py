@@ -45,7 +45,7 @@ class OutOfBagOwnRows(Calibration):
         return 0, len(self.problem) * len(new)
 
     def at(self, new: Rows) -> Sets:
-        centre, n_fits = self.out_of_bag.take(new.id), self.omits.shape[1]
+        centre = self.out_of_bag.take(new.id)
 
         def exactly(rows: Array, j: Array) -> tuple[Band, ScoresOfTail]:
             i = new.id[rows]
@@ -65,7 +65,7 @@ class OutOfBagOwnRows(Calibration):
             return np.where(is_listed, distances.max(axis=1, initial=0), np.inf)
 
         distances = Band.combine(furthest, [self.held.take(new.id), centre])
-        fits = CombinedFits(centre, exactly, n_fits, self._score_range, distances, None, unscored)
+        fits = CombinedFits(centre, exactly, self._score_range, distances, None, unscored)
         return OutOfBagSets(self.pool, new, fits)
 
     def _score_range(self, tail: Tail, cols: Array) -> tuple[Array, Array]:

@@ -43,7 +43,6 @@ class _LeaveTwoOutPredictions(HeldOutPredictions):
         self.radius = fit.norm[i] * np.maximum(fit.w[i] * np.abs(fit.r[i]) / pairs.unit, stretch)
         self.radius[pairs.singular.place[i] >= 0] = np.inf
         self.Z = fit.Z[i]
-        self.depth = self.Z.shape[1]
 
     def residuals_and_shifts(self, rows: Array, cols: Array) -> tuple[Array, Array]:
         pairs, fit, i, j = self.pairs, self.pairs.fit, self.ids[rows], cols

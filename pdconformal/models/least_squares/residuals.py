@@ -96,10 +96,6 @@ class LinearResiduals(AddedRowResiduals):
     def __init__(self, fit: Regression) -> None:
         self.fit, self.e = fit, fit.e
 
-    @property
-    def depth(self) -> int:  # type: ignore[override]
-        return int(self.Z.shape[1])
-
     def intercepts_and_slopes(self, rows: Array, cols: Array) -> tuple[Array, Array]:
         c, e = self.Z.take(rows, axis=0) @ self.training_Z.take(cols, axis=0).T, self.e[cols]
         if self.own_residual is not None:
