@@ -207,6 +207,9 @@ class Ranking:
     def weigh_others(self, chosen: Array) -> Array:
         """For each row, the mass of the candidates in one mask, less its own among them."""
         mass = self.weigh(chosen)
-        if self.cluster is not None:
-            return mass - np.bincount(self.cluster, chosen * self.mass)[self.own_cluster]
-        return mass if self.own is None else mass - chosen[self.own] * self.new_mass
+        if self.cluster is not None and self.own_cluster is not None:
+            by_cluster = np.bincount(self.cluster, chosen * self.mass, self.own_cluster.max() + 1)
+            return mass - by_cluster[self.own_cluster]
+        if self.own is not None:
+            return mass - np.append(chosen, False)[self.own] * self.new_mass
+        return mass

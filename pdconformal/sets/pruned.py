@@ -51,21 +51,26 @@ class PrunedSets(RankedSets):
         # A candidate at infinity, such as a row's own, can push the answer up by its mass.
         pushed = need + ranking.new_mass * (ranking.own is not None)
         pushed += self._infinite_mass(ranking, np.ones(len(ranking.cols), bool))
-        found = np.empty(len(need))
-        for which, bottom, top in self._brackets(tail, ranking):
-            floor = ranks.select(bottom[None], need.min(keepdims=True), ranking.mass)
-            ceiling = ranks.select(top[None], pushed.max(keepdims=True), ranking.mass)
-            window, below = self._window(ranking[which], top < floor, bottom > ceiling)
-            left = need[which] - below
-            inside = super().quantile(tail, window, np.where(left > 0, left, 1))
-            found[which] = np.where(left > 0, inside, -np.inf)
+        found, window, below = np.empty(len(need)), ranking, np.zeros(len(need))
+        for which, radius in self._by_radius(ranking):  # each narrows the last one's window
+            if np.isfinite(radius):
+                bottom, top = self.bracket(tail, radius, window.cols)
+                floor = ranks.select(bottom[None], (need - below).min(keepdims=True), window.mass)
+                ceiling = ranks.select(top[None], (pushed - below).max(keepdims=True), window.mass)
+                window, more = self._window(window, top < floor, bottom > ceiling)
+                below += more
+            found[which] = super().quantile(tail, window[which], need[which] - below[which])
         return found
 
     def mass_below(self, tail: Tail, ranking: Ranking, level: Array) -> Array:
         if len(ranking.rows) * len(ranking.cols) < SMALL:
             return super().mass_below(tail, ranking, level)
         found = np.empty(len(level))
-        for similar, bottom, top in self._brackets(tail, ranking):
+        for similar, radius in self._by_radius(ranking):
+            if not np.isfinite(radius):
+                found[similar] = super().mass_below(tail, ranking[similar], level[similar])
+                continue
+            bottom, top = self.bracket(tail, radius, ranking.cols)
             similar = similar[np.argsort(level[similar])]
             for run in blocks(len(similar), 1, cells=1000):  # rows whose levels are close
                 which = similar[run]
@@ -74,16 +79,12 @@ class PrunedSets(RankedSets):
                 found[which] = below + super().mass_below(tail, window, level[which])
         return found
 
-    def _brackets(self, tail: Tail, ranking: Ranking) -> Iterator[tuple[Array, Array, Array]]:
-        """Rows whose radii are within a factor of the root of 2, with brackets that they share."""
-        radii, no_limit = self.radius[ranking.rows], np.full(len(ranking.cols), np.inf)
+    def _by_radius(self, ranking: Ranking) -> Iterator[tuple[Array, float]]:
+        """From large to small, rows whose radii are within a factor of 1.4; and their largest."""
+        radii = self.radius[ranking.rows]
         size_class = np.floor(2 * np.log2(np.fmin(radii + 1e-300, 1e300)))
-        for _, which in members(size_class.astype(int)):
-            radius = radii[which].max()
-            if np.isfinite(radius):
-                yield which, *self.bracket(tail, radius, ranking.cols)
-            else:
-                yield which, -no_limit, no_limit
+        for _, which in members(-size_class.astype(int)):
+            yield which, radii[which].max()
 
     def _window(self, ranking: Ranking, is_below: Array, is_above: Array) -> tuple[Ranking, Array]:
         """The ranking among the candidates that are in doubt, and each row's mass below them."""

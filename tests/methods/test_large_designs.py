@@ -65,7 +65,7 @@ def assert_same(fast, plain):
 def test_resamples_that_lack_levels(monkeypatch, formula, options):
     train, new = frame(50, 2), new_rows(16)
     fast, _ = results(train, new, formula, method=pc.JaB(25), **options)
-    monkeypatch.setattr(resamples.LevelReweighting, "_fit", lambda *_: None)
+    monkeypatch.setattr(resamples.LevelReweighting, "fit", lambda *_: None)
     assert_same(fast, results(train, new, formula, method=pc.JaB(25), **options)[0])
 
 

@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 
 from pdconformal.core import limits
-from pdconformal.core.rows import CHUNK, Array, Rows, chunks_of, members
+from pdconformal.core.rows import CHUNK, Array, Rows, chunks_of, combinations, members
 from pdconformal.models.least_squares.moving_knots import FEW_DESIGNS, MovingFit, MovingNewRows
-from pdconformal.models.least_squares.regression import Designs, Regression
+from pdconformal.models.least_squares.regression import Designs, Regression, mean_size
 from pdconformal.models.least_squares.residuals import KeptRows, LinearResiduals, LoneRows
 from pdconformal.models.solver import AddedRowResiduals, ClosedForm
 
@@ -19,7 +19,7 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
 
     def __init__(self, designs: Designs, rare_levels: bool) -> None:
         self.designs, self.rare_levels, fit = designs, rare_levels, designs.base
-        self.width = fit.rows.X.shape[1] + (6 * len(fit.lone) if rare_levels else 0)
+        self.width = fit.width + (6 * len(fit.lone) if rare_levels else 0)
         if fit.factors.rank == len(fit.rows) and not fit.penalty:
             self.unbounded = (
                 "with as many columns as rows, least squares can pass through any new row. Use "
@@ -62,7 +62,7 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
     def runs(self, new: Rows) -> list[Array]:
         designs, design_of = self.designs, self._design_of(new)
         if design_of.max(initial=-1) < 0:
-            return designs.base.runs(np.arange(len(new)), self.width)
+            return super().runs(new)
         together, runs = self._together(new, design_of), []
         at = np.flatnonzero(together)
         if len(at):
@@ -74,17 +74,13 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
         at = np.flatnonzero(~together)
         shared = list(members(design_of[at]))
         limits.check_factorisations(len(shared) - 1, *designs.rows.X.shape)
-        return runs + [run for _, i in shared for run in designs.base.runs(at[i], self.width)]
+        return runs + [run for _, i in shared for run in chunks_of(at[i], self.width)]
 
     def refits(self, new: Rows) -> int:
         design_of = self._design_of(new)
         if design_of.max(initial=-1) < 0:
             return 0
         return len(np.unique(design_of[~self._together(new, design_of)]))
-
-    @cached_property
-    def _lone_rows(self) -> LoneRows:
-        return LoneRows(self.designs.base)
 
     def at(self, new: Rows) -> AddedRowResiduals:
         # Only the runs that are solved together have several designs.
@@ -102,8 +98,7 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
             encoder, fit = designs.under(designs.terms.learn(designs.rows + new[:1], min_count=2))
         found: AddedRowResiduals
         if self.rare_levels:
-            lone = self._lone_rows if fit is designs.base else LoneRows(fit)
-            found = _NewRowAmongRareLevels(fit, encoder(new), lone)
+            found = _NewRowAmongRareLevels(fit, encoder(new))
         else:
             found = _NewRow(fit, encoder(new))
         if fit is not designs.base:
@@ -125,14 +120,14 @@ class _NewRow(LinearResiduals):
         self.w = w = w * ~self.is_lone
         self.stretch = np.where(self.is_lone, np.inf, 1 + w * leverage)
         self.radius = w * np.sqrt(leverage)
-        if (w != 1).any():
-            self.Z *= w[:, None]
+        self.Z *= w[:, None]
 
 
 class _NewRowAmongRareLevels(_NewRow):
     """The lone training rows' terms are worked out for each new row, and replace the usual ones."""
 
-    def __init__(self, fit: Regression, new: Rows, lone: LoneRows) -> None:
+    def __init__(self, fit: Regression, new: Rows) -> None:
+        lone = LoneRows(fit)
         super().__init__(fit, new, False if new.unseen is None else new.unseen)
         self.stretch[self.is_lone] = np.inf if lone.leave_no_rows else 1
         self.place = np.full(len(fit.rows), -1)
@@ -148,7 +143,7 @@ class _NewRowAmongRareLevels(_NewRow):
         self.centre[out] -= lone.influence(fit.factors.whiten(new.X[out])) @ lone.residuals
 
         joins, slopes = lone.joined_by(self.Z), self.Z @ fit.Z[lone.ids].T
-        for which in _equal_rows(joins):
+        for _, which in members(combinations(list(np.packbits(joins, axis=1).T), len(new))):
             moves = np.column_stack([lone.residuals, lone.moves @ self.Z[which].T])
             moves = lone.keeping(np.flatnonzero(joins[which[0]]), moves)
             self.lone_e[which] = fit.rounded(moves[:, 0])
@@ -163,22 +158,12 @@ class _NewRowAmongRareLevels(_NewRow):
         return e, c
 
 
-def _equal_rows(mask: Array) -> list[Array]:
-    labels, some = np.full(len(mask), -1), mask.any(axis=1)
-    packed = np.packbits(mask[some], axis=1)
-    labels[some] = np.unique(packed, axis=0, return_inverse=True)[1].ravel()
-    return [which for _, which in members(labels)]
-
-
 class AddedOwnRow(ClosedForm[AddedRowResiduals]):
     """Row i added to the other n - 1. The n rows together are then the same for every i."""
 
     def __init__(self, fit: Regression, rare_levels: bool) -> None:
-        self.fit, self.width = fit, fit.factors.rank
+        self.fit, self.width = fit, fit.width
         self.kept, self.inaccurate = KeptRows.of(fit, rare_levels), fit.outliers
-
-    def runs(self, new: Rows) -> list[Array]:
-        return self.fit.runs(np.arange(len(new)), self.width)
 
     def at(self, new: Rows) -> AddedRowResiduals:
         return _OwnRow(self, new)
@@ -199,5 +184,5 @@ class _OwnRow(LinearResiduals):
         self.centre = np.where(passes_through, self.pred, own.y - self.own_residual / slack)
         self.Z, self.training_Z, self.slope_limit = kept.Z[i] * w[:, None], kept.Z, kept.norm
         self.stretch = np.where(passes_through, np.inf, 1 / slack)
-        self.own_unit = float(np.abs(kept.e).mean()) or 1.0
+        self.own_unit = mean_size(kept.e)
         self.radius = w * kept.norm[i] * np.maximum(1, np.abs(self.own_residual) / self.own_unit)

@@ -24,6 +24,7 @@ class Factorisation:
 
     centre: Array
     ridge: Array  # each column's penalty
+    null: Array  # the free directions; orthonormal, for columns divided by their size
     noise: float  # how far a free direction may be off
     rotation: Array | None = None  # of a wide design: orthonormal axes that span its rows
 
@@ -36,57 +37,64 @@ class Factorisation:
         removed: Array | float = 0,
     ) -> None:
         """`removed` is the length of what was taken out of each column beforehand."""
-        self._weigh_and_centre(X, weight, layout, penalty)
-        (n, p), ridge = X.shape, self.ridge
-        removed = np.hypot(removed, np.sqrt(n) * self.centre)
-        if is_wide(n, layout):
-            self._by_rotation(X, weight, penalty, removed)
-            return
-        with np.errstate(over="ignore", invalid="ignore"):
-            gram = self._gram(X, None) + np.diag(ridge)
-        length = np.sqrt(np.diag(gram))
-        extreme = ~((length > 1e-100) & (length < 1e100))
-        if extreme.any():
-            # Squares of such numbers overflow or vanish, so these columns are rescaled first.
-            largest = np.abs(X[:, extreme]).max(axis=0)
-            unit = np.ones(p)
-            unit[extreme] = np.where((largest > 1e90) | (largest < 1e-90), largest, 1)
-            if (unit[unit > 0] != 1).any():
-                self._by_svd(X, np.where(unit > 0, unit, 1), removed)
-                return
-        self.size = np.hypot(length, removed)
-        condition = np.inf
-        if (length > 1e-6 * self.size).all():
-            values, vectors = np.linalg.eigh(gram / np.outer(length, length))
-            if p and values[0] > 1e-10 * values[-1]:
-                condition = float(np.sqrt(values[-1] / values[0]))
-                self.T = vectors / np.sqrt(values) / length[:, None]
-        if condition == np.inf:
-            self._by_svd(X, np.ones(p), removed)
-        elif condition > 30:  # X'X squares the error; a second pass removes it
-            self.noise = max(self.noise, 1e-14 * condition)
-            gram = self._gram(X, self.T) + (self.T.T * ridge) @ self.T
-            self.T = self.T @ np.linalg.inv(np.linalg.cholesky(gram)).T
-
-    def _weigh_and_centre(
-        self, X: Array, weight: Array | None, layout: Layout, penalty: float
-    ) -> None:
         n, p = X.shape
         if not n:
             raise ConformalError("No rows are left to fit it to. Use more rows.")
-        self.layout = layout
-        self.null = np.zeros((p, 0))  # orthonormal, for columns divided by their size
-        self.noise = 1e-9
-        self.weight = None
-        if weight is not None:
-            if not weight.any():
-                raise ConformalError("All of its rows have weight zero. Give more rows a weight.")
-            self.weight, self.unit = weight / weight.mean(), float(weight.mean())
-            penalty /= self.unit
-        self.centre, self.ridge = np.zeros(p), np.full(p, float(penalty))
+        if weight is not None and not weight.any():
+            raise ConformalError("All of its rows have weight zero. Give more rows a weight.")
+        self.layout, self.unit = layout, None if weight is None else float(weight.mean())
+        w = self.relative(weight, n)
+        self.centre, self.ridge = np.zeros(p), np.full(p, penalty / (self.unit or 1))
         if layout.intercept:
-            self.centre = (np.ones(n) if self.weight is None else self.weight) @ X / n
+            self.centre = w @ X / n
             self.centre[0] = self.ridge[0] = 0
+        removed = np.hypot(removed, np.sqrt(n) * self.centre)
+        if is_wide(n, layout):
+            self._by_rotation(X, weight, penalty, removed)
+        else:
+            self._by_svd(X, w, removed)
+
+    def _by_svd(self, X: Array, w: Array, removed: Array) -> None:
+        """Build R from a block of rows at a time, and invert it as far as its rank allows."""
+        R = np.diag(np.sqrt(self.ridge))[self.ridge > 0]
+        for run in blocks(len(X), X.shape[1], max(BLOCK, 4 * X.shape[1] ** 2)):
+            weighted = (X[run] - self.centre) * np.sqrt(w[run, None])
+            R = np.asarray(np.linalg.qr(np.vstack([R, weighted]), mode="r"))
+        size = np.hypot(row_norms(R.T), removed)
+        self.size = np.where(size > 0, size, 1)
+        _, values, turn = np.linalg.svd(R / self.size)
+        largest = values.max(initial=1)
+        values = values[values > RANK_TOLERANCE * largest]
+        self.T = turn[: len(values)].T / values / self.size[:, None]
+        self.null = turn[len(values) :].T
+        self.noise = float(np.clip(1e-14 * largest / values.min(initial=1), 1e-9, 1e-4))
+        if self.null.size:
+            free = self.null / self.size[:, None]
+            self.T += free @ self.least_effects(free, self.T)
+
+    def _by_rotation(self, X: Array, weight: Array | None, penalty: float, removed: Array) -> None:
+        """Factorise a wide design, with its plain numbers rotated onto the axes that its rows span.
+
+        A slope along any other axis would add to the norm or the penalty, and fit nothing.
+        """
+        (n, p), (plain, other_terms) = X.shape, plain_numbers(self.layout)
+        others = np.setdiff1d(np.arange(p), plain)
+        size = np.hypot(row_norms((X - self.centre).T), removed)
+        self.size = np.where(size > 0, size, 1)
+        plain = plain[np.argsort(-size[plain])]  # so that the small columns keep their digits
+        # A few axes at random stand for all the others, to show what is undetermined.
+        spare = np.random.default_rng(0).normal(size=(3, len(plain)))
+        Q, R = np.linalg.qr(np.vstack([(X - self.centre)[:, plain], spare]).T)
+        self.rotation = axes = np.zeros((p, len(others) + len(R)))
+        axes[others, np.arange(len(others))], axes[plain, len(others) :] = 1, Q
+        rotated = np.hstack([X[:, others], R.T[:n]])
+        layout = Layout(self.layout.names[: axes.shape[1]], (*other_terms, (Part("", len(R)),)))
+        inner = Factorisation(rotated, weight, layout, penalty, row_norms(axes.T * size))
+        self._effects = [effects @ axes.T for effects in layout.effects]
+        self.noise, self.T = inner.noise, axes @ inner.T
+        self.null = np.linalg.qr(axes @ (inner.null / inner.size[:, None]) * self.size[:, None])[0]
+        if penalty:
+            self.T = np.column_stack([self.T, np.zeros(p)])  # for `whiten`
 
     @property
     def rank(self) -> int:
@@ -105,7 +113,7 @@ class Factorisation:
 
     def relative(self, weight: Array | None, count: int) -> Array:
         """Some rows' weights, on the scale where the training weights average 1."""
-        return np.ones(count) if weight is None or self.weight is None else weight / self.unit
+        return np.ones(count) if weight is None or self.unit is None else weight / self.unit
 
     def undetermined(self, X: Array) -> Array:
         """Which rows lie outside the span of the training rows."""
@@ -196,62 +204,6 @@ class Factorisation:
     def _effect_sizes(self) -> list[Array]:
         sizes = [row_norms(effects / self.size) for effects in self._effects]
         return [np.where(size > 0, size, 1) for size in sizes]
-
-    def _weighted(self, X: Array, run: slice) -> Array:
-        centred = X[run] - self.centre
-        return centred if self.weight is None else centred * np.sqrt(self.weight[run, None])
-
-    def _gram(self, X: Array, T: Array | None) -> Array:
-        gram = np.zeros((X.shape[1], X.shape[1]))
-        for run in blocks(len(X), len(gram), max(BLOCK, gram.size)):
-            A = self._weighted(X, run) if T is None else self._weighted(X, run) @ T
-            gram += A.T @ A
-        return gram
-
-    def _by_rotation(self, X: Array, weight: Array | None, penalty: float, removed: Array) -> None:
-        """Factorise a wide design, with its plain numbers rotated onto the axes that its rows span.
-
-        A slope along any other axis would add to the norm or the penalty, and fit nothing.
-        """
-        (n, p), (plain, other_terms) = X.shape, plain_numbers(self.layout)
-        others = np.setdiff1d(np.arange(p), plain)
-        size = np.hypot(row_norms((X - self.centre).T), removed)
-        self.size = np.where(size > 0, size, 1)
-        plain = plain[np.argsort(-size[plain])]  # so that the small columns keep their digits
-        # A few axes at random stand for all the others, to show what is undetermined.
-        spare = np.random.default_rng(0).normal(size=(3, len(plain)))
-        Q, R = np.linalg.qr(np.vstack([(X - self.centre)[:, plain], spare]).T)
-        self.rotation = axes = np.zeros((p, len(others) + len(R)))
-        axes[others, np.arange(len(others))], axes[plain, len(others) :] = 1, Q
-        rotated = np.hstack([X[:, others], R.T[:n]])
-        layout = Layout(self.layout.names[: axes.shape[1]], (*other_terms, (Part("", len(R)),)))
-        inner = Factorisation(rotated, weight, layout, penalty, row_norms(axes.T * size))
-        self._effects = [effects @ axes.T for effects in layout.effects]
-        self.noise, self.T = inner.noise, axes @ inner.T
-        self.null = np.linalg.qr(axes @ (inner.null / inner.size[:, None]) * self.size[:, None])[0]
-        if penalty:
-            self.T = np.column_stack([self.T, np.zeros(p)])  # for `whiten`
-
-    def _by_svd(self, X: Array, unit: Array, removed: Array) -> None:
-        R = np.diag(np.sqrt(self.ridge) / unit)[self.ridge > 0]
-        for run in blocks(len(X), len(unit), max(BLOCK, 4 * len(unit) ** 2)):
-            R = np.asarray(np.linalg.qr(np.vstack([R, self._weighted(X, run) / unit]), mode="r"))
-        size = np.hypot(np.linalg.norm(R, axis=0), removed / unit)
-        size = np.where(size > 0, size, 1)
-        self.size = size * unit
-        _, values, turn = np.linalg.svd(R / size)
-        rank = (values > RANK_TOLERANCE * values.max(initial=1)).sum()
-        self.T, self.null = turn[:rank].T / values[:rank] / self.size[:, None], turn[rank:].T
-        if rank:
-            self.noise = float(
-                np.clip(1e-14 * values.max(initial=1) / values[rank - 1], self.noise, 1e-4)
-            )
-        self._take_least_effects()
-
-    def _take_least_effects(self) -> None:
-        if self.null.size:
-            free = self.null / self.size[:, None]
-            self.T += free @ self.least_effects(free, self.T)
 
 
 def factorise(rows: Rows, penalty: float = 0) -> Factorisation:

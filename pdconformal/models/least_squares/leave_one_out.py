@@ -18,13 +18,20 @@ from pdconformal.core import limits
 from pdconformal.core.rows import Array, Part, Rows, members
 from pdconformal.core.terms import Encoder, Terms
 from pdconformal.models.least_squares.factorisation import Factorisation
+from pdconformal.models.least_squares.held_out import Refit, UpdatedFits, UpdatedPredictions
 from pdconformal.models.least_squares.moving_knots import FEW_DESIGNS, MovingFit, MovingLeaveOneOut
-from pdconformal.models.least_squares.regression import Designs, Regression, SeparateFits, lengths
+from pdconformal.models.least_squares.regression import (
+    Designs,
+    Regression,
+    SeparateFits,
+    lengths,
+    mean_size,
+)
 from pdconformal.models.linear import LinearModel
 from pdconformal.models.solver import HeldOutPredictions, LeaveOneOutFits
 
 
-def leave_one_out(designs: Designs) -> LeaveOneOutFits:
+def leave_one_out(designs: Designs, refit: Refit) -> LeaveOneOutFits:
     """By a factorisation for each design or, if there are many, by one for them all."""
     rows, terms = designs.rows, designs.terms
     design_of, drops_levels = _design_of(designs)
@@ -33,8 +40,7 @@ def leave_one_out(designs: Designs) -> LeaveOneOutFits:
     if moving:
         fits = MovingLeaveOneOut(designs, MovingFit(rows, moving, designs.solve))
         if len(fits.refitted) < count:
-            limits.check_factorisations(len(fits.refitted), *rows.X.shape)
-            fits.refit_the_rest()
+            fits.refit(rows, np.arange(len(rows)), fits.refitted, refit)
             return fits
     limits.check_factorisations(count, *rows.X.shape)
     return LeaveOneOut(designs, design_of, drops_levels)
@@ -64,14 +70,14 @@ class _Design(NamedTuple):
     separate_fits: SeparateFits
 
 
-class LeaveOneOut(LeaveOneOutFits):
+class LeaveOneOut(UpdatedFits):
     """Row i's residual r_i and its z_i are those under the design of the fit without it."""
 
     def __init__(self, designs: Designs, design_of: Array, drops_levels: Array) -> None:
         rows, terms, n = designs.rows, designs.terms, len(designs.rows)
-        self.base, self.model, self.designs = designs.base, designs.model, list[_Design]()
-        self.residuals, self.Z = np.empty(n), np.zeros((n, rows.X.shape[1]))
-        self.design_of, self.is_separate = np.zeros(n, np.intp), np.zeros(n, bool)
+        self.model, self.designs = designs.model, list[_Design]()
+        self.residuals, self.Z = np.empty(n), np.zeros(rows.X.shape)
+        self.design_of, self.place, n_separate = np.zeros(n, np.intp), np.full(n, -1), 0
         for label, ids in members(design_of):
             encoder, fit = designs.encoder, designs.base
             if label >= 0:
@@ -80,75 +86,52 @@ class LeaveOneOut(LeaveOneOutFits):
             separate, r = fit.separate_fits, fit.r
             if drops_levels[ids].any():
                 separate, r = _with_dropped_levels(fit, terms, ids[drops_levels[ids]]), r.copy()
-                alone = fit.rows[separate.ids]
-                r[separate.ids] = alone.y - separate(alone).diagonal()
+                r[separate.ids] = separate.residuals(fit.rows)
+            self.residuals[ids], self.design_of[ids] = r[ids], len(self.designs)
             if len(ids) == n:  # as in most calls; it saves a copy
-                self.residuals, self.Z = r, fit.Z
+                self.Z = fit.Z
             else:
-                self.residuals[ids], self.Z[ids, : fit.factors.rank] = r[ids], fit.Z[ids]
-                self.design_of[ids] = len(self.designs)
-            self.is_separate[separate.ids[np.isin(separate.ids, ids)]] = True
+                self.Z[ids, : fit.factors.rank] = fit.Z[ids]
+            ours = np.flatnonzero(design_of[separate.ids] == label)
+            self.place[separate.ids[ours]] = n_separate + ours
+            n_separate += len(separate.ids)
             self.designs.append(_Design(encoder, fit.factors, fit.model, separate))
         self.weighted_residuals = designs.base.w * self.residuals
-        #: By Cauchy-Schwarz, row i's fit moves a prediction by at most this times |z|.
+        # By Cauchy-Schwarz. With several designs, each one's fit also drifts from mu.
         self.influence = lengths(self.Z) * np.abs(self.weighted_residuals)
-        self.width = sum(self.Z.shape[1] + 1 + len(d.separate_fits.ids) for d in self.designs)
-
-    def runs(self, new: Rows) -> list[Array]:
-        return self.base.runs(np.arange(len(new)), self.width)
+        self.drift_unit = mean_size(self.influence)
+        if design_of.max() >= 0:
+            self.influence += self.drift_unit
+        self.width = len(self.designs) * (designs.base.width + 1) + n_separate
 
     def at(self, new: Rows) -> HeldOutPredictions:
-        return _LeaveOneOutPredictions(self, new)
+        pred, Zs, drifts, separate = self.model(new), [], [], []
+        for encoder, factors, model, separate_fits in self.designs:
+            encoded = encoder(new)
+            Zs.append(factors.whiten(encoded.X))
+            drifts.append(model(encoded) - pred)
+            separate += list(separate_fits(encoded).T)
 
-
-class _LeaveOneOutPredictions(HeldOutPredictions):
-    def __init__(self, fits: LeaveOneOut, new: Rows) -> None:
-        self.fits, self.pred, self.depth = fits, fits.model(new), fits.Z.shape[1]
-        self.separate_ids = np.flatnonzero(fits.is_separate)
-        self.separate_shifts = np.empty((len(new), len(self.separate_ids)))
-        self.Z: list[Array] = []  # of the new rows, under each design
-        self.drift: list[Array] = []  # of that design's fit to all rows, from `pred`
-        for number, (encoder, factors, model, separate) in enumerate(fits.designs):
-            rows = encoder(new)
-            self.Z.append(factors.whiten(rows.X))
-            self.drift.append(model(rows) - self.pred)
-            is_ours = fits.design_of[separate.ids] == number
-            if is_ours.any():
-                place = np.searchsorted(self.separate_ids, separate.ids[is_ours])
-                self.separate_shifts[:, place] = separate(rows)[:, is_ours] - self.pred[:, None]
-        self.radius, self.drift_unit = np.max([lengths(Z) for Z in self.Z], axis=0), 0.0
-        if np.any(self.drift):
-            self.drift_unit = float(fits.influence.mean()) or 1.0
-            self.radius = np.maximum(self.radius, np.abs(self.drift).max(axis=0) / self.drift_unit)
-
-    def residuals_and_shifts(self, rows: Array, cols: Array) -> tuple[Array, Array]:
-        fits = self.fits
-        changes = fits.Z.take(cols, axis=0) * -fits.weighted_residuals[cols, None]
-        if len(self.Z) == 1 and not self.drift_unit:
-            shifts = self.Z[0].take(rows, axis=0) @ changes.T  # mu_-i(x) - mu(x)
-        else:
+        def by_formula(rows: Array, cols: Array) -> Array:
+            changes = self.Z[cols] * -self.weighted_residuals[cols, None]
+            if len(Zs) == 1:
+                return drifts[0][rows, None] + Zs[0][rows] @ changes.T
             shifts = np.empty((len(rows), len(cols)))
-            for design, which in members(fits.design_of[cols]):
-                Z, drift = self.Z[design][rows], self.drift[design][rows, None]
+            for design, which in members(self.design_of[cols]):
+                Z, drift = Zs[design][rows], drifts[design][rows, None]
                 shifts[:, which] = drift + Z @ changes[which, : Z.shape[1]].T
-        is_separate = fits.is_separate[cols]
-        if is_separate.any():
-            place = np.searchsorted(self.separate_ids, cols[is_separate])
-            shifts[:, is_separate] = self.separate_shifts[np.ix_(rows, place)]
-        return fits.residuals[cols], shifts
+            return shifts
 
-    def bracket(self, radius: float, cols: Array) -> tuple[Array, Array]:
-        slack = radius * (self.fits.influence.take(cols) + self.drift_unit)
-        if len(self.separate_ids):
-            slack[self.fits.is_separate[cols]] = np.inf
-        return self.fits.residuals.take(cols), slack
+        radius = np.max([*map(lengths, Zs), *np.abs(drifts) / self.drift_unit], axis=0)
+        return UpdatedPredictions(self, pred, radius, by_formula, separate)
 
 
-def _has_plain_dummies(part: Part) -> bool:
+def has_plain_dummies(part: Part) -> bool:
     """Whether each level, but for at most one reference, has a column of its own."""
     coding = np.asarray(part.coding)
-    is_dummy = (coding == 1).sum() == np.count_nonzero(coding) == part.width
-    return bool(is_dummy and coding.any(axis=1).sum() == part.width >= len(coding) - 1)
+    levels, columns = np.nonzero(coding)
+    is_one_to_one = len(levels) == len(set(levels)) == len(set(columns)) == part.width
+    return is_one_to_one and part.width >= len(coding) - 1 and bool(np.isin(coding, (0, 1)).all())
 
 
 def _drops_only_dummies(rows: Rows, terms: Terms) -> Array:
@@ -156,7 +139,7 @@ def _drops_only_dummies(rows: Rows, terms: Terms) -> Array:
     found = terms.changes_levels(rows, rows)
     for term in rows.layout.terms:
         for part, is_lone in _lone_levels(rows, terms, term):
-            has_dummy = np.asarray(part.coding).sum(axis=1) * _has_plain_dummies(part) == 1
+            has_dummy = np.asarray(part.coding).sum(axis=1) * has_plain_dummies(part) == 1
             found &= ~is_lone | has_dummy[rows.codes[part.name]]
     return found
 

@@ -15,60 +15,61 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from pdconformal.core.rows import Array, Rows, blocks
-from pdconformal.models.least_squares.regression import MIN_SLACK, Regression
+from pdconformal.models.least_squares.regression import MIN_SLACK, Regression, mean_size
 from pdconformal.models.solver import ClosedForm, HeldOutPredictions
+
+
+def _by_formula(fit: Regression, i: Array, j: Array | slice) -> tuple[Array, Array, Array]:
+    """For each i and j: s, mu_-ij(x_i) - mu_-i(x_i), and the denominator of s."""
+    H, w_i, slack = (
+        fit.Z[i] @ fit.Z[j].T,
+        fit.w[i, None],
+        np.fmax(1 - fit.h[i, None], fit.min_slack),
+    )
+    weighted = H * fit.w[j]
+    determinant = slack * (1 - fit.h[j]) - w_i * H * weighted
+    s = (fit.e[j] + H * (w_i * fit.r[i, None])) / np.fmax(determinant, fit.min_determinant)
+    return s * slack, -s * weighted, determinant
 
 
 class LeaveTwoOut(ClosedForm[HeldOutPredictions]):
     """`refits` fits the rows without each of some rows, where the formula is of no use."""
 
     def __init__(self, fit: Regression, refits: Callable[[Array], Iterable[Regression]]) -> None:
-        self.fit, self.width = fit, fit.Z.shape[1]
-        self.slack = np.maximum(1 - fit.h, fit.min_slack)
-        self.unit = float(np.abs(fit.e).mean()) or 1.0
+        self.fit, self.width = fit, fit.width
         self.singular, self.inaccurate = SingularPairs(fit, refits), fit.outliers
 
-    def runs(self, new: Rows) -> list[Array]:
-        return self.fit.runs(np.arange(len(new)), self.width)
-
     def at(self, new: Rows) -> HeldOutPredictions:
-        return _LeaveTwoOutPredictions(self, new)
+        return _LeaveTwoOutPredictions(self.fit, self.singular, new)
 
 
 class _LeaveTwoOutPredictions(HeldOutPredictions):
-    def __init__(self, pairs: LeaveTwoOut, own: Rows) -> None:
-        fit, i = pairs.fit, own.id
-        self.pairs, self.ids, self.pred = pairs, i, own.y - fit.r[i]
-        stretch = np.maximum(1, np.sqrt(fit.w[i])) / pairs.slack[i]
-        self.radius = fit.norm[i] * np.maximum(fit.w[i] * np.abs(fit.r[i]) / pairs.unit, stretch)
-        self.radius[pairs.singular.place[i] >= 0] = np.inf
-        self.Z = fit.Z[i]
+    def __init__(self, fit: Regression, singular: SingularPairs, own: Rows) -> None:
+        self.fit, self.singular, self.unit = fit, singular, mean_size(fit.e)
+        self.ids = i = own.id
+        self.pred = own.y - fit.r[i]
+        stretch = np.maximum(1, np.sqrt(fit.w[i])) / np.fmax(1 - fit.h[i], fit.min_slack)
+        self.radius = fit.norm[i] * np.maximum(fit.w[i] * np.abs(fit.r[i]) / self.unit, stretch)
+        self.radius[singular.place[i] >= 0] = np.inf
 
     def residuals_and_shifts(self, rows: Array, cols: Array) -> tuple[Array, Array]:
-        pairs, fit, i, j = self.pairs, self.pairs.fit, self.ids[rows], cols
-        H = self.Z.take(rows, axis=0) @ fit.Z.take(j, axis=0).T
-        g = H * (-1 / pairs.slack[i, None])
-        if fit.rows.weight is not None:
-            H, g = H * fit.w[i, None], g * fit.w[j]
-        s = (fit.e[j] + H * fit.r[i, None]) / (pairs.slack[j] + H * g)
-        shifts = np.multiply(g, s, out=g)  # mu_-ij(x_i) - mu_-i(x_i)
-        table = pairs.singular
-        if len(table.ids):
-            a, b = np.flatnonzero(table.place[i] >= 0), np.flatnonzero(table.place[j] >= 0)
-            by_column, by_row = np.ix_(table.place[j[b]], i), np.ix_(table.place[i[a]], j)
-            s[:, b] = table.of_own[by_column].T
-            shifts[:, b] = (fit.r[i] - table.of_other[by_column]).T
-            s[a] = table.of_other[by_row]
-            shifts[a] = fit.r[i[a], None] - table.of_own[by_row]
+        fit, table, i, j = self.fit, self.singular, self.ids[rows], cols
+        s, shifts, _ = _by_formula(fit, i, j)
+        a, b = np.flatnonzero(table.place[i] >= 0), np.flatnonzero(table.place[j] >= 0)
+        by_column, by_row = np.ix_(table.place[j[b]], i), np.ix_(table.place[i[a]], j)
+        s[:, b] = table.of_own[by_column].T
+        shifts[:, b] = (fit.r[i] - table.of_other[by_column]).T
+        s[a] = table.of_other[by_row]
+        shifts[a] = fit.r[i[a], None] - table.of_own[by_row]
         return s, shifts
 
     def bracket(self, radius: float, cols: Array) -> tuple[Array, Array]:
-        pairs, fit = self.pairs, self.pairs.fit
+        fit = self.fit
         norm, r = fit.norm[cols], fit.r[cols]
-        least = pairs.slack[cols] - fit.w[cols] * (norm * radius) ** 2  # of s's denominator
-        largest = (np.abs(fit.e[cols]) + norm * (radius * pairs.unit)) / least  # of |s|
+        least = 1 - fit.h[cols] - fit.w[cols] * (norm * radius) ** 2  # of s's denominator
+        largest = (np.abs(fit.e[cols]) + norm * (radius * self.unit)) / least  # of |s|
         slack = largest - np.abs(r) + fit.w[cols] * norm * radius * largest
-        slack[(least <= MIN_SLACK) | (pairs.singular.place[cols] >= 0)] = np.inf
+        slack[(least <= MIN_SLACK) | (self.singular.place[cols] >= 0)] = np.inf
         return r, slack
 
 
@@ -93,7 +94,9 @@ class SingularPairs:
         self.of_own, self.of_other = np.zeros((2, len(ids), n))
         if not len(ids):
             return
-        self._by_formula(np.unique(i))
+        for run in blocks(len(ids), n, cells=2**20):
+            self.of_other[run], shifts, _ = _by_formula(fit, ids[run], slice(None))
+            self.of_own[run] = fit.r[ids[run], None] - shifts
         unsolved = [np.setdiff1d(near_one, fit.lone), self._lone_rows(), self._pairs(i, j)]
         refitted = np.unique(np.concatenate(unsolved))
         for row, rest in zip(refitted, refits(refitted), strict=True):
@@ -104,29 +107,16 @@ class SingularPairs:
         self.of_own[k, ids[other]] = self.of_other[other, ids[k]]
         self.of_other[k, ids[other]] = self.of_own[other, ids[k]]
 
-    def _hat_and_determinant(self, i: Array) -> tuple[Array, Array]:
-        fit = self.fit
-        H = fit.hat(fit.Z[i])
-        return H, np.outer(1 - fit.h[i], 1 - fit.h) - np.outer(fit.w[i], fit.w) * H**2
-
     def _singular_with(self, rows: Array) -> tuple[Array, Array]:
         """The singular pairs (i, j) in which i is one of `rows`, and has the higher leverage."""
         h, least, found = self.fit.h, self.fit.min_determinant, [np.zeros((2, 0), int)]
         for run in blocks(len(rows), len(h), cells=2**20):
             i = rows[run]
-            k, j = np.nonzero((self._hat_and_determinant(i)[1] < least) & (h <= h[i, None]))
+            determinant = _by_formula(self.fit, i, slice(None))[2]
+            k, j = np.nonzero((determinant < least) & (h <= h[i, None]))
             found.append(np.array([i[k], j])[:, i[k] != j])
         i, j = np.hstack(found)
         return i, j
-
-    def _by_formula(self, rows: Array) -> None:
-        fit, least = self.fit, self.fit.min_determinant
-        for run in blocks(len(rows), len(fit.h), cells=2**20):
-            i = rows[run]
-            (H, determinant), slack = self._hat_and_determinant(i), 1 - fit.h[i, None]
-            s = (fit.e * slack + H * (fit.w * fit.e)[i, None]) / np.fmax(determinant, least)
-            self.of_other[self.place[i]] = s
-            self.of_own[self.place[i]] = fit.r[i, None] + H * fit.w * s / slack
 
     def _lone_rows(self) -> Array:
         """Leaving out a lone row changes no other's residual. Returns the rows left unsolved."""

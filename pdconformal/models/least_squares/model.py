@@ -128,11 +128,23 @@ class _ClosedForms:
     def designs(self, rows: Rows, runner: FitRunner) -> Designs:
         return Designs(rows, self.terms, partial(self.solve, runner))
 
+    def refit(
+        self, rows: Rows, runner: FitRunner, unit: Array, left_out: Array
+    ) -> list[PointModel]:
+        limits.check_factorisations(len(left_out), *rows.X.shape)
+        learner, name = (
+            Relearning(self.model, self.terms),
+            f"The fit without a {Units.of(rows).noun}",
+        )
+        return runner.fit(
+            lambda k: learner.fit(rows[unit != left_out[k]]), len(left_out), lambda _: name
+        )
+
     def own_terms(self, rows: Rows) -> Terms:
         return FixedTerms(self.terms, self.terms.first)
 
     def leave_one_out(self, rows: Rows, runner: FitRunner) -> LeaveOneOutFits:
-        return leave_one_out(self.designs(rows, runner))
+        return leave_one_out(self.designs(rows, runner), partial(self.refit, rows, runner))
 
     def leave_two_out(self, rows: Rows, runner: FitRunner) -> LeaveTwoOut:
         def refits(ids: Array) -> Iterator[Regression]:
@@ -142,17 +154,8 @@ class _ClosedForms:
         return LeaveTwoOut(self.solve(runner, rows), refits)
 
     def leave_cluster_out(self, rows: Rows, runner: FitRunner) -> LeaveOneOutFits:
-        learner, cluster = Relearning(self.model, self.terms), Units.of(rows).of_row
-
-        def refit(clusters: Array) -> list[PointModel]:
-            limits.check_factorisations(len(clusters), *rows.X.shape)
-            return runner.fit(
-                lambda k: learner.fit(rows[cluster != clusters[k]]),
-                len(clusters),
-                lambda _: "The fit without a cluster",
-            )
-
-        return LeaveClusterOut(self.designs(rows, runner), cluster, refit)
+        refit = partial(self.refit, rows, runner)
+        return LeaveClusterOut(self.designs(rows, runner), Units.of(rows).of_row, refit)
 
     def add_row(self, rows: Rows, runner: FitRunner) -> AddedRow:
         return AddedRow(self.designs(rows, runner), self.rare_levels)

@@ -16,10 +16,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pdconformal.core.rows import Array, Layout, Rows, blocks, members
-from pdconformal.core.terms import EncodedModel, MovingColumns
-from pdconformal.models.least_squares.regression import Designs, Regression
+from pdconformal.core.terms import MovingColumns
+from pdconformal.models.least_squares.held_out import UpdatedFits, UpdatedPredictions
+from pdconformal.models.least_squares.regression import Designs, Regression, lengths, mean_size
 from pdconformal.models.least_squares.residuals import KeptRows, LinearResiduals
-from pdconformal.models.solver import AddedRowResiduals, HeldOutPredictions, LeaveOneOutFits
+from pdconformal.models.solver import AddedRowResiduals, HeldOutPredictions
 
 #: A row whose leverage is within this of 1 is not left to these formulas.
 MIN_SLACK = 1e-3
@@ -114,11 +115,14 @@ def _without(layout: Layout, columns: Array) -> Layout:
     return Layout(names, tuple(term for term, run in layout.runs() if run.start not in gone))
 
 
-class MovingLeaveOneOut(LeaveOneOutFits):
-    """mu_-i(x) - mu(x) is the dot product of a vector for x and row i's `weights`."""
+class MovingLeaveOneOut(UpdatedFits):
+    """mu_-i(x) - mu(x) is the dot product of a vector for x and row i's `weights`.
+
+    It is ready once the rows `refitted` have been given to `refit`.
+    """
 
     def __init__(self, designs: Designs, fit: MovingFit) -> None:
-        self.designs, self.fit, self.model = designs, fit, designs.model
+        self.fit, self.model = fit, designs.model
         fixed, rows = fit.fixed, designs.rows
         self.residuals, coefficients = np.zeros(len(rows)), np.zeros(fit.V.shape)
         is_refitted = designs.terms.changes_levels(rows, rows)
@@ -140,46 +144,22 @@ class MovingLeaveOneOut(LeaveOneOutFits):
         coefficients[is_refitted] = 0
         # Orthonormal axes for the ways in which the fits differ make the brackets tight.
         axes, self.along = np.linalg.qr(np.column_stack([np.ones(len(rows)), coefficients]))
-        self.unit = float(np.abs(self.residuals).mean()) or 1.0
+        self.unit = mean_size(self.residuals)
         self.weights = np.hstack([fixed.Z * (fixed.w * self.residuals / -self.unit)[:, None], axes])
-        self.norm = np.where(is_refitted, np.inf, np.linalg.norm(self.weights, axis=1))
+        self.influence = lengths(self.weights)
         self.width = 2 * self.weights.shape[1] + len(self.refitted)
-        self.models: list[EncodedModel[Array]] = []
-
-    def refit_the_rest(self) -> None:
-        rows, designs = self.designs.rows, self.designs
-        for i in self.refitted:
-            others = np.arange(len(rows)) != i
-            encoder = designs.terms.learn(rows, others)
-            model = EncodedModel(designs.solve(encoder(rows[others])).model, encoder)
-            self.residuals[i] = rows.y[i] - model(rows[i : i + 1])[0]
-            self.models.append(model)
 
     def at(self, new: Rows) -> HeldOutPredictions:
-        return _MovingPredictions(self, new)
-
-
-class _MovingPredictions(HeldOutPredictions):
-    def __init__(self, fits: MovingLeaveOneOut, new: Rows) -> None:
-        self.fits, self.pred = fits, fits.model(new)
-        of_fixed, Z, V = fits.fit.at(new)
-        drift = of_fixed + V @ fits.mean - self.pred
-        self.Z = np.hstack([Z * fits.unit, np.column_stack([drift, V]) @ fits.along.T])
-        self.radius = fits.unit * np.linalg.norm(self.Z / fits.unit, axis=1)
-        self.depth = self.Z.shape[1]
-        self.refitted_shifts = np.array([model(new) - self.pred for model in fits.models])
-
-    def residuals_and_shifts(self, rows: Array, cols: Array) -> tuple[Array, Array]:
-        fits = self.fits
-        shifts = self.Z[rows] @ fits.weights[cols].T
-        refitted = np.isinf(fits.norm[cols])
-        if refitted.any():
-            place = np.searchsorted(fits.refitted, cols[refitted])
-            shifts[:, refitted] = self.refitted_shifts[np.ix_(place, rows)].T
-        return fits.residuals[cols], shifts
-
-    def bracket(self, radius: float, cols: Array) -> tuple[Array, Array]:
-        return self.fits.residuals[cols], max(radius, np.finfo(float).tiny) * self.fits.norm[cols]
+        pred, (of_fixed, Z, V) = self.model(new), self.fit.at(new)
+        drift = of_fixed + V @ self.mean - pred
+        Z = np.hstack([Z * self.unit, np.column_stack([drift, V]) @ self.along.T])
+        return UpdatedPredictions(
+            self,
+            pred,
+            radius=self.unit * lengths(Z / self.unit),
+            by_formula=lambda rows, cols: Z[rows] @ self.weights[cols].T,
+            separate=[model(new) for model in self.refits_made],
+        )
 
 
 class MovingNewRows(LinearResiduals):
@@ -202,7 +182,7 @@ class MovingNewRows(LinearResiduals):
         squared, is_accurate = np.einsum("ij,ij->i", Z, Z), np.empty(len(new), bool)
         coefficients, gains = np.zeros((2, *V.shape))
         # A row's leverage is at most what it would be if a design had every form at once.
-        weighted_axes = self.axes if (kept.w == 1).all() else _orthonormal(fit.V, kept.w)
+        weighted_axes = np.linalg.qr(fit.V * np.sqrt(kept.w)[:, None])[0]
         leverage = kept.w * kept.norm**2
         high = np.flatnonzero(leverage + (weighted_axes**2).sum(axis=1) > 1 - MIN_SLACK)
         for solved in fit.refits():
@@ -224,11 +204,9 @@ class MovingNewRows(LinearResiduals):
         self.stretch = 1 + w * squared
         self.Z = np.hstack([Z, gains @ along.T]) * w[:, None]
         self.training_Z = np.hstack([kept.Z, self.axes])
-        self.slope_limit = np.linalg.norm(self.training_Z, axis=1) + np.finfo(float).tiny
-        self.own_unit = float(np.abs(self.e).mean()) or 1.0
-        self.radius = np.maximum(
-            *(np.linalg.norm(part, axis=1) for part in (self.Z, self.changes / self.own_unit))
-        )
+        self.slope_limit = lengths(self.training_Z) + np.finfo(float).tiny
+        self.own_unit = mean_size(self.e)
+        self.radius = np.maximum(lengths(self.Z), lengths(self.changes / self.own_unit))
 
         self.apart = apart = np.flatnonzero(~is_accurate)
         self.radius[apart], every = np.inf, np.arange(len(self.e))
@@ -243,11 +221,6 @@ class MovingNewRows(LinearResiduals):
         c = self.Z[rows] @ self.training_Z[cols].T
         e = self.fit.rounded(self.e[cols] + self.changes[rows] @ self.axes[cols].T)
         apart = np.isinf(self.radius[rows])
-        if apart.any():
-            cells = np.ix_(np.searchsorted(self.apart, rows[apart]), cols)
-            e[apart], c[apart] = self.apart_e[cells], self.apart_c[cells]
+        cells = np.ix_(np.searchsorted(self.apart, rows[apart]), cols)
+        e[apart], c[apart] = self.apart_e[cells], self.apart_c[cells]
         return e, c
-
-
-def _orthonormal(V: Array, w: Array) -> Array:
-    return np.linalg.qr(V * np.sqrt(w)[:, None])[0]

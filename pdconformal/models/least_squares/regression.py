@@ -22,7 +22,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pdconformal.core.rows import Array, Rows, blocks, chunks_of
+from pdconformal.core.rows import Array, Rows, blocks
 from pdconformal.core.terms import EncodedModel, Encoder, Terms
 from pdconformal.models.least_squares.factorisation import factorise
 from pdconformal.models.linear import LinearModel
@@ -34,6 +34,11 @@ MIN_SLACK = 1e-4
 def lengths(Z: Array) -> Array:
     """Of each row."""
     return np.sqrt(np.einsum("ij,ij->i", Z, Z))
+
+
+def mean_size(values: Array) -> float:
+    """A positive unit for them."""
+    return float(np.abs(values).mean()) or 1.0
 
 
 class Regression:
@@ -54,14 +59,12 @@ class Regression:
         self._target = target - level
         self.theta = (self.w * self._target) @ self.Z
         self.model = LinearModel(self.factors.centre, level, self.factors.T @ self.theta)
+        #: What a row to predict counts for, so that a run takes bounded memory and about a second.
+        self.width = rows.X.shape[1] + self.factors.rank**2 // 100
 
     def hat(self, Z: Array) -> Array:
         """z . z_j, for some rows' z and each training row j."""
         return Z @ self.Z.T
-
-    def runs(self, positions: Array, width: int) -> list[Array]:
-        """Cut some rows to predict into runs that take bounded memory, and about a second."""
-        return chunks_of(positions, max(width, self.factors.rank**2 // 100))
 
     @cached_property
     def e(self) -> Array:
@@ -84,9 +87,7 @@ class Regression:
     def r(self) -> Array:
         """The leave-one-out residuals, y_i - mu_-i(x_i)."""
         r = self.e / np.maximum(1 - self.h, self.min_slack)
-        ids = self.separate_fits.ids
-        if len(ids):
-            r[ids] = self.rows.y[ids] - self.separate_fits(self.rows[ids]).diagonal()
+        r[self.separate_fits.ids] = self.separate_fits.residuals(self.rows)
         return r
 
     @cached_property
@@ -115,9 +116,7 @@ class Regression:
     @cached_property
     def lone_directions(self) -> Array:
         """For each lone row, the change of coefficients that raises its fitted value alone by 1."""
-        fitted = np.zeros((len(self.w), len(self.lone)))
-        fitted[self.lone, np.arange(len(self.lone))] = 1
-        return self.directions_to(fitted)
+        return self.directions_to(np.arange(len(self.w))[:, None] == self.lone)
 
     def directions_to(self, fitted: Array) -> Array:
         """The changes of coefficients that give these changes of fitted values, one per column."""
@@ -162,9 +161,15 @@ class SeparateFits:
 
     def __call__(self, rows: Rows) -> Array:
         """Their predictions, with a column for each fit."""
+        if not len(self.ids):
+            return np.empty((len(rows), 0))
         level = rows.plus_offset(np.full(len(rows), self.model.level))[:, None]
         changed = level + (rows.X - self.model.centre) @ self.coefficients
         return np.column_stack([changed, *(refit(rows) for refit in self.refits)])
+
+    def residuals(self, training: Rows) -> Array:
+        """Of each at the row that it leaves out."""
+        return training.y[self.ids] - self(training[self.ids]).diagonal()
 
 
 class Designs:

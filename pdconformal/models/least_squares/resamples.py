@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +10,16 @@ from scipy import sparse
 
 from pdconformal.core.rows import Array, Layout, Part, Rows
 from pdconformal.core.terms import Terms
-from pdconformal.models.least_squares.factorisation import Factorisation, is_wide, row_norms
+from pdconformal.models.least_squares.factorisation import (
+    Factorisation,
+    factorise,
+    is_wide,
+    row_norms,
+)
+from pdconformal.models.least_squares.leave_one_out import has_plain_dummies
 from pdconformal.models.linear import LinearModel
 from pdconformal.models.solver import SampleFit, SampleFitter
 
-#: Up to this many rows times columns squared, one matrix product gives many samples' Z'WZ.
-MOST_PRODUCTS = 2**23
 #: With fewer dummies than this, samples seldom lack a level.
 SOME_LEVELS = 8
 
@@ -25,7 +28,8 @@ def sample_fitter(rows: Rows, penalty: float, terms: Terms) -> SampleFitter | No
     """The quickest way to fit samples of these rows, or None if real refits are as quick."""
     if is_wide(len(rows), rows.layout):
         return None
-    return LevelReweighting.of(rows, penalty, terms) or Reweighting(rows, penalty, terms)
+    fitter = LevelReweighting.of(rows, penalty, terms) or Reweighting(rows, penalty, terms)
+    return lambda samples: [fitter.fit(counts) for counts in samples]
 
 
 class Reweighting:
@@ -33,84 +37,33 @@ class Reweighting:
 
     def __init__(self, rows: Rows, penalty: float, terms: Terms) -> None:
         self.rows, self.terms = rows, terms
-        factors = Factorisation(rows.X, rows.weight, rows.layout, penalty)
-        self.centre, self.T = factors.centre, factors.T
-        self.ridge = (self.T.T * factors.ridge) @ self.T
-        self.Zt = np.ascontiguousarray(factors.whiten(rows.X).T)
-        self.weighted_Zt = self.Zt * factors.relative(rows.weight, len(rows))
+        self.factors = factors = factorise(rows, penalty)
+        self.ridge = (factors.T.T * factors.ridge) @ factors.T
+        self.Z = np.asfortranarray(factors.whiten(rows.X))
+        self.w = factors.relative(rows.weight, len(rows))
         # Responses are measured from their median, which a wild one cannot move, to save digits.
         self.level = float(np.median(rows.target)) * rows.layout.intercept
-        self.base = rows.plus_offset(np.full(len(rows), self.level))
-        self.moments = self.weighted_Zt * (rows.target - self.level)
 
-    def __call__(self, counts: Array) -> list[SampleFit | None]:
+    def fit(self, counts: Array) -> SampleFit | None:
         """None for a sample that lacks a direction that all rows have, such as a rare level."""
-        rank, grams = len(self.Zt), self._grams(counts)
-        has_weight = grams.any(axis=(1, 2))
-        grams = grams + self.ridge
-        is_solved = has_weight & _well_conditioned(grams)
-        if self.terms.relearns_levels:
-            is_solved &= [not self.terms.lacks_a_level(self.rows, sample > 0) for sample in counts]
-        grams[~is_solved] = np.eye(rank)
-        theta = np.linalg.solve(grams, (counts @ self.moments.T)[..., None])[..., 0]
-        fitted, coefficients = theta @ self.Zt, theta @ self.T.T
-        fitted += self.base
-        return [
-            (LinearModel(self.centre, self.level, coefficients[b]), fitted[b]) if solved else None
-            for b, solved in enumerate(is_solved)
-        ]
-
-    def _grams(self, counts: Array) -> Array:
-        """Z'WZ for each sample."""
-        rank, n = self.Zt.shape
-        if 4 * len(counts) < rank or n * rank**2 > MOST_PRODUCTS:
-            return np.array([(self.weighted_Zt * sample) @ self.Zt.T for sample in counts])
-        (a, b), grams = np.triu_indices(rank), np.empty((len(counts), rank, rank))
-        grams[:, a, b] = grams[:, b, a] = counts @ self._products.T
-        return grams
-
-    @cached_property
-    def _products(self) -> Array:
-        """Of each pair of Z's columns, weighted."""
-        products = self.Zt.take(np.triu_indices(len(self.Zt))[1], axis=0)
-        ends = np.cumsum(np.arange(len(self.Zt), 0, -1))
-        for part, column in zip(np.split(products, ends), self.weighted_Zt, strict=False):
-            part *= column
-        return products
-
-
-def _well_conditioned(grams: Array) -> Array:
-    """Most are so near the identity that their eigenvalues need not be found."""
-    found = np.linalg.norm(grams - np.eye(grams.shape[1]), axis=(1, 2)) < 0.99
-    if not found.all():
-        values = np.linalg.eigvalsh(grams[~found])
-        found[~found] = values[:, 0] > 1e-3 * np.maximum(1, values[:, -1])
-    return found
-
-
-class Dummies(NamedTuple):
-    """A categorical's columns, where each row has a 1 in at most one of them."""
-
-    part: Part
-    columns: slice
-    others: Array  # the rest of the columns of X
-    matrix: sparse.csr_array
-
-    @classmethod
-    def of(cls, rows: Rows, least: int) -> Dummies | None:
-        """Those of the categorical with most levels, if it has at least this many columns."""
-        main = [(t[0], run) for t, run in rows.layout.runs() if len(t) == 1 and t[0].levels]
-        part, run = max(main, key=lambda term: term[0].width, default=(Part("", 0), slice(0)))
-        if part.width < least:
+        rows, w = self.rows, self.w * counts
+        if not w.any() or (
+            self.terms.relearns_levels and self.terms.lacks_a_level(rows, counts > 0)
+        ):
             return None
-        block = rows.X[:, run]
-        ones = block == 1
-        some = ones.any(axis=1)
-        if not np.count_nonzero(block != 0) == ones.sum() == some.sum():
+        weighted = self.Z.T * w
+        theta = _solve(weighted @ self.Z + self.ridge, weighted @ (rows.target - self.level))
+        if theta is None:
             return None
-        cells = np.flatnonzero(some), ones.argmax(axis=1)[some]
-        matrix = sparse.csr_array((np.ones(len(cells[0])), cells), shape=block.shape)
-        return cls(part, run, np.delete(np.arange(rows.X.shape[1]), run), matrix)
+        model = LinearModel(self.factors.centre, self.level, self.factors.T @ theta)
+        return model, rows.plus_offset(self.level + self.Z @ theta)
+
+
+def _solve(gram: Array, moments: Array) -> Array | None:
+    """The normal equations' solution, or None if it would lose digits."""
+    values, vectors = np.linalg.eigh(gram)
+    is_accurate = (values > 1e-3 * values.max(initial=1)).all()
+    return vectors @ (moments @ vectors / values) if is_accurate else None
 
 
 class _Categorical(NamedTuple):
@@ -128,15 +81,17 @@ class LevelReweighting:
     any categorical, is then put at the average of the others.
     """
 
-    def __init__(self, rows: Rows, penalty: float, terms: Terms, dummies: Dummies) -> None:
-        self.rows, self.terms, self.dummies, self.penalty = rows, terms, dummies, penalty
-        (part, _, others, D), intercept = dummies, rows.layout.intercept
+    def __init__(self, rows: Rows, penalty: float, terms: Terms, part: Part, run: slice) -> None:
+        """`part` is the categorical, and `run` has its dummies."""
+        self.rows, self.terms, self.penalty, self.part, self.run = rows, terms, penalty, part, run
+        others, intercept = np.delete(np.arange(rows.X.shape[1]), run), rows.layout.intercept
         self.w = np.ones(len(rows)) if rows.weight is None else rows.weight
         self.centre = np.zeros(rows.X.shape[1])
         self.centre[others[1:]] = rows.X[:, others[1:]].mean(axis=0) * intercept
         self.level = float(np.median(rows.target)) * intercept
         self.is_crossed = sum(p.name == part.name for t in rows.layout.terms for p in t) > 1
-        self.code = np.where(D.sum(axis=1) > 0, D @ np.arange(part.width), part.width).astype(int)
+        ones = rows.X[:, run] == 1
+        self.code = np.where(ones.any(axis=1), ones.argmax(axis=1), part.width)
         # The reference level comes last. Without a penalty, the intercept can be its own column.
         self.own_intercept = intercept and not penalty
         self.has_column = np.append(np.ones(part.width, bool), self.own_intercept)
@@ -158,14 +113,15 @@ class LevelReweighting:
     @classmethod
     def of(cls, rows: Rows, penalty: float, terms: Terms) -> LevelReweighting | None:
         """None unless a categorical has a dummy for each level, and nothing else is collinear."""
-        dummies = Dummies.of(rows, SOME_LEVELS)
-        if dummies is None:
+        main = [(t[0], run) for t, run in rows.layout.runs() if len(t) == 1 and t[0].levels]
+        part, run = max(main, key=lambda term: term[0].width, default=(Part("", 0), slice(0)))
+        if part.width < SOME_LEVELS or not has_plain_dummies(part):
             return None
-        part, coding = dummies.part, np.asarray(dummies.part.coding)
-        is_dummy = np.count_nonzero(coding) == np.count_nonzero(coding.any(axis=0)) == part.width
-        if not (is_dummy and len(part.levels) - part.width in (int(rows.layout.intercept), 1)):
+        if len(part.levels) == part.width and rows.layout.intercept:
             return None
-        found = cls(rows, penalty, terms, dummies)
+        if not np.isin(rows.X[:, run], (0, 1)).all():  # a row may be coded as the average level
+            return None
+        found = cls(rows, penalty, terms, part, run)
         return found if found.T.shape[1] == len(found.others) else None
 
     def _other_categoricals(self, weighted_Z: Array) -> Iterator[_Categorical]:
@@ -173,7 +129,7 @@ class LevelReweighting:
         layout = self.rows.layout
         names = [part.name for term in layout.terms for part in term]
         for term, run in layout.runs():
-            if len(term) != 1 or run == self.dummies.columns or names.count(term[0].name) > 1:
+            if len(term) != 1 or run == self.run or names.count(term[0].name) > 1:
                 continue
             if term[0].width and term[0].width == len(term[0].levels) - 1:
                 codes = self.rows.codes[term[0].name]
@@ -192,15 +148,11 @@ class LevelReweighting:
         within = (table - means.take(self.code, axis=0)) * np.sqrt(w)[:, None]
         return np.vstack([within, np.sqrt(self.penalty) * means]), means
 
-    def __call__(self, counts: Array) -> list[SampleFit | None]:
+    def fit(self, counts: Array) -> SampleFit | None:
         """As for `Reweighting`."""
-        return [self._fit(sample) for sample in counts]
-
-    def _fit(self, counts: Array) -> SampleFit | None:
-        part, run, _, _ = self.dummies
         w = self.w * counts
         # Ridge keeps the column of a level whose rows have no weight.
-        present = (self.by_level @ (counts if self.penalty else w) > 0)[: len(part.levels)]
+        present = (self.by_level @ (counts if self.penalty else w) > 0)[: len(self.part.levels)]
         if not present.all() and (
             self.is_crossed or not present[~self.has_column[: len(present)]].all()
         ):
@@ -213,10 +165,9 @@ class LevelReweighting:
         free = [c.raising[lacks] for c, lacks in zip(self.categoricals, absent, strict=True)]
         # Their directions are held still until the rest is fitted.
         still = np.linalg.qr(np.vstack([self.T[:0], *free]).T)[0]
-        values, vectors = np.linalg.eigh(gram[:, :-1] + self.ridge.T @ self.ridge + still @ still.T)
-        if not (values > 1e-3 * values.max(initial=1)).all():
+        theta = _solve(gram[:, :-1] + self.ridge.T @ self.ridge + still @ still.T, gram[:, -1])
+        if theta is None:
             return None
-        theta = vectors @ (gram[:, -1] @ vectors / values)
         for categorical, lacks in zip(self.categoricals, absent, strict=True):
             effects = categorical.effects @ theta
             theta += (effects[~lacks].mean() - effects[lacks]) @ categorical.raising[lacks]
@@ -225,7 +176,7 @@ class LevelReweighting:
             levels[np.flatnonzero(~present)] = levels[np.flatnonzero(present)].mean()
         coefficients = np.empty(len(self.centre))
         coefficients[0] = levels[-1]
-        coefficients[run], coefficients[self.others] = levels[:-1] - levels[-1], self.T @ theta
+        coefficients[self.run], coefficients[self.others] = levels[:-1] - levels[-1], self.T @ theta
         fitted = self.level + levels[self.code] + self.table[:, :-1] @ theta
         model = LinearModel(self.centre, self.level, coefficients)
         return model, self.rows.plus_offset(fitted)
@@ -235,5 +186,5 @@ class LevelReweighting:
         return self.terms.relearns_levels and any(
             len(np.unique(self.rows.codes[name][drawn])) < len(part.levels)
             for name, part in parts.items()
-            if name != self.dummies.part.name
+            if name != self.part.name
         )
