@@ -214,7 +214,7 @@ class ResidualPaths:
             *ends, *training, self.new_residual[k], self.new_slope[k], self.tolerance
         )
 
-    def shifted(self, offset: Array) -> ResidualPaths:
+    def shifted(self, offset: Array | None) -> ResidualPaths:
         """The paths in y, from those in y less each new row's offset."""
-        by = offset[self.row]
+        by = 0 if offset is None else offset[self.row]
         return replace(self, start=self.start + by, stop=self.stop + by, origin=self.origin + by)

@@ -19,7 +19,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
-from pdconformal.core.rows import Rows
+from pdconformal.core.rows import Array, Learner, Rows
 from pdconformal.core.terms import Terms
 from pdconformal.models.exact.base import MAX_VALUE, ExactModel
 from pdconformal.models.exact.closed_forms import (
@@ -56,8 +56,8 @@ MANY_ROWS = 3000
 MANY_DESIGN_ROWS = 30_000
 
 
-def solver_for(estimator: Any, rows: Rows, terms: Terms) -> Solver | None:
-    """The closed forms of an unfitted estimator, or None if it must be refitted."""
+def solver_for(estimator: Any, adapter: Learner[Array], rows: Rows, terms: Terms) -> Solver | None:
+    """The closed forms of the estimator behind an adapter, or None if it must be refitted."""
     steps = [step for _, step in estimator.steps] if type(estimator) is Pipeline else [estimator]
     *before, last = (step for step in steps if step not in (None, "passthrough"))
     if rows.weight is not None or [type(step) for step in before] not in ([], [StandardScaler]):
@@ -76,7 +76,7 @@ def solver_for(estimator: Any, rows: Rows, terms: Terms) -> Solver | None:
         model = SETTINGS[type(last)](last)
         if model is None:
             return None
-        algorithm = Algorithm.of(estimator, model, before[0] if before else None, terms, rows)
+        algorithm = Algorithm.of(adapter, model, before[0] if before else None, terms, rows)
         scaling = algorithm.scaling(rows.layout)
         able = model.abilities(scaling, X, rows.target)
     except (TypeError, ValueError):  # a setting that scikit-learn will refuse in its own words

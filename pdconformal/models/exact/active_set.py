@@ -72,9 +72,8 @@ def _descend(problems: PenalisedProblems, coefficients: Array, swept: SweptMatri
         keep = entering.any(axis=1) | (largest(unmet) > tolerance)
         if not keep.any():
             return solutions
-        if not keep.all():
-            unsolved, problems, swept = unsolved[keep], problems[keep], swept[keep]
-            coefficients, signs, unmet = coefficients[keep], signs[keep], unmet[keep]
+        unsolved, problems, swept = unsolved[keep], problems[keep], swept[keep]
+        coefficients, signs, unmet = coefficients[keep], signs[keep], unmet[keep]
         step = swept.solve(signs != 0, unmet, ROUGH if count < ROUGH_STEPS else 1e-9)
         room = time_to_zero(coefficients, step, step * signs < 0)
         length = np.minimum(room.min(axis=1, keepdims=True), 1)
@@ -112,10 +111,10 @@ ROUGH = 0.05
 
 @dataclass(frozen=True, eq=False)
 class GramMatrices:
-    """Matrix k is  shared - removed[k]' removed[k] + diag(ridge[k]).  Row k is its vector."""
+    """Matrix k is  shared - removed[k] removed[k]' + diag(ridge[k]).  Row k is its vector."""
 
     shared: Array
-    removed: Array
+    removed: Array  # the row that each leaves out, or zeros
     ridge: Array
 
     def __getitem__(self, which: Array) -> GramMatrices:
@@ -124,17 +123,7 @@ class GramMatrices:
     def times(self, vectors: Array) -> Array:
         used = vectors.any(axis=0)
         product = vectors[:, used] @ self.shared[used] + self.ridge * vectors
-        for row in self.removed.transpose(1, 0, 2):
-            product -= row * dots(row, vectors)[:, None]
-        return product
-
-    def entries(self, k: Array, rows: Array, columns: Array) -> Array:
-        """A block of each of the matrices k, without its ridge."""
-        block = self.shared.take(rows[:, :, None] * len(self.shared) + columns[:, None, :])
-        if self.removed.shape[1]:
-            left, right = (self.removed[k[:, None], :, at] for at in (rows, columns))
-            block -= left @ right.transpose(0, 2, 1).copy()
-        return block
+        return product - self.removed * dots(self.removed, vectors)[:, None]
 
     def solve(self, active: Array, right: Array) -> Array:
         """Solve each linear system on its active columns. The others get zero."""
@@ -143,7 +132,10 @@ class GramMatrices:
             diagonal = np.arange(size)
             for run in blocks(len(alike), size**2) if size else ():
                 k, columns = alike[run], np.nonzero(active[alike[run]])[1].reshape(-1, size)
-                system, place = self.entries(k, columns, columns), (k[:, None], columns)
+                place = k[:, None], columns
+                system = self.shared.take(columns[:, :, None] * len(self.shared) + columns[:, None])
+                if self.removed[k].any():
+                    system -= self.removed[place][:, :, None] * self.removed[place][:, None]
                 system[:, diagonal, diagonal] += self.ridge[place] + JITTER
                 solution[place] = np.linalg.solve(system, right[place][:, :, None])[:, :, 0]
         return solution
@@ -169,12 +161,11 @@ class SweptMatrices:
         shared -= shared[:, base] @ regression
         regression[:, base] = -inverse
         shared[base], shared[:, base] = regression, regression.T
-        swept = GramMatrices(shared, grams.removed[:, :0], np.zeros(grams.ridge.shape))
-        for row in grams.removed.transpose(1, 0, 2):  # by the Sherman-Morrison formula
-            change = row * ~base - swept.times(row * base)
-            change /= np.sqrt(np.maximum(1 - dots(row * base, change), JITTER))[:, None]
-            swept = replace(swept, removed=np.hstack([swept.removed, change[:, None]]))
-        return cls(grams, base, swept)
+        # The row that each leaves out follows by the Sherman-Morrison formula.
+        on_base = grams.removed * base
+        change = grams.removed * ~base - on_base @ shared
+        change /= np.sqrt(np.maximum(1 - dots(on_base, change), JITTER))[:, None]
+        return cls(grams, base, GramMatrices(shared, change, np.zeros(change.shape)))
 
     def __getitem__(self, which: Array) -> SweptMatrices:
         return SweptMatrices(self.grams[which], self.base, self.swept[which])
@@ -185,8 +176,7 @@ class SweptMatrices:
         changed = self.swept.solve(active != self.base, right * ~self.base - on_base)
         solution = np.where(self.base, -on_base - self.swept.times(changed), changed) * active
         wrong = largest(self.grams.times(solution) * active - right) > accuracy * largest(right)
-        if wrong.any():
-            solution[wrong] = self.grams[wrong].solve(active[wrong], right[wrong])
+        solution[wrong] = self.grams[wrong].solve(active[wrong], right[wrong])
         return solution
 
 

@@ -15,8 +15,7 @@ from pdconformal.models.solver import ResidualPaths
 
 class HeldOutFits(NamedTuple):
     residuals: Array  # y_i - mu_-i(x_i)
-    #: Takes new rows and positions among these fits; gives mu_-i(x), with a column for each fit.
-    predict: Callable[[Array, Array], Array]
+    predict: Callable[[Array], Array]  # mu_-i(x) at some new rows, with a column for each fit
 
 
 class HeldOutPairs(NamedTuple):

@@ -12,12 +12,10 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from sklearn.base import clone
 
-from pdconformal.core.rows import Array, Layout, Rows, chunks_of, members
+from pdconformal.core.rows import Array, Layout, Learner, Rows, chunks_of, members
 from pdconformal.core.runner import FitRunner
 from pdconformal.core.terms import Encoder, FixedTerms, Relearning, Terms
-from pdconformal.models.base import checked_predictions
 from pdconformal.models.exact.base import (
     ColumnScales,
     ExactFit,
@@ -33,7 +31,6 @@ from pdconformal.models.solver import (
     HeldOutPredictions,
     LeaveOneOutFits,
     PointModel,
-    ResidualPaths,
 )
 
 T = TypeVar("T")
@@ -46,11 +43,9 @@ class _Matrices(HeldOutPredictions):
 
     def residuals_and_shifts(self, rows: Array, cols: Array) -> tuple[Array, Array]:
         residuals = self.residuals if self.residuals.ndim == 1 else self.residuals[rows]
-        shifts = self.predictions[rows]
-        if len(cols) < shifts.shape[1]:
-            residuals, shifts = residuals.take(cols, axis=-1), shifts.take(cols, axis=1)
-        shifts -= self.pred[rows, None]
-        return residuals, shifts
+        return residuals.take(cols, axis=-1), self.predictions[rows].take(cols, axis=1) - self.pred[
+            rows, None
+        ]
 
 
 class _HeldOutDesign(NamedTuple):
@@ -84,17 +79,11 @@ class ExactLeaveOneOut(LeaveOneOutFits):
             self.residuals[ids] = fits.residuals
 
     def at(self, new: Rows) -> HeldOutPredictions:
-        predictions = np.empty((len(new), len(self.residuals)))
+        predictions = np.empty((len(self.residuals), len(new)))
         for ids, encoder, fits in self.designs:
             rows = encoder(new)
-            found = fits.predict(predictors(rows), np.arange(len(ids)))
-            if rows.offset is not None:
-                found += rows.offset[:, None]
-            if len(self.designs) == 1:  # as in most calls; it saves a copy
-                predictions = found
-            else:
-                predictions[:, ids] = found
-        return _Matrices(self.model(new), self.residuals, predictions)
+            predictions[ids] = rows.plus_offset(fits.predict(predictors(rows)).T)
+        return _Matrices(self.model(new), self.residuals, predictions.T)
 
 
 class ExactAddedRow(ClosedForm[AddedRowPaths]):
@@ -131,8 +120,9 @@ class ExactAddedRow(ClosedForm[AddedRowPaths]):
         return max(len(self._by_design(new)) - 1, 0)
 
     def at(self, new: Rows) -> AddedRowPaths:
-        alone = self._alone(new)[0]
-        algorithm = self.algorithm.relearning_all if alone else self.algorithm
+        alone, algorithm = self._alone(new)[0], self.algorithm
+        if alone:  # the formula then learns its own scale(x)
+            algorithm = replace(algorithm, terms=algorithm.formula)
         encoder = algorithm.terms.learn(self.rows + new[:1], min_count=2)
         added = encoder(new)
         X = predictors(added)
@@ -143,7 +133,7 @@ class ExactAddedRow(ClosedForm[AddedRowPaths]):
             X = standardise(X)
         else:
             fit = self._shared_fit(encoder)
-        return AddedRowPaths(self.model(new), _with_offset(fit.paths_of_new_rows(X), added))
+        return AddedRowPaths(self.model(new), fit.paths_of_new_rows(X).shifted(added.offset))
 
     def _shared_fit(self, encoder: Encoder) -> ExactFit:
         """Runs of one design come together, and most calls have one design: keep the latest."""
@@ -181,14 +171,13 @@ class ExactAddedOwnRow(_OwnRows[AddedRowPaths]):
 
     def at(self, new: Rows) -> AddedRowPaths:
         paths = self.fit.paths_of_own_rows(new.id)
-        return AddedRowPaths(self.pred[new.id], _with_offset(paths, self.rows[new.id]))
+        return AddedRowPaths(self.pred[new.id], paths.shifted(self.rows[new.id].offset))
 
 
 class ExactLeaveTwoOut(_OwnRows[HeldOutPredictions]):
     def at(self, new: Rows) -> HeldOutPredictions:
         predictions, residuals = self.fit.held_out_pairs(new.id)
-        if self.rows.offset is not None:
-            predictions += self.rows.offset[new.id, None]
+        predictions = self.rows[new.id].plus_offset(predictions.T).T
         return _Matrices(self.pred[new.id], residuals, predictions)
 
 
@@ -202,10 +191,6 @@ def _wild(y: Array) -> list[int]:
     deviations = np.abs(y - np.median(y))
     largest = np.argsort(deviations)[-3:]
     return largest[deviations[largest] > 1e5 * typical_deviation(y)].tolist()
-
-
-def _with_offset(paths: ResidualPaths, rows: Rows) -> ResidualPaths:
-    return paths if rows.offset is None else paths.shifted(rows.offset)
 
 
 # A formula's terms, a scaler and an exact model together: the algorithm that is conformalized.
@@ -223,7 +208,7 @@ def _first_predictor(layout: Layout) -> int:
 
 @dataclass(frozen=True, eq=False)
 class Algorithm:
-    estimator: Any
+    estimator: Learner[Array]
     model: ExactModel
     scaler: Any  # the StandardScaler before the model, or None
     formula: Terms
@@ -231,7 +216,7 @@ class Algorithm:
 
     @classmethod
     def of(
-        cls, estimator: Any, model: ExactModel, scaler: Any, formula: Terms, rows: Rows
+        cls, estimator: Learner[Array], model: ExactModel, scaler: Any, formula: Terms, rows: Rows
     ) -> Algorithm:
         terms = formula.with_fixed_standardising()
         X = rows.X[:, _ddofs(rows.layout, terms) >= 0]
@@ -239,10 +224,6 @@ class Algorithm:
         if ((np.median(X, axis=0) != X).sum(axis=0) <= 2).any():
             terms = formula
         return cls(estimator, model, scaler, formula, terms)
-
-    @property
-    def relearning_all(self) -> Algorithm:
-        return replace(self, terms=self.formula)
 
     def own_terms(self, rows: Rows) -> Terms:
         """The knots, levels and medians of all the rows. A level of one row is the average."""
@@ -271,7 +252,7 @@ class Algorithm:
 
     def real_fit(self, rows: Rows, runner: FitRunner) -> PointModel:
         """scikit-learn's own fit to all the rows, which gives `pred`."""
-        learner = Relearning(_Estimator(self.estimator), self.formula)
+        learner = Relearning(self.estimator, self.formula)
         return runner.fit_once(partial(learner.fit, rows), "The fit to all rows")
 
 
@@ -282,14 +263,3 @@ def _ddofs(layout: Layout, terms: Terms) -> Array:
         if len(term) == 1:
             ddof[columns] = terms.standardised.get(term[0].name, -1)
     return ddof
-
-
-@dataclass(frozen=True, eq=False)
-class _Estimator:
-    estimator: Any
-
-    def fit(self, rows: Rows) -> _Estimator:
-        return _Estimator(clone(self.estimator).fit(predictors(rows), rows.target.copy()))
-
-    def __call__(self, rows: Rows) -> Array:
-        return rows.plus_offset(checked_predictions(self.estimator.predict(predictors(rows)), rows))

@@ -17,7 +17,7 @@ from scipy import linalg
 from sklearn.gaussian_process import kernels
 from sklearn.metrics.pairwise import pairwise_kernels
 
-from pdconformal.core.rows import Array
+from pdconformal.core.rows import Array, blocks
 from pdconformal.models.exact.base import (
     Abilities,
     ColumnScales,
@@ -44,17 +44,7 @@ def kernel_ridge_settings(estimator: Any) -> KernelModel | None:
         return None
     options = {"gamma": estimator.gamma, "degree": degree, "coef0": estimator.coef0}
     kernel = partial(pairwise_kernels, metric=name, filter_params=True, **options)
-    diagonals = partial(_named_diagonals, name, float(penalty[0]), **options)
-    return KernelModel(kernel, diagonals, centres_response=False)
-
-
-def _named_diagonals(
-    name: str, penalty: float, X: Array, gamma: float | None, degree: float, coef0: float
-) -> tuple[Array, Array]:
-    squares, noise = np.einsum("ip,ip->i", X, X), np.full(len(X), penalty)
-    if name.startswith("poly"):
-        return (squares * (1 / X.shape[1] if gamma is None else gamma) + coef0) ** degree, noise
-    return {"linear": squares, "cosine": np.sign(squares)}.get(name, np.ones(len(X))), noise
+    return KernelModel(kernel, float(penalty[0]), centres_response=False)
 
 
 def gaussian_process_settings(estimator: Any) -> KernelModel | None:
@@ -66,16 +56,7 @@ def gaussian_process_settings(estimator: Any) -> KernelModel | None:
         return None
     if not _is_positive_definite(kernel):
         return None
-    diagonals = partial(_process_diagonals, kernel, float(np.ravel(estimator.alpha)[0]))
-    return KernelModel(kernel, diagonals, centres_response=bool(estimator.normalize_y))
-
-
-def _process_diagonals(kernel: Any, penalty: float, X: Array) -> tuple[Array, Array]:
-    """A WhiteKernel counts in `diag`, which training uses, but not between two sets of rows."""
-    runs = np.split(X, range(64, len(X), 64))
-    diagonal = np.concatenate([kernel(few, few).diagonal() for few in runs])
-    white = kernel.diag(X) - diagonal
-    return diagonal, penalty + np.where(white > 1e-14 * diagonal, white, 0)
+    return KernelModel(kernel, float(np.ravel(estimator.alpha)[0]), bool(estimator.normalize_y))
 
 
 def _is_positive_definite(kernel: Any) -> bool:
@@ -91,9 +72,16 @@ def _is_positive_definite(kernel: Any) -> bool:
 @dataclass(frozen=True)
 class KernelModel(ExactModel):
     between: Callable[[Array, Array], Array]  # the kernel of two sets of rows
-    #: The kernel of each row with itself, and the noise that training adds to that.
-    diagonals: Callable[[Array], tuple[Array, Array]]
+    penalty: float
     centres_response: bool  # each fit is to y less its mean
+
+    def diagonals(self, X: Array) -> tuple[Array, Array]:
+        """The kernel of each row with itself, and the noise that training adds to that."""
+        runs = blocks(len(X), 1, cells=64)
+        diagonal = np.concatenate([self.between(X[run], X[run]).diagonal() for run in runs])
+        # A WhiteKernel counts in `diag`, which training uses, but not between two sets of rows.
+        white = self.between.diag(X) - diagonal if isinstance(self.between, kernels.Kernel) else 0
+        return diagonal, self.penalty + np.where(white > 1e-14 * diagonal, white, 0)
 
     def fit(self, scaling: Scaling, X: Array, y: Array) -> KernelFit:
         return KernelFit(self, X, y)
@@ -136,14 +124,12 @@ class KernelFit(ExactFit):
         return 1 / max(linalg.lapack.dpocon(self.factor, self.norm, uplo="L")[0], 1e-300)
 
     def held_out(self, own: Array) -> HeldOutFits:
-        inverse, means = self._rows_of_inverse(own), self._means_without(own)
-        residuals = self._held_out_residuals(own, inverse)
-        duals = np.multiply(inverse, -residuals[:, None], out=inverse)
-        duals += self.dual
-        if self.settings.centres_response:
-            duals -= np.outer(means, self.dual_of_mean)
-        fits = (self.settings.between, self.X, duals, self.level + means)
-        return HeldOutFits(residuals, partial(_predict, *fits))
+        residuals, means = self._held_out(own)
+        duals = (
+            self.dual - residuals[:, None] * self._inverse[own] - np.outer(means, self.dual_of_mean)
+        )
+        predict = partial(_predict, self.settings.between, self.X, duals, self.level + means)
+        return HeldOutFits(residuals, predict)
 
     def held_out_pairs(self, own: Array) -> HeldOutPairs:
         i, diagonal = own[:, None], self._inverse.diagonal()
@@ -170,20 +156,17 @@ class KernelFit(ExactFit):
         d_dual = (1 - share * (1 - k @ self.dual_of_mean)) / variance
         dual = prediction * (d_dual - 1 / variance)  # at t = prediction
         slopes = (weights * d_dual[:, None] + share * self.dual_of_mean) * -self.noise
-        residuals = np.broadcast_to(self.noise * self.dual, slopes.shape)
-        if self.settings.centres_response:
-            moved = np.outer(share * prediction, self.dual_of_mean) + weights * dual[:, None]
-            residuals = residuals - self.noise * moved
+        moved = np.outer(share * prediction, self.dual_of_mean) + weights * dual[:, None]
+        residuals = self.noise * (self.dual - moved)
         own = (noise * dual, noise * d_dual)
         return ResidualPaths.straight(
             self.level + prediction, (residuals, slopes), own, self.tolerance
         )
 
     def paths_of_own_rows(self, own: Array) -> ResidualPaths:
-        inverse = self._rows_of_inverse(own)
-        slopes = self.noise * (inverse - self.dual_of_mean / self.n)
+        slopes = self.noise * (self._inverse[own] - self.dual_of_mean / self.n)
         # Measure from the held-out prediction, which owes nothing to y_i.
-        back = self._held_out_residuals(own, inverse)
+        back = self._held_out(own)[0]
         residuals = self.noise * self.dual - back[:, None] * slopes
         place = (np.arange(len(own)), own)
         origin = self.level + self.y[own] - back
@@ -198,22 +181,11 @@ class KernelFit(ExactFit):
         inverse[np.diag_indices(self.n)] /= 2
         return inverse
 
-    def _rows_of_inverse(self, own: Array) -> Array:
-        if 8 * len(own) > self.n:
-            return self._inverse[own]
-        return linalg.cho_solve((self.factor, True), np.arange(self.n)[:, None] == own).T
-
-    def _means_without(self, own: Array) -> Array:
-        return -self.y[own] * self.settings.centres_response / (self.n - 1)
-
-    def _held_out_residuals(self, own: Array, inverse: Array) -> Array:
-        dual = self.dual[own] - self._means_without(own) * self.dual_of_mean[own]
-        return dual / inverse[np.arange(len(own)), own]
+    def _held_out(self, own: Array) -> tuple[Array, Array]:
+        """Without each of these rows: its residual, and how far the mean response moves."""
+        means = -self.y[own] * self.settings.centres_response / (self.n - 1)
+        return (self.dual[own] - means * self.dual_of_mean[own]) / self._inverse[own, own], means
 
 
-def _predict(between: Any, X: Array, duals: Array, levels: Array, new: Array, fits: Array) -> Array:
-    if len(fits) < len(duals):
-        duals, levels = duals[fits], levels[fits]
-    predictions = between(new, X) @ duals.T
-    predictions += levels
-    return predictions
+def _predict(between: Any, X: Array, duals: Array, levels: Array, new: Array) -> Array:
+    return levels + between(new, X) @ duals.T

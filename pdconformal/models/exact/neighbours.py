@@ -13,8 +13,8 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
+from sklearn.neighbors import NearestNeighbors
 
 from pdconformal.core.rows import Array, blocks, members
 from pdconformal.errors import ConformalError
@@ -81,11 +81,7 @@ class NeighbourFit(ExactFit):
         self.scale = self.columns.scale[None]
 
     def held_out(self, own: Array) -> HeldOutFits:
-        def means(rows: Array) -> Array:
-            runs = blocks(len(rows), self.n, cells=2**26)
-            return np.concatenate([self._held_out_means(rows[run]) for run in runs])
-
-        residuals = self.y[own] - self._from_two_at_each_point(own, means)
+        residuals = self.y[own] - self._from_two_at_each_point(own, self._held_out_means)
         return HeldOutFits(residuals, partial(self._held_out_predictions, own))
 
     def _from_two_at_each_point(self, own: Array, without: Callable[[Array], Array]) -> Array:
@@ -115,12 +111,12 @@ class NeighbourFit(ExactFit):
             means[which] = self._mean(distances, self.y[rows])
         return means
 
-    def _held_out_predictions(self, own: Array, new: Array, fits: Array) -> Array:
+    def _held_out_predictions(self, own: Array, new: Array) -> Array:
         if not self.rescales:
-            return self._predictions(new, own[fits], np.zeros((len(new), 0), int))
+            return self._predictions(new, own, np.zeros((len(new), 0), int))
         distinct, point_of = _distinct_rows(new)
         return self._from_two_at_each_point(
-            own[fits], lambda rows: self._rescaled_predictions(distinct, rows[:, None])
+            own, lambda rows: self._rescaled_predictions(distinct, rows[:, None])
         )[point_of]
 
     def held_out_pairs(self, own: Array) -> HeldOutPairs:
@@ -131,45 +127,26 @@ class NeighbourFit(ExactFit):
         distances = rounded(self.search.to_every_row(new, scales))
         summary = self._summarise(scales) if self.rescales else self._summary
         radius, places, ties, nearer_sum, tied_sum = summary
-        residuals = self.y - (nearer_sum + tied_sum * (places / ties)) / self.k
-        residuals = np.array(np.broadcast_to(residuals, distances.shape))
-        # The new row takes a place from the tied rows, or joins them.
-        met = np.nonzero(distances <= radius)
-        radius, places, ties, nearer_sum, tied_sum = (
-            np.broadcast_to(values, distances.shape)[met] for values in summary
-        )
-        nearer = distances[met] < radius
-        tied_share = np.where(nearer, (places - 1) / ties, places / (ties + 1))
-        share = np.where(nearer, 1, tied_share)
-        residuals[met] = self.y[met[1]] - (nearer_sum + tied_sum * tied_share) / self.k
-        slopes = np.zeros(distances.shape)
-        slopes[met] = -share / self.k
-        origin = np.full(len(new), self.level)
-        own = self._own_residuals(distances)
-        return ResidualPaths.straight(origin, (residuals, slopes), own, self.tolerance)
+        # The new row takes a place from a training row's tied neighbours, or joins them.
+        nearer, tied = distances < radius, distances == radius
+        tied_share = (places - nearer) / (ties + tied)
+        residuals = self.y - (nearer_sum + tied_sum * tied_share) / self.k
+        slopes = np.where(nearer, 1, tied * tied_share) / -self.k
+        # It is its own nearest neighbour.
+        shares = Neighbourhood.of(np.pad(distances, ((0, 0), (1, 0))), self.k).shares / self.k
+        origin, itself = np.full(len(new), self.level), (shares[:, 1:] @ -self.y, 1 - shares[:, 0])
+        return ResidualPaths.straight(origin, (residuals, slopes), itself, self.tolerance)
 
     def paths_of_own_rows(self, own: Array) -> ResidualPaths:
         radius, places, ties, nearer_sum, tied_sum = self._summary
         distances = rounded(self.search.to_every_row(self.X[own], self.scale))
-        nearer, within = distances < radius, distances <= radius
-        slopes = np.where(nearer, -1 / self.k, within * (places / ties / -self.k))
+        slopes = np.where(distances < radius, 1, (distances == radius) * places / ties) / -self.k
         place = (np.arange(len(own)), own)
         slopes[place] += 1
         residuals = self.y - (nearer_sum + tied_sum * (places / ties)) / self.k
         residuals = residuals - slopes * self.y[own, None]
         origin, itself = np.full(len(own), self.level), (residuals[place], slopes[place])
         return ResidualPaths.straight(origin, (residuals, slopes), itself, self.tolerance)
-
-    def _own_residuals(self, distances: Array) -> tuple[Array, Array]:
-        """Each new row's residual at y = level, and its slope. It is its own nearest neighbour."""
-        residuals, slopes = np.empty((2, len(distances)))
-        for run in blocks(len(distances), self.n):
-            shares = Neighbourhood.of(np.pad(distances[run], ((0, 0), (1, 0))), self.k).shares
-            residuals[run], slopes[run] = (
-                shares[:, 1:] @ self.y / -self.k,
-                1 - shares[:, 0] / self.k,
-            )
-        return residuals, slopes
 
     @cached_property
     def _distinct(self) -> tuple[Array, Array]:
@@ -311,10 +288,12 @@ class NeighbourSearch:
 
     def __init__(self, columns: ColumnScales, power: float) -> None:
         self.X, self.columns, self.power = columns.X, columns, power
-        self.standardised = self.standardise(self.X)
         n, p = self.X.shape
         # Among many columns, a tree visits most of the rows, and a matrix product is quicker.
-        self.tree = None if power == 2 and n < 16 * 2**p else KDTree(self.standardised, leafsize=32)
+        algorithm = "brute" if power == 2 and n < 16 * 2**p else "kd_tree"
+        index = NearestNeighbors(algorithm=algorithm, p=power, n_jobs=1)
+        #: Gives the roots of the distances to the nearest rows, roughly and in order; and the rows.
+        self.nearest = index.fit(self.standardise(self.X)).kneighbors
 
     def standardise(self, points: Array) -> Array:
         if not np.abs(points).max() < MAX_VALUE:
@@ -330,42 +309,15 @@ class NeighbourSearch:
         """|difference| ** power in each column, between each point and each of its `rows`."""
         return np.abs(self.X[rows] - points) ** self.power
 
-    def nearest(self, standardised: Array, count: int) -> tuple[Array, Array]:
-        """The roots of the distances to the nearest rows, roughly and in order; and those rows."""
-        if self.tree is not None:
-            return self.tree.query(standardised, range(1, count + 1), p=self.power)
-        roots, rows = (
-            np.empty((len(standardised), count)),
-            np.empty((len(standardised), count), int),
-        )
-        lengths = (self.standardised**2).sum(axis=1)
-        for run in blocks(len(rows), len(self.X), cells=2**20):
-            squares = -2 * standardised[run] @ self.standardised.T
-            squares += lengths
-            near = np.argpartition(squares, count - 1)[:, :count]
-            squares = np.take_along_axis(squares, near, axis=1)
-            rows[run] = np.take_along_axis(near, squares.argsort(), axis=1)
-            roots[run] = np.sort(squares) + (standardised[run] ** 2).sum(axis=1, keepdims=True)
-        return np.sqrt(np.maximum(roots, 0)), rows
-
     def to_every_row(self, points: Array, scales: Array) -> Array:
         """The distances from each point, under its own row of `scales` or under the only one."""
         if len(scales) > 1:
             pairs = zip(points[:, None], scales[:, None], strict=True)
             return np.vstack([self.to_every_row(*pair) for pair in pairs])
-        weights = scales[0] ** -self.power if (scales != 1).any() else None
+        weights = scales[0] ** -self.power
         if self.power == 2:
             return cdist(points, self.X, "sqeuclidean", w=weights)
         return cdist(points, self.X, "minkowski", p=self.power, w=weights) ** self.power
-
-
-class ShortlistDistances(NamedTuple):
-    """For some scales and some points, a few training rows that include all the neighbours."""
-
-    scales: Array  # positions among the scales
-    points: Array  # positions among the points
-    rows: Array  # points by candidates, which are in order under the training rows' scales
-    distances: Array  # scales by points by candidates, and not yet rounded
 
 
 class Shortlists:
@@ -377,8 +329,12 @@ class Shortlists:
         spare = k + 10 if search.columns.scaling.scaled.any() else 1
         self.nearest = search.nearest(self.standardised, min(k + spare, len(search.X)))
 
-    def under_each(self, scales: Array) -> Iterator[ShortlistDistances]:
-        """Cover every pair of a row of `scales` and a point, in batches of bounded size."""
+    def under_each(self, scales: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
+        """Cover every pair of a row of `scales` and a point, in batches of bounded size.
+
+        A batch has positions among the scales and among the points; each point's candidates, in
+        order under the training rows' scales; and the distances, as scales by points by candidates.
+        """
         search, stretch = self.search, self.search.stretch(scales)
         sizes = np.ceil(np.log(np.maximum(np.log(stretch) / 0.02, 1))).astype(int)
         for _, alike in members(sizes):  # a few far rows must not lengthen every list
@@ -388,7 +344,7 @@ class Shortlists:
                 gaps = search.gaps(self.points[which], rows.T).reshape(rows.size, -1)
                 for run in blocks(len(alike), rows.size, cells=2**18):
                     distances = (gaps @ weights[run].T).reshape(*rows.T.shape, -1).T
-                    yield ShortlistDistances(alike[run], which, rows, distances)
+                    yield alike[run], which, rows, distances
 
     def within(self, stretch: Array) -> Iterator[tuple[Array, Array]]:
         """Some points, with every row within `stretch` times the distance of the k-th nearest."""

@@ -7,7 +7,6 @@ multiply its l1 by s and its l2 by s^2, so a scaler changes only the penalties.
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -74,7 +73,7 @@ class PenalisedModel(ExactModel):
 
 class PenalisedFit(ExactFit):
     def __init__(self, settings: PenalisedModel, scaling: Scaling, X: Array, y: Array) -> None:
-        self.settings, self.columns = settings, ColumnScales(X, scaling)
+        self.settings, self.columns, self.responses = settings, ColumnScales(X, scaling), y
         self.n, self.p = X.shape
         self.centre = self.columns.mean * settings.intercept
         self.level = float(y.mean()) * settings.intercept
@@ -94,112 +93,83 @@ class PenalisedFit(ExactFit):
         """The paths of some new rows, or of the training rows `own`."""
 
     def held_out(self, own: Array) -> HeldOutFits:
-        coefficients, intercepts = np.empty((len(own), self.p)), np.empty(len(own))
-        for run in self._batches(len(own)):
-            coefficients[run], intercepts[run] = self._fit_without(own[run, None])
-        residuals = self.y[own] - intercepts - dots(self.Z[own], coefficients)
-        slopes = coefficients / self.length
-        return HeldOutFits(
-            residuals, partial(_predict, self.centre, slopes, self.level + intercepts)
+        coefficients = np.empty((len(own), self.p))
+        # Few enough problems to stay in the cache, and enough to pay for the sweep they share.
+        for run in blocks(len(own), min(self.p, 512)):
+            problems = self._problems(
+                self.n - 1, self.columns.scale_without(own[run, None]), own[run]
+            )
+            # Of a column that only this row gave a length, rounding is left. Keep it out.
+            problems.grams.ridge[self.gram.diagonal() - problems.grams.removed**2 < 1e-12] = 1
+            coefficients[run] = self.solve(problems)
+        # The residuals of all rows add up to zero, so those of the others average -e_i / (n - 1).
+        e = self.y[own] - dots(self.Z[own], coefficients)
+        intercepts = -e * self.settings.intercept / (self.n - 1)
+        predict = partial(
+            _predict, self.centre, coefficients / self.length, self.level + intercepts
         )
+        return HeldOutFits(e - intercepts, predict)
 
     def held_out_pairs(self, own: Array) -> HeldOutPairs:
         predictions, residuals = np.zeros((2, len(own), self.n))
-        place = np.full(self.n, -1)
-        place[own] = np.arange(len(own))
-        # One fit serves both (i, j) and (j, i).
-        k, j = np.nonzero(place < np.arange(len(own))[:, None])
-        for run in self._batches(len(k)):
-            pairs = np.column_stack([own[k[run]], j[run]])
-            coefficients, intercepts = self._fit_without(pairs)
-            fitted = np.einsum("krp,kp->rk", self.Z[pairs], coefficients) + intercepts
-            for first, second in ((0, 1), (1, 0)):
-                asked = place[pairs[:, first]] >= 0
-                row, other = place[pairs[asked, first]], pairs[asked, second]
-                predictions[row, other] = self.level + fitted[first, asked]
-                residuals[row, other] = self.y[other] - fitted[second, asked]
+        X, each = self.columns.X, np.arange(self.n)
+        for k, i in enumerate(own):
+            others = np.delete(each, i)
+            without_i = self.settings.fit(self.columns.scaling, X[others], self.responses[others])
+            fits = without_i.held_out(each[:-1])
+            predictions[k, others], residuals[k, others] = fits.predict(X[[i]]), fits.residuals
         return HeldOutPairs(predictions, residuals)
 
     def paths_of_new_rows(self, new: Array) -> ResidualPaths:
-        x, removed = self._unit(new), np.zeros((len(new), 0), int)
-        # Without a scaler, every new row starts from the same fit.
-        scale = self.columns.scale_with(new if self.columns.scaling.learns else new[:1])
-        distinct = self._problems(removed[: len(scale)], self.n + 1, scale)
-        which = np.arange(len(new)) % len(scale)
-        coefficients = self.solve(distinct)[which]
-        return self.follow(self._start(distinct[which], coefficients, x, removed), None)
+        problems = self._problems(self.n + 1, self.columns.scale_with(new))
+        kept = np.ones((len(new), self.n), bool)
+        return self.follow(self._start(problems, self._unit(new), kept), None)
 
     def paths_of_own_rows(self, own: Array) -> ResidualPaths:
-        removed = own[:, None]
-        problems = self._problems(removed, self.n, np.tile(self.columns.scale, (len(own), 1)))
-        return self.follow(self._start(problems, self.solve(problems), self.Z[own], removed), own)
+        problems = self._problems(self.n, np.tile(self.columns.scale, (len(own), 1)), own)
+        kept = np.arange(self.n) != own[:, None]
+        return self.follow(self._start(problems, self.Z[own], kept), own)
 
-    def _start(
-        self, problems: PenalisedProblems, coefficients: Array, x: Array, removed: Array
-    ) -> PathState:
+    def _start(self, problems: PenalisedProblems, x: Array, kept: Array) -> PathState:
         """Each path at the response for which the added row x has no residual."""
-        centre, intercepts = self._intercepts(removed, coefficients)
-        kept = np.ones((len(x), self.n), bool)
-        np.put_along_axis(kept, removed, False, axis=1)
-        residuals = (self.y - intercepts[:, None] - coefficients @ self.Z.T) * kept
+        coefficients, share = self.solve(problems), self.settings.intercept / kept.sum(axis=1)
+        residuals = self.y - coefficients @ self.Z.T
+        # All the rows are centred, so those that are kept have minus the sum of the rest.
+        centre, intercepts = -share[:, None] * (~kept @ self.Z), -share * dots(~kept, residuals)
         return PathState(
             problems=problems,
             x=x - centre,
             centre=centre,
             kept=kept,
-            share=np.full(len(x), self.settings.intercept / (self.n - removed.shape[1])),
+            share=share,
             coefficients=coefficients,
             signs=np.sign(coefficients),
             gradient=problems.gradient(coefficients),
-            residuals=residuals,
+            residuals=(residuals - intercepts[:, None]) * kept,
             y=self.level + intercepts + dots(x, coefficients),
             u=np.zeros(len(x)),
         )
 
-    def _batches(self, count: int) -> Iterator[slice]:
-        """Few enough problems to stay in the cache, and enough to pay for the sweep they share."""
-        return blocks(count, min(self.p, 512))
-
-    def _fit_without(self, removed: Array) -> tuple[Array, Array]:
-        """Coefficients and intercepts of the fits without the rows in each row of `removed`."""
-        count = self.n - removed.shape[1]
-        problems = self._problems(removed, count, self.columns.scale_without(removed))
-        # Of a column that only these rows gave a length, rounding is left. Keep it out of the fit.
-        left = self.gram.diagonal() - (problems.grams.removed**2).sum(axis=1)
-        problems.grams.ridge[left < 1e-12] = 1
-        coefficients = self.solve(problems)
-        return coefficients, self._intercepts(removed, coefficients)[1]
-
-    def _problems(self, removed: Array, count: int, scale: Array) -> PenalisedProblems:
-        """The problems without some rows, under the penalties for `count` rows at these scales."""
-        Z, y = self.Z[removed], self.y[removed]
-        gone = removed.shape[1]
-        if self.settings.intercept and gone:
+    def _problems(self, count: int, scale: Array, own: Array | None = None) -> PenalisedProblems:
+        """Under the penalties for `count` rows at each row of `scale`, without each of `own`."""
+        z, y = np.zeros(scale.shape), np.zeros(1)
+        if own is not None:
             # Centring the other rows again takes as much more from the Gram matrix as this does.
-            extra = (np.sqrt(self.n / (self.n - gone)) - 1) / gone
-            Z, y = (v + extra * v.sum(axis=1, keepdims=True) for v in (Z, y))
-        linear, scale = self.linear - np.einsum("krp,kr->kp", Z, y), scale / self.length
-        l1, l2 = self.settings.penalties(count)
-        grams = GramMatrices(self.gram, Z, l2 * scale**2)
-        return PenalisedProblems(grams, linear, l1 * scale, self.settings.positive)
+            more = np.sqrt(self.n / (self.n - self.settings.intercept))
+            z, y = more * self.Z[own], more * self.y[own, None]
+        (l1, l2), scale = self.settings.penalties(count), scale / self.length
+        grams = GramMatrices(self.gram, z, l2 * scale**2)
+        return PenalisedProblems(grams, self.linear - z * y, l1 * scale, self.settings.positive)
 
     def problem_of_all_rows(self) -> PenalisedProblems:
-        return self._problems(np.zeros((1, 0), int), self.n, self.columns.scale[None])
-
-    def _intercepts(self, removed: Array, coefficients: Array) -> tuple[Array, Array]:
-        """The centre of the rows that remain, and the intercepts."""
-        share = -self.settings.intercept / (self.n - removed.shape[1])
-        centre, level = share * self.Z[removed].sum(axis=1), share * self.y[removed].sum(axis=1)
-        return centre, level - dots(centre, coefficients)
+        return self._problems(self.n, self.columns.scale[None])
 
     def _unit(self, X: Array) -> Array:
         return (X - self.centre) / self.length
 
 
-def _predict(centre: Array, slopes: Array, levels: Array, new: Array, fits: Array) -> Array:
-    predictions = (new - centre) @ slopes[fits].T
-    predictions += levels[fits]
-    return predictions
+def _predict(centre: Array, slopes: Array, levels: Array, new: Array) -> Array:
+    return levels + (new - centre) @ slopes.T
 
 
 def _has_dominant_rows(X: Array) -> bool:
@@ -259,7 +229,7 @@ class RidgeFit(PenalisedFit):
 
     def _solve_wide(self, removed: Array, ridge: Array, linear: Array) -> Array:
         """By the Woodbury identity, in which a row that is removed counts negatively."""
-        rows, signs = np.vstack([self.Z, removed]), np.repeat([1.0, -1.0], [self.n, len(removed)])
+        rows, signs = np.vstack([self.Z, removed]), np.append(np.ones(self.n), -1)
         whitened = rows / np.sqrt(ridge)
         factors = linalg.lu_factor(whitened @ whitened.T + np.diag(signs))
         coefficients = np.zeros(self.p)

@@ -104,7 +104,7 @@ class ScikitRegressor(Scikit):
         ensemble = None if exposed else BootstrappedEnsemble.inside(self, terms)
         if ensemble:
             return Solver(ensemble=ensemble)
-        return solver_for(self.estimator, rows, terms) or Solver()
+        return solver_for(self.estimator, self, rows, terms) or Solver()
 
     def at_quantile(self, level: float, rows: Rows) -> ModelAdapter | None:
         estimator = clone(self.estimator, safe=False)
