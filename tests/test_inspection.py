@@ -14,6 +14,7 @@ from sklearn.tree import DecisionTreeRegressor
 import pdconformal as pc
 from pdconformal.core.runner import Progress
 from tests.common import ENDS, FORMULA, assert_close, sample
+from tests.display.common import Page, layers
 
 CARS = pc.datasets.load("mpg")
 
@@ -71,6 +72,21 @@ def test_an_effects_points_can_be_compared_with_its_band():
     (panel,) = frame.conformal.fit(FORMULA).effect("x1")._facts["panels"]
     lower, upper = (np.interp(panel.points["x"], panel.curves["x"], panel.curves[k]) for k in ENDS)
     assert 0.84 < panel.points["y"].between(lower, upper).mean() < 0.96
+
+
+def test_an_effects_values_are_rounded_beside_levels():
+    effect = CARS.conformal.fit("mpg ~ origin + acceleration", method="split").effect()
+    assert effect["value"][4] == pytest.approx(8 + 16.8 / 49)
+    for text in words(effect), Page(effect._repr_html_()).text:
+        assert " 8.343 " in text
+
+
+def test_only_the_first_few_outliers_are_labelled():
+    new = sample(40, 1, 1000)
+    new["y"] += np.geomspace(20, 2000, 40)
+    table = sample(400).conformal.fit(FORMULA).outliers(new)
+    (labelled,) = layers(table._chart(), "text")
+    assert table["outlier"].all() and 0 < len(labelled) <= 5
 
 
 def test_importance_is_the_sign_test_of_leaving_each_out():

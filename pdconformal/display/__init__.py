@@ -2,7 +2,7 @@
 
 What all displays share:
 
-    theme, spec             the look; charts as Vega-Lite dictionaries
+    theme, spec, plot       the look; charts as Vega-Lite dictionaries, built layer by layer
     rendering, chart        those dictionaries as PNGs, and as Altair charts
     markup, table           HTML, numbers and labels; frames that have a caption and a `.plot()`
     notebook                any display as outputs that survive saving and export
@@ -15,6 +15,7 @@ The displays:
     label_sets, distributions, forecast     the charts of the other kinds of result
     diagnostics             the tables of summaries, coverage, scores, stability and checks
     explanations/           how one row's interval or set came about
+    inspection              a fit's summary, effects, importance and outliers
     study                   a study's table and charts
 
 Only `chart` imports Altair, which is slow to import. Import it on first use.

@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-import math
-import textwrap
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pdconformal.core.binomial import chance_range
-from pdconformal.display import markup, spec, theme
-from pdconformal.display.arrangement import MOST_GROUPS, MOST_RECORDS
-from pdconformal.display.spec import Spec, category, layer
+from pdconformal.display import markup, spec
+from pdconformal.display.arrangement import MOST_GROUPS
+from pdconformal.display.plot import TO_THE_LEFT, Plot
+from pdconformal.display.spec import Spec, colours, in_order, layered, numeric_axis, plain_axis
 from pdconformal.display.table import CaptionedFrame
-from pdconformal.display.theme import DASHED, RING, dots
+from pdconformal.display.theme import BLUE, DASHED, RED, RING, dots
 
 OWN_ROWS = (
     "Training rows are among these, so the overall share says nothing of new data and is not a "
     "validation. Differences between groups are informative."
 )
+MOST_SCORES = 1250  # that are drawn
 CLUSTERS = "The limits allow for the rows of a cluster being covered or missed together."
-
-
-def _texts(frame: pd.DataFrame, *names: str) -> dict[str, list[str]]:
-    return {f"{name}_text": markup.cells(frame[name]) for name in names}
 
 
 def _group_names(table: pd.DataFrame, by: list[Hashable]) -> list[str]:
@@ -32,10 +29,11 @@ def _group_names(table: pd.DataFrame, by: list[Hashable]) -> list[str]:
     return [", ".join(key) for key in zip(*parts, strict=True)]
 
 
-def _largest(sizes: np.ndarray, most: int) -> tuple[np.ndarray, list[str]]:
+def _largest(sizes: Any, most: int) -> tuple[np.ndarray, list[str]]:
     """The positions of the largest groups, in their own order, and a note if there are more."""
     note = f"Only the {most} largest of {len(sizes):,} groups are drawn."
-    return np.sort(np.argsort(-sizes, kind="stable")[:most]), [note] if len(sizes) > most else []
+    largest = np.argsort(-np.array(sizes), kind="stable")[:most]
+    return np.sort(largest), [note] if len(sizes) > most else []
 
 
 class SummaryTable(CaptionedFrame):
@@ -43,22 +41,19 @@ class SummaryTable(CaptionedFrame):
 
     def _parts(self) -> tuple[list[str], pd.DataFrame, list[str]]:
         """The words that all rows share, the numbers, and the notes."""
-        table = pd.DataFrame(self)
+        table = self.copy()
         shared = [k for k in ("method", "model", "formula") if k in self and self[k].nunique() == 1]
-        words = [f"{name}: {table[name].iloc[0]}" for name in shared]
+        words = [f"{name}: {table.pop(name).iloc[0]}" for name in shared]
+        notes = [str(note) for note in table.pop("note")] if "note" in table else []
         # Rounding to the nearest could show more than is proven.
-        table = table.assign(guarantee=np.floor((table["guarantee"] * 10_000).round(6)) / 10_000)
-        notes = [str(note) for note in self.get("note", [])]
-        return words, table.drop(columns=[*shared, "note"], errors="ignore"), notes
+        table["guarantee"] = np.floor((table["guarantee"] * 10_000).round(6)) / 10_000
+        return words, table, notes
 
-    def _body(self) -> str:
+    def _html(self) -> list[str]:
         words, table, notes = self._parts()
-        head = markup.paragraph(" &nbsp;·&nbsp; ".join(map(markup.escape, words)))
-        return head + markup.table(table) + "".join(map(markup.note, notes))
+        return [markup.sentence(" · ".join(words)), markup.table(table), markup.note(*notes)]
 
-    def __repr__(self) -> str:
-        if not self._intact:
-            return super().__repr__()
+    def _text(self) -> str:
         words, table, notes = self._parts()
         return "\n".join([*words, table.to_string(), markup.wrapped(notes)])
 
@@ -71,140 +66,118 @@ class CoverageTable(CaptionedFrame):
     """
 
     def _caption(self) -> list[str]:
-        notes = [OWN_ROWS] if self._facts["own"] else []
-        if "n_effective" in self.columns:
-            notes.append(CLUSTERS)
-        return [self._title(), *notes]
-
-    def _title(self) -> str:
         by = self._facts["by"]
-        return f"Coverage by {markup.series(by)}" if by else "Coverage"
+        lines = [f"Coverage by {markup.series(by)}" if by else "Coverage"]
+        if self._facts["own"]:
+            lines.append(OWN_ROWS)
+        if "n_effective" in self:
+            lines.append(CLUSTERS)
+        return lines
 
     def _chart(self) -> Spec:
-        table, by = pd.DataFrame(self), self._facts["by"]
-        n_calibration = self._facts.get("n_calibration")
-        sources = "these rows"
-        if n_calibration is not None:
-            sources += " and the training rows"
-        notes = [
-            "The dashed line is the target. Intervals that meet it put every dot on its bar 95% "
-            f"of the time, allowing for chance in {sources}."
-        ]
-        notes += self._caption()[1:]
-        shown, left_out = _largest(table["n"].to_numpy(), 100)
-        table, notes = table.iloc[shown], notes + left_out
-        names = _group_names(table, by) if by else ["all rows"] * len(table)
-        data = table[["coverage"]].reset_index(drop=True)
-        data = data.assign(group=names, target=1 - table["alpha"].to_numpy())
-        data["level"] = [markup.percent(target) for target in data["target"]]
-        means = [name for name in table.columns if str(name).startswith("mean_") and name not in by]
-        data = data.assign(**_texts(table, "n", "coverage", *means))
-        limits = zip(table["ci_lower"], table["ci_upper"], strict=True)
-        data["limits"] = [f"{low:.3f} to {high:.3f}" for low, high in limits]
+        by, n_calibration = self._facts["by"], self._facts["n_calibration"]
+        shown, left_out = _largest(self["n"], 100)
+        table = self.iloc[shown]
+        data = table.drop(columns=by).assign(target=1 - table["alpha"])
+        data["group"] = _group_names(table, by) if by else "all rows"
+        data["level"] = data["target"].map(markup.percent)
         tail = 0.025 / len(data)  # Bonferroni, since any one group can draw the eye
         ranges = [
             np.divide(chance_range(n, target, n_calibration, tail), n)
-            for n, target in zip(table.get("n_effective", table["n"]), data["target"], strict=True)
+            for n, target in zip(data.get("n_effective", data["n"]), data["target"], strict=True)
         ]
         data["least"], data["most"] = np.transpose(ranges)
         short = data["coverage"] < data["least"]
-        if short.any():
-            notes.insert(1, "A triangle is below the target by more than chance.")
 
-        levels = list(dict.fromkeys(data["level"]))
-        several, order = len(levels) > 1, list(dict.fromkeys(names))
+        levels, groups = list(data["level"].unique()), data["group"].nunique()
         lowest = data[["coverage", "least", "target"]].min(axis=None) - 0.03
-        x = spec.share_axis("coverage", "Share of responses covered", lowest, tickCount=6)
-        colour = spec.colours("level", "Target", levels) if several else None
-        shared = {
-            "y": category("group", scale={"domain": order}),  # the chart's title names them
-            "yOffset": category("level", scale={"domain": levels}) if several else None,
-            "color": colour,
-            "tooltip": spec.tooltip(
-                group="Group",
-                n_text="Rows",
-                coverage_text="Coverage",
-                limits="95% limits for this fit",
-                **{f"{name}_text": markup.capital(name.replace("_", " ")) for name in means},
-            ),
-        }
-        bar = {"strokeWidth": 10, "color": theme.BLUE, "opacity": 0.22}
-        targets = data.drop_duplicates("level")
-        layers = [
-            layer(targets, "rule", DASHED, x=spec.on_field(x, "target"), color=colour),
-            layer(data, "rule", bar, x=spec.on_field(x, "least"), x2={"field": "most"}, **shared),
-            layer(data[~short], "point", dots(80), x=x, **shared),
-            layer(data[short], "point", dots(150, theme.RED, shape="triangle-left"), x=x, **shared),
-        ]
-        height = max(50, len(order) * ((20 if len(order) < 15 else 4) + 14 * len(levels)))
-        return spec.layered(layers, self._title(), notes, width=480, height=height)
+        several = len(levels) > 1
+        plot = Plot(
+            x=spec.share_axis("coverage", "Share of responses covered", lowest, tickCount=6),
+            y=in_order("group", data["group"]),  # the chart's title names them
+            yOffset=in_order("level", levels) if several else None,
+            color=colours("level", "Target", levels) if several else None,
+        )
+        tips = {name: name for name in ["group", *table.columns.drop(by)]}
+        plot.add(data.drop_duplicates("level"), "rule", DASHED, x="target", y=None, yOffset=None)
+        bar = {"size": 10, "color": BLUE, "opacity": 0.22}
+        plot.add(data, "rule", bar, tips, x="least", x2="most")
+        plot.add(data[~short], "point", dots(80), tips)
+        plot.add(data[short], "point", dots(150, RED, shape="triangle-left"), tips)
+
+        title, *notes = self._caption()
+        sources = "these rows" if n_calibration is None else "these rows and the training rows"
+        key = (
+            "The dashed line is the target. Intervals that meet it put every dot on its bar 95% "
+            f"of the time, allowing for chance in {sources}."
+        )
+        if short.any():
+            key += " A triangle is below the target by more than chance."
+        height = max(50, groups * ((20 if groups < 15 else 4) + 14 * len(levels)))
+        return layered(plot.layers, title, [key, *notes, *left_out], 480, height)
 
 
 class ScoreTable(CaptionedFrame):
     """Held-out scores and their ranks, as `Fit.scores` returns them. `.plot()` charts them."""
 
-    def _caption(self) -> list[str]:
-        return [self._facts["title"], self._facts["note"]]
-
     def _chart(self) -> Spec:
-        table, by = pd.DataFrame(self), self._facts["by"]
-        score, rank = table["score"].to_numpy(dtype=float), table["rank"].to_numpy()
-        code, names = np.zeros(len(table), int), [""]
+        by, ordered = self._facts["by"], self.sort_values("rank")
+        title, *notes = self._caption()
+        groups = {"": ordered["score"]}
         if by:
-            code = table.groupby(by, observed=True, sort=True).ngroup().to_numpy()
-            first = table[by].iloc[np.unique(code, return_index=True)[1]]
-            names = _group_names(first, by)
-        sizes = np.bincount(code, minlength=1)
-        shown, left_out = _largest(sizes, MOST_GROUPS)
-        notes = [self._facts["note"], *left_out]
-        drawn, chosen, words = [], [], []
-        for group in shown:
-            at = np.flatnonzero(code == group)
-            at = at[np.argsort(rank[at])]
-            drawn.append(at[spec.evenly(len(at), MOST_RECORDS // 4 // len(shown))])
-            for symbol, k in self._facts["ranks"](len(at)) if self._intact else ():
-                if 1 <= k <= len(at):
-                    chosen.append(at[k - 1])
-                    words.append(f"{symbol} {k:,} is {markup.number(score[at[k - 1]])}")
-                else:
-                    where = f" in {names[group]}" if by else ""
-                    notes.append(f"There is no rank {k:,}{where}, so that bound is infinite.")
-        count = sum(map(len, drawn))
-        if count < sizes[shown].sum():
-            notes.append(f"Thinned for drawing: {count:,} of {sizes[shown].sum():,} scores.")
-        domain = spec.span(score, 0)
-        if np.isinf(score).any():
-            notes.append("Scores at the edge are infinite.")
+            parts = [part for _, part in ordered.groupby(by, observed=True, dropna=False)]
+            shown, left_out = _largest([len(part) for part in parts], MOST_GROUPS)
+            names = _group_names(pd.concat(parts[k].head(1) for k in shown), by)
+            groups = {name: parts[k]["score"] for name, k in zip(names, shown, strict=True)}
+            notes += left_out
+        ranks: Any = self._facts["ranks"] if self._intact else lambda _: []
+        return score_chart(groups, ranks, title, self._facts["axis"], notes, by)
 
-        def data(at: np.ndarray) -> pd.DataFrame:
-            rows = table.iloc[at]
-            return pd.DataFrame(
-                {"rank": rank[at], "score": np.clip(score[at], *domain)}
-                | {"group": [names[c] for c in code[at]], **_texts(rows, "score", "rank")}
-                | {"row": markup.labels(rows.index)}
-            )
 
-        points, marked = (
-            data(np.concatenate(drawn)),
-            data(np.array(chosen, int)).assign(words=words),
-        )
-        levels = [names[g] for g in shown]
-        colour = spec.colours("group", ", ".join(map(str, by)), levels) if by else None
-        ranks = [0, float(sizes.max()) * 1.02 + 0.5]
-        x = spec.plain_axis("rank", "Rank", ranks, tickMinStep=1, tickCount=7)
-        y = spec.numeric_axis("score", self._facts["axis"], domain)
-        style = {"filled": True, "color": theme.BLUE, "size": 50 if count < 60 else 14}
-        tips = spec.tooltip(row="Row", score_text="Score", rank_text="Rank")
-        left = marked["rank"] < sizes.max() * (0.8 if by else 0.25)
-        layers = [
-            layer(points, "point", style, x=x, y=y, color=colour, tooltip=tips),
-            layer(marked, "rule", DASHED, x=x, x2={"value": 0}, y=y, color=colour),
-            layer(marked, "point", RING, x=x, y=y, tooltip=tips),
-        ]
-        for which, align, dx, dy in ((left, "left", 9, 11), (~left, "right", -9, -10)):
-            style = {"align": align, "dx": dx, "dy": dy, "color": theme.INK}
-            layers.append(layer(marked[which], "text", style, x=x, y=y, text=category("words")))
-        return spec.layered(layers, self._facts["title"], notes, height=260)
+def score_chart(
+    groups: dict[str, pd.Series],
+    ranks: Callable[[int], list[tuple[str, int]]],
+    title: str,
+    axis: str,
+    notes: list[str],
+    by: Sequence[Hashable] = (),
+) -> Spec:
+    """Each group's sorted scores. `ranks` names those of n ranks that set a bound."""
+    parts = []
+    for name, scores in groups.items():
+        n, words = len(scores), {}
+        for lead, k in ranks(n):
+            if 1 <= k <= n:
+                words[k] = f"{lead} {k:,} is {markup.number(scores.iloc[k - 1])}"
+            else:
+                where = f" in {name}" if by else ""
+                notes.append(f"There is no rank {k:,}{where}, so that bound is infinite.")
+        rank = pd.Index(sorted({*words, *spec.evenly(n, MOST_SCORES // len(groups)) + 1}), int)
+        part = scores.iloc[rank - 1].to_frame("exact")
+        part["row"] = markup.labels(part.index)
+        parts.append(part.assign(group=name, rank=rank, words=rank.map(words)))
+    points = pd.concat(parts, ignore_index=True)
+    total, last = sum(map(len, groups.values())), max(map(len, groups.values()))
+    if len(points) < total:
+        notes.append(f"Thinned for drawing: {len(points):,} of {total:,} scores.")
+    is_chosen = points["words"].notna()
+    domain = spec.span_without_outliers(points["exact"], [0, *points["exact"][is_chosen]], 8, 0.05)
+    points["score"] = points["exact"].clip(*domain)
+    if not points["exact"].between(*domain).all():
+        notes.append("Scores at the edge lie beyond it.")
+    plot = Plot(
+        x=plain_axis("rank", "Rank", [0, 1.02 * last + 0.5], tickMinStep=1, tickCount=7),
+        y=numeric_axis("score", axis, domain),
+        color=colours("group", ", ".join(map(str, by)), [*groups]) if by else None,
+    )
+    tips, chosen = {"row": "Row", "exact": "Score", "rank": "Rank"}, points[is_chosen]
+    plot.add(points, "point", dots(45 if len(points) < 60 else 14), tips)
+    plot.add(chosen, "rule", DASHED, x2={"value": 0})
+    plot.add(chosen, "point", RING, color=None)
+    is_left = chosen["rank"] < last * (0.8 if by else 0.25)
+    plot.add_words(chosen[is_left], {"dy": 11}, color=None)
+    plot.add_words(chosen[~is_left], TO_THE_LEFT | {"dy": -10}, color=None)
+    return layered(plot.layers, title, notes, height=240)
 
 
 class StabilityTable(CaptionedFrame):
@@ -218,65 +191,41 @@ class StabilityTable(CaptionedFrame):
         ]
 
     def _chart(self) -> Spec:
-        table = pd.DataFrame(self).sort_values("nu", ascending=False)
-        data = table[["epsilon"]].assign(step=np.arange(len(table)) + 1)
-        data = data.assign(**_texts(table, "nu", "epsilon", "relative"))
-        names = [markup.percent(nu) if nu else "none" for nu in table["nu"]]
-        title = "nu: the share of held-out predictions that stray further"
-        x = spec.plain_axis("step", title, [0.6, len(names) + 0.4], **spec.named_ticks(names))
-        title = f"epsilon, in units of {self._facts['scale']}"
-        y = spec.numeric_axis("epsilon", title, [0, spec.span(table["epsilon"], 0)[1]])
-        tips = spec.tooltip(nu_text="nu", epsilon_text="epsilon", relative_text="In SDs")
-        layers = [
-            layer(data, "line", {"color": theme.BLUE}, x=x, y=y),
-            layer(data, "point", dots(60), x=x, y=y, tooltip=tips),
-        ]
-        title, note = self._caption()
-        return spec.layered(layers, title, [note], width=480, height=230)
-
-
-# The table of a result's checks.
+        data = self.sort_values("nu", ascending=False)
+        data["nu"] = data["nu"].map(markup.percent)
+        x_title = "nu: the share of held-out predictions that stray further"
+        y_title = f"epsilon, in units of {self._facts['scale']}"
+        plot = Plot(
+            x=in_order("nu", data["nu"], x_title, axis={"labelAngle": 0}),
+            y=numeric_axis("epsilon", y_title, spec.span(data["epsilon"], 0)),
+        )
+        plot.add(data, "line", {"color": BLUE})
+        plot.add(data, "point", dots(60), {"nu": "nu", "epsilon": "epsilon", "relative": "In SDs"})
+        title, *notes = self._caption()
+        return layered(plot.layers, title, notes, 480, 230)
 
 
 class CheckTable(CaptionedFrame):
     """A result's checks, as `IntervalFrame.checks` returns them.
 
-    Its facts are `alarms` (the checks that withdraw the guarantee) and `levels`.
+    Its facts are `verdicts`, which has a few words for each check, and a `note`.
     """
 
     @property
     def _intact(self) -> bool:
-        return list(self.columns) == ["check", "passed", "p_value", "message"] and super()._intact
-
-    def _caption(self) -> list[str]:
-        level, advice = map(markup.percent, self._facts["levels"])
-        return [
-            "Checks",
-            f"Exchangeability is tested at the {level} level, and evenness and range at {advice}. "
-            "Passing proves nothing.",
-        ]
+        return list(self) == ["check", "passed", "p_value", "message"] and super()._intact
 
     def _lines(self) -> list[tuple[str, str, bool]]:
         """For each check: its verdict, its message, and whether it passed."""
-        lines = []
-        for check, passed, p_value, message in self.itertuples(index=False):
-            failure = "no guarantee" if check in self._facts["alarms"] else "advice"
-            p = "p < 0.0001" if p_value < 1e-4 else f"p = {p_value:.2g}"
-            verdict = (
-                "not run" if math.isnan(p_value) else f"{'passed' if passed else failure} ({p})"
-            )
-            lines.append((f"{check}: {verdict}.", message, passed))
-        return lines
+        return [
+            (f"{check}: {self._facts['verdicts'][check]}.", message, passed)
+            for check, passed, _, message in self.to_numpy()
+        ]
 
-    def _body(self) -> str:
-        return "".join(
-            markup.callout(f"<b>{markup.escape(verdict)}</b> {markup.escape(message)}", passed)
-            for verdict, message, passed in self._lines()
-        )
+    def _html(self) -> list[str]:
+        lines = [markup.callout(*line) for line in self._lines()]
+        return [markup.heading("Checks"), *lines, markup.note(self._facts["note"])]
 
-    def __repr__(self) -> str:
-        if not self._intact:
-            return super().__repr__()
-        lines = (f"{verdict} {message}" for verdict, message, _ in self._lines())
-        wrapped = [textwrap.fill(line, 100, subsequent_indent="    ") for line in lines]
-        return "\n".join([*wrapped, markup.wrapped(self._caption()[1:])])
+    def _text(self) -> str:
+        lines = [f"{verdict} {message}" for verdict, message, _ in self._lines()]
+        return markup.wrapped([*lines, self._facts["note"]], indent="    ")

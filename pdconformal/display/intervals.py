@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from itertools import cycle
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array
-from pdconformal.display import markup, spec, theme
-from pdconformal.display.arrangement import DrawnRows, Roles, arrange, choose_rows, training_points
-from pdconformal.display.spec import Spec, category, layer
+from pdconformal.display import markup, spec
+from pdconformal.display.arrangement import Roles, arrange, choose_rows, on_axis
+from pdconformal.display.plot import Plot
+from pdconformal.display.spec import Spec, colours, numeric_axis, styled
+from pdconformal.display.theme import BLUE, CROSS, GREY, INK, OTHER, RED, WIDTH, dots
 from pdconformal.errors import counted
 
-MISS_SHAPES = (theme.CROSS, "triangle-up", "diamond", "square", "triangle-down", "cross")
+MISS_SHAPES = (CROSS, "triangle-up", "diamond", "square", "triangle-down", "cross")
+LEGEND = {"symbolSize": 70, "symbolStrokeWidth": 0}
 
 #: A band with no more points than this is mostly interpolation, so its rows get bars as well.
 SPARSE = 12
@@ -39,252 +40,188 @@ class Drawing:
         most: int = 2000,
         reach: Sequence[float] = (),
     ) -> None:
-        self.roles, self.reach, self.facet = roles, reach, facet
         drawn = choose_rows(frame, roles, most, x)
         places = arrange(drawn, roles, x, color, facet)
-        if np.isnan(places.x).any():  # a few rows lack the predictor on the axis
+        if places.marks["x"].hasnans:  # a few rows lack the predictor on the axis
             drawn = choose_rows(frame, roles, most, places.column)
             places = arrange(drawn, roles, places.column, color, facet)
-        self.places, self.x_axis = places, places.axis()
-        self.n, self.band = len(drawn.pred), places.band
-        self.barred = np.ones(self.n, bool)  # the rows that get a bar
-        self.paired = False  # whether each band is two, one for each of split conformal's fits
-        if self.band is not None:
-            self.barred = self._points_on_band(0) <= SPARSE
-            if drawn.half.any() and self._points_on_band(drawn.half).min() > 3:
-                self.paired, self.band = True, 2 * self.band + drawn.half
+        self.roles, self.facet, self.drawn, self.places = roles, facet, drawn, places
+        self.notes = drawn.notes
+        self.marks = marks = places.marks.assign(pred=drawn.pred)
+        self.panels = list(marks["panel"].cat.categories) if "panel" in marks else []
         # Marks are sized by the width that each row has, in all the panels together.
-        panels = 1 if places.panel is None else len(places.panel.categories)
-        self.room = max(1, panels) * spec.panel_grid(panels)[1] / theme.WIDTH
-        no_responses = np.isnan(drawn.y).all() and not self.barred.all()
-        self.training = training_points(roles, places, facet) if no_responses else None
-        self._set_bounds(drawn)
-        self._texts = self._fixed_texts()
+        width = max(1, len(self.panels)) * spec.panel_grid(len(self.panels))[1]
+        self.room = width / WIDTH / max(1, len(marks))
+        self.has_responses = not np.isnan(drawn.y).all()
+        barred = self._barred_rows()
+        training = None if self.has_responses or barred.all() else self._training_points()
 
-    def _set_bounds(self, drawn: DrawnRows) -> None:
-        self.drawn, self.empty = drawn, np.isnan(drawn.lower)
-        self.levels = [markup.percent(1 - alpha) for alpha in drawn.alphas]
-        y = drawn.y if self.training is None else self.training["y"].to_numpy()
-        needed = np.concatenate([drawn.pred, *drawn.lower, *drawn.upper, self.reach])
+        y = drawn.y if training is None else training["y"]
+        needed = np.concatenate([drawn.pred, *drawn.lower, *drawn.upper, reach])
         self.domain = spec.span_without_outliers(y, needed, reach=1, margin=0.04)
-        self.outlying = (drawn.y < self.domain[0]) | (drawn.y > self.domain[1])
+        self.colour = None
+        if "group" in marks:
+            levels = list(marks["group"].cat.categories)
+            legend = LEGEND | {"symbolType": "circle"}
+            self.colour = colours("group", places.colour_title, levels, legend=legend)
+        self.plot = Plot(x=places.axis, y=numeric_axis("y", roles.name, self.domain, tickCount=6))
+        if training is not None:
+            inside = training[training["y"].between(*self.domain)]
+            self.plot.add(inside, "circle", dots(14, GREY, opacity=0.3))
+            self.notes.append("Grey points are training rows.")
+        self._add_intervals(barred)
+        # Over training rows the line shows the predictions, and points only hold the tooltips.
+        self._add_points(opacity=0.75 if training is None else 0)
+        self._add_outliers()
 
-    def move(self, alpha: float, lower: Array, upper: Array) -> None:
-        """Take another alpha's bounds, for the same frame. It saves arranging the rows again."""
-        at = self.drawn.at
-        self._set_bounds(replace(self.drawn, alphas=[alpha], lower=lower[at], upper=upper[at]))
+    def chart(self, title: str | None, *size: int) -> Spec:
+        layers = self.plot.layers
+        if self.panels:
+            by = self.roles.title(self.facet)
+            return spec.faceted(layers, by, self.panels, title, self.notes)
+        return spec.layered(layers, title, self.notes, *size)
 
-    def chart(self, title: str | None = None, **size: int) -> Spec:
-        layers = [*self._training(), *self._intervals(), *self._points(), *self._outliers()]
-        if self.places.panel is None or not self.n:
-            return spec.layered(layers, title, self.notes, **size)
-        panels = list(self.places.panel.categories)
-        return spec.faceted(layers, self.roles.title(self.facet), panels, title, self.notes)
-
-    @property
-    def notes(self) -> list[str]:
-        drawn, notes = self.drawn, []
-        if self.n < drawn.total:
-            notes.append(f"Thinned for drawing: a random {self.n:,} of {drawn.total:,} rows.")
-        if drawn.n_lacking_x:
-            notes.append(
-                f"Not drawn: {counted(drawn.n_lacking_x, 'row')} with no {self.places.title}."
+    def _barred_rows(self) -> Array:
+        """The rows that get a bar. It also splits each band between split conformal's two fits."""
+        marks, half = self.marks, self.drawn.half
+        if "band" not in marks:
+            return np.ones(len(marks), bool)
+        barred = marks.groupby("band")["x"].transform("nunique") <= SPARSE
+        halved = 2 * marks["band"] + half
+        if half.any() and marks.groupby(halved)["x"].nunique().min() > 3:
+            marks["band"] = halved
+            self.notes.append(
+                "The bands come in pairs: each part is predicted by a fit to the other."
             )
-        elif not self.n:
-            notes.append("No row has an interval.")
-        if np.isinf(drawn.lower).any() or np.isinf(drawn.upper).any():
-            notes.append("Intervals that reach the edge are unbounded.")
-        if self.paired:
-            notes.append("The bands come in pairs: each part is predicted by a fit to the other.")
-        outlying = int(self.outlying.sum())
-        if outlying:
-            notes.append(f"Off the scale, and drawn at its edge: {counted(outlying, 'response')}.")
-        if self.training is not None:
-            notes.append("Grey points are training rows.")
-        return notes
+        return barred.to_numpy()
 
-    def _points_on_band(self, half: Array | int) -> Array:
-        """For each row, the number of distinct positions on its band."""
-        band = 2 * np.asarray(self.places.band) + half
-        return pd.Series(self.places.x).groupby(band).transform("nunique").to_numpy()
-
-    def _axes(self, y: str) -> dict[str, Spec]:
-        vertical = spec.numeric_axis(y, self.roles.name, self.domain, tickCount=6)
-        return {"x": self.x_axis, "y": vertical}
-
-    def _colour(self, wanted: bool = True) -> Spec | None:
-        colour = self.places.colour
-        if colour is None or not wanted:
+    def _training_points(self) -> pd.DataFrame | None:
+        """`x`, `y` and any `panel` of some training rows, to draw behind a band."""
+        (rows, y), name = self.roles.training(), self.places.column
+        if name not in rows or (self.panels and self.facet not in rows):
             return None
-        legend = {"symbolOpacity": 1, "symbolType": "circle", "symbolSize": 70}
-        legend["symbolStrokeWidth"] = 0
-        return spec.colours(
-            "group", self.places.colour_title, list(colour.categories), legend=legend
-        )
+        along = on_axis(rows[name], self.roles.predictors.get(name))
+        if not along:
+            return None
+        points = pd.DataFrame({"x": along[0], "y": y})
+        if self.panels:
+            points["panel"] = markup.labels(rows[self.facet])
+            points = points[points["panel"].isin(self.panels)]
+        points = points[points["x"].between(*self.places.axis["scale"]["domain"])]
+        return points if len(points) else None
 
-    def _columns(self) -> dict[str, Any]:
-        """Those that the data of every layer have."""
-        columns = {"x": self.places.x, "pred": self.drawn.pred}
-        for name, groups in ("group", self.places.colour), ("panel", self.places.panel):
-            if groups is not None:
-                columns[name] = np.asarray(groups, dtype=object)
-        return columns
-
-    def _training(self) -> list[Spec]:
-        if self.training is None:
-            return []
-        inside = self.training[self.training["y"].between(*self.domain)]
-        style = {"color": theme.GREY, "opacity": 0.3, "size": 14}
-        return [layer(inside, "circle", style, **self._axes("y"))]
-
-    def _outliers(self) -> list[Spec]:
-        """The value of each response that is off the scale, if they are few enough to read."""
-        if not 0 < self.outlying.sum() <= 5:
-            return []
-        y = self.drawn.y[self.outlying]
-        words = [f"{'↑' if v > self.domain[1] else '↓'} {markup.number(v)}" for v in y]
-        data = pd.DataFrame(self._columns())[self.outlying]
-        data = data.assign(y=np.clip(y, *self.domain), words=words)
-        style = {"align": "left", "dx": 8, "color": theme.INK}
-        return [layer(data, "text", style, **self._axes("y"), text=category("words"))]
-
-    def _intervals(self) -> list[Spec]:
+    def _add_intervals(self, barred: Array) -> None:
         """Bands, bars or both, and the predictions."""
-        count = len(self.levels)
-        columns = self._columns() | ({} if self.band is None else {"band": self.band})
-        ends = pd.DataFrame(
-            {name: np.tile(values, count) for name, values in columns.items()}
-            | {"lower": np.clip(self.drawn.lower, *self.domain).ravel()}
-            | {"upper": np.clip(self.drawn.upper, *self.domain).ravel()}
-            | ({"level": np.repeat(self.levels, self.n)} if count > 1 else {})
+        drawn, marks, plot, room = self.drawn, self.marks, self.plot, self.room
+        if np.isinf([drawn.lower, drawn.upper]).any():
+            self.notes.append("Intervals that reach the edge are unbounded.")
+        lower, upper = np.clip([drawn.lower, drawn.upper], *self.domain)
+        ends = pd.concat(
+            marks.assign(level=level, lower=lower[k], upper=upper[k])
+            for k, level in enumerate(drawn.levels)
         )
-        centre = ends if count == 1 else pd.DataFrame(columns)
-        colour = self._colour(self.places.bands_coloured)
-        plain = {"color": theme.BLUE if self.places.colour is None else theme.GREY}
-        ranges = {**self._axes("lower"), "y2": {"field": "upper"}, "color": colour}
-        layers = []
-        if self.band is not None:
-            opacity, each = 0.11 if self.paired else 0.2, category("band")
+        colour = self.colour if self.places.bands_coloured else None
+        plain = {"color": GREY if self.colour else BLUE}
+        ranges = {"y": "lower", "y2": "upper", "color": colour}
+        # Bars that overlap add up, so many of them are thin and faint.
+        bar = plain | {"opacity": 0.4 if room > 1 / 600 else 0.2}
+        if "band" in marks:
+            opacity = 0.11 if drawn.half.any() else 0.2
             shade = self._shade(opacity * 0.6, opacity * 1.7)
-            area, line = {"opacity": opacity}, {"strokeWidth": 1.5, "strokeJoin": "round"}
-            layers += [
-                layer(ends, "area", plain | area, **ranges, detail=each, opacity=shade),
-                layer(
-                    centre, "line", plain | line, **self._axes("pred"), color=colour, detail=each
-                ),
-            ]
-        if self.barred.any() or not self.n:
-            bars = ends if self.barred.all() else ends[np.tile(self.barred, count)]
-            shade = self._shade(0.25, 0.5) if self.band is None else None
-            style = plain | self._bar_style()
-            layers.append(layer(_others_behind(bars), "rule", style, **ranges, opacity=shade))
-        return layers if self.band is not None else layers + self._centres_of_bars(centre)
-
-    def _bar_style(self) -> Spec:
-        """Bars that overlap add up, so many of them are thin and faint."""
-        width = 380 * self.room / max(1, self.barred.sum())
-        return {
-            "strokeWidth": float(np.clip(width, 1, 7 if self.band is None else 2)),
-            "opacity": 0.2 if self.n >= 600 * self.room else 0.4,
-        }
-
-    def _centres_of_bars(self, centre: pd.DataFrame) -> list[Spec]:
-        axes = self._axes("pred")
-        if self.places.kind == "rank" and self.n > 60 * self.room:
-            return [layer(centre, "line", {"color": theme.INK, "strokeWidth": 1}, **axes)]
-        if np.isnan(self.drawn.y).all():  # the points are then the predictions
-            return []
-        size = float(np.clip(3000 * self.room / self.n, 6, 120))
-        dash = {"shape": "stroke", "color": theme.INK, "strokeWidth": 1.2, "size": size}
-        return [layer(centre, "point", dash, **axes)]
+            area = plain | {"opacity": opacity}
+            plot.add(ends, "area", area, **ranges, detail="band", opacity=shade)
+            line = plain | {"size": 1.5, "strokeJoin": "round"}
+            plot.add(marks, "line", line, y="pred", color=colour, detail="band")
+            if barred.any():
+                plot.add(ends[barred[ends.index]], "rule", bar | {"size": 2}, **ranges)
+            return
+        bar["size"] = np.clip(380 * room, 1, 7)
+        plot.add(_others_behind(ends), "rule", bar, **ranges, opacity=self._shade(0.25, 0.5))
+        if self.places.column is None and room < 1 / 60:
+            plot.add(marks, "line", {"color": INK, "size": 1}, y="pred")
+        elif self.has_responses:  # otherwise the points are the predictions
+            size = np.clip(3000 * room, 6, 120)
+            dash = {"shape": "stroke", "color": INK, "strokeWidth": 1.2, "size": size}
+            plot.add(marks, "point", dash, y="pred")
 
     def _shade(self, least: float, most: float) -> Spec | None:
-        if len(self.levels) < 2:
+        """An opacity for each alpha, if there are several."""
+        levels = self.drawn.levels
+        if len(levels) < 2:
             return None
-        shades = np.linspace(least, most, len(self.levels)).tolist()
-        legend = {"symbolType": "square", "symbolSize": 200, "symbolStrokeWidth": 0}
-        legend["symbolFillColor"] = theme.BLUE if self.places.colour is None else theme.INK
-        scale = {"domain": self.levels, "range": shades}
-        return category("level", "Interval", scale=scale, legend=legend)
+        shades = dict(zip(levels, np.linspace(least, most, len(levels)), strict=True))
+        fill = INK if self.colour else BLUE
+        legend = LEGEND | {"symbolType": "square", "symbolSize": 200, "symbolFillColor": fill}
+        return styled("level", shades, "Interval", legend=legend)
 
-    def _statuses(self) -> tuple[Array, dict[str, str], list[str]]:
-        """What became of each row; the legend's shape for each status; and those not stressed."""
-        drawn, unknown = self.drawn, np.isnan(self.drawn.y)
-        missed = ~((drawn.lower <= drawn.y) & (drawn.y <= drawn.upper)) & ~unknown
-        several = len(self.levels) > 1
-        outside = [f"outside {level}" for level in self.levels] if several else ["missed"]
+    def _add_points(self, opacity: float) -> None:
+        """Each response or, for a row that has none, its prediction. Misses stand out."""
+        drawn, colour, unknown = self.drawn, self.colour, np.isnan(self.drawn.y)
+        missed = ~((drawn.lower <= drawn.y) & (drawn.y <= drawn.upper))
+        outside = [f"outside {k}" for k in drawn.levels] if len(missed) > 1 else ["missed"]
         status = np.array(outside, dtype=object)[missed.argmax(axis=0)]
         status[~missed.any(axis=0)] = "covered"
-        status[unknown], status[self.empty.all(axis=0)] = "prediction", "empty set"
+        status[unknown], status[np.isnan(drawn.lower).all(axis=0)] = "prediction", "empty set"
         shapes = {}
-        if not unknown.all():
+        if self.has_responses:
             shapes = {"covered": "circle"} | dict(zip(outside, cycle(MISS_SHAPES)))
         rare = {"prediction": "diamond", "empty set": "square"}
-        shapes |= {name: shape for name, shape in rare.items() if (status == name).any()}
-        return status, shapes, ["covered", "prediction", *outside[1:]]
+        shapes |= {name: shape for name, shape in rare.items() if name in status}
+        usual = ["covered", "prediction", *outside[1:]]
 
-    def _points(self) -> list[Spec]:
-        """Each response or, for a row that has none, its prediction."""
-        drawn, colour = self.drawn, self._colour()
-        status, shapes, unstressed = self._statuses()
-        texts, tips = self._tooltips()
-        y = np.where(np.isnan(drawn.y), drawn.pred, np.clip(drawn.y, *self.domain))
-        points = _others_behind(pd.DataFrame(self._columns() | {"y": y, "status": status} | texts))
-
-        def by_status(values: list[str]) -> Spec:
-            legend = {"symbolOpacity": 1, "symbolSize": 60, "symbolStrokeWidth": 0}
-            grey = {"symbolFillColor": theme.GREY} if colour else {}
-            scale = {"domain": [*shapes], "range": values}
-            return category(
-                "status", scale=scale, legend=legend | grey if len(shapes) > 1 else None
-            )
-
-        shared = {**self._axes("y"), "shape": by_status([*shapes.values()]), "tooltip": tips}
-        size = float(np.clip(6000 * self.room / max(1, self.n), 9, 50))
-        # Over training rows the line shows the predictions, and these only hold the tooltips.
-        dots = theme.dots(size, opacity=0.75 if self.training is None else 0)
-        marks: Spec = {"filled": True, "size": max(24, min(2.6 * size, 80)), "opacity": 1}
+        y = np.where(unknown, drawn.pred, np.clip(drawn.y, *self.domain))
+        points = self.marks.assign(y=y, status=status)
+        tips = self._add_texts(points)
+        points = _others_behind(points)
+        is_usual = points["status"].isin(usual)
+        legend = LEGEND | {"symbolFillColor": GREY} if colour else LEGEND
+        key = {"legend": legend if len(shapes) > 1 else None}
+        shared = {"shape": styled("status", shapes, **key), "tooltip": tips, "color": colour}
+        size = np.clip(6000 * self.room, 9, 50)
+        self.plot.add(points[is_usual], "point", dots(size, opacity=opacity), **shared)
+        size = min(2.6 * size, 80)
         if colour:  # a miss keeps its group's colour, since it may lie inside another's band
-            marks |= {"stroke": theme.INK, "strokeWidth": 0.9, "size": 1.35 * marks["size"]}
-            misses = layer(points, "point", marks, **shared, color=colour)
+            style = dots(1.35 * size, stroke=INK, strokeWidth=0.9)
         else:
-            fills = [theme.BLUE if name in unstressed else theme.RED for name in shapes]
-            misses = layer(points, "point", marks, **shared, fill=by_status(fills))
-        usual = {"field": "status", "oneOf": unstressed}
-        return [
-            layer(points, "point", dots, **shared, color=colour)
-            | {"transform": [{"filter": usual}]},
-            misses | {"transform": [{"filter": {"not": usual}}]},
-        ]
+            fills = {name: BLUE if name in usual else RED for name in shapes}
+            style, shared["fill"] = dots(size), styled("status", fills, **key)
+        self.plot.add(points[~is_usual], "point", style, **shared)
 
-    def _fixed_texts(self) -> dict[str, tuple[str, Any]]:
-        """The lines of the tooltips that do not depend on alpha: each field's title and texts."""
+    def _add_texts(self, points: pd.DataFrame) -> list[Spec]:
+        """Give the points some columns of text, and return the tooltip that shows them."""
         drawn, places = self.drawn, self.places
-        lines = {"row": ("Row", markup.labels(drawn.rows.index))}
-        if places.x_text is not None:
-            lines["at"] = places.title, places.x_text
-        if places.colour is not None:
-            lines["group"] = places.colour_title, list(places.colour)
+        points["row"], titles = markup.labels(drawn.rows.index), {"row": "Row"}
+        if places.column is not None:
+            points["at"] = markup.cells(drawn.rows[places.column])
+            titles["at"] = places.axis["title"]
+        if self.colour:
+            titles["group"] = places.colour_title
         pred, _, _, y = markup.interval_cells(drawn.pred, drawn.lower[0], drawn.upper[0], drawn.y)
-        if not np.isnan(drawn.y).all():
-            lines["observed"] = self.roles.name, y
-        lines["predicted"] = "Prediction", pred
-        return {field: (title, np.array(texts, object)) for field, (title, texts) in lines.items()}
-
-    def _tooltips(self) -> tuple[dict[str, Any], list[Spec]]:
-        """The columns of text, and the channel that shows them."""
-        lines, drawn = dict(self._texts), self.drawn
-        for k, level in enumerate(self.levels):
+        if self.has_responses:
+            points["observed"], titles["observed"] = y, self.roles.name
+        points["predicted"], titles["predicted"] = pred, "Prediction"
+        for k, level in enumerate(drawn.levels):
             texts = markup.interval_texts(drawn.pred, drawn.lower[k], drawn.upper[k], "empty")
-            title = f"{level} interval" if len(self.levels) > 1 else "Interval"
-            lines[f"interval_{k}"] = title, np.array(texts, object)
-        titles = {field: title for field, (title, _) in lines.items()}
-        return {field: texts for field, (_, texts) in lines.items()}, spec.tooltip(**titles)
+            points[f"interval_{k}"] = texts
+            titles[f"interval_{k}"] = f"{level} interval" if len(drawn.levels) > 1 else "Interval"
+        return spec.tooltip(**titles)
+
+    def _add_outliers(self) -> None:
+        """The value of each response that is off the scale, if they are few enough to read."""
+        y, (low, high) = self.drawn.y, self.domain
+        outlying = (y < low) | (y > high)
+        y = y[outlying]
+        if len(y):
+            count = counted(len(y), "response")
+            self.notes.append(f"Off the scale, and drawn at its edge: {count}.")
+        if 0 < len(y) <= 5:
+            words = [f"{'↑' if v > high else '↓'} {markup.number(v)}" for v in y]
+            data = self.marks[outlying].assign(y=y.clip(low, high), words=words)
+            self.plot.add_words(data)
 
 
 def _others_behind(marks: pd.DataFrame) -> pd.DataFrame:
     """With the pale group first, so that it is drawn under those that have a colour."""
     if "group" not in marks:
         return marks
-    other = (marks["group"] == theme.OTHER).to_numpy()
-    return marks.iloc[np.argsort(~other, kind="stable")] if other.any() else marks
+    return marks.iloc[np.argsort(marks["group"] != OTHER, kind="stable")]

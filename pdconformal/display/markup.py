@@ -9,10 +9,9 @@ from __future__ import annotations
 import base64
 import html
 import math
-import os
 import sys
 import textwrap
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -50,18 +49,16 @@ def sentence(text: str) -> str:
     return paragraph(escape(text)) if text else ""
 
 
-def note(text: str) -> str:
-    return notes([text])
-
-
-def notes(lines: Iterable[str]) -> str:
+def note(*lines: str) -> str:
     """Small print, each on a line of its own."""
     style = "opacity:0.75;font-size:92%;margin-bottom:1px"
     return " ".join(paragraph(escape(line), style) for line in lines if line)
 
 
-def callout(inner: str, good: bool = True) -> str:
+def callout(lead: str, text: str, good: bool = True, more: str = "") -> str:
+    """A marked paragraph that starts in bold. `more` is HTML to end it."""
     edge = "#2b8cbe" if good else "#e69f00"
+    inner = f"<b>{escape(lead)}</b> {escape(text)}{more}"
     return paragraph(inner, f"border-left:3px solid {edge};padding:1px 0 1px 8px;margin:6px 0")
 
 
@@ -122,7 +119,7 @@ def end_rows(n: int, most: int | None, first: int, last: int) -> tuple[np.ndarra
 
 
 def labels(values: Iterable[object], most: int = 50) -> list[str]:
-    """Values as short texts, which differ wherever the values do."""
+    """Values as short texts, or whole ones if they could not otherwise be told apart."""
     items = list(values)
     full = [label(value, sys.maxsize) for value in items]
     not_text = {text for value, text in zip(items, full, strict=True) if not isinstance(value, str)}
@@ -130,17 +127,9 @@ def labels(values: Iterable[object], most: int = 50) -> list[str]:
         f"'{text}'" if isinstance(value, str) and text in not_text else text
         for value, text in zip(items, full, strict=True)
     ]
-    alike = defaultdict(list)
-    for text in dict.fromkeys(full):
-        alike[label(text, most)].append(text)
-    short: dict[str, str] = {}
-    for start, texts in alike.items():
-        # Texts that start alike skip to a little before the place where they part.
-        skip = len(os.path.commonprefix(texts)) - most // 5
-        ends = [text[: most // 3] + GAP + label(text[skip:], most - most // 3) for text in texts]
-        distinct = ends if len(set(ends)) == len(texts) else texts
-        short |= dict(zip(texts, distinct if len(texts) > 1 else [start], strict=True))
-    return [short[text] for text in full] if len(set(short.values())) == len(short) else full
+    short = {text: label(text, most) for text in full}
+    sharing = Counter(short.values())
+    return [short[text] if sharing[short[text]] == 1 else text for text in full]
 
 
 def label(value: object, most: int = 50) -> str:
@@ -257,7 +246,9 @@ def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def wrapped(lines: Iterable[str]) -> str:
-    """Sentences for a terminal."""
-    fill = textwrap.TextWrapper(100, break_long_words=False, break_on_hyphens=False).fill
-    return "\n".join(fill(line) for line in lines if line)
+def wrapped(lines: Iterable[str], indent: str = "") -> str:
+    """Sentences for a terminal. The `indent` is for all but the first line of each."""
+    wrapper = textwrap.TextWrapper(
+        100, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+    return "\n".join(wrapper.fill(line) for line in lines if line)

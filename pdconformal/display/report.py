@@ -1,27 +1,19 @@
-"""The display of a result or a fit: what was done, what is proven, and a table."""
+"""What is said of a result or a fit: what was done, what is proven, and what needs action."""
 
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Sequence
+from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 
-from pdconformal.display import markup, rendering
-from pdconformal.display.spec import Spec
-from pdconformal.errors import counted
+from pdconformal.display import markup
 
-EDITED = (
-    "This result was edited after it was made, so it is shown as a plain table, with no guarantee. "
-    "Its .predict() gives a new one."
-)
-MOST_ROWS, MOST_COLUMNS, MOST_COEFFICIENTS = 10, 10, 15
+MOST_COEFFICIENTS = 15
 
 
-@dataclass(frozen=True)
-class Claim:
+class Claim(NamedTuple):
     """What is aimed for at one alpha, and what is proven."""
 
     target: float
@@ -36,9 +28,11 @@ class Claim:
             return f"{aim} Proven for the worst case:"
         return f"Target {markup.percent(self.target)}."
 
+    def __str__(self) -> str:
+        return f"{self.lead} {self.words}"
 
-@dataclass(frozen=True)
-class Action:
+
+class Action(NamedTuple):
     """Something that the user should see to."""
 
     words: str
@@ -46,8 +40,7 @@ class Action:
     columns: Collection[Hashable] = ()  # that it names
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(NamedTuple):
     """The words about a fit or a result."""
 
     title: str
@@ -65,81 +58,26 @@ class Report:
         parts = []
         for action in self.actions:
             call = f" <div>{markup.code(action.call)}</div>" if action.call else ""
-            parts.append(markup.callout(markup.escape(action.words) + call, good=False))
+            parts.append(markup.callout("", action.words, False, call))
         return "".join(parts)
 
     def proof(self) -> str:
         return "".join(
-            markup.callout(f"<b>{claim.lead}</b> {markup.escape(claim.words)}", claim.proven)
-            for claim in self.claims
+            markup.callout(claim.lead, claim.words, claim.proven) for claim in self.claims
         )
 
     def text(self) -> str:
-        claims = (f"{claim.lead} {claim.words}" for claim in self.claims)
-        title = f"{self.title}: {self.formula}"
-        lines = [markup.wrapped([title, self.how, *claims])]
+        lines = [
+            markup.wrapped([f"{self.title}: {self.formula}", self.how, *map(str, self.claims)])
+        ]
         for action in self.actions:
             lines += [markup.wrapped([action.words]), textwrap.indent(action.call, "    ")]
         return "\n".join(filter(None, [*lines, markup.wrapped(self.notes)]))
 
 
-@dataclass(frozen=True, eq=False)
-class ResultView:
-    """A result's words, with a corner of its table."""
-
-    frame: pd.DataFrame
-    report: Report
-    always_shown: Collection[Hashable]
-    predictors: Collection[Hashable]
-    cells: Callable[[pd.DataFrame], dict[Hashable, list[str]]]  # some columns, as text
-
-    def html(self, draw: Callable[[], tuple[Spec | None, list[str]]]) -> str:
-        """The display. `draw` gives its chart, if there is anything to draw, and notes on it."""
-        report = self.report
-        try:
-            chart, chart_notes = draw()
-        except Exception as error:  # the words and the table matter more
-            chart, chart_notes = None, [rendering.failure_note(error)]
-        picture = markup.image(chart, f"A chart of {report.title}") if chart else ""
-        rows, gaps = markup.end_rows(len(self.frame), MOST_ROWS, 3, 2)
-        corner, size = self._corner(rows)
-        table = markup.table(corner, gaps=gaps)
-        notes = markup.notes([" ".join([size, *chart_notes]), *report.notes])
-        return markup.block(report.head(), picture, table, notes)
-
-    def text(self) -> str:
-        n, most = len(self.frame), pd.get_option("display.max_rows")
-        rows, limit = np.arange(n), None
-        if most and n > most:  # as pandas cuts it, with one row more for pandas to put dots in
-            limit = min(most, pd.get_option("display.min_rows") or most)
-            rows = np.r_[: limit // 2 + 1, n - (limit + 1) // 2 : n]
-        corner, size = self._corner(rows)
-        return (
-            f"{self.report.text()}\n\n{corner.to_string(line_width=120, max_rows=limit)}\n\n{size}"
-        )
-
-    def _corner(self, rows: np.ndarray) -> tuple[pd.DataFrame, str]:
-        """Some rows and columns, and the size of the whole."""
-        names = list(self.frame.columns)
-        first = {*self.always_shown, *(k for action in self.report.actions for k in action.columns)}
-        rank = [0 if k in first else 1 if k in self.predictors else 2 for k in names]
-        columns = np.argsort(rank, kind="stable")[:MOST_COLUMNS]
-        if pd.get_option("display.max_columns") is None:  # the user asked for all
-            columns = np.arange(len(names))
-        elif len(names) > MOST_COLUMNS:
-            columns = columns[np.take(rank, columns) < 2]
-        size = f"{counted(len(self.frame), 'row')} × {len(names):,} columns"
-        if len(columns) < len(names):
-            size += f" ({len(names) - len(columns):,} not shown)"
-        corner = pd.DataFrame(self.frame).iloc[rows].iloc[:, np.sort(columns)].copy()
-        for name, texts in self.cells(corner).items():
-            corner[name] = texts
-        return corner, f"{size}."
-
-
 def fit_html(report: Report, coefficients: pd.DataFrame | None) -> str:
     """The words about a fit and, if it is linear, its coefficients."""
-    parts = [report.head(), markup.notes(report.notes)]
+    parts = [report.head(), markup.note(*report.notes)]
     if coefficients is not None:
         table, more = _first_coefficients(coefficients)
         parts += [markup.table(table), markup.note(more)]

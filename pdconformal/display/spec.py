@@ -7,6 +7,7 @@ Vega-Lite would read `Sepal.Length` as a path.
 from __future__ import annotations
 
 import json
+import math
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -56,16 +57,18 @@ def faceted(
     """A grid of charts with shared axes. Each layer's data names its panel in a column `panel`."""
     across, width = panel_grid(len(panels))
     # The layers of a facet share one table, so each picks its own rows from it.
-    tables = list({id(one["data"]): one["data"] for one in layers}.values())
-    data = pd.concat([table.assign(table=k) for k, table in enumerate(tables)], ignore_index=True)
-    parts = []
-    for one in layers:
-        number = [table is one["data"] for table in tables].index(True)
-        steps = [{"filter": {"field": "table", "equal": number}}, *one.get("transform", [])]
-        parts.append({"mark": one["mark"], "encoding": one["encoding"], "transform": steps})
+    data = pd.concat(one["data"].assign(table=k) for k, one in enumerate(layers))
+    parts = [
+        {
+            "mark": one["mark"],
+            "encoding": one["encoding"],
+            "transform": [{"filter": {"field": "table", "equal": k}}],
+        }
+        for k, one in enumerate(layers)
+    ]
     return {
         "data": data,
-        "facet": category("panel", by, sort=panels, header={"labelLimit": 0, "labelPadding": 3}),
+        "facet": category("panel", by, sort=panels),
         "columns": across,
         "spacing": 14,
         "spec": {"layer": parts, "width": width, "height": min(240, width * 3 // 4)},
@@ -96,7 +99,17 @@ def quantity(field: str, title: object = None, **more: Any) -> Spec:
 
 
 def category(field: str, title: object = None, **more: Any) -> Spec:
-    return {"field": field, "type": "nominal", "title": _title(title), **more}
+    return quantity(field, title, type="nominal", **more)
+
+
+def in_order(field: str, levels: Iterable[str], title: object = None, **more: Any) -> Spec:
+    """Categories, in the order in which they first come among `levels`."""
+    return category(field, title, scale={"domain": list(dict.fromkeys(levels))}, **more)
+
+
+def styled(field: str, looks: dict[str, Any], title: object = None, **more: Any) -> Spec:
+    """Categories, each with its own colour, shape or opacity."""
+    return category(field, title, scale={"domain": [*looks], "range": [*looks.values()]}, **more)
 
 
 def numeric_axis(field: str, title: object, domain: Sequence[float], **axis: Any) -> Spec:
@@ -107,7 +120,7 @@ def numeric_axis(field: str, title: object, domain: Sequence[float], **axis: Any
     return plain_axis(field, title, domain, **{"tickCount": 7, "format": form, **axis})
 
 
-def plain_axis(field: str, title: object, domain: Sequence[float], /, **axis: Any) -> Spec:
+def plain_axis(field: str, title: object, domain: Iterable[float], /, **axis: Any) -> Spec:
     """It runs over exactly `domain`."""
     scale = {"domain": list(domain), "nice": False, "zero": False}
     return quantity(field, title, scale=scale, axis=axis)
@@ -121,7 +134,7 @@ def share_axis(field: str, title: object, lowest: float = 0, **axis: Any) -> Spe
 def time_axis(field: str, title: object, domain: Sequence[float], **axis: Any) -> Spec:
     """For milliseconds since 1970. UTC shows the table's clock times, wherever the browser is."""
     scale = {"type": "utc", "domain": list(domain)}
-    return quantity(field, title, scale=scale, axis=axis) | {"type": "temporal"}
+    return quantity(field, title, scale=scale, axis=axis, type="temporal")
 
 
 def named_ticks(names: list[str]) -> Spec:
@@ -149,8 +162,7 @@ def colours(field: str, title: object, levels: list[str], **more: Any) -> Spec:
     palette = list(theme.PALETTE)
     if theme.OTHER in levels:
         palette.insert(levels.index(theme.OTHER), theme.PALE)
-    scale = {"domain": levels, "range": palette}
-    return category(field, title, scale=scale, **more)
+    return category(field, title, scale={"domain": levels, "range": palette}, **more)
 
 
 def tooltip(**titles: object) -> list[Spec]:
@@ -196,11 +208,13 @@ def evenly(count: int, most: int) -> np.ndarray:
 
 
 def drawable(part: Any) -> Any:
-    """A chart, or any part of one, with each text in a form that Vega can draw."""
+    """A chart, or any part of one, with each text and number in a form that Vega can draw."""
     if isinstance(part, dict):
         return {key: drawable(value) for key, value in part.items()}
     if isinstance(part, list):
         return [drawable(item) for item in part]
+    if isinstance(part, float) and not math.isfinite(part):
+        return None
     if not isinstance(part, str):
         return part
     if _RESERVED.fullmatch(part):
@@ -208,39 +222,19 @@ def drawable(part: Any) -> Any:
     return _UNDRAWABLE.sub(lambda found: f"<U+{ord(found[0]):04X}>", part)
 
 
-def columns(data: pd.DataFrame) -> dict[str, list[Any]]:
-    """Each column as JSON can hold it."""
-    cells = data.to_numpy(dtype=object, copy=True).T
-    cells[(cells != cells) | (cells == np.inf) | (cells == -np.inf)] = None
-    found = dict(zip(data.columns, cells.tolist(), strict=True))
-    return found | {name: drawable(found[name]) for name in data.select_dtypes(exclude="number")}
-
-
 def records(data: pd.DataFrame) -> list[dict[str, Any]]:
     """Each row as JSON can hold it."""
-    found = columns(data)
-    return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
-
-
-def separate(spec: Spec) -> tuple[Spec, dict[str, pd.DataFrame]]:
-    """The chart with a name in place of each table, and those tables."""
-    names: dict[int, str] = {}
-    tables = {}
-
-    def named(view: Spec) -> Spec:
-        view = dict(view)
-        if "data" in view:
-            name = names.setdefault(id(view["data"]), f"table_{len(names)}")
-            tables[name], view["data"] = view["data"], {"name": name}
-        for key in view.keys() & {"layer", "hconcat", "vconcat"}:
-            view[key] = [named(part) for part in view[key]]
-        return view
-
-    return named(spec), tables
+    return drawable(data.to_dict("records"))
 
 
 def as_json(spec: Spec) -> Spec:
-    """The whole chart, with its data and the theme, as JSON can hold it."""
-    skeleton, tables = separate(spec)
-    datasets = {name: records(table) for name, table in tables.items()}
-    return {**drawable(skeleton), "datasets": datasets, "config": theme.CONFIG}
+    """The whole chart as JSON can hold it, with the theme, and with its tables as `datasets`."""
+    datasets: Spec = {}
+
+    def set_aside(table: pd.DataFrame) -> Spec:
+        name = f"table_{len(datasets)}"
+        datasets[name] = records(table)
+        return {"name": name}
+
+    skeleton = json.loads(json.dumps(drawable(spec), default=set_aside))
+    return {**skeleton, "datasets": datasets, "config": theme.CONFIG}

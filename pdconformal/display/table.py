@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from typing import Any, Self
 
 import numpy as np
@@ -12,8 +12,6 @@ import pandas as pd
 from pdconformal.display import markup
 from pdconformal.display.notebook import NotebookDisplay
 from pdconformal.errors import ConformalError, listing
-
-EDITED = "This table was edited after it was made, so what was said of it is no longer shown."
 
 
 class Plotter(pd.plotting.PlotAccessor):
@@ -55,19 +53,23 @@ class Plotter(pd.plotting.PlotAccessor):
 class CaptionedFrame(NotebookDisplay, pd.DataFrame):
     """A DataFrame with facts attached. Frames derived from it are plain ones.
 
-    Make one with `of`. A subclass may define `_caption`, `_body` and `_chart`, which gives a
-    chart as `spec` makes them.
+    Make one with `of`. Its display is `_body` under the fact `caption`, unless a subclass has its
+    own `_html` and `_text`. `_chart`, if there is one, gives a chart as `spec` makes them.
     """
 
-    _metadata = ["_facts", "_original"]
+    _EDITED = "This table was edited after it was made, so what was said of it is no longer shown."
+    _metadata = ["_facts", "_claimed", "_checksum"]
     _facts: dict[str, Any]
-    _original: tuple[list[Hashable], int | None]  # its numeric columns, and their fingerprint
+    _claimed: list[Hashable]  # the columns that those are about
+    _checksum: int | None
 
     @classmethod
-    def of(cls, frame: pd.DataFrame, **facts: Any) -> Self:
+    def of(cls, frame: pd.DataFrame, claimed: list[Hashable] | None = None, **facts: Any) -> Self:
+        """The facts hold until the `claimed` columns are edited: by default, the numeric ones."""
         table = cls(frame)
         numeric = [name for name, dtype in frame.dtypes.items() if dtype.kind in "biuf"]
-        table._facts, table._original = facts, (numeric, fingerprint(frame, numeric))
+        table._facts, table._claimed = facts, claimed or numeric
+        table._checksum = fingerprint(frame, table._claimed)
         return table
 
     @property
@@ -80,58 +82,65 @@ class CaptionedFrame(NotebookDisplay, pd.DataFrame):
 
     @property
     def _intact(self) -> bool:
-        """Whether its numbers are still those that the facts describe."""
-        names, original = getattr(self, "_original", ([], None))
-        return original is not None and fingerprint(self, names) == original
+        """Whether it still has the rows and values that the facts describe, in any order."""
+        if not hasattr(self, "_facts"):
+            return False
+        return fingerprint(self, self._claimed) == self._checksum
 
     def _caption(self) -> list[str]:
         """A heading, and then any notes, as plain text."""
-        return []
+        return self._facts["caption"]
 
     def _body(self) -> str:
         rows, gaps = markup.end_rows(len(self), pd.get_option("display.max_rows"), 5, 5)
         size = markup.note(f"{len(self):,} rows.") if gaps else ""
         return markup.table(self.iloc[rows], gaps=gaps) + size
 
+    def _html(self) -> list[str]:
+        title, *notes = self._caption()
+        return [markup.heading(title), self._body(), markup.note(*notes)]
+
     def _repr_html_(self) -> str | None:
-        if not pd.get_option("display.notebook_repr_html"):
-            return None
-        if not self._intact:
-            return markup.block(markup.note(EDITED), pd.DataFrame(self)._repr_html_())
-        title, *notes = self._caption() or [""]
-        heading = markup.heading(title) if title else ""
-        return markup.block(heading, self._body(), *map(markup.note, notes))
+        if not (hasattr(self, "_facts") and pd.get_option("display.notebook_repr_html")):
+            return pd.DataFrame(self)._repr_html_()
+        if self._intact:
+            return markup.block(*self._html())
+        return markup.block(markup.note(self._EDITED), pd.DataFrame(self)._repr_html_())
 
     def __repr__(self) -> str:
-        notes = markup.wrapped(self._caption()[1:]) if self._intact else ""
-        # Every column is printed, where pandas would drop the middle ones to fit the terminal.
-        limits = {name: pd.get_option(f"display.{name}") for name in ("max_rows", "min_rows")}
+        if self._intact:
+            return self._text()
+        plain = repr(pd.DataFrame(self))
+        return f"{markup.wrapped([self._EDITED])}\n\n{plain}" if hasattr(self, "_facts") else plain
+
+    def _shown(self) -> pd.DataFrame:
+        """As a plain frame, with its bins in words."""
         frame = pd.DataFrame(self).copy(deep=False)
         for k, dtype in enumerate(frame.dtypes):
             if isinstance(getattr(dtype, "categories", None), pd.IntervalIndex):
                 frame.isetitem(k, markup.labels(frame.iloc[:, k]))
-        table = frame.to_string(line_width=160, show_dimensions="truncate", **limits)
+        return frame
+
+    def _text(self) -> str:
+        notes = markup.wrapped(self._caption()[1:])
+        # Every column is printed, where pandas would drop the middle ones to fit the terminal.
+        limits = {name: pd.get_option(f"display.{name}") for name in ("max_rows", "min_rows")}
+        table = self._shown().to_string(line_width=160, show_dimensions="truncate", **limits)
         return f"{table}\n{notes}".rstrip("\n")
 
 
-def fingerprint(frame: pd.DataFrame, names: Iterable[Hashable]) -> int | None:
+def fingerprint(frame: pd.DataFrame, names: list[Hashable]) -> int | None:
     """A hash of some columns, whatever the rows' order. None if one is gone or cannot be hashed."""
-    rows = np.zeros(len(frame), np.uint64)
     try:
-        for name in names:  # stirred in one by one, so that a value moved to another row shows
-            rows ^= _as_integers(frame[name])
-            rows *= np.uint64(0x9E3779B97F4A7C15)
-            rows ^= rows >> np.uint64(32)
+        columns = pd.DataFrame({k: _hashable(frame[name]) for k, name in enumerate(names)})
+        return int(pd.util.hash_pandas_object(columns, index=False).sum())
     except (AttributeError, KeyError, TypeError, ValueError):
         return None
-    return int(pd.util.hash_array(rows).sum())
 
 
-def _as_integers(column: pd.Series) -> np.ndarray:
-    """64 bits for each cell, which differ if the cells do."""
-    if column.dtype == np.float64:
-        return column.to_numpy().view(np.uint64)
-    if column.dtype == object:  # pandas does not hash tuples, so each value stands as its text
-        codes, distinct = pd.factorize(column)
-        return pd.util.hash_array(np.array([*map(repr, distinct), ""], dtype=object))[codes]
-    return pd.util.hash_pandas_object(column, index=False).to_numpy()
+def _hashable(column: pd.Series) -> Any:
+    if column.dtype != object:
+        return column.array
+    # pandas does not hash tuples, so each value stands as its text.
+    codes, distinct = pd.factorize(column)
+    return np.array([*map(repr, distinct), ""], dtype=object)[codes]

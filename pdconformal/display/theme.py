@@ -32,7 +32,14 @@ def dots(size: float, colour: str = BLUE, **more: Any) -> dict[str, Any]:
     return {"filled": True, "opacity": 1, "size": size, "color": colour, **more}
 
 
-_TEXT = {"labelColor": INK, "titleColor": INK, "labelFontSize": 11, "titleFontSize": 12}
+_TEXT = {
+    "labelColor": INK,
+    "titleColor": INK,
+    "labelFontSize": 11,
+    "titleFontSize": 12,
+    "titleFontWeight": "normal",
+    "labelLimit": 0,  # `markup.labels` shortens them, and keeps what tells them apart
+}
 
 # Every colour is given, since a dark notebook would otherwise put light text on the white.
 CONFIG: dict[str, Any] = {
@@ -42,16 +49,15 @@ CONFIG: dict[str, Any] = {
     "view": {"stroke": None},
     "axis": {
         **_TEXT,
-        "titleFontWeight": "normal",
         "titlePadding": 8,
         "titleLimit": 420,
-        "labelLimit": 0,  # `markup.labels` shortens them, and keeps what tells them apart
         "gridColor": FAINT,
         "domainColor": GREY,
         "tickColor": GREY,
     },
-    "legend": {**_TEXT, "titleFontWeight": "normal", "labelLimit": 0, "titleLimit": 200},
-    "header": _TEXT,
+    # A legend's symbols would otherwise be as faint as the bands that they stand for.
+    "legend": {**_TEXT, "titleLimit": 200, "symbolOpacity": 1},
+    "header": {**_TEXT, "labelPadding": 3},
     "title": {
         "anchor": "start",
         "color": INK,

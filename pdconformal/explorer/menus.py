@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
+
+from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor
+from sklearn.linear_model import Ridge
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
+from statsmodels.robust.robust_linear_model import RLM
 
 from pdconformal.methods.base import Method
 
@@ -28,44 +34,14 @@ def settings(method: Method) -> dict[str, list[Any]]:
     return found
 
 
-def _ridge() -> Any:
-    from sklearn.linear_model import Ridge
-
-    return Ridge()
-
-
-def _robust() -> Any:
-    from statsmodels.robust.robust_linear_model import RLM
-
-    return RLM
-
-
-def _neighbours() -> Any:
-    from sklearn.neighbors import KNeighborsRegressor
-    from sklearn.pipeline import Pipeline
-    from sklearn.preprocessing import StandardScaler
-
-    return Pipeline([("scale", StandardScaler()), ("knn", KNeighborsRegressor(10))])
-
-
-def _forest() -> Any:
-    from sklearn.ensemble import RandomForestRegressor
-
-    return RandomForestRegressor(50, min_samples_leaf=5)
-
-
-def _boosting() -> Any:
-    from sklearn.ensemble import GradientBoostingRegressor
-
-    return GradientBoostingRegressor(n_estimators=50)
-
-
-#: Each library is imported only when its model is chosen.
-MODELS: dict[str, Callable[[], Any]] = {
-    "least squares": lambda: None,
-    "ridge": _ridge,
-    "robust (Huber)": _robust,
-    "nearest neighbours": _neighbours,
-    "random forest": _forest,
-    "gradient boosting": _boosting,
-}
+def models() -> dict[str, Any]:
+    return {
+        "least squares": None,
+        "ridge": Ridge(),
+        "robust (Huber)": RLM,
+        "nearest neighbours": Pipeline(
+            [("scale", StandardScaler()), ("knn", KNeighborsRegressor(10))]
+        ),
+        "random forest": RandomForestRegressor(50, min_samples_leaf=5),
+        "gradient boosting": GradientBoostingRegressor(n_estimators=50),
+    }

@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,7 @@ from pdconformal.fitting.setup import build_problem, read_frame
 from pdconformal.methods import METHODS, JackknifePlus, Nested, Split, method_for, policy
 from pdconformal.methods.base import Cost, Method
 from pdconformal.results.fit import Fit
-from pdconformal.results.frame import IntervalFrame, drawing_of, interval_frame, report_of
+from pdconformal.results.frame import IntervalFrame, interval_frame
 from pdconformal.scores import SCORES, Probability, score_for
 from pdconformal.studies.comparison import draw_set_aside
 
@@ -50,8 +50,7 @@ QUICK_ROWS = 20_000  # for which the chart follows a drag of the slider
 PATIENCE = 30.0  # seconds
 
 
-@dataclass(frozen=True)
-class Choice:
+class Choice(NamedTuple):
     """The state of the controls."""
 
     formula: str
@@ -62,8 +61,7 @@ class Choice:
     alpha: float
 
 
-@dataclass(frozen=True, eq=False)
-class View:
+class View(NamedTuple):
     result: pd.DataFrame
     chart: Spec
     report: Report
@@ -79,7 +77,7 @@ class SlowChoice(Exception):
 
 
 class _FittedChoice:
-    """A choice's fits and its drawing, ready for any alpha."""
+    """A choice's fits, ready for any alpha."""
 
     def __init__(
         self, fit: Callable[..., Predictor], method: Method, unused: set[str], tested: Array
@@ -90,30 +88,21 @@ class _FittedChoice:
             self.frame, self.batch = self.predictor.read(None)
             self.kept = self.predictor.keep_sets(self.batch, KEPT_NUMBERS)
         self.outer_test = OuterTest(fit, self.frame, tested)
+        # The axis has room for the slider's wider intervals, so that it holds still.
         with captured():
-            self.drawing = self._drawing(self.predictor.options.alphas.first)
+            found = self.intervals(self.predictor.options.alphas.first, 0.01, 0.02, 0.05)
+        ends = np.array([(bounds.lower, bounds.upper) for bounds in found.bounds])
+        finite = ends[np.isfinite(ends)]
+        self.reach = [finite.min(), finite.max()] if len(finite) else []
 
     def intervals(self, *alphas: float) -> Intervals:
         return self.predictor.intervals(self.batch, alphas, self.kept)
 
-    def result(self, found: Intervals, fitted_at: float) -> IntervalFrame:
+    def result(self, alpha: float, fitted_at: float) -> IntervalFrame:
         """As the line of code would give it, from a fit whose default alpha is `fitted_at`."""
         predictor = self.predictor.with_options(alphas=Alphas((fitted_at,), False))
+        found = self.intervals(alpha)
         return interval_frame(Fit(predictor), predictor, self.frame, self.batch, found, False)
-
-    def chart(self, found: Intervals) -> Spec:
-        (level,) = found.bounds
-        self.drawing.move(level.alpha, level.lower, level.upper)
-        return self.drawing.chart(width=600, height=270)
-
-    def _drawing(self, alpha: float) -> Drawing:
-        """On an axis with room for the slider's wider intervals, so that it holds still."""
-        found = self.intervals(alpha, 0.01, 0.02, 0.05)
-        ends = np.array([(bounds.lower, bounds.upper) for bounds in found.bounds])
-        finite = ends[np.isfinite(ends)]
-        reach = [finite.min(), finite.max()] if len(finite) else []
-        result = self.result(found._replace(bounds=found.bounds[:1]), alpha)
-        return drawing_of(result, most=1000, reach=reach)
 
 
 class ExploredFrame:
@@ -174,52 +163,42 @@ class ViewMaker:
         self.scores = {k: k for k, known in SCORES.items() if not isinstance(known, Probability)}
         score_name = score_for(score).name
         self.scores[score_name] = score
-        self.models = dict(menus.MODELS)
+        self.models = menus.models()
         if model is not None:
             name = CodeWriter(namespace).name(model)
             name = name or getattr(model, "__name__", type(model).__name__)
-            self.models = {f"yours: {name}": lambda: model, **self.models}
+            self.models = {f"yours: {name}": model, **self.models}
         settings = tuple((name, getattr(first, name)) for name in menus.settings(first))
         first_model = next(iter(self.models))
         self.opening = Choice(formula, first.name, settings, first_model, score_name, alphas.first)
 
-    def view(self, choice: Choice, patient: bool, draw: Callable[[Spec], None]) -> View:
-        """Calls `draw` as early as possible. Raises `SlowChoice` unless told to be patient."""
-        key, alpha = replace(choice, alpha=0.0), choice.alpha
-        given = {"model": self.models[choice.model](), "score": self.scores[choice.score]}
+    def view(self, choice: Choice, patient: bool) -> View:
+        """Raises `SlowChoice` unless told to be patient."""
+        key, alpha = choice._replace(alpha=0), choice.alpha
+        given = {"model": self.models[choice.model], "score": self.scores[choice.score]}
         entry = self.cache.pop(key, None) or self._fit(choice, given, patient)
         self.cache = dict([*self.cache.items(), (key, entry)][-KEPT_FITS:])
-        with captured() as caught:
-            found = entry.intervals(alpha)
-        chart = entry.chart(found)
-        draw(chart)
-
-        options, notes = entry.predictor.options, entry.drawing.notes
+        options = entry.predictor.options
         tuned_to_alpha = not options.score.any_alpha or isinstance(entry.method, Nested)
         fitted_at = options.alphas.first if tuned_to_alpha else alpha
+        with captured() as caught:
+            result = entry.result(alpha, fitted_at)
+        drawing = Drawing(result, result._roles(), most=1000, reach=entry.reach)
+        report = result._report()
+        notes = [*(action.words for action in report.actions), *report.notes, *drawing.notes]
         if fitted_at != alpha:
             notes.append(f"It was fitted for alpha={fitted_at:g}; the slider only recalibrates.")
-        result = entry.result(found, fitted_at)
-        report = report_of(result)
         ours = (w.text for w in [*entry.warnings, *caught] if w.category is ConformalWarning)
         return View(
             result,
-            chart,
-            replace(
-                report, notes=[*(action.words for action in report.actions), *report.notes, *notes]
-            ),
+            drawing.chart(None, 600, 270),
+            report._replace(notes=notes),
             entry.outer_test.words(alpha),
             list(dict.fromkeys(ours)),
             self._code(choice, entry, given, fitted_at),
             entry.unused,
             quick=entry.kept is not None and len(result) <= QUICK_ROWS,
         )
-
-    def chart(self, choice: Choice) -> Spec:
-        """Only the chart, for a choice that has been viewed at some alpha."""
-        entry = self.cache[replace(choice, alpha=0.0)]
-        with captured():
-            return entry.chart(entry.intervals(choice.alpha))
 
     def _fit(self, choice: Choice, given: Any, patient: bool) -> _FittedChoice:
         def options(method: Method) -> Options:

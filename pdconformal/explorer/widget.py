@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import json
-import time
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import replace
-from functools import partial
+from collections.abc import Collection, Mapping
 from importlib import resources
 from typing import Any
 
 import anywidget
 import ipywidgets as widgets
-import numpy as np
 import pandas as pd
 import traitlets
 import vl_convert
@@ -22,14 +18,11 @@ from IPython.display import publish_display_data
 from pdconformal.core.runner import progress_shown_by
 from pdconformal.display import markup
 from pdconformal.display.rendering import picture_bundle
-from pdconformal.display.spec import Spec, as_json, columns, separate
+from pdconformal.display.spec import Spec, as_json
 from pdconformal.errors import ConformalError
 from pdconformal.explorer import menus
 from pdconformal.explorer.views import Choice, SlowChoice, View, ViewMaker
 from pdconformal.methods.base import Method
-
-#: How long to spend on the charts of other alphas, after each new choice.
-AHEAD_SECONDS = 1.0
 
 
 class Explorer(widgets.VBox):
@@ -63,7 +56,7 @@ class Explorer(widgets.VBox):
     ) -> None:
         self._viewer = viewer = ViewMaker(frame, formula, namespace, **options)
         self.chart, first = LiveChart(), viewer.opening
-        shown = viewer.view(first, True, self.chart.show)
+        shown = viewer.view(first, patient=True)
         self.formula = widgets.Text(first.formula, continuous_update=False, **_look("formula", 720))
         step = 0.01 if round(first.alpha, 2) == first.alpha else 0.001
         self.alpha = widgets.FloatSlider(
@@ -91,9 +84,6 @@ class Explorer(widgets.VBox):
         self.add_class(LIVE_CLASS)
         self._show(first, shown)
 
-        self.chart.alpha = first.alpha
-        self._link = widgets.jsdlink((self.alpha, "value"), (self.chart, "alpha"))
-        self.chart.observe(lambda _: self._look_ahead(), "watched")
         self.alpha.observe(self._slide, "value")
         tuning = [control for own in self.settings.values() for control in own.values()]
         for control in (self.formula, self.method, self.model, self.score, *tuning):
@@ -119,18 +109,18 @@ class Explorer(widgets.VBox):
         return own
 
     def _check_frame(self, *_: Any) -> None:
-        warning = markup.escape(self._viewer.explored.warning())
-        self._frame_warning.value = warning and markup.block(markup.callout(warning, good=False))
+        warning = self._viewer.explored.warning()
+        self._frame_warning.value = warning and markup.block(markup.callout("", warning, False))
 
     def _show_progress(self, bar: str) -> None:
         self.status.value = markup.block(
-            markup.callout(f"<b>Fitting…</b> {bar and markup.code(bar)}")
+            markup.callout("Fitting…", "", more=bar and markup.code(bar))
         )
 
     def _slide(self, _: Any) -> None:
         """The slider acts on the last good view, whatever the other controls now say."""
         before = self.status.value
-        if self._try(replace(self._choice, alpha=round(self.alpha.value, 10)), True, fresh=False):
+        if self._try(self._choice._replace(alpha=round(self.alpha.value, 10)), patient=True):
             self.status.value = before
 
     def _choose(self, patient: bool) -> None:
@@ -146,31 +136,16 @@ class Explorer(widgets.VBox):
         self._show_progress("")
         self.add_class("pdconformal-busy")
         try:
-            shown = self._try(choice, patient, fresh=True)
+            if self._try(choice, patient):
+                self.status.value = ""
         finally:
             self.remove_class("pdconformal-busy")
-        if shown:
-            self.status.value = ""
-            self._look_ahead()
 
-    def _look_ahead(self) -> None:
-        if self.chart.watched and self._view.quick:
-            self.chart.send_ahead(self._neighbours())
-
-    def _neighbours(self) -> Iterator[tuple[float, Spec]]:
-        """The charts at the slider's other stops, the nearest first, while there is time."""
-        slider, deadline = self.alpha, time.monotonic() + AHEAD_SECONDS
-        stops = np.arange(slider.min, slider.max + 1e-9, slider.step).round(10).tolist()
-        for alpha in sorted(stops, key=lambda stop: abs(stop - self._choice.alpha))[:50]:
-            if time.monotonic() < deadline:
-                yield alpha, self._viewer.chart(replace(self._choice, alpha=alpha))
-
-    def _try(self, choice: Choice, patient: bool, fresh: bool) -> bool:
-        draw = partial(self.chart.show, fresh=fresh)
+    def _try(self, choice: Choice, patient: bool) -> bool:
         # An exception that left a callback would go to the browser's log, where nobody looks.
         try:
             with progress_shown_by(self._show_progress):
-                self._show(choice, self._viewer.view(choice, patient, draw))
+                self._show(choice, self._viewer.view(choice, patient))
         except SlowChoice as error:
             message, self.proceed.layout.display = str(error), None
         except KeyboardInterrupt:
@@ -182,12 +157,13 @@ class Explorer(widgets.VBox):
         else:
             return True
         text = f'<span style="white-space:pre-wrap">{markup.escape(message)}</span>'
-        text += " <i>The last good view is still shown.</i>"
-        self.status.value = markup.block(markup.callout(text, good=False))
+        lead = "The last good view is still shown."
+        self.status.value = markup.block(markup.callout(lead, "", False, text))
         return False
 
     def _show(self, choice: Choice, view: View) -> None:
         self._choice, self._view, report = choice, view, view.report
+        self.chart.show(view.chart)
         self.alpha.continuous_update = view.quick
         if choice.method == self.method.value:
             self._show_settings(view.unused)
@@ -199,8 +175,8 @@ class Explorer(widgets.VBox):
         )
         self._below.value = markup.block(
             report.proof(),
-            markup.callout(f"<b>Outer test.</b> {markup.escape(view.tested)}"),
-            *(markup.callout(markup.escape(text), good=False) for text in view.warnings),
+            markup.callout("Outer test.", view.tested),
+            *(markup.callout("", text, False) for text in view.warnings),
             markup.paragraph(code, box),
             markup.note(" ".join([report.how, *report.notes])),
         )
@@ -245,14 +221,9 @@ def _menu(name: str, options: list[Any], value: Any, width: int) -> widgets.Drop
     return widgets.Dropdown(options=options, value=value, **_look(name, width))
 
 
-# A chart that follows a slider without being built again, and mostly without the kernel.
-
-
-#: The columns that depend on alpha. A change to anything else builds the chart again.
-MOVING = ("lower", "upper", "status", "interval_0")
-
-
 class LiveChart(anywidget.AnyWidget):
+    """A chart that is not built again when only its data change, as under the slider."""
+
     _esm = vl_convert.javascript_bundle(
         resources.files(__package__).joinpath("live_chart.js").read_text(encoding="utf-8")
     )
@@ -263,45 +234,13 @@ class LiveChart(anywidget.AnyWidget):
 
     # JSON as text, since ipywidgets would walk through every value of a nested object.
     spec = traitlets.Unicode().tag(sync=True)
-    patch = traitlets.Unicode().tag(sync=True)  # the moving columns, as the kernel last saw alpha
-    ahead = traitlets.Dict().tag(sync=True)  # patches for other alphas, sent in advance
-    alpha = traitlets.Float().tag(sync=True)  # linked to the slider inside the browser
-    watched = traitlets.Bool(False).tag(sync=True)  # a browser has drawn it
+    datasets = traitlets.Unicode().tag(sync=True)
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.add_class("pdconformal-chart")
-        self._fixed: Any = None
-        self._sent_ahead: tuple[Any, dict[str, str]] = None, {}
-
-    def show(self, chart: Spec, fresh: bool = False) -> None:
-        """`fresh` says that the chart is of another fit, so what was sent ahead is void."""
-        fixed, patch = _divide(chart)
-        if fresh:
-            self._sent_ahead = None, {}
+    def show(self, chart: Spec) -> None:
+        whole = as_json(chart)
         with self.hold_sync():
-            if fixed != self._fixed:
-                self._fixed, self.spec = fixed, json.dumps(as_json(chart))
-            self.patch, self.ahead = (
-                patch,
-                self._sent_ahead[1] if self._sent_ahead[0] == fixed else {},
-            )
-
-    def send_ahead(self, charts: Iterable[tuple[float, Spec]]) -> None:
-        """Send the charts of other alphas. A trip to the kernel takes longer than drawing one."""
-        parts = ((alpha, *_divide(chart)) for alpha, chart in charts)
-        self.ahead = {
-            str(round(a * 1e9)): patch for a, fixed, patch in parts if fixed == self._fixed
-        }
-        self._sent_ahead = self._fixed, self.ahead
-
-
-def _divide(chart: Spec) -> tuple[Any, str]:
-    """What stays as alpha changes, and the JSON of what moves."""
-    skeleton, tables = separate(chart)
-    fixed = {name: columns(table) for name, table in tables.items()}
-    moving = {name: {k: own.pop(k) for k in MOVING if k in own} for name, own in fixed.items()}
-    return (skeleton, fixed), json.dumps(moving)
+            self.datasets = json.dumps(whole.pop("datasets"))
+            self.spec = json.dumps(whole)
 
 
 # The picture that stands in for the explorer when a saved notebook has no kernel behind it.

@@ -11,12 +11,13 @@ import pandas as pd
 from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
 from pdconformal.data.option_columns import clusters_if_given
-from pdconformal.display import markup, report
+from pdconformal.display import markup, rendering
+from pdconformal.display.arrangement import Roles
 from pdconformal.display.diagnostics import CoverageTable, SummaryTable
-from pdconformal.display.notebook import NotebookDisplay
+from pdconformal.display.report import Report
 from pdconformal.display.spec import Spec
-from pdconformal.display.table import fingerprint
-from pdconformal.errors import ConformalError
+from pdconformal.display.table import CaptionedFrame
+from pdconformal.errors import ConformalError, counted
 from pdconformal.fitting.label_predictor import LabelSets
 from pdconformal.fitting.predictor import Intervals, Predictor
 from pdconformal.results import coverage, reports
@@ -25,17 +26,21 @@ from pdconformal.results.checks.of_result import Checks
 from pdconformal.results.keywords import with_keyword_hints
 from pdconformal.results.origin import Origin, OwnRowFinder
 
+MOST_ROWS, MOST_COLUMNS = 10, 10  # of the table in a display
 
-class ResultFrame(NotebookDisplay, pd.DataFrame):
+
+class ResultFrame(CaptionedFrame):
     """What `IntervalFrame` and `SetFrame` have in common."""
 
-    _metadata = ["_origin"]
-    _origin: Origin
+    _EDITED = (
+        "This result was edited after it was made, so it is shown as a plain table, with no "
+        "guarantee. Its .predict() gives a new one."
+    )
     _added_columns: ClassVar[tuple[str, ...]]  # the last is the size of a row's set
 
     @property
-    def _constructor(self) -> type[pd.DataFrame]:
-        return pd.DataFrame
+    def _origin(self) -> Origin:
+        return self._facts["origin"]
 
     @property
     def fit(self) -> Any:
@@ -158,7 +163,7 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
         # A row that several resamples omit is still one row.
         size = min(pool.smallest_group(min(origin.alphas)), origin.predictor.n)
         groups = coverage.group_columns(table)
-        return CoverageTable.of(table, by=groups, own=origin.n_own > 0, n_calibration=size)
+        return CoverageTable.of(table, by=groups, own=bool(origin.own_rows), n_calibration=size)
 
     @classmethod
     def _of(
@@ -168,92 +173,101 @@ class ResultFrame(NotebookDisplay, pd.DataFrame):
         frame: pd.DataFrame,
         batch: Batch,
         found: Intervals | LabelSets,
-        *,
+        long: bool,
         observed: Any,
         columns: dict[float, dict[str, Any]],
-        long: bool,
-        own_rows: OwnRowFinder | None,
+        identifiers: dict[Hashable, Array],
     ) -> Self:
         """The input's columns and then the added ones, with a block of rows for each alpha."""
         response = predictor.reader.design.response
         derived = {response.label: observed} if response.derived and observed is not None else {}
         blocks = [derived | ({"alpha": a} if long else {}) | c for a, c in columns.items()]
         table, renamed = _rename_clashes(frame, [*blocks[0], "covered"])
-        result = cls(_beside_each(table, blocks))
         label: Hashable | None = None
         claimed: list[Hashable] = [name for name in blocks[0] if name not in (*derived, "covered")]
         if observed is not None:
             label = response.label if derived else renamed.get(response.label, response.label)
             claimed += ["covered", label]
-        size = cls._added_columns[-1]
-        result._origin = Origin(
+        own_rows, size = None, cls._added_columns[-1]
+        if (batch.rows.id >= 0).any():
+            ids = np.nan_to_num(batch.spread(batch.rows.id), nan=-1).astype(int)
+            own_rows = OwnRowFinder(ids, frame.index, identifiers)
+        origin = Origin(
             fit,
             predictor,
-            checks=Checks.of(predictor, frame, batch, found),
-            mean_sizes={a: _mean(added[size], batch.usable) for a, added in columns.items()},
-            long=long,
-            response=label,
-            renamed=renamed,
-            n_fits=found.n_fits,
-            n_in_pieces=found.n_in_pieces if isinstance(found, Intervals) else 0,
-            missing_counts=batch.missing_counts,
-            n_unseen=0 if predictor.knows_levels else int(batch.has_unseen_level.sum()),
-            n_undefined=int(np.any([*batch.undefined.values()], axis=0).sum()),
-            n_coincidences=batch.n_coincidences,
-            own_rows=own_rows,
-            claimed=claimed,
-            checksum=fingerprint(result, claimed),
+            Checks(predictor, frame, batch, found),
+            {alpha: _mean(added[size], batch.usable) for alpha, added in columns.items()},
+            long,
+            label,
+            renamed,
+            found.n_fits,
+            reports.row_notes(predictor, batch, found, blocks),
+            own_rows,
         )
-        return result
-
-    @property
-    def _intact(self) -> bool:
-        return hasattr(self, "_origin") and self._origin.describes(self)
+        return cls.of(_beside_each(table, blocks), claimed, origin=origin)
 
     def _coverage(self, alpha: Array, by: Any, cluster: Array | None) -> pd.DataFrame:
         raise NotImplementedError
 
-    def _picture(self) -> tuple[Spec | None, list[str]]:
-        """The display's chart, if there is anything to draw, and the notes that go with it."""
+    def _picture(self) -> Spec:
+        """The display's chart."""
         raise NotImplementedError
 
-    def _cells(self, corner: pd.DataFrame) -> dict[Hashable, list[str]]:
-        """Those columns of a few rows that need their own formatting, as text."""
+    def _format(self, corner: pd.DataFrame) -> None:
+        """Turn into text those columns of a few rows that need their own formatting."""
         raise NotImplementedError
 
     def _notes(self) -> list[str]:
         """What the display says of odd sets."""
         raise NotImplementedError
 
+    def _roles(self) -> Roles:
+        return reports.roles(self, self._origin)
+
+    def _report(self) -> Report:
+        return reports.of_result(self._origin, self._notes())
+
     def _chart_title(self, edited: str) -> str:
         if not self._intact:
             return edited
         return f"{reports.title(self._origin)} by {reports.method_words(self._origin.predictor)}"
 
-    def _view(self) -> report.ResultView:
-        origin = self._origin
-        missing = int(self[self._added_columns[-1]].isna().sum()) // len(origin.alphas)
-        return report.ResultView(
-            self,
-            reports.of_result(self, origin, missing, self._notes()),
-            origin.claimed,
-            reports.roles(self, origin).predictors,
-            self._cells,
-        )
+    def _html(self) -> list[str]:
+        report, picture, key = self._report(), "", []
+        try:
+            if self["pred"].notna().any():
+                chart = self._picture()
+                key = chart.pop("title").get("subtitle", [])
+                picture = markup.image(chart, f"A chart of {report.title}")
+        except Exception as error:  # the words and the table matter more
+            key = [rendering.failure_note(error)]
+        rows, gaps = markup.end_rows(len(self), MOST_ROWS, 3, 2)
+        corner, size = self._corner(rows, report)
+        notes = markup.note(" ".join([size, *key]), *report.notes)
+        return [report.head(), picture, markup.table(corner, gaps=gaps), notes]
 
-    def _repr_html_(self) -> str | None:
-        if not (hasattr(self, "_origin") and pd.get_option("display.notebook_repr_html")):
-            return pd.DataFrame(self)._repr_html_()
-        if not self._intact:
-            return markup.block(markup.note(report.EDITED), pd.DataFrame(self)._repr_html_())
-        return self._view().html(self._picture)
+    def _text(self) -> str:
+        most = pd.get_option("display.max_rows")
+        limit = min(most, pd.get_option("display.min_rows") or most) if most else 0
+        # As pandas cuts it, with one row more for pandas to put dots in.
+        rows, gaps = markup.end_rows(len(self), most, limit // 2 + 1, (limit + 1) // 2)
+        report = self._report()
+        corner, size = self._corner(rows, report)
+        table = corner.to_string(line_width=120, max_rows=limit if gaps else None)
+        return f"{report.text()}\n\n{table}\n\n{size}"
 
-    def __repr__(self) -> str:
-        if not hasattr(self, "_origin"):
-            return repr(pd.DataFrame(self))
-        if not self._intact:
-            return f"{markup.wrapped([report.EDITED])}\n\n{pd.DataFrame(self)!r}"
-        return self._view().text()
+    def _corner(self, rows: Array, report: Report) -> tuple[pd.DataFrame, str]:
+        """Some rows and columns, and the size of the whole."""
+        count, predictors = self.shape[1], self._roles().predictors
+        first = {*self._claimed, *(name for action in report.actions for name in action.columns)}
+        rank = np.array([0 if k in first else 1 if k in predictors else 2 for k in self])
+        columns, size = np.arange(count), f"{counted(len(self), 'row')} × {count:,} columns"
+        if count > MOST_COLUMNS and pd.get_option("display.max_columns") is not None:
+            columns = np.argsort(rank, kind="stable")[: min(MOST_COLUMNS, sum(rank < 2))]
+            size += f" ({count - len(columns):,} not shown)"
+        corner = self.iloc[rows].iloc[:, np.sort(columns)].copy()
+        self._format(corner)
+        return corner, f"{size}."
 
 
 def _beside_each(table: pd.DataFrame, blocks: list[dict[Any, Any]]) -> pd.DataFrame:

@@ -52,9 +52,8 @@ def scores(predictor: Predictor) -> pd.DataFrame:
     return ScoreTable.of(
         table.assign(score=values[order], rank=rank[order]),
         by=list(groups.columns),
-        title="In-sample scores" if described.in_sample else "Held-out scores",
+        caption=["In-sample scores" if described.in_sample else "Held-out scores", note],
         axis=f"Distance outside {described.widens}" if described.band else axis,
-        note=note,
         ranks=partial(_chosen_ranks, alphas if described.one_rank else (), pool.tails, pool.delta),
     )
 

@@ -60,11 +60,8 @@ class _Worth:
 
     @cached_property
     def words(self) -> str:
-        predictor, batch, alpha = (
-            self.predictor,
-            self.batch,
-            self.predictor.options.alphas.first,
-        )
+        predictor, batch = self.predictor, self.batch
+        alpha = predictor.options.alphas.first
         if np.isfinite(batch.rows.y[batch.rows.id < 0]).any():  # their coverage can be checked
             with captured():
                 found = predictor.intervals(batch, [alpha])
@@ -72,7 +69,7 @@ class _Worth:
             blank = np.full(len(self.frame), np.nan)
             proven = predictor.guarantee(alpha, rows=batch.rows)
             found = Intervals(blank, [Bounds(alpha, blank, blank, blank, proven)], 0, None)
-        guarantee = Checks.of(self.predictor, self.frame, batch, found).guarantees[alpha]
+        guarantee = Checks(predictor, self.frame, batch, found).guarantees[alpha]
         if np.isnan(guarantee.value):
             return f"These chances may be far off. {guarantee.words}"
         return f"{ON_AVERAGE.format('chances')} They are estimates, from the held-out rows."
@@ -96,7 +93,7 @@ def _quantiles(
     endless = np.full(len(bound), np.inf)
     lower, upper = (-endless, bound) if level >= 0.5 else (bound, endless)
     bounds = Bounds(alpha, lower, upper, endless, predictor.guarantee(alpha, used, batch.rows))
-    checks = Checks.of(predictor, frame, batch, Intervals(bound, [bounds], 0, None))
+    checks = Checks(predictor, frame, batch, Intervals(bound, [bounds], 0, None))
     return QuantileTable.of(table, name=str(predictor.response_name), level=level, checks=checks)
 
 
@@ -121,14 +118,13 @@ def _chances_of_labels(
 def _probability(
     predictor: Predictor, above: Any, below: Any, frame: pd.DataFrame, batch: Batch
 ) -> pd.Series:
-    given = {"above": above, "below": below}
-    limits = [_limits(v, name, frame) for name, v in given.items() if v is not None]
+    limits = _limits(frame, above=above, below=below)
     if len(limits) == 2 and (limits[0] > limits[1]).any():
         raise ConformalError(
             "With both limits it is the chance that above < y <= below, so above= must be the "
             "smaller. For the chance of either tail, add up two calls."
         )
-    chances = chances_above(predictor, batch, np.array(limits))
+    chances = chances_above(predictor, batch, limits)
     chance = 1 - chances[0] if above is None else chances[0] - sum(chances[1:])
     result = Chances(chance, index=frame.index, name="probability")
     result._worth = _Worth(predictor, frame.copy(), batch)
@@ -149,28 +145,21 @@ def plot_distribution(predictor: Predictor, new_data: Any, above: Any, below: An
     def chances_below(limits: Array) -> Array:
         return 1 - chances_above(predictor, drawn, limits)
 
-    names, limits = _row_names(predictor, frame.iloc[places]), []
-    if above is not None or below is not None:
-        given = {"above": above, "below": below}
-        limits = [_limits(v, k, frame.iloc[places]) for k, v in given.items() if v is not None]
-        chances = _probability(predictor, above, below, frame.iloc[places], drawn)
+    rows = frame.iloc[places]
+    names, limits = _row_names(predictor, rows), _limits(rows, above=above, below=below)
+    sides = {"above": above, "at most": below}
+    event = " and ".join(f"{k} {markup.label(v)}" for k, v in sides.items() if v is not None)
+    if event:
+        chances = _probability(predictor, above, below, rows, drawn)
         shown = [{"0%": "<1%", "100%": ">99%"}.get(f"{p:.0%}", f"{p:.0%}") for p in chances]
         names = [f"{chance} for {name}" for chance, name in zip(shown, names, strict=True)]
-    event = " and ".join(
-        f"{side} {markup.label(limit)}"
-        for side, limit in (("above", above), ("at most", below))
-        if limit is not None
-    )
+    notes = [_Worth(predictor, frame, batch).words]
+    if len(batch.rows) > len(names):
+        notes.append(f"The first {len(names)} of {len(batch.rows):,} rows are drawn.")
+    likely = np.append(predictor.training.observed, predictor.predictions(drawn.rows))
+    response = str(predictor.response_name)
     spec = distribution_chart(
-        str(predictor.response_name),
-        names,
-        chances_below,
-        np.append(predictor.training.observed, predictor.predictions(drawn.rows)),
-        observed[places],
-        len(batch.rows),
-        _Worth(predictor, frame, batch).words,
-        np.ravel(limits),
-        event,
+        response, names, chances_below, likely, observed[places], notes, limits, event
     )
     return from_spec(spec)
 
@@ -196,7 +185,12 @@ def _checked_levels(levels: Any) -> list[float]:
     return list(dict.fromkeys(float(str(q) if isinstance(q, np.floating) else q) for q in given))
 
 
-def _limits(value: Any, option: str, frame: pd.DataFrame) -> Array:
+def _limits(frame: pd.DataFrame, **given: Any) -> Array:
+    """A row for each limit that is given."""
+    return np.array([_limit(v, option, frame) for option, v in given.items() if v is not None])
+
+
+def _limit(value: Any, option: str, frame: pd.DataFrame) -> Array:
     """A number, a date or a column's name, as one limit for each row."""
     if isinstance(value, Real | date | timedelta | np.datetime64) and not isinstance(value, bool):
         return np.repeat(numbers(pd.Series([value])), len(frame))

@@ -16,6 +16,7 @@ from pdconformal.display.explanations.intervals import IntervalExplanation
 from pdconformal.display.explanations.label_sets import SetExplanation
 from pdconformal.errors import ConformalError, counted, listing
 from pdconformal.fitting.label_predictor import LabelPredictor
+from pdconformal.fitting.predictor import Predictor
 from pdconformal.formula import numbers
 from pdconformal.methods import Holdout, Split
 from pdconformal.results import reports
@@ -33,10 +34,10 @@ def explain_interval(
     batch = _batch(row, origin, alpha)
     scale, rows = predictor.scale, batch.rows
     if batch.observed is not None:
-        explained = replace(explained, observed=float(batch.observed[0]))
+        explained.observed = batch.observed[0]
     shown = row[["lower", "upper"]].to_numpy(dtype=float, na_value=np.nan)[0]
     if not len(rows):
-        explained = without_set(explained, batch, had_set=not np.isnan(shown).all())
+        explained.no_interval = _why_no_set(batch, had_set=not np.isnan(shown).all())
         return IntervalExplanation(explained, None, np.nan, np.nan)
 
     with predictor.problem.runner.call(), np.errstate(invalid="ignore", divide="ignore"):
@@ -46,11 +47,11 @@ def explain_interval(
     low, high = hulls[:, :1].min(axis=0), hulls[:, 1:].max(axis=0)
     (lower,), (upper,) = scale.interval(low, high, rows.y, batch.observed, rows.id)
     # A library may round one row differently from many, as far as single precision.
-    slack = 1e-6 * float(
-        np.abs(np.delete(predictor.training.observed, rows.id[rows.id >= 0])).max(initial=0)
-    )
+    others = np.delete(predictor.training.observed, rows.id[rows.id >= 0])
+    slack = 1e-6 * np.abs(others).max(initial=0)
     if not np.allclose([lower, upper], shown, rtol=1e-6, atol=slack, equal_nan=True):
         raise edited("this row's bounds are not those that the fit gives it")
+    _, sets, calibration = chunks[0]
     if len(chunks) > 1:
         ordinary = " to ".join(map(markup.number, scale.response.undo(hulls[1])))
         note = (
@@ -58,34 +59,26 @@ def explain_interval(
             "same missing values. The bounds also take in the method's ordinary interval, "
             f"{ordinary}."
         )
-        method = Split().describe(chunks[0].calibration)
-        explained = replace(explained, method=method, notes=[note, *explained.notes])
-    if chunks[0].calibration.pool.rule_breakers and not isinstance(trace, RankTrace):
+        explained.method = Split().describe(calibration)
+        explained.notes.insert(0, note)
+    if calibration.pool.rule_breakers and not isinstance(trace, RankTrace):
         note = 'A row that alone breaks a rule of clip="auto" counts as having the largest score.'
-        explained = replace(explained, notes=[note, *explained.notes])
-    explained = replace(
-        explained,
-        pred=float(chunks[0].sets.pred[0]),
-        clustered=options.cluster is not None,
-        y=float(rows.y[0]),
-        own=predictor.own_rows.how if rows.id[0] >= 0 else "",
-        group=None if rows.group is None else batch.group_names[rows.group[0]],
-        limits=(scale.low, scale.high),
-        rules=scale.learned.words if scale.learned else [],
-        unclipped=tuple(scale.response.undo(np.array(trace.hull))),
-    )
+        explained.notes.insert(0, note)
+    explained.pred, explained.y = sets.pred[0], rows.y[0]
+    explained.unclipped = scale.response.undo(hulls[0])
+    _place(explained, predictor, batch, rows.id[0])
     return IntervalExplanation(explained, trace, float(lower), float(upper))
 
 
 def locate(
     frame: pd.DataFrame,
-    origin: Origin,
     label: Hashable,
     alpha: float | None,
     occurrence: int,
     columns: list[str],
 ) -> tuple[pd.DataFrame, ExplainedRow]:
-    """The row that is meant, which must still have `columns`, and the call that it belongs to."""
+    """The result's row that is meant, which must still have `columns`, and the call behind it."""
+    origin: Origin = frame._origin
     predictor, alpha = origin.predictor, _chosen_alpha(origin, alpha)
     lost = [k for k in (*columns, *(["alpha"] if origin.long else [])) if k not in frame.columns]
     if lost:
@@ -98,7 +91,7 @@ def locate(
             f"occurrence={occurrence!r} is out of range: {counted(len(found), 'row')} at "
             f"alpha={alpha:g} can be called {label!r}. The first is occurrence=0."
         )
-    position, notes = int(found[occurrence]), []
+    notes = []
     if len(found) > 1:
         notes.append(
             f"{len(found):,} rows have this label. This is occurrence={occurrence}, counting "
@@ -106,13 +99,14 @@ def locate(
         )
     if len(origin.alphas) > 1:
         notes.append(f"This is for alpha={alpha:g}; alpha= picks another.")
-    row, claim = pd.DataFrame(frame).iloc[[position]], None
-    if origin.describes(frame):
+    row, claim = frame.iloc[[found[occurrence]]], None
+    if frame._intact:
         [claim] = reports.claims({alpha: origin.checks.guarantees[alpha]})
-    options, roles = predictor.options, reports.roles(frame, origin)
+    options, scale, roles = predictor.options, predictor.scale, frame._roles()
+    values = {roles.title(k): markup.cells(row[k], 6)[0] for k in roles.predictors if k in row}
     return row, ExplainedRow(
         label=markup.label(row.index[0]),
-        values={roles.title(k): markup.cells(row[k], 6)[0] for k in roles.predictors if k in row},
+        values=values,
         method=predictor.description,
         how=f"{predictor.method.title} with {predictor.adapter.name}",
         formula=predictor.formula,
@@ -121,19 +115,30 @@ def locate(
         alpha=alpha,
         name=roles.name,
         scale=predictor.reader.design.left_side,
-        transformed=bool(predictor.scale.response.steps),
-        observed=np.nan,
+        transformed=bool(scale.response.steps),
+        clustered=options.cluster is not None,
+        limits=(scale.low, scale.high),
+        rules=scale.learned.words if scale.learned else [],
         claim=claim,
         notes=notes,
     )
 
 
-def without_set(explained: ExplainedRow, batch: Batch, had_set: bool) -> ExplainedRow:
+def _place(explained: ExplainedRow, predictor: Predictor, batch: Batch, id: int) -> None:
+    """Say which rows it is ranked among. `id` is -1 unless it is a training row."""
+    if id >= 0:
+        explained.own = predictor.own_rows.how
+    if batch.rows.group is not None:
+        explained.group = batch.group_names[batch.rows.group[0]]
+
+
+def _why_no_set(batch: Batch, had_set: bool) -> str:
     """For a row that the fit cannot read."""
     if had_set:
         raise edited("a predictor of this row is now missing")
-    cause = f"{[*batch.undefined][0]} cannot be computed" if batch.undefined else None
-    return replace(explained, no_interval=cause)
+    if batch.undefined:
+        return f"{[*batch.undefined][0]} cannot be computed"
+    return "A predictor is missing"
 
 
 def edited(cause: str) -> ConformalError:
@@ -202,16 +207,16 @@ def explain_set(row: pd.DataFrame, explained: ExplainedRow, origin: Origin) -> S
         if batch.observed is not None and batch.observed[0] < len(predictor.classes):
             truth = predictor.classes[int(batch.observed[0])]  # as training spells it
     if not len(batch.rows):
-        explained = without_set(explained, batch, had_set=isinstance(shown, tuple))
+        explained.no_interval = _why_no_set(batch, had_set=isinstance(shown, tuple))
         return SetExplanation(explained, pd.DataFrame(), None, "")
 
     identifiers = {name: values[0] for name, values in set_identifiers(batch).items()}
     for id in origin.own_rows.possible_ids(row.index[0], identifiers) if origin.own_rows else [-1]:
         table, p_other = _table(predictor, replace(batch.rows, id=np.array([id])), explained.alpha)
         if isinstance(shown, tuple) and set(table.index[table["in_set"]]) == set(shown):
-            explained = replace(explained, own=predictor.own_rows.how if id >= 0 else "")
-            group = None if batch.rows.group is None else batch.group_names[batch.rows.group[0]]
-            return SetExplanation(explained, table, truth, _ranking(predictor, group, id), p_other)
+            _place(explained, predictor, batch, id)
+            ranking = _ranking(predictor, explained.group, id)
+            return SetExplanation(explained, table, truth, ranking, p_other)
     raise edited("this row's set is not the one that the fit gives it")
 
 
@@ -254,14 +259,14 @@ def _working(label: RankedLabel) -> dict[str, float]:
     }
 
 
-def _ranking(predictor: LabelPredictor, group: str | None, id: int) -> str:
+def _ranking(predictor: LabelPredictor, group: str, id: int) -> str:
     pool = predictor.calibration.pool
     among = "calibration rows"
     if predictor.training.within_classes:
         among += " of that class"
     elif predictor.options.by_class:
         among += " of that class (small classes are taken together with the commonest)"
-    if group is not None:
+    if group:
         among += f" with {group}"
     words = (
         f"For each label, at_least counts those of the n {among} whose score is at least this "

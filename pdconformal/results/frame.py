@@ -13,26 +13,34 @@ from pdconformal.data.batch import Batch
 from pdconformal.display import markup
 from pdconformal.display.explanations.intervals import IntervalExplanation
 from pdconformal.display.intervals import Drawing
-from pdconformal.display.report import Report
 from pdconformal.display.spec import Spec
 from pdconformal.display.table import Plotter
-from pdconformal.fitting.predictor import Bounds, Intervals, Predictor
+from pdconformal.fitting.predictor import Intervals, Predictor
 from pdconformal.formula import numbers
-from pdconformal.results import coverage, reports
+from pdconformal.results import coverage
 from pdconformal.results.base_frame import ResultFrame
 from pdconformal.results.explain import explain_interval, locate
-from pdconformal.results.origin import OwnRowFinder
 
 
-class IntervalPlotter(Plotter):
-    def __call__(
-        self,
-        x: Hashable | None = None,
-        color: Any = None,
-        facet: Hashable | None = None,
-        **kwargs: Any,
-    ) -> Any:
-        """Chart the intervals. ``r.plot.scatter(...)`` and pandas' other kinds work as usual.
+class IntervalFrame(ResultFrame):
+    """The input's rows, followed by `pred`, `lower`, `upper`, `width` and `covered`.
+
+    It is a real DataFrame. Frames derived from it are plain ones, since a guarantee does not
+    survive filtering or arithmetic. To keep a result, use ``to_csv`` or ``to_parquet``.
+
+    Examples
+    --------
+    >>> import pdconformal as pc
+    >>> r = pc.datasets.load("engel").conformal.jackknife_plus("foodexp ~ income")
+    >>> list(r.columns)
+    ['income', 'foodexp', 'pred', 'lower', 'upper', 'width', 'covered']
+    """
+
+    _added_columns = ("pred", "lower", "upper", "width")
+
+    @property
+    def plot(self) -> Plotter:
+        """``r.plot(x=, color=, facet=)`` charts the intervals; ``r.plot.scatter`` is pandas'.
 
         One numeric predictor gives a band, split by any categorical ones. More give a bar for
         each row, in order of prediction. Several alphas are nested, and misses are crosses.
@@ -58,30 +66,7 @@ class IntervalPlotter(Plotter):
         >>> r.plot().properties(title="Engel's law").title
         "Engel's law"
         """
-        given = {"x": x, "color": color, "facet": facet}
-        return super().__call__(**{k: v for k, v in given.items() if v is not None}, **kwargs)
-
-
-class IntervalFrame(ResultFrame):
-    """The input's rows, followed by `pred`, `lower`, `upper`, `width` and `covered`.
-
-    It is a real DataFrame. Frames derived from it are plain ones, since a guarantee does not
-    survive filtering or arithmetic. To keep a result, use ``to_csv`` or ``to_parquet``.
-
-    Examples
-    --------
-    >>> import pdconformal as pc
-    >>> r = pc.datasets.load("engel").conformal.jackknife_plus("foodexp ~ income")
-    >>> list(r.columns)
-    ['income', 'foodexp', 'pred', 'lower', 'upper', 'width', 'covered']
-    """
-
-    _added_columns = ("pred", "lower", "upper", "width")
-
-    @property
-    def plot(self) -> IntervalPlotter:
-        """``r.plot(x=, color=, facet=)`` is an Altair chart; ``r.plot.scatter`` is pandas'."""
-        return IntervalPlotter(self)
+        return Plotter(self)
 
     def explain(
         self, label: Hashable, alpha: float | None = None, *, occurrence: int = 0
@@ -108,7 +93,7 @@ class IntervalFrame(ResultFrame):
         >>> r.explain(0).steps[1].startswith("The rank is k = ")
         True
         """
-        row, explained = locate(self, self._origin, label, alpha, occurrence, ["lower", "upper"])
+        row, explained = locate(self, label, alpha, occurrence, ["lower", "upper"])
         return explain_interval(row, explained, self._origin)
 
     def _chart(
@@ -117,62 +102,49 @@ class IntervalFrame(ResultFrame):
         color: Hashable | None = None,
         facet: Hashable | None = None,
     ) -> Spec:
-        drawing = drawing_of(self, x=x, color=color, facet=facet)
+        drawing = Drawing(self, self._roles(), x, color, facet)
         return drawing.chart(self._chart_title("Edited intervals"))
 
-    def _picture(self) -> tuple[Spec | None, list[str]]:
-        drawing = drawing_of(self, most=1000)
-        return drawing.chart(width=520, height=190) if drawing.n else None, drawing.notes
+    def _picture(self) -> Spec:
+        return Drawing(self, self._roles(), most=1000).chart("Intervals", 520, 190)
 
     def _coverage(self, alpha: Array, by: Any, cluster: Array | None) -> pd.DataFrame:
         return coverage.coverage(self, numbers(self[self._origin.response]), alpha, by, cluster)
 
-    def _cells(self, corner: pd.DataFrame) -> dict[Hashable, list[str]]:
-        response = self._origin.response
-        names: list[Hashable] = [
-            *self._added_columns,
-            *([response] if response is not None else []),
-        ]
+    def _format(self, corner: pd.DataFrame) -> None:
+        names = [k for k in (*self._added_columns, self._origin.response) if k is not None]
         texts = markup.interval_cells(*(numbers(corner[name]) for name in names))
-        return dict(zip(names, texts, strict=True))
+        for name, cells in zip(names, texts, strict=True):
+            corner[name] = cells
 
     def _notes(self) -> list[str]:
-        return reports.interval_notes(self, self._origin)
-
-
-def drawing_of(result: IntervalFrame, **options: Any) -> Drawing:
-    return Drawing(result, reports.roles(result, result._origin), **options)
-
-
-def report_of(result: IntervalFrame) -> Report:
-    """The words of its display."""
-    return result._view().report
+        lower, upper, width = (numbers(self[name]) for name in ("lower", "upper", "width"))
+        predictor, notes = self._origin.predictor, []
+        side = predictor.options.side
+        unbounded = (np.isinf(lower) & (side != "upper")) | (np.isinf(upper) & (side != "lower"))
+        empty = np.isnan(lower) & (width == 0)
+        for which, words in ((unbounded, "Unbounded"), (empty, "Empty sets (NaN bounds, width 0)")):
+            if which.any():
+                notes.append(f"{words}: {which.sum():,} of {(width >= 0).sum():,}.")
+        if unbounded.any() and predictor.method.name == "full":
+            notes.append(
+                "A full conformal set is unbounded if there are too few rows for its alpha, or if "
+                "the row's predictors are so extreme that the refit bends to any trial response. "
+                "For such rows, use jackknife_plus."
+            )
+        return notes
 
 
 def interval_frame(
     fit: Any, predictor: Predictor, frame: pd.DataFrame, batch: Batch, found: Intervals, long: bool
 ) -> IntervalFrame:
-    columns = {b.alpha: _columns(found.pred, b, batch.observed) for b in found.bounds}
+    y, columns = batch.observed, {}
     identifiers: dict[Hashable, Array] = {("lower", b.alpha): b.lower for b in found.bounds}
     identifiers["pred"] = found.pred
-    if batch.observed is not None:
-        identifiers["response"] = batch.observed
-    return IntervalFrame._of(
-        fit,
-        predictor,
-        frame,
-        batch,
-        found,
-        observed=batch.observed,
-        columns=columns,
-        long=long,
-        own_rows=OwnRowFinder.of(batch, frame.index, identifiers),
-    )
-
-
-def _columns(pred: Array, level: Bounds, y: Array | None) -> dict[str, Any]:
-    columns = {"pred": pred, "lower": level.lower, "upper": level.upper, "width": level.width}
-    if y is not None:
-        inside = (level.lower <= y) & (y <= level.upper)
-        columns["covered"] = pd.arrays.BooleanArray(inside, np.isnan(y) | np.isnan(level.width))
-    return columns
+    for alpha, lower, upper, width, _ in found.bounds:
+        columns[alpha] = {"pred": found.pred, "lower": lower, "upper": upper, "width": width}
+        if y is not None:
+            inside, unknown = (lower <= y) & (y <= upper), np.isnan(y) | np.isnan(width)
+            columns[alpha]["covered"] = pd.arrays.BooleanArray(inside, unknown)
+            identifiers["response"] = y
+    return IntervalFrame._of(fit, predictor, frame, batch, found, long, y, columns, identifiers)

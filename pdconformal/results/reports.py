@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pdconformal.data.batch import Batch
+from pdconformal.data.reader import Reader
 from pdconformal.display import markup
 from pdconformal.display.arrangement import Roles
 from pdconformal.display.report import Action, Claim, Report
 from pdconformal.errors import counted, listing
 from pdconformal.fitting.guarantee import Guarantee
-from pdconformal.fitting.predictor import Predictor
-from pdconformal.formula import numbers
+from pdconformal.fitting.label_predictor import LabelSets
+from pdconformal.fitting.predictor import Intervals, Predictor
 from pdconformal.formula.table import MissingRule, describe_missing
 from pdconformal.methods.engines.held_out import HeldOut
 from pdconformal.methods.engines.out_of_bag import OutOfBag
@@ -25,6 +28,7 @@ from pdconformal.results.inspection.outliers import words_on_outliers
 from pdconformal.results.origin import Origin
 from pdconformal.results.remedies import call_for, choice_as_call
 
+MOST_TRAINING_POINTS = 1000  # behind a band
 KINDS = {"both": "prediction intervals", "upper": "upper bounds", "lower": "lower bounds"}
 MISSING_TREATMENTS = {
     MissingRule.IMPUTE: (
@@ -40,45 +44,44 @@ MISSING_TREATMENTS = {
 }
 
 
+def predictor_kinds(reader: Reader) -> dict[Hashable, str]:
+    """The columns that bounds depend on, each as numeric, date or categorical."""
+    kinds = dict(reader.design.predictors)
+    kinds |= reader.spread.predictors if reader.spread else {}
+    return kinds | dict.fromkeys(reader.groups.names if reader.groups else (), "categorical")
+
+
 def roles(frame: pd.DataFrame, origin: Origin) -> Roles:
     """What each of a result's columns is, for its chart."""
-    reader = origin.predictor.reader
-    depends = dict(reader.design.predictors)
-    depends |= reader.spread.predictors if reader.spread else {}
-    depends |= dict.fromkeys(reader.groups.names if reader.groups else (), "categorical")
+    predictor, renamed = origin.predictor, origin.renamed
+    reader, observed = predictor.reader, predictor.training.observed
+
+    def training_rows() -> tuple[pd.DataFrame, np.ndarray]:
+        count = min(MOST_TRAINING_POINTS, predictor.n)
+        chosen = np.random.default_rng(0).choice(predictor.n, count, replace=False)
+        rows = reader.frame.iloc[np.flatnonzero(reader.design.trained)[chosen]]
+        return rows.rename(columns=renamed), observed[chosen]
+
     return Roles(
-        str(origin.predictor.response_name),
+        str(predictor.response_name),
         origin.response,
-        {origin.renamed.get(name, name): kind for name, kind in depends.items()},
+        {renamed.get(name, name): kind for name, kind in predictor_kinds(reader).items()},
         origin.alphas,
         origin.long,
-        {new: old for old, new in origin.renamed.items()},
+        {new: old for old, new in renamed.items()},
         _halves(frame, origin),
-        partial(_training_rows, origin),
+        training_rows,
     )
 
 
-def _halves(frame: pd.DataFrame, origin: Origin) -> np.ndarray | None:
+def _halves(frame: pd.DataFrame, origin: Origin) -> np.ndarray:
     """Which of split conformal's two fits gave each interval, unless the rows have been sorted."""
-    predictor, own, repeats = origin.predictor, origin.own_rows, len(origin.alphas)
-    if not (
-        own and "pred" in own.identifiers and "pred" in frame and predictor.method.name == "split"
-    ):
-        return None
-    in_order = np.array_equal(
-        frame["pred"], np.tile(own.identifiers["pred"], repeats), equal_nan=True
-    )
-    if not (in_order and predictor.own_rows.part.any()):
-        return None
-    return np.tile(np.where(own.ids >= 0, predictor.own_rows.part[own.ids], 0), repeats)
-
-
-def _training_rows(origin: Origin, most: int) -> tuple[pd.DataFrame, np.ndarray]:
-    """A random sample of the training rows, under the result's names, and their responses."""
-    reader, observed = origin.predictor.reader, origin.predictor.training.observed
-    chosen = np.random.default_rng(0).choice(len(observed), min(most, len(observed)), replace=False)
-    rows = reader.frame.iloc[np.flatnonzero(reader.design.trained)[chosen]]
-    return rows.rename(columns=origin.renamed), observed[chosen]
+    predictor, own = origin.predictor, origin.own_rows
+    if own and "pred" in own.identifiers and "pred" in frame and predictor.method.name == "split":
+        repeats = len(origin.alphas)
+        if np.array_equal(frame["pred"], np.tile(own.identifiers["pred"], repeats), equal_nan=True):
+            return np.tile(np.where(own.ids >= 0, predictor.own_rows.part[own.ids], 0), repeats)
+    return np.zeros(len(frame), int)
 
 
 def title(origin: Origin) -> str:
@@ -93,23 +96,15 @@ def claims(guarantees: dict[float, Guarantee]) -> list[Claim]:
     ]
 
 
-def of_result(frame: pd.DataFrame, origin: Origin, missing: int, odd_sets: list[str]) -> Report:
-    """`missing` rows have no set, and `odd_sets` are notes on those that have one."""
-    predictor, how = origin.predictor, _how(origin.predictor)
-    sizes = list(origin.mean_sizes.values())
+def of_result(origin: Origin, odd_sets: list[str]) -> Report:
+    """`odd_sets` are notes on those that are empty, unbounded and so on."""
+    predictor, checks = origin.predictor, origin.checks
+    how, sizes = _how(predictor), list(origin.mean_sizes.values())
     if np.isfinite(sizes).all():
         how += f" Mean {predictor.size_name} {markup.series(map(markup.number, sizes))}."
-    notes = [*_row_notes(frame, origin, missing), *odd_sets, *_fit_notes(predictor)]
-    hull = "The bounds are each set's hull, and .fit.sets() gives the pieces."
-    if origin.n_in_pieces:
-        notes.append(f"Sets with holes: {origin.n_in_pieces:,}. {hull}")
-    elif origin.n_in_pieces is None and predictor.description.unions:
-        notes.append(f"A set may have holes. {hull}")
-    notes += origin.checks.notes
-    has_new_rows = len(origin.checks.new) > 0
-    actions = _actions(predictor, origin.checks.advice, has_new_rows)
-    proven = claims(origin.checks.guarantees)
-    return Report(title(origin), predictor.formula, how, proven, notes, actions)
+    notes = [*origin.notes, *odd_sets, *_fit_notes(predictor), *checks.notes]
+    actions = _actions(predictor, checks.advice, len(checks.new) > 0)
+    return Report(title(origin), predictor.formula, how, claims(checks.guarantees), notes, actions)
 
 
 def _actions(
@@ -136,12 +131,10 @@ def _actions(
 
 def _words_on_curve(predictor: Predictor) -> str:
     """What to say if the learned band leaves out the model's own prediction for many rows."""
-    if predictor.options.score.name != "adaptive" or predictor.adapter.counts:
+    options = predictor.options
+    if options.score.name != "adaptive" or predictor.adapter.counts or options.alphas.first > 0.2:
         return ""
-    if (
-        not isinstance(predictor.calibration, HeldOut | OutOfBag)
-        or predictor.options.alphas.first > 0.2
-    ):
+    if not isinstance(predictor.calibration, HeldOut | OutOfBag):
         return ""
     band = errors_at_hand(predictor.calibration).band
     outside = ((band.pred < band.low) | (band.pred > band.high)).sum()
@@ -161,17 +154,9 @@ def guarantees_of_fit(predictor: Predictor) -> dict[float, Guarantee]:
 
 
 def of_fit(predictor: Predictor) -> Report:
-    proven = guarantees_of_fit(predictor)
-    notes = _fit_notes(predictor)
-    notes.insert(0, "That is for new rows; each result states its own.")
-    return Report(
-        "Conformal fit",
-        predictor.formula,
-        _how(predictor),
-        claims(proven),
-        notes,
-        _actions(predictor, [], False),
-    )
+    proven, actions = claims(guarantees_of_fit(predictor)), _actions(predictor, [], False)
+    notes = ["That is for new rows; each result states its own.", *_fit_notes(predictor)]
+    return Report("Conformal fit", predictor.formula, _how(predictor), proven, notes, actions)
 
 
 def method_words(predictor: Predictor) -> str:
@@ -245,54 +230,44 @@ def _why_not_full_rank(predictor: Predictor) -> str | None:
     return None
 
 
-def _row_notes(frame: pd.DataFrame, origin: Origin, missing: int) -> list[str]:
-    levels, notes = len(origin.alphas), []
-    lack = f"No {origin.predictor.answer_name} (NaN) for {{}}"
-    if origin.n_own:
-        every = origin.n_own == len(frame) // levels - missing
-        which = "These are" if every else f"{origin.n_own:,} of these are"
+def row_notes(
+    predictor: Predictor, batch: Batch, found: Intervals | LabelSets, added: list[dict[Any, Any]]
+) -> list[str]:
+    """On the rows that were predicted. `added` has the result's own columns, for each alpha."""
+    notes, n_own, n_lacking = [], (batch.rows.id >= 0).sum(), (~batch.usable).sum()
+    covered = [pd.Series(columns.get("covered")) for columns in added]
+    if n_own:
+        which = "These are" if n_own == len(batch.rows) else f"{n_own:,} of these are"
         notes.append(
             f"{which} training rows, each predicted without its own response; the share of them "
             "that is covered is not a validation."
         )
-    elif origin.response is not None and frame["covered"].count() >= levels:
-        n = int(frame["covered"].count()) // levels
-        hits = frame["covered"].to_numpy(dtype=bool, na_value=False)
-        alphas = frame["alpha"].to_numpy() if origin.long else origin.alphas[0]
-        shares = (f"{(hits & (alphas == a)).sum() / n:.1%}" for a in origin.alphas)
-        notes.append(f"Covered: {markup.series(shares)} of {counted(n, 'new response')}.")
-    if origin.n_coincidences:
+    elif covered[0].count():
+        shares = markup.series(f"{hits.mean():.1%}" for hits in covered)
+        notes.append(f"Covered: {shares} of {counted(covered[0].count(), 'new response')}.")
+    if batch.n_coincidences:
         notes.append(
             f"Taken to be new, though each has a training row's label and values: "
-            f"{counted(origin.n_coincidences, 'row')}. If they are training rows, the guarantee is "
+            f"{counted(batch.n_coincidences, 'row')}. If they are training rows, the guarantee is "
             "not for them: predict them apart from the others."
         )
-    if origin.missing_counts and not origin.n_own:
-        rule = origin.predictor.reader.design.missing
-        treated = "" if missing else f" {MISSING_TREATMENTS[rule]}."
-        notes.append(f"Missing in these rows: {describe_missing(origin.missing_counts)}.{treated}")
+    if batch.missing_counts and not n_own:
+        treated = "" if n_lacking else f" {MISSING_TREATMENTS[predictor.reader.design.missing]}."
+        notes.append(f"Missing in these rows: {describe_missing(batch.missing_counts)}.{treated}")
+    n_undefined = np.any([*batch.undefined.values()], axis=0).sum()
+    n_unseen = 0 if predictor.knows_levels else batch.has_unseen_level.sum()
+    lack = f"No {predictor.answer_name} (NaN) for {{}}"
     for count, words in (
-        (missing - origin.n_undefined, f"{lack} with a missing predictor."),
-        (origin.n_undefined, f"{lack} with a term that cannot be computed."),
-        (origin.n_unseen, "A level that training lacked: {}."),
+        (n_lacking - n_undefined, f"{lack} with a missing predictor."),
+        (n_undefined, f"{lack} with a term that cannot be computed."),
+        (n_unseen, "A level that training lacked: {}."),
     ):
         if count:
             notes.append(words.format(counted(count, "row")))
-    return notes
-
-
-def interval_notes(frame: pd.DataFrame, origin: Origin) -> list[str]:
-    lower, upper, width = (numbers(frame[name]) for name in ("lower", "upper", "width"))
-    side, notes = origin.predictor.options.side, []
-    unbounded = (np.isinf(lower) & (side != "upper")) | (np.isinf(upper) & (side != "lower"))
-    empty = np.isnan(lower) & (width == 0)
-    for which, words in ((unbounded, "Unbounded"), (empty, "Empty sets (NaN bounds, width 0)")):
-        if which.any():
-            notes.append(f"{words}: {which.sum():,} of {(width >= 0).sum():,}.")
-    if unbounded.any() and origin.predictor.method.name == "full":
-        notes.append(
-            "A full conformal set is unbounded if there are too few rows for its alpha, or if the "
-            "row's predictors are so extreme that the refit bends to any trial response. For such "
-            "rows, use jackknife_plus."
-        )
+    hull = "The bounds are each set's hull, and .fit.sets() gives the pieces."
+    n_in_pieces = found.n_in_pieces if isinstance(found, Intervals) else 0
+    if n_in_pieces:
+        notes.append(f"Sets with holes: {n_in_pieces:,}. {hull}")
+    elif n_in_pieces is None and predictor.description.unions:
+        notes.append(f"A set may have holes. {hull}")
     return notes

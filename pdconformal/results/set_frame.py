@@ -20,11 +20,10 @@ from pdconformal.fitting.label_predictor import LabelPredictor
 from pdconformal.fitting.options import Alphas
 from pdconformal.formula import numbers
 from pdconformal.formula.classes import label_array
-from pdconformal.results import coverage, reports
+from pdconformal.results import coverage
 from pdconformal.results.base_frame import ResultFrame
 from pdconformal.results.coverage import ANY_OTHER
 from pdconformal.results.explain import explain_set, locate, set_identifiers
-from pdconformal.results.origin import OwnRowFinder
 
 
 class SetFrame(ResultFrame):
@@ -79,7 +78,7 @@ class SetFrame(ResultFrame):
         >>> r.explain(0).labels
         ('Adelie',)
         """
-        row, explained = locate(self, self._origin, label, alpha, occurrence, ["labels"])
+        row, explained = locate(self, label, alpha, occurrence, ["labels"])
         return explain_set(row, explained, self._origin)
 
     def _coverage(self, alpha: Array, by: Any, cluster: Array | None) -> pd.DataFrame:
@@ -88,24 +87,18 @@ class SetFrame(ResultFrame):
         return coverage.coverage_by_group(self, table, by, cluster)
 
     def _chart(self, x: Hashable | None = None, facet: Hashable | None = None) -> Spec:
-        return self._drawing(x, facet).chart(self._chart_title("Edited sets"))
+        classes, title = self._origin.predictor.classes, self._chart_title("Edited sets")
+        return label_sets.chart(self, self._roles(), classes, title, x, facet)
 
-    def _picture(self) -> tuple[Spec | None, list[str]]:
-        if not self["labels"].notna().any():
-            return None, []
-        drawing = self._drawing(None, None)
-        return drawing.chart(), drawing.notes
+    def _picture(self) -> Spec:
+        return self._chart()
 
-    def _drawing(self, x: Hashable | None, facet: Hashable | None) -> label_sets.SetDrawing:
-        roles = reports.roles(self, self._origin)
-        return label_sets.SetDrawing(self, roles, self._origin.predictor.classes, x, facet)
-
-    def _cells(self, corner: pd.DataFrame) -> dict[Hashable, list[str]]:
+    def _format(self, corner: pd.DataFrame) -> None:
         sets = map(label_sets.set_text, corner["labels"], self._holds_any_other(corner))
-        return {"labels": list(sets)}
+        corner["labels"] = list(sets)
 
     def _holds_any_other(self, rows: pd.DataFrame) -> Array:
-        if ANY_OTHER not in self._origin.claimed:
+        if ANY_OTHER not in self._claimed:
             return np.zeros(len(rows), bool)
         return rows[ANY_OTHER].to_numpy()
 
@@ -152,16 +145,9 @@ def set_frame(
         if observed is not None:
             covered = found.covered(alpha, observed)
             columns[alpha]["covered"] = pd.arrays.BooleanArray(covered == 1, np.isnan(covered))
+    labels = None if observed is None else _responses(predictor, frame, observed)
     return SetFrame._of(
-        fit,
-        predictor,
-        frame,
-        batch,
-        found,
-        observed=None if observed is None else _responses(predictor, frame, observed),
-        columns=columns,
-        long=alphas.listed,
-        own_rows=OwnRowFinder.of(batch, frame.index, set_identifiers(batch)),
+        fit, predictor, frame, batch, found, alphas.listed, labels, columns, set_identifiers(batch)
     )
 
 

@@ -77,7 +77,7 @@ class Trial:
             return levels
         # Rows that another candidate cannot use were left out of training, so they are here too.
         test = replace(self.test, observed=np.where(scored, self.y, np.nan))
-        surviving = Checks.of(predictor, self.data.test, test, self.found).guarantees
+        surviving = Checks(predictor, self.data.test, test, self.found).guarantees
         return [level._replace(guarantee=surviving[level.alpha]) for level in levels]
 
     def row(self, level: Measures, scored: Array) -> dict[str, Any]:

@@ -26,13 +26,10 @@ for _ in range(2):
     print(time.perf_counter() - start)
 """
 
-# Without the bounds that were sent ahead, each step has to ask the kernel.
-ASK = "explorer.chart.send_ahead([])"
-
 # A chart that differs in more than its bounds is built again, so change something that is not seen.
 REDRAW = """
 show = explorer.chart.show
-explorer.chart.show = lambda chart, fresh: show(chart | {"usermeta": {"at": explorer.alpha.value}})
+explorer.chart.show = lambda chart: show(chart | {"usermeta": {"at": explorer.alpha.value}})
 """
 
 # From the key press to the first frame after the chart has changed, and after the words have.
@@ -75,11 +72,11 @@ def main():
     start = DATA.format(n=500) + 'explorer = df.conformal.explore("y ~ x + g")\nexplorer'
     with (
         tempfile.TemporaryDirectory() as home,
-        lab.notebook(Path(home), [start, ASK, REDRAW]) as book,
+        lab.notebook(Path(home), [start, REDRAW]) as book,
     ):
         output, medians = book.run(0), []
         output.locator(".pdconformal-chart[data-drawn]").wait_for()
-        for k, name in enumerate(["slider step", "through the kernel", "redrawing"]):
+        for k, name in enumerate(["slider step", "redrawing"]):
             if k:
                 book.run(k)
                 output.scroll_into_view_if_needed()

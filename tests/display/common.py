@@ -55,14 +55,12 @@ def quietly(function, *args, **kwargs):
 
 def layers(chart, mark):
     """The data of each layer of one kind."""
-    found = []
-    for layer in (layer for layer in chart["layer"] if layer["mark"]["type"] == mark):
-        table = layer["data"]
-        for step in layer.get("transform", []):
-            test = step["filter"].get("not", step["filter"])
-            table = table[table[test["field"]].isin(test["oneOf"]) != ("not" in step["filter"])]
-        found.append(table)
-    return found
+    return [layer["data"] for layer in chart["layer"] if layer["mark"]["type"] == mark]
+
+
+def points(chart):
+    """The data of a result's points, covered or missed, in the order of its rows."""
+    return pd.concat(layers(chart, "point")[-2:]).sort_index()
 
 
 def scene(chart):

@@ -13,7 +13,7 @@ import pdconformal as pc
 from pdconformal.core.runner import FitRunner
 from pdconformal.display import theme
 from pdconformal.display.chart import MIME, Chart, offline
-from tests.display.common import data, layers, quietly, scene, skip_pixels
+from tests.display.common import data, layers, points, quietly, scene, skip_pixels
 
 pytestmark = pytest.mark.filterwarnings("ignore:The inplace keyword")
 
@@ -132,9 +132,9 @@ def test_colours_are_few_and_unknown_columns_are_named():
 
 def test_rows_within_a_category_keep_their_order():
     # Sorting held-out predictions would draw a falling trend that is not in the data.
-    points = data().conformal.jackknife_plus("y ~ g")._chart()["layer"][-1]["data"]
-    assert points["x"][::2].is_monotonic_increasing
-    assert list(points["x"].round()) == [1, 2] * 30
+    x = points(data().conformal.jackknife_plus("y ~ g")._chart())["x"]
+    assert x[::2].is_monotonic_increasing
+    assert list(x.round()) == [1, 2] * 30
 
 
 def test_it_is_an_altair_chart_that_needs_no_internet(tmp_path):

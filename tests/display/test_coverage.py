@@ -11,7 +11,7 @@ import pdconformal as pc
 from pdconformal.core.binomial import chance_range, shortfall_p_value
 from pdconformal.display.diagnostics import CoverageTable
 from pdconformal.results.coverage import coverage_of_frame
-from tests.display.common import Page, data, layers, scene, words
+from tests.display.common import Page, data, layers, points, scene, words
 
 
 def test_the_columns_are_clopper_pearson_limits():
@@ -121,7 +121,7 @@ def test_numbers_and_dates_are_binned_however_they_are_stored(stored):
     second = second.get(stored, "2020-01-13 to 2020-01-24")
     assert second in words(table)
     assert second in set(layers(table._chart(), "point")[0]["group"])
-    assert second in set(r._chart(color="v")["layer"][-1]["data"]["group"])
+    assert second in set(points(r._chart(color="v"))["group"])
 
 
 @pytest.mark.parametrize("scale", [1e-9, 1, 1e9])

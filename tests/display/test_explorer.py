@@ -14,7 +14,6 @@ from sklearn.linear_model import Ridge
 import pdconformal as pc
 from pdconformal.explorer import views
 from pdconformal.explorer import views as exploring
-from pdconformal.explorer import widget as explorer_module
 from pdconformal.fitting.code import CodeWriter
 from tests.display.common import Page, data, quietly, words
 
@@ -122,21 +121,8 @@ def test_the_slider_sends_only_data():
     for alpha in (0.01, 0.5):
         explorer.alpha.value = alpha
         assert explorer.chart.spec == spec
-        band = json.loads(explorer.chart.patch)["table_0"]
-        assert set(band) == {"lower", "upper"}
+        band = pd.DataFrame(json.loads(explorer.chart.datasets)["table_0"])
         assert list(band["upper"]) == list(explorer.result["upper"])
-
-
-def test_what_is_sent_ahead_is_what_the_slider_gives(monkeypatch):
-    monkeypatch.setattr(explorer_module, "AHEAD_SECONDS", np.inf)
-    explorer = data().conformal.explore("y ~ x")
-    assert not explorer.chart.ahead
-    explorer.chart.watched = True
-    explorer.method.value = "full"
-    for alpha in (0.01, 0.07, 0.5):
-        ahead = explorer.chart.ahead[str(round(alpha * 1e9))]
-        explorer.alpha.value = alpha
-        assert explorer.chart.patch == ahead
 
 
 @pytest.mark.parametrize("cluster", [None, "subject"])

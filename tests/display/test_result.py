@@ -13,7 +13,7 @@ from sklearn.linear_model import Ridge
 
 import pdconformal as pc
 from pdconformal.display import markup
-from tests.display.common import METHODS, Page, data, quietly, skip_pixels, words
+from tests.display.common import METHODS, Page, data, points, quietly, skip_pixels, words
 
 pytestmark = pytest.mark.filterwarnings("ignore:The inplace keyword")
 
@@ -187,7 +187,7 @@ def test_every_rows_bounds_can_be_told_apart(case, monkeypatch):
     r = pd.DataFrame({"x": x, "y": y}).conformal.split(formula, new_data={"x": [-6, 7, 8, 9]})
     in_html = np.reshape(re.findall(r"<td[^>]*>([^<]*)</td>", r._repr_html_()), (4, 5))
     in_text = [line.split()[1:] for line in repr(r).splitlines() if re.match("[0-3] ", line)]
-    in_tips = [text.split(" to ") for text in r._chart()["layer"][-1]["data"]["interval_0"]]
+    in_tips = [text.split(" to ") for text in points(r._chart())["interval_0"]]
     for shown in (in_html[:, 2:4], np.array(in_text)[:, 2:4], np.array(in_tips)):
         error = np.abs(shown.astype(float) - r[["lower", "upper"]].to_numpy())
         assert (error < r[["width"]].to_numpy() / 100).all()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -37,18 +36,19 @@ class ExplainedRow:
     name: str  # of the response
     scale: str  # the formula's left-hand side
     transformed: bool  # the two differ
-    observed: float
+    clustered: bool
+    limits: tuple[float, float]
+    rules: Sequence[str]  # that clip="auto" learned
     claim: Claim | None
     notes: list[str]
-    clustered: bool = False
-    no_interval: str | None = None  # why it has none, unless a predictor is missing
+    # The rest are filled in as the row is worked out again.
+    no_interval: str = ""  # why it has none
+    own: str = ""  # for a training row, what is kept out of its interval
+    group: str = ""
+    observed: float = np.nan
     pred: float = np.nan
     y: float = np.nan
-    own: str = ""  # for a training row, what is kept out of its interval
-    group: str | None = None
-    limits: tuple[float, ...] = (-np.inf, np.inf)
-    rules: Sequence[str] = ()  # that clip="auto" learned
-    unclipped: tuple[float, ...] = ()
+    unclipped: Any = ()  # its bounds
 
 
 class Explanation(NotebookDisplay, ABC):
@@ -126,8 +126,7 @@ class Explanation(NotebookDisplay, ABC):
 
     def __repr__(self) -> str:
         lines = [markup.wrapped([self._title(), self._setting()])]
-        for k, step in enumerate(self.steps, 1):
-            lines.append(textwrap.fill(f"{k}. {step}", 100, subsequent_indent="   "))
+        lines += [markup.wrapped([f"{k}. {step}"], "   ") for k, step in enumerate(self.steps, 1)]
         if 0 < len(self.table) <= MOST_ROWS:
             lines.append(self.table.to_string())
         return "\n".join([*lines, markup.wrapped([self._closing()])]).rstrip()

@@ -47,8 +47,7 @@ class IntervalExplanation(Explanation):
     def __init__(self, row: ExplainedRow, trace: Trace | None, lower: float, upper: float) -> None:
         super().__init__(row, has_set=trace is not None)
         self._trace, self.lower, self.upper = trace, lower, upper
-        cause = row.no_interval or "A predictor is missing"
-        self.steps = [f"{cause}, so this row has no prediction and no interval."]
+        self.steps = [f"{row.no_interval}, so this row has no prediction and no interval."]
         self.table = pd.DataFrame()
         if isinstance(trace, RankTrace):
             self.steps, self.table = ranked_steps(row, trace), _ranked_table(row, trace, trace.ends)

@@ -10,7 +10,8 @@ import pandas as pd
 from pdconformal.display import markup, spec, theme
 from pdconformal.display.explanations.base import MOST_ROWS, ExplainedRow, Explanation
 from pdconformal.display.label_sets import set_text
-from pdconformal.display.spec import Spec, category, layer
+from pdconformal.display.plot import Plot
+from pdconformal.display.spec import Spec
 
 SCORES = {
     "probability": "A label's score is 1 less its probability",
@@ -58,7 +59,7 @@ class SetExplanation(Explanation):
         super().__init__(row, has_set=bool(len(table)))
         self.table, self._truth, self._any_other = table, truth, p_other > row.alpha
         self.labels = tuple(table.index[table["in_set"]]) if len(table) else None
-        self.steps = [f"{row.no_interval or 'A predictor is missing'}, so this row has no set."]
+        self.steps = [f"{row.no_interval}, so this row has no set."]
         if len(table):
             scoring = row.method.scoring.format(rows="the calibration rows", scores="many scores")
             self.steps = [
@@ -76,18 +77,18 @@ class SetExplanation(Explanation):
 
     def _picture(self) -> Spec:
         table, alpha = self.table.head(MOST_ROWS), self._row.alpha
-        names = markup.labels(table.index, 30)
-        verdict = np.where(table["in_set"], "In the set", "Left out")
-        data = pd.DataFrame({"label": names, "p": table["p_value"].to_numpy(), "verdict": verdict})
-        scale = {"domain": ["In the set", "Left out"], "range": [theme.BLUE, theme.PALE]}
-        x = spec.plain_axis("p", "p-value", [0, 1])
-        y = category("label", self._row.name, scale={"domain": names})
-        layers = [
-            layer(data, "bar", x=x, y=y, color=category("verdict", scale=scale)),
-            layer(pd.DataFrame({"p": [alpha]}), "rule", theme.DASHED, x=x),
-        ]
+        verdicts = {"In the set": theme.BLUE, "Left out": theme.PALE}
+        data = table[["p_value"]].assign(
+            label=markup.labels(table.index, 30), verdict=np.where(table["in_set"], *verdicts)
+        )
+        plot = Plot(
+            x=spec.plain_axis("p_value", "p-value", [0, 1]),
+            y=spec.in_order("label", data["label"], self._row.name),
+        )
+        plot.add(data, "bar", color=spec.styled("verdict", verdicts))
+        plot.add_dashed("x", alpha)
         note = f"The dashed line is alpha = {alpha:g}."
-        return spec.layered(layers, "Each label's p-value", [note], 420, 22 * len(names))
+        return spec.layered(plot.layers, "Each label's p-value", [note], 420, 22 * len(data))
 
     def _result(self) -> str:
         return set_text(self.labels, self._any_other) if self._has_set else "no set"

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pdconformal.display import markup, spec, theme
+from pdconformal.display import markup, spec
+from pdconformal.display.diagnostics import score_chart
 from pdconformal.display.explanations.base import ExplainedRow
-from pdconformal.display.spec import Spec, category, layer, on_field
-from pdconformal.display.theme import DASHED, RING, dots
+from pdconformal.display.plot import TO_THE_LEFT, TO_THE_RIGHT, Plot
+from pdconformal.display.spec import Spec
+from pdconformal.display.theme import BLUE, INK, RED, RING, WIDTH, dots
 from pdconformal.errors import counted
 from pdconformal.sets.trace import BoundTrace, PValueTrace, RankTrace, Trace
 
@@ -35,13 +36,21 @@ def starting_point(row: ExplainedRow, end: BoundTrace) -> str:
     return f"{'high' if end.sign > 0 else 'low'} {edge}" if edge else "prediction"
 
 
+def _from_below(end: BoundTrace) -> int:
+    """The rank of a bound, counting from the smallest."""
+    return end.k if end.sign > 0 else len(end.order) + 1 - end.k
+
+
+def _rows(row: ExplainedRow, n: int, noun: str) -> str:
+    rows = counted(n, "other row" if row.own else noun)
+    return f"{rows} with {row.group}" if row.group else rows
+
+
 def _scored(row: ExplainedRow, n: int) -> str:
-    rows = counted(n, "other row" if row.own else "row")
-    rows += f" with {row.group}" if row.group else ""
-    text = row.method.scoring.format(rows=rows, scores=counted(n, "score"))
+    text = row.method.scoring.format(rows=_rows(row, n, "row"), scores=counted(n, "score"))
     if row.clustered:
         text += ". Its whole cluster is held out with it, and a cluster's rows share one weight"
-    return text
+    return f"{text}. The score is {_score(row)}."
 
 
 def _score(row: ExplainedRow) -> str:
@@ -97,7 +106,7 @@ def _rank(trace: RankTrace, clustered: bool) -> str:
 
 def ranked_steps(row: ExplainedRow, trace: RankTrace) -> list[str]:
     n = len(trace.labels)
-    steps = [f"{_scored(row, n)}. The score is {_score(row)}."]
+    steps = [_scored(row, n)]
     if row.score == "adaptive":
         steps[0] += " The edges and the spread are learned from the residuals of that fit's rows."
     times = " × spread" if trace.ends[0].spread is not None else ""
@@ -128,7 +137,7 @@ def ranked_steps(row: ExplainedRow, trace: RankTrace) -> list[str]:
                 f"= {number(end.bound)}."
             )
         else:
-            place = ordinal(end.k if end.sign > 0 else n + 1 - end.k)
+            place = ordinal(_from_below(end))
             taken.append(f"The {place} smallest {end.name} candidate is {number(end.bound)}.")
     if trace.ranks_scores and any(end.chosen is not None for end in trace.ends):
         usual = f"the {EDGES[row.score]}s" if row.score in EDGES else "the prediction"
@@ -138,8 +147,7 @@ def ranked_steps(row: ExplainedRow, trace: RankTrace) -> list[str]:
 
 
 def curve_steps(row: ExplainedRow, trace: PValueTrace) -> list[str]:
-    rows = counted(trace.n, "other row" if row.own else "training row")
-    rows += f" with {row.group}" if row.group else ""
+    rows = _rows(row, trace.n, "training row")
     if trace.kind == "classical":
         error, t = (number(trace.numbers[name]) for name in ("error", "t"))
         sign = {"both": "±", "upper": "+", "lower": "−"}[row.side]
@@ -152,7 +160,7 @@ def curve_steps(row: ExplainedRow, trace: PValueTrace) -> list[str]:
         ]
     if trace.kind == "vote":
         steps = [
-            f"{_scored(row, trace.n)}. The score is {_score(row)}.",
+            _scored(row, trace.n),
             "Try a response y for this row, and score it with each of the same fits. The table "
             "gives the range of y over which each row's score is at least this row's.",
         ]
@@ -205,166 +213,98 @@ def last_steps(row: ExplainedRow, lower: float, upper: float) -> list[str]:
 # The pictures in an explanation: sorted scores, stacked candidates, and the p-value curve.
 
 
-WIDTH = theme.WIDTH
-MOST_DRAWN = 120  # scores or candidates
-#: An axis reaches past what sets the bounds by at most this many times their range.
-REACH = 8
-RED_TEXT = {"color": theme.RED, "fontSize": 12, "dy": -8}
+MOST_CANDIDATES = 120  # that are drawn
+RED_TEXT = {"color": RED, "fontSize": 12, "dy": -8}
 
 
 def picture(row: ExplainedRow, trace: Trace) -> Spec:
     if isinstance(trace, PValueTrace):
         return _curve(row, trace)
-    return _scores(row, trace) if trace.ranks_scores else _stack(row, trace)
+    if not trace.ranks_scores:
+        return _stack(row, trace)
+    last = trace.ends[-1]
+    scores, ranks = pd.Series(last.scores, trace.labels).iloc[last.order], [("rank", last.k)]
+    if len(trace.ends) > 1 and not trace.symmetric:
+        # The lower end of a signed score ranks the same residuals, from the other side.
+        ranks.append(("rank", _from_below(trace.ends[0])))
+    return score_chart({"": scores}, lambda _: ranks, "The scores in rising order", "Score", [])
 
 
-def _thinned(order: np.ndarray, ends: list[BoundTrace]) -> tuple[np.ndarray, list[str]]:
-    """Some places in `order`, always with those of the chosen values."""
-    chosen = np.flatnonzero(np.isin(order, [e.chosen for e in ends if e.chosen is not None]))
-    places = np.union1d(spec.evenly(len(order), MOST_DRAWN), chosen)
-    thinned = len(places) < len(order)
-    return places, ([f"Thinned for drawing: {len(places):,} of {len(order):,}."] if thinned else [])
-
-
-def _domain(values: Any, needed: Any, margin: float) -> tuple[tuple[float, float], bool]:
-    """An axis that one wild value cannot flatten, and whether it leaves a finite value out."""
-    low, high = spec.span_without_outliers(values, needed, REACH, margin)
-    values = np.ravel(values)
-    return (low, high), bool((np.isfinite(values) & ((values < low) | (values > high))).any())
-
-
-def _scores(row: ExplainedRow, trace: RankTrace) -> Spec:
-    # The lower end of a signed score ranks the same residuals, from the other side.
-    last, n = trace.ends[-1], len(trace.labels)
-    ends = trace.ends[-1:] if trace.symmetric else trace.ends
-    places, notes = _thinned(last.order, ends)
-    marked = [end for end in ends if end.chosen is not None]
-    scores = [float(last.scores[end.chosen]) for end in marked]
-    domain, beyond = _domain(last.scores, [0, *scores], 0.1)
-    if beyond:
-        notes.append("Scores at the edge lie beyond it.")
-    at = last.order[places]
-    data = pd.DataFrame({"rank": places + 1, "score": np.clip(last.scores[at], *domain)})
-    data["row"] = [markup.label(name) for name in trace.labels[at]]
-    data["text"] = markup.cells(pd.Series(last.scores[at]), 6)
-    chosen = data.iloc[[int(np.flatnonzero(at == end.chosen)[0]) for end in marked]]
-    chosen = chosen.assign(
-        words=[
-            f"{ordinal(end.k)} {'smallest' if end is last else 'largest'}: {number(score)}"
-            for end, score in zip(marked, scores, strict=True)
-        ]
-    )
-    ranks = [0.4, n + max(0.6, n / 60)]
-    x = spec.plain_axis("rank", "Rank", ranks, tickMinStep=1, tickCount=10, grid=False)
-    y, few = spec.numeric_axis("score", "Score", domain, tickCount=5), len(at) < 60
-    stem = {"color": theme.BLUE, "strokeWidth": 2 if few else 1, "opacity": 0.45}
-    tips, text = spec.tooltip(row="Row", text="Score"), RED_TEXT | {"align": "left", "dx": 8}
-    layers = [
-        layer(data, "rule", stem, x=x, y=y, y2={"datum": 0}),
-        layer(data, "point", dots(45 if few else 12), x=x, y=y, tooltip=tips),
-        layer(chosen, "rule", DASHED, y=y),
-        layer(chosen, "point", RING, x=x, y=y),
-        layer(chosen, "text", text, x={"value": 0}, y=y, text=category("words")),
-    ]
-    return spec.layered(layers, "The scores in rising order", notes, WIDTH, 190)
-
-
-def _observed(row: ExplainedRow, x: Spec, height: int) -> list[Spec]:
-    if np.isnan(row.y):
-        return []
-    data = pd.DataFrame({"y": [row.y], "words": ["observed"]})
-    foot = dots(70, theme.INK, shape="triangle-up")
-    text = {"color": theme.INK, "align": "left", "dx": 7, "fontSize": 10}
-    place = {"x": x, "y": {"value": height - 6}}
-    return [
-        layer(data, "point", foot, **place),
-        layer(data, "text", text, **place, text=category("words")),
-    ]
+def _add_observed(plot: Plot, row: ExplainedRow, height: int) -> None:
+    data, foot = pd.DataFrame({"y": [row.y], "words": "observed"}).dropna(), {"value": height - 6}
+    plot.add(data, "point", dots(70, INK, shape="triangle-up"), y=foot)
+    plot.add_words(data, y=foot)
 
 
 def _stack(row: ExplainedRow, trace: RankTrace) -> Spec:
-    last, n = trace.ends[-1], len(trace.labels)
-    places, notes = _thinned(last.order, trace.ends)
-    at = last.order[places]
-    ends = {end.name: end.sign * end.values[at] for end in trace.ends}
-    if not trace.symmetric:  # each candidate is a single point, drawn from its fit's prediction
-        ends = dict.fromkeys(("lower", "upper"), last.start[at]) | ends
-        if len(trace.ends) > 1:
-            ends["lower"] = np.where(np.isnan(last.start[at]), -np.inf, ends["lower"])
-    domain, beyond = _domain([*ends.values()], [*trace.hull, row.y, row.pred], 0.05)
-    data = pd.DataFrame({name: np.clip(values, *domain) for name, values in ends.items()})
-    data["place"] = np.arange(1, len(at) + 1)
-    data["row"] = names = [markup.label(name, 20) for name in trace.labels[at]]
-    data["text"] = [f"{number(a)} to {number(b)}" for a, b in zip(*ends.values(), strict=True)]
-    if beyond:
+    last, n, notes = trace.ends[-1], len(trace.labels), []
+    is_drawn = np.isin(last.order, [end.chosen for end in trace.ends if end.chosen is not None])
+    is_drawn[spec.evenly(n, MOST_CANDIDATES)] = True
+    at = last.order[is_drawn]
+    if len(at) < n:
+        notes.append(f"Thinned for drawing: {len(at):,} of {n:,}.")
+    # A one-sided candidate is a single point, drawn from its fit's prediction.
+    ends = pd.DataFrame(dict.fromkeys(("lower", "upper"), last.start[at]))
+    for end in trace.ends:
+        ends[end.name] = end.sign * end.values[at]
+    domain = spec.span_without_outliers(ends, [*trace.hull, row.y, row.pred], reach=8, margin=0.05)
+    data = ends.clip(*domain)
+    if not data.equals(ends):
         notes.append("Candidates that reach the edge go on beyond it.")
-    elif any(np.isinf(values).any() for values in ends.values()):
-        notes.append("Candidates that reach the edge are unbounded.")
-    x, few = spec.numeric_axis("y", row.scale, domain), len(at) <= 25
-    height = max(110, 13 * len(at) + 40) if few else 250
-    title = "Row left out" if few else f"In order of {last.name} end"
-    ticks = spec.named_ticks(names) if few else {"labels": False}
-    extent = [0.5 - max(1.0, len(at) * 18 / height), len(at) + 0.5]  # with room for the response
-    y = spec.plain_axis("place", title, extent, ticks=False, grid=False, domain=False, **ticks)
-    bar = {"color": theme.BLUE, "strokeWidth": 2.5 if few else 1.2, "opacity": 0.6}
-    tips = spec.tooltip(row="Row", text="Candidate")
+    names, few = markup.labels(trace.labels[at], 20), len(at) <= 25
+    texts = [f"{number(a)} to {number(b)}" for a, b in ends.to_numpy()]
+    data = data.assign(place=range(1, len(at) + 1), row=names, text=texts)
+    if few:
+        title, ticks, height = "Row left out", spec.named_ticks(names), max(110, 13 * len(at) + 40)
+    else:
+        title, ticks, height = f"In order of {last.name} end", {"labels": False}, 250
+    extent = [0.5 - max(1, len(at) * 18 / height), len(at) + 0.5]  # with room for the response
+    plot = Plot(
+        x=spec.numeric_axis("y", row.scale, domain),
+        y=spec.plain_axis("place", title, extent, ticks=False, grid=False, domain=False, **ticks),
+    )
     joined = data[data["lower"] <= data["upper"]] if trace.symmetric else data
     if len(joined) < len(data):
         notes.append("Ends that have crossed are not joined.")
-    ranges = {"x": on_field(x, "lower"), "x2": {"field": "upper"}}
-    layers = [layer(joined, "rule", bar, **ranges, y=y, tooltip=tips)]
-    gap = float(WIDTH * (trace.hull[1] - trace.hull[0]) / np.ptp(domain))
+    bar = {"color": BLUE, "size": 2.5 if few else 1.2, "opacity": 0.6}
+    plot.add(joined, "rule", bar, {"row": "Row", "text": "Candidate"}, x="lower", x2="upper")
+    gap = (trace.hull[1] - trace.hull[0]) / np.ptp(domain)
     for end in trace.ends:
-        along = on_field(x, end.name)
-        layers.append(layer(data, "point", dots(30 if few else 6), x=along, y=y))
+        candidates = data.assign(y=data[end.name])
+        plot.add(candidates, "point", dots(30 if few else 6))
         if end.chosen is not None and np.isfinite(end.bound):
-            k = ordinal(end.k if end.sign > 0 else n + 1 - end.k)
-            chosen = data[at == end.chosen].assign(words=f"{k} smallest: {number(end.bound)}")
-            text = RED_TEXT | _apart(end.sign, gap)
-            layers += [
-                layer(chosen, "rule", DASHED, x=along),
-                layer(chosen, "point", RING, x=along, y=y),
-                layer(chosen, "text", text, x=along, y={"value": 0}, text=category("words")),
-            ]
-    layers += _observed(row, x, height)
-    return spec.layered(layers, "The candidates", notes, WIDTH, height)
-
-
-def _apart(sign: int, gap: float) -> Spec:
-    """The style that keeps a bound's label clear of the other's, which is `gap` pixels away."""
-    if not abs(gap) < WIDTH / 4:
-        return {}
-    side = sign if gap >= 0 else -sign
-    return {"align": "left" if side > 0 else "right", "dx": -side * min(20, abs(gap) / 2 - 6)}
+            words = f"{ordinal(_from_below(end))} smallest: {number(end.bound)}"
+            chosen = candidates[at == end.chosen].assign(words=words)
+            plot.add_dashed("x", end.bound)
+            plot.add(chosen, "point", RING)
+            style: Spec = {"align": "center", "dx": 0}
+            if abs(gap) < 0.25:  # the labels of close bounds point away from each other
+                style = TO_THE_RIGHT if (end.sign > 0) == (gap >= 0) else TO_THE_LEFT
+            plot.add_words(chosen, RED_TEXT | style, y={"value": 0})
+    _add_observed(plot, row, height)
+    return spec.layered(plot.layers, "The candidates", notes, WIDTH, height)
 
 
 def _curve(row: ExplainedRow, trace: PValueTrace) -> Spec:
-    domain = float(trace.curve["y"].min()), float(trace.curve["y"].max())
-    x, height = spec.numeric_axis("y", f"Trial value of {row.scale}", domain), 200
-    y = spec.plain_axis("p", "p-value", [0, 1.02], tickCount=5)
-    pieces = pd.DataFrame({"lower": trace.lower, "upper": trace.upper})
-    unbounded = bool(np.isinf(pieces.to_numpy()).any())
-    notes = ["The shaded set is unbounded where it reaches the edge."] if unbounded else []
-    level = pd.DataFrame({"p": [row.alpha], "words": [f"alpha = {row.alpha:g}"]})
-    text = RED_TEXT | {"align": "left", "dx": 6}
-    shade = {"color": theme.BLUE, "opacity": 0.14}
-    line = {"color": theme.BLUE, "strokeWidth": 1.8}
-    line["interpolate"] = "linear" if trace.kind == "classical" else "step-after"
-    curve = trace.curve
+    curve, joining = trace.curve, "step-after"
+    domain = curve["y"].min(), curve["y"].max()
     if trace.kind == "classical":  # smooth, so each value goes where it was computed
-        curve = curve.assign(y=curve["y"].rolling(2).mean().shift(-1).fillna(domain[1]))
-    layers = [
-        layer(pieces.clip(*domain), "rect", shade, x=on_field(x, "lower"), x2={"field": "upper"}),
-        layer(curve, "line", line, x=x, y=y),
-        layer(level, "rule", DASHED, y=y),
-        layer(level, "text", text, x={"value": 0}, y=y, text=category("words")),
-    ]
-    for name, align, dx in (("lower", "right", -4), ("upper", "left", 4)):
-        bound = trace.hull[name == "upper"]
+        curve, joining = curve.assign(y=curve["y"].rolling(2).mean().shift(-1)), "linear"
+    plot = Plot(
+        x=spec.numeric_axis("y", f"Trial value of {row.scale}", domain),
+        y=spec.plain_axis("p", "p-value", [0, 1.02], tickCount=5),
+    )
+    pieces = pd.DataFrame({"lower": trace.lower, "upper": trace.upper})
+    plot.add(pieces.clip(*domain), "rect", {"color": BLUE, "opacity": 0.14}, x="lower", x2="upper")
+    plot.add(curve, "line", {"color": BLUE, "size": 1.8, "interpolate": joining})
+    plot.add_dashed("y", row.alpha)
+    level = pd.DataFrame({"p": [row.alpha], "words": f"alpha = {row.alpha:g}"})
+    plot.add_words(level, RED_TEXT, x={"value": 0})
+    for bound, side in zip(trace.hull, (TO_THE_LEFT, TO_THE_RIGHT), strict=True):
         if np.isfinite(bound):
-            data = pd.DataFrame({"y": [bound], "words": [number(bound)]})
-            style = {"color": theme.INK, "fontSize": 12, "align": align, "dx": dx}
-            place = {"x": x, "y": {"value": 10}}
-            layers.append(layer(data, "text", style, **place, text=category("words")))
-    layers += _observed(row, x, height)
-    return spec.layered(layers, "The p-value of each trial response", notes, WIDTH, height)
+            data = pd.DataFrame({"y": [bound], "words": number(bound)})
+            plot.add_words(data, side, y={"value": 10})
+    _add_observed(plot, row, 200)
+    unbounded = np.isinf(pieces).any(axis=None)
+    notes = ["The shaded set is unbounded where it reaches the edge."] if unbounded else []
+    return spec.layered(plot.layers, "The p-value of each trial response", notes, WIDTH, 200)

@@ -220,7 +220,8 @@ def _group_effect_p_value(variable: Variable, training: TrainingEvidence, level:
         return 1.0
     regressors: Array | slice = slice(None)
     if variable.name in training.predictors:  # its own columns would absorb the groups
-        regressors = (training.X[rows] != training.X[rows[np.repeat(start, size)]]).any(axis=0)
+        X = training.rows.X[rows]
+        regressors = (X[np.repeat(start, size)] != X).any(axis=0)
     errors = training.errors(rows, regressors)
 
     degree = 0 if is_label else min(_MOST_DEGREE, len(size) // 4)

@@ -119,7 +119,10 @@ def _shared_values(training: TrainingEvidence, new: NewEvidence) -> tuple[Array,
     """
     m, total = len(new), len(new) + len(training)
     rows, key = np.arange(total), np.zeros(total, np.intp)
-    for name in (*(training.responses if new.has_response else ()), *training.predictors):
+    for name in (
+        *(training.reader.response_columns if new.has_response else ()),
+        *training.predictors,
+    ):
         ours, theirs = (Variable(name).of(frame) for frame in (training.frame, new.frame))
         if ours is None or theirs is None:
             return rows[:0], key[:0]

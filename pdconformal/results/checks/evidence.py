@@ -9,7 +9,7 @@ from __future__ import annotations
 import datetime
 import re
 import zlib
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -24,7 +24,6 @@ from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.predictor import Predictor
-from pdconformal.formula.columns import Column
 from pdconformal.formula.misread_files import row_number_columns
 from pdconformal.formula.text import spells_a_date
 from pdconformal.methods import Full, Holdout
@@ -53,48 +52,22 @@ def one_of_each(codes: Array, rng: np.random.Generator) -> Array:
     return np.sort(chosen[:-1][chosen[:-1] >= 0])
 
 
-@dataclass(frozen=True, eq=False)
 class TrainingEvidence:
     """The training rows. Positions count among them, not among the rows of `frame`."""
 
-    frame: pd.DataFrame
-    trained: Array  # where they are in the frame
-    X: Array
-    y: Array  # numbers with a column for each part of the response, such as each class
-    scores: Sequence[Array]  # held out, of any kinds; NaN for a row that has none
-    responses: Collection[Hashable]  # the columns of the left-hand side
-    predictors: Mapping[Hashable, str]  # and of the right, each with its kind
-    columns: Mapping[Hashable, Column]  # how each of those is read
-    shifted: bool  # whether there is `shift=`
-    by: Collection[Hashable]
-    cluster: Hashable | None  # the column's name
-    cluster_codes: Array | None
-    #: Whether the model may learn a group or a period from the predictors, as a forest does. Its
-    #: held-out errors then hide the dependence, so the response itself is examined too.
-    memorises: bool
-    seed: int
-
-    @classmethod
-    def of(cls, predictor: Predictor) -> TrainingEvidence:
-        reader, options = predictor.reader, predictor.options
-        rows = predictor.problem.rows
-        flexible = not (predictor.adapter.linear or options.needs.fitted_model)
-        return cls(
-            reader.frame,
-            np.flatnonzero(reader.design.trained),
-            rows.X,
-            _response_columns(predictor),
-            _held_out_scores(predictor),
-            responses=reader.response_columns,
-            predictors=reader.design.predictors,
-            columns=reader.design.columns,
-            shifted=reader.shift is not None,
-            by=reader.groups.names if reader.groups else (),
-            cluster=options.cluster,
-            cluster_codes=rows.cluster,
-            # Under `shift` the predictors are expected to move, and the response with them.
-            memorises=flexible and not reader.shift,
-            seed=options.seed,
+    def __init__(self, predictor: Predictor) -> None:
+        self.reader = reader = predictor.reader
+        options, self.rows = predictor.options, predictor.problem.rows
+        self.frame, self.predictors = reader.frame, reader.design.predictors
+        self.trained = np.flatnonzero(reader.design.trained)  # where they are in the frame
+        self.y, self.scores = _response_columns(predictor), _held_out_scores(predictor)
+        self.by = reader.groups.names if reader.groups else ()
+        self.cluster, self.seed = options.cluster, options.seed
+        # A flexible model may learn a group or a period from the predictors, as a forest does. Its
+        # held-out errors then hide the dependence, so the response itself is examined too. But
+        # under `shift` the predictors are expected to move, and the response with them.
+        self.memorises = not (
+            predictor.adapter.linear or options.needs.fitted_model or reader.shift
         )
 
     def __len__(self) -> int:
@@ -103,7 +76,9 @@ class TrainingEvidence:
     @cached_property
     def variables(self) -> dict[Variable, pd.Series]:
         """All but the response and row numbers, for every row of the frame."""
-        skipped = {*self.responses, *row_number_columns(self.frame)} - {*self.predictors}
+        skipped = {*self.reader.response_columns, *row_number_columns(self.frame)} - {
+            *self.predictors
+        }
         return {v: values for v, values in variables(self.frame).items() if v.name not in skipped}
 
     def values(self, variable: Variable, rows: Array) -> pd.Series:
@@ -113,9 +88,9 @@ class TrainingEvidence:
     @cached_property
     def units(self) -> Array:
         """The rows that should be exchangeable: all, or under `cluster=` one of each cluster."""
-        if self.cluster_codes is None:
+        if self.rows.cluster is None:
             return np.arange(len(self))
-        return one_of_each(self.cluster_codes, stream(self.seed, "units"))
+        return one_of_each(self.rows.cluster, stream(self.seed, "units"))
 
     @cached_property
     def sample(self) -> Array:
@@ -127,7 +102,7 @@ class TrainingEvidence:
         Besides the held-out scores, they are the residuals of least squares on some `regressors`,
         and their sizes. That quick fit treats the rows alike, and serves a method with no scores.
         """
-        X = self.X[rows][:, regressors][:, : min(_MOST_REGRESSORS, len(rows) // 4)]
+        X = self.rows.X[rows][:, regressors][:, : min(_MOST_REGRESSORS, len(rows) // 4)]
         X, y = _standardised(X), _standardised(self.y[rows])
         residuals = (y - X @ np.linalg.lstsq(X, y, rcond=1e-8)[0]).round(9)
         kinds = [*residuals.T, np.abs(residuals).sum(axis=1), *(s[rows] for s in self.scores)]
@@ -149,7 +124,7 @@ def _response_columns(predictor: Predictor) -> Array:
 
 
 def _held_out_scores(predictor: Predictor) -> list[Array]:
-    """Each training row's signed score and two-sided score, if they can be had with no refit."""
+    """Each training row's signed score and two-sided score (or NaN), if they need no refit."""
     if isinstance(predictor.method, Full | Holdout):
         return []
     calibration, scores = predictor.calibration, np.full((2, len(predictor.problem)), np.nan)
@@ -324,18 +299,16 @@ def as_times(values: pd.Series) -> Array:
         values = values.dt.to_timestamp()
     elif values.dtype.kind != "M":
         codes, distinct = pd.factorize(values)
-        values = _read_dates(pd.Index(distinct.astype(object).map(str))).take(
-            codes, fill_value=pd.NaT
-        )
+        texts = pd.Index(distinct.astype(object).map(str))
+        # The day comes first if any date shows that. If none does, the month is taken to.
+        dayfirst = bool(texts.str.match(_DAY_FIRST).any())
+        with captured():
+            read = pd.to_datetime(
+                texts, errors="coerce", format="mixed", dayfirst=dayfirst, utc=True
+            )
+        values = read.take(codes, fill_value=pd.NaT)
     dates = pd.DatetimeIndex(pd.to_datetime(values, utc=True))
     return (dates.tz_localize(None).to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-
-
-def _read_dates(texts: pd.Index) -> pd.DatetimeIndex:
-    """The day comes first if any date shows that. If none does, the month is taken to."""
-    dayfirst = bool(texts.str.match(_DAY_FIRST).any())
-    with captured():
-        return pd.to_datetime(texts, errors="coerce", format="mixed", dayfirst=dayfirst, utc=True)
 
 
 def shared_times(training: pd.Series, new: pd.Series) -> list[Array]:

@@ -77,7 +77,7 @@ _OF_PROBLEM: WeakKeyDictionary[Problem, Exchangeability] = WeakKeyDictionary()
 
 def exchangeability(predictor: Predictor) -> Exchangeability:
     if predictor.problem not in _OF_PROBLEM:
-        tests = Exchangeability(TrainingEvidence.of(predictor), predictor.saved_verdicts)
+        tests = Exchangeability(TrainingEvidence(predictor), predictor.saved_verdicts)
         _OF_PROBLEM[predictor.problem] = tests
     return _OF_PROBLEM[predictor.problem]
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array
+from pdconformal.display import markup
 from pdconformal.display.diagnostics import CheckTable
 from pdconformal.fitting.guarantee import Guarantee
 
@@ -63,7 +64,15 @@ class Finding(NamedTuple):
 
     @property
     def message(self) -> str:
-        return f"{self.words[0].upper()}{self.words[1:]}."
+        return f"{markup.capital(self.words)}."
+
+    @property
+    def verdict(self) -> str:
+        if not self.was_run:
+            return "not run"
+        outcome = "passed" if self.passed else "no guarantee" if self.withdraws else "advice"
+        p = "p < 0.0001" if self.p_value < 1e-4 else f"p = {self.p_value:.2g}"
+        return f"{outcome} ({p})"
 
 
 def checked_guarantees(
@@ -83,30 +92,16 @@ def checked_guarantees(
     return {alpha: withdrawn if g.value >= 0 else g for alpha, g in guarantees.items()}
 
 
-def advice(
-    guarantees: Mapping[float, Guarantee], findings: Sequence[Finding]
-) -> list[tuple[str, Remedy | None]]:
-    """What needs action, gravest first. Clusters and time share one line.
-
-    An alarm that the guarantee's words have given adds only its remedy.
-    """
-    in_headline = any(guarantee.value >= 0 for guarantee in guarantees.values())
-    failed = [f for f in findings if f.was_run and not f.passed]
-    dependence = [f for f in failed if f.check in ("clusters", "time") and not f.withdraws]
-    return [
-        ("" if finding.withdraws and in_headline else finding.message, finding.remedy)
-        for finding in sorted(failed, key=lambda finding: not finding.withdraws)
-        if finding not in dependence[1:]
-    ]
-
-
 def check_table(findings: Sequence[Finding]) -> pd.DataFrame:
     table = pd.DataFrame(
         [(f.check, f.passed, f.p_value, f.message) for f in findings],
         columns=["check", "passed", "p_value", "message"],
     )
-    alarms = [finding.check for finding in findings if finding.withdraws]
-    return CheckTable.of(table, alarms=alarms, levels=(LEVEL, ADVICE_LEVEL))
+    note = (
+        f"Exchangeability is tested at the {markup.percent(LEVEL)} level, and evenness and range "
+        f"at {markup.percent(ADVICE_LEVEL)}. Passing proves nothing."
+    )
+    return CheckTable.of(table, verdicts={f.check: f.verdict for f in findings}, note=note)
 
 
 # Permutation p-values that stop as soon as they cannot be small.

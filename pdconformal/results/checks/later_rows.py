@@ -79,16 +79,13 @@ def advise_on_time(training: TrainingEvidence) -> Finding | None:
         values = training.values(variable, training.sample)
         if not is_number(values) or len(np.unique(as_times(values))) >= MANY_TIMES:
             p = _dependence_p_value(variable, training)
-            if p <= LEVEL:
-                return _advice(variable, p, training)
-            return Finding("time", p, f"no dependence of the errors on time, by {variable}, shows")
+            if p > LEVEL:
+                words = f"no dependence of the errors on time, by {variable}, shows"
+                return Finding("time", p, words)
+            call = _call(variable, training)
+            words = f"the errors depend on time, by {variable}: to predict later rows, use {call}"
+            return Finding.advice("time", p, words, _remedy(variable))
     return None
-
-
-def _advice(variable: Variable, p: float, training: TrainingEvidence) -> Finding:
-    call = _call(variable, training)
-    words = f"the errors depend on time, by {variable}: to predict later rows, use {call}"
-    return Finding.advice("time", p, words, _remedy(variable))
 
 
 def _remedy(variable: Variable) -> Remedy:

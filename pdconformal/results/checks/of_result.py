@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -36,48 +34,45 @@ from pdconformal.results.checks.findings import (
     LEVEL,
     Finding,
     Remedy,
-    advice,
     checked_guarantees,
 )
 from pdconformal.sets import ranks
 from pdconformal.sets.labels import class_groups, rows_for_a_class
 from pdconformal.sets.pool import Pool
 
+#: Negative bounds in more than this share of the rows are many.
+MANY_NEGATIVE = 0.05
+_LEAST_ROWS = 25
+_DRAWS = 1999
 
-@dataclass(frozen=True, eq=False)
+
 class Checks:
     """Making one only sets aside a sample of the rows, as they were when they were predicted."""
 
-    predictor: Predictor
-    proven: dict[float, Guarantee]  # by alpha, if the assumptions hold
-    new: NewEvidence
-    own_ids: Array
-    # The rest have a value for each new row, and then for each own row.
-    observed: Array  # NaN where there is no response
-    covered: dict[float, Array]  # by alpha
-    pred: Array  # this and the next are empty for label sets
-    least_bound: Array  # at the first alpha: the lower bound, or the upper if that is the only one
-
-    @classmethod
-    def of(
-        cls, predictor: Predictor, frame: pd.DataFrame, batch: Batch, found: Intervals | LabelSets
-    ) -> Checks:
+    def __init__(
+        self, predictor: Predictor, frame: pd.DataFrame, batch: Batch, found: Intervals | LabelSets
+    ) -> None:
         seed, ids = predictor.options.seed, batch.rows.id
-        new = NewEvidence.of(frame, batch, seed)
         own = thinned(np.flatnonzero(ids >= 0), MOST_COMPARED, stream(seed, "own rows"))
-        at = np.append(new.positions, np.flatnonzero(batch.usable)[own])
-        observed = np.broadcast_to(np.nan, len(frame)) if batch.observed is None else batch.observed
-        y = observed[at]
+        self.predictor, self.new, self.own_ids = (
+            predictor,
+            NewEvidence.of(frame, batch, seed),
+            ids[own],
+        )
+        # The arrays that follow have a value for each new row, and then for each own row.
+        at = np.append(self.new.positions, np.flatnonzero(batch.usable)[own])
+        observed = np.full(len(frame), np.nan) if batch.observed is None else batch.observed
+        self.observed = y = observed[at]
+        # By alpha: what is proven if the assumptions hold, and which rows are covered.
         if isinstance(found, LabelSets):
-            proven = found.guarantees
-            covered = {alpha: found.covered(alpha, observed)[at] == 1 for alpha in proven}
-            pred = least_bound = np.empty(0)
+            self.proven = found.guarantees
+            self.covered = {alpha: found.covered(alpha, observed)[at] == 1 for alpha in self.proven}
         else:
-            proven = {b.alpha: b.guarantee for b in found.bounds}
-            covered = {b.alpha: (b.lower[at] <= y) & (y <= b.upper[at]) for b in found.bounds}
+            self.proven = {b.alpha: b.guarantee for b in found.bounds}
+            self.covered = {b.alpha: (b.lower[at] <= y) & (y <= b.upper[at]) for b in found.bounds}
             lower, upper = found.bounds[0].lower[at], found.bounds[0].upper[at]
-            pred, least_bound = found.pred[at], np.where(np.isinf(lower), upper, lower)
-        return cls(predictor, proven, new, ids[own], y, covered, pred, least_bound)
+            self.pred, self.least_bound = found.pred[at], np.where(np.isinf(lower), upper, lower)
+        self.alpha = next(iter(self.proven))  # which advice is about
 
     @property
     def guarantees(self) -> dict[float, Guarantee]:
@@ -86,7 +81,18 @@ class Checks:
 
     @property
     def advice(self) -> list[tuple[str, Remedy | None]]:
-        return advice(self.proven, self.findings)
+        """What needs action, gravest first. Clusters and time share one line.
+
+        An alarm that the guarantee's words have given adds only its remedy.
+        """
+        in_headline = any(guarantee.value >= 0 for guarantee in self.proven.values())
+        failed = [f for f in self.findings if f.was_run and not f.passed]
+        dependence = [f for f in failed if f.check in ("clusters", "time") and not f.withdraws]
+        return [
+            ("" if finding.withdraws and in_headline else finding.message, finding.remedy)
+            for finding in sorted(failed, key=lambda finding: not finding.withdraws)
+            if finding not in dependence[1:]
+        ]
 
     @property
     def notes(self) -> list[str]:
@@ -95,8 +101,7 @@ class Checks:
     @cached_property
     def findings(self) -> list[Finding]:
         tests = exchangeability(self.predictor)
-        found: list[Finding | None] = [*tests.findings(self.new, len(self.own_ids) > 0)]
-        found.append(self._coverage(tests.training))
+        found = [*tests.findings(self.new, len(self.own_ids) > 0), self._coverage(tests.training)]
         if self.predictor.has_classes:
             found.append(self._evenness_of_classes(tests.training))
         else:
@@ -104,42 +109,77 @@ class Checks:
         return [finding for finding in found if finding]
 
     def _coverage(self, training: TrainingEvidence) -> Finding | None:
-        predictor, new = self.predictor, self.new
-        if predictor.training.within_classes and new.has_response:
-            labels, n_classes = self.observed[: len(new)], len(self.predictor.classes)
-            groups = class_groups(new.group, labels, n_classes)
-            new = replace(new, group=np.where(labels < n_classes, groups, -1))
-        covered = {alpha: hits[: len(new)] for alpha, hits in self.covered.items()}
-        return check_coverage(training, new, covered, self.proven, predictor.calibration.pool)
+        """An alarm if the new responses are covered less than the guarantee allows."""
+        predictor, new, pool = self.predictor, self.new, self.predictor.calibration.pool
+        bounds = {alpha: g.value for alpha, g in self.proven.items() if g.value > 0}
+        if not (bounds and new.has_response):
+            return None
+        if training.cluster is not None and Variable(training.cluster).of(new.frame) is None:
+            return None  # the clusters cannot be counted
+        unit, group = new.unit_codes(training), new.group
+        # The guarantee is not for rows of training clusters.
+        rows = np.flatnonzero((unit >= 0) & ~new.familiar)
+        if not len(rows):
+            return None
+        if predictor.training.within_classes:
+            labels, n_classes = self.observed[: len(new)], len(predictor.classes)
+            group = np.where(labels < n_classes, class_groups(group, labels, n_classes), -1)
+        unit = np.unique(unit[rows], return_inverse=True)[1]
+        sizes, tests = np.bincount(unit), []
+        for alpha, bound in bounds.items():
+            # A cluster counts as one response, of which a share is covered.
+            hits = (np.bincount(unit, self.covered[alpha][rows]) / sizes).sum()
+            n = _calibration_size(training, group, pool, alpha)
+            target = max(bound, _mean_coverage_under_delta(pool, alpha))
+            p = shortfall_p_value(math.ceil(hits - 1e-9), len(sizes), target, n)
+            tests.append((min(1.0, p * len(bounds)), hits / len(sizes), bound))
+        p, share, bound = min(tests)
+        what = counted(len(sizes), "new response" if training.cluster is None else "new cluster")
+        words = f"coverage is {share:.1%} in {'a sample of ' if len(new) < new.total else ''}{what}"
+        if p > LEVEL:
+            return Finding("coverage", p, f"{words}, which the bound allows")
+        fix = "check the weights of shift=" if pool.rows.ratio is not None else "use shift="
+        return Finding.alarm(
+            "coverage",
+            p,
+            f"{words}, too far below {bound:.1%} for chance, so they differ from the training "
+            f"rows. If only the predictors have moved, {fix}; for new groups, cluster=; for later "
+            "rows, df.conformal.forecast(...)",
+        )
+
+    # The checks "evenness" and "range" advise on a result whose guarantee is not in doubt.
 
     def _comparable(self, training: TrainingEvidence) -> Array:
         """Which rows have a response. Under `cluster=`, only one of each cluster counts."""
-        known = ~np.isnan(self.observed)
-        if training.cluster is None:
-            return known
         is_new_unit = np.isin(np.arange(len(self.new)), self.new.units(training))
-        return known & np.append(is_new_unit, np.isin(self.own_ids, training.units))
+        is_unit = np.append(is_new_unit, np.isin(self.own_ids, training.units))
+        return is_unit & ~np.isnan(self.observed)
 
     def _evenness_of_classes(self, training: TrainingEvidence) -> Finding | None:
-        predictor, alpha = self.predictor, next(iter(self.proven))
-        pool = predictor.calibration.pool
-        smallest = np.bincount(
-            pool.rows.y[pool.source].astype(int), minlength=len(predictor.classes)
-        ).min()
-        all_alone = predictor.options.by_class and smallest >= rows_for_a_class(alpha)
+        predictor, alpha = self.predictor, self.alpha
+        pool, n_classes = predictor.calibration.pool, len(predictor.classes)
+        calibrating = np.bincount(pool.rows.y[pool.source].astype(int), minlength=n_classes)
+        all_alone = predictor.options.by_class and calibrating.min() >= rows_for_a_class(alpha)
         if predictor.training.within_classes or all_alone:
             return None
-        rows = self._comparable(training) & (self.observed < len(predictor.classes))
+        fix = f"by={predictor.response_name!r}"
+        changes: dict[str, Any] = {"by": [*predictor.reader.by_names, predictor.response_name]}
+        smallest = int(np.unique(predictor.problem.rows.y, return_counts=True)[1].min())
+        if isinstance(predictor.method, CVPlus) and fold_penalty(alpha, 10, smallest) > alpha:
+            instead = instead_of_weak_folds(predictor.n)
+            fix += f" with {instead}"
+            changes["method"] = "split" if "split" in instead else "jackknife_plus"
+        rows = self._comparable(training) & (self.observed < n_classes)
         labels, covered = self.observed[rows], self.covered[alpha][rows]
-        return check_classes(labels, covered, alpha, training.seed, predictor)
+        fix += " covers each class"
+        return self._evenness(labels, covered, "the classes", fix, Remedy(changes))
 
     def _evenness_of_intervals(self, training: TrainingEvidence) -> Finding | None:
         """On whichever held-out rows are most: the own rows, the new ones, or the calibration's."""
-        options, alpha = self.predictor.options, next(iter(self.proven))
-        comparable = self._comparable(training)
+        options, comparable = self.predictor.options, self._comparable(training)
         is_own = np.arange(len(comparable)) >= len(self.new)
         choices = [
-            (self.pred[rows], self.covered[alpha][rows])
+            (self.pred[rows], self.covered[self.alpha][rows])
             for rows in (comparable & is_own, comparable & ~is_own)
         ]
         rows = self.predictor.problem.rows
@@ -148,79 +188,59 @@ class Checks:
             held = training.sample[np.isfinite(training.scores[0][training.sample])]
             residuals = training.scores[0][held]
             if len(residuals):
-                covered = np.abs(residuals) <= np.quantile(np.abs(residuals), 1 - alpha)
+                covered = np.abs(residuals) <= np.quantile(np.abs(residuals), 1 - self.alpha)
                 choices.append((rows.y[held] - residuals, covered))
         pred, covered = max(choices, key=lambda choice: len(choice[0]))
-        finite = np.isfinite(pred)
-        return check_fifths(pred[finite], covered[finite], alpha, options)
+        pred, covered = pred[np.isfinite(pred)], covered[np.isfinite(pred)]
+        if not len(pred):
+            return None
+        edges = np.quantile(pred, [0.2, 0.4, 0.6, 0.8], method="lower")
+        fifth = np.searchsorted(edges, pred)  # ties stay together
+        return self._evenness(fifth, covered, "fifths of the prediction", *_how_to_even(options))
+
+    def _evenness(
+        self, group: Array, covered: Array, across: str, fix: str, remedy: Remedy | None
+    ) -> Finding | None:
+        """A permutation test of the chi-squared statistic of misses by group."""
+        group = np.unique(group, return_inverse=True)[1]
+        sizes, misses = np.bincount(group), np.bincount(group, ~covered).astype(int)
+        if len(sizes) < 2 or len(group) < _LEAST_ROWS:
+            return None
+        rng = stream(self.predictor.options.seed, "evenness")
+        shuffled = rng.multivariate_hypergeometric(sizes, misses.sum(), _DRAWS)
+        as_large = shuffled**2 @ (1 / sizes) >= misses**2 @ (1 / sizes) * (1 - 1e-12)
+        p, shares = (1 + int(as_large.sum())) / (1 + _DRAWS), 1 - misses / sizes
+        words = (
+            f"held-out coverage runs from {shares.min():.0%} to {shares.max():.0%} across {across}"
+        )
+        if p > ADVICE_LEVEL:
+            return Finding("evenness", p, f"{words}, which chance can explain")
+        if np.ptp(shares) < self.alpha:  # with many rows, a slight difference is significant
+            return Finding("evenness", p, f"{words}, which is a small difference")
+        return Finding.advice("evenness", p, f"{words}: {fix}", remedy)
 
     def _range(self) -> Finding | None:
-        predictor = self.predictor
-        is_clipped = predictor.options.clip[0] is not None or predictor.options.learns_limits
-        if is_clipped or (self.observed[: len(self.new)] < 0).any():
+        """A binomial test of the share of finite bounds that are negative, if no response is."""
+        predictor, options = self.predictor, self.predictor.options
+        bounds = self.least_bound[np.isfinite(self.least_bound)]
+        responses = np.append(predictor.training.observed, self.observed[: len(self.new)])
+        is_clipped = options.clip[0] is not None or options.learns_limits
+        if is_clipped or predictor.n < _LEAST_ROWS or (responses < 0).any() or not len(bounds):
             return None
-        observed = predictor.training.observed
-        theorem = predictor.method.theorem(predictor.options.alphas.first, predictor.calibration)
+        negative = int((bounds < 0).sum())
+        p = float(special.bdtrc(negative - 1, len(bounds), MANY_NEGATIVE))
+        if p > ADVICE_LEVEL:
+            return Finding("range", p, "few bounds or none are negative")
+        theorem = predictor.method.theorem(options.alphas.first, predictor.calibration)
         clip = "auto" if getattr(theorem, "with_learned_limits", False) else (0, None)
-        return check_range(self.least_bound, observed, predictor.response_name, clip)
-
-
-# The checks "evenness" and "range", which advise on a result whose guarantee is not in doubt.
-
-
-#: Negative bounds in more than this share of the rows are many.
-MANY_NEGATIVE = 0.05
-_LEAST_ROWS = 25
-_DRAWS = 1999
-
-
-def check_fifths(pred: Array, covered: Array, alpha: float, options: Options) -> Finding | None:
-    if len(pred) < _LEAST_ROWS:
-        return None
-    edges = np.quantile(pred, [0.2, 0.4, 0.6, 0.8], method="lower")
-    fifth, across = np.searchsorted(edges, pred), "fifths of the prediction"  # ties stay together
-    return _compare_coverage(fifth, covered, alpha, options.seed, across, *_how_to_even(options))
-
-
-def check_classes(
-    labels: Array, covered: Array, alpha: float, seed: int, predictor: Predictor
-) -> Finding | None:
-    fix, y = f"by={predictor.training.response.label!r}", predictor.problem.rows.y
-    changes: dict[str, Any] = {"by": [*predictor.reader.by_names, predictor.response_name]}
-    smallest = int(np.unique(y, return_counts=True)[1].min())
-    if isinstance(predictor.method, CVPlus) and fold_penalty(alpha, 10, smallest) > alpha:
-        fix += f" with {instead_of_weak_folds(len(y))}"
-        changes["method"] = (
-            "split" if "split" in instead_of_weak_folds(len(y)) else "jackknife_plus"
+        return Finding.advice(
+            "range",
+            p,
+            f"the response {predictor.response_name!r} is never negative, but "
+            f"{negative / len(bounds):.0%} of the rows have a negative bound: use "
+            f"clip={CodeWriter({}).of(clip)}, a log or a count model",
+            Remedy({"clip": clip}),
         )
-    fix += " covers each class"
-    return _compare_coverage(labels, covered, alpha, seed, "the classes", fix, Remedy(changes))
-
-
-def _compare_coverage(
-    group: Array,
-    covered: Array,
-    alpha: float,
-    seed: int,
-    across: str,
-    fix: str,
-    remedy: Remedy | None,
-) -> Finding | None:
-    """A permutation test of the chi-squared statistic of misses by group."""
-    group = np.unique(group, return_inverse=True)[1]
-    sizes, misses = np.bincount(group), np.bincount(group, ~covered).astype(int)
-    if len(sizes) < 2 or len(group) < _LEAST_ROWS:
-        return None
-    rng = stream(seed, "evenness")
-    shuffled = rng.multivariate_hypergeometric(sizes, misses.sum(), _DRAWS)
-    as_large = shuffled**2 @ (1 / sizes) >= misses**2 @ (1 / sizes) * (1 - 1e-12)
-    p, shares = (1 + int(as_large.sum())) / (1 + _DRAWS), 1 - misses / sizes
-    words = f"held-out coverage runs from {shares.min():.0%} to {shares.max():.0%} across {across}"
-    if p > ADVICE_LEVEL:
-        return Finding("evenness", p, f"{words}, which chance can explain")
-    if np.ptp(shares) < alpha:  # with many rows, a slight difference is significant
-        return Finding("evenness", p, f"{words}, which is a small difference")
-    return Finding.advice("evenness", p, f"{words}: {fix}", remedy)
 
 
 def _how_to_even(options: Options) -> tuple[str, Remedy | None]:
@@ -233,75 +253,13 @@ def _how_to_even(options: Options) -> tuple[str, Remedy | None]:
     return 'try score="adaptive"', Remedy({"score": "adaptive"})
 
 
-def check_range(bounds: Array, observed: Array, name: object, clip: Any) -> Finding | None:
-    """A binomial test of the share of finite bounds that are negative, if no response is."""
-    bounds = bounds[np.isfinite(bounds)]
-    if len(observed) < _LEAST_ROWS or (observed < 0).any() or not len(bounds):
-        return None
-    negative = int((bounds < 0).sum())
-    p = float(special.bdtrc(negative - 1, len(bounds), MANY_NEGATIVE))
-    if p > ADVICE_LEVEL:
-        return Finding("range", p, "few bounds or none are negative")
-    return Finding.advice(
-        "range",
-        p,
-        f"the response {name!r} is never negative, but {negative / len(bounds):.0%} of the rows "
-        f"have a negative bound: use clip={CodeWriter({}).of(clip)}, a log or a count model",
-        Remedy({"clip": clip}),
-    )
-
-
-# The check "coverage": the new responses are covered less than the guarantee allows.
-
-
-def check_coverage(
-    training: TrainingEvidence,
-    new: NewEvidence,
-    covered: Mapping[float, Array],
-    guarantees: Mapping[float, Guarantee],
-    pool: Pool,
-) -> Finding | None:
-    """`covered` has a value for each of `new`, at each alpha."""
-    alphas = [alpha for alpha, guarantee in guarantees.items() if guarantee.value > 0]
-    if not (alphas and new.has_response):
-        return None
-    if training.cluster is not None and Variable(training.cluster).of(new.frame) is None:
-        return None  # the clusters cannot be counted
-    unit = new.unit_codes(training)
-    counts = (unit >= 0) & ~new.familiar  # the guarantee is not for rows of training clusters
-    if not counts.any():
-        return None
-    unit = np.unique(unit[counts], return_inverse=True)[1]
-    sizes, tests = np.bincount(unit), []
-    for alpha in alphas:
-        # A cluster counts as one response, of which a share is covered.
-        hits = (np.bincount(unit, covered[alpha][counts]) / sizes).sum()
-        n = _calibration_size(training, new, pool, alpha)
-        target = max(guarantees[alpha].value, _mean_coverage_under_delta(pool, alpha))
-        p = shortfall_p_value(math.ceil(hits - 1e-9), len(sizes), target, n)
-        tests.append((min(1.0, p * len(alphas)), hits / len(sizes), guarantees[alpha].value))
-    p, share, bound = min(tests)
-    what = counted(len(sizes), "new response" if training.cluster is None else "new cluster")
-    words = f"coverage is {share:.1%} in {'a sample of ' if len(new) < new.total else ''}{what}"
-    if p > LEVEL:
-        return Finding("coverage", p, f"{words}, which the bound allows")
-    fix = "check the weights of shift=" if pool.rows.ratio is not None else "use shift="
-    return Finding.alarm(
-        "coverage",
-        p,
-        f"{words}, too far below {bound:.1%} for chance, so they differ from the training rows. If "
-        f"only the predictors have moved, {fix}; for new groups, cluster=; for later rows, "
-        "df.conformal.forecast(...)",
-    )
-
-
 def _calibration_size(
-    training: TrainingEvidence, new: NewEvidence, pool: Pool, alpha: float
+    training: TrainingEvidence, new_groups: Array | None, pool: Pool, alpha: float
 ) -> int:
     """The number of equal, independent scores with which coverage would vary as much."""
     variance = 0.0
     for group, candidates in pool.groups.items():
-        share = 1.0 if new.group is None else float(np.mean(new.group == group))
+        share = 1 if new_groups is None else np.mean(new_groups == group)
         if not share:
             continue
         rows = np.flatnonzero(np.bincount(pool.source[candidates]))  # each of them once

@@ -37,7 +37,7 @@ class _Count(NamedTuple):
 
 def check_unfamiliar(training: TrainingEvidence, new: NewEvidence) -> Finding | None:
     counts, units = list[_Count](), new.units(training)
-    for name, known in training.columns.items():
+    for name, known in training.reader.design.columns.items():
         # A new group of by= gets infinite bounds, and under cluster= all clusters are new.
         if not (known.is_categorical and name in (*training.by, training.cluster)):
             ours, theirs = (known.read(column(e.frame, name, "checks")) for e in (training, new))
@@ -51,7 +51,7 @@ def check_unfamiliar(training: TrainingEvidence, new: NewEvidence) -> Finding | 
         for count in found
         if count.rows > FEW * len(units)
         and count.p_value * len(counts) <= LEVEL
-        and not training.shifted
+        and not training.reader.shift
     ]
     worst = max(alarms or found, key=lambda count: (count.noted, count.rows))
     p = min(1.0, worst.p_value * len(counts))

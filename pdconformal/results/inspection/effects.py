@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
 from pdconformal.display import markup
-from pdconformal.display.inspection import EffectTable, Panel
+from pdconformal.display.inspection import MOST_PANELS, EffectTable, Panel
 from pdconformal.errors import ConformalError, suggestion
 from pdconformal.fitting.label_predictor import LabelPredictor
 from pdconformal.fitting.predictor import Predictor
 from pdconformal.results.checks.evidence import stream, thinned
-from pdconformal.results.inspection.errors import HeldOutErrors, held_out_errors
+from pdconformal.results.inspection.errors import held_out_errors
+from pdconformal.results.reports import predictor_kinds
 
 GRID = 50
 FEW_VALUES = 12  # a number with no more is shown at each of them
@@ -28,11 +28,11 @@ def effect(
 ) -> pd.DataFrame:
     if not isinstance(at, Mapping | None):
         raise ConformalError('at= takes a dict of values, such as at={"age": 40}.')
-    effects, at = _Effects(predictor, alpha), dict(at or {})
+    kinds, at = predictor_kinds(predictor.reader), dict(at or {})
     for option, given in (("effect", [name]), ("by=", [by]), ("at=", at)):
         for label in given:
-            if label is not None and not (isinstance(label, Hashable) and label in effects.kinds):
-                hint = suggestion(label, effects.kinds)
+            if label is not None and not (isinstance(label, Hashable) and label in kinds):
+                hint = suggestion(label, kinds)
                 raise ConformalError(f"{option} takes a predictor, and {label!r} is none. {hint}")
     for label, value in at.items():
         if not pd.api.types.is_scalar(value) or pd.isna(value):
@@ -46,65 +46,72 @@ def effect(
     names = names if name is None else [name]
     if not names:
         raise ConformalError("No predictor is left to show the effect of.")
-    held = {k: _typical(effects.frame[k], kind) for k, kind in effects.kinds.items()} | at
-    with predictor.problem.runner.call():
-        errors = None if predictor.has_classes else held_out_errors(predictor)
-        panels = [
-            effects.panel(label, by, held, errors)
-            for label in predictor.problem.runner.counted(names)
-        ]
-    table = pd.concat(
-        [_tidy(panel, by, alone=name is not None) for panel in panels], ignore_index=True
-    )
-    others = [k for k in held if k != by and (name is None or k != name)]
-    return EffectTable.of(
-        table,
-        panels=panels,
-        by=by,
-        name=str(predictor.response_name),
-        alpha=alpha,
-        held={k: markup.cells(pd.Series([held[k]]))[0] for k in others},
-        guarantee=predictor.guarantee(alpha).words,
-    )
+    runner = predictor.problem.runner
+    with runner.call():
+        effects = _Effects(predictor, kinds, by, at, alpha)
+        panels = [effects.panel(label) for label in runner.counted(names)]
+    table = pd.concat([_tidy(panel, by, name is not None) for panel in panels], ignore_index=True)
+    response, level = str(predictor.response_name), markup.percent(1 - alpha)
+    held = [
+        f"{k} = {markup.cells(pd.Series([effects.held[k]]))[0]}"
+        for k in kinds
+        if k not in (name, by)
+    ]
+    title = f"{level} prediction intervals for {response}"
+    marks = "The points are the training rows."
+    if predictor.has_classes:
+        title = f"Chances of {response}, and its {level} label sets"
+        marks = "A solid point is in the set."
+    elif held:
+        marks = "The points are training rows, each moved to those values with its held-out error."
+    if held:
+        more = f" and {len(held) - 12:,} more" if len(held) > 12 else ""
+        marks = f"The other predictors are held at {', '.join(held[:12])}{more}. {marks}"
+    caption = [
+        title,
+        marks,
+        f"{predictor.guarantee(alpha).words} That is an average over real rows, and no promise for "
+        "each point of the curve. It shows association, and not cause.",
+    ]
+    if len(panels) > MOST_PANELS:
+        caption.append(f"The first {MOST_PANELS} of {len(panels):,} are drawn.")
+    return EffectTable.of(table, panels=panels, by=by, name=response, caption=caption)
 
 
 class _Effects:
-    def __init__(self, predictor: Predictor, alpha: float) -> None:
+    """What the panels share: the training rows, and the values at which predictors are held."""
+
+    def __init__(
+        self,
+        predictor: Predictor,
+        kinds: dict[Hashable, str],
+        by: Hashable | None,
+        at: dict[Hashable, Any],
+        alpha: float,
+    ) -> None:
+        self.predictor, self.kinds, self.by, self.alpha = predictor, kinds, by, alpha
         reader = predictor.reader
-        self.predictor, self.alpha = predictor, alpha
         frame = reader.frame[reader.design.trained].reset_index(drop=True)
         unused = [*reader.response_columns, predictor.options.cluster]
-        self.kinds = dict(reader.design.predictors)
-        self.kinds |= reader.spread.predictors if reader.spread else {}
-        for label in reader.groups.names if reader.groups else ():
-            self.kinds[label] = "categorical"
-        self.frame = frame.loc[:, [k in self.kinds or k not in unused for k in frame.columns]]
+        self.frame = frame.loc[:, [k in kinds or k not in unused for k in frame.columns]]
         # Weights are no predictors, but new rows may need them.
         weights = [w.name for w in (reader.weights, reader.shift) if w and w.name is not None]
-        self.weights = {k: frame[k].median() for k in weights if k not in self.kinds}
-        self.shown = thinned(
-            np.arange(len(frame)), MOST_POINTS, stream(predictor.options.seed, "effect")
-        )
+        self.held = {k: frame[k].median() for k in weights if k not in kinds}
+        self.held |= {k: _typical(frame[k], kind) for k, kind in kinds.items()} | at
+        self.levels = pd.Series([None]) if by is None else _levels(frame[by], kinds[by])
+        self.errors = None if predictor.has_classes else held_out_errors(predictor)
 
-    def panel(
-        self,
-        name: Hashable,
-        by: Hashable | None,
-        held: Mapping[Hashable, Any],
-        errors: HeldOutErrors | None,
-    ) -> Panel:
+    def panel(self, name: Hashable) -> Panel:
         values = _along(self.frame[name], self.kinds[name])
-        levels = pd.Series([None]) if by is None else _levels(self.frame[by], self.kinds[by])
-        x, group = (v.reset_index(drop=True) for v in _crossed(values, levels))
-        batch = self._read(len(x), held, {name: x, by: group})
-        curves = self._answers(batch)
-        curves = curves.assign(x=x.array.take(curves.index), group=group.array.take(curves.index))
-        points = None if errors is None else self._points(name, by, levels, held, errors)
-        return Panel(name, self.kinds[name], curves.reset_index(drop=True), points)
+        x = pd.concat([values] * len(self.levels))
+        grid = pd.DataFrame({"x": x.array, "group": self.levels.repeat(len(values)).array})
+        curves = self._answers(self._read(name, grid)).join(grid).reset_index(drop=True)
+        return Panel(name, self.kinds[name], curves, self._points(name))
 
-    def _read(self, count: int, held: Mapping[Hashable, Any], varied: Mapping[Any, Any]) -> Batch:
-        rows = self.frame.iloc[np.zeros(count, int)].reset_index(drop=True)
-        for label, values in {**self.weights, **held, **varied}.items():
+    def _read(self, name: Hashable, varied: pd.DataFrame) -> Batch:
+        """Rows with the held values, but for `x` of this predictor and `group` of `by`."""
+        rows = self.frame.iloc[np.zeros(len(varied), int)].set_axis(varied.index)
+        for label, values in (self.held | {name: varied["x"], self.by: varied["group"]}).items():
             if label is not None:
                 rows[label] = values
         batch = self.predictor.reader.read(rows)
@@ -126,36 +133,31 @@ class _Effects:
         _, lower, upper, width, _ = found.bounds[0]
         return pd.DataFrame({"pred": found.pred, "lower": lower, "upper": upper, "width": width})
 
-    def _points(
-        self,
-        name: Hashable,
-        by: Hashable | None,
-        levels: pd.Series,
-        held: Mapping[Hashable, Any],
-        errors: HeldOutErrors,
-    ) -> pd.DataFrame:
+    def _points(self, name: Hashable) -> pd.DataFrame | None:
         """Training rows, each moved to the held values, where it keeps its held-out error."""
-        varied: Collection[Hashable] = [name] if by is None else [name, by]
-        rows = self.frame.iloc[self.shown].dropna(subset=list(varied))
-        x, group = rows[name].reset_index(drop=True), None
-        if by is not None:
-            group = _nearest(rows[by].reset_index(drop=True), levels, self.kinds[by])
-        batch = self._read(len(x), held, {name: x, by: group})
+        predictor, by, errors = self.predictor, self.by, self.errors
+        if errors is None:
+            return None
+        shown = thinned(
+            np.arange(predictor.n), MOST_POINTS, stream(predictor.options.seed, "effect")
+        )
+        rows = self.frame.iloc[shown].dropna(subset=[name] if by is None else [name, by])
+        points = pd.DataFrame({"x": rows[name], "group": None if by is None else rows[by]})
+        if by is not None and self.kinds[by] != "categorical":  # it goes to the nearest curve
+            distances = np.abs(rows[[by]].to_numpy() - self.levels.to_numpy())
+            points["group"] = self.levels.array[distances.argmin(axis=1)]
+        batch = self._read(name, points)
         band = errors.model(batch.rows)
         y = band.centre + band.spread * errors.standardised[rows.index[batch.usable]]
-        return pd.DataFrame(
-            {"x": x, "group": group, "y": batch.spread(self.predictor.scale.response.undo(y))}
-        )
+        return points.assign(y=batch.spread(predictor.scale.response.undo(y)))
 
 
 def _typical(values: pd.Series, kind: str) -> Any:
     if kind == "categorical" or values.dtype.kind == "b":
         return values.value_counts().index[0]
-    return (
-        values.median()
-        if values.dtype.kind != "O"
-        else values.dropna().sort_values().iloc[values.count() // 2]
-    )
+    if values.dtype.kind == "O":
+        return values.dropna().sort_values().iloc[values.count() // 2]
+    return values.median()
 
 
 def _along(values: pd.Series, kind: str) -> pd.Series:
@@ -175,17 +177,6 @@ def _levels(values: pd.Series, kind: str) -> pd.Series:
         return levels
     ordered = values.dropna().sort_values()
     return ordered.iloc[(np.array([0.1, 0.5, 0.9]) * len(ordered)).astype(int)].drop_duplicates()
-
-
-def _nearest(values: pd.Series, levels: pd.Series, kind: str) -> pd.Series:
-    if kind == "categorical":
-        return values
-    distances: Array = np.abs(values.to_numpy()[:, None] - levels.to_numpy())
-    return levels.iloc[distances.argmin(axis=1)].reset_index(drop=True)
-
-
-def _crossed(values: pd.Series, levels: pd.Series) -> tuple[pd.Series, pd.Series]:
-    return pd.concat([values] * len(levels)), levels.repeat(len(values))
 
 
 def _tidy(panel: Panel, by: Hashable | None, alone: bool) -> pd.DataFrame:

@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 from dataclasses import replace
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -19,6 +20,7 @@ from scipy import stats
 from pdconformal.core.capture import captured
 from pdconformal.core.rows import Array
 from pdconformal.core.runner import FitRunner
+from pdconformal.display import markup
 from pdconformal.display.inspection import ImportanceTable
 from pdconformal.errors import ConformalError, counted
 from pdconformal.fitting.options import Options
@@ -49,10 +51,10 @@ def importance(predictor: Predictor, alpha: float) -> pd.DataFrame:
     formulas = [design.formula_without(()), *(design.formula_without([name]) for name in names)]
     titles = ["The fit with every predictor", *(f"The fit without {name!r}" for name in names)]
     options = replace(predictor.options, method=None, score=Absolute(), by=None, shift=None)
-    job = _ErrorsOf(
-        formulas, predictor.reader.frame[design.trained], held, options, design.captured
-    )
     runner = FitRunner(options.n_jobs, options.progress)
+    options = replace(options, n_jobs=1, progress=False, drawn={})
+    frame = predictor.reader.frame[design.trained]
+    job = partial(_errors, formulas, frame, held, options, design.captured)
     full, *reduced = runner.fit(job, len(formulas), titles.__getitem__, keep=False)
     # A cluster gives one value, its mean.
     excess = pd.DataFrame(np.transpose(reduced) - full[:, None])
@@ -62,38 +64,40 @@ def importance(predictor: Predictor, alpha: float) -> pd.DataFrame:
     ]
     table = pd.DataFrame(found, columns=["importance", "lower", "upper", "p_value"])
     table.insert(0, "predictor", pd.Series(names, dtype=object))
-    return ImportanceTable.of(
-        table.sort_values("importance", ascending=False, kind="stable", ignore_index=True),
-        name=str(predictor.response_name),
-        alpha=alpha,
-        unit=problem.units.noun,
-        shifted=predictor.options.shift is not None,
-        held=counted(len(excess), f"held-out {problem.units.noun}"),
-    )
+    table = table.sort_values("importance", ascending=False, kind="stable", ignore_index=True)
+    name, unit = str(predictor.response_name), problem.units.noun
+    over = counted(len(excess), f"held-out {unit}")
+    if unit == "cluster":
+        over += ", each by its mean"
+    if predictor.options.shift is not None:
+        over += ", with no regard to shift="
+    caption = [
+        f"What each predictor adds to the prediction of {name}",
+        f"Importance is the median rise in absolute error without it, in the units of {name}, "
+        f"over {over}. The intervals hold all together with probability "
+        f"{markup.percent(1 - alpha)}, for models fitted to the other rows, if the {unit}s are "
+        "independent.",
+        "Correlated predictors share their credit, so each can seem idle beside the others.",
+    ]
+    return ImportanceTable.of(table, name=name, caption=caption)
 
 
-class _ErrorsOf:
-    """A job: the absolute errors on the held rows, of one formula fitted to the others."""
-
-    def __init__(
-        self,
-        formulas: list[str],
-        frame: pd.DataFrame,
-        held: Array,
-        options: Options,
-        namespace: dict[str, Hashable],
-    ) -> None:
-        self.formulas, self.frame, self.held, self.namespace = formulas, frame, held, namespace
-        self.options = replace(options, n_jobs=1, progress=False, drawn={})
-
-    def __call__(self, number: int) -> Array:
-        formula, options, training = self.formulas[number], self.options, np.flatnonzero(~self.held)
-        with captured():  # the fit has said what there is to say of the data
-            reader, adapter = read_frame(self.frame, formula, options, self.namespace, training)
-            batch = reader.read(self.frame[self.held])
-        model = fit_all(build_problem(reader.training_set(options.seed), adapter, options))
-        pred = reader.design.response.undo(model(batch.rows).pred)
-        return np.abs(batch.observed - batch.spread(pred))
+def _errors(
+    formulas: list[str],
+    frame: pd.DataFrame,
+    held: Array,
+    options: Options,
+    namespace: dict[str, Hashable],
+    number: int,
+) -> Array:
+    """The absolute errors on the held rows, of one formula fitted to the others."""
+    with captured():  # the fit has said what there is to say of the data
+        training = np.flatnonzero(~held)
+        reader, adapter = read_frame(frame, formulas[number], options, namespace, training)
+        batch = reader.read(frame[held])
+    model = fit_all(build_problem(reader.training_set(options.seed), adapter, options))
+    pred = reader.design.response.undo(model(batch.rows).pred)
+    return np.abs(batch.observed - batch.spread(pred))
 
 
 def _sign_test(values: Array, alpha: float, tests: int) -> tuple[float, float, float, float]:

@@ -67,14 +67,16 @@ def outliers(predictor: Predictor, new_data: Any, fdr: float) -> pd.DataFrame:
         judged = (
             _own_rows(predictor, batch) if is_own.any() else _new_rows(predictor, frame, batch, fdr)
         )
-    *columns, words = judged
-    added = dict(zip(_Judged._fields, columns, strict=False))
+    added = judged._asdict()
+    words = added.pop("words")
     table = frame[batch.usable].rename(columns={k: f"{k}_input" for k in added}).assign(**added)
     table = table.iloc[np.lexsort((-judged.score, judged.p_value, ~judged.outlier))]
     if not batch.usable.all():
         words += f" Left out, for a missing value: {counted(int((~batch.usable).sum()), 'row')}."
     design = predictor.reader.design
-    return OutlierTable.of(table, words=words, shown=[*design.response.columns, *design.predictors])
+    caption = [f"Outliers: {judged.outlier.sum():,} of {len(table):,} rows", words]
+    shown = [*design.response.columns, *design.predictors]
+    return OutlierTable.of(table, caption=caption, shown=shown)
 
 
 def _own_rows(predictor: Predictor, batch: Batch) -> _Judged:

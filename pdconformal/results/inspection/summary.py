@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from pdconformal.display.inspection import FitSummary
+from pdconformal.display.inspection import FitSummary, figures
 from pdconformal.errors import listing
 from pdconformal.fitting.label_predictor import LabelPredictor
 from pdconformal.fitting.main_model import MainModel
@@ -44,18 +44,23 @@ def summary(predictor: Predictor, main_model: MainModel) -> pd.DataFrame:
         held_out, points = _of_labels(predictor)
     else:
         held_out, points = _of_numbers(predictor)
-    report = reports.of_fit(predictor)
-    held_out["guarantee"] = reports.guarantees_of_fit(predictor)[
-        predictor.options.alphas.first
-    ].value
-    statistics = pd.Series(of_model | held_out, name="value", dtype=float).rename_axis("statistic")
+    guarantee = reports.guarantees_of_fit(predictor)[predictor.options.alphas.first].value
+    statistics = pd.Series(
+        of_model | held_out | {"guarantee": guarantee}, name="value", dtype=float
+    )
+    statistics.index.name = "statistic"
+    table, words = statistics.to_frame(), None
+    if coefficients is not None:
+        table, words = (
+            coefficients,
+            [figures(of_model), *_caveats(predictor, main_model, has_tests)],
+        )
     return FitSummary.of(
-        statistics.to_frame() if coefficients is None else coefficients,
+        table,
         statistics=statistics,
-        of_model=list(of_model),
-        has_coefficients=coefficients is not None,
-        report=report,
-        caveats=_caveats(predictor, main_model, has_tests),
+        of_model=words,
+        held_out=figures(held_out),
+        report=reports.of_fit(predictor),
         points=points,
         name=predictor.reader.design.left_side,
     )
@@ -85,12 +90,10 @@ def _of_numbers(predictor: Predictor) -> tuple[dict[str, float], pd.DataFrame]:
     reader, rng = predictor.reader, stream(predictor.options.seed, "summary")
     shown = thinned(np.arange(predictor.n), MOST_ROWS, rng)
     frame = reader.frame[reader.design.trained].iloc[rng.permutation(shown)]
-    batch = replace(reader.read(frame), observed=None)
-    refits = predictor.calibration.cost(batch.rows)[0]
+    refits = predictor.calibration.cost(reader.read(frame).rows)[0]
     if refits > MOST_FITS:
-        batch = replace(
-            reader.read(frame[: max(5, len(frame) * MOST_FITS // refits)]), observed=None
-        )
+        frame = frame[: max(5, len(frame) * MOST_FITS // refits)]
+    batch = replace(reader.read(frame), observed=None)
     width = predictor.intervals(batch, [predictor.options.alphas.first]).bounds[0].width
     statistics = {
         "held_out_rmse": np.sqrt(square),
@@ -105,19 +108,12 @@ def _of_numbers(predictor: Predictor) -> tuple[dict[str, float], pd.DataFrame]:
 def _of_labels(predictor: LabelPredictor) -> tuple[dict[str, float], pd.DataFrame]:
     batch, alpha = predictor.reader.training, predictor.options.alphas.first
     sets, y = predictor.label_sets(batch, [alpha]), batch.rows.y.astype(int)
-    is_right = sets.order[batch.usable, 0] == y
-    statistics = {
-        "held_out_error_rate": 1 - is_right.mean(),
-        "mean_size": sets.members(alpha)[batch.usable].sum(axis=1).mean(),
-    }
-    shares = {
-        "Likeliest label is right": pd.Series(is_right).groupby(y).mean(),
-        "Set holds the label": pd.Series(sets.members(alpha)[batch.usable][np.arange(len(y)), y])
-        .groupby(y)
-        .mean(),
-    }
-    points = pd.DataFrame(shares).rename(index=dict(enumerate(predictor.classes)))
-    return statistics, points.rename_axis("label").reset_index().melt("label")
+    is_right, members = sets.order[batch.usable, 0] == y, sets.members(alpha)[batch.usable]
+    statistics = {"held_out_error_rate": 1 - is_right.mean(), "mean_size": members.sum(1).mean()}
+    holds = members[np.arange(len(y)), y]
+    rows = pd.DataFrame({"Likeliest label is right": is_right, "Set holds the label": holds})
+    shares = rows.groupby(y).mean()
+    return statistics, shares.assign(label=[predictor.classes[k] for k in shares.index])
 
 
 def _caveats(predictor: Predictor, main_model: MainModel, has_tests: bool) -> list[str]:
