@@ -46,6 +46,8 @@ _DATE = re.compile(
     r"([ T]\d\d?:\d\d.*)?",
     re.IGNORECASE,
 )
+#: Orders of a date's parts, in strftime's letters.
+_DATE_ORDERS = "Ymd dmY mdY dmy mdy dbY dBY dby bdY BdY Ym mY bY BY by Yb yb"
 _BLANK = re.compile(r"\W*|#.*|n\.?/?a\.?|n\.?d\.?|nan|null|missing|unknown", re.IGNORECASE)
 FEW = 10  # so many distinct values are plausible as categories, whatever they look like
 _MOST_BANDS = 30  # ranges that do not overlap, such as age groups, are categories up to this many
@@ -137,15 +139,31 @@ def numbers_as_text_message(label: Hashable, values: pd.Categorical) -> str | No
 
 
 def date_advice(source: str, dates: Sequence[Hashable], options: str = "") -> str:
-    """How to convert the column `source`, which holds these dates as text."""
-    if pd.Index(dates).astype(str).str.fullmatch(r"\d{4}-\d\d-\d\d([ T][\d:.]+)?").all():
+    """How to convert the column `source`, with a format for each way to read all its `dates`."""
+    texts = pd.Index(dates).astype(str)
+    example = texts[-1]  # the first is often 01/01, which shows no order
+    if texts.str.match(r"\d{4}-\d\d-\d\d").all():
+        if texts.str.contains(r":\d\d[-+]\d\d").any():  # the offset may change with the clocks
+            code = f"pd.to_datetime({source}, utc=True{options}).dt.tz_convert(zone)"
+            return f"Convert it with {code}, where zone is the name of its time zone."
         return f"Convert it with pd.to_datetime({source}{options})."
-    # Left to guess, pandas can swap the day and the month.
-    return (
-        f'Convert it with pd.to_datetime({source}, format=...{options}), where "%d/%m/%Y" reads '
-        '31/01/2024 and "%m/%d/%y" reads 01/31/24. For times with an offset such as +01:00, add '
-        "utc=True."
-    )
+    date, *clock = re.split(r"(?<=[ T])\d+:\d+", example, maxsplit=1)
+    shape = re.sub(r"[\w{}%]+", "%{}", date)
+    if clock:
+        shape += "%H:%M:%S" if clock[0] else "%H:%M"
+    sentences = []
+    for order in _DATE_ORDERS.split():
+        if len(order) != shape.count("%{}"):
+            continue
+        form = shape.format(*order)
+        read = pd.to_datetime(texts, format=form, errors="coerce", utc=True)
+        if read.notna().all() and not has_day_for_month(read.unique()):
+            sentences.append(
+                f"If {example!r} is {read[-1]:%d %B %Y}, convert it with "
+                f"pd.to_datetime({source}, format={form!r}{options})."
+            )
+    by_hand = f"Convert it with pd.to_datetime({source}, format=...{options}), in its own format."
+    return " ".join(sentences) or by_hand
 
 
 def has_day_for_month(dates: pd.DatetimeIndex) -> bool:
