@@ -212,18 +212,15 @@ class Layout:
 
 def _effect(term: tuple[Part, ...], varying: tuple[str, ...]) -> np.ndarray:
     """The share of a term that varies with the given categoricals, averaged over its others."""
-    factors = []
+    effect: np.ndarray = np.ones((1, 1))
+    shape: list[int] = []
     for part in term:
         if part.coding is None:
-            factors.append(np.eye(part.width))
+            factor = np.eye(part.width)
         else:
             mean = part.coding.mean(axis=0, keepdims=True)
-            factors.append(part.coding - mean if part.name in varying else mean)
-    effect: np.ndarray = np.ones((1, 1))
-    for factor in factors:
-        effect = np.kron(factor, effect)
+            factor = part.coding - mean if part.name in varying else mean
+        effect, shape = np.kron(factor, effect), [len(factor), *shape]
     # Terms may list the same parts in different orders, so order the rows by name.
-    shape = [len(factor) for factor in reversed(factors)]
     order = np.argsort([part.name for part in reversed(term)]).tolist()
-    rows = np.arange(len(effect)).reshape(shape).transpose(order).ravel()
-    return effect[rows]
+    return effect[np.arange(len(effect)).reshape(shape).transpose(order).ravel()]

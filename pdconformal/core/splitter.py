@@ -53,15 +53,15 @@ class Splitter:
     def hold_out(self, share: Fraction) -> Array:
         """A mask of the rows of this share of the units, which leaves at least one."""
         count = min(math.ceil(share * self.units.count), self.units.count - 1)
-        return self.units.to_rows(
-            self._draw("split", count, lambda: self._shuffled("split") < count)
-        )
+        return self._draw("split", count, lambda: self._shuffled("split") < count)[
+            self.units.of_row
+        ]
 
     def folds(self, count: int, purpose: str = "folds") -> Array:
         """Each row's fold. Their numbers of units differ by at most one."""
-        return self.units.to_rows(
-            self._draw(purpose, count, lambda: self._shuffled(purpose) % count)
-        )
+        return self._draw(purpose, count, lambda: self._shuffled(purpose) % count)[
+            self.units.of_row
+        ]
 
     def _shuffled(self, purpose: str) -> Array:
         return self.rng(purpose).permutation(self.units.count)

@@ -46,10 +46,6 @@ class Units:
         """Each row's unit."""
         return self.cluster if self.cluster is not None and self.are_clusters else np.arange(self.n)
 
-    def to_rows(self, of_units: Array) -> Array:
-        """Give each row the value of its unit."""
-        return of_units[self.of_row] if self.are_clusters else of_units
-
     def count_among(self, positions: Array) -> int:
         return len(np.unique(self.of_row[positions])) if self.are_clusters else len(positions)
 

@@ -48,6 +48,11 @@ class Batch(EncodedFrame):
         return placed(values, self.usable)
 
     @property
+    def responses(self) -> Array:
+        """Of the usable rows, in the units of the bounds. NaN where unknown."""
+        return self.rows.y if self.observed is None else self.observed[self.usable]
+
+    @property
     def has_unseen_level(self) -> Array:
         """For each usable row."""
         found = np.zeros(len(self.rows), bool)

@@ -16,7 +16,7 @@ import pandas as pd
 
 from pdconformal.core.rows import Array, combinations
 from pdconformal.data.batch import Batch
-from pdconformal.formula.columns import Column
+from pdconformal.formula.columns import Column, float_codes
 
 
 class _ValuePair(NamedTuple):
@@ -78,9 +78,7 @@ def _comparable(labels: pd.Index, known: pd.Index) -> tuple[pd.Index, pd.Index]:
 
 def _as_numbers(column: Column, series: pd.Series) -> Array:
     values = column.read(series)
-    if isinstance(values, pd.Categorical):
-        return np.where(values.codes < 0, np.nan, values.codes)
-    return values
+    return float_codes(values) if isinstance(values, pd.Categorical) else values
 
 
 def _agree(new: Array, training: Array, column: _ValuePair) -> Array:

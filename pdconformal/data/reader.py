@@ -21,7 +21,7 @@ from pdconformal.formula.classes import LabelSide, read_left_side
 from pdconformal.formula.design import EncodedFrame
 from pdconformal.formula.misread_files import index_holds_data, is_shifted, shifted_error
 from pdconformal.formula.response import LeftSide
-from pdconformal.formula.table import MissingRule, selection
+from pdconformal.formula.table import MissingRule
 from pdconformal.formula.terms import split_sides
 
 
@@ -83,7 +83,13 @@ class Reader:
                 design = main_design(keep=self.spread.complete)
         self.design = design
         self.response_columns = [c for c in design.response.columns if c not in design.columns]
-        self._check_response_is_not_used(named + (self.groups.names if self.groups else []))
+        named += self.groups.names if self.groups else []
+        for name in self.response_columns:
+            if name in named:
+                raise ConformalError(
+                    f"{name!r} is the response, which a new row does not have yet, so it cannot "
+                    "set by, cluster, shift or sample_weight. Use another column."
+                )
 
         self.model_columns: Collection[Hashable] = design.uncoded
         self.setting_columns: Collection[Hashable] = ()
@@ -104,14 +110,6 @@ class Reader:
             others = [name for name in self.groups.names if name != left.response.label]
             self.groups = Groups(others, self.frame, self.groups.keeps_missing) if others else None
 
-    def _check_response_is_not_used(self, named: list[Hashable]) -> None:
-        leaked = [name for name in self.response_columns if name in named]
-        if leaked:
-            raise ConformalError(
-                f"{leaked[0]!r} is the response, which a new row does not have yet, so it cannot "
-                "set by, cluster, shift or sample_weight. Use another column."
-            )
-
     @property
     def by_names(self) -> list[Hashable]:
         """The columns of `by`, with the response if that is one."""
@@ -129,19 +127,19 @@ class Reader:
         self.training = replace(self.training, rows=replace(rows, columns=columns))
 
     def training_set(self, seed: int) -> TrainingSet:
-        design, observed = self.design, self.training.observed
-        assert observed is not None
-        trained, chosen = design.trained, selection(design.trained)
-        in_whole = np.flatnonzero(trained) if self.subset is None else self.subset[chosen]
+        design, observed = self.design, self.training.responses
+        in_whole = (
+            np.flatnonzero(design.trained) if self.subset is None else self.subset[design.trained]
+        )
         return TrainingSet(
             self.training.rows,
-            observed[chosen],
-            self.frame.index[chosen],
+            observed,
+            self.frame.index[design.trained],
             design.terms,
             self.spread.terms if self.spread else None,
             design.response,
-            FrameSplitResolver(self.whole_frame, in_whole, observed[chosen], seed, self.clusters),
-            int(np.count_nonzero(design.complete) - len(in_whole)),
+            FrameSplitResolver(self.whole_frame, in_whole, observed, seed, self.clusters),
+            int(design.complete.sum()) - len(in_whole),
             dict(self.frame.dtypes.items()),
             self.read_without,
             self.within_classes,
@@ -194,23 +192,21 @@ class Reader:
         if self.groups:
             usable = usable & self.groups.present(frame)
         group, group_names = self.groups.read(frame, usable) if self.groups else (None, [])
-        rows = main.rows_among(usable)
-        if spread is not None:
-            spread_rows = spread.rows_among(usable)
-            rows = replace(
-                rows,
-                spread=spread_rows,
-                newly_missing=rows.newly_missing | spread_rows.newly_missing,
-            )
+        other, cluster = spread or main, None
+        if self.clusters:
+            is_training = main is self.design.training
+            cluster = self.clusters.codes if is_training else self.clusters.read(frame, usable)
+        rows, other_rows = main.rows_among(usable), other.rows_among(usable)
         rows = replace(
             rows,
+            spread=other_rows if spread else None,
+            newly_missing=rows.newly_missing | other_rows.newly_missing,
             group=group,
-            cluster=self._clusters(frame, usable, main),
+            cluster=cluster,
             weight=self.weights.read(frame, usable) if self.weights and weigh else None,
             ratio=self.shift.ratios(frame, usable, self.response_columns) if self.shift else None,
             columns=self._model_columns(frame, usable),
         )
-        other = spread or main
         return Batch(
             usable,
             rows,
@@ -220,12 +216,6 @@ class Reader:
             unseen_levels=main.unseen_levels | other.unseen_levels,
             undefined=main.undefined | other.undefined,
         )
-
-    def _clusters(self, frame: pd.DataFrame, usable: Array, main: EncodedFrame) -> Array | None:
-        if self.clusters is None:
-            return None
-        is_training = main is self.design.training
-        return self.clusters.codes if is_training else self.clusters.read(frame, usable)
 
     def _model_columns(self, frame: pd.DataFrame, usable: Array) -> dict[Hashable, Any]:
         return {

@@ -71,7 +71,7 @@ class FrameSplitResolver:
             fold, random = self._split(value)
         else:
             given = column(self.frame, value, "folds") if np.isscalar(value) else value
-            fold, random = pd.factorize(labels(self._per_row(given, "folds")), sort=False)[0], False
+            fold, random = pd.factorize(labels(self._per_row(given, "folds")))[0], False
         if (fold < 0).any():
             rows = listing(self.frame.index[self.trained[fold < 0]])
             raise ConformalError(f"folds= has no label for the rows {rows}. Give each row one.")
@@ -113,9 +113,7 @@ class FrameSplitResolver:
     def _check_whole_clusters(self, part: Array, option: str) -> None:
         if self.clusters is None:
             return
-        codes, of_cluster = self.clusters.codes, np.empty(len(self.clusters.known), part.dtype)
-        of_cluster[codes] = part
-        cut = np.unique(codes[of_cluster[codes] != part])
+        cut = np.flatnonzero(pd.Series(part).groupby(self.clusters.codes).nunique() > 1)
         if len(cut):
             raise ConformalError(
                 f"{option}= separates rows of the same {self.clusters.name!r} "

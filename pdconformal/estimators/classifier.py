@@ -133,7 +133,7 @@ class ConformalClassifier(ClassifierMixin, ConformalEstimator):
         """
         usable, found = self._predictions(X)
         probabilities = np.zeros((len(usable), len(self.classes_)))
-        probabilities[np.ix_(usable, self._places)] = found.reshape(-1, len(self._places))
+        probabilities[np.ix_(usable, self._places)] = found
         probabilities[~usable] = np.nan
         return probabilities
 

@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_array
 
-from pdconformal.core.rows import Array
+from pdconformal.core.rows import Array, placed
 from pdconformal.data.batch import has_labels
 from pdconformal.errors import ConformalError
 from pdconformal.estimators.base import ConformalEstimator, one_column
@@ -129,9 +129,7 @@ class ConformalRegressor(RegressorMixin, ConformalEstimator):
         array([10.])
         """
         usable, found = self._predictions(X)
-        predictions = np.full(len(usable), np.nan)
-        predictions[usable] = found
-        return predictions
+        return placed(found, usable)
 
     def predict_interval(self, X: Any, alpha: Any = None) -> pd.DataFrame:
         """Prediction intervals.

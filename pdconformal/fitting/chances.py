@@ -123,8 +123,9 @@ class ChanceCurves:
         sigma = sigma * self.unit
         # The weights add up to the number of equal rows that they are worth.
         weight = mass * mass.sum() / (mass @ mass)
-        order = np.argsort((mu - y) / sigma)
-        self.errors = ((mu - y) / sigma)[order]
+        errors = (mu - y) / sigma
+        order = np.argsort(errors)
+        self.errors = errors[order]
         self.error_shares = (np.cumsum(weight[order]) - weight[order] / 2) / weight.sum()
 
         self.cuts = _cuts(y, values)
@@ -134,8 +135,8 @@ class ChanceCurves:
 
     def _centre_and_spread(self, band: Band) -> tuple[Array, Array]:
         if band.low is not band.high and self.least_width and not isinstance(band, CountBand):
-            return (band.low + band.high) / 2, np.fmax(band.high - band.low, self.least_width)
-        return band.pred, np.ones(len(band.pred)) if band.scale is None else band.scale
+            return band.centre, np.fmax(band.high - band.low, self.least_width)
+        return band.pred, band.spread
 
     def _share_of_candidates(self, z: Array) -> Array:
         return np.interp(z, self.errors, self.error_shares, left=0, right=1)

@@ -32,8 +32,7 @@ def with_default_score(options: Options, training: TrainingSet, adapter: ModelAd
     if training.response.ordered:
         return replace(options, score=Ordinal())
     if training.response.classes:
-        plain = options.by is None and options.cluster is None and options.shift is None
-        if options.by_class is None and plain:
+        if options.by_class is None and options.ranks_all_rows_alike:
             return replace(
                 options, by_class=policy.can_rank_by_class(rows, training.terms, adapter)
             )

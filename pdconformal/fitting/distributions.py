@@ -8,17 +8,17 @@ one-sided bounds are already their order statistics, so:
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from pdconformal.core.bands import LOWER, UPPER, Tail
-from pdconformal.core.rows import Array, Rows
+from pdconformal.core.bands import LOWER, UPPER
+from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.infinite_bounds import warn_of_infinite_bounds
 from pdconformal.fitting.predictor import Chunk, Predictor
-from pdconformal.sets.base import Sets, TooFewRows
+from pdconformal.sets.base import TooFewRows
 from pdconformal.sets.ranks import exact
 
 #: The CRPS uses at most so many of each row's candidates, evenly thinned.
@@ -77,45 +77,17 @@ def quantiles(predictor: Predictor, batch: Batch, levels: Sequence[float]) -> Ar
     outcome = "outer quantiles are infinite (quantile q is a bound at alpha = q or 1 - q)"
     both_ends = np.stack([ends, ends], axis=1)
     warn_of_infinite_bounds(calibration, batch, float(min(alphas)), both_ends, too_few, outcome)
-    observed = None if batch.observed is None else batch.observed[batch.usable]
-    ends = np.array(
-        [_bound(predictor, *pair, rows, observed) for pair in zip(ends, tails, strict=True)]
-    )
-    if predictor.scale.learned:  # rounding inward can swap two quantiles around the median
+    scale = predictor.scale
+    for k, tail in enumerate(tails):
+        bound = scale.bound(ends[k], rows.y, batch.responses)
+        if scale.learned:
+            side, pair = int(tail == UPPER), np.full((2, len(rows)), -tail.sign * np.inf)
+            pair[side] = bound
+            bound = scale.learned.interval(pair[0], pair[1], rows.id, np.isfinite(ends[k]))[side]
+        ends[k] = bound
+    if scale.learned:  # rounding inward can swap two quantiles around the median
         ends[np.argsort(levels)] = np.sort(ends, axis=0)
     return np.transpose([batch.spread(end) for end in ends])
-
-
-def _bound(
-    predictor: Predictor, end: Array, tail: Tail, rows: Rows, observed: Array | None
-) -> Array:
-    """A one-sided bound, in the response's own units."""
-    bound, learned = predictor.scale.bound(end, rows.y, observed), predictor.scale.learned
-    if learned is None:
-        return bound
-    other = np.full(len(end), -tail.sign * np.inf)
-    lower, upper = (other, bound) if tail == UPPER else (bound, other)
-    return learned.interval(lower, upper, rows.id, np.isfinite(end))[int(tail == UPPER)]
-
-
-def _sorted_candidates(predictor: Predictor, upper: Sets) -> Iterator[tuple[Array, Array, Array]]:
-    """For some rows at a time: their positions, candidates in the response's units, and masses.
-
-    A row's masses add up to 1. If all the masses are equal, one row stands for all.
-    """
-    scale = predictor.scale
-    for rows, values, masses in upper.distributions(MOST_CANDIDATES):
-        if masses is None:
-            values, masses = np.array(values, order="C"), np.ones((1, values.shape[1]))
-            values.sort(axis=1)
-        else:
-            order = np.argsort(values, axis=1)
-            values, masses = np.take_along_axis(values, order, axis=1), masses[order]
-        if not np.isfinite(values).all():
-            masses = masses * np.isfinite(values)  # such as a training row's own candidate
-        total = masses.sum(axis=1, keepdims=True)
-        np.clip(scale.response.undo(values), scale.low, scale.high, out=values)
-        yield rows, values, masses / np.where(total > 0, total, 1)
 
 
 def crps(predictor: Predictor, chunks: Iterable[Chunk], observed: Array) -> Array:
@@ -124,15 +96,22 @@ def crps(predictor: Predictor, chunks: Iterable[Chunk], observed: Array) -> Arra
     With the candidates sorted, the second term is E[(2 F(C) - 1) C], where F is the middle of each
     step of their distribution function.
     """
-    scores = np.empty(len(observed))
+    scores, scale = np.empty(len(observed)), predictor.scale
     for positions, sets, _ in chunks:
         upper = sets.with_tails((UPPER,), keep_delta=False)
-        for rows, values, masses in _sorted_candidates(predictor, upper):
-            errors = np.subtract(values, observed[positions[rows], None], out=values)
-            if not masses.all():
-                errors = np.where(masses > 0, errors, 0)
+        for rows, values, masses in upper.distributions(MOST_CANDIDATES):
+            if masses is None:
+                values, masses = np.sort(values, axis=1), np.ones((1, values.shape[1]))
+            else:
+                order = np.argsort(values, axis=1)
+                values, masses = np.take_along_axis(values, order, axis=1), masses[order]
+            if not np.isfinite(values).all():
+                masses = masses * np.isfinite(values)  # such as a training row's own candidate
+            total = masses.sum(axis=1)
+            masses /= np.where(total > 0, total, 1)[:, None]
+            values = np.clip(scale.response.undo(values), scale.low, scale.high)
+            errors = np.where(masses > 0, values - observed[positions[rows], None], 0)
             below = np.cumsum(masses, axis=1) - masses / 2
-            spread = np.einsum("ij,ij->i", errors, masses * (2 * below - 1))
-            score = np.einsum("ij,ij->i", np.abs(errors, out=errors), masses) - spread
-            scores[positions[rows]] = np.where(masses.any(axis=1), score, np.inf)
+            score = (masses * np.abs(errors) - masses * (2 * below - 1) * errors).sum(axis=1)
+            scores[positions[rows]] = np.where(total > 0, score, np.inf)
     return scores

@@ -52,7 +52,8 @@ class GivenScale(Scaled):
     scale: Hashable = None
 
     def learner(self, context: ScoreContext) -> Learner[Band]:
-        return _GivenBand(context.adapter.fit(context.rows), scale=self.scale)
+        mu = context.adapter.fit(context.rows)
+        return _Given(lambda rows: Band.around(mu(rows), _column_values(rows, self.scale)))
 
 
 @dataclass(frozen=True)
@@ -61,23 +62,17 @@ class GivenQuantiles(Quantile):
     upper: Hashable = None
 
     def learner(self, context: ScoreContext) -> Learner[Band]:
-        return _GivenBand(context.adapter.fit(context.rows), edges=(self.lower, self.upper))
+        mu, edges = context.adapter.fit(context.rows), (self.lower, self.upper)
+        return _Given(lambda rows: Band(mu(rows), *(_column_values(rows, k) for k in edges)))
 
 
-@dataclass(frozen=True)
-class _GivenBand:
-    mu: PointModel
-    scale: Hashable = None
-    edges: tuple[Hashable, Hashable] | None = None
+class _Given(NamedTuple):
+    """A learner with nothing to learn."""
+
+    band: BandModel
 
     def fit(self, rows: Rows) -> BandModel:
-        return self
-
-    def __call__(self, rows: Rows) -> Band:
-        if self.edges is None:
-            return Band.around(self.mu(rows), _column_values(rows, self.scale))
-        low, high = (_column_values(rows, label) for label in self.edges)
-        return Band(self.mu(rows), low, high)
+        return self.band
 
 
 class GivenColumns(NamedTuple):

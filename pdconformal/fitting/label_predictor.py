@@ -106,6 +106,7 @@ class LabelPredictor(Predictor):
         limits.check_label_table(len(batch.usable), size)
         probabilities, p = np.empty((len(rows), size)), np.zeros((len(rows), size + 1))
         too_few, forced = set[TooFewRows](), np.zeros(len(rows), bool)
+        by_class = self.training.within_classes or self.options.by_class
         with self.problem.runner.call() as call:
             chunks, before = self.chunks(rows), call.n_fits
             for chunk in chunks:
@@ -113,7 +114,7 @@ class LabelPredictor(Predictor):
                     at = chunk.positions[ranked.rows]
                     p[at, ranked.label] = np.maximum(p[at, ranked.label], ranked.p_values())
                     # Unless each class has its own ranking, the first label speaks for all.
-                    if alphas and (ranked.label == 0 or self._ranks_by_class):
+                    if alphas and (ranked.label == 0 or by_class):
                         short = ranked.sets.too_few_rows(exact(min(alphas)))
                         if short or why_infinite(self.calibration):
                             forced[at] |= ranked.is_forced(exact(min(alphas)))
@@ -136,10 +137,6 @@ class LabelPredictor(Predictor):
             batch.spread(probabilities), batch.spread(p), batch.spread(p_other), proven, n_fits
         )
 
-    @property
-    def _ranks_by_class(self) -> bool:
-        return self.training.within_classes or bool(self.options.by_class)
-
     def _warn_of_forced_labels(
         self, batch: Batch, alpha: float, too_few: set[TooFewRows], forced: Array
     ) -> None:
@@ -160,26 +157,16 @@ class LabelPredictor(Predictor):
 
     def without_lone_labels(self, p_values: Array, rows: Rows) -> Array:
         """Were a row with a lone label new, its set could not name that. So its own does not."""
-        if (rows.id >= 0).any():
-            lone = np.flatnonzero((rows.id >= 0) & self.has_lone_label[rows.id])
-            p_values[lone, self.problem.rows.y[rows.id[lone]].astype(np.intp)] = 0
+        lone = np.flatnonzero((rows.id >= 0) & self.has_lone_label[rows.id])
+        p_values[lone, self.problem.rows.y[rows.id[lone]].astype(np.intp)] = 0
         return p_values
 
     @cached_property
     def has_lone_label(self) -> Array:
         """The training rows whose label is known only from them, or from their cluster."""
         rows = self.problem.rows
-        y, unit = rows.y.astype(np.intp), rows.unit
-        units = np.bincount(np.unique(y * len(rows) + unit) // len(rows))
-        return (units[y] == 1) & ~np.isin(y, self.training.response.fitted_classes)
-
-    def predictions(self, rows: Rows) -> Array:
-        """The probability of each label, taking every row to be new."""
-        found = np.empty((len(rows), len(self.classes)))
-        with self.problem.runner.call():
-            for run in self.runs(self.calibration, rows):
-                found[run] = self.calibration.predictions(rows[run])
-        return found
+        units = pd.Series(rows.unit).groupby(rows.y).transform("nunique").to_numpy()
+        return (units == 1) & ~np.isin(rows.y, self.training.response.fitted_classes)
 
     def p_values(self, batch: Batch) -> Array:
         assert batch.observed is not None

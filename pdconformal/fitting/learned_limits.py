@@ -39,8 +39,6 @@ class LearnedLimits:
 
     def rules_for(self, ids: Array) -> Array:
         """A mask like `broken_rules`, of those that all the other training rows keep."""
-        if max(self.only_breaker) < 0:
-            return np.broadcast_to(self.kept, (len(ids), len(RULES)))
         is_only_breaker = self.unit[ids, None] == self.only_breaker
         return self.kept | (is_only_breaker & (ids[:, None] >= 0))
 
@@ -50,12 +48,10 @@ class LearnedLimits:
         A row that is not `bounded` admits even the largest score, and so any response.
         """
         positive, share, whole = (self.rules_for(ids) & bounded[:, None]).T
-        ends = np.array([lower, upper])
-        np.maximum(ends, 0, out=ends, where=positive)
-        np.minimum(ends, 1, out=ends, where=share)
-        if whole.any():
-            inward = np.array([np.ceil(ends[0] - 1e-9), np.floor(ends[1] + 1e-9)])
-            with np.errstate(invalid="ignore"):
-                middle = np.ceil(ends.mean(axis=0) - 0.5)  # for an interval that holds none
-            ends = np.where(whole, np.where(inward[0] > inward[1], middle, inward), ends)
+        ends = np.where(positive, np.maximum([lower, upper], 0), [lower, upper])
+        ends = np.where(share, np.minimum(ends, 1), ends)
+        inward = [np.ceil(ends[0] - 1e-9), np.floor(ends[1] + 1e-9)]
+        with np.errstate(invalid="ignore"):
+            middle = np.ceil(ends.mean(axis=0) - 0.5)  # for an interval that holds no whole number
+        ends = np.where(whole, np.where(inward[0] > inward[1], middle, inward), ends)
         return ends + 0.0  # not -0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -96,15 +96,11 @@ class Options:
 
     def keywords(self) -> dict[str, Any]:
         """The arguments from which `of` would make these options."""
-        found = {f.name: getattr(self, f.name) for f in fields(self)}
+        found = dict(vars(self))
         for name in ("drawn", "names", "chooses_score", "chooses_limits", "learns_limits"):
             del found[name]
-        for name in (
-            "in_estimator",
-            "empty",
-            "by_class",
-            "was_selected",
-        ):  # which format 1 does not have
+        # Format 1 of saved fits lacks these, so they are left out at their defaults.
+        for name in ("in_estimator", "empty", "by_class", "was_selected"):
             if bool(found[name]) == bool(getattr(Options, name)):
                 del found[name]
         if self.learns_limits:
@@ -125,8 +121,7 @@ class Options:
                 "cluster= cannot be used with shift=: the weights are for rows, and no theorem "
                 "carries them over to clusters. Leave out one of them."
             )
-        given = [name for name in ("by", "shift", "cluster") if getattr(self, name) is not None]
-        asked = {name: f"{name}=" for name in given}
+        asked = {k: f"{k}=" for k in ("by", "shift", "cluster") if getattr(self, k) is not None}
         if not self.score.uses_only_main_model:
             asked = {"score": f"score={self.score.name!r}", **asked}
         for option, words in asked.items():
@@ -168,10 +163,8 @@ class Options:
                     "it out or, for intervals, use a numeric response."
                 )
         if self.by_class:
-            has_other_ranks = (self.by, self.cluster, self.shift) != (None, None, None)
-            if has_other_ranks or (
-                method and type(method) not in (Split, Holdout, JackknifePlus, JaB)
-            ):
+            is_proven = method is None or type(method) in (Split, Holdout, JackknifePlus, JaB)
+            if not (is_proven and self.ranks_all_rows_alike):
                 raise ConformalError(
                     "by_class=True is proven only for the methods split, holdout, jackknife_plus "
                     "and jab, with no by, cluster or shift. Use one of those, or "
@@ -185,6 +178,10 @@ class Options:
     @property
     def needs(self) -> Needs:
         return self.method.needs if self.method else Needs()
+
+    @property
+    def ranks_all_rows_alike(self) -> bool:
+        return self.by is None and self.cluster is None and self.shift is None
 
 
 def parse_alphas(alpha: Any) -> Alphas:

@@ -240,7 +240,12 @@ class Predictor(CloudPickled):
         """
         routes = self._routes(rows)
         check_cost([(calibration, these) for calibration, _, these in routes], self.method.name)
-        chunks = self._chunks(self.newly_missing.routes(rows) + routes)
+        routes = self.newly_missing.routes(rows) + routes
+        runs = [(r, run) for r in routes for run in self.runs(r.calibration, r.rows)]
+        chunks = (
+            Chunk(positions[run], calibration.at(_take(these, run)), calibration)
+            for (calibration, positions, these), run in self.problem.runner.counted(runs)
+        )
         if tails is None or tails == self.problem.tails:
             return chunks
         return (Chunk(at, sets.with_tails(tails), used) for at, sets, used in chunks)
@@ -280,23 +285,17 @@ class Predictor(CloudPickled):
             for k, at in members(part)
         ]
 
-    def _chunks(self, routes: list[Route]) -> Iterator[Chunk]:
-        runs = [
-            (route, run) for route in routes for run in self.runs(route.calibration, route.rows)
-        ]
-        for (calibration, positions, rows), run in self.problem.runner.counted(runs):
-            yield Chunk(positions[run], calibration.at(_take(rows, run)), calibration)
-
     def predictions(self, rows: Rows) -> Array:
-        """Only the point predictions, in the response's own units, taking every row to be new."""
-        found = np.empty(len(rows))
+        """Only the point predictions, or each label's probability, taking every row to be new."""
+        calibration, shape = self.calibration, (len(rows), len(self.classes))
+        found = np.empty(shape if self.classes else len(rows))
+        if calibration.full is None and len(rows):
+            runs = self.runs(calibration, rows)
+        else:
+            runs = chunks_of(np.arange(len(rows)), rows.X.shape[1] + len(self.classes))
         with self.problem.runner.call():
-            if self.calibration.full is None and len(rows):
-                runs = self.calibration.runs(rows)
-            else:
-                runs = chunks_of(np.arange(len(rows)), rows.X.shape[1])
             for run in runs:
-                found[run] = self.calibration.predictions(rows[run])
+                found[run] = calibration.predictions(rows[run])
         return self.scale.response.undo(found)
 
     def runs(self, calibration: Calibration, rows: Rows) -> list[Array]:
@@ -339,7 +338,9 @@ class Predictor(CloudPickled):
             for positions, sets, _ in chunks:
                 pred[positions] = sets.pred
                 for a, alpha in enumerate(alphas):
-                    ends[a][:, positions] = _hull(ends[a][:, positions], sets.bounds(exact(alpha)))
+                    low, high = sets.bounds(exact(alpha))  # a row in two chunks gets their span
+                    ends[a, 0, positions] = np.fmin(ends[a, 0, positions], low)
+                    ends[a, 1, positions] = np.fmax(ends[a, 1, positions], high)
                     if in_pieces is not None:
                         in_pieces += int((np.bincount(sets.pieces(exact(alpha)).row) > 1).sum())
                 too_few |= sets.too_few_rows(exact(min(alphas)))
@@ -347,10 +348,9 @@ class Predictor(CloudPickled):
         if tails:
             main, calibrations = main.with_tails(tails), [c.with_tails(tails) for c in calibrations]
         warn_of_infinite_bounds(main, batch, min(alphas), ends, too_few)
-        observed = None if batch.observed is None else batch.observed[batch.usable]
         bounds = []
         for alpha, (low, high) in zip(alphas, ends, strict=True):
-            lower, upper = self.scale.interval(low, high, rows.y, observed, rows.id)
+            lower, upper = self.scale.interval(low, high, rows.y, batch.responses, rows.id)
             width = np.subtract(upper, lower, out=np.zeros(len(rows)), where=lower < upper)
             lower, upper, width = map(batch.spread, (lower, upper, width))
             proven = self.guarantee(alpha, calibrations, rows)
@@ -367,10 +367,8 @@ class Predictor(CloudPickled):
 
     def p_values(self, batch: Batch) -> Array:
         """The p-value of each row's response, or NaN where it has none."""
-        assert batch.observed is not None
-        observed = batch.observed[batch.usable]
-        known = np.flatnonzero(~np.isnan(observed))
-        rows, observed = batch.rows[known], observed[known]
+        known = np.flatnonzero(~np.isnan(batch.responses))
+        rows, observed = batch.rows[known], batch.responses[known]
         low, high = self.scale.neighbourhood(rows.y, observed, rows.id)
         p = np.full(len(batch.rows), np.nan)
         with self.problem.runner.call():
@@ -382,14 +380,13 @@ class Predictor(CloudPickled):
     def pieces(self, batch: Batch, alphas: Sequence[float]) -> list[Pieces]:
         """For each alpha, the pieces of every set, in the response's own units."""
         parts: list[list[tuple[Array, Pieces]]] = [[] for _ in alphas]
-        place = np.flatnonzero(batch.usable)
+        place, observed = np.flatnonzero(batch.usable), batch.responses
         with self.problem.runner.call():
             for at, sets, _ in self.chunks(batch.rows):
                 for alpha, collected in zip(alphas, parts, strict=True):
                     row, low, high = sets.pieces(exact(alpha))
-                    observed = None if batch.observed is None else batch.observed[place[at[row]]]
                     y, ids = batch.rows.y[at[row]], batch.rows.id[at[row]]
-                    lower, upper = self.scale.interval(low, high, y, observed, ids)
+                    lower, upper = self.scale.interval(low, high, y, observed[at[row]], ids)
                     kept = ~np.isnan(lower)
                     collected.append((place[at], Pieces(row[kept], lower[kept], upper[kept])))
         return [join_pieces(collected) for collected in parts]
@@ -405,11 +402,6 @@ class Predictor(CloudPickled):
         chosen = np.sort(self.problem.splitter.rng("stability").permutation(len(rows))[:most])
         with self.problem.runner.call():
             return self.calibration.prediction_shifts(rows[chosen])
-
-
-def _hull(first: Array, second: tuple[Array, Array]) -> tuple[Array, Array]:
-    """The lower and upper ends that span two lists of intervals. NaN stands for none."""
-    return np.fmin(first[0], second[0]), np.fmax(first[1], second[1])
 
 
 def _take(rows: Rows, which: Array) -> Rows:

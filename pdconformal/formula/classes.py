@@ -19,6 +19,7 @@ from pdconformal.formula.columns import (
     categorical,
     categories,
     find_levels,
+    float_codes,
     kind_of,
     recode,
     spelling,
@@ -42,11 +43,12 @@ def left_side_by_kind(expression: Expression, frame: pd.DataFrame) -> LeftSide:
     """Labels for a column of text, categories or booleans, or a term that makes categories."""
     if expression.is_column:
         series = column(frame, expression.labels[0])
-        declared = isinstance(series.dtype, pd.CategoricalDtype)
-        if not declared and kind_of(series) not in ("text", "logical"):
+        if series.dtype == "category":
+            return LabelSide(expression, frame)
+        if kind_of(series) not in ("text", "logical"):
             return LeftSide(expression, frame)
         values = categories(series)
-        many = len(values.categories) > min(FEW_LABELS, len(series) / 2) and not declared
+        many = len(values.categories) > min(FEW_LABELS, len(series) / 2)
         cause = numbers_as_text_message(series.name, values) if many else None
         if cause:
             raise ConformalError(
@@ -88,19 +90,20 @@ class LabelSide(LeftSide):
         known: Sequence[Hashable] = (),
         classifier: str = "",
     ) -> None:
-        self.classifier = classifier
-        self.known, self.is_column = known, expression.is_column or expression.is_plain_factor
+        self.classifier, self.known = classifier, known
+        self.is_column = expression.is_column or expression.is_plain_factor
+        ordered = bool(_ORDERED.search(expression.text))
         if self.is_column:
-            [label] = expression.labels
-            series = column(frame, label)
-            self.factor = Factor(expression, {label: Column.learn(series, as_factor=True)[0]})
-            self.response = Response(label, False, (label,))
+            [name] = expression.labels
+            series = column(frame, name)
+            self.factor = Factor(expression, {name: Column.learn(series, as_factor=True)[0]})
+            ordered |= bool(getattr(series.dtype, "ordered", False))
         else:
             super().__init__(expression, frame)
-            self.response = Response(expression.text, True, self.response.columns)
-        stored = getattr(series.dtype, "ordered", False) if self.is_column else False
-        ordered = bool(stored or _ORDERED.search(expression.text))
-        self.response = replace(self.response, ordered=ordered)
+            name = expression.text
+        self.response = Response(
+            name, not self.is_column, tuple(expression.labels), ordered=ordered
+        )
 
     def labels(self, frame: pd.DataFrame, check: bool = False) -> pd.Categorical:
         """Each row's label. The classes come first, and then any that training lacked."""
@@ -121,8 +124,7 @@ class LabelSide(LeftSide):
         if training is not None:
             self._learn(labels[training].dropna())
             labels = recode(labels, self.response.classes)
-        codes = labels.codes
-        y = np.where(codes < 0, np.nan, codes.astype(float))
+        y = float_codes(labels)
         return y, y
 
     def _learn(self, values: pd.Categorical) -> None:

@@ -39,8 +39,6 @@ def kind_of(series: pd.Series) -> str:
     kind = _DTYPES.get(series.dtype.kind)
     if kind:
         return kind
-    if isinstance(series.dtype, pd.StringDtype):
-        return "text" if series.notna().any() else "empty"
     values = _distinct(series)[1]
     kinds = {kind_of_value(value) for value in {type(v): v for v in values}.values()}
     if kinds == {"logical", "number"}:
@@ -87,6 +85,11 @@ def categorical(codes: np.ndarray, levels: Sequence[Hashable]) -> pd.Categorical
 def renumber(codes: np.ndarray, numbers: Sequence[int] | np.ndarray) -> np.ndarray:
     """Replace code i by numbers[i], leaving -1 for missing."""
     return np.append(np.asarray(numbers, dtype=np.intp), -1)[codes]
+
+
+def float_codes(values: pd.Categorical) -> np.ndarray:
+    """Each value's position among the categories, or NaN where it is missing."""
+    return np.where(values.codes < 0, np.nan, values.codes.astype(float))
 
 
 def unicode_composed(value: Any) -> Any:
@@ -173,11 +176,11 @@ def recode(
 def days(value: Any) -> float:
     """A date as days since 1970, or a duration as days."""
     value = plain(value)
-    stored = np.datetime64(0, "s") if isinstance(value, pd.Timestamp) else np.timedelta64(0, "s")
-    return float(_days(value.to_numpy() - stored))
+    return float(_days(value.to_numpy()))
 
 
-def _days(span: Any) -> Any:
+def _days(times: Any) -> Any:
+    span = times - np.datetime64(0, "s") if times.dtype.kind == "M" else times
     # Whole days first, so that rounding is the same for every storage unit.
     day = np.timedelta64(1, "D")
     with np.errstate(invalid="ignore"):
@@ -191,10 +194,8 @@ def numbers(series: pd.Series) -> np.ndarray:
     if dtype.kind in "biuf":
         return series.to_numpy(dtype=np.float64, na_value=np.nan)
     if dtype.kind in "mM" and not isinstance(dtype, pd.ArrowDtype):
-        if dtype.kind == "m":
-            return _days(series.to_numpy())
-        naive = series.dt.tz_convert(None) if series.dt.tz else series
-        return _days(naive.to_numpy() - np.datetime64(0, "s"))
+        has_zone = isinstance(dtype, pd.DatetimeTZDtype)
+        return _days((series.dt.tz_convert(None) if has_zone else series).to_numpy())
     kind = kind_of(series)
     if kind == "text":
         text = categories(series)
@@ -215,9 +216,7 @@ def labels(series: pd.Series) -> np.ndarray:
 
 
 def is_missing(values: ColumnValues) -> np.ndarray:
-    if isinstance(values, pd.Categorical):
-        return values.codes < 0
-    return pd.isna(values) if values.dtype == object else np.isnan(values)
+    return pd.isna(values)
 
 
 @dataclass(frozen=True)

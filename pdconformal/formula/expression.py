@@ -140,13 +140,12 @@ class Expression(CloudPickled):
     def _record_column_uses(self, tree: ast.expr) -> None:
         as_factor: list[ast.expr] = []
         for node in ast.walk(tree):
-            if isinstance(node, ast.Call) and is_one_of(self.function(node), _FACTORS):
-                as_factor += node.args
+            function = self.function(node)
             if isinstance(node, ast.Call):
-                function = self.function(node)
+                as_factor += node.args if is_one_of(function, _FACTORS) else []
                 self.runs_user_code |= not (is_built_in(function) or isinstance(function, np.ufunc))
             tests = isinstance(node, ast.Attribute) and node.attr in _MISSING_METHODS
-            if tests or is_one_of(self.function(node), (pd.isna, pd.notna, np.isnan)):
+            if tests or is_one_of(function, (pd.isna, pd.notna, np.isnan)):
                 self.columns_it_fills |= {self.columns[name.id] for name in self.uses(node)}
         otherwise = {self.columns[name.id] for name in self.uses(tree) if name not in as_factor}
         self.as_factor = set(self.labels) - otherwise

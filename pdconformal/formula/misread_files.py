@@ -14,11 +14,20 @@ from pdconformal.formula.text import case_folded
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?|all")
 _ID_LABEL = re.compile(r"(?i:(.*[\W_])?(id|no|nr)|obs|row|Unnamed: 0)|.*[a-z]I[Dd]")
 
+_SEPARATORS = {
+    ";": 'sep=";", and decimal="," if it has decimal commas',
+    "\t": r'sep="\t"',
+    "|": 'sep="|"',
+    ",": 'sep=","',
+    " ": r'sep=r"\s+"',
+}
+
 
 def blank_columns(frame: pd.DataFrame) -> list[Hashable]:
     """The columns with no header and no values, which a comma at the end of every line leaves."""
-    unnamed = (j for j, label in enumerate(frame.columns) if str(label).startswith("Unnamed: "))
-    return [frame.columns[j] for j in unnamed if frame.iloc[:, j].isna().all()]
+    return [
+        k for k, values in frame.items() if str(k).startswith("Unnamed: ") and values.isna().all()
+    ]
 
 
 def is_shifted(frame: pd.DataFrame) -> bool:
@@ -121,7 +130,7 @@ def why_column_is_missing(frame: pd.DataFrame, name: str) -> str | None:
     for position, row in enumerate(frame.head(10).itertuples(name=None)):
         cells = [*(row[0] if isinstance(row[0], tuple) else row[:1]), *row[1:]]
         for cell in (cell for cell in cells if isinstance(cell, str)):
-            options = _separator_option(cell, name, spaces=False)
+            options = _separator_option(cell, name)
             if has_title and (options or _unquoted(cell) == name):
                 return (
                     f"It appears in row {position} of the data, so the file has lines above its "
@@ -139,19 +148,12 @@ def _unquoted(text: str) -> str:
     return text.strip().strip("\ufeff\u200b\"'").strip()
 
 
-def _separator_option(line: str, name: str, spaces: bool) -> str | None:
+def _separator_option(line: str, name: str, spaces: bool = False) -> str | None:
     """The options of `read_csv` that would have made `name` a field of this line."""
-    options = {
-        ";": 'sep=";"',
-        "\t": r'sep="\t"',
-        r"\|": 'sep="|"',
-        ",": 'sep=","',
-        **({" +": r'sep=r"\s+"'} if spaces else {}),
-    }
-    for pattern, option in options.items():
-        fields = re.split(pattern, line)
-        if len(fields) > 1 and name in map(_unquoted, fields):
-            return option + (', and decimal="," if it has decimal commas' if pattern == ";" else "")
+    for separator, option in _SEPARATORS.items():
+        has_field = separator in line and name in map(_unquoted, line.split(separator))
+        if has_field and (spaces or separator != " "):
+            return option
     return None
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,15 @@ from pdconformal.formula.r import functions, operators
 from pdconformal.formula.table import ColumnTable
 from pdconformal.formula.text import numbers_as_text_message
 
-Step = tuple[str, float]  # "add", "times", "log1p", "log" or "sqrt", and its constant
+#: A function of the response, and then its constant if it takes one, such as (np.add, 1).
+Step = tuple[Any, ...]
+_INVERSES: dict[Any, Callable[..., np.ndarray]] = {
+    np.add: np.subtract,
+    np.multiply: np.divide,
+    np.log: np.exp,
+    np.log1p: np.expm1,
+    np.sqrt: lambda root: np.maximum(root, 0) ** 2,
+}
 
 
 @dataclass(frozen=True)
@@ -44,7 +52,7 @@ class Response:
                 f"response. To predict the result of that arithmetic, write I({expression.text})."
             )
         steps = _steps(expression, tree)
-        if steps is None or (steps and all(name in ("add", "times") for name, _ in steps)):
+        if steps is None or (steps and all(step[0] in (np.add, np.multiply) for step in steps)):
             return cls(expression.text, True, labels)
         return cls(labels[0], False, labels, tuple(steps))
 
@@ -52,24 +60,16 @@ class Response:
         """From own units to the model's scale."""
         values = np.asarray(values, dtype=np.float64)
         with np.errstate(all="ignore"):
-            for name, constant in self.steps:
-                if name in ("add", "times"):
-                    values = values + constant if name == "add" else values * constant
-                else:
-                    values = getattr(np, name)(values)
+            for function, *constant in self.steps:
+                values = function(values, *constant)
         return values
 
     def undo(self, values: Any) -> np.ndarray:
         """From the model's scale to own units. It is increasing, so bounds stay bounds."""
         values = np.asarray(values, dtype=np.float64)
         with np.errstate(all="ignore"):
-            for name, constant in reversed(self.steps):
-                if name in ("add", "times"):
-                    values = values - constant if name == "add" else values / constant
-                elif name == "sqrt":
-                    values = np.maximum(values, 0) ** 2
-                else:
-                    values = np.exp(values) if name == "log" else np.expm1(values)
+            for function, *constant in reversed(self.steps):
+                values = _INVERSES[function](values, *constant)
         return values
 
 
@@ -166,24 +166,19 @@ def _steps(expression: Expression, node: ast.expr) -> list[Step] | None:
 
 def _step(operation: Any, constant: float | None = None) -> list[Step] | None:
     if constant is None:
-        log: Step = ("log", 0)
-        unary: list[tuple[Any, list[Step]]] = [
-            (functions.identity, []),
-            (operators.number, []),
-            (functions.log, [log]),
-            (np.log, [log]),
-            (np.log2, [log, ("times", 1 / np.log(2))]),
-            (np.log10, [log, ("times", 1 / np.log(10))]),
-            (np.log1p, [("log1p", 0)]),
-            (np.sqrt, [("sqrt", 0)]),
-        ]
-        return next((steps for function, steps in unary if function is operation), None)
+        if is_one_of(operation, (functions.identity, operators.number)):
+            return []
+        if is_one_of(operation, (np.log2, np.log10)):
+            return _step(functions.log, 2 if operation is np.log2 else 10)
+        if operation is functions.log:
+            return [(np.log,)]
+        return [(operation,)] if is_one_of(operation, (np.log, np.log1p, np.sqrt)) else None
     if is_one_of(operation, (ast.Add, ast.Sub)):
-        return [("add", constant if operation is ast.Add else -constant)]
+        return [(np.add, constant if operation is ast.Add else -constant)]
     if is_one_of(operation, (ast.Mult, ast.Div)) and constant > 0:
-        return [("times", constant if operation is ast.Mult else 1 / constant)]
+        return [(np.multiply, constant if operation is ast.Mult else 1 / constant)]
     if operation is functions.log and constant > 1:
-        return [("log", 0), ("times", 1 / np.log(constant))]
+        return [(np.log,), (np.multiply, 1 / np.log(constant))]
     if is_one_of(operation, (operators.power, np.power, pow)) and constant == 0.5:
-        return [("sqrt", 0)]
+        return [(np.sqrt,)]
     return None

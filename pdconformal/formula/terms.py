@@ -11,7 +11,6 @@ import re
 from collections.abc import Collection, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import NamedTuple
 
 from pdconformal.core.limits import MAX_COLUMNS, check_size
@@ -69,7 +68,6 @@ def split_sides(formula: str) -> tuple[str, str]:
     return formula[: len(left)], formula[len(left) + 1 :]
 
 
-@lru_cache(maxsize=16)  # a study reads its formulas again in every trial
 def _mask(formula: str) -> str:
     """Blank out each expression with underscores, which makes it one word."""
     masked, opened = "", []

@@ -47,15 +47,11 @@ def scale(x: Any, center: Any = True, scale: Any = True, ddof: int = 1, *, _stat
     x = floats(x)
     finite = np.isfinite(x)  # the other rows are reported later, and should not spoil these
     if center is True:
-        if "center" not in _state:
-            _state["center"] = x.sum(axis=0, where=finite) / finite.sum(axis=0)
-        center = _state["center"]
+        center = _state.setdefault("center", x.sum(axis=0, where=finite) / finite.sum(axis=0))
     x = x - center
     if scale is True:
-        if "scale" not in _state:
-            spread = _length(np.where(finite, x, 0)) / np.sqrt(max(len(x) - ddof, 1))
-            _state["scale"] = np.where(spread > 1e-14 * np.abs(center), spread, 1)
-        scale = _state["scale"]
+        spread = _length(np.where(finite, x, 0)) / np.sqrt(max(len(x) - ddof, 1))
+        scale = _state.setdefault("scale", np.where(spread > 1e-14 * np.abs(center), spread, 1))
     return x if scale is False else x / scale
 
 
@@ -164,8 +160,7 @@ def _b_splines(inner: np.ndarray, low: float, high: float, degree: int) -> Any:
 
 
 def _padded(basis: np.ndarray, width: int) -> np.ndarray:
-    spare = width - basis.shape[1]
-    return np.pad(basis, [(0, 0), (0, spare)]) if spare else basis
+    return np.pad(basis, [(0, 0), (0, width - basis.shape[1])])
 
 
 def bs(
@@ -218,8 +213,7 @@ def ns(
     x, inner, low, high = x / unit, inner / unit, low / unit, high / unit
     splines, at = _b_splines(inner, low, high, 3), np.clip(x, low, high)
     basis, beyond = splines(at), x != at
-    if beyond.any():
-        basis[beyond] += (x - at)[beyond, None] * splines(at[beyond], nu=1)
+    basis[beyond] += (x - at)[beyond, None] * splines(at[beyond], nu=1)
     curvature = splines([low, high], nu=2)[:, first:]
     straight = np.linalg.qr(curvature.T, mode="complete")[0][:, 2:]
     return _padded(basis[:, first:] @ straight, width)

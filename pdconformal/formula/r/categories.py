@@ -6,6 +6,7 @@ refit. An argument `_state` starts empty in each refit, as in formulaic's statef
 
 from __future__ import annotations
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,11 +14,13 @@ import pandas as pd
 from formulaic.transforms.hashed import md5_to_int
 
 from pdconformal.core.limits import check_size
+from pdconformal.core.rows import combinations, first_of_each
 from pdconformal.errors import listing
 from pdconformal.formula.columns import (
     categorical,
     categories,
     find_exact,
+    float_codes,
     kind_of,
     plain,
     recode,
@@ -60,12 +63,9 @@ def factor(
     known = _kept["levels"]
     if levels is None and labels is None:
         return pd.Series(values)
-    others = np.unique(values.codes[values.codes >= len(known)])
+    others = values[values.codes >= len(known)].unique()
     if len(others):
-        raise ValueError(
-            f"the values {listing(values.categories[others])} are not among its levels, "
-            f"{listing(known)}"
-        )
+        raise ValueError(f"the values {listing(others)} are not among its levels, {listing(known)}")
     return _labelled(values.codes, len(known), known if labels is None else labels)
 
 
@@ -104,15 +104,14 @@ def relevel(x: Any, ref: Any, *, _kept: State) -> pd.Series:
 
 
 def interaction(*factors: Any, drop: bool = True, sep: str = ".") -> pd.Series:
-    parts = [categories(pd.Series(x)) for x in reversed(factors)]  # the first varies fastest
-    cells, codes = np.unique([part.codes for part in parts], axis=1, return_inverse=True)
-    names = [
-        sep.join(spelling(parts[i].categories[cell[i]]) for i in reversed(range(len(parts))))
-        for cell in cells.T
-    ]
+    parts = [categories(pd.Series(x)) for x in factors]
+    codes = combinations(
+        [part.codes for part in reversed(parts)], len(parts[0])
+    )  # the first varies fastest
+    names = [sep.join(spelling(part[i]) for part in parts) for i in first_of_each(codes)]
     if len(set(names)) < len(names):
         raise ValueError(f"two combinations have the same name; choose another sep than {sep!r}")
-    codes = np.where(cells.min(axis=0)[codes.ravel()] < 0, -1, codes.ravel())
+    codes[np.any([part.isna() for part in parts], axis=0)] = -1
     return pd.Series(categorical(codes, names))
 
 
@@ -153,9 +152,7 @@ def cut(
     if labels is False:
         return pd.Series(np.where(codes < 0, np.nan, codes + 1))
     if labels is None:
-        if "labels" not in _kept:
-            _kept["labels"] = _intervals(shown, right, include_lowest, int(dig_lab))
-        labels = _kept["labels"]
+        labels = _kept.setdefault("labels", _intervals(shown, right, include_lowest, int(dig_lab)))
     return _labelled(codes, count, labels)
 
 
@@ -163,13 +160,11 @@ def _intervals(edges: np.ndarray, right: bool, closed: bool, digits: int) -> lis
     ends = [f"{edge:.{digits}g}".replace("inf", "Inf") for edge in edges]
     if len(set(ends)) < len(ends) and digits < 17:
         return _intervals(edges, right, closed, digits + 1)
-    last = len(ends) - 2
-    return [
-        ("[" if not right or (closed and i == 0) else "(")
-        + f"{ends[i]},{ends[i + 1]}"
-        + ("]" if right or (closed and i == last) else ")")
-        for i in range(last + 1)
-    ]
+    names = [f"({a},{b}]" if right else f"[{a},{b})" for a, b in pairwise(ends)]
+    if closed:
+        outer = 0 if right else -1
+        names[outer] = f"[{names[outer][1:-1]}]"
+    return names
 
 
 def as_numeric(x: Any, *, _kept: State) -> Any:
@@ -184,10 +179,10 @@ def as_numeric(x: Any, *, _kept: State) -> Any:
     known = len(_kept["levels"])
     if not made_by_factor and not np.isnan(parsed[:known]).all():
         return pd.Series(np.append(parsed, np.nan)[values.codes])
-    others = np.unique(values.codes[values.codes >= known])
+    others = values[values.codes >= known].unique()
     if len(others):
-        raise ValueError(f"training had no level {listing(values.categories[others])}")
-    return pd.Series(np.where(values.codes < 0, np.nan, values.codes + 1.0))
+        raise ValueError(f"training had no level {listing(others)}")
+    return pd.Series(float_codes(values) + 1)
 
 
 def as_character(x: Any) -> pd.Series:

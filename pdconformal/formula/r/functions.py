@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS
+from scipy import special
 
 from pdconformal.formula.columns import kind_of, plain
 from pdconformal.formula.r import bases, categories
@@ -78,18 +79,8 @@ def _summary(function: Callable[[np.ndarray], Any]) -> Callable[..., Any]:
     return lambda *values, na_rm=False: function(np.hstack([floats(v) for v in values]))
 
 
-def _special(name: str) -> Callable[[Any], Any]:
-    def function(x: Any) -> Any:
-        import scipy.special  # slow to import
-
-        return getattr(scipy.special, name)(number(x))
-
-    return function
-
-
 _SAME_IN_NUMPY = "sqrt exp expm1 exp2 log2 log10 log1p abs sign floor trunc"
 _TRIGONOMETRY = ["sin", "cos", "tan", "sinh", "cosh", "tanh"]
-_SPECIAL = {"qlogis": "logit", "plogis": "expit", "qnorm": "ndtri", "pnorm": "ndtr"}
 
 CONTRASTS = {name: TRANSFORMS[name] for name in ["Treatment", "Sum", "Helmert", "Diff", "Poly"]}
 # These take precedence over the caller's variables of the same name.
@@ -97,11 +88,21 @@ FUNCTIONS: dict[str, Any] = {
     **{name: getattr(np, name) for name in _SAME_IN_NUMPY.split() + _TRIGONOMETRY},
     **{f"a{name}": getattr(np, f"arc{name}") for name in _TRIGONOMETRY},
     **CONTRASTS,
-    **{name: getattr(bases, name) for name in ["bs", "ns", "cr", "cc", "poly"]},
-    **{name: getattr(bases, name) for name in ["scale", "center", "standardize"]},
-    **{name: getattr(categories, name) for name in ["C", "relevel", "interaction", "cut"]},
-    **dict.fromkeys(["factor", "as.factor", "ordered", "as.ordered"], categories.factor),
-    "droplevels": categories.factor,
+    "bs": bases.bs,
+    "ns": bases.ns,
+    "cr": bases.cr,
+    "cc": bases.cc,
+    "poly": bases.poly,
+    "scale": bases.scale,
+    "center": bases.center,
+    "standardize": bases.standardize,
+    "C": categories.C,
+    "relevel": categories.relevel,
+    "interaction": categories.interaction,
+    "cut": categories.cut,
+    **dict.fromkeys(
+        ["factor", "as.factor", "ordered", "as.ordered", "droplevels"], categories.factor
+    ),
     **dict.fromkeys(["as.numeric", "as.double", "unclass"], categories.as_numeric),
     "as.integer": as_integer,
     "as.character": categories.as_character,
@@ -127,8 +128,14 @@ FUNCTIONS: dict[str, Any] = {
 }
 MODULES: dict[str, Any] = {"np": np, "pd": pd, "contr": TRANSFORMS["contr"]}
 LITERALS: dict[str, Any] = {
-    **{"TRUE": True, "FALSE": False, "NULL": None, "NA": np.nan, "Inf": np.inf},
-    **{"True": True, "False": False, "None": None},
+    "TRUE": True,
+    "FALSE": False,
+    "NULL": None,
+    "NA": np.nan,
+    "Inf": np.inf,
+    "True": True,
+    "False": False,
+    "None": None,
 }
 
 # Functions of a whole column. They can place knots, or work on constants.
@@ -147,9 +154,14 @@ SUMMARIES: dict[str, Any] = {
 # The caller's variables take precedence over these.
 DEFAULTS: dict[str, Any] = {
     **SUMMARIES,
-    **{name: _special(scipy_name) for name, scipy_name in _SPECIAL.items()},
-    **{"T": True, "F": False, "pi": np.pi},
-    "logit": _special("logit"),
+    "T": True,
+    "F": False,
+    "pi": np.pi,
+    "logit": special.logit,
+    "qlogis": special.logit,
+    "plogis": special.expit,
+    "qnorm": special.ndtri,
+    "pnorm": special.ndtr,
     "rep": lambda x, times=1, each=1: np.tile(np.repeat(x, int(each)), int(times)),
 }
 # R functions that are refused, with a reason or with what to write in their place.
