@@ -54,7 +54,7 @@ class Terms:
     learns = False  # whether they learn more than their levels
     relearns_levels = False  # whether a fit whose rows lack a level gets no column for it
     level_factors: tuple[str, ...] = ()  # the categoricals to which that applies, by name
-    knows_shared_designs = True  # whether `same_without` and `same_with` know the answer
+    knows_shared_designs = True  # whether `shared_designs` knows the answer
     has_rescaling = False  # whether scale(x), center(x) or poly(x) leaves the span as it is
     #: The terms such as scale(x) that `with_fixed_standardising` has fixed, each with its ddof.
     standardised: Mapping[str, int] = {}
@@ -78,28 +78,21 @@ class Terms:
         """Whether a fit to `which` rows would have other levels than `first` has."""
         return False
 
-    def same_without(self, rows: Rows) -> Array | None:
-        """Number the designs of the leave-one-out fits, or None if that cannot be foreseen.
+    def shared_designs(self, rows: Rows, new: Rows | None = None) -> Array | None:
+        """Number the designs of some refits, or None if they cannot be foreseen.
 
-        Rows whose removal gives the same knots, levels and medians get the same number, and those
-        whose removal changes nothing get -1. The medians of `complete_columns` may differ.
+        There is a refit with each new row added, with `min_count=2`; or, with no `new`, one with
+        each row left out. Those with the same knots, levels and medians get the same number, and
+        all get -1 if nothing can change. The medians of `complete_columns` may differ.
         """
-        return np.full(len(rows), -1)
-
-    def same_with(self, rows: Rows, new: Rows) -> Array | None:
-        """The same for adding each new row to `rows`, with `min_count=2`."""
-        return np.full(len(new), -1)
+        return np.full(len(rows if new is None else new), -1)
 
     def changes_levels(self, rows: Rows, of: Rows) -> Array:
         """Which of `of` would take a column away by leaving `rows`, or add one by joining them."""
         return np.zeros(len(of), bool)
 
-    def moving_without(self, rows: Rows) -> MovingColumns | None:
-        """For leaving out each row that changes no levels. None if more than numbers can move."""
-        return None
-
-    def moving_with(self, rows: Rows, new: Rows) -> MovingColumns | None:
-        """The same for adding each new row."""
+    def moving_columns(self, rows: Rows, new: Rows | None = None) -> MovingColumns | None:
+        """For the same refits, where they change no levels. None if more than numbers can move."""
         return None
 
     def new_forms(self, rows: Rows, new: Rows) -> Array:

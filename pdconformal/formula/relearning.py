@@ -198,10 +198,7 @@ class FormulaTerms(Terms):
             forms[key] = combinations([*itertools.chain(*learned)], count)
         return forms
 
-    def same_without(self, rows: Rows) -> Array | None:
-        return self.same_with(rows, None)
-
-    def same_with(self, rows: Rows, new: Rows | None) -> Array | None:
+    def shared_designs(self, rows: Rows, new: Rows | None = None) -> Array | None:
         if not self.knows_shared_designs:
             return None
         each = rows if new is None else new
@@ -214,10 +211,7 @@ class FormulaTerms(Terms):
             added[first_of_each(form)] += sum(t.width for t in self.builder.terms if key in t.keys)
         return added
 
-    def moving_without(self, rows: Rows) -> MovingColumns | None:
-        return self.moving_with(rows, None)
-
-    def moving_with(self, rows: Rows, new: Rows | None) -> MovingColumns | None:
+    def moving_columns(self, rows: Rows, new: Rows | None = None) -> MovingColumns | None:
         forms, encoder = self._forms(rows, new), self.learn(rows, min_count=1 if new is None else 2)
         if not forms or any(self.factors[k].levels or k in self.builder.offsets for k in forms):
             return None
@@ -236,7 +230,7 @@ class FormulaTerms(Terms):
             return encoder.changed(states=encoder.states | states, fills={**encoder.fills, **fills})
 
         by_form = {k: [encoder_of(k, i) for i in first_of_each(form)] for k, form in forms.items()}
-        return _moving_columns(encoder, forms, by_form)
+        return _columns_in_every_form(encoder, forms, by_form)
 
     def predictor_values(self, rows: Rows) -> list[Array]:
         if not rows.inputs:
@@ -249,7 +243,7 @@ class FormulaTerms(Terms):
         return list(values.values())
 
 
-def _moving_columns(
+def _columns_in_every_form(
     encoder: FormulaEncoder, forms: Mapping[str, Array], by_form: Mapping[str, list[FormulaEncoder]]
 ) -> MovingColumns | None:
     """The columns of X that differ among some refits, each built once in every form that it takes.

@@ -99,13 +99,13 @@ def test_a_refit_that_is_undefined_names_the_term():
 
 def test_affine_terms_can_be_left_out_of_the_groups():
     mixed, plain = design("y ~ ns(x, 3) + scale(z)"), design("y ~ ns(x, 3)")
-    expected = plain.terms.same_without(plain.table.rows)
+    expected = plain.terms.shared_designs(plain.table.rows)
     assert 1 < len(set(expected)) <= 7
     terms = mixed.terms.with_fixed_rescaling()
-    np.testing.assert_array_equal(terms.same_without(mixed.table.rows), expected)
+    np.testing.assert_array_equal(terms.shared_designs(mixed.table.rows), expected)
     np.testing.assert_array_equal(
-        terms.same_with(mixed.table.rows, mixed.read(NEW).rows),
-        plain.terms.same_with(plain.table.rows, plain.read(NEW).rows),
+        terms.shared_designs(mixed.table.rows, mixed.read(NEW).rows),
+        plain.terms.shared_designs(plain.table.rows, plain.read(NEW).rows),
     )
 
 

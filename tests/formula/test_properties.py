@@ -137,8 +137,8 @@ def test_rows_in_a_group_teach_the_same(term, old, new):
     without = [rows[np.arange(len(old)) != i] for i in range(len(old))]
     added = [rows + more[i : i + 1] for i in range(len(new))]
     for groups, samples in [
-        (found.terms.same_without(rows), without),
-        (found.terms.same_with(rows, more), added),
+        (found.terms.shared_designs(rows), without),
+        (found.terms.shared_designs(rows, more), added),
     ]:
         first = {}
         for group, sample in zip(groups, samples, strict=True):

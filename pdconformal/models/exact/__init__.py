@@ -83,7 +83,7 @@ def solver_for(estimator: Any, adapter: Learner[Array], rows: Rows, terms: Terms
         return None
 
     n, relearns = len(rows), model.relearns(scaling)
-    design_of = algorithm.terms.same_without(rows) if relearns else None
+    design_of = algorithm.terms.shared_designs(rows) if relearns else None
     designs = n if design_of is None else len(np.unique(design_of))
     quick = design_of is not None and n < MANY_ROWS and n * designs <= MANY_DESIGN_ROWS
     adds, removes = able.adds_rows, able.removes_rows

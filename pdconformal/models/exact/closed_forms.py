@@ -63,7 +63,7 @@ class ExactLeaveOneOut(LeaveOneOutFits):
     def __init__(self, algorithm: Algorithm, rows: Rows, runner: FitRunner) -> None:
         self.model = algorithm.real_fit(rows, runner)
         self.width, self.pairs = 3 * len(rows), len(rows)
-        labels = algorithm.terms.same_without(rows)
+        labels = algorithm.terms.shared_designs(rows)
         assert labels is not None
         # Smallest first, since the runner judges the memory of all from the first.
         designs = sorted(members(labels), key=lambda found: len(found[1]))
@@ -109,7 +109,7 @@ class ExactAddedRow(ClosedForm[AddedRowPaths]):
     def _by_design(self, new: Rows) -> list[Array]:
         """New rows that teach the terms the same thing when each is added."""
         terms, each = self.algorithm.terms, np.arange(len(new))
-        labels = terms.same_with(self.rows, new)
+        labels = terms.shared_designs(self.rows, new)
         labels = each if labels is None else np.where(self._alone(new), -2 - each, labels)
         return [which for _, which in members(labels)]
 

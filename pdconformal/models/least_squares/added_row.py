@@ -28,7 +28,7 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
 
     def _design_of(self, new: Rows) -> Array:
         """Labels for the new rows that share a factorisation when each is added."""
-        labels = self.designs.terms.same_with(self.designs.rows, new)
+        labels = self.designs.terms.shared_designs(self.designs.rows, new)
         return np.arange(len(new)) if labels is None else labels
 
     def _together(self, new: Rows, design_of: Array) -> Array:
@@ -54,7 +54,7 @@ class AddedRow(ClosedForm[AddedRowResiduals]):
 
     def _moving_fit(self, new: Rows) -> MovingFit | None:
         designs = self.designs
-        moving = designs.terms.moving_with(designs.rows, new)
+        moving = designs.terms.moving_columns(designs.rows, new)
         if moving is None:
             return None
         return MovingFit(designs.rows, moving, designs.solve, self.rare_levels)

@@ -36,7 +36,7 @@ def leave_one_out(designs: Designs, refit: Refit) -> LeaveOneOutFits:
     rows, terms = designs.rows, designs.terms
     design_of, drops_levels = _design_of(designs)
     count = int(design_of.max()) + 1
-    moving = terms.moving_without(rows) if count > FEW_DESIGNS else None
+    moving = terms.moving_columns(rows) if count > FEW_DESIGNS else None
     if moving:
         fits = MovingLeaveOneOut(designs, MovingFit(rows, moving, designs.solve))
         if len(fits.refitted) < count:
@@ -49,7 +49,7 @@ def leave_one_out(designs: Designs, refit: Refit) -> LeaveOneOutFits:
 def _design_of(designs: Designs) -> tuple[Array, Array]:
     """Number each row's design. And mark the rows whose removal only empties a ridge's dummies."""
     rows, terms, base = designs.rows, designs.terms, designs.base
-    design_of = terms.with_fixed_levels().same_without(rows)
+    design_of = terms.with_fixed_levels().shared_designs(rows)
     assert design_of is not None
     is_lone = terms.changes_levels(rows, rows)
     if not is_lone.any():
