@@ -40,7 +40,7 @@ from pdconformal.studies import Study, simulate
 if TYPE_CHECKING:
     from pdconformal.estimators import ConformalClassifier, ConformalRegressor
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Aggregated",

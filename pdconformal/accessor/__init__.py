@@ -11,7 +11,8 @@ from pdconformal.accessor.predictions import PredictionCalls
 from pdconformal.accessor.shared_options import Clip, documented, shared_options
 from pdconformal.accessor.studies import StudyCalls
 from pdconformal.fitting.options import Options
-from pdconformal.forecasting.forecaster import Timing, forecast
+from pdconformal.forecasting.forecaster import forecast
+from pdconformal.forecasting.schedule import Timing
 from pdconformal.formula import caller_namespace
 from pdconformal.results.coverage import coverage_of_frame
 from pdconformal.results.forecast import Forecast, forecast_frame
@@ -49,58 +50,63 @@ class ConformalAccessor(PredictionCalls, StudyCalls):
         model: Any = None,
         side: str = "both",
         missing: str = "auto",
-        clip: Clip = None,
+        clip: Clip = "auto",
         random_state: int | None = 0,
         n_jobs: int | None = None,
         progress: bool | None = None,
     ) -> Forecast:
         """Forecast a time series, with intervals that learn from their own past misses.
 
-        The model is fitted at each past origin to what was known then, and each step ahead is
-        calibrated on its own errors. In the long run at most a share `alpha` of the intervals
-        miss, whatever the data. Nothing is promised for any one forecast.
+        The model is fitted at past origins to what was known then, and the errors of those
+        forecasts calibrate the intervals. In the long run at most a share `alpha` of them miss,
+        whatever the data. Nothing is promised for any one forecast.
 
         Parameters
         ----------
         formula : str
-            It may also use ``lag(expression, k)``, ``trend()`` and ``season(period=None)``.
-            Beyond one step, lags of the response take the model's own forecasts.
+            The response alone, such as "sales", has a model chosen for each series. A whole formula
+            is a regression, which may also use ``lag(expression, k)``, ``trend()`` and
+            ``season(period=None)``. Beyond one step, lags of the response take its own forecasts.
         time : column name, optional
             Dates, periods or integers, in any order. The default is a DatetimeIndex or
             PeriodIndex. Lags count periods, so an absent period is a gap.
         horizon : int, default 1
             How many periods to forecast, after each series' last response.
         series : column name or list of names, optional
-            One model is fitted to all the series. Lags and calibration stay within each.
+            Each series gets its own time series model. A regression is shared by all, with each
+            series at its own level and size.
         freq : str, offset or int, optional
             The periods: any pandas frequency or offset, such as "D", "MS" or a CustomBusinessDay
             with holidays, or the step of whole-number times. A time that is not on it is an error.
             By default they are guessed, and a guess that leaves many absent is an error.
         new_data : DataFrame or dict, optional
-            Future values of the other predictors, matched by time and series.
+            Future values of the other predictors, matched by time and series. One that is constant
+            within each series needs none.
         alpha : float or list of float, default 0.1
             The miscoverage: 0.1 asks for 90% intervals. A list gives long form.
         model : optional
-            Any model that `fit` takes. The default is least squares.
+            "ets"; statsmodels' ETSModel, ARIMA or SARIMAX, through `pc.Statsmodels`, for which the
+            formula's terms are regressors; or, for a regression, any model that `fit` takes.
         side : {"both", "upper", "lower"}
             "upper" and "lower" give a one-sided bound.
         window : int, optional
             Train on only the last so many periods.
         start : int, optional
-            The periods known at the first origin. The default is the fewest that give twice as
-            many rows as coefficients, and at least ten more; for a flexible model, 30 or more.
+            The periods known at the first origin. The default is the fewest that the model needs.
         refit : int, optional
-            Fit again every so many periods, and at the end. The default is 1 for least squares,
-            and enough for about 50 fits otherwise.
+            Fit again every so many periods, and at the end. By default a time series model is
+            fitted when its series has grown by a third, least squares in almost every period, and
+            any other model about 50 times.
         missing : {"auto", "impute", "drop"}, default "auto"
             As in `fit`, for the other predictors. A row that lacks a lag of the response is
             never trained on.
-        clip : (low, high), optional
-            Limits of the bounds; either may be None. The default is the model's support.
+        clip : (low, high), "auto" or None, default "auto"
+            Limits of the bounds; either may be None. Under "auto", no forecast or bound is
+            negative until its series has been. None is the model's support.
         random_state : int or None, default 0
             Seeds an unseeded estimator.
         n_jobs : int, optional
-            Workers for the refits, as in joblib. The numbers do not depend on it.
+            Workers for the series or the refits, as in joblib. The numbers do not depend on it.
         progress : bool, optional
             Force the progress bar on or off. By default it appears after two seconds.
 
@@ -112,8 +118,7 @@ class ConformalAccessor(PredictionCalls, StudyCalls):
         --------
         >>> import pdconformal as pc
         >>> equipment = pc.datasets.load("equipment")
-        >>> formula = "log(turnover) ~ lag(log(turnover), 1:3) + season()"
-        >>> f = equipment.conformal.forecast(formula, time="month", horizon=12)
+        >>> f = equipment.conformal.forecast("turnover", time="month", horizon=12)
         >>> str(f["month"].iloc[-1].date())
         '2017-05-01'
         """

@@ -26,7 +26,7 @@ class Track:
     name: str
     observed: Array
     pred: Array
-    bounds: dict[float, tuple[Array, Array]]  # by alpha
+    bounds: dict[float, Array]  # for each alpha, the lower and the upper ones
 
     def past(self, alpha: float, step: int) -> tuple[Array, Array]:
         """The bounds that each period was given, `step` periods before it."""
@@ -42,7 +42,12 @@ class BacktestCoverage(CoverageTable):
         note = (
             "From the backtest. The limits treat its forecasts as independent, which they are not."
         )
+        if not self["n"].all():
+            note += " Steps with n = 0 are untested: the series is too short."
         return [*super()._caption(), note]
+
+    def _chart(self) -> Spec:
+        return CoverageTable._chart(self.of(self[self["n"] > 0], **self._facts))
 
 
 def chart(

@@ -47,10 +47,13 @@ class Calendar:
         return (self.numbers - self.numbers[0]) // self.step
 
     @property
+    def season_lengths(self) -> list[int]:
+        """Periods in each natural cycle, shortest first."""
+        return [c // self.step for c in self.cycles if c > self.step and not c % self.step]
+
+    @property
     def season_length(self) -> int | None:
-        """Periods in the shortest natural cycle, if there is one."""
-        step = self.step
-        return next((c // step for c in self.cycles if c > step and not c % step), None)
+        return min(self.season_lengths, default=None)
 
     @property
     def description(self) -> str:
@@ -260,7 +263,7 @@ def given_calendar(times: pd.Index, freq: Any, horizon: int) -> Calendar:
         usual_numbers = usual.without_drift(usual.numbers[periods - before_first])
         return usual_numbers // usual.step + before_first
 
-    cycles = (usual.season_length,) if usual.season_length else ()
+    cycles = tuple(usual.season_lengths)
     return Calendar(numbers, grid.take, usual.description, cycles, without_drift, step=1)
 
 

@@ -8,18 +8,17 @@ import numpy as np
 
 from pdconformal.core.rows import Array
 from pdconformal.errors import ConformalError, counted, listing, warn
-from pdconformal.forecasting.calibration import by_target
 from pdconformal.forecasting.history import History, values_at
-from pdconformal.forecasting.rolling import Schedule, fewest_coefficients, rows_needed
+from pdconformal.forecasting.regression import fewest_coefficients, rows_needed
 
 
-def check_some_rows(history: History, start: int | None, horizon: int, errors: int) -> None:
+def check_some_rows(history: History, start: int | None, errors: int) -> None:
     """Refuse data too short to read the formula on, before its terms fail in some other way."""
     if len(history.trainable) > errors + 1:
         return
     rows = math.ceil(rows_needed(fewest_coefficients(history)) / history.panel.n_series)
     first_fit = int(history.first.min()) + history.longest_lag + rows
-    check_length(history, start or first_fit, horizon, errors)
+    check_length(history, start or first_fit, errors)
     if not len(history.trainable):
         raise ConformalError(
             f"No row has the response and all of its lags, in periods of "
@@ -27,40 +26,32 @@ def check_some_rows(history: History, start: int | None, horizon: int, errors: i
         )
 
 
-def check_length(history: History, start: int, horizon: int, errors: int) -> None:
+def check_length(history: History, start: int, errors: int) -> None:
     began = int(history.first[history.last >= 0].min())
     have, first_fit = int(history.last.max()) + 1 - began, start - began
-    needed = first_fit + horizon - 1 + errors
-    if have >= needed:
-        return
-    raise ConformalError(
-        f"The data are too short: they have {counted(have, 'period')}, and this call needs at "
-        f"least {needed:,}. The lags and the first fit take {first_fit:,}, and another "
-        f"{needed - first_fit:,} give the errors that calibrate step {horizon:,}. Use a shorter "
-        "horizon, fewer lags or terms, a larger alpha, or a smaller start=."
-    )
-
-
-def check_window(history: History, schedule: Schedule, window: int | None) -> None:
-    most = int((schedule.end_rows - schedule.first_rows).max())
-    columns = history.rows.X.shape[1]
-    if window is not None and history.adapter.linear and most < min(columns, len(history.rows)):
+    more = math.ceil(errors / history.panel.n_series)
+    if have < first_fit + more:
         raise ConformalError(
-            f"window={window} leaves {counted(most, 'row')} to fit {columns:,} coefficients. Use "
-            "a longer window, or fewer terms."
+            f"The data are too short: they have {counted(have, 'period')}, and this call needs at "
+            f"least {first_fit + more:,}. The first fit takes {first_fit:,}, and another {more:,} "
+            f"give the {errors:,} errors that calibrate it. Use a larger alpha, a simpler model, "
+            "or more series."
         )
 
 
 def check_last_forecasts(
-    history: History, pred: Array, margins: Array, start: int, errors: int
+    history: History, pred: Array, margins: Array, least: int, errors: int
 ) -> None:
-    """Warn of series whose forecasts lack an interval, or refuse if that is true of all."""
+    """Warn of series whose forecasts lack an interval, or refuse if that is true of all.
+
+    A series with fewer than `least` responses gets no forecast.
+    """
     series = np.arange(history.panel.n_series)
     last = history.last, series
     bounded = ~np.isnan(margins[last]) & (history.last >= 0)[:, None]
     short = series[~bounded.all(axis=1)]
     if len(short):
-        cause = _cause(history, pred, int(short[0]), start, errors)
+        cause = _cause(history, pred, int(short[0]), least, errors)
         if not bounded.any():
             raise ConformalError(f"No forecast has an interval. {cause}")
         names = [history.panel.series_text(s) for s in short[:5]]
@@ -70,19 +61,20 @@ def check_last_forecasts(
     _warn_of_unseen_levels(history, series[bounded.any(axis=1)], pred.shape[2])
 
 
-def _cause(history: History, pred: Array, series: int, start: int, errors: int) -> str:
-    panel, horizon = history.panel, pred.shape[2]
+def _cause(history: History, pred: Array, series: int, least: int, errors: int) -> str:
+    panel, last = history.panel, int(history.last[series])
     name = f"The series {panel.series_text(series)}" if panel.series else "The series"
-    first, last = int(history.first[series]), int(history.last[series])
-    y = history.known.y[series :: panel.n_series]
-    seen = np.count_nonzero(~np.isnan(y[:, None] - by_target(pred[:, [series]])[:, 0]), axis=0)
-    have = last + 1 - first if last >= 0 else 0
-    if seen.min() < errors:
-        needed = max(start - first, history.longest_lag, 1) + horizon - 1 + errors
+    have = int(np.count_nonzero(~np.isnan(history.y[:, series])))
+    if have < least:
+        return (
+            f"{name} is too short: it has {counted(have, 'period')}, and needs at least {least:,}."
+        )
+    seen = int(np.count_nonzero(~np.isnan(history.y[1 : last + 1] - pred[:last, :, 0])))
+    if seen < errors:
         return (
             f"{name} is too short: it has {counted(have, 'period')}, and needs at least "
-            f"{max(needed, have + errors - seen.min()):,} to show {errors:,} errors at step "
-            f"{horizon:,}, or more if it has gaps. Use a shorter horizon or a larger alpha."
+            f"{have + errors - seen:,}, to make up the {errors:,} errors that calibrate it. Use a "
+            "larger alpha or a simpler model, or fill in any gaps."
         )
     cell = (last + 1 + int(np.isnan(pred[last, series]).argmax())) * panel.n_series + series
     others = list(history.other_predictors)

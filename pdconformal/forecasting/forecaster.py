@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,38 +12,18 @@ import pandas as pd
 
 from pdconformal.core.rows import Array
 from pdconformal.core.runner import FitRunner
-from pdconformal.core.settings import is_count
-from pdconformal.core.terms import Encoder, Relearning
 from pdconformal.data.batch import as_frame
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.response_scale import ResponseScale
-from pdconformal.forecasting import calibration, data_checks, rolling
+from pdconformal.forecasting import calibration, data_checks
 from pdconformal.forecasting.history import History
 from pdconformal.forecasting.panel import Panel
-from pdconformal.forecasting.rolling import LeastSquaresPath, Schedule, default_start
-from pdconformal.models import classifier_name, is_classifier
-from pdconformal.models.least_squares.factorisation import Factorisation
-from pdconformal.models.least_squares.model import LeastSquares
-
-DEFAULT_FITS = 50
-
-
-@dataclass(frozen=True)
-class Timing:
-    """The options that count periods. `df.conformal.forecast` documents them."""
-
-    horizon: int
-    window: int | None = None
-    start: int | None = None
-    refit: int | None = None
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if (value is not None or name == "horizon") and not (is_count(value) and value >= 1):
-                raise ConformalError(
-                    f"{name}={value!r} must be a whole number of periods, 1 or more."
-                )
+from pdconformal.forecasting.regression import ByRegression
+from pdconformal.forecasting.schedule import Fits, Timing
+from pdconformal.formula.r.syntax import OverTimeError
+from pdconformal.formula.text import quoted
+from pdconformal.models import classifier_name, is_classifier, is_time_series_model
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,9 +31,8 @@ class Forecasts:
     """Every forecast of one call, in the response's units, by origin, series and step."""
 
     formula: str
-    model: str
+    fits: Fits
     side: str
-    timing: Timing  # with its defaults filled in
     period: str  # its length, in words
     times: pd.Index  # of the grid, under the name of the time
     keys: pd.DataFrame  # a row for each series
@@ -60,11 +40,19 @@ class Forecasts:
     observed: Array  # by period and series
     last: Array  # each series' last period with a response
     pred: Array
-    bounds: dict[float, tuple[Array, Array]]  # by alpha
-    n_rows: int  # in the last fit
-    n_fits: int
+    unclipped: dict[float, Array]  # for each alpha, the lower and the upper bounds
+    lowest: Array  # the limits of the bounds: this one by origin and series
+    highest: float
     other_predictors: list[Hashable]  # whose realised values the backtest uses
     doubt: str | None  # why the clipping limits may defeat the feedback
+
+    @cached_property
+    def bounds(self) -> dict[float, Array]:
+        """Those within the limits."""
+        lowest = self.lowest[:, :, None]
+        return {
+            alpha: np.clip(ends, lowest, self.highest) for alpha, ends in self.unclipped.items()
+        }
 
 
 def forecast(
@@ -79,97 +67,86 @@ def forecast(
     freq: Any,
     new_data: Any,
 ) -> Forecasts:
-    if options.model is not None and is_classifier(options.model):
-        raise ConformalError(
-            f"forecast needs a regressor, and {classifier_name(options.model)} is a classifier. "
-            "There are no label sets for time series."
-        )
-    if options.learns_limits:
-        raise ConformalError('forecast cannot use clip="auto". Give limits, as in clip=(0, None).')
-    horizon, runner = int(timing.horizon), FitRunner(options.n_jobs, options.progress)
-    panel = Panel(frame, formula, time, series, freq, horizon)
-    history = History(formula, panel, namespace)
-    errors = calibration.errors_needed(min(options.alphas.values))
-    data_checks.check_some_rows(history, timing.start, horizon, errors)
-    history.read_training_rows(options, namespace)
-    start = timing.start or default_start(history)
-    data_checks.check_length(history, start, horizon, errors)
-    history.add_future(None if new_data is None else as_frame(new_data), horizon)
-    rows, known, adapter = history.rows, history.known, history.adapter
-    present = ~np.isnan(known.y)
-    scale = ResponseScale(
-        history.response, known.y[present], known.observed[present], adapter.support, options.clip
-    )
-    origins = int(history.last.max()) + 2 - start
-    refit = timing.refit or _default_refit(history, origins)
-    schedule = Schedule.of(history, start, refit, timing.window)
-    data_checks.check_window(history, schedule, timing.window)
+    whole_formula, is_by_series = _formula_and_kind(formula, options.model, frame)
+    horizon, errors = int(timing.horizon), calibration.errors_needed(min(options.alphas.values))
+    panel = Panel(frame, whole_formula, time, series, freq, horizon)
+    model: BySeries | ByRegression
+    try:
+        history = History(whole_formula, panel, namespace)
+        if is_by_series:
+            from pdconformal.forecasting.by_series import BySeries  # statsmodels is slow to import
 
-    y = known.y.reshape(panel.n_periods, panel.n_series)
-    pred = np.full((*y.shape, horizon), np.nan)
-    pred[start - 1 : start - 1 + origins] = _point_forecasts(history, schedule, horizon, runner)
-    margins = _nested_margins(y, pred, _widest_bases(history, pred), options)
-    data_checks.check_last_forecasts(history, pred, margins[min(margins)], start, errors)
-    bounds = {a: _bounds(pred, margins[a], options.side, scale) for a in options.alphas.values}
+            history.read_training_rows(replace(options, model=None), namespace)
+            model = BySeries(history, options.model, timing)
+        else:
+            data_checks.check_some_rows(history, timing.start, errors)
+            history.read_training_rows(options, namespace)
+            model = ByRegression(history, timing)
+    except OverTimeError:
+        raise ConformalError(
+            f"In {formula!r}, only lag() can look back. For the last change, write "
+            "I(lag(y, 1) - lag(y, 2)); for a moving average, I((lag(y, 1) + lag(y, 2)) / 2), or "
+            'lag(y, 1:7) to learn its weights. To model changes, write "y ~ offset(lag(y, 1))".'
+        ) from None
+    data_checks.check_length(history, model.start, errors)
+    history.add_future(None if new_data is None else as_frame(new_data), horizon)
+    response, y = history.response, history.y
+    observed, known = history.known.observed.reshape(y.shape), ~np.isnan(y)
+    scale = ResponseScale(
+        response, y[known], observed[known], history.adapter.support, options.clip
+    )
+
+    pred, spread, fits = model.backtest(FitRunner(options.n_jobs, options.progress))
+    lowest = np.full(y.shape, scale.low)
+    if options.learns_limits and scale.low < 0 < scale.high:
+        never_negative = np.fmin.accumulate(observed) >= 0
+        lowest[never_negative] = 0
+        pred[never_negative] = np.maximum(pred[never_negative], response.apply(np.zeros(1)))
+    margins = _nested_margins(y, pred, spread, _widest_bases(history, pred), options)
+    data_checks.check_last_forecasts(
+        history, pred, margins[min(margins)], model.least_periods, errors
+    )
+    bounds = {
+        a: response.undo(calibration.around(pred, margins[a], options.side))
+        for a in options.alphas.values
+    }
     return Forecasts(
         formula,
-        adapter.name,
+        fits,
         options.side,
-        Timing(horizon, timing.window, start, refit),
         panel.calendar.description,
         panel.times,
         panel.keys,
-        history.response.label,
-        known.observed.reshape(y.shape),
+        response.label,
+        observed,
         history.last,
-        history.response.undo(pred),
+        response.undo(pred),
         bounds,
-        len(rows.id[schedule.rows(-1)]),
-        len(schedule),
-        [label for label, lag in history.other_predictors.items() if lag < horizon],
+        lowest,
+        scale.high,
+        history.planned,
         scale.doubt,
     )
 
 
-def _is_least_squares(history: History) -> bool:
-    return isinstance(history.adapter, LeastSquares) and not history.adapter.penalty
-
-
-def _default_refit(history: History, origins: int) -> int:
-    return 1 if _is_least_squares(history) else max(1, round(origins / DEFAULT_FITS))
-
-
-def _point_forecasts(
-    history: History, schedule: Schedule, horizon: int, runner: FitRunner
-) -> Array:
-    with runner.call():
-        encoder = _encoder_for_all_fits(history, schedule)
-        if encoder:
-            path = LeastSquaresPath(history.rows, encoder, schedule)
-            origins = np.arange(schedule.periods[0], schedule.periods[-1] + 1)
-            return rolling.from_origins(history, origins, horizon, path)
-        schedule.check_cost()
-        learner = Relearning(history.adapter, history.reader.design.terms)
-        # Least squares is quicker than reading the rows to predict, so its fits share that work.
-        together = 32 if _is_least_squares(history) else 1
-        return rolling.by_refitting(history, learner, schedule, horizon, runner, together)
-
-
-def _encoder_for_all_fits(history: History, schedule: Schedule) -> Encoder | None:
-    """Columns that give the predictions of every least-squares refit, if there are such."""
-    # Least squares predicts a level that it has not met at the average, column or no column.
-    terms = history.reader.design.terms.with_fixed_levels()
-    if not _is_least_squares(history) or terms.relearns_levels:
-        return None
-    if not terms.learns:
-        return terms.first
-    # With full rank it sees only the span of its columns, so the first fit's scales serve for all.
-    first = history.rows[schedule.rows(0)]
-    if terms.with_fixed_rescaling().learns or schedule.first_rows.any() or not len(first):
-        return None
-    encoder = terms.learn(first)
-    rank = Factorisation(encoder(first).X, None, first.layout).rank
-    return encoder if rank == first.X.shape[1] else None
+def _formula_and_kind(formula: str, model: Any, frame: pd.DataFrame) -> tuple[str, bool]:
+    """The formula with both its sides, and whether each series has a model of its own."""
+    if model is not None and is_classifier(model):
+        raise ConformalError(
+            f"forecast needs a regressor, and {classifier_name(model)} is a classifier. "
+            "There are no label sets for time series."
+        )
+    is_by_series = isinstance(model, str) or is_time_series_model(model)
+    is_column = isinstance(formula, Hashable) and formula in list(frame)
+    if not is_column and (not isinstance(formula, str) or "~" in formula):
+        return formula, is_by_series
+    response = quoted(formula) if is_column else formula
+    if not (model is None or is_by_series):
+        raise ConformalError(
+            f'A regression needs terms, as in "{response} ~ lag({response}, 1:3) + season()". '
+            "Give some, or leave out model=."
+        )
+    return f"{response} ~ 1", True
 
 
 def _widest_bases(history: History, pred: Array) -> Array:
@@ -184,20 +161,14 @@ def _widest_bases(history: History, pred: Array) -> Array:
         return response.apply(response.undo(pred) + 1.5 * spread) - pred
 
 
-def _nested_margins(y: Array, pred: Array, widest: Array, options: Options) -> dict[float, Array]:
+def _nested_margins(
+    y: Array, pred: Array, spread: calibration.Spread, widest: Array, options: Options
+) -> dict[float, Array]:
     """Each alpha is calibrated alone, and then widened to hold the intervals of larger ones."""
     margins: dict[float, Array] = {}
     least = 1e-12 * np.abs(pred)  # so that rounding error is no miss
     for alpha in sorted(options.alphas.values, reverse=True):
-        alone = calibration.margins(y, pred, widest, alpha, options.side)
+        alone = calibration.margins(y, pred, spread, widest, alpha, options.side)
         margins[alpha] = np.maximum(alone, least)
         least = np.fmax(margins[alpha], least)
     return margins
-
-
-def _bounds(pred: Array, margin: Array, side: str, scale: ResponseScale) -> tuple[Array, Array]:
-    infinite = np.where(np.isnan(margin), np.nan, np.inf)
-    low = pred - (infinite if side == "upper" else margin)
-    high = pred + (infinite if side == "lower" else margin)
-    lower, upper = (np.clip(scale.response.undo(end), scale.low, scale.high) for end in (low, high))
-    return lower, upper

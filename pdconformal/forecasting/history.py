@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,20 +48,20 @@ class History:
         self.known = Responses(*np.full((2, panel.n_periods * panel.n_series), np.nan))
         self.known.y[panel.cells[left.trained]] = left.training.rows.y
         self.known.observed[panel.cells] = left.training.observed
-        present = ~np.isnan(self.known.y).reshape(panel.n_periods, panel.n_series)
+        self.y = self.known.y.reshape(panel.n_periods, panel.n_series)
+        present = ~np.isnan(self.y)
         #: Each series' first and last period with a response; the last is -1 if it has none.
         self.first = present.argmax(axis=0)
         self.last = np.where(present.any(axis=0), len(present) - 1 - present[::-1].argmax(0), -1)
-        by_period = self.known.y.reshape(present.shape)
         #: The lowest and the highest response of a series, up to each cell.
-        self.extremes = np.fmin.accumulate(by_period).ravel(), np.fmax.accumulate(by_period).ravel()
+        self.extremes = np.fmin.accumulate(self.y).ravel(), np.fmax.accumulate(self.y).ravel()
         shifts = self.formula.columns
         self.own_lags = {name: s for name, s in shifts.items() if self._is_response(s)}
         self.longest_lag = max((s.lag for s in shifts.values() if s.reads_data), default=0)
         self.trainable = self._trainable_rows()
 
     def read_training_rows(self, options: Options, namespace: Mapping[str, Any]) -> None:
-        """Build the rows, in order of time, and adapt the model to them."""
+        """Build the rows, in order of time with their series as `group`, and adapt the model."""
         panel = self.panel
         cells = panel.cells[self.trainable]
         times = panel.times[cells // panel.n_series].rename(None)  # by which errors name the rows
@@ -72,8 +73,9 @@ class History:
         self.reader, self.adapter = read_frame(
             frame, self.formula.text, options, namespace, reserved=reserved
         )
-        self.rows, design = self.reader.training.rows, self.reader.design
-        self.row_periods = cells[design.trained] // panel.n_series
+        design = self.reader.design
+        self.row_periods, self.row_series = np.divmod(cells[design.trained], panel.n_series)
+        self.rows = replace(self.reader.training.rows, group=self.row_series)
         self.predictors = list(dict.fromkeys([*design.predictors, *self.adapter.columns]))
 
     def read(self, cells: Array, own_lags: Mapping[Any, Array]) -> Batch:
@@ -82,14 +84,17 @@ class History:
             label: own_lags[label] if label in own_lags else self._values(label, cells)
             for label in self.predictors
         }
-        return self.reader.read(pd.DataFrame(columns, pd.RangeIndex(len(cells)), copy=False))
+        batch = self.reader.read(pd.DataFrame(columns, pd.RangeIndex(len(cells)), copy=False))
+        return replace(
+            batch, rows=replace(batch.rows, group=cells[batch.usable] % self.panel.n_series)
+        )
 
     @property
     def other_predictors(self) -> dict[Hashable, int]:
         """The columns that the calendar does not give, each with its shortest lag."""
         shortest: dict[Hashable, int] = {}
         for label in self.predictors:
-            shifted = self._column(label)
+            shifted = self.column(label)
             is_key = shifted.of in (self.panel.time, *self.panel.series)
             if shifted.kind == "column" and not is_key and label not in self.own_lags:
                 shortest[shifted.of] = min(shifted.lag, shortest.get(shifted.of, shifted.lag))
@@ -99,6 +104,12 @@ class History:
         """Take the other predictors' future values, and check that there is a row for each step."""
         panel = self.panel
         steps = {k: horizon - lag for k, lag in self.other_predictors.items() if lag < horizon}
+        has_response = ~np.isnan(self.known.y[panel.cells])
+        for label in list(steps):
+            is_given = new is not None and label in new.columns
+            if not is_given and panel.hold_if_constant(label, has_response):
+                del steps[label]
+        self.planned = list(steps)  #: the predictors whose future values the forecasts use
         if not steps:
             return
         parts = [k for k in steps if k in self.response.columns and steps[k] < horizon]
@@ -125,7 +136,7 @@ class History:
                 f"{horizon} or more."
             )
 
-    def _column(self, label: Hashable) -> LaggedColumn:
+    def column(self, label: Hashable) -> LaggedColumn:
         """One that the formula added, or else the frame's own, with no lag."""
         return self.formula.columns.get(label, LaggedColumn("column", label, 0))
 
@@ -149,7 +160,7 @@ class History:
     def _values(self, label: Hashable, cells: Array) -> Any:
         """A column of the frame, or one that the formula added, at some cells."""
         panel = self.panel
-        shifted = self._column(label)
+        shifted = self.column(label)
         cells = cells - shifted.lag * panel.n_series
         if label in self.own_lags:
             return values_at(self.known.lagged(shifted), cells)

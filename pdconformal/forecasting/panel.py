@@ -76,17 +76,29 @@ class Panel:
         self._row_in_cell = np.full(self.n_periods * self.n_series + 1, -1)
         self._row_in_cell[self.cells] = np.arange(len(frame))
         self._columns: dict[Hashable, Any] = {}
+        self._constants = {label: self.keys[label].array for label in self.series}
 
     def values(self, label: Hashable, cells: Array) -> Any:
         """A column at some cells. It is missing where there is no row, or before the grid."""
         if label == self.time:
             return self.times.array.take(np.maximum(cells // self.n_series, -1), allow_fill=True)
-        if label in self.series:
-            return self.keys[label].array.take(cells % self.n_series)
+        if label in self._constants:
+            return self._constants[label].take(cells % self.n_series)
         if label not in self._columns:
             self._columns[label] = _with_missing(column(self.frame, label, "The formula"))
         rows = self._row_in_cell[np.maximum(cells, -1)]
         return self._columns[label].take(rows, allow_fill=True)
+
+    def hold_if_constant(self, label: Hashable, has_response: Array) -> bool:
+        """Whether a column is constant within each series. If so, every period has that value."""
+        values, series = self.frame[label], self.cells % self.n_series
+        rows = np.flatnonzero(has_response | values.notna())  # a future row may leave it blank
+        if values.iloc[rows].groupby(series[rows]).nunique(dropna=False).max() > 1:
+            return False
+        row_of_series = np.full(self.n_series, -1)
+        row_of_series[series[rows]] = rows
+        self._constants[label] = _with_missing(values).take(row_of_series, allow_fill=True)
+        return True
 
     def has_row(self, cells: Array) -> Array:
         return self._row_in_cell[cells] >= 0

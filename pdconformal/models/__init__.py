@@ -61,6 +61,11 @@ def is_classifier(model: Any) -> bool:
     return tagged or hasattr(model, "predict_proba")
 
 
+def is_time_series_model(model: Any) -> bool:
+    bases = _class_of(_statsmodels_model(model)).__mro__
+    return any(base.__name__ == "TimeSeriesModel" for base in bases)
+
+
 def classifier_name(model: Any) -> str:
     while hasattr(model, "steps") and not isinstance(model, type):
         model = model.steps[-1][1]

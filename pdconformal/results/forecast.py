@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable
 from typing import Any
 
@@ -16,8 +17,10 @@ from pdconformal.display.report import Claim, Report
 from pdconformal.display.spec import Spec
 from pdconformal.display.table import CaptionedFrame
 from pdconformal.errors import ConformalError, counted, listing, suggestion
+from pdconformal.forecasting.calibration import by_target
 from pdconformal.forecasting.forecaster import Forecasts
 from pdconformal.forecasting.panel import as_list
+from pdconformal.forecasting.totals import totals
 from pdconformal.results import coverage
 
 _KINDS = {"both": "forecast intervals", "upper": "upper bounds", "lower": "lower bounds"}
@@ -39,6 +42,76 @@ class Forecast(CaptionedFrame):
     >>> list(f.columns)
     ['month', 'horizon', 'pred', 'lower', 'upper', 'width']
     """
+
+    def total(self, steps: Any = None) -> pd.DataFrame:
+        """An interval for each series' sum over some steps, such as next year's sales.
+
+        It is calibrated on its own backtest, and has the same long-run guarantee as a step. It is
+        usually narrower than the sum of the bounds, since errors partly cancel.
+
+        Parameters
+        ----------
+        steps : int or list of int, optional
+            3 is the first three steps, and [4, 5, 6] is those. The default is all.
+
+        Returns
+        -------
+        DataFrame
+            The series, the `first` and `last` period of the sum, `pred`, `lower`, `upper` and
+            `width`; then `n_scored` and `coverage`, from the backtest of such sums.
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> equipment = pc.datasets.load("equipment")
+        >>> f = equipment.conformal.forecast("turnover", time="month", horizon=12)
+        >>> bool(f.total()["width"].item() < f["width"].sum())
+        True
+        """
+        made, horizon = self._made, self._made.fits.timing.horizon
+        steps = horizon if steps is None else steps
+        wanted = (
+            list(range(1, min(steps, horizon + 1) + 1)) if _is_count(steps) else as_list(steps, ())
+        )
+        if not wanted or not all(_is_count(step) and step <= horizon for step in wanted):
+            raise ConformalError(
+                f"steps={steps!r} must be a whole number from 1 to {horizon}, or a list of them."
+            )
+        return total(made, np.unique(wanted), self._facts["long"])
+
+    def coefficients(self) -> pd.DataFrame:
+        """The estimates of the last fit.
+
+        A regression on several series gives those for a series of typical size. It leaves out
+        terms that are constant within each series, since each has its own level. There are no
+        standard errors, as the usual ones need independent errors.
+
+        Returns
+        -------
+        DataFrame
+            `estimate`, by term. If each series has a model of its own, the index starts with the
+            series, and the column `model` names it.
+
+        Examples
+        --------
+        >>> import pdconformal as pc
+        >>> equipment = pc.datasets.load("equipment")
+        >>> f = equipment.conformal.forecast("turnover ~ lag(turnover, 12)", time="month")
+        >>> f.coefficients().index.tolist()
+        ['Intercept', 'lag(turnover, 12)']
+        """
+        fits = self._made.fits
+        if fits.coefficients is None:
+            raise ConformalError(f"{fits.model} has no coefficients.")
+        table = pd.DataFrame({"estimate": fits.coefficients})
+        if not fits.chosen:
+            return table
+        series, terms = (table.index.get_level_values(level) for level in (0, 1))
+        keys = _keys(self._made, series.to_numpy())
+        index = pd.Index(terms, name="term")
+        if keys:
+            index = pd.MultiIndex.from_arrays([*keys.values(), terms], names=[*keys, "term"])
+        return table.set_axis(index).assign(model=series.map(fits.chosen))
 
     def backtest(self) -> pd.DataFrame:
         """Every past forecast that had an interval, as it could have been made at its origin.
@@ -72,7 +145,7 @@ class Forecast(CaptionedFrame):
         -------
         DataFrame
             As from `IntervalFrame.coverage`. Its limits treat the forecasts as independent,
-            which those of several steps are not.
+            which those of several steps are not. A step that is untested has `n` of 0.
 
         Examples
         --------
@@ -99,6 +172,11 @@ class Forecast(CaptionedFrame):
         table = coverage.coverage(past, y, np.asarray(alpha), by)
         table = table.astype({k: dtypes[k] for k in named if np.isscalar(k) and k in dtypes})
         groups = coverage.group_columns(table)
+        if groups == ["horizon"]:  # a step that the backtest never reached keeps its row
+            steps = range(1, made.fits.timing.horizon + 1)
+            every = pd.MultiIndex.from_product([made.bounds, steps], names=["alpha", "horizon"])
+            table = every.to_frame(index=False).merge(table, how="left")
+            table["n"] = table["n"].fillna(0).astype(int)
         return display.BacktestCoverage.of(table, by=groups, own=False, n_calibration=None)
 
     def summary(self) -> pd.DataFrame:
@@ -123,8 +201,17 @@ class Forecast(CaptionedFrame):
         """
         made = self._made
         rows = (
-            {"method": "forecast", "model": made.model, "formula": made.formula, "n": made.n_rows}
-            | {"n_fits": made.n_fits, "start": made.timing.start, "refit": made.timing.refit}
+            {
+                "method": "forecast",
+                "model": made.fits.model,
+                "formula": made.formula,
+                "n": made.fits.n_rows,
+            }
+            | {
+                "n_fits": made.fits.n_fits,
+                "start": made.fits.timing.start,
+                "refit": made.fits.timing.refit,
+            }
             | {"alpha": alpha, "target": round(1 - alpha, 15), "guarantee": np.nan}
             | backtest_figures(made, alpha)
             | {"note": " ".join([_promise(made, alpha), *_caveats(made)])}
@@ -137,13 +224,23 @@ class Forecast(CaptionedFrame):
         return self._facts["made"]
 
     def _report(self) -> Report:
-        made, timing = self._made, self._made.timing
+        made, timing = self._made, self._made.fits.timing
         how = f"{counted(timing.horizon, 'step')} of {made.period}"
-        how += (
-            f" for {len(made.keys):,} series" if len(made.keys) > 1 else ""
-        ) + f", by {made.model}"
-        how += ", refitted every " + ("period" if timing.refit == 1 else f"{timing.refit} periods")
-        how += "." if timing.window is None else f" to the last {timing.window:,}."
+        if len(made.keys) > 1:
+            how += f" for {len(made.keys):,} series"
+        models = Counter(made.fits.chosen.values())
+        if len(models) > 1:
+            name, count = models.most_common(1)[0]
+            how += f", {count:,} of them by {name} (.coefficients() names each one's model)"
+        else:
+            how += f", by {made.fits.model}"
+        how += ". It is refitted " + (
+            f"every {counted(timing.refit, 'period').removeprefix('1 ')}"
+            if timing.refit
+            else "as the past grows"
+        )
+        is_cut = timing.window and timing.window <= made.last.max()
+        how += f", to the last {timing.window:,} periods." if is_cut else "."
         first, *others = made.bounds
         claims = [
             Claim(
@@ -157,9 +254,9 @@ class Forecast(CaptionedFrame):
 
     def _chart(self, series: Any = None, horizon: int = 1, history: int | None = None) -> Any:
         made = self._made
-        if not (_is_count(horizon) and horizon <= made.timing.horizon):
+        if not (_is_count(horizon) and horizon <= made.fits.timing.horizon):
             raise ConformalError(
-                f"horizon={horizon!r} must be a whole number from 1 to {made.timing.horizon}."
+                f"horizon={horizon!r} must be a whole number from 1 to {made.fits.timing.horizon}."
             )
         if not (history is None or _is_count(history)):
             raise ConformalError(
@@ -176,7 +273,7 @@ class Forecast(CaptionedFrame):
                 names[s],
                 made.observed[: made.last[s] + 1, s],
                 made.pred[: made.last[s] + 1, s],
-                {a: (low[:, s], high[:, s]) for a, (low, high) in made.bounds.items()},
+                {alpha: ends[:, :, s] for alpha, ends in made.bounds.items()},
             )
             for s in chosen
         ]
@@ -250,6 +347,13 @@ def _promise(made: Forecasts, alpha: float) -> str:
     )
 
 
+def _untested_steps(made: Forecasts) -> list[int]:
+    """The steps that no past interval has tested, at the smallest alpha."""
+    lower = by_target(made.bounds[min(made.bounds)][0])
+    is_scored = ~np.isnan(lower) & ~np.isnan(made.observed)[:, :, None]
+    return (np.flatnonzero(~is_scored.any(axis=(0, 1))) + 1).tolist()
+
+
 def _caveats(made: Forecasts) -> list[str]:
     notes = []
     is_known = ~np.isnan(made.observed)
@@ -259,6 +363,12 @@ def _caveats(made: Forecasts) -> list[str]:
         notes.append(
             f"Periods that are absent or have no response ({absent:,} of {periods:,}) count as "
             "unknown, not as zero."
+        )
+    untested = _untested_steps(made)
+    if untested:
+        notes.append(
+            f"The backtest is too short to test steps from {untested[0]} on, so their widths are "
+            "borrowed from the nearer ones."
         )
     if made.other_predictors:
         notes.append(
@@ -276,7 +386,7 @@ _ADDED = ("alpha", "origin", "horizon", "pred", "lower", "upper", "width", "cove
 
 def future(made: Forecasts, long: bool) -> pd.DataFrame:
     """The forecasts from the end of each series. `long`: with an `alpha` column."""
-    series, step = np.nonzero(np.tile((made.last >= 0)[:, None], made.timing.horizon))
+    series, step = np.nonzero(np.tile((made.last >= 0)[:, None], made.fits.timing.horizon))
     origin = made.last[series]
     keys = _keys(made, series) | _targets(made, origin, step)
     tables = {alpha: keys | _bounds(made, alpha, (origin, series, step)) for alpha in made.bounds}
@@ -285,6 +395,28 @@ def future(made: Forecasts, long: bool) -> pd.DataFrame:
 
 def backtest(made: Forecasts, long: bool) -> pd.DataFrame:
     return _stacked({alpha: _past(made, alpha) for alpha in made.bounds}, long)
+
+
+def total(made: Forecasts, steps: Array, long: bool) -> pd.DataFrame:
+    series = np.flatnonzero(made.last >= 0)
+    origin, found, tables = made.last[series], totals(made, steps), {}
+    for alpha in made.bounds:
+        y, pred, lower, upper = (
+            found[alpha][k][:, series] for k in ("y", "pred", "lower", "upper")
+        )
+        scored = pd.DataFrame((lower <= y) & (y <= upper)).mask(
+            np.isnan(y + pred) | np.isnan(lower)
+        )
+        last = origin, np.arange(len(series))
+        tables[alpha] = {
+            **_keys(made, series),
+            "first": made.times[origin + steps[0]].array,
+            "last": made.times[origin + steps[-1]].array,
+            **_interval(pred[last], lower[last], upper[last]),
+            "n_scored": scored.count(),
+            "coverage": scored.astype(float).mean(),
+        }
+    return _stacked(tables, long)
 
 
 def backtest_figures(made: Forecasts, alpha: float) -> dict[str, Any]:
@@ -325,8 +457,11 @@ def _targets(made: Forecasts, origin: Array, step: Array) -> dict[Hashable, Any]
 
 
 def _bounds(made: Forecasts, alpha: float, at: tuple[Array, ...]) -> dict[Hashable, Any]:
-    lower, upper = (end[at] for end in made.bounds[alpha])
-    return {"pred": made.pred[at], "lower": lower, "upper": upper, "width": upper - lower}
+    return _interval(made.pred[at], *(end[at] for end in made.bounds[alpha]))
+
+
+def _interval(pred: Array, lower: Array, upper: Array) -> dict[Hashable, Any]:
+    return {"pred": pred, "lower": lower, "upper": upper, "width": upper - lower}
 
 
 def _stacked(tables: dict[float, dict[Hashable, Any]], long: bool) -> pd.DataFrame:

@@ -100,6 +100,31 @@ def test_sides_and_clipping():
     assert "Nothing is promised, because" in clipped.summary()["note"].iloc[0]
 
 
+@pytest.mark.parametrize("formula", ["y", "y ~ trend()"])
+def test_bounds_are_not_negative_until_the_series_has_been(formula):
+    y = np.r_[np.linspace(30, 1, 40) + NOISE[:40] / 4, -3, -4, -2]
+    data, options = pd.DataFrame({"t": T[:43], "y": y}), {"time": "t", "horizon": 6}
+    before = data[:40].conformal.forecast(formula, **options)
+    assert before["lower"].min() == 0 and (before["pred"] >= 0).all()
+    assert (before["width"] > 0).all() and before.total()["lower"].item() >= 0
+    for clip in None, (-100, None):
+        assert data[:40].conformal.forecast(formula, clip=clip, **options)["lower"].min() < 0
+    after = data.conformal.forecast(formula, **options)
+    assert (after["lower"] < 0).all()
+    assert after.backtest().query("origin < 40")["lower"].min() == 0
+
+
+def test_a_short_panel_borrows_errors_and_covers():
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(8):
+        y = rng.normal(size=(13, 18)).cumsum(axis=0) * 10 ** rng.uniform(-2, 4, 18)
+        data = pd.DataFrame(y[:10]).melt(ignore_index=False, value_name="y").reset_index()
+        found = data.conformal.forecast("y ~ lag(y, 1)", time="index", series="variable", horizon=3)
+        future = y[10:].T.ravel()
+        covered.append((found["lower"] <= future) & (future <= found["upper"]))
+    assert 0.85 < np.mean(covered) < 0.97
+
+
 def test_a_perfect_fit_is_covered():
     data = pd.DataFrame({"t": T[:80], "y": np.exp(0.1 * T[:80] + 1)})
     assert data.conformal.forecast("log(y) ~ trend()", time="t").backtest()["covered"].all()

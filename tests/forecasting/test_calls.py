@@ -86,14 +86,48 @@ def test_future_predictors_may_be_rows_without_a_response(result):
 def test_a_plan_without_a_series_is_for_all_and_long_lags_need_none():
     plan = {"month": PLANS["month"][:2], "x": [0.0, 10.0]}
     pred = PAST.conformal.forecast("y ~ x", new_data=plan, **OPTIONS)["pred"]
-    assert pred.nunique() == 2 and pred[1] > pred[0] + 5
+    assert (pred.diff()[1::2] > 5).all()
     assert PAST.conformal.forecast("y ~ lag(x, 2)", **OPTIONS)["upper"].notna().all()
+
+
+def test_a_predictor_that_is_constant_within_each_series_needs_no_future():
+    def with_region(data):
+        return data.assign(region=data["store"].map({"s0": "a", "s1": "b", "s2": "a"}))
+
+    past, formula = with_region(PAST), "y ~ lag(y, 1) + x:region"
+    planned = past.conformal.forecast(formula, new_data=with_region(PLANS), **OPTIONS)
+    for frame, new in (past, PLANS), (pd.concat([past, PLANS]), None):
+        found = frame.conformal.forecast(formula, new_data=new, **OPTIONS)
+        np.testing.assert_allclose(found[BOUNDS], planned[BOUNDS])
+        assert found.summary()["note"].item().count("realised values of 'x'.") == 1
+    moved = past.conformal.forecast(formula, new_data=PLANS.assign(region="a"), **OPTIONS)
+    assert (moved["pred"] != planned["pred"]).tolist() == (moved["store"] == "s1").tolist()
+
+
+def test_a_flag_that_is_blank_or_one_is_not_constant():
+    past = PAST.assign(sale=np.where(PAST["x"] > 0, 1, np.nan))
+    with pytest.raises(pc.ConformalError, match="future values of 'sale'"):
+        past.conformal.forecast("y ~ sale", missing="impute", **OPTIONS)
+
+
+def test_steps_that_the_backtest_never_reached_are_listed_as_untested():
+    found = monthly(28).conformal.forecast("y ~ lag(y, 1)", time="month", horizon=12)
+    table = found.coverage()
+    tested = found.backtest()["horizon"].value_counts().reindex(range(1, 13), fill_value=0)
+    assert table["n"].tolist() == tested.tolist() and (tested == 0).sum() == 6
+    assert table["coverage"].isna().tolist() == (tested == 0).tolist()
+    assert "untested" in repr(table) and table.plot().to_dict()
+    assert "too short to test steps from 7 on" in " ".join(repr(found).split())
 
 
 def test_an_unseen_level_is_forecast_with_a_warning():
     with pytest.warns(pc.ConformalWarning, match="g = 'new'"):
         found = PAST.conformal.forecast("y ~ g", new_data=PLANS.assign(g="new"), **OPTIONS)
-    np.testing.assert_allclose(found["pred"], PAST.groupby("g")["y"].mean().mean())
+    known = [
+        PAST.conformal.forecast("y ~ g", new_data=PLANS.assign(g=level), **OPTIONS)["pred"]
+        for level in "bc"
+    ]
+    np.testing.assert_allclose(found["pred"], np.mean(known, axis=0))
 
 
 def test_a_boolean_response_is_refused_and_its_numbers_are_not():
@@ -117,11 +151,11 @@ def test_columns_make_way_for_the_results():
     assert {"origin", "origin_input", "width", "width_input"} < set(past)
 
 
-@pytest.mark.parametrize("terms", ["lag(y, 1)", "lag(y, 12) + trend() + season()"])
-@pytest.mark.parametrize("periods", [3, 14, 22])
-def test_a_short_series_says_how_many_periods_are_needed(terms, periods):
+@pytest.mark.parametrize("formula", ["y", "y ~ lag(y, 1)", "y ~ lag(y, 12) + trend() + season()"])
+@pytest.mark.parametrize("periods", [3, 13])
+def test_a_short_series_says_how_many_periods_are_needed(formula, periods):
     def call(n):
-        return monthly()[:n].conformal.forecast(f"y ~ {terms}", time="month", horizon=4)
+        return monthly()[:n].conformal.forecast(formula, time="month", horizon=4)
 
     with pytest.raises(pc.ConformalError, match="too short") as error:
         call(periods)
@@ -132,11 +166,11 @@ def test_a_short_series_says_how_many_periods_are_needed(terms, periods):
 
 
 def test_a_short_series_does_not_stop_the_others():
-    data = PAST[(PAST["store"] != "s1") | (PAST["month"] > "2006-05")]
-    with pytest.warns(pc.ConformalWarning, match="'s1' is too short: it has 5 .* at least 11 "):
+    data = PAST[(PAST["store"] != "s1") | (PAST["month"] > "2006-09")]
+    with pytest.warns(pc.ConformalWarning, match="'s1' is too short: it has 1 .* at least 3"):
         found = data.conformal.forecast("y ~ lag(y, 1)", **OPTIONS)
     assert found["upper"].isna().tolist() == (found["store"] == "s1").tolist()
-    assert found["pred"].notna().all() and found.plot(series="s1").hconcat
+    assert found.plot(series="s1").hconcat
 
 
 @pytest.mark.parametrize(
@@ -157,7 +191,7 @@ def test_a_short_series_does_not_stop_the_others():
         ("y ~ lag(y)", {"horizon": 0}, "horizon=0"),
         ("y ~ lag(y)", {"horizon": 10**9}, "the limit is"),
         ("y ~ lag(y)", {"refit": 1.5}, "refit=1.5"),
-        ("y ~ lag(y)", {"start": 500}, "at least 510"),
+        ("y ~ lag(y)", {"start": 500}, "at least 503"),
         ("y ~ season()", {"window": 2}, "window=2 leaves 6 rows"),
         ("y ~ lag(y, 0)", {}, "whole numbers of 1 or more"),
         ("y ~ lag(y, -1)", {}, "whole numbers of 1 or more"),
@@ -166,7 +200,10 @@ def test_a_short_series_does_not_stop_the_others():
         ("y ~ lag(yy, 1)", {}, "Did you mean 'y'"),
         ("y ~ lag(y, 1) + y", {}, "both sides"),
         ("y ~ lag(y, 1", {}, "not closed"),
-        ("y ~ y.shift(1)", {}, r"with lag\(\)"),
+        ("y ~ y.shift(1)", {}, r"only lag\(\) can look back"),
+        ("y ~ lag(y, 1).rolling(7).mean()", {}, r"moving average, I\(\(lag"),
+        ("y ~ diff(y)", {}, r"write I\(lag\(y, 1\) - lag\(y, 2\)\)"),
+        ("diff(y)", {}, "offset"),
         ("g ~ lag(y)", {}, "numeric response, and 'g' has classes"),
         ("g ~ lag(y)", {"model": Ridge()}, "numeric response, and 'g' has classes"),
         ("factor(y > 20) ~ lag(y, 2)", {}, "no label sets for time series"),

@@ -59,8 +59,12 @@ def across_rows_error(text: str) -> ConformalError:
     )
 
 
+class OverTimeError(ConformalError):
+    """A term that needs the rows' order in time."""
+
+
 def _over_time(text: str) -> ConformalError:
-    return ConformalError(
+    return OverTimeError(
         f"{text} depends on the order of the rows in time. For a time series, use "
         'df.conformal.forecast("y ~ lag(y, 1) + trend() + season()", time=...). Only there can a '
         "formula look back, and it does so with lag(), as in I(lag(y, 1) - lag(y, 2))."

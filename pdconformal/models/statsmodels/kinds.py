@@ -35,7 +35,7 @@ _REFUSED = {
 }
 _NOT_REFITTED = {
     "BinaryModel": "is a classifier, and this needs a regression model such as model=sm.OLS",
-    "GLSAR": _IN_TIME,
+    "GLSAR": "depends on the order of the rows in time. Forecast with model=ARIMA in its place",
     "GLMGam": "holds its rows in its smoother. Use sm.GLM, with bs() or ns() in the formula",
     "_BayesMixedGLM": "holds its rows in exog_vc. Use sm.GEE, with groups=",
 }

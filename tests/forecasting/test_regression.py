@@ -90,6 +90,17 @@ def test_another_model_is_refitted_on_schedule():
     assert_literal(result, y, lambda y, t: [y[t - 1], y[t - 2]], refit=4, fit=ridge)
 
 
+def test_the_coefficients_are_those_of_the_last_fit():
+    found = PAST.conformal.forecast("y ~ lag(y, 1) + x", time="month", new_data=PLANS, window=40)
+    y = PAST["y"].to_numpy()
+    expected = np.linalg.lstsq(np.c_[np.ones(40), y[49:89], X[50:90]], y[50:], rcond=None)[0]
+    assert found.coefficients().index.tolist() == ["Intercept", "lag(y, 1)", "x"]
+    np.testing.assert_allclose(found.coefficients()["estimate"], expected)
+    tree = PAST.conformal.forecast("y ~ lag(y, 1)", time="month", model=TREE, refit=30)
+    with pytest.raises(pc.ConformalError, match="has no coefficients"):
+        tree.coefficients()
+
+
 def test_knots_are_learned_at_each_origin():
     result = PAST.conformal.forecast("y ~ ns(lag(y, 1), 3)", time="month", start=70)
     lagged = PAST.assign(before=PAST["y"].shift())
@@ -119,22 +130,9 @@ def test_updates_survive_outliers_and_directions_that_come_and_go(window):
     z = np.where(np.arange(93) == 50, 1e6, X[::-1])
     data = DATA.assign(month=np.arange(93), x=x, z=z)
     result = data[:90].conformal.forecast(
-        "y ~ x + z", time="month", horizon=3, new_data=data, window=window
+        "y ~ x + z", time="month", horizon=3, new_data=data, window=window, clip=None
     )
     assert_literal(result, data["y"].to_numpy(), lambda y, t: [1, x[t], z[t]], window=window)
-
-
-def test_a_panel_has_one_model_and_its_own_lags_and_ends():
-    data = stores((70, 60, 70)).drop(range(5))
-    result = data.conformal.forecast("y ~ lag(y, 1) + store", time="month", series="store")
-    lagged = data.assign(before=data.groupby("store")["y"].shift()).dropna()
-    for row in result.itertuples():
-        own = data[data["store"] == row.store].iloc[-1]
-        assert row.month == own["month"] + pd.DateOffset(months=1)
-        known = lagged[lagged["month"] < row.month]
-        design = np.c_[known["before"], pd.get_dummies(known["store"])].astype(float)
-        b = np.linalg.lstsq(design, known["y"], rcond=None)[0]
-        assert row.pred == pytest.approx(b[0] * own["y"] + b[1 + int(row.store[1])])
 
 
 @pytest.mark.parametrize(

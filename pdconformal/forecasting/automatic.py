@@ -1,0 +1,127 @@
+"""The model that `forecast("sales")` chooses for a series. Each fit chooses from its own past.
+
+It takes logarithms if they suit the series, and takes out the seasons as far as they stand out
+from the noise. What is left is forecast by the mean of some of statsmodels' models, as a mean
+usually beats the model that fits best.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+from statsmodels.tsa.exponential_smoothing.ets import ETSModel
+from statsmodels.tsa.seasonal import seasonal_decompose
+from statsmodels.tsa.statespace.sarimax import SARIMAX
+
+from pdconformal.core.capture import captured
+from pdconformal.core.rows import Array
+from pdconformal.forecasting.state_space import SeriesFit, StateSpace
+from pdconformal.models.spec import Statsmodels
+
+#: Each model, with the periods that it needs.
+SMOOTHERS = {
+    "ETS with drift": (Statsmodels(ETSModel, trend="add", bounds={"smoothing_trend": (0, 0)}), 5),
+    "damped ETS": (Statsmodels(ETSModel, trend="add", damped_trend=True), 12),
+}
+ARIMA = {"ARIMA(1,1,1)": (Statsmodels(SARIMAX, order=(1, 1, 1), concentrate_scale=True), 24)}
+LOG_PREFERENCE = 1.1  # logarithms are taken unless they leave this many times the noise
+SEASON_EVIDENCE = 2  # standard errors by which the seasons must vary more than noise would
+SEASON_HALF_LIFE = 4  # cycles
+
+
+class Automatic:
+    """It takes no regressors, but each period's place in each cycle, under the cycle's length."""
+
+    def __init__(self, only_ets: bool, season_lengths: list[int]) -> None:
+        self.models = SMOOTHERS if only_ets else SMOOTHERS | ARIMA
+        self.name = 'model="ets"' if only_ets else "The automatic model"
+        self.window = max(240, 12 * max(season_lengths, default=0))
+
+    def periods_needed(self, n_regressors: int) -> int:
+        return min(periods for _, periods in self.models.values())
+
+    def fit(self, y: Array, places: pd.DataFrame) -> SeriesFit:
+        seasons, least, is_logged = Seasons(y, places), np.nanmin(y), False
+        if least > 0:
+            of_logs = Seasons(np.log(y), places)
+            # As in a likelihood, the geometric mean carries the noise back to the series' units.
+            noise = of_logs.noise * np.exp(np.nanmean(np.log(y)))
+            if noise < LOG_PREFERENCE * seasons.noise:
+                seasons, is_logged = of_logs, True
+
+        def adjusted(y: Array, places: pd.DataFrame) -> Array:
+            # A later response may have no logarithm, and the filter must go on.
+            return seasons.taken_out(np.log(np.maximum(y, least / 2)) if is_logged else y, places)
+
+        # The optimiser needs numbers of a moderate size.
+        past = adjusted(y, places)
+        centre, unit = past[-1], np.abs(np.diff(past)).mean() or 1.0
+        past = (past - centre) / unit
+        with captured():  # a parameter at the end of its range is no fault here
+            fits = {
+                name: StateSpace(spec).fit(past, places[[]])
+                for name, (spec, periods) in self.models.items()
+                if len(y) >= periods
+            }
+            errors = [past[1:] - fit.forecasts(past[:-1], places)[:, 0] for fit in fits.values()]
+        # The weights are about equal, unless a model is far off (Bates and Granger 1969).
+        weights = 1 / (np.mean(np.square(errors), axis=1) + 1e-12)
+
+        def forecasts(y: Array, places: pd.DataFrame) -> Array:
+            values = (adjusted(y, places) - centre) / unit
+            pred = np.average([fit.forecasts(values, places) for fit in fits.values()], 0, weights)
+            targets = np.arange(len(y))[:, None] + np.arange(1, pred.shape[1] + 1)
+            pred = centre + unit * pred + seasons.effects(places)[targets]
+            return np.exp(pred) if is_logged else pred
+
+        *others, name = fits
+        if others:
+            name = f"the mean of {', '.join(others)} and {name}"
+        if is_logged:
+            name += ", on logarithms"
+        name += "".join(f", with a season of {length}" for length in seasons.by_length)
+        coefficients = pd.concat([fit.coefficients.add_prefix(f"{k}: ") for k, fit in fits.items()])
+        # The first states are in the optimiser's units, and say nothing of the forecasts.
+        coefficients = coefficients[~coefficients.index.str.contains("initial")]
+        count = np.mean([fit.n_parameters for fit in fits.values()]) + seasons.n_parameters
+        return SeriesFit(name, coefficients, forecasts, count, is_logged)
+
+
+class Seasons:
+    """The effect of each place in each cycle that the series has been through twice."""
+
+    def __init__(self, y: Array, places: pd.DataFrame) -> None:
+        self.by_length: dict[int, Array] = {}
+        self.n_parameters = 0.0
+        for length in sorted(places.columns):
+            if len(y) >= 2 * length:
+                self._learn(length, y, places)
+        #: The size of the changes that the seasons leave.
+        self.noise = float(np.diff(self.taken_out(y, places)).std())
+
+    def effects(self, places: pd.DataFrame) -> Array:
+        effects = (values[places[length]] for length, values in self.by_length.items())
+        return sum(effects, np.zeros(len(places)))
+
+    def taken_out(self, y: Array, places: pd.DataFrame) -> Array:
+        """The series less its seasons. A line bridges each gap, from which nothing is forecast."""
+        values, known = y - self.effects(places)[: len(y)], np.flatnonzero(~np.isnan(y))
+        return np.interp(np.arange(len(y)), known, values[known])
+
+    def _learn(self, length: int, y: Array, places: pd.DataFrame) -> None:
+        """The classical decomposition, with more weight on recent cycles, shrunk by James-Stein."""
+        values = self.taken_out(y, places)
+        # The moving average loses a cycle, which a short series cannot spare.
+        ends = length if len(y) < 3 * length else 0
+        values -= seasonal_decompose(values, period=length, extrapolate_trend=ends).trend
+        periods = np.flatnonzero(~np.isnan(values + y))
+        values, place = values[periods], places[length].to_numpy()[periods]
+        weight = 0.5 ** ((len(y) - periods) / length / SEASON_HALF_LIFE)
+        totals = np.bincount(place, weight, length)
+        means = np.bincount(place, weight * values, length) / np.where(totals, totals, 1)
+        cycles = weight.sum() ** 2 / (weight**2).sum() / length
+        noise = np.average((values - means[place]) ** 2, weights=weight) / max(cycles - 1, 0.1)
+        if noise * (1 + SEASON_EVIDENCE * np.sqrt(2 / (length - 1))) < means.var(ddof=1):
+            share_kept = 1 - noise / means.var(ddof=1)
+            self.by_length[length] = share_kept * (means - means.mean())
+            self.n_parameters += share_kept * (length - 1)
