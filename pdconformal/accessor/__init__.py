@@ -95,7 +95,7 @@ class ConformalAccessor(PredictionCalls, StudyCalls):
             The periods known at the first origin. The default is the fewest that the model needs.
         refit : int, optional
             Fit again every so many periods, and at the end. By default a time series model is
-            fitted when its series has grown by a third, least squares in almost every period, and
+            fitted ever less often as its series grows, least squares in almost every period, and
             any other model about 50 times.
         missing : {"auto", "impute", "drop"}, default "auto"
             As in `fit`, for the other predictors. A row that lacks a lag of the response is

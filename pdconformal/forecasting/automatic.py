@@ -40,6 +40,10 @@ class Automatic:
     def periods_needed(self, n_regressors: int) -> int:
         return min(periods for _, periods in self.models.values())
 
+    def wait(self, n: int) -> float:
+        """The periods until the next fit. Its seasons are fixed meanwhile, so they must be few."""
+        return 1.5 * np.sqrt(n)
+
     def fit(self, y: Array, places: pd.DataFrame) -> SeriesFit:
         seasons, least, is_logged = Seasons(y, places), np.nanmin(y), False
         if least > 0:

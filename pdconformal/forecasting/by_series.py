@@ -26,7 +26,6 @@ from pdconformal.forecasting.schedule import Fits, Timing, check_cost, fit_perio
 from pdconformal.forecasting.state_space import SeriesFit, StateSpace
 from pdconformal.models.spec import Statsmodels
 
-GROWTH = 1 / 3  # by default, a series is fitted again when it has grown by this share
 ERROR_HALF_LIFE = 12  # periods
 OUTLIER = 4
 SPREAD_IS_WORTH = 100  # errors of the backtest, which come from fits to fewer periods
@@ -66,7 +65,10 @@ class BySeries:
         counts = np.count_nonzero(~np.isnan(history.y), axis=0)
         # A series' fits are timed by its own responses, whenever it began.
         jobs = [
-            (series, fit_periods(self.least_periods, counts[series] - 1, timing.refit, GROWTH))
+            (
+                series,
+                fit_periods(self.least_periods, counts[series] - 1, timing.refit, self.model.wait),
+            )
             for series in np.flatnonzero(counts >= self.least_periods).tolist()
         ]
         most = timing.window or len(history.y)

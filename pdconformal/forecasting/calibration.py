@@ -111,7 +111,7 @@ def _pooled_multiple(scores: Array, spread: Spread, alpha: float, side: str) -> 
     normal = max(special.ndtri(1 - (alpha / 2 if side == "both" else alpha)), 0.1)
     counts = np.count_nonzero(~np.isnan(scores[:, :, 0]), axis=1)
     multiple = np.full(len(scores), normal)
-    for period in fit_periods(1, len(scores) - 1, None, growth=0.02):
+    for period in fit_periods(1, len(scores) - 1, None, lambda n: n / 50):
         # Errors of long ago are those of fits to far fewer periods.
         recent = slice(period * 3 // 4, period + 1)
         values, count = ratios[recent][np.isfinite(ratios[recent])], counts[recent].sum()

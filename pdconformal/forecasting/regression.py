@@ -50,7 +50,7 @@ class ByRegression:
     def backtest(self, runner: FitRunner) -> tuple[Array, Spread, Fits]:
         """The forecasts and their spreads, by origin, series and step."""
         history, timing, last = self.history, self.timing, self.history.last.max()
-        periods = fit_periods(self.start, last, timing.refit, GROWTH)
+        periods = fit_periods(self.start, last, timing.refit, lambda n: GROWTH * n)
         schedule = Schedule.of(periods, history.row_periods, timing.window)
         self._check_window(schedule)
         origins = np.arange(self.start - 1, last + 1)

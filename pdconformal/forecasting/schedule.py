@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,11 +44,11 @@ class Fits:
     chosen: dict[int, str]  # the last model of each series, if each has its own
 
 
-def fit_periods(start: int, last: int, refit: int | None, growth: float) -> Array:
-    """From the first origin to the last period: every `refit`, or as the past grows by a share."""
+def fit_periods(start: int, last: int, refit: int | None, wait: Callable[[int], float]) -> Array:
+    """From the first origin to the last period: every `refit`, or after a `wait` that grows."""
     periods = [start - 1]
     while periods[-1] < last:
-        periods.append(periods[-1] + (refit or max(1, int(growth * periods[-1]))))
+        periods.append(periods[-1] + (refit or max(1, int(wait(periods[-1])))))
     return np.minimum(periods, last)
 
 

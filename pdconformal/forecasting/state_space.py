@@ -65,6 +65,10 @@ class StateSpace:
         used = getattr(model, "loglikelihood_burn", 0) + len(model.param_names) + n_regressors
         return max(used + 8, 2 * getattr(model, "seasonal_periods", 0))
 
+    def wait(self, n: int) -> float:
+        """The periods until the next fit. All the fits then cost about four times the last."""
+        return n / 3
+
     def fit(self, y: Array, X: pd.DataFrame) -> SeriesFit:
         # A regressor that has not varied yet cannot be told from the series' level.
         varying = X.columns[X[~np.isnan(y)].nunique() > 1]
