@@ -81,6 +81,11 @@ def test_an_effects_values_are_rounded_beside_levels():
         assert " 8.343 " in text
 
 
+def test_an_effect_may_be_by_a_period():
+    frame = sample(60).assign(month=pd.period_range("2020", periods=60, freq="M"))
+    assert frame.conformal.fit("y ~ x1 + month").effect("x1", by="month")["month"].nunique() == 3
+
+
 def test_only_the_first_few_outliers_are_labelled():
     new = sample(40, 1, 1000)
     new["y"] += np.geomspace(20, 2000, 40)

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array
-from pdconformal.display import markup, theme
+from pdconformal.display import markup
 from pdconformal.display.grouping import named_groups, numbers_or_times
 from pdconformal.display.spec import Spec, named_ticks, numeric_axis, plain_axis, span, time_axis
+from pdconformal.display.theme import PALETTE
 from pdconformal.errors import ConformalError, counted
 from pdconformal.formula import column, numbers
 from pdconformal.formula.text import check_dates_as_text
@@ -148,7 +149,7 @@ def arrange(
     coloured = factors if few_groups else [k for k in factors if distinct[k] <= MOST_GROUPS][:1]
     if color is not None:
         coloured = [color]
-        marks["group"] = named_groups(column(rows, color, "color="), len(theme.PALETTE))
+        marks["group"] = named_groups(column(rows, color, "color="), len(PALETTE))
     elif coloured:
         marks["group"] = _combined(rows, coloured)
 
@@ -197,7 +198,7 @@ def on_axis(
     except (ConformalError, TypeError, ValueError):
         return None  # such as dates kept as text, which can still be drawn as categories
     if kind == "date" or values.dtype.kind == "M":
-        days = span(x - 1, x + 1, margin=0) if values.nunique() == 1 else span(x, margin=0.02)
+        days = span(x - 1, x + 1) if values.nunique() == 1 else span(x, margin=0.02)
         return x * DAY, time_axis("x", title, [day * DAY for day in days])
     low, high = span(x, margin=0.02)
     axis = numeric_axis("x", title, (low, high), tickCount=ticks)

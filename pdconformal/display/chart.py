@@ -11,7 +11,6 @@ import os
 from typing import Any
 
 import altair as alt
-import pandas as pd
 
 from pdconformal.display import theme
 from pdconformal.display.rendering import picture_bundle, require_address_space
@@ -20,6 +19,8 @@ from pdconformal.errors import ConformalError, warn
 
 MIME = "application/vnd.vegalite.v5+json"
 SCHEMA = "https://vega.github.io/schema/vega-lite/v5.json"
+#: For some settings of a scale, the one of ours that would make it void.
+_OVERRIDES = {"scheme": "range", "type": "domain", "zero": "domain"}
 
 
 class _ScriptSafeEncoder(json.JSONEncoder):
@@ -124,8 +125,7 @@ class ConcatChart(_Offline, alt.ConcatChart):
 class FacetChart(_Offline, alt.FacetChart):
     def encode(self, *args: Any, **kwargs: Any) -> Any:
         chart = self.copy(deep=False)
-        chart.spec = self.spec.copy(deep=False)
-        chart.spec.layer = _restyled(getattr(self.spec, "layer", []), *args, **kwargs)
+        chart.spec = self.spec.encode(*args, **kwargs)
         return chart
 
     def properties(self, **kwargs: Any) -> Any:
@@ -153,34 +153,19 @@ def offline(chart: Any) -> Any:
 
 
 def from_spec(spec: Spec) -> Any:
-    """The Altair chart for a result of `spec.layered`, `spec.faceted` or `spec.stacked`."""
+    """The Altair chart for a result of `spec.layered`, `faceted` or `stacked`, or for a layer."""
     spec = drawable(spec)
-    for key, kind in ("hconcat", HConcatChart), ("vconcat", VConcatChart):
+    if "data" in spec:
+        # Inline, so that the data stay in the chart whichever of Altair's transformers is on.
+        rows, spec["data"] = records(spec["data"]), alt.InlineData(values=[])
+        spec["data"].values = rows  # set afterwards, since Altair would validate every row
+    for key, kind in ("hconcat", HConcatChart), ("vconcat", VConcatChart), ("layer", LayerChart):
         if key in spec:
             return kind(**{**spec, key: [from_spec(part) for part in spec[key]]})
     if "facet" in spec:
-        panel = alt.LayerChart(**spec["spec"] | {"layer": _layers(spec["spec"])})
-        return FacetChart(**{**spec, "data": _inline(spec["data"]), "spec": panel})
-    return LayerChart(**{**spec, "layer": _layers(spec)})
-
-
-def _layers(spec: Spec) -> list[alt.Chart]:
-    return [
-        alt.Chart(
-            _inline(one["data"]) if "data" in one else alt.Undefined,
-            mark=alt.MarkDef(**one["mark"]),
-            encoding=alt.FacetedEncoding(**one["encoding"]),
-            **{key: one[key] for key in one.keys() - {"data", "mark", "encoding"}},
-        )
-        for one in spec["layer"]
-    ]
-
-
-def _inline(table: pd.DataFrame) -> alt.InlineData:
-    """Data that stays in the chart, whichever of Altair's data transformers is on."""
-    data = alt.InlineData(values=[])
-    data.values = records(table)  # set afterwards, since Altair would validate every row
-    return data
+        return FacetChart(**{**spec, "spec": from_spec(spec["spec"])})
+    mark, encoding = spec.pop("mark"), spec.pop("encoding")
+    return alt.Chart(mark=alt.MarkDef(**mark), encoding=alt.FacetedEncoding(**encoding), **spec)
 
 
 def _restyled(layers: list[Any], *args: Any, **kwargs: Any) -> list[Any]:
@@ -201,25 +186,20 @@ def _restyled(layers: list[Any], *args: Any, **kwargs: Any) -> list[Any]:
                 'is drawn, as in .encode(y=alt.Y(title="Price")). To choose what is drawn, use '
                 "r.plot(x=..., color=..., facet=...)."
             )
+        asked = changes.get("scale") or {}
         for one in having:
-            one.encoding = one.encoding.copy(deep=False)
-            merged = _channel(one, name)
-            for key, change in changes.items():
-                old = merged.get(key)
-                both = isinstance(old, dict) and isinstance(change, dict)
-                merged[key] = old | change if both else change
-            if changes.get("scale"):
-                merged["scale"] = _rescaled(merged["scale"], changes["scale"])
+            channel = _channel(one, name)
+            if asked:  # without those of our settings that would override the user's
+                overridden = {_OVERRIDES.get(key) for key in asked}
+                ours = channel.get("scale") or {}
+                channel["scale"] = {k: v for k, v in ours.items() if k not in overridden}
                 one.mark = alt.MarkDef(**_plain(one.mark) | {"clip": True})
-            one.encoding[name] = merged
+            for key, change in changes.items():
+                both = isinstance(channel.get(key), dict) and isinstance(change, dict)
+                channel[key] = channel[key] | change if both else change
+            one.encoding = one.encoding.copy(deep=False)
+            one.encoding[name] = channel
     return layers
-
-
-def _rescaled(merged: Spec, asked: Spec) -> Spec:
-    """A scale without those of our settings that would override the user's."""
-    replaced = {"scheme": "range", "type": "domain", "zero": "domain"}
-    dropped = {ours for theirs, ours in replaced.items() if theirs in asked} - asked.keys()
-    return {key: value for key, value in merged.items() if key not in dropped}
 
 
 def _channel(layer: Any, name: str) -> Spec:

@@ -9,10 +9,21 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.binomial import chance_range
-from pdconformal.display import markup, spec
+from pdconformal.display import markup
 from pdconformal.display.arrangement import MOST_GROUPS
 from pdconformal.display.plot import TO_THE_LEFT, Plot
-from pdconformal.display.spec import Spec, colours, in_order, layered, numeric_axis, plain_axis
+from pdconformal.display.spec import (
+    Spec,
+    colours,
+    evenly,
+    in_order,
+    layered,
+    numeric_axis,
+    plain_axis,
+    share_axis,
+    span,
+    span_without_outliers,
+)
 from pdconformal.display.table import CaptionedFrame
 from pdconformal.display.theme import BLUE, DASHED, RED, RING, dots
 
@@ -93,7 +104,7 @@ class CoverageTable(CaptionedFrame):
         lowest = data[["coverage", "least", "target"]].min(axis=None) - 0.03
         several = len(levels) > 1
         plot = Plot(
-            x=spec.share_axis("coverage", "Share of responses covered", lowest, tickCount=6),
+            x=share_axis("coverage", "Share of responses covered", lowest, tickCount=6),
             y=in_order("group", data["group"]),  # the chart's title names them
             yOffset=in_order("level", levels) if several else None,
             color=colours("level", "Target", levels) if several else None,
@@ -152,7 +163,7 @@ def score_chart(
             else:
                 where = f" in {name}" if by else ""
                 notes.append(f"There is no rank {k:,}{where}, so that bound is infinite.")
-        rank = pd.Index(sorted({*words, *spec.evenly(n, MOST_SCORES // len(groups)) + 1}), int)
+        rank = pd.Index(sorted({*words, *evenly(n, MOST_SCORES // len(groups)) + 1}), int)
         part = scores.iloc[rank - 1].to_frame("exact")
         part["row"] = markup.labels(part.index)
         parts.append(part.assign(group=name, rank=rank, words=rank.map(words)))
@@ -161,7 +172,7 @@ def score_chart(
     if len(points) < total:
         notes.append(f"Thinned for drawing: {len(points):,} of {total:,} scores.")
     is_chosen = points["words"].notna()
-    domain = spec.span_without_outliers(points["exact"], [0, *points["exact"][is_chosen]], 8, 0.05)
+    domain = span_without_outliers(points["exact"], [0, *points["exact"][is_chosen]], 8, 0.05)
     points["score"] = points["exact"].clip(*domain)
     if not points["exact"].between(*domain).all():
         notes.append("Scores at the edge lie beyond it.")
@@ -197,7 +208,7 @@ class StabilityTable(CaptionedFrame):
         y_title = f"epsilon, in units of {self._facts['scale']}"
         plot = Plot(
             x=in_order("nu", data["nu"], x_title, axis={"labelAngle": 0}),
-            y=numeric_axis("epsilon", y_title, spec.span(data["epsilon"], 0)),
+            y=numeric_axis("epsilon", y_title, span(data["epsilon"], 0)),
         )
         plot.add(data, "line", {"color": BLUE})
         plot.add(data, "point", dots(60), {"nu": "nu", "epsilon": "epsilon", "relative": "In SDs"})

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array
-from pdconformal.display import spec, theme
 from pdconformal.display.plot import Plot
-from pdconformal.display.spec import Spec
+from pdconformal.display.spec import Spec, colours, layered, numeric_axis, share_axis, span
 from pdconformal.display.table import CaptionedFrame
+from pdconformal.display.theme import dots
 
 MOST_CURVES = 8
 MOST_STEPS = 250  # of each curve
@@ -54,7 +54,7 @@ def distribution_chart(
     wide = np.linspace(2 * low - high, 2 * high - low, 5000)
     first = chances_below(np.tile(wide[:, None], len(names)))
     rising = (first > first[0] + 0.004) & (first < first[-1] - 0.004)
-    domain = spec.span(wide[rising.any(axis=1)], likely[-len(names) :], observed, marked)
+    domain = span(wide[rising.any(axis=1)], likely[-len(names) :], observed, marked)
     steps = np.tile(np.linspace(*domain, MOST_STEPS)[:, None], len(names))
 
     def table(limits: Array) -> pd.DataFrame:
@@ -62,16 +62,16 @@ def distribution_chart(
         return pd.DataFrame({"row": names * len(limits), **columns}).dropna()
 
     plot = Plot(
-        x=spec.numeric_axis("y", response, domain, tickCount=6),
-        y=spec.share_axis("p", "Chance of that or less"),
-        color=spec.colours("row", f"Chance: {event}" if event else None, names, legend=_LEGEND),
+        x=numeric_axis("y", response, domain, tickCount=6),
+        y=share_axis("p", "Chance of that or less"),
+        color=colours("row", f"Chance: {event}" if event else None, names, legend=_LEGEND),
     )
     plot.add(table(steps), "line")
     points = table(observed[None])
     tips = {"row": "Row", "y": response, "p": "Chance of that or less"}
-    plot.add(points, "point", theme.dots(70), tips)
+    plot.add(points, "point", dots(70), tips)
     if len(points):
         notes = [*notes, "Dots mark the responses."]
     if event:
         plot.add_dashed("x", marked)
-    return spec.layered(plot.layers, f"Predictive distribution of {response}", notes, 480, 260)
+    return layered(plot.layers, f"Predictive distribution of {response}", notes, 480, 260)

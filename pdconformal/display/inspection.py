@@ -8,10 +8,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pdconformal.display import markup, spec
+from pdconformal.display import markup
 from pdconformal.display.arrangement import on_axis
 from pdconformal.display.plot import Plot
-from pdconformal.display.spec import Spec, colours, in_order, layered, numeric_axis, span, styled
+from pdconformal.display.spec import (
+    Spec,
+    colours,
+    evenly,
+    in_order,
+    layered,
+    numeric_axis,
+    plain_axis,
+    share_axis,
+    span,
+    span_without_outliers,
+    stacked,
+    styled,
+)
 from pdconformal.display.table import CaptionedFrame
 from pdconformal.display.theme import BLUE, GREY, RED, dots
 
@@ -112,7 +125,7 @@ class FitSummary(CaptionedFrame):
             points = points[:MOST_LEVELS]
             shares = points.assign(label=markup.labels(points["label"])).melt("label")
             plot = Plot(
-                x=spec.share_axis("value", "Share of the class's rows, each held out"),
+                x=share_axis("value", "Share of the class's rows, each held out"),
                 y=in_order("label", shares["label"]),
             )
             kinds = in_order("variable", shares["variable"])
@@ -161,7 +174,7 @@ class OutlierTable(_Charted):
         return self.head(MOST_ROWS)[[*shown, "pred", "score", "p_value", "outlier"]]
 
     def _chart(self) -> Spec:
-        at = np.union1d(np.arange(min(len(self), 100)), spec.evenly(len(self), 400))
+        at = np.union1d(np.arange(min(len(self), 100)), evenly(len(self), 400))
         rows = self.sort_values("score", ascending=False, kind="stable").iloc[at]
         domain, verdicts = span(rows["score"], 0), {"outlier": RED, "other": BLUE}
         data = rows[["score"]].clip(*domain)
@@ -171,9 +184,7 @@ class OutlierTable(_Charted):
             words=markup.labels(rows.index, 40),
         )
         plot = Plot(
-            x=spec.plain_axis(
-                "rank", "Rank", span(at + 1, margin=0.02), tickMinStep=1, tickCount=6
-            ),
+            x=plain_axis("rank", "Rank", span(at + 1, margin=0.02), tickMinStep=1, tickCount=6),
             y=numeric_axis("score", "Score", domain),
             color=styled("verdict", verdicts),
         )
@@ -212,19 +223,17 @@ class EffectTable(_Charted):
     def _chart(self) -> Spec:
         panels = self._facts["panels"][:MOST_PANELS]
         if "in_set" in self:
-            y = spec.share_axis("y", "Chance")
+            y = share_axis("y", "Chance")
         else:
             bounds = pd.concat(panel.curves[["pred", "lower", "upper"]] for panel in panels)
             points = pd.concat(panel.points["y"] for panel in panels)
-            domain = spec.span_without_outliers(points, bounds, reach=1, margin=0.04)
+            domain = span_without_outliers(points, bounds, reach=1, margin=0.04)
             y = numeric_axis("y", self._facts["name"], domain, tickCount=5)
         by = self._facts["by"]
         if len(panels) == 1:
             return _effect_chart(panels[0], y, by, 520, 280)
         charts = [_effect_chart(panel, y, by, 300, 180) for panel in panels]
-        return spec.stacked(
-            [charts[k : k + 2] for k in range(0, len(charts), 2)], own_legends=False
-        )
+        return stacked([charts[k : k + 2] for k in range(0, len(charts), 2)], own_legends=False)
 
 
 def _effect_chart(panel: Panel, answer: Spec, by: Hashable | None, width: int, height: int) -> Spec:

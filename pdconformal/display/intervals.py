@@ -2,17 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array
-from pdconformal.display import markup, spec
+from pdconformal.display import markup
 from pdconformal.display.arrangement import Roles, arrange, choose_rows, on_axis
 from pdconformal.display.plot import Plot
-from pdconformal.display.spec import Spec, colours, numeric_axis, styled
+from pdconformal.display.spec import (
+    Spec,
+    colours,
+    faceted,
+    layered,
+    numeric_axis,
+    panel_grid,
+    span_without_outliers,
+    styled,
+    tooltip,
+)
 from pdconformal.display.theme import BLUE, CROSS, GREY, INK, OTHER, RED, WIDTH, dots
 from pdconformal.errors import counted
 
@@ -27,7 +38,7 @@ class Drawing:
     """The layers of a result's chart, and the notes that a reader needs with them.
 
     Every bound that is drawn is one in the table, so a miss always lies outside its own band.
-    `reach` is a range that the vertical axis must include.
+    `reach` has values that the vertical axis must include.
     """
 
     def __init__(
@@ -38,7 +49,7 @@ class Drawing:
         color: Hashable | None = None,
         facet: Hashable | None = None,
         most: int = 2000,
-        reach: Sequence[float] = (),
+        reach: Any = (),
     ) -> None:
         drawn = choose_rows(frame, roles, most, x)
         places = arrange(drawn, roles, x, color, facet)
@@ -50,7 +61,7 @@ class Drawing:
         self.marks = marks = places.marks.assign(pred=drawn.pred)
         self.panels = list(marks["panel"].cat.categories) if "panel" in marks else []
         # Marks are sized by the width that each row has, in all the panels together.
-        width = max(1, len(self.panels)) * spec.panel_grid(len(self.panels))[1]
+        width = max(1, len(self.panels)) * panel_grid(len(self.panels))[1]
         self.room = width / WIDTH / max(1, len(marks))
         self.has_responses = not np.isnan(drawn.y).all()
         barred = self._barred_rows()
@@ -58,7 +69,7 @@ class Drawing:
 
         y = drawn.y if training is None else training["y"]
         needed = np.concatenate([drawn.pred, *drawn.lower, *drawn.upper, reach])
-        self.domain = spec.span_without_outliers(y, needed, reach=1, margin=0.04)
+        self.domain = span_without_outliers(y, needed, reach=1, margin=0.04)
         self.colour = None
         if "group" in marks:
             levels = list(marks["group"].cat.categories)
@@ -78,8 +89,8 @@ class Drawing:
         layers = self.plot.layers
         if self.panels:
             by = self.roles.title(self.facet)
-            return spec.faceted(layers, by, self.panels, title, self.notes)
-        return spec.layered(layers, title, self.notes, *size)
+            return faceted(layers, by, self.panels, title, self.notes)
+        return layered(layers, title, self.notes, *size)
 
     def _barred_rows(self) -> Array:
         """The rows that get a bar. It also splits each band between split conformal's two fits."""
@@ -204,7 +215,7 @@ class Drawing:
             texts = markup.interval_texts(drawn.pred, drawn.lower[k], drawn.upper[k], "empty")
             points[f"interval_{k}"] = texts
             titles[f"interval_{k}"] = f"{level} interval" if len(drawn.levels) > 1 else "Interval"
-        return spec.tooltip(**titles)
+        return tooltip(**titles)
 
     def _add_outliers(self) -> None:
         """The value of each response that is off the scale, if they are few enough to read."""

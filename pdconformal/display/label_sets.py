@@ -7,11 +7,22 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 import pandas as pd
 
-from pdconformal.display import markup, spec
+from pdconformal.display import markup
 from pdconformal.display.arrangement import Roles
 from pdconformal.display.grouping import named_groups
 from pdconformal.display.plot import Plot
-from pdconformal.display.spec import Spec, in_order, styled
+from pdconformal.display.spec import (
+    Spec,
+    evenly,
+    faceted,
+    in_order,
+    layered,
+    numeric_axis,
+    share_axis,
+    span,
+    styled,
+    tooltip,
+)
 from pdconformal.display.theme import BLUE, CROSS, DASHED, GREY, INK, RED, dots
 from pdconformal.errors import ConformalError
 from pdconformal.formula import column, numbers
@@ -67,9 +78,9 @@ def chart(
         plot, notes = _bars(rows, roles)
     if facet is not None:
         panels = list(rows["panel"].cat.categories)
-        return spec.faceted(plot.layers, roles.title(facet), panels, title, notes)
+        return faceted(plot.layers, roles.title(facet), panels, title, notes)
     lanes = len(plot.channels["y"]["scale"]["domain"])
-    return spec.layered(plot.layers, title, notes, 480, lanes * (34 if lanes <= 6 else 20))
+    return layered(plot.layers, title, notes, 480, lanes * (34 if lanes <= 6 else 20))
 
 
 def _positions(frame: pd.DataFrame, x: Hashable) -> np.ndarray:
@@ -92,8 +103,8 @@ def _lanes(
         most = int(MOST_MARKS / (1 + rows["size"].mean())) if len(rows) else 1
         if len(rows) > most:
             notes.append(f"Thinned for drawing: {most:,} of {len(rows):,} sets.")
-            rows = rows.iloc[spec.evenly(len(rows), most)]
-        along = spec.numeric_axis("x", roles.title(x), spec.span(rows["x"]))
+            rows = rows.iloc[evenly(len(rows), most)]
+        along = numeric_axis("x", roles.title(x), span(rows["x"]))
         mark, style = "tick", dots(18, thickness=2, opacity=0.4)
     rows = rows.assign(text=[set_text(labels) for labels in rows["labels"]])
     members = rows[rows["size"] > 0].explode("labels")
@@ -108,7 +119,7 @@ def _lanes(
 
     def add(part: pd.DataFrame, label: str, mark: str, style: Spec) -> None:
         data = part[["x", "text", "panel"]].assign(lane=[names.get(k) for k in part[label]])
-        plot.add(data.dropna(), mark, style, tooltip=spec.tooltip(text="Set"))
+        plot.add(data.dropna(), mark, style, tooltip=tooltip(text="Set"))
 
     add(members, "labels", mark, style)
     add(known[known["covered"] == 1], "truth", "point", dots(14, INK, opacity=0.9))
@@ -145,9 +156,9 @@ def _bars(rows: pd.DataFrame, roles: Roles) -> tuple[Plot, list[str]]:
     if len(roles.alphas) > 1:
         table["bar"] += [f", {markup.percent(target)}" for target in table["target"]]
     y = in_order("bar", table["bar"], title)
-    plot = Plot(x=spec.share_axis("share", "Share of rows", tickCount=6), y=y)
+    plot = Plot(x=share_axis("share", "Share of rows", tickCount=6), y=y)
     used = {name: colour for name, colour in OUTCOMES.items() if name in set(table["outcome"])}
-    tips, style = spec.tooltip(outcome="Set", text="Rows"), {"height": {"band": 0.7}}
+    tips, style = tooltip(outcome="Set", text="Rows"), {"height": {"band": 0.7}}
     plot.add(table, "bar", style, color=styled("outcome", used), order="kind", tooltip=tips)
     if checked:
         across = {"y": y | {"bandPosition": 0}, "y2": {"field": "bar", "bandPosition": 1}}

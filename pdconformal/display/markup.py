@@ -142,13 +142,8 @@ def label(value: object, most: int = 50) -> str:
         value = value.date()
     elif isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         value = int(value)  # such as a year, in a column that has missing values
-    elif isinstance(value, pd.Interval) and isinstance(value.left, float | np.floating):
-        left, right = f"{value.left:.15g}", f"{value.right:.15g}"
-        value = f"{'[' if value.closed_left else '('}{left}, {right}{')]'[value.closed_right]}"
-    elif isinstance(value, pd.Interval) and isinstance(value.left, pd.Timestamp):
-        value = _period(value)
-    elif isinstance(value, pd.Interval) and isinstance(value.left, pd.Timedelta):
-        value = f"{value.left} to {value.right}".replace(" 00:00:00", "")
+    elif isinstance(value, pd.Interval):
+        value = _bin(value)
     text = str(value)
     if len(text) <= most:
         return text
@@ -156,14 +151,14 @@ def label(value: object, most: int = 50) -> str:
     return text[: most - 1 - end] + GAP + text[len(text) - end :]
 
 
-def _period(period: pd.Interval[pd.Timestamp]) -> str:
-    """A bin of times, as finely as its length needs."""
-    ends = period.left.tz_localize(None), period.right.tz_localize(None)
-    if period.length >= pd.Timedelta(3, "D") or all(end == end.normalize() for end in ends):
-        return " to ".join(end.round("s").strftime("%Y-%m-%d") for end in ends)
-    if period.length >= pd.Timedelta(3, "min"):
-        return " to ".join(end.round("s").strftime("%Y-%m-%d %H:%M") for end in ends)
-    return " to ".join(map(str, ends))
+def _bin(span: pd.Interval[Any]) -> str:
+    left, right = span.left, span.right
+    if not isinstance(left, pd.Timestamp | pd.Timedelta):
+        opening, closing = "[" if span.closed_left else "(", "]" if span.closed_right else ")"
+        return f"{opening}{left:.15g}, {right:.15g}{closing}"
+    if isinstance(left, pd.Timestamp) and span.length.days >= 3:
+        left, right = left.date(), right.date()
+    return f"{left} to {right}".replace(" 00:00:00", "")
 
 
 def cells(values: pd.Series, digits: int = 4) -> list[str]:

@@ -8,9 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pdconformal.display import markup, spec
+from pdconformal.display import markup
 from pdconformal.display.plot import Plot
-from pdconformal.display.spec import Spec, evenly, in_order, quantity, span, styled
+from pdconformal.display.spec import (
+    Spec,
+    evenly,
+    in_order,
+    layered,
+    numeric_axis,
+    plain_axis,
+    quantity,
+    span,
+    stacked,
+    styled,
+)
 from pdconformal.display.theme import DASHED, GREY, INK, PALETTE, RED, dots
 
 MOST_DOTS = 150  # repeats drawn for each method
@@ -47,7 +58,7 @@ def chart(summary: pd.DataFrame, repeats: pd.DataFrame | None) -> Spec:
         if len(parts) < len(alphas):
             notes.append(f"{MOST_ALPHAS} of {len(alphas)} alphas are drawn.")
     rows = [[_panel(part, repeats, along, k, measures, notes) for k in measures] for part in parts]
-    return spec.stacked(rows, own_legends=True)
+    return stacked(rows, own_legends=True)
 
 
 def _panel(
@@ -92,7 +103,7 @@ def _panel(
     if "type" in plot.channels["y" if along else "x"]["scale"]:
         title += " (log scale)"
     drawn = [one for one in plot.layers if len(one["data"])] or plot.layers[-1:]
-    panel = spec.layered(drawn, title, notes, width, height)
+    panel = layered(drawn, title, notes, width, height)
     # Blank lines under a title keep the panels of a row level. Narrow ones have notes of two lines.
     lines = panel["title"].get("subtitle", [])
     lines += [" "] * ((2 if width == 200 else 1) - len(lines))
@@ -137,7 +148,7 @@ def _lines(points: pd.DataFrame, along: str, measure: str, is_last: bool, notes:
     places, labels = np.unique(points["at"]), points["label"].unique()
     ticks = {"values": places.tolist(), "format": ",.9~r", "grid": False, "labelOverlap": "greedy"}
     if along == "target":
-        x = spec.plain_axis("at", AXES[along], span(places), **ticks)
+        x = plain_axis("at", AXES[along], span(places), **ticks)
     else:
         x = _log_axis("at", AXES[along], places, **ticks)
     key = {"legend": {"labelLimit": 260} if is_last and len(labels) > 1 else None}
@@ -176,11 +187,11 @@ def _axis(measure: str, points: pd.DataFrame, *others: Any) -> Spec:
     if measure == "mean_width" and len(values) and 0 < 30 * values.min() < values.max():
         return _log_axis("value", None, values, tickCount=4, format="~g", labelOverlap="greedy")
     domain = span(values, points[["low", "high"]], [0] if measure == "n_fits" else [], margin=0.08)
-    return spec.numeric_axis("value", None, domain, tickCount=5)
+    return numeric_axis("value", None, domain, tickCount=5)
 
 
 def _log_axis(field: str, title: str | None, shown: np.ndarray, **ticks: Any) -> Spec:
-    axis = spec.plain_axis(field, title, np.exp(span(np.log(shown), margin=0.07)), **ticks)
+    axis = plain_axis(field, title, np.exp(span(np.log(shown), margin=0.07)), **ticks)
     axis["scale"] |= {"type": "log", "clamp": True}
     return axis
 

@@ -6,7 +6,6 @@ import inspect
 from collections.abc import Hashable
 from typing import Any, Self
 
-import numpy as np
 import pandas as pd
 
 from pdconformal.display import markup
@@ -139,8 +138,5 @@ def fingerprint(frame: pd.DataFrame, names: list[Hashable]) -> int | None:
 
 
 def _hashable(column: pd.Series) -> Any:
-    if column.dtype != object:
-        return column.array
-    # pandas does not hash tuples, so each value stands as its text.
-    codes, distinct = pd.factorize(column)
-    return np.array([*map(repr, distinct), ""], dtype=object)[codes]
+    """pandas does not hash tuples, so each object stands as its text."""
+    return (column.map(repr) if column.dtype == object else column).array

@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.binomial import clopper_pearson
 from pdconformal.core.capture import captured
 from pdconformal.core.rows import Array
 from pdconformal.core.settings import check_share
-from pdconformal.data.option_columns import clusters_if_given, effective_rows
+from pdconformal.data.batch import Batch
 from pdconformal.display import markup
 from pdconformal.display.intervals import Drawing
 from pdconformal.display.report import Report
@@ -26,12 +25,13 @@ from pdconformal.explorer import menus
 from pdconformal.fitting.code import CodeWriter
 from pdconformal.fitting.fit_formula import fit_formula
 from pdconformal.fitting.options import Alphas, Options, parse_alphas, parse_seed
-from pdconformal.fitting.predictor import Intervals, Predictor
+from pdconformal.fitting.predictor import Predictor
 from pdconformal.fitting.setup import build_problem, read_frame
 from pdconformal.methods import METHODS, JackknifePlus, Nested, Split, method_for, policy
 from pdconformal.methods.base import Cost, Method
 from pdconformal.results.fit import Fit
 from pdconformal.results.frame import IntervalFrame, interval_frame
+from pdconformal.results.remedies import by_name
 from pdconformal.scores import SCORES, Probability, score_for
 from pdconformal.studies.comparison import draw_set_aside
 
@@ -46,6 +46,7 @@ USUAL = {
     "random_state": 0,
 }
 KEPT_FITS = 12
+KEPT_NUMBERS = 2**25  # of predictions, for each fit
 QUICK_ROWS = 20_000  # for which the chart follows a drag of the slider
 PATIENCE = 30.0  # seconds
 
@@ -76,33 +77,57 @@ class SlowChoice(Exception):
     """A choice that would take so long that the user is asked first."""
 
 
-class _FittedChoice:
-    """A choice's fits, ready for any alpha."""
+class _KeptRows:
+    """Some rows' sets, ready for any alpha."""
 
-    def __init__(
-        self, fit: Callable[..., Predictor], method: Method, unused: set[str], tested: Array
-    ) -> None:
-        self.method, self.unused = method, unused
-        with captured() as self.warnings:
-            self.predictor = fit(own_rows_next=True)
-            self.frame, self.batch = self.predictor.read(None)
-            self.kept = self.predictor.keep_sets(self.batch, KEPT_NUMBERS)
-        self.outer_test = OuterTest(fit, self.frame, tested)
-        # The axis has room for the slider's wider intervals, so that it holds still.
-        with captured():
-            found = self.intervals(self.predictor.options.alphas.first, 0.01, 0.02, 0.05)
-        ends = np.array([(bounds.lower, bounds.upper) for bounds in found.bounds])
-        finite = ends[np.isfinite(ends)]
-        self.reach = [finite.min(), finite.max()] if len(finite) else []
-
-    def intervals(self, *alphas: float) -> Intervals:
-        return self.predictor.intervals(self.batch, alphas, self.kept)
+    def __init__(self, predictor: Predictor, frame: pd.DataFrame, batch: Batch) -> None:
+        self.predictor, self.frame, self.batch = predictor, frame, batch
+        self.kept = predictor.keep_sets(batch, KEPT_NUMBERS)
 
     def result(self, alpha: float, fitted_at: float) -> IntervalFrame:
         """As the line of code would give it, from a fit whose default alpha is `fitted_at`."""
         predictor = self.predictor.with_options(alphas=Alphas((fitted_at,), False))
-        found = self.intervals(alpha)
+        found = predictor.intervals(self.batch, [alpha], self.kept)
         return interval_frame(Fit(predictor), predictor, self.frame, self.batch, found, False)
+
+
+class _FittedChoice:
+    """A choice's fits: to all the rows and, for an honest check, to all but the `tested` ones."""
+
+    def __init__(
+        self, fit: Callable[..., Predictor], method: Method, unused: set[str], tested: Array
+    ) -> None:
+        self.method, self.unused, self.failure = method, unused, ""
+        with captured() as self.warnings:
+            predictor = fit(own_rows_next=True)
+            self.own = _KeptRows(predictor, *predictor.read(None))
+        self.alpha, test = predictor.options.alphas.first, self.own.frame[tested]
+        with captured():
+            # The axis has room for the slider's wider intervals, so that it holds still.
+            wide = predictor.intervals(
+                self.own.batch, [self.alpha, 0.01, 0.02, 0.05], self.own.kept
+            )
+            self.reach = np.ravel([(bounds.lower, bounds.upper) for bounds in wide.bounds])
+            try:
+                refit = fit(subset=np.flatnonzero(~tested))
+                self.test = _KeptRows(refit, test, refit.reader.read(test))
+            except ConformalError as error:
+                self.failure = f"It could not be run. {error}"
+
+    def outer_test(self, alpha: float) -> str:
+        """How the refit does on the tested rows."""
+        if self.failure:
+            return self.failure
+        with captured():
+            result = self.test.result(alpha, alpha)
+        if not result["covered"].count():
+            return "No complete row was left to test on."
+        found = result.coverage().iloc[0]
+        return (
+            f"Refitted to {counted(result.fit.n, 'row')}, it covers {found['coverage']:.1%} of the "
+            f"other {found['n']:,.0f} (95% limits {found['ci_lower']:.0%} to "
+            f"{found['ci_upper']:.0%}), with mean width {markup.number(found['mean_width'])}."
+        )
 
 
 class ExploredFrame:
@@ -178,11 +203,10 @@ class ViewMaker:
         given = {"model": self.models[choice.model], "score": self.scores[choice.score]}
         entry = self.cache.pop(key, None) or self._fit(choice, given, patient)
         self.cache = dict([*self.cache.items(), (key, entry)][-KEPT_FITS:])
-        options = entry.predictor.options
-        tuned_to_alpha = not options.score.any_alpha or isinstance(entry.method, Nested)
-        fitted_at = options.alphas.first if tuned_to_alpha else alpha
+        any_alpha = entry.own.predictor.options.score.any_alpha
+        fitted_at = alpha if any_alpha and not isinstance(entry.method, Nested) else entry.alpha
         with captured() as caught:
-            result = entry.result(alpha, fitted_at)
+            result = entry.own.result(alpha, fitted_at)
         drawing = Drawing(result, result._roles(), most=1000, reach=entry.reach)
         report = result._report()
         notes = [*(action.words for action in report.actions), *report.notes, *drawing.notes]
@@ -193,21 +217,19 @@ class ViewMaker:
             result,
             drawing.chart(None, 600, 270),
             report._replace(notes=notes),
-            entry.outer_test.words(alpha),
+            entry.outer_test(alpha),
             list(dict.fromkeys(ours)),
             self._code(choice, entry, given, fitted_at),
             entry.unused,
-            quick=entry.kept is not None and len(result) <= QUICK_ROWS,
+            quick=entry.own.kept is not None and len(result) <= QUICK_ROWS,
         )
 
     def _fit(self, choice: Choice, given: Any, patient: bool) -> _FittedChoice:
-        def options(method: Method) -> Options:
-            return Options.of(method=method, alpha=choice.alpha, **given, **self.shared)
-
         frame = self.explored.copy
         method = replace(self.methods[choice.method], **dict(choice.settings))
+        options = partial(Options.of, alpha=choice.alpha, **given, **self.shared)
         with captured():  # the real fits will give any warning
-            plan = Plan(frame, choice.formula, options(method), self.namespace)
+            plan = Plan(frame, choice.formula, options(method=method), self.namespace)
             unused = plan.unused_settings(method)
             method = replace(method, **{k: getattr(type(method), k) for k in unused})
             seconds = 0 if patient else plan.seconds(method)
@@ -216,7 +238,9 @@ class ViewMaker:
                     f"That takes roughly {counted(max(1, round(seconds / 60)), 'minute')}, for "
                     f"{counted(plan.fits(method), 'fit')} and {len(frame):,} rows."
                 )
-            fit = partial(fit_formula, frame, choice.formula, options(method), self.namespace)
+            fit = partial(
+                fit_formula, frame, choice.formula, options(method=method), self.namespace
+            )
         return _FittedChoice(fit, method, unused, self.tested)
 
     def _code(self, choice: Choice, entry: _FittedChoice, given: Any, fitted_at: float) -> str:
@@ -232,8 +256,9 @@ class ViewMaker:
             }
             call = writer.call(method.name, choice.formula, **settings, **asked, alpha=alpha)
         else:
-            plain = method.name if repr(method) == repr(default) else method
-            call = writer.call("fit", choice.formula, method=plain, **asked, alpha=fitted_at)
+            call = writer.call(
+                "fit", choice.formula, method=by_name(method), **asked, alpha=fitted_at
+            )
             call += ".predict()" if fitted_at == alpha else f".predict(alpha={alpha!r})"
         return "\n".join([*writer.imports, f"{self.explored.name}.conformal.{call}"])
 
@@ -290,44 +315,3 @@ class Plan:
         started = time.perf_counter()
         Split().calibrate(self.problem)
         return time.perf_counter() - started
-
-
-# The explorer's honest check: the same choice, refitted without some rows and tested on them.
-
-
-KEPT_NUMBERS = 2**25  # of predictions, for each fit
-
-
-class OuterTest:
-    """`fit(subset=...)` fits the choice to some of the frame's rows. Warnings are dropped."""
-
-    def __init__(self, fit: Callable[..., Predictor], frame: pd.DataFrame, tested: Array) -> None:
-        self.failure = ""
-        try:
-            with captured():
-                self.predictor = fit(subset=np.flatnonzero(~tested))
-                self.batch = self.predictor.reader.read(frame[tested])
-                self.kept = self.predictor.keep_sets(self.batch, KEPT_NUMBERS)
-        except ConformalError as error:
-            self.failure = f"It could not be run. {error}"
-        else:
-            self.cluster = clusters_if_given(self.predictor.options.cluster, frame[tested])
-
-    def words(self, alpha: float) -> str:
-        if self.failure:
-            return self.failure
-        with captured():
-            (level,) = self.predictor.intervals(self.batch, [alpha], self.kept).bounds
-        y = np.asarray(self.batch.observed)
-        known = self.batch.usable & ~np.isnan(y)
-        n = int(known.sum())
-        if not n:
-            return "No complete row was left to test on."
-        share = ((level.lower <= y) & (y <= level.upper)).sum() / n
-        worth = n if self.cluster is None else effective_rows(self.cluster[known])
-        low, high = clopper_pearson(share * worth, worth)
-        return (
-            f"Refitted to {counted(self.predictor.n, 'row')}, it covers {share:.1%} of the other "
-            f"{n:,} (95% limits {low:.0%} to {high:.0%}), with mean width "
-            f"{markup.number(level.width[known].mean())}."
-        )

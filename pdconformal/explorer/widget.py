@@ -22,7 +22,6 @@ from pdconformal.display.spec import Spec, as_json
 from pdconformal.errors import ConformalError
 from pdconformal.explorer import menus
 from pdconformal.explorer.views import Choice, SlowChoice, View, ViewMaker
-from pdconformal.methods.base import Method
 
 
 class Explorer(widgets.VBox):
@@ -71,7 +70,13 @@ class Explorer(widgets.VBox):
         self.method = _menu("method", methods, first.method, 276)
         self.model = _menu("model", [*viewer.models], first.model, 246)
         self.score = _menu("score", [*viewer.scores], first.score, 190)
-        self.settings = {name: _setting_menus(method) for name, method in viewer.methods.items()}
+        self.settings = {
+            name: {
+                setting: _menu(setting, values, getattr(method, setting), 177)
+                for setting, values in menus.settings(method).items()
+            }
+            for name, method in viewer.methods.items()
+        }
         self.status, self._above, self._below = widgets.HTML(), widgets.HTML(), widgets.HTML()
         self._frame_warning = widgets.HTML()
         self.proceed = widgets.Button(description="Run it anyway", layout={"display": "none"})
@@ -200,13 +205,6 @@ class Explorer(widgets.VBox):
         view = self._view
         lines = markup.wrapped([view.tested, self._viewer.explored.warning()])
         return f"{view.report.text()}\n{lines}\n{view.code}"
-
-
-def _setting_menus(method: Method) -> dict[str, widgets.Dropdown]:
-    offered = menus.settings(method)
-    return {
-        name: _menu(name, values, getattr(method, name), 177) for name, values in offered.items()
-    }
 
 
 def _look(name: str, width: int) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from pdconformal.core.limits import check_result_size
 from pdconformal.data.batch import Batch
 from pdconformal.display.diagnostics import ScoreTable, StabilityTable
 from pdconformal.errors import ConformalError, listing
-from pdconformal.fitting.label_predictor import LabelPredictor
+from pdconformal.fitting.label_predictor import LabelPredictor, LabelSets
 from pdconformal.fitting.options import Alphas
 from pdconformal.fitting.predictor import Predictor
 from pdconformal.formula.classes import label_array
@@ -82,35 +82,30 @@ def p_values(predictor: Predictor, frame: pd.DataFrame, batch: Batch) -> pd.Seri
 def sets(predictor: Predictor, alphas: Alphas, frame: pd.DataFrame, batch: Batch) -> pd.DataFrame:
     check_result_size(len(frame), len(alphas.values))
     if isinstance(predictor, LabelPredictor):
-        found = _members(predictor, batch, alphas.values)
+        found = predictor.label_sets(batch, alphas.values)
+        tables = [_members(found, predictor.classes, alpha) for alpha in alphas.values]
     else:
-        found = _pieces(predictor, batch, alphas.values)
-    tables = []
-    for alpha, table in zip(alphas.values, found, strict=True):
+        every_row = pd.DataFrame(index=range(len(frame)))
+        tables = [
+            every_row.join(pd.DataFrame({"lower": lower, "upper": upper}, row)).sort_index(
+                kind="stable"
+            )
+            for row, lower, upper in predictor.pieces(batch, alphas.values)
+        ]
+    for alpha, table in zip(alphas.values, tables, strict=True):
+        table.index = frame.index[table.index]
         if alphas.listed:
             table.insert(0, "alpha", alpha)
-        tables.append(table.set_axis(frame.index[table.index]))
     return pd.concat(tables)
 
 
-def _pieces(predictor: Predictor, batch: Batch, alphas: Sequence[float]) -> Iterator[pd.DataFrame]:
-    for pieces in predictor.pieces(batch, alphas):
-        table = pd.DataFrame({"lower": pieces.lower, "upper": pieces.upper}, index=pieces.row)
-        yield pd.DataFrame(index=np.arange(len(batch.usable))).join(table).sort_index(kind="stable")
-
-
-def _members(
-    predictor: LabelPredictor, batch: Batch, alphas: Sequence[float]
-) -> Iterator[pd.DataFrame]:
-    found, classes = predictor.label_sets(batch, alphas), predictor.classes
-    for alpha in alphas:
-        # Any other label comes last, at the position -1, and is shown as missing.
-        members = np.column_stack([found.members_in_order(alpha), found.holds_any_other(alpha)])
-        row, place = np.nonzero(members)
-        label = np.pad(found.order, [(0, 0), (0, 1)], constant_values=-1)[row, place]
-        p = np.column_stack([found.p_values, found.p_other])[row, label]
-        columns = {"label": label_array(classes, label), "p_value": p}
-        yield pd.DataFrame(columns, index=row)
+def _members(found: LabelSets, classes: Sequence[Hashable], alpha: float) -> pd.DataFrame:
+    # Any other label comes last, at the position -1, and is shown as missing.
+    members = np.column_stack([found.members_in_order(alpha), found.holds_any_other(alpha)])
+    row, place = np.nonzero(members)
+    label = np.pad(found.order, [(0, 0), (0, 1)], constant_values=-1)[row, place]
+    p = np.column_stack([found.p_values, found.p_other])[row, label]
+    return pd.DataFrame({"label": label_array(classes, label), "p_value": p}, row)
 
 
 def stability(predictor: Predictor, new_data: Any) -> pd.DataFrame:

@@ -11,18 +11,18 @@ from pdconformal.errors import ConformalError, suggestion
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-#: Other libraries' names, each with ours.
+#: Our names, each with other libraries' names for it.
 SYNONYMS = {
-    **dict.fromkeys(["level", "confidence", "confidence_level", "conf_level", "coverage"], "alpha"),
-    **dict.fromkeys(["newdata", "data", "X", "X_test", "test", "exog"], "new_data"),
-    **dict.fromkeys(["weights", "weight", "w", "var_weights"], "sample_weight"),
-    **dict.fromkeys(["estimator", "regressor"], "model"),
-    **dict.fromkeys(["cv", "k", "K", "n_splits", "nfolds"], "folds"),
-    **dict.fromkeys(["na_action", "na_rm", "dropna"], "missing"),
-    **dict.fromkeys(["B", "n_resamples", "resampling"], "resamples"),
-    **dict.fromkeys(["groups", "group", "clusters", "id", "subject"], "cluster"),
-    "conformity_score": "score",
-    "seed": "random_state",
+    "alpha": ["level", "confidence", "confidence_level", "conf_level", "coverage"],
+    "new_data": ["newdata", "data", "X", "X_test", "test", "exog"],
+    "sample_weight": ["weights", "weight", "w", "var_weights"],
+    "model": ["estimator", "regressor"],
+    "folds": ["cv", "k", "K", "n_splits", "nfolds"],
+    "missing": ["na_action", "na_rm", "dropna"],
+    "resamples": ["B", "n_resamples", "resampling"],
+    "cluster": ["groups", "group", "clusters", "id", "subject"],
+    "score": ["conformity_score"],
+    "random_state": ["seed"],
 }
 
 
@@ -36,11 +36,11 @@ def with_keyword_hints(function: F) -> F:
     @functools.wraps(function)
     def checked(*arguments: Any, **keywords: Any) -> Any:
         for name in (name for name in keywords if name not in known):
-            ours = SYNONYMS.get(name)
-            hint = f"Use {ours}=." if ours in known else suggestion(name, known)
-            if ours == "alpha" and ours in known:
+            ours = next((k for k in known if name in SYNONYMS.get(k, ())), None)
+            hint = f"Use {ours}=." if ours else suggestion(name, known)
+            if ours == "alpha":
                 hint = "Use alpha=, which is 1 less the level: alpha=0.1 for 90% intervals."
-            if ours == "cluster" and {ours, "by"} <= {*known}:
+            if ours == "cluster" and "by" in known:
                 hint = "Use cluster= to hold groups out whole, or by= to calibrate within each."
             raise UnknownKeywordError(f"{function.__name__} has no option {name}=. {hint}")
         return function(*arguments, **keywords)

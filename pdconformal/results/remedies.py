@@ -39,14 +39,15 @@ def call_for(remedy: Remedy, predictor: Predictor, has_new_rows: bool) -> str:
             call, has_new_rows = _forecast_call(writer, remedy, predictor), False
         else:
             keywords = _as_typed(options) | dict(remedy.options)
-            call = _fit_call(writer, remedy.formula or predictor.formula, keywords)
+            call = writer.call("fit", remedy.formula or predictor.formula, **_given(keywords))
             call += f".predict({new if has_new_rows else ''})"
     except ConformalError:
         return ""
     unnamed = [] if "frame" in names else ["df is the training frame"]
     if has_new_rows and "new_data" not in names:
         unnamed.append("new holds the rows to predict")
-    call = f"{remedy.frame.format(frame)}.conformal.{call}"
+    repair = remedy.repair.replace("(df.columns", f"({frame}.columns", 1)
+    call = f"{frame}{repair}.conformal.{call}"
     return "\n".join([*writer.imports, f"{call}  # {', and '.join(unnamed)}" if unnamed else call])
 
 
@@ -60,6 +61,7 @@ def _as_typed(options: Options) -> dict[str, Any]:
     usual["empty"] = not is_automatic
     if options.score.for_classes or (options.chooses_limits and not options.learns_limits):
         given["clip"] = None
+    given["method"], given["score"] = by_name(given["method"]), by_name(given["score"])
     family = _family(options)
     if family:
         given |= {"model": None, "family": family}
@@ -83,25 +85,26 @@ def _family(options: Options) -> str | None:
 
 def choice_as_call(predictor: Predictor) -> str:
     """What `fit` chose, as the keywords that ask for it."""
-    options, method = predictor.options, predictor.settings
+    options = predictor.options
     chosen = {
-        "method": method.name if repr(method) == repr(METHODS[method.name]) else method,
+        "method": by_name(predictor.settings),
         "family": _family(options),
         "score": options.score.name if options.score.name in ("adaptive", "ordinal") else None,
         "clip": "auto" if options.learns_limits else None,
         "empty": None if options.empty else False,
         "by_class": options.by_class or None,
     }
-    given = {name: value for name, value in chosen.items() if value is not None}
-    return CodeWriter({}).call("fit", **given).replace("(", "(..., ", 1)
+    return CodeWriter({}).call("fit", **_given(chosen)).replace("(", "(..., ", 1)
 
 
-def _fit_call(writer: CodeWriter, formula: str, keywords: dict[str, Any]) -> str:
-    for name, known in (("method", METHODS), ("score", SCORES)):
-        setting = keywords[name]
-        if repr(setting) == repr(known.get(getattr(setting, "name", ""))):
-            keywords[name] = setting and setting.name
-    return writer.call("fit", formula, **{k: v for k, v in keywords.items() if v is not None})
+def by_name(setting: Any) -> Any:
+    """A method's or a score's name, if that alone would give it. Otherwise the setting itself."""
+    is_usual = repr(setting) in map(repr, [*METHODS.values(), *SCORES.values()])
+    return setting.name if is_usual else setting
+
+
+def _given(keywords: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in keywords.items() if value is not None}
 
 
 def _forecast_call(writer: CodeWriter, remedy: Remedy, predictor: Predictor) -> str:
@@ -117,7 +120,7 @@ def _forecast_call(writer: CodeWriter, remedy: Remedy, predictor: Predictor) -> 
         forecast(
             frame, formula, namespace, Options.of(), timing, **layout, freq=None, new_data=None
         )
-    return writer.call("forecast", formula, **{k: v for k, v in layout.items() if v is not None})
+    return writer.call("forecast", formula, **_given(layout))
 
 
 def _series(frame: pd.DataFrame, time: Hashable | None) -> Hashable | None:

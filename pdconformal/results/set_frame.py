@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -137,9 +137,11 @@ def set_frame(
     columns = {}
     for alpha in alphas.values:
         members = found.members_in_order(alpha)[batch.usable]
+        chosen = np.where(members, order[batch.usable], -1).tolist()
+        tuples = (tuple(classes[k] for k in row if k >= 0) for row in chosen)
         sets = np.full(len(pred), np.nan, dtype=object)
-        sets[batch.usable], size = _tuples(classes, order[batch.usable], members), members.sum(1)
-        columns[alpha] = {"pred": pred, "labels": sets, "size": batch.spread(size)}
+        sets[batch.usable] = np.fromiter(tuples, dtype=object)
+        columns[alpha] = {"pred": pred, "labels": sets, "size": batch.spread(members.sum(1))}
         if found.holds_any_other(min(alphas.values)).any():
             columns[alpha][ANY_OTHER] = found.holds_any_other(alpha)
         if observed is not None:
@@ -163,12 +165,3 @@ def _responses(predictor: LabelPredictor, frame: pd.DataFrame, observed: Array) 
             "set holds any other label are covered. Add rows of each class to the training frame."
         )
     return label_array(values.categories.tolist(), values.codes)
-
-
-def _tuples(classes: Sequence[Hashable], order: Array, members: Array) -> Array:
-    """Each row's members, in order. Each distinct set is built once."""
-    chosen = np.ascontiguousarray(np.where(members, order, -1), dtype=np.int16)
-    keys = chosen.view(f"V{2 * len(classes)}")[:, 0]
-    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
-    sets = (tuple(classes[k] for k in row if k >= 0) for row in chosen[first].tolist())
-    return np.fromiter(sets, dtype=object, count=len(first))[which]

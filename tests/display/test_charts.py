@@ -194,6 +194,19 @@ def test_scores_with_no_such_rank_and_stability():
     assert len(table.plot().to_dict()["layer"]) == 2
 
 
+def test_the_scores_of_a_group_with_no_name_are_drawn():
+    df = data().assign(g=["a", None] * 30)
+    scores = df.conformal.fit("y ~ x", method="jackknife_plus", by="g", missing="impute").scores()
+    assert layers(scores._chart(), "point")[0]["group"].value_counts().tolist() == [30, 30]
+
+
+def test_one_date_is_drawn_among_its_neighbours():
+    df = data().assign(day=pd.date_range("2020", periods=60))
+    chart = df.conformal.fit("y ~ day").predict({"day": df["day"][9]})._chart()
+    days = np.ptp(chart["layer"][-1]["encoding"]["x"]["scale"]["domain"]) / 86_400_000
+    assert 1 < days < 3
+
+
 def test_years_take_no_comma():
     df = data().assign(year=1970 + np.arange(60) % 3)
     texts = scene(df.conformal.jackknife_plus("y ~ year")._chart())[1]

@@ -56,9 +56,12 @@ class Explanation(NotebookDisplay, ABC):
 
     steps: list[str]
     table: pd.DataFrame
+    _observed: tuple[str, bool] | None = None  # the row's response, and whether it is covered
 
-    def __init__(self, row: ExplainedRow, has_set: bool) -> None:
-        self._row, self._has_set = row, has_set
+    def __init__(self, row: ExplainedRow, result: str) -> None:
+        """`result` is the interval or the set, in a few words."""
+        self._row, self._has_set = row, not row.no_interval
+        self._title = f"Row {row.label} at {markup.percent(1 - row.alpha)}: {result}"
 
     def plot(self) -> Any:
         """The picture, as an Altair chart.
@@ -77,22 +80,11 @@ class Explanation(NotebookDisplay, ABC):
         return from_spec(self._picture())
 
     @abstractmethod
-    def _result(self) -> str:
-        """The interval or the set, in a few words."""
-
-    @abstractmethod
-    def _observed(self) -> tuple[str, bool] | None:
-        """The row's response, if it has one, and whether it is covered."""
-
-    @abstractmethod
     def _picture(self) -> Spec: ...
 
     @abstractmethod
     def _tables(self) -> str:
         """As HTML."""
-
-    def _title(self) -> str:
-        return f"Row {self._row.label} at {markup.percent(1 - self._row.alpha)}: {self._result()}"
 
     def _setting(self) -> str:
         row = self._row
@@ -103,11 +95,11 @@ class Explanation(NotebookDisplay, ABC):
 
     def _closing(self) -> str:
         row, lines = self._row, []
-        observed = self._observed() if self._has_set else None
-        if observed:
-            value, covered = observed
-            verdict = "covered" if covered else "missed"
-            lines.append(f"The observed {row.name}, {value}, is {verdict}.")
+        if self._observed:
+            value, covered = self._observed
+            lines.append(
+                f"The observed {row.name}, {value}, is {'covered' if covered else 'missed'}."
+            )
         if self._has_set and row.claim:
             lines.append(row.claim.words)
             if row.claim.proven:
@@ -117,15 +109,15 @@ class Explanation(NotebookDisplay, ABC):
     def _repr_html_(self) -> str:
         items = "".join(f"<li>{markup.escape(step)}</li>" for step in self.steps)
         return markup.block(
-            markup.heading(self._title(), self._row.formula),
+            markup.heading(self._title, self._row.formula),
             markup.sentence(self._setting()),
             f'<ol style="margin:4px 0;max-width:730px;line-height:1.45">{items}</ol>',
-            markup.image(self._picture(), self._title()) + self._tables() if self._has_set else "",
+            markup.image(self._picture(), self._title) + self._tables() if self._has_set else "",
             markup.note(self._closing()),
         )
 
     def __repr__(self) -> str:
-        lines = [markup.wrapped([self._title(), self._setting()])]
+        lines = [markup.wrapped([self._title, self._setting()])]
         lines += [markup.wrapped([f"{k}. {step}"], "   ") for k, step in enumerate(self.steps, 1)]
         if 0 < len(self.table) <= MOST_ROWS:
             lines.append(self.table.to_string())

@@ -45,35 +45,30 @@ class IntervalExplanation(Explanation):
     """
 
     def __init__(self, row: ExplainedRow, trace: Trace | None, lower: float, upper: float) -> None:
-        super().__init__(row, has_set=trace is not None)
-        self._trace, self.lower, self.upper = trace, lower, upper
-        self.steps = [f"{row.no_interval}, so this row has no prediction and no interval."]
-        self.table = pd.DataFrame()
+        self.lower, self.upper = lower, upper
+        if trace is None:
+            super().__init__(row, "no interval")
+            self.steps = [f"{row.no_interval}, so this row has no prediction and no interval."]
+            self.table = pd.DataFrame()
+            return
+        result = "an empty set" if np.isnan(lower) else f"{number(lower)} to {number(upper)}"
+        if upper - lower < 1e-4 * abs(upper):  # six digits would hide the width
+            [result] = markup.interval_texts([np.nan], [lower], [upper], "")
+        super().__init__(row, result)
+        self._trace: Trace = trace
         if isinstance(trace, RankTrace):
-            self.steps, self.table = ranked_steps(row, trace), _ranked_table(row, trace, trace.ends)
-        elif isinstance(trace, PValueTrace):
-            self.steps, self.table = curve_steps(row, trace), trace.table
-        if trace is not None:
-            self.steps += last_steps(row, lower, upper)
-
-    def _result(self) -> str:
-        if np.isnan(self.lower):
-            return "an empty set" if self._has_set else "no interval"
-        if self.upper - self.lower < 1e-4 * abs(self.upper):  # six digits would hide the width
-            return markup.interval_texts([np.nan], [self.lower], [self.upper], "")[0]
-        return f"{number(self.lower)} to {number(self.upper)}"
-
-    def _observed(self) -> tuple[str, bool] | None:
-        y = self._row.observed
-        return None if np.isnan(y) else (number(y), self.lower <= y <= self.upper)
+            steps, self.table = ranked_steps(row, trace), _ranked_table(row, trace, trace.ends)
+        else:
+            steps, self.table = curve_steps(row, trace), trace.table
+        self.steps = steps + last_steps(row, lower, upper)
+        if not np.isnan(row.observed):
+            self._observed = number(row.observed), lower <= row.observed <= upper
 
     def _picture(self) -> Spec:
-        assert self._trace is not None
         return picture(self._row, self._trace)
 
     def _tables(self) -> str:
         row, trace = self._row, self._trace
-        assert trace is not None
         tables = (
             _ranked_html(row, trace) if isinstance(trace, RankTrace) else _curve_html(row, trace)
         )
@@ -93,16 +88,14 @@ def _ranked_table(row: ExplainedRow, trace: RankTrace, ends: list[BoundTrace]) -
         columns[f"{own}score"] = end.scores
         if trace.ranks_scores:
             columns[f"{own}rank"] = np.argsort(end.order) + 1
-    if trace.ranks_scores:
-        return pd.DataFrame(columns, index=trace.labels)
-    for end in ends:
-        columns[starting_point(row, end)] = end.start
-        if end.spread is not None:
-            columns["spread"] = end.spread
-    for end in ends:
-        rank = np.argsort(end.order) + 1
-        columns[end.name] = end.sign * end.values
-        columns[f"{end.name} rank"] = rank if end.sign > 0 else len(rank) + 1 - rank
+    if not trace.ranks_scores:
+        for end in ends:
+            columns[starting_point(row, end)] = end.start
+            if end.spread is not None:
+                columns["spread"] = end.spread
+        for end in ends:
+            columns[end.name] = end.sign * end.values
+            columns[f"{end.name} rank"] = np.argsort(end.order[:: end.sign]) + 1
     return pd.DataFrame(columns, index=trace.labels)
 
 

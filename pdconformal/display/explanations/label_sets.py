@@ -7,11 +7,12 @@ from collections.abc import Hashable
 import numpy as np
 import pandas as pd
 
-from pdconformal.display import markup, spec, theme
+from pdconformal.display import markup
 from pdconformal.display.explanations.base import MOST_ROWS, ExplainedRow, Explanation
 from pdconformal.display.label_sets import set_text
 from pdconformal.display.plot import Plot
-from pdconformal.display.spec import Spec
+from pdconformal.display.spec import Spec, in_order, layered, plain_axis, styled
+from pdconformal.display.theme import BLUE, PALE
 
 SCORES = {
     "probability": "A label's score is 1 less its probability",
@@ -56,47 +57,43 @@ class SetExplanation(Explanation):
         p_other: float = 0.0,
     ) -> None:
         """`ranking` says how a label's p-value is found. `p_other` is that of any other label."""
-        super().__init__(row, has_set=bool(len(table)))
-        self.table, self._truth, self._any_other = table, truth, p_other > row.alpha
-        self.labels = tuple(table.index[table["in_set"]]) if len(table) else None
-        self.steps = [f"{row.no_interval}, so this row has no set."]
-        if len(table):
-            scoring = row.method.scoring.format(rows="the calibration rows", scores="many scores")
-            self.steps = [
-                f"{SCORES[row.score]}. So a large score counts against it.",
-                f"{scoring}. Each is scored at its true label.",
-                ranking,
-                f"The set has the labels whose p-value exceeds alpha = {row.alpha:g}: "
-                f"{self._result()}.",
-            ]
-        if self._any_other:
+        self.table, self.labels = table, None
+        if row.no_interval:
+            super().__init__(row, "no set")
+            self.steps = [f"{row.no_interval}, so this row has no set."]
+            return
+        self.labels, any_other = tuple(table.index[table["in_set"]]), p_other > row.alpha
+        result = set_text(self.labels, any_other)
+        super().__init__(row, result)
+        scoring = row.method.scoring.format(rows="the calibration rows", scores="many scores")
+        self.steps = [
+            f"{SCORES[row.score]}. So a large score counts against it.",
+            f"{scoring}. Each is scored at its true label.",
+            ranking,
+            f"The set has the labels whose p-value exceeds alpha = {row.alpha:g}: {result}.",
+        ]
+        if any_other:
             self.steps.append(
                 f"A label that training lacked has the largest score, and the p-value "
                 f"{p_other:.3g}. So the set holds any other label too."
             )
+        if truth is not None:
+            self._observed = markup.label(truth), any_other or truth in self.labels
 
     def _picture(self) -> Spec:
         table, alpha = self.table.head(MOST_ROWS), self._row.alpha
-        verdicts = {"In the set": theme.BLUE, "Left out": theme.PALE}
+        verdicts = {"In the set": BLUE, "Left out": PALE}
         data = table[["p_value"]].assign(
             label=markup.labels(table.index, 30), verdict=np.where(table["in_set"], *verdicts)
         )
         plot = Plot(
-            x=spec.plain_axis("p_value", "p-value", [0, 1]),
-            y=spec.in_order("label", data["label"], self._row.name),
+            x=plain_axis("p_value", "p-value", [0, 1]),
+            y=in_order("label", data["label"], self._row.name),
         )
-        plot.add(data, "bar", color=spec.styled("verdict", verdicts))
+        plot.add(data, "bar", color=styled("verdict", verdicts))
         plot.add_dashed("x", alpha)
         note = f"The dashed line is alpha = {alpha:g}."
-        return spec.layered(plot.layers, "Each label's p-value", [note], 420, 22 * len(data))
-
-    def _result(self) -> str:
-        return set_text(self.labels, self._any_other) if self._has_set else "no set"
-
-    def _observed(self) -> tuple[str, bool] | None:
-        truth = self._truth
-        covered = self._any_other or truth in (self.labels or ())
-        return None if truth is None else (markup.label(truth), covered)
+        return layered(plot.layers, "Each label's p-value", [note], 420, 22 * len(data))
 
     def _tables(self) -> str:
         more = f"The first {MOST_ROWS} of {len(self.table):,} labels are shown."

@@ -7,11 +7,19 @@ import math
 import numpy as np
 import pandas as pd
 
-from pdconformal.display import markup, spec
+from pdconformal.display import markup
 from pdconformal.display.diagnostics import score_chart
 from pdconformal.display.explanations.base import ExplainedRow
 from pdconformal.display.plot import TO_THE_LEFT, TO_THE_RIGHT, Plot
-from pdconformal.display.spec import Spec
+from pdconformal.display.spec import (
+    Spec,
+    evenly,
+    layered,
+    named_ticks,
+    numeric_axis,
+    plain_axis,
+    span_without_outliers,
+)
 from pdconformal.display.theme import BLUE, INK, RED, RING, WIDTH, dots
 from pdconformal.errors import counted
 from pdconformal.sets.trace import BoundTrace, PValueTrace, RankTrace, Trace
@@ -239,7 +247,7 @@ def _add_observed(plot: Plot, row: ExplainedRow, height: int) -> None:
 def _stack(row: ExplainedRow, trace: RankTrace) -> Spec:
     last, n, notes = trace.ends[-1], len(trace.labels), []
     is_drawn = np.isin(last.order, [end.chosen for end in trace.ends if end.chosen is not None])
-    is_drawn[spec.evenly(n, MOST_CANDIDATES)] = True
+    is_drawn[evenly(n, MOST_CANDIDATES)] = True
     at = last.order[is_drawn]
     if len(at) < n:
         notes.append(f"Thinned for drawing: {len(at):,} of {n:,}.")
@@ -247,7 +255,7 @@ def _stack(row: ExplainedRow, trace: RankTrace) -> Spec:
     ends = pd.DataFrame(dict.fromkeys(("lower", "upper"), last.start[at]))
     for end in trace.ends:
         ends[end.name] = end.sign * end.values[at]
-    domain = spec.span_without_outliers(ends, [*trace.hull, row.y, row.pred], reach=8, margin=0.05)
+    domain = span_without_outliers(ends, [*trace.hull, row.y, row.pred], reach=8, margin=0.05)
     data = ends.clip(*domain)
     if not data.equals(ends):
         notes.append("Candidates that reach the edge go on beyond it.")
@@ -255,13 +263,13 @@ def _stack(row: ExplainedRow, trace: RankTrace) -> Spec:
     texts = [f"{number(a)} to {number(b)}" for a, b in ends.to_numpy()]
     data = data.assign(place=range(1, len(at) + 1), row=names, text=texts)
     if few:
-        title, ticks, height = "Row left out", spec.named_ticks(names), max(110, 13 * len(at) + 40)
+        title, ticks, height = "Row left out", named_ticks(names), max(110, 13 * len(at) + 40)
     else:
         title, ticks, height = f"In order of {last.name} end", {"labels": False}, 250
     extent = [0.5 - max(1, len(at) * 18 / height), len(at) + 0.5]  # with room for the response
     plot = Plot(
-        x=spec.numeric_axis("y", row.scale, domain),
-        y=spec.plain_axis("place", title, extent, ticks=False, grid=False, domain=False, **ticks),
+        x=numeric_axis("y", row.scale, domain),
+        y=plain_axis("place", title, extent, ticks=False, grid=False, domain=False, **ticks),
     )
     joined = data[data["lower"] <= data["upper"]] if trace.symmetric else data
     if len(joined) < len(data):
@@ -282,7 +290,7 @@ def _stack(row: ExplainedRow, trace: RankTrace) -> Spec:
                 style = TO_THE_RIGHT if (end.sign > 0) == (gap >= 0) else TO_THE_LEFT
             plot.add_words(chosen, RED_TEXT | style, y={"value": 0})
     _add_observed(plot, row, height)
-    return spec.layered(plot.layers, "The candidates", notes, WIDTH, height)
+    return layered(plot.layers, "The candidates", notes, WIDTH, height)
 
 
 def _curve(row: ExplainedRow, trace: PValueTrace) -> Spec:
@@ -291,8 +299,8 @@ def _curve(row: ExplainedRow, trace: PValueTrace) -> Spec:
     if trace.kind == "classical":  # smooth, so each value goes where it was computed
         curve, joining = curve.assign(y=curve["y"].rolling(2).mean().shift(-1)), "linear"
     plot = Plot(
-        x=spec.numeric_axis("y", f"Trial value of {row.scale}", domain),
-        y=spec.plain_axis("p", "p-value", [0, 1.02], tickCount=5),
+        x=numeric_axis("y", f"Trial value of {row.scale}", domain),
+        y=plain_axis("p", "p-value", [0, 1.02], tickCount=5),
     )
     pieces = pd.DataFrame({"lower": trace.lower, "upper": trace.upper})
     plot.add(pieces.clip(*domain), "rect", {"color": BLUE, "opacity": 0.14}, x="lower", x2="upper")
@@ -307,4 +315,4 @@ def _curve(row: ExplainedRow, trace: PValueTrace) -> Spec:
     _add_observed(plot, row, 200)
     unbounded = np.isinf(pieces).any(axis=None)
     notes = ["The shaded set is unbounded where it reaches the edge."] if unbounded else []
-    return spec.layered(plot.layers, "The p-value of each trial response", notes, WIDTH, 200)
+    return layered(plot.layers, "The p-value of each trial response", notes, WIDTH, 200)

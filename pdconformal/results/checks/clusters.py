@@ -61,11 +61,12 @@ def check_clusters(
     splits = [split for split in tried if split]
     if not splits:
         return None
-    p_values = {split: min(1.0, split.p_value * len(splits)) for split in splits}
-    suspects = [split for split in splits if p_values[split] <= LEVEL]
+    suspects = [split for split in splits if split.p_value * len(splits) <= LEVEL]
     if not suspects:
-        words = "no more rows come from new groups than a random split explains"
-        return Finding("clusters", min(p_values.values()), words)
+        p = min(1.0, len(splits) * min(split.p_value for split in splits))
+        return Finding(
+            "clusters", p, "no more rows come from new groups than a random split explains"
+        )
     # Of nested columns, the coarsest that has enough groups is the one to hold out.
     suspects.sort(
         key=lambda s: (
@@ -77,7 +78,7 @@ def check_clusters(
     )
     variable, p = _first_that_matters([split.variable for split in suspects], training)
     split = next(split for split in suspects if split.variable == variable)
-    p = max(p, p_values[split])
+    p = max(p, split.p_value * len(splits))
     if p > LEVEL:
         words = f"the new rows have new values of {variable}, but no group effect shows"
         return Finding("clusters", p, words)
@@ -115,11 +116,11 @@ def advise_on_clusters(training: TrainingEvidence) -> Finding | None:
 
 
 def _remedy(variable: Variable) -> Remedy:
-    name = "group" if variable.name is None else variable.name
-    frame = '{}.rename_axis("group")' if variable.name is None else "{}"
-    frame += ".reset_index()" if variable.in_index else ""
+    name, repair = variable.name, ".reset_index()" if variable.in_index else ""
+    if name is None:
+        name, repair = "group", '.rename_axis("group").reset_index()'
     # Only some methods can hold out clusters, and none can with shift=.
-    return Remedy({"cluster": name, "method": None, "shift": None}, frame, columns=(name,))
+    return Remedy({"cluster": name, "method": None, "shift": None}, repair, columns=(name,))
 
 
 def _call(variable: Variable) -> str:

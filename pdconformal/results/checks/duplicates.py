@@ -66,13 +66,12 @@ def check_duplicates(training: TrainingEvidence) -> Finding:
     p = min(1.0, p_multiples, 2 * _copied_response_p_value(keys, rng))
     if p > LEVEL:
         return Finding("duplicates", p, "rows repeat, but ties in discrete data can explain it")
-    call, apart = "df.drop_duplicates()", ""
+    repair, apart = ".drop_duplicates()", ""
     columns = [v.name for v in keys.identifiers if not v.in_index]
     if columns:
-        call = f"df.drop_duplicates(df.columns.drop({columns!r}))"
+        repair = f".drop_duplicates(df.columns.drop({columns!r}))"
         apart = f" in all but {', '.join(map(repr, columns))}"
-    frame = call.replace("{", "{{").replace("}", "}}").replace("df.", "{0}.", 2 if columns else 1)
-    remedy = Remedy(frame=frame)
+    call, remedy = f"df{repair}", Remedy(repair=repair)
     words = f"about {share:.0%} of the training rows repeat another{apart}"
     if p_multiples > LEVEL and not _stops_short(counts):
         words += f", as draws with replacement do. For rows that are not such draws, use {call}"

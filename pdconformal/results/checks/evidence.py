@@ -24,6 +24,7 @@ from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.predictor import Predictor
+from pdconformal.formula import numbers
 from pdconformal.formula.misread_files import row_number_columns
 from pdconformal.formula.text import spells_a_date
 from pdconformal.methods import Full, Holdout
@@ -82,8 +83,7 @@ class TrainingEvidence:
         return {v: values for v, values in variables(self.frame).items() if v.name not in skipped}
 
     def values(self, variable: Variable, rows: Array) -> pd.Series:
-        values = self.variables[variable]
-        return values if len(rows) == len(values) else values.iloc[self.trained[rows]]
+        return self.variables[variable].iloc[self.trained[rows]]
 
     @cached_property
     def units(self) -> Array:
@@ -191,9 +191,7 @@ class NewEvidence:
 
     def unit_values(self, variable: Variable, training: TrainingEvidence) -> pd.Series | None:
         values = variable.of(self.frame)
-        if values is None or training.cluster is None:
-            return values
-        return values.iloc[self.units(training)]
+        return None if values is None else values.iloc[self.units(training)]
 
 
 # Reading any column or index level of a user's frame as labels of groups, or as times.
@@ -270,7 +268,7 @@ def could_be_labels(values: pd.Series) -> bool:
     """Anything but numbers with fractions, to judge by the first hundred."""
     if not is_number(values):
         return True
-    first = values.iloc[:100].to_numpy(dtype=float, na_value=np.nan)
+    first = numbers(values.head(100))
     return np.array_equal(first, np.rint(first), equal_nan=True)
 
 
@@ -283,16 +281,16 @@ def holds_dates(values: pd.Series) -> bool:
     """Dates, periods, or text such as 01/31/2024, which is how a CSV file leaves them."""
     if values.dtype.kind == "M" or isinstance(values.dtype, pd.PeriodDtype):
         return True
-    first = [] if is_number(values) else values.iloc[:100].dropna().iloc[:5].tolist()
+    first = [] if is_number(values) else values.head(100).dropna().head().tolist()
     return bool(first) and all(
         isinstance(v, datetime.date) or (isinstance(v, str) and spells_a_date(v)) for v in first
     )
 
 
 def as_times(values: pd.Series) -> Array:
-    """Numbers as they are, dates in seconds, and NaN for anything else."""
+    """Numbers as they are, dates in days, and NaN for anything else."""
     if is_number(values):
-        return values.to_numpy(dtype=float, na_value=np.nan)
+        return numbers(values)
     if not holds_dates(values):
         return np.full(len(values), np.nan)
     if isinstance(values.dtype, pd.PeriodDtype):
@@ -307,8 +305,7 @@ def as_times(values: pd.Series) -> Array:
                 texts, errors="coerce", format="mixed", dayfirst=dayfirst, utc=True
             )
         values = read.take(codes, fill_value=pd.NaT)
-    dates = pd.DatetimeIndex(pd.to_datetime(values, utc=True))
-    return (dates.tz_localize(None).to_numpy() - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    return numbers(pd.Series(pd.DatetimeIndex(pd.to_datetime(values, utc=True))))
 
 
 def shared_times(training: pd.Series, new: pd.Series) -> list[Array]:

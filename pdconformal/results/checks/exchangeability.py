@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -29,12 +28,12 @@ from pdconformal.results.checks.later_rows import advise_on_time, check_time, ti
 from pdconformal.results.checks.unfamiliar import check_unfamiliar
 
 
-@dataclass(frozen=True, eq=False)
 class Exchangeability:
     """One for each fit, so that what concerns only its training rows is tested once."""
 
-    training: TrainingEvidence
-    saved: Verdicts | None  # if the fit came from a file that lacks some of its frame's columns
+    def __init__(self, predictor: Predictor) -> None:
+        self.training = TrainingEvidence(predictor)
+        self.saved = predictor.saved_verdicts  # if its file lacked some of its frame's columns
 
     @cached_property
     def duplicates(self) -> Finding:
@@ -48,21 +47,24 @@ class Exchangeability:
 
     def findings(self, new: NewEvidence, has_own_rows: bool) -> list[Finding]:
         """For each check that applies, the gravest of what the own rows and the new ones show."""
+        training, saved = self.training, self.saved
         found = [*self._advice] if has_own_rows else []
         if len(new):
-            orders = time_orders(self.training, new)
+            orders = time_orders(training, new)
             periods = [o.variable for o in orders if o.p_value <= LEVEL or o.all_later]
-            found.append(check_copied_training_rows(self.training, new))
-            found.append(check_clusters(self.training, new, periods))
-            found.append(check_time(self.training, orders))
-            found.append(check_unfamiliar(self.training, new))
-        found.append(given_new_rows(self.duplicates, self.training, new))
-        if self.saved and has_own_rows:
-            found += [remembered(check, self.saved, len(new) > 0) for check in self.saved]
-        if self.saved is not None and len(new):
-            found += cannot_be_run(self.training, new, self.saved)
-        if self.training.cluster is not None:
-            words = f"rows with the same {self.training.cluster!r} are held out together"
+            found += [
+                check_copied_training_rows(training, new),
+                check_clusters(training, new, periods),
+                check_time(training, orders),
+                check_unfamiliar(training, new),
+            ]
+        found.append(given_new_rows(self.duplicates, training, new))
+        if saved and has_own_rows:
+            found += [remembered(check, saved, len(new) > 0) for check in saved]
+        if saved is not None and len(new):
+            found += cannot_be_run(training, new, saved)
+        if training.cluster is not None:
+            words = f"rows with the same {training.cluster!r} are held out together"
             found.append(Finding("clusters", 1.0, words))
         by_check = (
             [finding for finding in found if finding and finding.check == check]
@@ -77,8 +79,7 @@ _OF_PROBLEM: WeakKeyDictionary[Problem, Exchangeability] = WeakKeyDictionary()
 
 def exchangeability(predictor: Predictor) -> Exchangeability:
     if predictor.problem not in _OF_PROBLEM:
-        tests = Exchangeability(TrainingEvidence(predictor), predictor.saved_verdicts)
-        _OF_PROBLEM[predictor.problem] = tests
+        _OF_PROBLEM[predictor.problem] = Exchangeability(predictor)
     return _OF_PROBLEM[predictor.problem]
 
 

@@ -27,16 +27,15 @@ class Remedy(NamedTuple):
     """What to change in a call."""
 
     options: Mapping[str, Any] = {}  # None puts one back to its default
-    frame: str = "{}"  # code for the frame to use, around the name of the frame that was
+    repair: str = ""  # code to follow the frame's name, such as ".reset_index()"
     formula: str | None = None
     time: tuple[Hashable, ...] | None = None  # to forecast by this column or, if none, by the index
     columns: tuple[Hashable, ...] = ()  # that it is about
 
     def after(self, earlier: Remedy) -> Remedy:
         """With the changes of an earlier one too."""
-        inner = earlier.frame.replace("{}", "{0}")
-        frame = self.frame.replace("{}", "{0}").replace("{0}", inner)
-        return self._replace(options={**earlier.options, **self.options}, frame=frame)
+        options = {**earlier.options, **self.options}
+        return self._replace(options=options, repair=earlier.repair + self.repair)
 
 
 class Finding(NamedTuple):

@@ -14,6 +14,7 @@ from pdconformal.display.inspection import MOST_PANELS, EffectTable, Panel
 from pdconformal.errors import ConformalError, suggestion
 from pdconformal.fitting.label_predictor import LabelPredictor
 from pdconformal.fitting.predictor import Predictor
+from pdconformal.formula import numbers
 from pdconformal.results.checks.evidence import stream, thinned
 from pdconformal.results.inspection.errors import held_out_errors
 from pdconformal.results.reports import predictor_kinds
@@ -144,7 +145,7 @@ class _Effects:
         rows = self.frame.iloc[shown].dropna(subset=[name] if by is None else [name, by])
         points = pd.DataFrame({"x": rows[name], "group": None if by is None else rows[by]})
         if by is not None and self.kinds[by] != "categorical":  # it goes to the nearest curve
-            distances = np.abs(rows[[by]].to_numpy() - self.levels.to_numpy())
+            distances = np.abs(numbers(rows[by])[:, None] - numbers(self.levels))
             points["group"] = self.levels.array[distances.argmin(axis=1)]
         batch = self._read(name, points)
         band = errors.model(batch.rows)

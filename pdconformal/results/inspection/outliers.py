@@ -8,7 +8,7 @@ rule can mark one. They are ranked, and a score that dwarfs the rest is marked.
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -39,16 +39,6 @@ _OWN_ROWS = (
 )
 
 
-class _Judged(NamedTuple):
-    """A value for each usable row."""
-
-    pred: Any
-    score: Array
-    p_value: Array
-    outlier: Array
-    words: str
-
-
 def outliers(predictor: Predictor, new_data: Any, fdr: float) -> pd.DataFrame:
     check_share("fdr", fdr, 0.1)
     frame, batch = predictor.read(new_data)
@@ -64,22 +54,23 @@ def outliers(predictor: Predictor, new_data: Any, fdr: float) -> pd.DataFrame:
             "discovery rate is proven. Pass only the new rows, and use outliers() for the others."
         )
     with predictor.problem.runner.call():
-        judged = (
-            _own_rows(predictor, batch) if is_own.any() else _new_rows(predictor, frame, batch, fdr)
-        )
-    added = judged._asdict()
-    words = added.pop("words")
+        if is_own.any():
+            judged, words = _own_rows(predictor, batch), _OWN_ROWS.format(n=predictor.n)
+        else:
+            judged, words = _new_rows(predictor, frame, batch, fdr)
+    added = dict(zip(("pred", "score", "p_value", "outlier"), judged, strict=True))
     table = frame[batch.usable].rename(columns={k: f"{k}_input" for k in added}).assign(**added)
-    table = table.iloc[np.lexsort((-judged.score, judged.p_value, ~judged.outlier))]
+    table = table.iloc[np.lexsort((-table["score"], table["p_value"], ~table["outlier"]))]
     if not batch.usable.all():
         words += f" Left out, for a missing value: {counted(int((~batch.usable).sum()), 'row')}."
     design = predictor.reader.design
-    caption = [f"Outliers: {judged.outlier.sum():,} of {len(table):,} rows", words]
+    caption = [f"Outliers: {table['outlier'].sum():,} of {len(table):,} rows", words]
     shown = [*design.response.columns, *design.predictors]
     return OutlierTable.of(table, caption=caption, shown=shown)
 
 
-def _own_rows(predictor: Predictor, batch: Batch) -> _Judged:
+def _own_rows(predictor: Predictor, batch: Batch) -> list[Any]:
+    """Each row's prediction, score and p-value, and whether it is marked."""
     if isinstance(predictor, LabelPredictor):
         training = predictor.reader.training
         probabilities = predictor.label_sets(training, ()).probabilities[training.usable]
@@ -90,14 +81,14 @@ def _own_rows(predictor: Predictor, batch: Batch) -> _Judged:
         pred, sizes = predictor.scale.response.undo(errors.band.pred), np.abs(errors.standardised)
         marked = evident_outliers(predictor)  # which a display names
         marked = marked if marked.any() else dwarfing(sizes)
-    p, ids = (
-        pd.Series(sizes).rank(method="max", ascending=False, pct=True).to_numpy(),
-        batch.rows.id,
-    )
-    return _Judged(pred[ids], sizes[ids], p[ids], marked[ids], _OWN_ROWS.format(n=predictor.n))
+    p = pd.Series(sizes).rank(method="max", ascending=False, pct=True).to_numpy()
+    return [values[batch.rows.id] for values in (pred, sizes, p, marked)]
 
 
-def _new_rows(predictor: Predictor, frame: pd.DataFrame, batch: Batch, fdr: float) -> _Judged:
+def _new_rows(
+    predictor: Predictor, frame: pd.DataFrame, batch: Batch, fdr: float
+) -> tuple[list[Any], str]:
+    """As `_own_rows`, and what is proven of the marks."""
     split, rows = _split_conformal(predictor), batch.rows
     assert isinstance(split.calibration, HeldOut)
     p, pred = split.p_values(batch)[batch.usable], predictor.predictions(rows)
@@ -121,7 +112,7 @@ def _new_rows(predictor: Predictor, frame: pd.DataFrame, batch: Batch, fdr: floa
             f" With {counted(calibrating, 'calibration row')}, it takes at least {least:,} "
             "outliers among these rows for any to be marked."
         )
-    return _Judged(pred, score, p, marked, words)
+    return [pred, score, p, marked], words
 
 
 def _what_is_proven(split: Predictor, frame: pd.DataFrame, batch: Batch, fdr: float) -> str:
@@ -144,8 +135,15 @@ def _split_conformal(predictor: Predictor) -> Predictor:
     method = replace(settings, delta=None) if isinstance(settings, Split) else Split()
     score = Absolute() if isinstance(options.score, Signed) else options.score
     score = Probability() if predictor.has_classes else score
-    options = replace(options, method=method, score=score, chooses_score=False, by_class=False)
-    options = replace(options, learns_limits=False, empty=True)
+    options = replace(
+        options,
+        method=method,
+        score=score,
+        chooses_score=False,
+        by_class=False,
+        learns_limits=False,
+        empty=True,
+    )
     with captured():  # the fit has given its warnings
         return predictor_for(predictor.formula, predictor.reader, predictor.adapter, options)
 

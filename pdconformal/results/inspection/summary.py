@@ -19,22 +19,6 @@ from pdconformal.results.inspection.errors import held_out_errors
 MOST_ROWS = 2000  # at which the mean width is taken, and the chart drawn
 MOST_FITS = 500  # for that
 
-#: The statistics of a statsmodels result, by our name for each.
-_OF_LEAST_SQUARES = {
-    "r_squared": "rsquared",
-    "adj_r_squared": "rsquared_adj",
-    "df_residual": "df_resid",
-    "f_statistic": "fvalue",
-    "f_p_value": "f_pvalue",
-}
-_OF_GLM = {
-    "null_deviance": "null_deviance",
-    "deviance": "deviance",
-    "df_residual": "df_resid",
-    "dispersion": "scale",
-    "aic": "aic",
-}
-
 
 def summary(predictor: Predictor, main_model: MainModel) -> pd.DataFrame:
     coefficients = main_model.coefficients
@@ -68,12 +52,23 @@ def summary(predictor: Predictor, main_model: MainModel) -> pd.DataFrame:
 
 def _model_statistics(main_model: MainModel) -> dict[str, float]:
     result = main_model.statsmodels_result
-    if hasattr(result, "rsquared_adj") and np.isfinite(result.rsquared_adj):
-        found = {ours: getattr(result, theirs) for ours, theirs in _OF_LEAST_SQUARES.items()}
-        return {"sigma": np.sqrt(result.scale)} | found
+    if np.isfinite(getattr(result, "rsquared_adj", np.nan)):
+        return {
+            "sigma": np.sqrt(result.scale),
+            "r_squared": result.rsquared,
+            "adj_r_squared": result.rsquared_adj,
+            "df_residual": result.df_resid,
+            "f_statistic": result.fvalue,
+            "f_p_value": result.f_pvalue,
+        }
     if hasattr(result, "null_deviance"):
-        found = {ours: getattr(result, theirs) for ours, theirs in _OF_GLM.items()}
-        return found | {"aic": result.aic + 2 * getattr(result.model, "k_extra", 0)}
+        return {
+            "null_deviance": result.null_deviance,
+            "deviance": result.deviance,
+            "df_residual": result.df_resid,
+            "dispersion": result.scale,
+            "aic": result.aic + 2 * getattr(result.model, "k_extra", 0),
+        }
     if hasattr(result, "llnull"):  # for classes, the deviance is twice the loss of likelihood
         found = {"df_residual": result.df_resid, "aic": result.aic}
         if main_model.predictor.has_classes:
