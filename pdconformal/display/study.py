@@ -96,7 +96,14 @@ def _panel(
     else:
         cloud = points[:0]
         if repeats is not None and measure != "difference":
-            cloud = _cloud(repeats[repeats["target"].isin(means["target"])], measure, notes)
+            cloud = repeats[repeats["target"].isin(means["target"])]
+            cloud = cloud[["label"]].assign(value=cloud[measure])
+        if len(cloud) <= len(points):  # a lone repeat is its own mean
+            cloud = cloud[:0]
+        elif measure != "coverage":
+            some = f"{MOST_DOTS} of the " if len(cloud) > MOST_DOTS * len(points) else ""
+            notes.insert(0, f"Dots: {some}repeats.")
+        cloud = cloud[np.isfinite(cloud["value"])].groupby("label").head(MOST_DOTS)
         plot = _strips(points, cloud, aims, measure, measure == measures[0])
         height = len(points) * (34 if len(points) < 10 else 24)
     title = TITLES[measure]
@@ -109,18 +116,6 @@ def _panel(
     lines += [" "] * ((2 if width == 200 else 1) - len(lines))
     panel["title"] |= {"subtitle": lines, "fontSize": 12, "frame": "group"}
     return panel
-
-
-def _cloud(repeats: pd.DataFrame, measure: str, notes: list[str]) -> pd.DataFrame:
-    """The `label` and `value` of some repeats, unless there is only one."""
-    number = repeats.groupby("label").cumcount()
-    shown = repeats[number < (MOST_DOTS if number.any() else 0)]
-    if len(shown) and measure != "coverage":
-        notes.insert(
-            0, f"Dots: {f'{MOST_DOTS} of the ' if len(shown) < len(repeats) else ''}repeats."
-        )
-    cloud = shown[["label"]].assign(value=shown[measure])
-    return cloud[np.isfinite(cloud["value"])]
 
 
 def _strips(
@@ -144,7 +139,7 @@ def _strips(
 
 
 def _lines(points: pd.DataFrame, along: str, measure: str, is_last: bool, notes: list[str]) -> Plot:
-    """A line for each method. The last panel of a row has the legend."""
+    """A line for each method. The last panel of a row has the legend. It adds to `notes`."""
     places, labels = np.unique(points["at"]), points["label"].unique()
     ticks = {"values": places.tolist(), "format": ",.9~r", "grid": False, "labelOverlap": "greedy"}
     if along == "target":
