@@ -16,7 +16,12 @@ from pdconformal.formula.columns import Column, is_missing
 from pdconformal.formula.encoder import FormulaEncoder, encode_new_rows
 from pdconformal.formula.expression import Expression, States, new_states
 from pdconformal.formula.factor import Factor, is_undefined
-from pdconformal.formula.levels import check_text_levels, warn_of_levels
+from pdconformal.formula.levels import (
+    FIRST_ROWS,
+    check_level_count,
+    check_text_levels,
+    warn_of_levels,
+)
 from pdconformal.formula.matrix import Encoded, MatrixBuilder
 from pdconformal.formula.names import Scope, check_has_columns, column
 from pdconformal.formula.relearning import FormulaTerms
@@ -91,7 +96,7 @@ class Design:
             self.empty_columns = empty if parsed.by_dot else []
             self.left, self.left_side = left_side(parsed.response, frame), parsed.response.text
             self._terms = [_as_written(term, parsed) for term in parsed.terms]
-            table = self._learn_columns(frame, parsed, uncoded)
+            table = self._learn_columns(frame, parsed, keep, uncoded)
             #: The columns in which a missing value costs a row its place.
             self._never_missing = {
                 label
@@ -172,7 +177,7 @@ class Design:
             return self.left.read(frame)[0]
 
     def _learn_columns(
-        self, frame: pd.DataFrame, parsed: ParsedFormula, uncoded: Collection[Hashable]
+        self, frame: pd.DataFrame, parsed: ParsedFormula, keep: Array, uncoded: Collection[Hashable]
     ) -> ColumnTable:
         """Find what each predictor's column holds, and make the factors."""
         expressions = parsed.factors
@@ -181,6 +186,15 @@ class Design:
         uncoded_keys = {key: label for key, label in alone.items() if label in uncoded}
         self.uncoded = list(uncoded_keys.values())
         labels = dict.fromkeys(label for e in expressions.values() for label in e.labels)
+        if len(frame) > 2 * FIRST_ROWS:
+            for label in [*self.response.columns, *(() if self.missing.keeps_rows else labels)]:
+                keep = keep & column(frame, label).notna().to_numpy()
+            for key, e in expressions.items():
+                if (e.is_column or e.is_plain_factor) and key not in uncoded_keys:
+                    [label] = e.labels
+                    check_level_count(
+                        e, column(frame, label)[selection(keep)], label in parsed.by_dot
+                    )
         as_values = {k for e in expressions.values() for k in e.labels if k not in e.as_factor}
         self.columns: dict[Hashable, Column] = {}
         values = {}

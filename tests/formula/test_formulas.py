@@ -218,7 +218,8 @@ def test_limits_are_checked_before_building():
         ("factor(x)", "id{}", "at least 50,000 columns"),
     ],
 )
-def test_too_many_levels_are_refused(term, pattern, expected):
+def test_too_many_levels_are_refused_before_they_are_sorted(term, pattern, expected, monkeypatch):
+    monkeypatch.delattr("pdconformal.formula.design.ColumnTable")  # which gets the sorted columns
     frame = with_x([pattern.format(i) for i in range(50_000)])
     assert expected in message(design, f"y ~ {term}", frame)
 

@@ -331,6 +331,30 @@ def test_bad_files_get_clear_errors(path):
         pc.load(path.with_name("absent"))
 
 
+class Fragile:
+    def __init__(self):
+        self.column = "w"
+
+    def __call__(self, rows):
+        return rows[self.column]
+
+    def __setstate__(self, state):
+        raise RuntimeError("no connection")
+
+
+def test_a_function_that_would_not_open_is_refused_with_no_advice_about_loading(path):
+    fit = sample().conformal.fit("y ~ x", shift=Fragile(), method="split")
+    with pytest.raises(pc.ConformalError, match="no connection.*survives pickling") as error:
+        fit.save(path)
+    assert "pc.load" not in str(error.value) and not path.exists()
+
+
+def test_a_column_with_a_number_for_a_label_lets_no_secret_through(path):
+    frame = with_secrets(sample())
+    frame[0] = 1
+    round_trip(frame.conformal.fit("y ~ x", model=TREE, method="split"), path)
+
+
 def test_a_failed_save_leaves_the_old_file_and_nothing_else(path, monkeypatch):
     fit, lock = sample().conformal.fit("y ~ x"), threading.Lock()
     fit.save(path)

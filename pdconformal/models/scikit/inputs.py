@@ -169,7 +169,7 @@ class InputPlan:
     def __init__(self, estimator: Any, rows: Rows, dtypes: Mapping[Hashable, Any]) -> None:
         self.requests = requests = ColumnRequests.of(estimator)
         self.layout = layout = rows.layout
-        self.stored = {str(label): dtype for label, dtype in dtypes.items()}
+        self.stored = dtypes  # as they are, so that a saved fit knows to leave them out
         self.categoricals = {
             term[0].name: term[0]
             for term in layout.terms
@@ -215,7 +215,7 @@ class InputPlan:
 
     def _own_dtype(self, name: str) -> Any:
         """A category stays one. None is for text or numbers, whichever the levels are."""
-        stored = self.stored.get(name)
+        stored = next((kind for label, kind in self.stored.items() if str(label) == name), None)
         if isinstance(stored, pd.CategoricalDtype):
             return pd.CategoricalDtype(ordered=stored.ordered)
         return CATEGORY if self.requests.as_category else None

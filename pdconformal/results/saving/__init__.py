@@ -24,7 +24,7 @@ from pdconformal.results.checks.exchangeability import exchangeability, verdicts
 from pdconformal.results.checks.findings import Verdicts
 from pdconformal.results.saving import answers, archive, cache, pickles
 from pdconformal.results.saving.archive import CACHE
-from pdconformal.results.saving.recipe import Recipe, in_words
+from pdconformal.results.saving.recipe import Recipe, RestoreError, in_words
 from pdconformal.results.saving.values import ValueEncoder, decode
 
 PathLike = str | os.PathLike[str]
@@ -48,6 +48,11 @@ def save(predictor: Predictor, path: PathLike) -> None:
             }
             Recipe.decode(manifest, encoder.members, {}).check_reads_as(predictor.reader)
             members = encoder.members | {CACHE: cache.dumps(predictor)}
+    except RestoreError as error:
+        raise ConformalError(
+            f"This fit cannot be saved, as a part of it would not open again ({error.__cause__}). "
+            "Use a model, function or variable that survives pickling, and fit again."
+        ) from error.__cause__
     except Exception as error:
         raise ConformalError(f"This fit cannot be saved: {in_words(error)}.") from error
     carried = [label for label in unused if label in encoder.labels_seen]

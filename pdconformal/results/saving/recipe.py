@@ -81,7 +81,7 @@ class Recipe:
             try:
                 return objects[name] if name in objects else decode(stored, members)
             except Exception as error:
-                raise ConformalError(
+                raise RestoreError(
                     f"The saved fit's {name!r} cannot be restored: {in_words(error)}. Install or "
                     f"define what it needs, or supply it: pc.load(path, objects={{{name!r}: ...}})."
                 ) from error
@@ -137,6 +137,10 @@ class Recipe:
                     "the training rows no longer give the values that were fitted. A function in "
                     "the formula or in shift= may be random, or may have changed since"
                 )
+
+
+class RestoreError(ConformalError):
+    """A stored variable or setting cannot be made again. Its cause says why."""
 
 
 def in_words(error: Exception) -> str:
