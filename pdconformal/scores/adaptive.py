@@ -23,7 +23,7 @@ from pdconformal.models.base import ModelAdapter
 from pdconformal.models.solver import PointModel
 from pdconformal.scores.counts import CountModel
 from pdconformal.scores.residual import PointBand, Score, ScoreContext
-from pdconformal.scores.scaled import INNER_FOLDS, cross_predictions
+from pdconformal.scores.scaled import INNER_FOLDS, column_means, cross_predictions
 
 #: From this many rows, one inner fold has residuals enough, and the model is fitted only once.
 MANY_ROWS = 2400
@@ -132,9 +132,8 @@ class _Columns:
     """
 
     def __init__(self, X: Array, pred: Array) -> None:
-        known = ~np.isnan(X)  # the main model may take missing values
-        centre = X.sum(axis=0, where=known) / np.maximum(known.sum(axis=0), 1)
-        centred = np.where(known, X - centre, 0).T
+        centre = column_means(X)
+        centred = np.where(np.isnan(X), 0, X - centre).T
         unit = np.sqrt(np.einsum("ij,ij->i", centred, centred) / len(X))
         varying = np.flatnonzero(unit > 1e-12 * np.abs(centre))
         relevance = np.abs(centred[varying] @ (pred - pred.mean())) / unit[varying]
@@ -151,8 +150,7 @@ class _Columns:
         return U
 
     def bends(self, U: Array) -> Array:
-        distances = U[self.is_numeric] - self.quartiles[:, :, None]
-        return np.abs(distances, out=distances).reshape(-1, U.shape[1])
+        return np.abs(U[self.is_numeric] - self.quartiles[:, :, None]).reshape(-1, U.shape[1])
 
 
 class _Rank:
@@ -196,11 +194,10 @@ class _Spread:
 @dataclass(frozen=True, eq=False)
 class _Line:
     intercept: float
-    slopes: list[Array]  # for each group of features
+    slopes: Array
 
     def __call__(self, groups: list[Array]) -> Array:
-        parts = [b @ F for b, F in zip(self.slopes, groups, strict=True)]
-        return self.intercept + np.sum(parts, axis=0)
+        return self.intercept + self.slopes @ np.vstack(groups)
 
 
 class _Ridge:
@@ -234,4 +231,4 @@ class _Ridge:
             best = CAUTION * freedom * noise / np.maximum(self._by_group(b**2), 1e-100)
             self.penalty = np.clip(best, self.variance, 1e6 * self.n * self.variance)
         slopes = b * unit
-        return _Line(mean - self.centre @ slopes, np.split(slopes, np.cumsum(self.sizes)[:-1]))
+        return _Line(mean - self.centre @ slopes, slopes)

@@ -118,18 +118,14 @@ OUTLIER = 6  # times its expected size; a larger residual counts as this large
 SHRINKAGE = 0.75
 
 
-class LogLinearSpread(ModelAdapter):
+class LogLinearSpread:
     """A Gamma regression with a log link, shrunk towards a constant when the evidence is weak.
 
     The shrinkage keeps the score from costing much where the spread is even or rows are few.
     """
 
-    name = "log-linear spread"
-
     def fit(self, rows: Rows) -> _Spread:
-        # The main model may take missing values. This one fills them with column means.
-        known = ~np.isnan(rows.X)
-        fills = rows.X.sum(axis=0, where=known) / np.maximum(known.sum(axis=0), 1)
+        fills = column_means(rows.X)
         X, layout, mean = _completed(rows, fills), rows.layout, float(rows.y.mean())
         if not layout.intercept:
             layout = Layout(("Intercept", *layout.names), ((), *layout.terms))
@@ -161,8 +157,12 @@ class _Spread:
         return self.mean * (1 + self.kept * np.expm1(np.clip(log_sigma, *self.limits)))
 
 
+def column_means(X: Array) -> Array:
+    """They stand in for the missing values that the main model may take."""
+    return np.nansum(X, axis=0) / np.maximum((~np.isnan(X)).sum(axis=0), 1)
+
+
 def _completed(rows: Rows, fills: Array) -> Array:
     """The design with an intercept, and without missing values."""
-    missing = np.isnan(rows.X)
-    X = np.where(missing, fills, rows.X) if missing.any() else rows.X
+    X = np.where(np.isnan(rows.X), fills, rows.X)
     return X if rows.layout.intercept else np.column_stack([np.ones(len(X)), X])

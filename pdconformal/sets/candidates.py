@@ -90,35 +90,28 @@ class PlusSets(RankedSets):
         return self.scores_below(tail, ranking, levels)
 
     def lists(self, tail: Tail, ranking: Ranking) -> dict[int, SortedScores]:
-        scores, mass = self.scores(tail)[ranking.cols], ranking.mass
+        scores, mass = self.scores(tail)[ranking.cols], ranking.masses
         return {
-            fit: SortedScores(scores[places], None if mass is None else mass[places])
+            fit: SortedScores(scores[places], mass[places])
             for fit, places in members(self.fit_of[ranking.cols])
         }
 
     def score_at(self, tail: Tail, ranking: Ranking, need: Array) -> Array:
         """Q+ of the scores themselves."""
         scores = self.scores(tail)[ranking.cols]
-        ordered = SortedScores(scores, ranking.mass)
-        quantile = ordered.at(need)
-        if ranking.own is None:
-            return quantile
-        if ranking.cluster is not None:
-            # Each cluster's own mass below its quantile pushes that up, until no more falls below.
-            cluster, mass = ranking.cluster, ranking.mass
-            needs = np.full(cluster.max() + 1, need[0])
-            needs[ranking.own_cluster] = need
-            quantiles = ordered.at(needs)
-            while True:
-                pushed = ordered.at(
-                    needs + np.bincount(cluster, mass * (scores <= quantiles[cluster]))
-                )
-                if (pushed <= quantiles).all():
-                    return quantiles[ranking.own_cluster]
-                quantiles = np.maximum(quantiles, pushed)
-        return np.where(
-            scores[ranking.own] <= quantile, ordered.at(need + ranking.new_mass), quantile
-        )
+        ordered = SortedScores(scores, ranking.masses)
+        if ranking.unit is None:
+            return ordered.at(need)
+        # Each unit's own mass below its quantile pushes that up, until no more falls below.
+        needs = np.full(ranking.unit.max() + 1, need[0])
+        needs[ranking.own_unit] = need
+        quantiles = ordered.at(needs)
+        while True:
+            is_below = scores <= quantiles[ranking.unit]
+            pushed = ordered.at(needs + np.bincount(ranking.unit, ranking.masses * is_below))
+            if (pushed <= quantiles).all():
+                return quantiles[ranking.own_unit]
+            quantiles = np.maximum(quantiles, pushed)
 
     def scores_below(self, tail: Tail, ranking: Ranking, levels: Array) -> Array:
         """The mass of scores strictly below each row's level for their own model (K by rows)."""
@@ -126,29 +119,23 @@ class PlusSets(RankedSets):
         below = np.zeros(len(ranking.rows))
         for fit, ordered in self.lists(tail, ranking).items():
             below += ordered.mass[np.searchsorted(ordered.values, levels[fit])]
-        if ranking.own is None:
+        if ranking.unit is None:
             return below
-        scores = self.scores(tail)[ranking.cols]
-        if ranking.cluster is None or ranking.mass is None:
-            return below - (scores[ranking.own] < levels[0]) * ranking.new_mass
-        # Sorted by cluster and then by score, a cluster's scores below a level are one run.
-        distinct, rank = np.unique(scores, return_inverse=True)
-        start = ranking.cluster * (len(distinct) + 1)
+        # Sorted by unit and then by score, a unit's scores below a level are one run.
+        distinct, rank = np.unique(self.scores(tail)[ranking.cols], return_inverse=True)
+        start = ranking.unit * (len(distinct) + 1)
         keys, start = np.sort(start + rank), start[ranking.own]
         stop = start + np.searchsorted(distinct, levels[0])
-        below -= (keys.searchsorted(stop) - keys.searchsorted(start)) * ranking.mass[ranking.own]
-        return below
+        n_own = keys.searchsorted(stop) - keys.searchsorted(start)
+        return below - n_own * ranking.masses[ranking.own]
 
 
 class SortedScores:
     """Scores in rising order. `mass[c]` is the mass of the first c."""
 
-    def __init__(self, scores: Array, mass: Array | None) -> None:
-        if mass is None:
-            self.values, self.mass = np.sort(scores), np.arange(len(scores) + 1.0)
-        else:
-            order = np.argsort(scores)
-            self.values, self.mass = scores[order], np.append(0, np.cumsum(mass[order]))
+    def __init__(self, scores: Array, mass: Array) -> None:
+        order = np.argsort(scores)
+        self.values, self.mass = scores[order], np.append(0, np.cumsum(mass[order]))
         self.padded = np.concatenate([[-np.inf], self.values, [np.inf]])
 
     def at(self, need: Array) -> Array:

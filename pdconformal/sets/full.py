@@ -142,43 +142,35 @@ class PathSets(FullSets):
     @cached_property
     def _crossings(self) -> dict[int, Array]:
         """For each end, the last response at which each row is as strange, times the end's sign."""
-        paths, both = self.paths, self.pool.tails[0].both
-        upper, lower = np.empty((2, len(self.new), paths.slopes.shape[1]))
-        for run in blocks(len(self.new), upper.shape[1] * len(paths.row) // len(self.new)):
-            with np.errstate(divide="ignore", invalid="ignore", over="ignore"):  # in swept rows
-                equal = self._root(run, 1)
-                opposite = self._root(run, -1) if both else equal
-            # The allowance keeps a response that ties inside, despite rounding.
-            upper[run] = paths.tolerance + np.maximum(equal, opposite)
-            lower[run] = paths.tolerance - np.minimum(equal, opposite)
-        return {1: upper, -1: lower}
+        with np.errstate(divide="ignore", invalid="ignore", over="ignore"):  # in swept rows
+            equal = self._root(1)
+            opposite = self._root(-1) if self.pool.tails[0].both else equal
+        tolerance = self.paths.tolerance  # keeps a response that ties inside, despite rounding
+        return {
+            1: tolerance + np.maximum(equal, opposite),
+            -1: tolerance - np.minimum(equal, opposite),
+        }
 
-    def _root(self, rows: slice, sign: int) -> Array:
+    def _root(self, sign: int) -> Array:
         """The y at which r_i = sign * u, for rows in which their difference is monotone."""
-        paths, first = self.paths, self.first[rows]
-        k = slice(first[0], self.first[rows.stop])
-        root = paths.residuals[k] - sign * paths.new_residual[k, None]
-        root /= sign * paths.new_slope[k, None] - paths.slopes[k]
-        root += paths.origin[k, None]
+        paths, first = self.paths, self.first[:-1]
+        root = paths.residuals - sign * paths.new_residual[:, None]
+        root /= sign * paths.new_slope[:, None] - paths.slopes
+        root += paths.origin[:, None]
         if len(root) == len(first):
             return root
         # Go from one point towards the root, adding up how much of each piece is crossed.
-        start, stop = paths.start[k, None], paths.stop[k, None]
-        point = paths.origin[self.first[paths.row[k]], None]
-        crossed = np.minimum(np.maximum(root, start), stop) - np.clip(point, start, stop)
-        return paths.origin[first, None] + np.add.reduceat(crossed, first - first[0])
+        point, ends = paths.origin[first, None], (paths.start[:, None], paths.stop[:, None])
+        crossed = np.clip(root, *ends) - np.clip(point[paths.row], *ends)
+        return point + np.add.reduceat(crossed, first)
 
     @cached_property
     def swept(self) -> Array:
         """The rows for which some training residual can keep up with the new row's."""
-        paths = self.paths
-        steepest = np.empty(len(paths.row))
-        for run in blocks(len(steepest), paths.slopes.shape[1]):
-            slopes = np.abs(paths.slopes[run])
-            if self.pool.own:
-                slopes[np.arange(len(slopes)), self.new.id[paths.row[run]]] = 0
-            steepest[run] = slopes.max(axis=1)
-        keeps_up = steepest >= paths.new_slope * (1 - 4 * TIE)
+        paths, slopes = self.paths, np.abs(self.paths.slopes)
+        if self.pool.own:
+            slopes[np.arange(len(slopes)), self.new.id[paths.row]] = 0
+        keeps_up = slopes.max(axis=1) >= paths.new_slope * (1 - 4 * TIE)
         return np.logical_or.reduceat(keeps_up, self.first[:-1])
 
     def paths_of(self, one: Ranking) -> ResidualPaths:
@@ -202,8 +194,14 @@ def _as_strange(paths: ResidualPaths, tail: Tail, own: Array | None) -> Pieces:
     )
 
     def where_above(sign: int, new_sign: int) -> tuple[Array, Array]:
-        difference = _difference(sign * paths.residuals, new_sign * u, paths.tolerance)
-        return _half_line(difference, _difference(sign * paths.slopes, new_sign * new_slope, 0))
+        """The ends of the range in which sign * r >= new_sign * u, from each piece's origin."""
+        value = _difference(sign * paths.residuals, new_sign * u, paths.tolerance)
+        slope = _difference(sign * paths.slopes, new_sign * new_slope, 0)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            root = -value / slope
+        never = (slope == 0) & (value < 0)
+        left = np.where(slope > 0, root, np.where(never, np.inf, -np.inf))
+        return left, np.where(slope < 0, root, np.inf)
 
     if tail.both:  # r >= |u|, or -r >= |u|
         halves = np.array([[where_above(s, t) for t in (1, -1)] for s in (1, -1)])
@@ -226,12 +224,3 @@ def _difference(a: Array, b: Array, tolerance: float) -> Array:
     """a - b, or zero where they tie."""
     difference = a - b
     return np.where(np.abs(difference) > TIE * np.abs(b) + tolerance, difference, 0)
-
-
-def _half_line(value: Array, slope: Array) -> tuple[Array, Array]:
-    """The ends of the range of t in which value + slope * t >= 0."""
-    with np.errstate(divide="ignore", invalid="ignore"):
-        root = -value / slope
-    never = (slope == 0) & (value < 0)
-    left, right = np.where(slope > 0, root, -np.inf), np.where(slope < 0, root, np.inf)
-    return np.where(never, np.inf, left), np.where(never, -np.inf, right)

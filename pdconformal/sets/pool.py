@@ -134,15 +134,15 @@ class Ranking:
     cols: Array  # positions among the pool's candidates
     mass: Array | None  # of each candidate; None if all count alike
     new_mass: Array  # of each new row, which sits at infinity
-    own: Array | None  # each row's place in `cols`; its own candidate is that infinity
-    #: Where a row's whole cluster goes to infinity: that of each candidate, and of each row.
-    cluster: Array | None = None
-    own_cluster: Array | None = None
+    #: For training rows, each one's place in `cols`. Its whole unit is then that infinity.
+    own: Array | None = None
+    unit: Array | None = None  # of each candidate, if there are such rows; numbered from 0
+    own_unit: Array | None = None  # of each row
     delta: float | None = None
     raised: Array | None = None  # for each row: the mass that is taken to have the largest score
 
     def __getitem__(self, which: Array | slice) -> Ranking:
-        by_row = ("rows", "new_mass", "own", "own_cluster", "raised")
+        by_row = ("rows", "new_mass", "own", "own_unit", "raised")
         held = [name for name in by_row if getattr(self, name) is not None]
         return replace(self, **{name: getattr(self, name)[which] for name in held})
 
@@ -165,11 +165,8 @@ class Ranking:
 
     def without_own(self, candidates: Array) -> Array:
         """Put each row's own candidates at infinity, in a matrix of rows by candidates."""
-        if self.own_cluster is not None:
-            candidates[self.own_cluster[:, None] == self.cluster] = np.inf
-        elif self.own is not None:
-            inside = np.flatnonzero(self.own >= 0)
-            candidates[inside, self.own[inside]] = np.inf
+        if self.own_unit is not None:
+            candidates[self.own_unit[:, None] == self.unit] = np.inf
         return candidates
 
     def thinned(self, most: int) -> Ranking:
@@ -181,13 +178,17 @@ class Ranking:
 
     def among(self, places: Array) -> Ranking:
         """With only some of the candidates. A row whose own is not among them gets the place -1."""
-        mass, cluster = (None if v is None else v[places] for v in (self.mass, self.cluster))
+        mass, unit = (None if v is None else v[places] for v in (self.mass, self.unit))
         own = None if self.own is None else pd.Index(places).get_indexer(self.own)
-        return replace(self, cols=self.cols[places], mass=mass, own=own, cluster=cluster)
+        return replace(self, cols=self.cols[places], mass=mass, own=own, unit=unit)
 
     @property
     def n(self) -> int:
         return len(self.cols) - (self.own is not None)
+
+    @property
+    def masses(self) -> Array:
+        return np.ones(len(self.cols)) if self.mass is None else self.mass
 
     @property
     def total(self) -> Array:
@@ -206,10 +207,7 @@ class Ranking:
 
     def weigh_others(self, chosen: Array) -> Array:
         """For each row, the mass of the candidates in one mask, less its own among them."""
-        mass = self.weigh(chosen)
-        if self.cluster is not None and self.own_cluster is not None:
-            by_cluster = np.bincount(self.cluster, chosen * self.mass, self.own_cluster.max() + 1)
-            return mass - by_cluster[self.own_cluster]
-        if self.own is not None:
-            return mass - np.append(chosen, False)[self.own] * self.new_mass
-        return mass
+        if self.unit is None or self.own_unit is None:
+            return self.weigh(chosen)
+        by_unit = np.bincount(self.unit, chosen * self.masses, self.own_unit.max() + 1)
+        return self.weigh(chosen) - by_unit[self.own_unit]

@@ -96,7 +96,7 @@ class PrunedSets(RankedSets):
         if self.infinite is None:
             return 0.0
         mass = np.zeros(len(self.pool.source))
-        mass[ranking.cols] = chosen if ranking.mass is None else chosen * ranking.mass
+        mass[ranking.cols] = chosen * ranking.masses
         return self.infinite[ranking.rows] @ mass
 
 

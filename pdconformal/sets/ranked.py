@@ -98,18 +98,17 @@ class RankedSets(Sets):
         found = []
         for group, rows in groups:
             cols = pool.groups.get(group, np.zeros(0, int))
-            own = cluster = own_cluster = None
+            own = unit = own_unit = None
             if pool.own:
                 place = np.empty(len(pool.rows), np.intp)
                 place[pool.source[cols]] = np.arange(len(cols))
                 own = place[new.id[rows]]
-                if pool.cluster_masses is not None:
-                    cluster = pool.rows.unit[pool.source[cols]]
-                    own_cluster = cluster[own]
+                unit = pd.factorize(pool.rows.unit[pool.source[cols]])[0]
+                own_unit = unit[own]
             masses = self.masses(rows, cols)
             raised = pool.mass_at_infinity(cols, new.id[rows]) if pool.rule_breakers else None
             found.append(
-                Ranking(group, rows, cols, *masses, own, cluster, own_cluster, pool.delta, raised)
+                Ranking(group, rows, cols, *masses, own, unit, own_unit, pool.delta, raised)
             )
         return found
 

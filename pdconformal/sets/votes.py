@@ -49,7 +49,7 @@ def _passing(one: Ranking, votes: list[Accepted], alpha: Fraction) -> Pieces:
     """The y that too little mass rejects, in every vote. That changes only at intervals' ends."""
     ends = [end for vote in votes for end in (vote.left, vote.right)]
     points = np.unique(np.concatenate([[-np.inf, np.inf], *ends]))
-    masses = np.ones(len(one.cols)) if one.mass is None else one.mass
+    masses = one.masses
     at, after = np.ones(len(points), bool), points < np.inf
     for tail, left, right, place in votes:
         mass, need = masses[place] * (left <= right), one.mass_needed(alpha * tail.share)

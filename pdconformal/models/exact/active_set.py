@@ -121,9 +121,8 @@ class GramMatrices:
         return GramMatrices(self.shared, self.removed[which], self.ridge[which])
 
     def times(self, vectors: Array) -> Array:
-        used = vectors.any(axis=0)
-        product = vectors[:, used] @ self.shared[used] + self.ridge * vectors
-        return product - self.removed * dots(self.removed, vectors)[:, None]
+        without = self.removed * dots(self.removed, vectors)[:, None]
+        return vectors @ self.shared - without + self.ridge * vectors
 
     def solve(self, active: Array, right: Array) -> Array:
         """Solve each linear system on its active columns. The others get zero."""

@@ -59,17 +59,6 @@ class Slopes(NamedTuple):
     noise: Array
 
 
-class _Pieces(NamedTuple):
-    """Each runs from its origin to that of the next piece of the same path."""
-
-    path: Array  # twice the new row's position, plus 1 if y is rising
-    origin: Array
-    residuals: Array
-    slopes: Array
-    new_residual: Array
-    new_slope: Array
-
-
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
 def follow(start: PathState, X: Array, outruns: Array, tolerance: float) -> ResidualPaths:
     """Follow y up and down from u = 0.
@@ -77,24 +66,21 @@ def follow(start: PathState, X: Array, outruns: Array, tolerance: float) -> Resi
     A row `outruns` if no training residual can move as fast as its own, whatever the active set.
     Its path can stop once it is the strangest row.
     """
-    path, pieces = np.arange(2 * len(start.y)), []
+    path = np.arange(2 * len(start.y))  # twice the new row's position, plus 1 if y is rising
+    pieces: list[tuple[Array, ...]] = []
     at = start[path // 2]
     column, old_sign = np.zeros((2, len(path)), int)  # of the latest change
-    strangest, skipping = np.zeros((2, len(path)), bool)
     for _ in range(step_limit(at.problems)):
         step = at.problems.grams.solve(at.signs != 0, at.x)  # for each unit of u
         d, direction = slopes_along(at, step, X), path % 2 * 2.0 - 1
         length, column, sign = _next_change(at, d, direction, column, old_sign)
+        pieces.append((path, at.y, at.residuals, d.residuals, at.u, d.u))
         ends = np.isinf(length)
         move = direction * np.where(ends, 0, length)
-        residuals, u = at.residuals + move[:, None] * d.residuals, at.u + move * d.u
-        stays_strangest = largest(residuals) + tolerance < np.abs(u) * (1 - 1e-6)
-        # One level piece stands for a run of pieces on which the new row is the strangest.
-        skips = strangest & stays_strangest & ~ends
-        piece = (path, at.y, at.residuals, d.residuals * ~skips[:, None], at.u, d.u + skips)
-        pieces.append(_Pieces(*(part[~(skips & skipping)] for part in piece)))
-        strangest, skipping = stays_strangest, skips
-        ends |= outruns[path // 2] & strangest
+        at.residuals = at.residuals + move[:, None] * d.residuals
+        at.u, at.y = at.u + move * d.u, at.y + move
+        is_strangest = largest(at.residuals) + tolerance < np.abs(at.u) * (1 - 1e-6)
+        ends |= outruns[path // 2] & is_strangest
         if ends.all():
             return _joined(pieces, tolerance)
         changed = (np.arange(len(path)), column)
@@ -102,10 +88,8 @@ def follow(start: PathState, X: Array, outruns: Array, tolerance: float) -> Resi
         at.coefficients += move[:, None] * d.coefficients
         at.coefficients[changed] = 0
         at.gradient += move[:, None] * d.gradient
-        at.residuals, at.u, at.y = residuals, u, at.y + move
         if ends.any():
             at, path, column, old_sign = at[~ends], path[~ends], column[~ends], old_sign[~ends]
-            strangest, skipping = strangest[~ends], skipping[~ends]
     raise unsettled()
 
 
@@ -143,7 +127,8 @@ def _next_change(
     return time[first], first[1], towards[first] * ~active[first]
 
 
-def _joined(pieces: list[_Pieces], tolerance: float) -> ResidualPaths:
+def _joined(pieces: list[tuple[Array, ...]], tolerance: float) -> ResidualPaths:
+    """Each piece runs from its origin to that of the next piece of the same path."""
     path, origin, *lines = map(np.concatenate, zip(*pieces, strict=True))
     order = np.argsort(path, kind="stable")
     path, origin = path[order], origin[order]

@@ -359,10 +359,9 @@ class Shortlists:
             )
             needed, count = (roots <= limit[points, None]).sum(axis=1), rows.shape[1]
             enough = (needed < count) | (count == n)
-            for fours, alike in members(-(-needed[enough] // 4)):
-                alike = np.flatnonzero(enough)[alike]
-                for run in blocks(len(alike), 4 * fours * p, cells=2**20):
-                    yield points[alike[run]], rows[alike[run], : needed[alike].max()]
+            done, rows = points[enough], rows[enough, : needed[enough].max(initial=0)]
+            for run in blocks(len(done), rows.shape[1] * p, cells=2**20):
+                yield done[run], rows[run]
             points, count = points[~enough], min(4 * count, n)
             waiting += [(points[run], count) for run in blocks(len(points), count, cells=2**20)]
 

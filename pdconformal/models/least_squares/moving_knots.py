@@ -17,6 +17,7 @@ import numpy as np
 
 from pdconformal.core.rows import Array, Layout, Rows, blocks, members
 from pdconformal.core.terms import MovingColumns
+from pdconformal.models.least_squares.factorisation import row_norms
 from pdconformal.models.least_squares.held_out import UpdatedFits, UpdatedPredictions
 from pdconformal.models.least_squares.regression import Designs, Regression, lengths, mean_size
 from pdconformal.models.least_squares.residuals import KeptRows, LinearResiduals
@@ -63,20 +64,19 @@ class MovingFit:
         V = moving.forms(rows)
         self.centre = fixed.w @ V / len(V) * rows.layout.intercept
         V -= self.centre
-        # Scaled to a largest value of 1, the columns' squares neither overflow nor vanish.
-        self.unit = np.maximum(np.abs(V).max(axis=0), np.sqrt(fixed.penalty))
-        self.unit[self.unit == 0] = 1
+        # The columns are given unit length, counting their penalty.
+        root_penalty = np.sqrt(fixed.penalty * fixed.factors.relative(np.ones(1), 1))
+        length = np.hypot(row_norms(V.T * np.sqrt(fixed.w)), root_penalty)
+        self.unit = np.where(length > 0, length, 1)
         V /= self.unit
-        ridge = fixed.penalty * fixed.factors.relative(np.ones(1), 1) / self.unit / self.unit
-        self.length = np.sqrt(np.einsum("ij,ij,i->j", V, V, fixed.w) + ridge)
-        self.length[self.length == 0] = 1
-        V, self.unit = np.divide(V, self.length, out=V), self.unit * self.length
         self.target = (kept.w * kept.e) @ V
         self.on_fixed = fixed.Z.T @ (V * fixed.w[:, None])
         V -= kept.Z @ self.on_fixed
         self.V, shrunk = V, fixed.factors.T @ self.on_fixed
         self.gram = (V.T * kept.w) @ V + (shrunk.T * fixed.factors.ridge) @ shrunk
-        self.gram += np.diag(ridge / self.length**2 + 1e-15)  # so that none is exactly singular
+        self.gram += np.diag(
+            (root_penalty / self.unit) ** 2 + 1e-15
+        )  # so that none is exactly singular
 
     def fixed_columns(self, rows: Rows) -> Rows:
         rows, gone = self.moving.encoder(rows), self.moving.columns

@@ -11,40 +11,12 @@ from pdconformal.models.libraries.base import Library
 from pdconformal.models.libraries.boosters import CatBoost, LightGBM, XGBoost
 from pdconformal.models.libraries.scikit_learn import ScikitLearn
 
-BOOSTERS: dict[str, Library] = {
-    "catboost": CatBoost(
-        objective_keys=("objective", "loss_function"),
-        additive="RMSE MAE Quantile Huber Lq Expectile LogCosh",
-        poisson="Poisson",
-        gamma=None,
-        tweedie="Tweedie",
-        quantile=lambda level: (f"Quantile:alpha={level}", {}),
-        plain_names=False,
-        needs_category=False,
-    ),
-    "lightgbm": LightGBM(
-        objective_keys=("objective_type", "app", "application", "loss", "objective"),
-        additive=(
-            "regression regression_l2 l2 mean_squared_error mse l2_root root_mean_squared_error "
-            "rmse regression_l1 l1 mean_absolute_error mae huber fair quantile"
-        ),
-        poisson="poisson",
-        gamma="gamma",
-        tweedie="tweedie",
-        quantile=lambda level: ("quantile", {"alpha": level}),
-    ),
-    "xgboost": XGBoost(
-        objective_keys=("objective",),
-        additive=(
-            "reg:squarederror reg:linear reg:absoluteerror reg:pseudohubererror reg:quantileerror"
-        ),
-        poisson="count:poisson",
-        gamma="reg:gamma",
-        tweedie="reg:tweedie",
-        quantile=lambda level: ("reg:quantileerror", {"quantile_alpha": level}),
-    ),
+LIBRARIES = {
+    "catboost": CatBoost(),
+    "lightgbm": LightGBM(),
+    "xgboost": XGBoost(),
+    "sklearn": ScikitLearn(),
 }
-LIBRARIES = BOOSTERS | {"sklearn": ScikitLearn()}
 FOREIGN = Library()
 
 

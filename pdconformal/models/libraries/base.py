@@ -56,8 +56,8 @@ class Library:
 
     def column_settings(self, estimator: Any) -> ColumnSettings:
         """Any text among its settings may name a column, as `cols=["g"]` does in an encoder."""
-        settings = estimator.get_params(deep=False) if hasattr(estimator, "get_params") else {}
-        return ColumnSettings([k for k in flattened([*settings.values()]) if isinstance(k, str)])
+        settings = flattened([*own_settings(estimator).values()])
+        return ColumnSettings([k for k in settings if isinstance(k, str)])
 
     def takes_missing(self, estimator: Any) -> bool:
         tags = getattr(estimator, "__sklearn_tags__", None)
@@ -95,6 +95,19 @@ class Library:
     def linear_predictor(self, model: Any, X: Any) -> Any:
         """A linear model's predictions, before any link function."""
         return getattr(model, "decision_function", model.predict)(X)
+
+
+def comes_from(estimator: Any, *modules: str) -> bool:
+    """Whether its own class, and not merely an ancestor, is from a module with such a name."""
+    return type(estimator).__module__.startswith(modules)
+
+
+def is_scikit(estimator: Any) -> bool:
+    return comes_from(estimator, "sklearn.")
+
+
+def own_settings(estimator: Any) -> dict[str, Any]:
+    return estimator.get_params(deep=False) if hasattr(estimator, "get_params") else {}
 
 
 def plain_name(name: str) -> str:

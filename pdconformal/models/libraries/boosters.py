@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -32,18 +31,17 @@ _INTEGER_TYPES: dict[Any, str] = dict(
 )
 
 
-@dataclass(frozen=True)
 class Booster(Library):
-    """A row of the table `BOOSTERS`. A subclass adds how to read the library's fitted models."""
+    """A subclass names its library's losses, and reads its fitted models."""
 
     objective_keys: tuple[str, ...]  # the names of its setting for the loss; the last is the usual
     additive: str  # the losses whose link is the identity, with its default first
     poisson: str
-    gamma: str | None
+    gamma: str | None = None
     tweedie: str
-    quantile: Callable[[float], tuple[str, dict[str, float]]]  # the loss, and other settings
-    plain_names: bool = True
-    needs_category: bool = True
+    quantile: str  # in which {} stands for the level, unless that is a setting of its own
+    level_key: str | None = None
+    plain_names = needs_category = True
 
     def loss(self, estimator: Any) -> Loss:
         settings, additive = estimator.get_params(), self.additive.split()
@@ -63,14 +61,23 @@ class Booster(Library):
 
     def quantile_settings(self, estimator: Any, level: float) -> dict[str, Any] | None:
         keys = [key for key in self.objective_keys if key in estimator.get_params()]
-        name, others = self.quantile(level)
-        return {**dict.fromkeys(keys or self.objective_keys[-1:], name), **others}
+        settings: dict[str, Any] = {self.level_key: level} if self.level_key else {}
+        return (
+            dict.fromkeys(keys or self.objective_keys[-1:], self.quantile.format(level)) | settings
+        )
 
     def is_fitted(self, model: Any) -> bool:
         return not hasattr(model, "fit") or model.__sklearn_is_fitted__()
 
 
 class XGBoost(Booster):
+    objective_keys = ("objective",)
+    additive = (
+        "reg:squarederror reg:linear reg:absoluteerror reg:pseudohubererror reg:quantileerror"
+    )
+    poisson, gamma, tweedie = "count:poisson", "reg:gamma", "reg:tweedie"
+    quantile, level_key = "reg:quantileerror", "quantile_alpha"
+
     def column_settings(self, estimator: Any) -> ColumnSettings:
         settings = estimator.get_params()
         found = ColumnSettings(all_levels=bool(settings.get("enable_categorical")))
@@ -169,6 +176,13 @@ def _recorded_levels(name: str, record: dict[str, Any], dtype: Any) -> list[Any]
 
 
 class LightGBM(Booster):
+    objective_keys = ("objective_type", "app", "application", "loss", "objective")
+    additive = (
+        "regression regression_l2 l2 mean_squared_error mse l2_root root_mean_squared_error "
+        "rmse regression_l1 l1 mean_absolute_error mae huber fair quantile"
+    )
+    poisson, gamma, tweedie = "poisson", "gamma", "tweedie"
+    quantile, level_key = "quantile", "alpha"
     CATEGORICAL = ("categorical_feature", "cat_feature", "categorical_column", "cat_column")
     BY_COLUMN = ("monotone_constraints", "monotone_constraint", "mc", "monotonic_cst")
 
@@ -213,6 +227,11 @@ class LightGBM(Booster):
 
 
 class CatBoost(Booster):
+    objective_keys = ("objective", "loss_function")
+    additive = "RMSE MAE Quantile Huber Lq Expectile LogCosh"
+    poisson, tweedie, quantile = "Poisson", "Tweedie", "Quantile:alpha={}"
+    plain_names = needs_category = False
+
     def column_settings(self, estimator: Any) -> ColumnSettings:
         settings = estimator.get_params()
         found = ColumnSettings(

@@ -25,6 +25,7 @@ from pdconformal.models.libraries.base import (
     Library,
     Loss,
     flattened,
+    is_scikit,
 )
 
 
@@ -98,7 +99,7 @@ class ScikitLearn(Library):
         try:
             check_is_fitted(model)
         except NotFittedError:
-            return not type(model).__module__.startswith("sklearn.")
+            return not is_scikit(model)
         return True
 
 

@@ -15,8 +15,9 @@ from pdconformal.core.capture import captured
 from pdconformal.core.rows import Array, Rows
 from pdconformal.errors import ConformalError
 from pdconformal.models.classifier import check_probabilities
-from pdconformal.models.libraries import BOOSTERS, library_of
+from pdconformal.models.libraries import library_of
 from pdconformal.models.libraries.base import plain_name
+from pdconformal.models.libraries.boosters import Booster
 from pdconformal.models.prefit.base import Prefit
 from pdconformal.models.prefit.inputs import CalibrationFrame, FittedColumns, FittedInputs
 from pdconformal.models.scikit.coefficients import regressor_coefficients
@@ -66,9 +67,8 @@ class FittedEstimator(Prefit):
             y = np.asarray(self.model.classes_)[pd.Index(self.places).get_indexer(y)]
         twin.model.fit(self._prepared(self.inputs(rows)), y)
         if self.n_labels:
-            twin.places = self.places[
-                pd.Index(self.model.classes_).get_indexer(twin.model.classes_)
-            ]
+            kept = pd.Index(self.model.classes_).get_indexer(twin.model.classes_)
+            twin.places = self.places[kept]
         twin._read_levels()
         return twin.predict
 
@@ -136,7 +136,7 @@ def _reader_of_columns(model: Any) -> Any:
     """The part of a fitted wrapper that its columns reach unchanged."""
     model = chosen_estimator(model)
     for member in getattr(model, "named_estimators_", {}).values():  # a stack, or a vote
-        if library_of(member) in BOOSTERS.values():
+        if isinstance(library_of(member), Booster):
             return member
     if isinstance(model, Pipeline):
         return _reader_of_columns(steps(model)[0])

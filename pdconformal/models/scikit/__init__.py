@@ -11,6 +11,7 @@ from sklearn.utils import get_tags
 from pdconformal.core.rows import Layout, Rows
 from pdconformal.errors import ConformalError
 from pdconformal.models.base import ModelAdapter
+from pdconformal.models.libraries.base import comes_from, is_scikit
 from pdconformal.models.scikit.classifier import ScikitClassifier
 from pdconformal.models.scikit.regressor import ScikitRegressor
 from pdconformal.models.scikit.wrappers import fresh_copy, is_estimator, predictors, search_grids
@@ -35,7 +36,7 @@ def from_estimator(
             f"model= needs an instance, not the class. Write model={model.__name__}()."
         )
     estimator = fresh_copy(model, seed)
-    if type(estimator).__module__.startswith("sklearn."):
+    if is_scikit(estimator):
         _check_it_takes_rows(estimator)
     if not rows.layout.intercept:
         _drop_intercept(estimator, rows.layout)
@@ -49,16 +50,14 @@ def _check_it_takes_rows(estimator: Any) -> None:
     parts = predictors(estimator)
     in_pipeline = any(isinstance(part, Pipeline) for part in parts)  # a step may make the matrix
     for part in parts:
-        name, module = type(part).__name__, type(part).__module__
-        tags = (
-            get_tags(part) if module.startswith("sklearn.") and len(predictors(part)) == 1 else None
-        )
+        name = type(part).__name__
+        tags = get_tags(part) if is_scikit(part) and len(predictors(part)) == 1 else None
         if tags and tags.input_tags.pairwise and not in_pipeline:
             raise ConformalError(
                 f"{name} takes a precomputed matrix over pairs of rows, and a formula gives "
                 "columns. Give it the kernel or the metric itself."
             )
-        if module == "sklearn.multioutput" or (tags and not tags.target_tags.single_output):
+        if comes_from(part, "sklearn.multioutput") or (tags and not tags.target_tags.single_output):
             raise ConformalError(
                 f"{name} needs several responses, and a formula has one. Use its counterpart for "
                 "a single response."

@@ -21,6 +21,7 @@ from pdconformal.core.capture import captured
 from pdconformal.core.rows import Array, Rows
 from pdconformal.errors import ConformalError
 from pdconformal.models.base import ModelAdapter
+from pdconformal.models.libraries.base import is_scikit
 from pdconformal.models.missing import complete_sample, input_names, refused_among, with_missing
 from pdconformal.models.scikit.column_requests import taken_rows
 from pdconformal.models.scikit.inputs import EstimatorInputs, InputPlan
@@ -122,9 +123,8 @@ class Scikit(ModelAdapter):
     def library_model(self, rows: Rows, model: PointModel | None) -> Any:
         trained = self._kept_or_trained(rows, model)
         estimator = copy.deepcopy(trained.estimator)
-        is_scikit = type(estimator).__module__.startswith("sklearn.")
         # A bare estimator was given an array only to save time.
-        if is_scikit and len(predictors(estimator)) == 1 and not trained.inputs.as_frame:
+        if is_scikit(estimator) and len(predictors(estimator)) == 1 and not trained.inputs.as_frame:
             estimator.feature_names_in_ = np.array(list(trained.inputs.sources), object)
         return estimator
 
@@ -180,10 +180,9 @@ def _keyword(estimator: Any) -> str | None:
         return "sample_weight"
     parameters = inspect.signature(estimator.fit).parameters.values()
     open_ended = any(p.kind is p.VAR_KEYWORD for p in parameters)
-    is_scikit = type(estimator).__module__.startswith("sklearn.")
-    if not inner and is_scikit and hasattr(estimator, "regressor"):
+    if not inner and is_scikit(estimator) and hasattr(estimator, "regressor"):
         return "sample_weight"  # the default is LinearRegression
-    if not (named or open_ended) or (is_scikit and not inner):
+    if not (named or open_ended) or (is_scikit(estimator) and not inner):
         raise ConformalError(
             f"{type(estimator).__name__} cannot be fitted with weights, which sample_weight= and "
             "an exposure both need. Leave them out, or use a model whose fit takes sample_weight."

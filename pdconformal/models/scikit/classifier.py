@@ -13,6 +13,7 @@ from sklearn.base import clone
 from pdconformal.core.rows import Array, Rows
 from pdconformal.core.terms import Terms
 from pdconformal.models.classifier import Classifier, LabelProbabilities, check_probabilities
+from pdconformal.models.libraries.base import comes_from, own_settings
 from pdconformal.models.scikit.base import EnsembleMember, FittedCopy, Scikit
 from pdconformal.models.scikit.coefficients import linear_terms
 from pdconformal.models.scikit.ensembles import BootstrappedEnsemble
@@ -31,7 +32,7 @@ class ScikitClassifier(Scikit, Classifier):
         classes: Sequence[Hashable],
     ) -> None:
         # Settings such as class_weight name the labels, so it gets those if it can take them.
-        has_xgboost = any(type(p).__module__.startswith("xgboost") for p in components(estimator))
+        has_xgboost = any(comes_from(p, "xgboost") for p in components(estimator))
         plain = {type(label) for label in classes} in ({str}, {int}, {bool})
         self.classes = classes
         self.labels = np.array(classes) if plain and not has_xgboost else None
@@ -66,7 +67,7 @@ class ScikitClassifier(Scikit, Classifier):
             kept = (k for k in setting if k in given or k not in self.classes)
             return {given.get(k, k): setting[k] for k in kept}
 
-        settings = estimator.get_params(deep=False) if hasattr(estimator, "get_params") else {}
+        settings = own_settings(estimator)
         for name in settings.keys() & {"class_weight", "class_weights"}:
             estimator.set_params(**{name: cut(settings[name])})
         for grid in search_grids(estimator):

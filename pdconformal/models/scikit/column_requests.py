@@ -18,7 +18,7 @@ from sklearn.utils import get_tags
 
 from pdconformal.core.rows import Array
 from pdconformal.models.libraries import library_of
-from pdconformal.models.libraries.base import flattened
+from pdconformal.models.libraries.base import comes_from, flattened, is_scikit
 from pdconformal.models.scikit.wrappers import (
     components,
     first_step,
@@ -123,7 +123,7 @@ def is_user_step(step: Any) -> bool:
     """Whether it is a transformer whose behaviour scikit-learn does not define."""
     if not hasattr(step, "transform") or hasattr(type(step), "predict"):
         return False
-    return hasattr(step, "func") or not type(step).__module__.startswith("sklearn.")
+    return hasattr(step, "func") or not is_scikit(step)
 
 
 def _reads_documents(step: Any) -> bool:
@@ -147,7 +147,7 @@ def may_take_missing(estimator: Any) -> bool:
     """False if no part of it could fill or take a NaN. `refuses_missing` has the rest."""
     return any(
         is_user_step(part)
-        or type(part).__module__.startswith(("sklearn.impute", "sklearn.compose._column"))
+        or comes_from(part, "sklearn.impute", "sklearn.compose._column")
         or type(part).__name__.endswith("Encoder")
         or (hasattr(type(part), "predict") and _leaf_takes_missing(part))
         for part in components(estimator)
@@ -177,7 +177,7 @@ def taken_rows(estimator: Any, X: Any, y: Array) -> Array:
         search_grids(estimator)
         or hasattr(estimator, "estimators")
         or isinstance(estimator, TransformedTargetRegressor)
-        or type(estimator).__module__ in ("sklearn.ensemble._bagging", "sklearn.calibration")
+        or comes_from(estimator, "sklearn.ensemble._bagging", "sklearn.calibration")
     )
     if inner and hands_on:
         return np.all([taken_rows(member, X, y) for member in inner], axis=0)

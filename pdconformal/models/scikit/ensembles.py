@@ -12,6 +12,7 @@ from sklearn.pipeline import make_pipeline
 
 from pdconformal.core.rows import Array, Rows
 from pdconformal.core.terms import EncodedModel, Terms
+from pdconformal.models.libraries.base import comes_from
 from pdconformal.models.scikit.base import EnsembleMember, Scikit
 from pdconformal.models.solver import PointModel
 
@@ -26,11 +27,12 @@ _BAGGED = (
 )
 
 
-def predicts_out_of_bag(estimator: Any) -> bool:
-    """Whether it has members enough that some omit each row."""
+def bootstrapped_members(estimator: Any) -> int:
+    """How many it has; or 0, as for settings that are left for scikit-learn to refuse."""
     if type(estimator) not in _BAGGED or not estimator.bootstrap:
-        return False
-    return isinstance(estimator.n_estimators, Integral) and int(estimator.n_estimators) >= 30
+        return 0
+    size, share = estimator.n_estimators, estimator.max_samples
+    return int(size) if isinstance(size, Integral) and isinstance(share, Real | None) else 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,20 +41,12 @@ class BootstrappedEnsemble:
 
     adapter: Scikit
     terms: Terms
+    size: int
 
     @classmethod
     def inside(cls, adapter: Scikit, terms: Terms) -> BootstrappedEnsemble | None:
-        estimator = adapter.estimator
-        if type(estimator) not in _BAGGED or terms.learns or adapter.weighted:
-            return None
-        # Settings that scikit-learn will refuse are left for it to name.
-        size, share = estimator.n_estimators, estimator.max_samples
-        sound = isinstance(size, Integral) and int(size) > 0 and isinstance(share, Real | None)
-        return cls(adapter, terms) if sound and estimator.bootstrap else None
-
-    @property
-    def size(self) -> int:
-        return int(self.adapter.estimator.n_estimators)
+        size = bootstrapped_members(adapter.estimator)
+        return None if size < 1 or terms.learns or adapter.weighted else cls(adapter, terms, size)
 
     def draws(self, n: int) -> int:
         """How many rows each member draws."""
@@ -67,7 +61,7 @@ class BootstrappedEnsemble:
             n_estimators=size, max_samples=self.draws(len(rows)), oob_score=False
         )
         base = estimator.get_params(deep=False).get("estimator")
-        if base is not None and not type(base).__module__.startswith("sklearn.tree"):
+        if base is not None and not comes_from(base, "sklearn.tree"):
             # Bagging would hand it every row, the omitted ones with weight zero, and some
             # models look at those. A Pipeline takes no weights, so it gets the resample alone.
             estimator.set_params(estimator=make_pipeline(base))

@@ -22,11 +22,11 @@ from pdconformal.models.base import ModelAdapter, checked_predictions
 from pdconformal.models.exact import solver_for
 from pdconformal.models.least_squares.model import LeastSquares
 from pdconformal.models.libraries import FOREIGN, library_of
-from pdconformal.models.libraries.base import ADDITIVE, POISSON, UNKNOWN, Loss
+from pdconformal.models.libraries.base import ADDITIVE, POISSON, UNKNOWN, Loss, comes_from
 from pdconformal.models.linear import linear_coefficients
 from pdconformal.models.scikit.base import FittedCopy, Scikit, name_of
 from pdconformal.models.scikit.coefficients import regressor_coefficients
-from pdconformal.models.scikit.ensembles import BootstrappedEnsemble, predicts_out_of_bag
+from pdconformal.models.scikit.ensembles import BootstrappedEnsemble, bootstrapped_members
 from pdconformal.models.scikit.wrappers import (
     final_estimators,
     last_step,
@@ -48,7 +48,7 @@ class ScikitRegressor(Scikit):
 
     def __init__(self, estimator: Any, rows: Rows, dtypes: Mapping[Hashable, Any]) -> None:
         _refuse_classifier(estimator)
-        self.linear = type(last_step(estimator)).__module__.startswith("sklearn.linear_model")
+        self.linear = comes_from(last_step(estimator), "sklearn.linear_model")
         losses = _losses(estimator)
         if all(loss.power >= 1 for loss in losses):
             self.support = (0, np.inf)
@@ -78,7 +78,7 @@ class ScikitRegressor(Scikit):
         return self.as_model(self.train(rows), rows)
 
     def fit_with_held_out_predictions(self, rows: Rows) -> tuple[PointModel, Array] | None:
-        if not predicts_out_of_bag(self.estimator):
+        if bootstrapped_members(self.estimator) < 30:  # too few for some to omit each row
             return super().fit_with_held_out_predictions(rows)
         trained = self.train(rows, clone(self.estimator).set_params(oob_score=True))
         pred = _WithOffset(lambda _: trained.estimator.oob_prediction_, self.link == "log")(rows)

@@ -17,6 +17,7 @@ from sklearn.pipeline import Pipeline
 
 from pdconformal.errors import ConformalError
 from pdconformal.models.libraries import library_of
+from pdconformal.models.libraries.base import own_settings
 from pdconformal.models.libraries.boosters import CatBoost
 
 MOST_CANDIDATES = 200
@@ -26,12 +27,11 @@ def components(estimator: Any) -> list[Any]:
     """Every estimator in it, at any depth, starting with itself."""
     found = []
     for outer in _estimators([estimator]):
-        found += [outer, *(part for inner in _settings(outer) for part in components(inner))]
+        found += [
+            outer,
+            *(part for inner in own_settings(outer).values() for part in components(inner)),
+        ]
     return found
-
-
-def _settings(estimator: Any) -> Iterable[Any]:
-    return estimator.get_params(deep=False).values() if hasattr(estimator, "get_params") else ()
 
 
 def _estimators(settings: Iterable[Any]) -> list[Any]:
@@ -106,7 +106,7 @@ def inner_estimators(estimator: Any) -> list[Any]:
         return steps(estimator)[-1:]
     if search_grids(estimator):
         return candidates(estimator)
-    inner = [part for part in _estimators(_settings(estimator)) if _predicts(part)]
+    inner = [part for part in _estimators(own_settings(estimator).values()) if _predicts(part)]
     if isinstance(estimator, StackingRegressor) and estimator.final_estimator is None:
         inner.append(RidgeCV())
     return inner

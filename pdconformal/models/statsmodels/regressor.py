@@ -87,16 +87,13 @@ class StatsmodelsRegressor(ModelAdapter):
 
     def fit(self, rows: Rows) -> PointModel:
         rows = self._reweighted(rows)
-        X, factors, T = _well_conditioned(rows)
-        centre = np.zeros(rows.X.shape[1]) if factors is None else factors.centre
-        result = self._result(X, rows)
+        centre, T, _ = _well_conditioned(rows)
+        result = self._result((rows.X - centre) @ T, rows)
         link = inverse_link(result.model)
         if link is None:
             return _Result(result, centre, T, self)
         # The coefficients are all that prediction needs; the result holds a copy of the data.
-        coefficients = np.array(result.params[: X.shape[1]])
-        linear = LinearModel(centre, 0, coefficients if T is None else T @ coefficients)
-        return _Linked(linear, link)
+        return _Linked(LinearModel(centre, 0, T @ result.params[: T.shape[1]]), link)
 
     def _reweighted(self, rows: Rows) -> Rows:
         """statsmodels' tolerances are absolute, so it would stop too soon under tiny weights."""
@@ -168,12 +165,12 @@ class StatsmodelsRegressor(ModelAdapter):
         return self._whole_result(pd.DataFrame(rows.X, columns=rows.layout.names), rows)
 
     def coefficients(self, rows: Rows, model: PointModel | None) -> pd.DataFrame | None:
-        X, factors, T = _well_conditioned(rows)
-        result = self._whole_result(X, rows)
+        centre, T, factors = _well_conditioned(rows)
+        result = self._whole_result((rows.X - centre) @ T, rows)
         at = mean_parameters(result)
         estimate, errors = np.asarray(result.params)[at], np.asarray(result.bse)[at]
-        if factors is not None and T is not None:
-            back = uncentred(factors.centre, T)
+        if factors is not None:
+            back = uncentred(centre, T)
             variances = (back @ np.asarray(result.cov_params())[at, at] * back).sum(axis=1)
             estimate = back @ estimate
             errors = np.where(undetermined(factors), np.nan, np.sqrt(np.abs(variances)))
@@ -181,15 +178,17 @@ class StatsmodelsRegressor(ModelAdapter):
         return for_clusters(table, result, rows)
 
 
-def _well_conditioned(rows: Rows) -> tuple[Array, Factorisation | None, Array | None]:
-    """statsmodels drops the directions of a badly scaled design, or fails on an absent level."""
+def _well_conditioned(rows: Rows) -> tuple[Array, Array, Factorisation | None]:
+    """A centre and a T, for the design (X - centre) T; and the factors, if that changes X.
+
+    statsmodels drops the directions of a badly scaled design, or fails on an absent level.
+    """
     scaled = rows.X / (np.abs(rows.X).max() or 1)  # so that its squares cannot overflow
     least, greatest = np.linalg.eigvalsh(scaled.T @ scaled)[[0, -1]]
     if least > 1e-12 * greatest:
-        return rows.X, None, None
+        return np.zeros(scaled.shape[1]), np.eye(scaled.shape[1]), None
     factors = Factorisation(rows.X, None, rows.layout)
-    T = factors.T * np.sqrt(len(rows))
-    return (rows.X - factors.centre) @ T, factors, T
+    return factors.centre, factors.T * np.sqrt(len(rows)), factors
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,11 +204,11 @@ class _Linked:
 class _Result:
     result: Any
     centre: Array
-    T: Array | None
+    T: Array
     regressor: StatsmodelsRegressor
 
     def __call__(self, rows: Rows) -> Array:
-        X = rows.X if self.T is None else (rows.X - self.centre) @ self.T
+        X = (rows.X - self.centre) @ self.T
         given = {}
         if "exog_infl" in self.regressor.settings:
             given["exog_infl"] = self.regressor.values_of("exog_infl", rows)
