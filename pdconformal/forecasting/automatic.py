@@ -18,12 +18,8 @@ from pdconformal.core.rows import Array
 from pdconformal.forecasting.state_space import SeriesFit, StateSpace
 from pdconformal.models.spec import Statsmodels
 
-#: Each model, with the periods that it needs.
-SMOOTHERS = {
-    "ETS with drift": (Statsmodels(ETSModel, trend="add", bounds={"smoothing_trend": (0, 0)}), 5),
-    "damped ETS": (Statsmodels(ETSModel, trend="add", damped_trend=True), 12),
-}
-ARIMA = {"ARIMA(1,1,1)": (Statsmodels(SARIMAX, order=(1, 1, 1), concentrate_scale=True), 24)}
+LEAST_PERIODS = 5
+LONGEST_MEMORY = 1 / 7  # of a smoother, as a share of the series
 LOG_PREFERENCE = 1.1  # logarithms are taken unless they leave this many times the noise
 SEASON_EVIDENCE = 2  # standard errors by which the seasons must vary more than noise would
 SEASON_HALF_LIFE = 4  # cycles
@@ -33,12 +29,12 @@ class Automatic:
     """It takes no regressors, but each period's place in each cycle, under the cycle's length."""
 
     def __init__(self, only_ets: bool, season_lengths: list[int]) -> None:
-        self.models = SMOOTHERS if only_ets else SMOOTHERS | ARIMA
+        self.only_ets = only_ets
         self.name = 'model="ets"' if only_ets else "The automatic model"
         self.window = max(240, 12 * max(season_lengths, default=0))
 
     def periods_needed(self, n_regressors: int) -> int:
-        return min(periods for _, periods in self.models.values())
+        return LEAST_PERIODS
 
     def wait(self, n: int) -> float:
         """The periods until the next fit. Its seasons are fixed meanwhile, so they must be few."""
@@ -46,49 +42,68 @@ class Automatic:
 
     def fit(self, y: Array, places: pd.DataFrame) -> SeriesFit:
         seasons, least, is_logged = Seasons(y, places), np.nanmin(y), False
-        if least > 0:
-            of_logs = Seasons(np.log(y), places)
+        shift = np.nanmedian(y) / 10 if least == 0 else 0  # a few zeros leave logarithms of use
+        if least + shift > 0:
+            logs = np.log(y + shift)
+            of_logs = Seasons(logs, places)
             # As in a likelihood, the geometric mean carries the noise back to the series' units.
-            noise = of_logs.noise * np.exp(np.nanmean(np.log(y)))
-            if noise < LOG_PREFERENCE * seasons.noise:
+            if of_logs.noise * np.exp(np.nanmean(logs)) < LOG_PREFERENCE * seasons.noise:
                 seasons, is_logged = of_logs, True
 
         def adjusted(y: Array, places: pd.DataFrame) -> Array:
-            # A later response may have no logarithm, and the filter must go on.
-            return seasons.taken_out(np.log(np.maximum(y, least / 2)) if is_logged else y, places)
+            if is_logged:  # a later response may have no logarithm, and the filter must go on
+                y = np.log(np.maximum(y + shift, (least + shift) / 2))
+            return seasons.taken_out(y, places)
 
         # The optimiser needs numbers of a moderate size.
         past = adjusted(y, places)
         centre, unit = past[-1], np.abs(np.diff(past)).mean() or 1.0
         past = (past - centre) / unit
         with captured():  # a parameter at the end of its range is no fault here
-            fits = {
-                name: StateSpace(spec).fit(past, places[[]])
-                for name, (spec, periods) in self.models.items()
-                if len(y) >= periods
-            }
+            fits = {k: StateSpace(v).fit(past, places[[]]) for k, v in self._models(len(y)).items()}
             errors = [past[1:] - fit.forecasts(past[:-1], places)[:, 0] for fit in fits.values()]
         # The weights are about equal, unless a model is far off (Bates and Granger 1969).
         weights = 1 / (np.mean(np.square(errors), axis=1) + 1e-12)
+        weights /= weights.sum()
 
         def forecasts(y: Array, places: pd.DataFrame) -> Array:
             values = (adjusted(y, places) - centre) / unit
             pred = np.average([fit.forecasts(values, places) for fit in fits.values()], 0, weights)
             targets = np.arange(len(y))[:, None] + np.arange(1, pred.shape[1] + 1)
             pred = centre + unit * pred + seasons.effects(places)[targets]
-            return np.exp(pred) if is_logged else pred
+            pred[np.isnan(y)] = np.nan  # the bridge over a gap has seen its far end
+            return np.exp(pred) - shift if is_logged else pred
 
         *others, name = fits
         if others:
             name = f"the mean of {', '.join(others)} and {name}"
         if is_logged:
             name += ", on logarithms"
-        name += "".join(f", with a season of {length}" for length in seasons.by_length)
-        coefficients = pd.concat([fit.coefficients.add_prefix(f"{k}: ") for k, fit in fits.items()])
-        # The first states are in the optimiser's units, and say nothing of the forecasts.
-        coefficients = coefficients[~coefficients.index.str.contains("initial")]
-        count = np.mean([fit.n_parameters for fit in fits.values()]) + seasons.n_parameters
-        return SeriesFit(name, coefficients, forecasts, count, is_logged)
+        if seasons.by_length:
+            name += f", with a season of {' and of '.join(map(str, seasons.by_length))} periods"
+        found = {"drift": unit * fits["ETS with drift"].coefficients["initial_trend"]}
+        for (model, fit), weight in zip(fits.items(), weights, strict=True):
+            # The first states are in the optimiser's units, and say nothing of the forecasts.
+            kept = fit.coefficients.filter(regex="^(?!initial)")
+            found |= {f"{model}: weight": weight, **kept.add_prefix(f"{model}: ")}
+        for length, effects in seasons.by_length.items():
+            found |= {f"season({length})[{k}]": effect for k, effect in enumerate(effects, 1)}
+        count = 1 + len(fits) + seasons.n_parameters  # a drift, and about one for each model
+        size = (lambda pred: np.abs(pred + shift)) if is_logged else np.ones_like
+        return SeriesFit(name, pd.Series(found), forecasts, count, size)
+
+    def _models(self, n: int) -> dict[str, Statsmodels]:
+        # A short random walk often looks as if its level were fixed, so that is ruled out.
+        level = {"smoothing_level": (min(1 / (LONGEST_MEMORY * n), 0.9), 0.9999)}
+        steady = level | {"smoothing_trend": (0, 0)}
+        models = {"ETS with drift": Statsmodels(ETSModel, trend="add", bounds=steady)}
+        if n >= 12:
+            models["damped ETS"] = Statsmodels(
+                ETSModel, trend="add", damped_trend=True, bounds=level
+            )
+        if n >= 24 and not self.only_ets:
+            models["ARIMA(1,1,1)"] = Statsmodels(SARIMAX, order=(1, 1, 1), concentrate_scale=True)
+        return models
 
 
 class Seasons:
@@ -100,8 +115,9 @@ class Seasons:
         for length in sorted(places.columns):
             if len(y) >= 2 * length:
                 self._learn(length, y, places)
+        changes = np.diff(self.taken_out(y, places))
         #: The size of the changes that the seasons leave.
-        self.noise = float(np.diff(self.taken_out(y, places)).std())
+        self.noise = float(np.abs(changes - changes.mean()).mean())
 
     def effects(self, places: pd.DataFrame) -> Array:
         effects = (values[places[length]] for length, values in self.by_length.items())
@@ -125,6 +141,7 @@ class Seasons:
         means = np.bincount(place, weight * values, length) / np.where(totals, totals, 1)
         cycles = weight.sum() ** 2 / (weight**2).sum() / length
         noise = np.average((values - means[place]) ** 2, weights=weight) / max(cycles - 1, 0.1)
+        noise += 1e-20 * np.nanvar(y)  # rounding error is no season
         if noise * (1 + SEASON_EVIDENCE * np.sqrt(2 / (length - 1))) < means.var(ddof=1):
             share_kept = 1 - noise / means.var(ddof=1)
             self.by_length[length] = share_kept * (means - means.mean())

@@ -27,7 +27,7 @@ from pdconformal.forecasting.state_space import SeriesFit, StateSpace
 from pdconformal.models.spec import Statsmodels
 
 ERROR_HALF_LIFE = 12  # periods
-OUTLIER = 4
+OUTLIER = 4  # an error is wild beyond so many times the 90% quantile of those so far
 SPREAD_IS_WORTH = 100  # errors of the backtest, which come from fits to fewer periods
 
 
@@ -50,20 +50,22 @@ class BySeries:
                 "fitted at each origin: model=pc.Statsmodels(ARIMA, order=(0, 1, 1))."
             )
         self._check_terms()
-        needed = self.model.periods_needed(history.rows.X.shape[1] - 1)
+        # Not the columns of X, whose number depends on later levels.
+        seasons = sum(length - 2 for length in history.formula.season_lengths)
+        needed = self.model.periods_needed(len(history.predictors) + seasons)
         for name in ("start", "window"):
             if (getattr(timing, name) or needed) < needed:
                 raise ConformalError(f"{name}= must be at least {needed} for {self.model.name}.")
         self.least_periods = timing.start or needed
-        self.start = int(history.first[history.last >= 0].min()) + self.least_periods
+        self.start = int(history.row_periods.min()) + self.least_periods
         self.timing = replace(timing, start=self.least_periods)
         self.rows_of = dict(members(history.row_series))
 
     def backtest(self, runner: FitRunner) -> tuple[Array, Spread, Fits]:
         """The forecasts and their spreads, by origin, series and step."""
         history, timing = self.history, self.timing
-        counts = np.count_nonzero(~np.isnan(history.y), axis=0)
-        # A series' fits are timed by its own responses, whenever it began.
+        counts = np.bincount(history.row_series)
+        # A series' fits are timed by its own complete rows, whenever it began.
         jobs = [
             (
                 series,
@@ -94,9 +96,9 @@ class BySeries:
         """Its forecasts and their spreads, and the name and coefficients of its last fit."""
         history, horizon = self.history, self.timing.horizon
         pred, spread = np.full((2, len(history.y), horizon), np.nan)
-        known = np.flatnonzero(~np.isnan(history.y[:, series]))
+        known = history.row_periods[self.rows_of[series]]
         firsts = known[np.maximum(fits + 1 - (self.timing.window or len(known)), 0)]
-        origins = np.append(known[fits], known[-1] + 1)
+        origins = np.append(known[fits], history.last[series] + 1)
         for first, origin, stop in zip(firsts, origins, origins[1:], strict=False):
             X, offset = self._regressors(series, np.arange(first, stop + horizon), origin)
             y, n = history.y[first:stop, series] - offset[:-horizon], origin + 1 - first
@@ -119,9 +121,8 @@ class BySeries:
             places = {length: seasons(periods, length) - 1 for length in self.season_lengths}
             return pd.DataFrame(places, range(len(periods))), offset
         own = self.rows_of[series]
-        training = history.rows[
-            own[np.isin(history.row_periods[own], range(periods[0], fitted_at + 1))]
-        ]
+        is_training = np.isin(history.row_periods[own], periods[periods <= fitted_at])
+        training = history.rows[own[is_training]]
         batch = history.read(periods * history.panel.n_series + series, {})
         rows = history.reader.design.terms.learn(training)(batch.rows)
         X = pd.DataFrame(0.0, range(len(periods)), list(rows.layout.names))
@@ -157,25 +158,26 @@ def forecasts_and_spreads(
     That of step h is sigma * sqrt(psi_0^2 + ... + psi_(h-1)^2). Sigma is the size of the recent
     one-step errors, and psi_j is how much of one error is still in the forecast j periods later.
     """
-    pred = np.where(np.isnan(y)[:, None], np.nan, fit.forecasts(y, X))
-    size = np.abs(pred) if fit.has_relative_errors else np.ones_like(pred)
-    errors = pd.Series(np.append(np.nan, ((y[1:] - pred[:-1, 0]) / size[:-1, 0])))
-    # One wild response must not widen a year of intervals.
-    errors = errors.abs().clip(upper=OUTLIER * errors.abs().expanding().quantile(0.9))
-    variance = (errors**2).ewm(halflife=ERROR_HALF_LIFE).mean().to_numpy()
+    pred, last = fit.forecasts(y, X), n_fitted - 1
+    size = fit.error_size(pred)
+    errors = pd.Series(np.append(np.nan, np.abs(y[1:] - pred[:-1, 0]) / size[:-1, 0]))
+    # One wild response must not widen the intervals for years.
+    usual = errors.clip(upper=OUTLIER * errors.expanding().quantile(0.9))
+    variance = (usual**2).ewm(halflife=ERROR_HALF_LIFE).mean().to_numpy()
     # The fit has seen most of these errors' responses, so they are too small (Akaike's correction).
     n = errors[:n_fitted].count() + 1
     variance = variance * (n + fit.n_parameters) / max(n - fit.n_parameters, 2)
 
     # Psi is found by moving the last response a little.
-    last = np.flatnonzero(~np.isnan(y[:n_fitted]))[-1]
     shock = 1e-3 * (np.nanstd(y[:n_fitted]) or 1)
     shocked = np.append(y[:last], y[last] + shock)
-    psi = (fit.forecasts(shocked, X[: len(shocked) + pred.shape[1]])[-1] - pred[last]) / shock
-    if fit.has_relative_errors:
-        psi *= y[last] / pred[last]
-    psi = np.append(1, psi[:-1])
-    growth = (
-        np.cumsum(psi**2) + np.cumsum(psi) ** 2 / n
-    )  # the second term is for an error in the drift
-    return pred, size * np.sqrt(variance[:, None] * growth)
+    moved = fit.forecasts(shocked, X[: n_fitted + pred.shape[1]])[-1] - pred[last]
+    psi = np.append(1, moved / size[last] * fit.error_size(y[last]) / shock)[:-1]
+    of_drift = 2 * np.cumsum(psi) ** 2 / n  # for the error in its estimate, and as much for change
+    spread = size * np.sqrt(variance[:, None] * (np.cumsum(psi**2) + of_drift))
+
+    # A wild response may be a new level or a fluke, so the intervals just after it allow for both.
+    is_wild = (errors > usual).to_numpy()[1:, None]
+    before = np.append(pred[:-1, 1:], pred[:-1, -1:], axis=1)  # for the same periods, but the last
+    spread[1:] = np.hypot(spread[1:], np.where(is_wild, np.nan_to_num(pred[1:] - before), 0))
+    return pred, spread

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 
 import numpy as np
+import pandas as pd
 
 from pdconformal.core.rows import Array
 from pdconformal.errors import ConformalError, counted, listing, warn
@@ -59,6 +61,7 @@ def check_last_forecasts(
         warn(f"Some forecasts have no interval{which if history.panel.series else ''}. {cause}")
     _warn_of_filled_missing(history, series[bounded.any(axis=1)], pred.shape[2])
     _warn_of_unseen_levels(history, series[bounded.any(axis=1)], pred.shape[2])
+    _warn_of_first_changes(history, series[bounded.any(axis=1)], pred.shape[2])
 
 
 def _cause(history: History, pred: Array, series: int, least: int, errors: int) -> str:
@@ -101,6 +104,23 @@ def _warn_of_filled_missing(history: History, series: Array, horizon: int) -> No
         warn(
             f"The response is missing at {history.panel.name(gaps[0])}{more}, which the lags "
             "need, so the model's own forecast stands in. The intervals do not allow for that."
+        )
+
+
+def _warn_of_first_changes(history: History, series: Array, horizon: int) -> None:
+    panel = history.panel
+    past = np.flatnonzero(~np.isnan(history.known.y))
+    whole = np.append(past, _last_cells(history, series, np.arange(1, horizon + 1)))
+
+    def varies(label: Hashable, cells: Array) -> bool:
+        by_series = pd.Series(panel.values(label, cells)).groupby(cells % panel.n_series)
+        return by_series.nunique().max() > 1
+
+    labels = [k for k in history.planned if varies(k, whole) and not varies(k, past)]
+    if labels:
+        warn(
+            f"No series has yet seen {listing(labels)} change, so the forecasts cannot tell what "
+            "the planned change will do, and the intervals do not allow for it."
         )
 
 

@@ -6,6 +6,7 @@ is in proportion to the series' size, and multiplying one series by 1,000 moves 
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import compress
 
@@ -13,7 +14,9 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array, Layout, Rows
-from pdconformal.models.base import ModelAdapter
+from pdconformal.core.terms import Terms
+from pdconformal.forecasting.history import History
+from pdconformal.formula.encoder import raw_key
 from pdconformal.models.least_squares.model import LeastSquares
 from pdconformal.models.solver import PointModel
 
@@ -21,27 +24,42 @@ from pdconformal.models.solver import PointModel
 class Pooled:
     """A learner. The rows are in order of time, and their `group` is their series."""
 
-    def __init__(self, adapter: ModelAdapter, rows: Rows, n_series: int) -> None:
-        self.adapter, self.n_series = adapter, n_series
-        self.has_own_levels = rows.layout.intercept and adapter.support == (-np.inf, np.inf)
+    def __init__(self, history: History, terms: Terms) -> None:
+        self.adapter, self.n_series, rows = history.adapter, history.panel.n_series, history.rows
+        self.terms, self.lags = terms, rows.inputs.keys() & map(raw_key, history.own_lags)
+        self.is_free = self.adapter.support == (-np.inf, np.inf)
         # Beside its own levels, least squares has no use for a term that is constant within each
         # series. The series' dummies are such a term, and would make it slow.
-        self.is_within = self.has_own_levels and isinstance(adapter, LeastSquares)
+        self.is_within = rows.layout.intercept and isinstance(self.adapter, LeastSquares)
         varies = (pd.DataFrame(rows.X).groupby(rows.group).diff().abs() > 0).any().to_numpy()
         self.keeps_term = [
             not (self.is_within and term) or varies[run].any() for term, run in rows.layout.runs()
         ]
 
     def fit(self, rows: Rows) -> PointModel:
-        scales, training = self.scaled(rows)
+        encode, scales, training = self.prepared(rows)
         model = self.adapter.fit(training)
-        return lambda new: scales.predict(model, self._narrowed(new))
+        return lambda new: scales.predict(model, encode(new))
 
-    def scaled(self, rows: Rows) -> tuple[Scales, Rows]:
-        """The rows as the model sees them. A series that has not yet moved has nothing to teach."""
-        rows = self._narrowed(rows)
+    def prepared(self, rows: Rows) -> tuple[Callable[[Rows], Rows], Scales, Rows]:
+        """What a fit learns before its model: columns and scales. Then the rows that it sees."""
+        # A term that learns, such as a spline, gets the lags of series that are of one size.
+        size = Scales(rows, self).size if self.lags else np.ones(self.n_series)
+        size = np.where(size > 0, size, 1)
+
+        def resized(rows: Rows) -> Rows:
+            lags = {key: rows.inputs[key] / size[rows.group] for key in self.lags}
+            return replace(rows, inputs=rows.inputs | lags)
+
+        encoder = self.terms.learn(resized(rows))
+
+        def encode(rows: Rows) -> Rows:
+            return self._narrowed(encoder(resized(rows)))
+
+        rows = encode(rows)
         scales = Scales(rows, self)
-        return scales, scales.to_typical(rows[scales.size[rows.group] > 0])
+        # A series that has not yet moved has nothing to teach.
+        return encode, scales, scales.to_typical(rows[scales.size[rows.group] > 0])
 
     def _narrowed(self, rows: Rows) -> Rows:
         if all(self.keeps_term):
@@ -63,10 +81,11 @@ class Scales:
         changes = by_series.diff().abs().groupby(rows.group).mean().reindex(every)
 
         # A response that cannot be negative is not centred, so its size is its mean.
-        size = means[0] if adapter.support[0] > -np.inf else changes[0].fillna(0 * means[0])
+        size = changes[0].fillna(0 * means[0]) if pooled.is_free else means[0]
         # Shares are on one scale already, and an exposure says how large each row is.
         has_exposure = rows.offset is not None and not self.offset_adds
-        if adapter.support[1] < np.inf or has_exposure or not (size > 0).any():
+        is_on_one_scale = adapter.support[1] < np.inf or has_exposure
+        if is_on_one_scale or not (size > 0).any():
             size = size.mask(size.notna(), 1)
         log_size, logs = np.log(size[size > 0]), np.log(changes[changes > 0])
         #: Of each series, over the typical one. 0 if it has not yet moved; NaN if it has no rows.
@@ -81,8 +100,10 @@ class Scales:
         self.divisors = np.where(in_units & is_number, divisors, 1)
 
         # Other models may take a dummy, or a number that tells the series apart, as it stands.
-        is_centred = pooled.is_within | (is_number & (changes.max() > 0)) | (logs.columns == 0)
-        self.centres = np.where(is_centred & pooled.has_own_levels, means.fillna(0), 0)
+        is_centred = pooled.is_within | (is_number & (changes.max() > 0))
+        is_centred[0] = pooled.is_free
+        has_own_levels = rows.layout.intercept and not is_on_one_scale
+        self.centres = np.where(is_centred & has_own_levels, means.fillna(0), 0)
         self.typical = (self.centres / self.divisors)[self.size > 0].mean(axis=0)
 
     def to_typical(self, rows: Rows) -> Rows:

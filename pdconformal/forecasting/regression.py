@@ -32,12 +32,12 @@ class ByRegression:
     """Any model that `fit` takes."""
 
     def __init__(self, history: History, timing: Timing) -> None:
-        self.history, adapter, n_series = history, history.adapter, history.panel.n_series
-        self.pooled = Pooled(adapter, history.rows, n_series) if n_series > 1 else None
+        self.history, adapter = history, history.adapter
         self.is_least_squares = isinstance(adapter, LeastSquares) and not adapter.penalty
         self.terms = history.reader.design.terms
         if self.is_least_squares:  # it predicts a level that it has not met at the average anyway
             self.terms = self.terms.with_fixed_levels()
+        self.pooled = Pooled(history, self.terms) if history.panel.n_series > 1 else None
         self.start = timing.start or default_start(history)
         self.least_periods = history.longest_lag + 2  # of a series among others
         refit = timing.refit
@@ -71,7 +71,7 @@ class ByRegression:
     def _by_refitting(self, schedule: Schedule, runner: FitRunner) -> Array:
         check_cost(schedule.end_rows - schedule.first_rows)
         history = self.history
-        learner = Relearning(self.pooled or history.adapter, self.terms)
+        learner = self.pooled or Relearning(history.adapter, self.terms)
         # Least squares is quicker than reading the rows to predict, so its fits share that work.
         together = 32 if self.is_least_squares else 1
         periods = np.append(schedule.periods, schedule.periods[-1] + 1)
@@ -120,9 +120,7 @@ class ByRegression:
         history = self.history
         if not len(rows):
             return None
-        rows = self.terms.learn(rows)(rows)
-        if self.pooled:
-            rows = self.pooled.scaled(rows)[1]
+        rows = self.pooled.prepared(rows)[-1] if self.pooled else self.terms.learn(rows)(rows)
         table = history.adapter.coefficients(rows, None)
         return None if table is None else table["estimate"]
 

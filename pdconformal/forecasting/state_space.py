@@ -34,7 +34,7 @@ class SeriesFit:
     #: to forecast. Gives the forecasts by origin and step.
     forecasts: Callable[[Array, pd.DataFrame], Array]
     n_parameters: float
-    has_relative_errors: bool = False  # they grow in proportion to the forecast
+    error_size: Callable[[Array], Array]  # what the errors of some forecasts are in proportion to
 
 
 class StateSpace:
@@ -85,7 +85,8 @@ class StateSpace:
 
         coefficients = pd.Series(parameters, model.param_names)
         is_relative = self.settings.get("error", "").startswith("mul")
-        return SeriesFit(self.name, coefficients, forecasts, len(parameters), is_relative)
+        size = np.abs if is_relative else np.ones_like
+        return SeriesFit(self.name, coefficients, forecasts, len(parameters), size)
 
     def _build(self, y: Array, X: pd.DataFrame | None = None) -> Any:
         if self.is_ets and np.isnan(y).any():

@@ -23,9 +23,13 @@ from pdconformal.formula.matrix import Encoded, MatrixBuilder
 from pdconformal.formula.table import ColumnTable
 
 
+def raw_key(label: Hashable) -> str:
+    return f"column {label!r}"
+
+
 def raw_column(rows: Rows, label: Hashable) -> Array:
     """A column of the frame that a rebuilt factor reads."""
-    return rows.inputs[f"column {label!r}"]
+    return rows.inputs[raw_key(label)]
 
 
 def raw_table(factor: Factor, rows: Rows, which: Any = slice(None)) -> ColumnTable:
@@ -56,7 +60,7 @@ class FormulaEncoder(Encoder):
             return {}
         for key, factor in factors.items():
             if factor.is_rebuilt:
-                inputs |= {f"column {k!r}": np.asarray(table[k]) for k in factor.expression.labels}
+                inputs |= {raw_key(k): np.asarray(table[k]) for k in factor.expression.labels}
             else:
                 inputs |= {f"{key}.{j}": values for j, values in enumerate(encoded[key])}
         return inputs

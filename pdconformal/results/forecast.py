@@ -364,6 +364,19 @@ def _caveats(made: Forecasts) -> list[str]:
             f"Periods that are absent or have no response ({absent:,} of {periods:,}) count as "
             "unknown, not as zero."
         )
+    # The last one-step interval of each series, stretched to three times its reach.
+    before = made.last - 1, np.arange(len(made.keys)), 0
+    lower, upper = (
+        3 * ends[before] - 2 * made.pred[before] for ends in made.unclipped[min(made.bounds)]
+    )
+    latest = made.observed[made.last, before[1]]
+    n_wild = np.count_nonzero((latest < lower) | (latest > upper))
+    if n_wild:
+        where = f" in {n_wild:,} series" if len(made.keys) > 1 else ""
+        notes.append(
+            f"The last response is far outside its own interval{where}, and it moves the "
+            "forecasts. If that period is incomplete or a mistake, leave it out."
+        )
     untested = _untested_steps(made)
     if untested:
         notes.append(

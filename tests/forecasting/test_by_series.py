@@ -124,7 +124,7 @@ def test_it_finds_the_season_of_each_calendar(freq, length, n, level):
     signal = level + 10 * np.sin(2 * np.pi * np.arange(n + length) / length + 1)
     found = series(signal[:n] + NOISE[:n], freq).conformal.forecast("y", horizon=length)
     assert np.abs(found["pred"] - signal[n:]).mean() < 2 and found["width"].mean() < 12
-    assert f"with a season of {length}" in " ".join(repr(found).split())
+    assert f"with a season of {length} periods" in " ".join(repr(found).split())
 
 
 def test_hours_have_a_week_too():
@@ -140,7 +140,7 @@ def test_it_names_what_it_chose_for_each_series():
     found = data.conformal.forecast("y", series="name", model="ets")
     mean = "the mean of ETS with drift and damped ETS"
     assert found.coefficients().groupby("name")["model"].first().to_dict() == {
-        "growing": f"{mean}, on logarithms, with a season of 12",
+        "growing": f"{mean}, on logarithms, with a season of 12 periods",
         "noise": mean,
     }
 
@@ -157,6 +157,7 @@ def test_whole_number_times_take_their_season_from_the_formula():
 def test_a_steady_series_is_followed(y):
     found = series(y[:30], "YS").conformal.forecast("y", horizon=12)
     np.testing.assert_allclose(found["pred"], y[30:], rtol=1e-3, atol=1e-6)
+    assert "season" not in series(y).conformal.forecast("y").summary()["model"].item()
 
 
 @pytest.mark.parametrize("times", [1e-9, 1e12])
@@ -176,6 +177,51 @@ def test_gaps_and_one_wild_response_do_little_harm():
     np.testing.assert_allclose(gappy[BOUNDS], plain[BOUNDS], atol=1.5)
     wild = series(np.where(np.arange(72) == 60, 1e4, y[:72])).conformal.forecast("y", horizon=12)
     assert wild["width"].mean() < 200
+
+
+def test_one_old_zero_leaves_a_growing_season_on_logarithms():
+    t = np.arange(84)
+    y = np.exp(t / 30 + 1.2 * (t % 12 == 11) + NOISE[:84] / 20)
+    found = series(np.append(0, y[1:72])).conformal.forecast("y", horizon=12)
+    np.testing.assert_allclose(found["pred"], y[72:], rtol=0.3)
+
+
+@pytest.mark.parametrize("times", [0.3, 3])
+def test_a_wild_last_response_is_pointed_out_and_allowed_for(times):
+    y = 100 + NOISE[:63].cumsum()
+    found = series(np.append(y[:59], y[59] * times)).conformal.forecast("y", horizon=3)
+    assert ((found["lower"] < y[60:]) & (y[60:] < found["upper"])).all()
+    assert "far outside its own interval" in found.summary()["note"].item()
+    assert "far outside" not in series(y[:60]).conformal.forecast("y").summary()["note"].item()
+
+
+def test_short_random_walks_are_covered_at_every_step():
+    y = 100 + np.random.default_rng(0).normal(size=(13, 150)).cumsum(axis=0)
+    data = pd.DataFrame(y[:10]).melt(ignore_index=False, value_name="y").reset_index()
+    found = data.conformal.forecast("y", time="index", series="variable", horizon=3, progress=False)
+    future = y[10:].T.ravel()
+    covered = (found["lower"] <= future) & (future <= found["upper"])
+    assert covered.groupby(found["horizon"]).mean().min() > 0.83
+
+
+def test_a_regressor_may_start_late_or_lack_its_last_value():
+    options = {"model": pc.Statsmodels(ARIMA, order=(1, 0, 0)), "new_data": PLANS, "refit": 20}
+    late = PAST.conformal.forecast("y ~ lag(x, 12)", **options)
+    own = ARIMA(PAST["y"][12:], PAST["x"].shift(12)[12:], order=(1, 0, 0)).fit()
+    np.testing.assert_allclose(late["pred"], own.forecast(exog=[PAST["x"].iloc[48]]), rtol=1e-5)
+    lacking = PAST.assign(x=PAST["x"][:-1]).conformal.forecast("y ~ x", **options)
+    own = ARIMA(PAST["y"][:-1], PAST["x"][:-1], order=(1, 0, 0)).fit()
+    expected = own.forecast(2, exog=[0, PLANS["x"].iloc[0]])[1:]
+    np.testing.assert_allclose(lacking["pred"], expected, rtol=1e-5)
+
+
+def test_the_automatic_models_coefficients_are_in_the_series_units():
+    t = np.arange(48)
+    found = series(3 * t - 50 + 5 * (t % 4 == 1) + NOISE[:48] / 10, "QS").conformal.forecast("y")
+    estimates = found.coefficients()["estimate"]
+    assert estimates["drift"] == pytest.approx(3, abs=0.05)
+    assert np.ptp(estimates.filter(like="season(4)")) == pytest.approx(5, abs=0.2)
+    assert estimates.filter(like="weight").sum() == pytest.approx(1)
 
 
 def test_eighteen_series_of_ten_periods_with_workers_and_a_bar(capsys):

@@ -100,7 +100,8 @@ def test_a_predictor_that_is_constant_within_each_series_needs_no_future():
         found = frame.conformal.forecast(formula, new_data=new, **OPTIONS)
         np.testing.assert_allclose(found[BOUNDS], planned[BOUNDS])
         assert found.summary()["note"].item().count("realised values of 'x'.") == 1
-    moved = past.conformal.forecast(formula, new_data=PLANS.assign(region="a"), **OPTIONS)
+    with pytest.warns(pc.ConformalWarning, match="No series has yet seen 'region' change"):
+        moved = past.conformal.forecast(formula, new_data=PLANS.assign(region="a"), **OPTIONS)
     assert (moved["pred"] != planned["pred"]).tolist() == (moved["store"] == "s1").tolist()
 
 

@@ -57,6 +57,19 @@ def test_a_small_series_is_forecast_about_as_well_as_alone(model):
     assert errors[1] < 1.2 * errors[0] and pooled["width"].mean() < 1.3 * alone["width"].mean()
 
 
+@pytest.mark.parametrize(
+    ("terms", "model"),
+    [("ns(lag(y, 1), 3)", None), ("log(lag(y, 1))", None), ("log(lag(y, 1))", sm.Poisson)],
+)
+def test_nor_do_they_through_a_curve_in_a_lag(terms, model):
+    plain, mixed = (
+        data.conformal.forecast(f"y ~ {terms}", model=model, start=36, refit=12, **OPTIONS)
+        for data in (with_large_store(DATA, 1e3), with_large_store(DATA, 1e6))
+    )
+    small = plain["store"] != "s1"
+    np.testing.assert_allclose(mixed[small]["pred"], plain[small]["pred"], rtol=1e-5)
+
+
 def test_a_predictor_may_be_in_the_series_units_or_not():
     rng = np.random.default_rng(0)
     data = stores((63, 63, 63)).assign(visitors=rng.uniform(50, 150, 189))
