@@ -51,7 +51,7 @@ class Pooled:
             lags = {key: rows.inputs[key] / size[rows.group] for key in self.lags}
             return replace(rows, inputs=rows.inputs | lags)
 
-        encoder = self.terms.learn(resized(rows))
+        encoder = self.terms.learn(resized(rows), which=np.arange(len(rows)))
 
         def encode(rows: Rows) -> Rows:
             return self._narrowed(encoder(resized(rows)))

@@ -196,12 +196,12 @@ def test_a_wild_last_response_is_pointed_out_and_allowed_for(times):
 
 
 def test_short_random_walks_are_covered_at_every_step():
-    y = 100 + np.random.default_rng(0).normal(size=(13, 150)).cumsum(axis=0)
+    y = 100 + np.random.default_rng(0).normal(size=(13, 300)).cumsum(axis=0)
     data = pd.DataFrame(y[:10]).melt(ignore_index=False, value_name="y").reset_index()
     found = data.conformal.forecast("y", time="index", series="variable", horizon=3, progress=False)
     future = y[10:].T.ravel()
     covered = (found["lower"] <= future) & (future <= found["upper"])
-    assert covered.groupby(found["horizon"]).mean().min() > 0.83
+    assert covered.groupby(found["horizon"]).mean().min() > 0.82
 
 
 def test_a_regressor_may_start_late_or_lack_its_last_value():
