@@ -73,6 +73,7 @@ def measure(window):
         "total: coverage": total["lower"] <= y.sum() <= total["upper"],
         "total: width over summed widths": total["width"] / result["width"].sum(),
         "total: is narrower": total["width"] < result["width"].sum(),
+        "takes over 15 fits of damped ETS": seconds > 15 * ets_seconds,
         "widest, in ranges": result["width"].max() / np.ptp(window.past),
         "time, in fits of damped ETS": seconds / ets_seconds,
     }
