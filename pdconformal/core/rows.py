@@ -33,6 +33,11 @@ def chunks_of(positions: Array, width: int) -> list[Array]:
     return [positions[run] for run in blocks(len(positions), width, CHUNK)]
 
 
+def evenly(count: int, most: int) -> Array:
+    """At most `most` of `count` positions, evenly spaced from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).astype(int)
+
+
 def placed(values: Array, mask: Array, elsewhere: Any = np.nan) -> Array:
     """Put the values of the rows in a mask in their places among all the rows."""
     if len(values) == len(mask):
@@ -98,6 +103,11 @@ class Rows:
 
     def __add__(self, other: Rows) -> Rows:
         return _stack(self, other)
+
+    @property
+    def is_own(self) -> Array:
+        """Which of them are training rows."""
+        return self.id >= 0
 
     @property
     def target(self) -> Array:

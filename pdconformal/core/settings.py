@@ -21,6 +21,11 @@ def is_list_like(value: Any) -> bool:
     return pd.api.types.is_list_like(value) and getattr(value, "ndim", 1) == 1 and not is_other
 
 
+def one_or_several(value: Any) -> list[Any]:
+    """A setting that takes a number or several numbers, as a list."""
+    return list(value) if np.iterable(value) and not isinstance(value, str) else [value]
+
+
 def first_given(value: Any) -> Any:
     """The first of a list or a dict of settings (None if it is empty), or the one setting."""
     if isinstance(value, Mapping):

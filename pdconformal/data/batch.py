@@ -1,36 +1,17 @@
-"""What `Reader` makes of frames: a `TrainingSet`, and a `Batch` for each frame to predict."""
+"""`Batch`: what `Reader` makes of a frame."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.rows import UNSEEN, Array, Rows, placed
-from pdconformal.core.splitter import SplitResolver
-from pdconformal.core.terms import Terms
+from pdconformal.core.rows import UNSEEN, Array, placed
 from pdconformal.errors import ConformalError, counted, listing, warn
-from pdconformal.formula import Response
 from pdconformal.formula.design import EncodedFrame
-
-
-@dataclass(frozen=True, eq=False)
-class TrainingSet:
-    rows: Rows
-    observed: Array  # their responses, in the units of the bounds
-    labels: pd.Index
-    terms: Terms
-    spread_terms: Terms | None  # of the scaled score's own formula
-    response: Response
-    resolver: SplitResolver
-    n_missing_responses: int  # rows that lack only that
-    dtypes: Mapping[Hashable, Any]  # of the user's frame
-    #: Reads some of the rows again, given by their positions, with some columns left blank.
-    read_without: Callable[[Array, Sequence[Hashable]], Batch]
-    within_classes: bool = False  # whether `by` names the response too
 
 
 @dataclass(frozen=True, eq=False)

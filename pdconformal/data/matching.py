@@ -63,7 +63,7 @@ def match_training_rows(
         ids = _pair_repeated_labels(ids, distinct.get_indexer(known), pairs)
     matches = np.flatnonzero(ids >= 0)
     for pair in pairs:
-        matches = matches[_agree(pair.new[matches], pair.training[ids[matches]], pair)]
+        matches = matches[_agree(pair.new[matches], pair.training[ids[matches]], pair.is_response)]
     if len(matches) == n_labelled or len(np.unique(ids[matches])) == len(known):
         result[matches] = ids[matches]
         return result, 0
@@ -81,11 +81,11 @@ def _as_numbers(column: Column, series: pd.Series) -> Array:
     return float_codes(values) if isinstance(values, pd.Categorical) else values
 
 
-def _agree(new: Array, training: Array, column: _ValuePair) -> Array:
+def _agree(new: Array, training: Array, is_response: bool) -> Array:
     """Equal but for the last digits, which a trip through a CSV file can change."""
     size = np.fmax.reduce(np.abs(training), initial=0)
     close = np.isclose(new, training, rtol=1e-13, atol=min(1e-15, 1e-13 * size), equal_nan=True)
-    return close | np.isnan(new) if column.is_response else close
+    return close | np.isnan(new) if is_response else close
 
 
 def _pair_repeated_labels(labels: Array, known: Array, columns: list[_ValuePair]) -> Array:

@@ -17,18 +17,22 @@ from pdconformal.formula.columns import categories, find_levels, recode, renumbe
 Key = tuple[Any, ...]  # a group's value in each column
 
 
+def group_columns(by: Any, frame: pd.DataFrame) -> list[Hashable]:
+    """The columns that `by` names."""
+    is_several = isinstance(by, list) or (isinstance(by, tuple) and by not in frame.columns)
+    names = list(by) if is_several else [by]
+    if len(names) == len(frame) > frame.shape[1]:  # a value for each row, and not names
+        names = []
+    for name in names or [None]:
+        check_column_name(name, "by", " or a list of names")
+    return names
+
+
 class Groups:
     """Numbers the groups. If `keeps_missing`, a missing value is a group like any other."""
 
-    def __init__(self, by: Any, frame: pd.DataFrame, keeps_missing: bool) -> None:
-        self.names = by if isinstance(by, list) else [by]
-        if isinstance(by, tuple) and by not in frame.columns:
-            self.names = list(by)
-        if len(self.names) == len(frame) > frame.shape[1]:  # a value for each row, and not names
-            self.names = []
-        for name in self.names or [None]:
-            check_column_name(name, "by", " or a list of names")
-        self.keeps_missing = keeps_missing
+    def __init__(self, names: list[Hashable], keeps_missing: bool) -> None:
+        self.names, self.keeps_missing = names, keeps_missing
         self.known: list[Key] = []  # the groups of the training rows
 
     def present(self, frame: pd.DataFrame) -> Array:
@@ -116,6 +120,11 @@ def effective_rows(cluster: Array) -> int:
     """How many independent rows these are worth if, at worst, a cluster's rows all fare alike."""
     sizes = np.unique(cluster, return_counts=True)[1]
     return len(cluster) ** 2 // max(int(sizes @ sizes), 1)
+
+
+def is_dated(values: pd.Series | pd.Index) -> bool:
+    """Whether they are stored as dates or as periods."""
+    return values.dtype.kind == "M" or isinstance(values.dtype, pd.PeriodDtype)
 
 
 def check_column_name(name: Any, option: str, also: str = "") -> None:

@@ -11,9 +11,16 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array
-from pdconformal.data.batch import Batch, TrainingSet
+from pdconformal.data.batch import Batch
 from pdconformal.data.matching import match_training_rows
-from pdconformal.data.option_columns import Clusters, Groups, Shift, Weights, check_column_name
+from pdconformal.data.option_columns import (
+    Clusters,
+    Groups,
+    Shift,
+    Weights,
+    check_column_name,
+    group_columns,
+)
 from pdconformal.data.user_splits import FrameSplitResolver
 from pdconformal.errors import ConformalError
 from pdconformal.formula import Design, column
@@ -37,34 +44,44 @@ class Reader:
         formula: str,
         namespace: Mapping[str, Any],
         *,
-        by: Any = None,
-        cluster: Any = None,
-        shift: Any = None,
-        sample_weight: Any = None,
-        missing: MissingRule = MissingRule.DROP,
-        never_missing: Collection[str] = (),
-        uncoded: Collection[Hashable] = (),
-        spread_formula: str | None = None,
-        reserved: Collection[Hashable] = (),
-        new_weights: bool = False,
-        subset: Array | None = None,
-        left_side: Callable[..., LeftSide] = LeftSide,
+        by: Any,
+        cluster: Any,
+        shift: Any,
+        sample_weight: Any,
+        missing: MissingRule,
+        never_missing: Collection[str],
+        uncoded: Collection[Hashable],
+        spread_formula: str | None,
+        reserved: Collection[Hashable],
+        new_weights: bool,
+        subset: Array | None,
+        left_side: Callable[..., LeftSide],
     ) -> None:
         # A copy, since later edits by the user must not show through.
         self.whole_frame = frame = frame.copy() if subset is None else frame
         self.frame = frame = frame if subset is None else frame.iloc[subset]
         self.subset, self.new_weights = subset, new_weights
-        self.groups = None if by is None else Groups(by, frame, missing.keeps_rows)
+        self.group_columns = [] if by is None else group_columns(by, frame)
         self.weights = None if sample_weight is None else Weights(sample_weight, "sample_weight")
         self.shift = None if shift is None else Shift(shift)
-        named = [o.name for o in (self.weights, self.shift) if o and o.name is not None]
+        self.weight_columns = [
+            option.name
+            for option in (self.weights, self.shift)
+            if option and option.name is not None
+        ]
+        named = list(self.weight_columns)
         if cluster is not None:
             check_column_name(cluster, "cluster")
             named.append(cluster)
+        # `by` may name a response with classes. A new row is then ranked in every class.
         self.within_classes = False
-        if self.groups:
-            self._take_classes_out_of_groups(read_left_side(formula, frame, namespace, left_side))
-
+        if self.group_columns:
+            left = read_left_side(formula, frame, namespace, left_side)
+            label = left.response.label
+            if isinstance(left, LabelSide) and label in self.group_columns:
+                self.within_classes = True
+                self.group_columns = [name for name in self.group_columns if name != label]
+        self.groups = Groups(self.group_columns, missing.keeps_rows) if self.group_columns else None
         any_design = partial(
             Design,
             frame=frame,
@@ -82,10 +99,12 @@ class Reader:
             if not np.array_equal(self.spread.complete, design.complete):
                 design = main_design(keep=self.spread.complete)
         self.design = design
+        self.n_missing_responses = design.complete.sum() - design.trained.sum()
+        self.designs = [design, self.spread] if self.spread else [design]
         self.response_columns = [c for c in design.response.columns if c not in design.columns]
-        named += self.groups.names if self.groups else []
+        self.option_columns = named + self.group_columns
         for name in self.response_columns:
-            if name in named:
+            if name in self.option_columns:
                 raise ConformalError(
                     f"{name!r} is the response, which a new row does not have yet, so it cannot "
                     "set by, cluster, shift or sample_weight. Use another column."
@@ -103,18 +122,20 @@ class Reader:
             if option and values is not None and not values.any():
                 raise ConformalError(f"{option} is zero in every row. Give some rows a weight.")
 
-    def _take_classes_out_of_groups(self, left: LeftSide) -> None:
-        """`by` may name a response with classes. A new row is then ranked in every class."""
-        if isinstance(left, LabelSide) and self.groups and left.response.label in self.groups.names:
-            self.within_classes = True
-            others = [name for name in self.groups.names if name != left.response.label]
-            self.groups = Groups(others, self.frame, self.groups.keeps_missing) if others else None
-
     @property
     def by_names(self) -> list[Hashable]:
         """The columns of `by`, with the response if that is one."""
-        names = self.groups.names if self.groups else []
-        return [*names, *([self.design.response.label] if self.within_classes else [])]
+        return self.group_columns + ([self.design.response.label] if self.within_classes else [])
+
+    @property
+    def trained_at(self) -> Array:
+        """The positions of the training rows in the frame."""
+        return np.flatnonzero(self.design.trained)
+
+    @property
+    def captured(self) -> dict[str, Any]:
+        """The caller's variables that the formulas use."""
+        return {name: value for design in self.designs for name, value in design.captured.items()}
 
     def carry(self, names: Collection[Hashable], settings: Collection[Hashable] = ()) -> None:
         """Have these columns travel with the rows, as the user stored them, for the model.
@@ -126,28 +147,15 @@ class Reader:
         columns = self._model_columns(self.frame, self.training.usable)
         self.training = replace(self.training, rows=replace(rows, columns=columns))
 
-    def training_set(self, seed: int) -> TrainingSet:
-        design, observed = self.design, self.training.responses
-        in_whole = (
-            np.flatnonzero(design.trained) if self.subset is None else self.subset[design.trained]
-        )
-        return TrainingSet(
-            self.training.rows,
-            observed,
-            self.frame.index[design.trained],
-            design.terms,
-            self.spread.terms if self.spread else None,
-            design.response,
-            FrameSplitResolver(self.whole_frame, in_whole, observed, seed, self.clusters),
-            int(design.complete.sum()) - len(in_whole),
-            dict(self.frame.dtypes.items()),
-            self.read_without,
-            self.within_classes,
-        )
+    def resolver(self, seed: int) -> FrameSplitResolver:
+        """What puts the user's masks, folds and resamples in terms of the training rows."""
+        in_whole = self.trained_at if self.subset is None else self.subset[self.trained_at]
+        observed = self.training.responses
+        return FrameSplitResolver(self.whole_frame, in_whole, observed, seed, self.clusters)
 
     def read_without(self, positions: Array, labels: Sequence[Hashable]) -> Batch:
         """Some of the training rows, as if they were new and lacked these columns."""
-        frame = self.frame.take(np.flatnonzero(self.design.trained)[positions])
+        frame = self.frame.take(self.trained_at[positions])
         for label in labels:
             frame[label] = frame[label].mask(np.ones(len(frame), bool))
         return self.read(frame)
@@ -155,10 +163,9 @@ class Reader:
     @cached_property
     def own_rows(self) -> Batch:
         """The training frame itself, as rows to predict."""
-        trained = self.design.trained
-        if np.array_equal(trained, self.design.complete):
+        if not self.n_missing_responses:
             return self.training
-        batch = self.read(self.frame)
+        trained, batch = self.design.trained, self.read(self.frame)
         ids = np.where(trained, np.cumsum(trained) - 1, -1)[batch.usable]
         return replace(batch, rows=replace(batch.rows, id=ids))
 

@@ -12,7 +12,7 @@ import pandas as pd
 from pdconformal.core.rows import Array
 from pdconformal.core.settings import is_count
 from pdconformal.core.splitter import GivenSplits
-from pdconformal.data.option_columns import Clusters
+from pdconformal.data.option_columns import Clusters, is_dated
 from pdconformal.errors import ConformalError, listing
 from pdconformal.formula import column, labels
 
@@ -49,11 +49,8 @@ class FrameSplitResolver:
 
     def _is_chronological(self, mask: Array) -> bool:
         """Whether the marked rows come last: in the frame, or by any of its dates."""
-        dated = self.frame.select_dtypes(["datetime", "datetimetz"])
-        orders = [np.arange(len(self.frame)), *(values.array for _, values in dated.items())]
-        orders += [v.array for _, v in self.frame.items() if isinstance(v.dtype, pd.PeriodDtype)]
-        if isinstance(self.frame.index, pd.DatetimeIndex | pd.PeriodIndex):
-            orders.append(self.frame.index)
+        columns = [self.frame.index, *(values for _, values in self.frame.items())]
+        orders = [np.arange(len(self.frame)), *(v.array for v in columns if is_dated(v))]
         return any(o[self.trained[mask]].min() > o[self.trained[~mask]].max() for o in orders)
 
     def folds(self, value: Any) -> GivenSplits | int:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from pdconformal.core.rows import Array
 from pdconformal.display import markup
-from pdconformal.display.grouping import named_groups, numbers_or_times
+from pdconformal.display.grouping import combined_groups, named_groups, numbers_or_times
 from pdconformal.display.spec import Spec, named_ticks, numeric_axis, plain_axis, span, time_axis
 from pdconformal.display.theme import PALETTE
 from pdconformal.errors import ConformalError, counted
@@ -141,7 +141,7 @@ def arrange(
     # The axis is the only number or, if there is none, the first factor. Otherwise it is the rank.
     if x is None and not numeric and factors and distinct[factors[0]] <= MOST_CATEGORIES:
         x = factors.pop(0)
-    groups = _combined(rows, factors)
+    groups = combined_groups(rows, factors)
     few_groups = len(groups.categories) <= MOST_GROUPS
     if x is None and len(numeric) == 1 and few_groups and rows[numeric[0]].notna().mean() >= 0.8:
         x = numeric[0]
@@ -151,7 +151,7 @@ def arrange(
         coloured = [color]
         marks["group"] = named_groups(column(rows, color, "color="), len(PALETTE))
     elif coloured:
-        marks["group"] = _combined(rows, coloured)
+        marks["group"] = combined_groups(rows, coloured)
 
     all_shown = kinds == roles.predictors and few_groups  # every factor that moves the bounds
     # With no number to follow, held-out predictions differ only by falling as y rises.
@@ -221,13 +221,3 @@ def _spread_out(rank: Array, group: Array) -> Array:
     """Even places between 0 and 1 within each group, in order of rank."""
     within = pd.Series(rank).groupby(group)
     return ((within.rank() - 0.5) / within.transform("size")).to_numpy()
-
-
-def _combined(rows: pd.DataFrame, names: list[Hashable]) -> pd.Categorical:
-    """A group for each combination of some columns' values."""
-    parts = [named_groups(rows[name], len(rows) + 1) for name in names]
-    if not parts:
-        return pd.Categorical([""] * len(rows))
-    text = np.array([", ".join(values) for values in zip(*parts, strict=True)], dtype=object)
-    order = np.lexsort([part.codes for part in reversed(parts)])
-    return pd.Categorical(text, pd.unique(text[order]))

@@ -11,6 +11,7 @@ import pandas as pd
 from pdconformal.core.binomial import chance_range
 from pdconformal.display import markup
 from pdconformal.display.arrangement import MOST_GROUPS
+from pdconformal.display.grouping import combined_groups
 from pdconformal.display.plot import TO_THE_LEFT, Plot
 from pdconformal.display.spec import (
     Spec,
@@ -33,11 +34,6 @@ OWN_ROWS = (
 )
 MOST_SCORES = 1250  # that are drawn
 CLUSTERS = "The limits allow for the rows of a cluster being covered or missed together."
-
-
-def _group_names(table: pd.DataFrame, by: list[Hashable]) -> list[str]:
-    parts = [markup.labels(table[name]) for name in by]
-    return [", ".join(key) for key in zip(*parts, strict=True)]
 
 
 def _largest(sizes: Any, most: int) -> tuple[np.ndarray, list[str]]:
@@ -90,7 +86,7 @@ class CoverageTable(CaptionedFrame):
         shown, left_out = _largest(self["n"], 100)
         table = self.iloc[shown]
         data = table.drop(columns=by).assign(target=1 - table["alpha"])
-        data["group"] = _group_names(table, by) if by else "all rows"
+        data["group"] = list(combined_groups(table, by)) if by else "all rows"
         data["level"] = data["target"].map(markup.percent)
         tail = 0.025 / len(data)  # Bonferroni, since any one group can draw the eye
         ranges = [
@@ -134,15 +130,11 @@ class ScoreTable(CaptionedFrame):
     def _chart(self) -> Spec:
         by, ordered = self._facts["by"], self.sort_values("rank")
         title, *notes = self._caption()
-        groups = {"": ordered["score"]}
-        if by:
-            parts = [part for _, part in ordered.groupby(by, observed=True, dropna=False)]
-            shown, left_out = _largest([len(part) for part in parts], MOST_GROUPS)
-            names = _group_names(pd.concat(parts[k].head(1) for k in shown), by)
-            groups = {name: parts[k]["score"] for name, k in zip(names, shown, strict=True)}
-            notes += left_out
+        parts = list(ordered["score"].groupby(combined_groups(ordered, by), observed=True))
+        shown, left_out = _largest([len(scores) for _, scores in parts], MOST_GROUPS)
+        groups = dict(parts[k] for k in shown)
         ranks: Any = self._facts["ranks"] if self._intact else lambda _: []
-        return score_chart(groups, ranks, title, self._facts["axis"], notes, by)
+        return score_chart(groups, ranks, title, self._facts["axis"], notes + left_out, by)
 
 
 def score_chart(
@@ -219,24 +211,13 @@ class StabilityTable(CaptionedFrame):
 class CheckTable(CaptionedFrame):
     """A result's checks, as `IntervalFrame.checks` returns them.
 
-    Its facts are `verdicts`, which has a few words for each check, and a `note`.
+    Its facts are a `note`, and `lines` with each check's verdict and message, and its outcome.
     """
 
-    @property
-    def _intact(self) -> bool:
-        return list(self) == ["check", "passed", "p_value", "message"] and super()._intact
-
-    def _lines(self) -> list[tuple[str, str, bool]]:
-        """For each check: its verdict, its message, and whether it passed."""
-        return [
-            (f"{check}: {self._facts['verdicts'][check]}.", message, passed)
-            for check, passed, _, message in self.to_numpy()
-        ]
-
     def _html(self) -> list[str]:
-        lines = [markup.callout(*line) for line in self._lines()]
+        lines = [markup.callout(*line) for line in self._facts["lines"]]
         return [markup.heading("Checks"), *lines, markup.note(self._facts["note"])]
 
     def _text(self) -> str:
-        lines = [f"{verdict} {message}" for verdict, message, _ in self._lines()]
+        lines = [f"{verdict} {message}" for verdict, message, _ in self._facts["lines"]]
         return markup.wrapped([*lines, self._facts["note"]], indent="    ")

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 
+from pdconformal.core.rows import combinations, first_of_each
 from pdconformal.display import markup, theme
 
 BINS = 5
@@ -31,6 +33,14 @@ def named_groups(values: pd.Series, most: int) -> pd.Categorical:
     shown[kept] = [names[k] for k in kept]
     order = [*shown[kept], *([theme.OTHER] if counts[kept].sum() < len(codes) else [])]
     return pd.Categorical(shown[codes], categories=list(dict.fromkeys(order)))
+
+
+def combined_groups(rows: pd.DataFrame, names: list[Hashable]) -> pd.Categorical:
+    """A named group for each combination of some columns' values. With no column there is one."""
+    parts = [named_groups(rows[name], len(rows) + 1) for name in names]
+    codes = combinations([part.codes for part in parts], len(rows))
+    texts = pd.Index([", ".join(part[k] for part in parts) for k in first_of_each(codes)])
+    return pd.Categorical(texts[codes], texts.unique())
 
 
 def binned(values: pd.Series, most: int = MOST_VALUES) -> pd.Series:

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pdconformal.core.rows import evenly as evenly
 from pdconformal.display import theme
 
 Spec = dict[str, Any]
@@ -200,11 +201,6 @@ def span_without_outliers(
     quartiles: Any = np.quantile(values, [0.25, 0.75], method="nearest") if len(values) else []
     low, high = span(quartiles, needed, margin=reach)
     return span(values[(low <= values) & (values <= high)], needed, margin=margin)
-
-
-def evenly(count: int, most: int) -> np.ndarray:
-    """At most `most` of `count` positions, with the first and the last."""
-    return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))
 
 
 def drawable(part: Any) -> Any:

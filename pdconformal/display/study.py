@@ -33,8 +33,9 @@ SHAPES = ("circle", "square", "triangle-up", "diamond", "cross", "triangle-down"
 def chart(summary: pd.DataFrame, repeats: pd.DataFrame | None) -> Spec:
     """Panels against the folds, the sample size or many alphas, or else by method."""
     by_folds = "folds" in summary
-    names = ["formula", "model", "score"] if by_folds else ["formula", "method", "model", "score"]
-    names = [k for k in names if k in summary and summary[k].nunique() > 1]
+    names = varying(summary, "formula", "method", "model", "score")
+    if by_folds:  # the methods differ only in their folds, which go along the axis
+        names = varying(summary, "formula", "model", "score")
 
     def labelled(frame: pd.DataFrame) -> pd.DataFrame:
         label = [", ".join(parts) for parts in frame[names or ["method"]].to_numpy()]
@@ -83,8 +84,7 @@ def _panel(
         level = "" if along == "target" else f", {markup.percent(aims[0])}"
         notes = [f"Dashed: the target{level}.", *coverage_notes]
     elif measure == "difference":
-        criterion = next(name for name in CRITERIA if name in means)
-        aims, notes = [0], [f"In {TITLES[criterion].lower()}. Bars: ± 2 paired SE."]
+        aims, notes = [0], [f"In {TITLES[criterion(means)].lower()}. Bars: ± 2 paired SE."]
     elif points["low"].notna().any():
         notes = ["Bars: ± 2 SE."]
     elif measure == "n_fits" and (mean < means["folds"]).any():
@@ -209,11 +209,20 @@ CRITERIA = ("quantile_score", "interval_score", "mean_size")
 SIZES = ("mean_size", "mean_width", "mean_bound")  # the last that a study has is drawn
 
 
+def criterion(table: pd.DataFrame) -> str:
+    return next(name for name in CRITERIA if name in table)
+
+
+def varying(table: pd.DataFrame, *names: str) -> list[str]:
+    """Those of these columns that the table has, with more than one value."""
+    return [name for name in names if name in table and table[name].nunique() > 1]
+
+
 def readable(summary: pd.DataFrame) -> pd.DataFrame:
     """The summary to read: each mean beside its error, and no column that says nothing."""
     first = "folds" if "folds" in summary else "method"
-    keys = [k for k in ("n", "formula", first, "model", "score", "alpha") if k in summary]
-    shown = {k: summary[k] for k in keys if k == first or summary[k].nunique() > 1}
+    keys = ("n", "formula", first, "model", "score", "alpha")
+    shown = {k: summary[k] for k in keys if k == first or varying(summary, k)}
     if summary["difference"].fillna(0).any():
         texts = with_errors(summary["difference"], summary["difference_se"])
         shown["difference"] = np.where(summary["difference"] == 0, "best", texts)

@@ -107,7 +107,7 @@ class _FittedChoice:
             wide = predictor.intervals(
                 self.own.batch, [self.alpha, 0.01, 0.02, 0.05], self.own.kept
             )
-            self.reach = np.ravel([(bounds.lower, bounds.upper) for bounds in wide.bounds])
+            self.reach = np.ravel([(bounds.lower, bounds.upper) for bounds in wide.bounds.values()])
             try:
                 refit = fit(subset=np.flatnonzero(~tested))
                 self.test = _KeptRows(refit, test, refit.reader.read(test))
@@ -277,9 +277,9 @@ class Plan:
     def __init__(
         self, frame: pd.DataFrame, formula: str, options: Options, namespace: Mapping[str, Any]
     ) -> None:
-        reader, self.adapter = read_frame(frame, formula, options, namespace)
-        self.training = reader.training_set(options.seed)
-        self.problem = build_problem(self.training, self.adapter, options)
+        reader, adapter = read_frame(frame, formula, options, namespace)
+        self.resolver = reader.resolver(options.seed)
+        self.problem = build_problem(reader, adapter, options)
 
     def automatic(self) -> Method:
         return policy.choose(self.problem, self.problem.alpha)[0]
@@ -308,7 +308,7 @@ class Plan:
         return (fits * self._seconds_per_fit if fits > FEW_FITS else 0) + pairs * SECONDS_PER_PAIR
 
     def _cost(self, method: Method) -> Cost:
-        return method.resolved(self.training.resolver).cost(self.problem)
+        return method.resolved(self.resolver).cost(self.problem)
 
     @cached_property
     def _seconds_per_fit(self) -> float:

@@ -19,7 +19,7 @@ import numpy as np
 from scipy import linalg, optimize, special
 
 from pdconformal.core.bands import Band
-from pdconformal.core.rows import Array, blocks, chunks_of, members
+from pdconformal.core.rows import Array, blocks, chunks_of, evenly, members
 from pdconformal.data.batch import Batch
 from pdconformal.errors import counted, warn
 from pdconformal.fitting.predictor import Predictor
@@ -43,12 +43,12 @@ def chances_above(predictor: Predictor, batch: Batch, limits: Array) -> Array:
     """P(y > t), for a matrix of limits t that has a column for each row of the batch."""
     wanted = limits[:, batch.usable]
     chances, has_peers = np.full(wanted.shape, 0.5), np.zeros(len(batch.rows), bool)
-    with predictor.problem.runner.call():
+    with predictor.runner.call():
         for calibration, positions, rows in predictor.routes_for_chances(batch.rows):
             pool, held_out, model = calibration.held_out_bands()
             runs = chunks_of(np.arange(len(rows)), calibration.width)
             new = Band.combine(np.concatenate, [model(rows[run]) for run in runs])
-            responses = predictor.training.observed[pool.rows.id]
+            responses = predictor.observed[pool.rows.id]
             levels = _levels(wanted[:, positions], responses, predictor.scale)
             values = np.unique(pool.rows.y)
             groups = [(None, np.arange(len(rows)))] if rows.group is None else members(rows.group)
@@ -111,8 +111,7 @@ class ChanceCurves:
     """
 
     def __init__(self, y: Array, band: Band, mass: Array, values: Array) -> None:
-        evenly = np.linspace(0, len(y) - 1, min(len(y), MOST_ROWS)).astype(int)
-        chosen = np.argsort(y, kind="stable")[evenly]
+        chosen = np.argsort(y, kind="stable")[evenly(len(y), MOST_ROWS)]
         y, band, mass = y[chosen], band.take(chosen), mass[chosen]
         self.least_chance = 0.5 / (len(y) + 1)
         self.least_width = np.abs(band.high - band.low).mean() / 10  # quantiles can cross

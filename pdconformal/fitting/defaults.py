@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pdconformal.data.batch import TrainingSet
 from pdconformal.data.reader import Reader
 from pdconformal.errors import ConformalError, suggestion
 from pdconformal.fitting.options import Options
@@ -24,18 +23,16 @@ FAMILIES = ("gaussian", "poisson", "negative_binomial", "gamma", "binomial")
 _EXPOSURE = re.compile(r"offset\(\s*(np\.)?log\(")
 
 
-def with_default_score(options: Options, training: TrainingSet, adapter: ModelAdapter) -> Options:
+def with_default_score(options: Options, reader: Reader, adapter: ModelAdapter) -> Options:
     """The choice goes by the kind of response and the sizes, and never by how well a model fits."""
     if not options.chooses_score:
         return options
-    rows = training.rows
-    if training.response.ordered:
+    rows, design = reader.training.rows, reader.design
+    if design.response.ordered:
         return replace(options, score=Ordinal())
-    if training.response.classes:
+    if design.response.classes:
         if options.by_class is None and options.ranks_all_rows_alike:
-            return replace(
-                options, by_class=policy.can_rank_by_class(rows, training.terms, adapter)
-            )
+            return replace(options, by_class=policy.can_rank_by_class(rows, design.terms, adapter))
         return options
     if policy.can_learn_band(rows, min(options.alphas.values), adapter):
         return replace(options, score=Adaptive())
@@ -60,7 +57,7 @@ def is_count_with_exposure(formula: str, options: Options, reader: Reader) -> bo
         return False
     if response.classes or response.steps or response.derived or not _EXPOSURE.search(formula):
         return False
-    observed = reader.training_set(options.seed).observed
+    observed = reader.training.responses
     return bool((observed == np.abs(observed).round()).all())
 
 

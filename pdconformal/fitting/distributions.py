@@ -31,7 +31,7 @@ _HAS_CLASSES = (
 
 
 def why_no_distribution(predictor: Predictor) -> str | None:
-    if predictor.training.response.classes:
+    if predictor.has_classes:
         return _HAS_CLASSES
     if not predictor.options.score.gives_quantiles:
         return (
@@ -47,14 +47,8 @@ def why_no_distribution(predictor: Predictor) -> str | None:
     return None
 
 
-def check_has_distribution(predictor: Predictor) -> None:
-    reason = why_no_distribution(predictor)
-    if reason:
-        raise ConformalError(reason)
-
-
 def check_is_numeric(predictor: Predictor) -> None:
-    if predictor.training.response.classes:
+    if predictor.has_classes:
         raise ConformalError(_HAS_CLASSES)
 
 
@@ -64,7 +58,7 @@ def quantiles(predictor: Predictor, batch: Batch, levels: Sequence[float]) -> Ar
     tails = [UPPER if q >= 0.5 else LOWER for q in levels]
     alphas = [min(exact(q), 1 - exact(q)) for q in levels]
     ends = np.full((len(levels), len(rows)), np.nan)
-    with predictor.problem.runner.call():
+    with predictor.runner.call():
         for positions, sets, _ in predictor.chunks(rows):
             for tail in set(tails):
                 which = [k for k in range(len(levels)) if tails[k] == tail]

@@ -5,14 +5,14 @@ The method states a theorem. The rest of the call can add assumptions to it, or 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from pdconformal.core.rows import Rows
-from pdconformal.core.theorem import NoTheorem, Theorem
-from pdconformal.data.batch import TrainingSet
+from pdconformal.core.theorem import NoTheorem
+from pdconformal.data.reader import Reader
 from pdconformal.errors import counted, listing
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.response_scale import ResponseScale
@@ -20,6 +20,7 @@ from pdconformal.methods.base import Method
 from pdconformal.methods.engines.calibration import Calibration
 from pdconformal.sets import ranks
 from pdconformal.sets.labels import rows_for_a_class
+from pdconformal.sets.pool import Pool
 
 
 class Guarantee(NamedTuple):
@@ -37,11 +38,11 @@ def guarantee(
     alpha: float,
     rows: Rows | None,
     scale: ResponseScale,
-    training: TrainingSet,
+    reader: Reader,
     options: Options,
 ) -> Guarantee:
     """`used` are the calibrations behind the intervals of `rows`, or of new rows in general."""
-    own = rows is not None and (rows.id >= 0).any()
+    own = rows is not None and rows.is_own.any()
     pool, theorems = used[0].pool, []
     share, shifted = pool.tails[0].share, pool.rows.ratio is not None
     for calibration in used:
@@ -50,8 +51,9 @@ def guarantee(
             return Guarantee.none(theorem.reason)
         theorems.append(theorem)
     # A two-sided score spends alpha once. One-sided scores miss separately, so theirs add up.
-    miss = max(_miscoverage(t, c, alpha) for t, c in zip(theorems, used, strict=True)) / share
-    value = max(0.0, round(1 - miss, 12))
+    misses = [theorem.miscoverage for theorem in theorems]
+    misses += [miscoverage_under_delta(calibration.pool, alpha) for calibration in used]
+    value = max(0.0, round(1 - max(misses) / share, 12))
     if shifted and own:
         return Guarantee.none("the weights describe new rows, and these are training rows")
     if shifted and not all(theorem.under_shift for theorem in theorems):
@@ -95,9 +97,9 @@ def guarantee(
         assumed.append("no step in front of this estimator, such as PCA, learned from these rows")
     if scale.clipped:
         assumed.append("no response can lie outside the clipping limits")
-    if training.n_missing_responses:
-        missing = counted(training.n_missing_responses, "missing response")
-        verb = "is" if training.n_missing_responses == 1 else "are"
+    if reader.n_missing_responses:
+        missing = counted(reader.n_missing_responses, "missing response")
+        verb = "is" if reader.n_missing_responses == 1 else "are"
         assumed.append(f"the {missing} {verb} missing completely at random")
     grouped = pool.rows.group is not None
     words = f"Coverage is at least {_percent(value)} on average"
@@ -105,7 +107,7 @@ def guarantee(
         words += " for a row of a new cluster"
     if grouped:
         words += " within each group"
-    if training.within_classes:
+    if reader.within_classes:
         words += " (for the classes that training has)"
     if pool.delta is not None:
         words += f", and at least {_percent(1 - alpha)} given the data"
@@ -114,7 +116,7 @@ def guarantee(
             words += " for each group separately (not for all groups at once)"
     words += f", if {' and '.join(assumed)}."
     if options.by_class:
-        words += _within_classes(used, training, options)
+        words += _within_classes(used, reader.design.response.classes, options)
     if weakness:
         words += f" That bound is weak because {weakness}."
     if pool.has_uneven_clusters:
@@ -136,9 +138,11 @@ def guarantee(
     return Guarantee(value, words)
 
 
-def _within_classes(used: Sequence[Calibration], training: TrainingSet, options: Options) -> str:
+def _within_classes(
+    used: Sequence[Calibration], classes: Sequence[Hashable], options: Options
+) -> str:
     """A sentence on the classes that are sure to be ranked alone, if there are any."""
-    classes, enough = training.response.classes, rows_for_a_class(min(options.alphas.values))
+    enough = rows_for_a_class(min(options.alphas.values))
     alone = np.ones(len(classes), bool)
     for pool in (calibration.pool for calibration in used):
         counts = np.bincount(pool.rows.y[pool.source].astype(np.intp), minlength=len(classes))
@@ -151,13 +155,13 @@ def _within_classes(used: Sequence[Calibration], training: TrainingSet, options:
     return f" That holds within each of the classes {named} too." if named else ""
 
 
-def _miscoverage(theorem: Theorem, calibration: Calibration, alpha: float) -> float:
-    pool, miss = calibration.pool, theorem.miscoverage
-    if pool.delta is not None:  # a large delta can lower the rank
-        level = ranks.exact(alpha) * pool.tails[0].share
-        for n in {pool.size(cols) for cols in pool.groups.values()}:
-            miss = max(miss, 1 - ranks.rank(level, n, pool.delta) / (n + 1))
-    return miss
+def miscoverage_under_delta(pool: Pool, alpha: float) -> float:
+    """One tail's mean share of misses at the rank that `delta` chooses, in the worst group."""
+    if pool.delta is None:
+        return 0.0
+    level = ranks.exact(alpha) * pool.tails[0].share
+    sizes = map(pool.size, pool.groups.values())
+    return max(1 - ranks.rank(level, n, pool.delta) / (n + 1) for n in set(sizes))
 
 
 def _percent(share: float) -> str:

@@ -70,7 +70,7 @@ def warn_of_too_few(
         named = [f"{groups[g]} has {fewest[g]:,}" for g in sorted(fewest, key=fewest.__getitem__)]
         more = f" ({len(named) - 5:,} more groups are short)" if len(named) > 5 else ""
         message += f" in each group, and {'; '.join(named[:5])}{more}"
-    if (rows.id >= 0).any():
+    if rows.is_own.any():
         message += f" at worst, once a {unit} is kept out of its own calibration"
     fixes = [f"more {unit}s"]
     least = 1 / (pool.tails[0].share * (have + 1))

@@ -13,7 +13,7 @@ import pandas as pd
 from pdconformal.core import limits
 from pdconformal.core.bands import without_dips
 from pdconformal.core.rows import Array, Rows, chunks_of
-from pdconformal.data.batch import Batch, TrainingSet
+from pdconformal.data.batch import Batch
 from pdconformal.errors import ConformalError, listing, warn
 from pdconformal.fitting.guarantee import Guarantee
 from pdconformal.fitting.infinite_bounds import warn_of_too_few, why_infinite
@@ -69,12 +69,11 @@ class LabelPredictor(Predictor):
     has_classes = True
     answer_name, size_name = "set", "size"
 
-    def _training_set(self) -> TrainingSet:
-        training = super()._training_set()
-        if not training.within_classes:
-            return training
-        group = labels.class_groups(training.rows.group, training.rows.y, len(self.classes))
-        return replace(training, rows=replace(training.rows, group=group))
+    def _training_rows(self) -> Rows:
+        rows = self.reader.training.rows
+        if not self.reader.within_classes:
+            return rows
+        return replace(rows, group=labels.class_groups(rows.group, rows.y, len(self.classes)))
 
     def _method_to_run(self) -> Method:
         if type(self.settings) is Full:
@@ -82,9 +81,9 @@ class LabelPredictor(Predictor):
         return super()._method_to_run()
 
     def read_labels(self, frame: pd.DataFrame) -> pd.Categorical:
-        assert isinstance(self.reader.design.left, LabelSide)
+        assert isinstance(self.design.left, LabelSide)
         with np.errstate(all="ignore"):
-            return self.reader.design.left.labels(frame)
+            return self.design.left.labels(frame)
 
     def runs(self, calibration: Calibration, rows: Rows) -> list[Array]:
         # Each number becomes a probability, a score and their working, for every label.
@@ -92,7 +91,7 @@ class LabelPredictor(Predictor):
 
     def ranked_labels(self, chunk: Chunk, rows: Rows) -> Iterator[labels.RankedLabel]:
         """`rows` are those that `chunks` was given."""
-        rank = labels.within_classes if self.training.within_classes else labels.among_all_rows
+        rank = labels.within_classes if self.reader.within_classes else labels.among_all_rows
         if self.options.by_class:
             enough = labels.rows_for_a_class(min(self.options.alphas.values))
             rank = partial(labels.within_large_classes, enough=enough)
@@ -106,8 +105,8 @@ class LabelPredictor(Predictor):
         limits.check_label_table(len(batch.usable), size)
         probabilities, p = np.empty((len(rows), size)), np.zeros((len(rows), size + 1))
         too_few, forced = set[TooFewRows](), np.zeros(len(rows), bool)
-        by_class = self.training.within_classes or self.options.by_class
-        with self.problem.runner.call() as call:
+        by_class = self.reader.within_classes or self.options.by_class
+        with self.runner.call() as call:
             chunks, before = self.chunks(rows), call.n_fits
             for chunk in chunks:
                 for ranked in self.ranked_labels(chunk, rows):
@@ -130,8 +129,7 @@ class LabelPredictor(Predictor):
         p = self.without_lone_labels(p, rows)
         if forced.any():
             self._warn_of_forced_labels(batch, min(alphas), too_few, forced)
-        used = self.calibrations_for(rows)
-        proven = {alpha: self.guarantee(alpha, used, rows) for alpha in alphas}
+        proven = self.guarantees(alphas, rows)
         n_fits = self.fits_behind(rows) + call.n_fits - before
         return LabelSets(
             batch.spread(probabilities), batch.spread(p), batch.spread(p_other), proven, n_fits
@@ -141,8 +139,8 @@ class LabelPredictor(Predictor):
         self, batch: Batch, alpha: float, too_few: set[TooFewRows], forced: Array
     ) -> None:
         groups, which = batch.group_names, "every label"
-        if self.training.within_classes:
-            classes = [f"{self.training.response.label} = {listing([c])}" for c in self.classes]
+        if self.reader.within_classes:
+            classes = [f"{self.response_name} = {listing([c])}" for c in self.classes]
             groups = [f"{group} and {c}" for group in groups for c in classes] or classes
             which = "such a label" if too_few else "some labels"
         elif self.options.by_class:
@@ -151,22 +149,22 @@ class LabelPredictor(Predictor):
             f"{forced.sum():,} of {len(forced):,} sets hold {which} whatever the model predicts"
         )
         if too_few:
-            warn_of_too_few(alpha, too_few, groups, self.calibration.pool, batch.rows, outcome)
+            warn_of_too_few(alpha, too_few, groups, self.pool, batch.rows, outcome)
         else:
             warn(f"{outcome}: {why_infinite(self.calibration)}.")
 
     def without_lone_labels(self, p_values: Array, rows: Rows) -> Array:
         """Were a row with a lone label new, its set could not name that. So its own does not."""
-        lone = np.flatnonzero((rows.id >= 0) & self.has_lone_label[rows.id])
-        p_values[lone, self.problem.rows.y[rows.id[lone]].astype(np.intp)] = 0
+        lone = np.flatnonzero(rows.is_own & self.has_lone_label[rows.id])
+        p_values[lone, self.rows.y[rows.id[lone]].astype(np.intp)] = 0
         return p_values
 
     @cached_property
     def has_lone_label(self) -> Array:
         """The training rows whose label is known only from them, or from their cluster."""
-        rows = self.problem.rows
+        rows = self.rows
         units = pd.Series(rows.unit).groupby(rows.y).transform("nunique").to_numpy()
-        return (units == 1) & ~np.isin(rows.y, self.training.response.fitted_classes)
+        return (units == 1) & ~np.isin(rows.y, self.design.response.fitted_classes)
 
     def p_values(self, batch: Batch) -> Array:
         assert batch.observed is not None
@@ -180,6 +178,6 @@ class LabelPredictor(Predictor):
 
     def needs_numbers(self, lead: str) -> ConformalError:
         return ConformalError(
-            f"{lead} {self.training.response.label!r} has classes ({listing(self.classes, 3)}). "
+            f"{lead} {self.response_name!r} has classes ({listing(self.classes, 3)}). "
             "Use a numeric response, or get label sets from a call such as cv_plus."
         )

@@ -39,7 +39,7 @@ class MainModel:
     def estimator(self) -> Any:
         adapter, method = self.predictor.adapter, self.predictor.method
         if method.needs.fitted_model:
-            return adapter.library_model(self.predictor.problem.rows, None)
+            return adapter.library_model(self.predictor.rows, None)
         return self._ask(adapter.library_model)
 
     @property
@@ -56,15 +56,14 @@ class MainModel:
     @cached_property
     def coefficients_to_show(self) -> pd.DataFrame | None:
         """Those of a linear model, if they come quickly. Showing a fit never fails or warns."""
-        n, p = self.predictor.problem.rows.X.shape
+        n, p = self.predictor.rows.X.shape
         if not self.predictor.adapter.linear or n * p * min(n, p) > MOST_OPERATIONS:
             return None
         with captured(), suppress(ConformalError):
-            table = self.coefficients
-            table = None if table is None else table.iloc[:, :2]
-            if table is not None and table.columns.name:  # which a display would not show
-                return table.set_axis(["estimate", table.columns.name], axis=1)
-            return table
+            if self.coefficients is not None:
+                table = self.coefficients.iloc[:, :2]
+                name = table.columns.name  # which a display would not show
+                return table.set_axis(["estimate", name], axis=1) if name else table
         return None
 
     @property
@@ -73,13 +72,14 @@ class MainModel:
         return isinstance(method, Split) or (isinstance(method, Holdout) and not method.refit)
 
     def _ask(self, question: Callable[[Rows, PointModel | None], T]) -> T:
-        runner = self.predictor.problem.runner
-        return runner.fit_once(lambda: question(self._rows(), self._kept_fit()), "The model's fit")
+        return self.predictor.runner.fit_once(
+            lambda: question(self._rows(), self._kept_fit()), "The model's fit"
+        )
 
     def _rows(self) -> Rows:
         """Its training rows, in the order in which it sees them."""
         predictor = self.predictor
-        method, rows = predictor.method, predictor.problem.rows
+        method, rows = predictor.method, predictor.rows
         if self.is_fitted_to_a_part and not method.needs.fitted_model:
             assert isinstance(predictor.calibration, HeldOut)
             shuffled = not (
@@ -90,7 +90,7 @@ class MainModel:
             order = predictor.problem.order if shuffled else None
             order = np.arange(len(rows)) if order is None else order
             rows = rows[order[~np.isin(order, predictor.calibration.fits[0].held)]]
-        return predictor.training.terms.learn(rows)(rows)
+        return predictor.design.terms.learn(rows)(rows)
 
     def _kept_fit(self) -> PointModel | None:
         """The model's part of the fit that the calibration holds, if it holds one."""

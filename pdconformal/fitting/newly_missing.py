@@ -14,7 +14,7 @@ from functools import cached_property
 
 from pdconformal.core import limits
 from pdconformal.core.rows import Rows, combinations, members
-from pdconformal.data.batch import TrainingSet
+from pdconformal.data.reader import Reader
 from pdconformal.methods import Split
 from pdconformal.methods.base import Method
 from pdconformal.methods.engines.calibration import Calibration, Route
@@ -24,8 +24,8 @@ from pdconformal.methods.engines.held_out import HeldOut, HeldOutFit
 class NewlyMissing:
     """The further calibrations for such rows. They share one fit, made on first use."""
 
-    def __init__(self, training: TrainingSet, method: Method, calibration: Calibration) -> None:
-        self.training, self.calibration = training, calibration
+    def __init__(self, reader: Reader, method: Method, calibration: Calibration) -> None:
+        self.reader, self.calibration = reader, calibration
         self.method = method if isinstance(method, Split) else Split()
         self.has_split = isinstance(method, Split)
 
@@ -40,7 +40,7 @@ class NewlyMissing:
             )
             if lacking:
                 patterns[lacking] = positions
-        limits.check_missing_patterns(len(patterns), len(self.training.rows))
+        limits.check_missing_patterns(len(patterns), len(self.calibration.problem))
         return [Route(self._without(labels), at, rows[at]) for labels, at in patterns.items()]
 
     def fits_for(self, rows: Rows) -> int:
@@ -56,6 +56,6 @@ class NewlyMissing:
 
     def _without(self, labels: Sequence[Hashable]) -> Calibration:
         problem, (model, held, _) = self.calibration.problem, self._fit
-        blanked = self.training.read_without(held, labels)
+        blanked = self.reader.read_without(held, labels)
         fit = HeldOutFit(model, held[blanked.usable], problem.band(model, blanked.rows))
         return HeldOut(problem, [fit], delta=self.method.delta)

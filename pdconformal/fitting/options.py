@@ -200,15 +200,19 @@ def parse_alphas(alpha: Any) -> Alphas:
                 f"alpha={value} is not between 0 and 1. For {level:g}% coverage, use "
                 f"alpha={1 - level / 100:.10g}."
             )
-    # Through text, so that a float32 0.1 is 0.1.
-    values = [float(str(v) if isinstance(v, np.floating) else v) for v in given]
+    values = distinct_floats(given)
     largest = max(values)
     if largest > 0.5:
         warn(
             f"alpha={largest:g} asks for only {100 * (1 - largest):g}% coverage. For "
             f"{100 * largest:g}% coverage, use alpha={1 - largest:.10g}."
         )
-    return Alphas(tuple(dict.fromkeys(values)), listed)
+    return Alphas(tuple(values), listed)
+
+
+def distinct_floats(numbers: list[Any]) -> list[float]:
+    """They go through text, so that a float32 0.1 is 0.1."""
+    return list(dict.fromkeys(float(str(v) if isinstance(v, np.floating) else v) for v in numbers))
 
 
 def parse_seed(random_state: Any) -> int:

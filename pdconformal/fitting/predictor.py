@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self, TypeVar
@@ -11,11 +11,10 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core import limits
-from pdconformal.core.bands import Tail
 from pdconformal.core.capture import captured
 from pdconformal.core.rows import CHUNK, Array, Rows, chunks_of, members
 from pdconformal.core.runner import PredictionError
-from pdconformal.data.batch import Batch, TrainingSet, as_frame, has_labels
+from pdconformal.data.batch import Batch, as_frame, has_labels
 from pdconformal.data.reader import Reader
 from pdconformal.errors import counted, listing, warn
 from pdconformal.fitting.defaults import with_default_score
@@ -38,6 +37,7 @@ from pdconformal.sets.base import Pieces, Sets, TooFewRows, join_pieces
 from pdconformal.sets.ranks import exact
 
 T = TypeVar("T")
+Sided = TypeVar("Sided", Sets, Calibration)
 
 #: Counting the sets that have holes repeats work, so it is done only up to this many pairs of rows.
 MOST_PAIRS_FOR_HOLES = 2_000_000
@@ -54,18 +54,26 @@ class Chunk(NamedTuple):
 class Bounds(NamedTuple):
     """One alpha's intervals, for every row of a batch. An empty set is NaN, with width 0."""
 
-    alpha: float
     lower: Array
     upper: Array
     width: Array
-    guarantee: Guarantee
 
 
 class Intervals(NamedTuple):
     pred: Array
-    bounds: list[Bounds]  # for each alpha
-    n_fits: int
-    n_in_pieces: int | None  # sets that have holes, or None if they were not counted
+    bounds: dict[float, Bounds]  # by alpha
+    guarantees: dict[float, Guarantee]
+    n_fits: int = 0
+    n_in_pieces: int | None = None  # sets that have holes, or None if they were not counted
+
+    def columns(self, alpha: float) -> dict[str, Array]:
+        return {"pred": self.pred, **self.bounds[alpha]._asdict()}
+
+    def covered(self, alpha: float, observed: Array) -> Array:
+        """1 or 0, or NaN for a row that lacks an interval or a response."""
+        lower, upper, width = self.bounds[alpha]
+        is_inside = (lower <= observed) & (observed <= upper)
+        return np.where(np.isnan(observed) | np.isnan(width), np.nan, is_inside)
 
 
 class KeptSets(NamedTuple):
@@ -97,9 +105,14 @@ class Predictor(CloudPickled):
         own_rows_next: bool = False,
     ) -> None:
         self.formula, self.reader, self.adapter, self.options = formula, reader, adapter, options
-        self.training = training = self._training_set()
-        self.options = options = with_default_score(options, training, adapter)
-        self.problem = problem = build_problem(training, adapter, options)
+        self.design, response = reader.design, reader.design.response
+        self.response_name, self.classes = response.label, response.classes
+        self.observed = reader.training.responses  # in the units of the bounds
+        self.rows = self._training_rows()
+        self.options = options = with_default_score(options, reader, adapter)
+        self.problem = problem = build_problem(reader, adapter, options, self.rows)
+        self.runner, self.n = problem.runner, len(problem)
+        self.n_dropped = len(reader.frame) - self.n
         #: The method as the user gave it or "auto" chose it, and the reason for that choice.
         self.reason: str | None
         self.settings, self.reason = (
@@ -109,33 +122,28 @@ class Predictor(CloudPickled):
         )
         # Learned limits take the place of the model's, which would bind even an infinite bound.
         support = (-np.inf, np.inf) if options.learns_limits else adapter.support
-        self.scale = ResponseScale(
-            training.response, problem.rows.y, training.observed, support, options.clip
-        )
+        self.scale = ResponseScale(response, self.rows.y, self.observed, support, options.clip)
         if options.learns_limits:
-            self.scale.learned = LearnedLimits(problem.rows)
+            self.scale.learned = LearnedLimits(self.rows)
         self.method = method = self._method_to_run()
         cost = method.cost(problem)
-        limits.check_refits(cost.fits, len(problem), method.name)
+        limits.check_refits(cost.fits, self.n, method.name)
         if own_rows_next:
-            self._check_own_cost(len(problem))
-        with problem.runner.call() as call:
-            problem.runner.expect(cost.fits + (cost.own_fits if own_rows_next else 0) + 1)
+            self._check_own_cost(self.n)
+        with self.runner.call() as call:
+            self.runner.expect(cost.fits + (cost.own_fits if own_rows_next else 0) + 1)
             self.calibration = method.calibrate(problem)
-        self.n_fits = call.n_fits
-        self.newly_missing = NewlyMissing(training, method, self.calibration)
+        self.n_fits, self.pool = call.n_fits, self.calibration.pool
+        self.newly_missing = NewlyMissing(reader, method, self.calibration)
         # In a list, so that the copies that `with_options` makes share them.
         self._own_rows_once_made: list[tuple[OwnRows, int]] = []
 
-    def _training_set(self) -> TrainingSet:
-        training = self.reader.training_set(self.options.seed)
-        if not self.options.learns_limits:
-            return training
-        rows = replace(training.rows, broken_rules=broken_rules(training.observed))
-        return replace(training, rows=rows)
+    def _training_rows(self) -> Rows:
+        broken = broken_rules(self.observed) if self.options.learns_limits else None
+        return replace(self.reader.training.rows, broken_rules=broken)
 
     def _method_to_run(self) -> Method:
-        return self.settings.resolved(self.training.resolver)
+        return self.settings.resolved(self.reader.resolver(self.options.seed))
 
     def with_options(self, **changes: Any) -> Self:
         """The same fits, under options that need no others, such as another side."""
@@ -144,24 +152,13 @@ class Predictor(CloudPickled):
         return other
 
     @property
-    def n(self) -> int:
-        return len(self.problem)
-
-    @property
-    def n_dropped(self) -> int:
-        return len(self.reader.frame) - self.n
-
-    @property
-    def response_name(self) -> Hashable:
-        return self.reader.design.response.label
-
-    @property
-    def classes(self) -> Sequence[Hashable]:
-        return self.reader.design.response.classes
+    def alpha(self) -> float:
+        """The first of the fit's own."""
+        return self.options.alphas.first
 
     @cached_property
     def design_rank(self) -> int:
-        return factorise(self.problem.rows).rank
+        return factorise(self.rows).rank
 
     @property
     def knows_levels(self) -> bool:
@@ -196,7 +193,7 @@ class Predictor(CloudPickled):
                 for _ in self.chunks(batch.rows[some]):
                     pass
 
-            with self.problem.runner.call(), captured():
+            with self.runner.call(), captured():
                 failed = ~those_that_work(len(batch.rows), attempt, PredictionError)
             if failed.all() or not failed.any():
                 raise
@@ -220,8 +217,8 @@ class Predictor(CloudPickled):
     @property
     def _own_rows_and_fits(self) -> tuple[OwnRows, int]:
         if not self._own_rows_once_made:
-            with self.problem.runner.call() as call:
-                self.problem.runner.expect(self.method.cost(self.problem).own_fits + 1)
+            with self.runner.call() as call:
+                self.runner.expect(self.method.cost(self.problem).own_fits + 1)
                 before = call.n_fits
                 own_rows = self.method.own_rows(self.problem, self.calibration)
             self._own_rows_once_made.append((own_rows, call.n_fits - before))
@@ -229,40 +226,45 @@ class Predictor(CloudPickled):
 
     def _check_own_cost(self, asked: int) -> None:
         cost, name = self.method.cost(self.problem), f"{self.method.name} on its own rows"
-        limits.check_refits(cost.own_fits, len(self.problem), name)
+        limits.check_refits(cost.own_fits, self.n, name)
         limits.check_pairs(cost.own_pairs * asked, name)
 
-    def chunks(self, rows: Rows, tails: tuple[Tail, ...] | None = None) -> Iterator[Chunk]:
+    def chunks(self, rows: Rows) -> Iterator[Chunk]:
         """The sets of the rows, a bounded number at a time. Use it within `runner.call()`.
 
         A row that lacks a column which training never did is in two chunks, its ordinary one last.
-        Its set is the union of the two. `tails` asks for another side than the fit's.
+        Its set is the union of the two.
         """
         routes = self._routes(rows)
         check_cost([(calibration, these) for calibration, _, these in routes], self.method.name)
         routes = self.newly_missing.routes(rows) + routes
         runs = [(r, run) for r in routes for run in self.runs(r.calibration, r.rows)]
-        chunks = (
-            Chunk(positions[run], calibration.at(_take(these, run)), calibration)
-            for (calibration, positions, these), run in self.problem.runner.counted(runs)
+        return (
+            Chunk(
+                positions[run], self._on_this_side(calibration.at(_take(these, run))), calibration
+            )
+            for (calibration, positions, these), run in self.runner.counted(runs)
         )
-        if tails is None or tails == self.problem.tails:
-            return chunks
-        return (Chunk(at, sets.with_tails(tails), used) for at, sets, used in chunks)
+
+    def _on_this_side(self, fitted: Sided) -> Sided:
+        """Sets or a calibration, for the side in the options, which `with_options` can change."""
+        tails = self.options.score.tails(self.options.side)
+        return fitted if tails == self.problem.tails else fitted.with_tails(tails)
 
     def calibrations_for(self, rows: Rows) -> list[Calibration]:
-        return [calibration for calibration, _, _ in self._routes(rows)] or [self.calibration]
+        used = [route.calibration for route in self._routes(rows)] or [self.calibration]
+        return [self._on_this_side(calibration) for calibration in used]
 
     def routes_for_chances(self, rows: Rows) -> list[Route]:
         """Where a row is in two routes, the later one counts."""
-        own_rows = self._own_rows_by_blocks if (rows.id >= 0).any() else None
+        own_rows = self._own_rows_by_blocks if rows.is_own.any() else None
         return self._routes(rows, own_rows) + self.newly_missing.routes(rows)
 
     @cached_property
     def _own_rows_by_blocks(self) -> OwnRows:
         """Chances use all of a calibration's rows, so the row asked about may not be among them."""
         fits = Cost.by_blocks(self.method.cost(self.problem).fits, self.problem).own_fits
-        limits.check_refits(fits, len(self.problem), f"{self.method.name} on its own rows")
+        limits.check_refits(fits, self.n, f"{self.method.name} on its own rows")
         return own_rows_in_blocks(self.method, self.problem)
 
     def _routes(self, rows: Rows, own_rows: OwnRows | None = None) -> list[Route]:
@@ -270,7 +272,7 @@ class Predictor(CloudPickled):
 
         Each training row goes to a calibration that did not use its response.
         """
-        is_own = rows.id >= 0
+        is_own = rows.is_own
         if not is_own.any():
             return [Route(self.calibration, np.arange(len(rows)), rows)] if len(rows) else []
         if own_rows is None:
@@ -279,9 +281,7 @@ class Predictor(CloudPickled):
         calibrations, part = [self.calibration, *own_rows.calibrations], np.zeros(len(rows), int)
         part[is_own] = 1 + own_rows.part[rows.id[is_own]]
         return [
-            Route(
-                calibrations[k], at, _take(self.problem.rows, rows.id[at]) if k else _take(rows, at)
-            )
+            Route(calibrations[k], at, _take(self.rows, rows.id[at]) if k else _take(rows, at))
             for k, at in members(part)
         ]
 
@@ -293,7 +293,7 @@ class Predictor(CloudPickled):
             runs = self.runs(calibration, rows)
         else:
             runs = chunks_of(np.arange(len(rows)), rows.X.shape[1] + len(self.classes))
-        with self.problem.runner.call():
+        with self.runner.call():
             for run in runs:
                 found[run] = calibration.predictions(rows[run])
         return self.scale.response.undo(found)
@@ -304,13 +304,13 @@ class Predictor(CloudPickled):
 
     def fits_behind(self, rows: Rows) -> int:
         """The fits that calibrate these rows, apart from any that predicting them makes."""
-        own_fits = self._own_rows_and_fits[1] if (rows.id >= 0).any() else 0
+        own_fits = self._own_rows_and_fits[1] if rows.is_own.any() else 0
         return self.n_fits + own_fits + self.newly_missing.fits_for(rows)
 
     def keep_sets(self, batch: Batch, most_numbers: int) -> KeptSets | None:
         """None if the sets would be larger than this, and keeping them would save no refits."""
         kept, size = [], 0
-        with self.problem.runner.call() as call:
+        with self.runner.call() as call:
             chunks, before = self.chunks(batch.rows), call.n_fits
             for chunk in chunks:
                 size += len(chunk.positions) * chunk.calibration.width
@@ -320,21 +320,17 @@ class Predictor(CloudPickled):
         return KeptSets(kept, call.n_fits - before)
 
     def intervals(
-        self,
-        batch: Batch,
-        alphas: Sequence[float],
-        kept: KeptSets | None = None,
-        tails: tuple[Tail, ...] | None = None,
+        self, batch: Batch, alphas: Sequence[float], kept: KeptSets | None = None
     ) -> Intervals:
         """Each row's prediction and bounds, in the response's own units."""
         rows = batch.rows
         limits.check_result_size(len(batch.usable), len(alphas))
         pred, ends = np.empty(len(rows)), np.full((len(alphas), 2, len(rows)), np.nan)
         too_few: set[TooFewRows] = set()
-        small = len(rows) * len(self.problem) <= MOST_PAIRS_FOR_HOLES
+        small = len(rows) * self.n <= MOST_PAIRS_FOR_HOLES
         in_pieces = 0 if small and self.description.unions else None
-        with self.problem.runner.call() as call:
-            chunks, before = kept.chunks if kept else self.chunks(rows, tails), call.n_fits
+        with self.runner.call() as call:
+            chunks, before = kept.chunks if kept else self.chunks(rows), call.n_fits
             for positions, sets, _ in chunks:
                 pred[positions] = sets.pred
                 for a, alpha in enumerate(alphas):
@@ -344,26 +340,27 @@ class Predictor(CloudPickled):
                     if in_pieces is not None:
                         in_pieces += int((np.bincount(sets.pieces(exact(alpha)).row) > 1).sum())
                 too_few |= sets.too_few_rows(exact(min(alphas)))
-        main, calibrations = self.calibration, self.calibrations_for(rows)
-        if tails:
-            main, calibrations = main.with_tails(tails), [c.with_tails(tails) for c in calibrations]
+        main = self._on_this_side(self.calibration)
         warn_of_infinite_bounds(main, batch, min(alphas), ends, too_few)
-        bounds = []
+        bounds = {}
         for alpha, (low, high) in zip(alphas, ends, strict=True):
             lower, upper = self.scale.interval(low, high, rows.y, batch.responses, rows.id)
             width = np.subtract(upper, lower, out=np.zeros(len(rows)), where=lower < upper)
-            lower, upper, width = map(batch.spread, (lower, upper, width))
-            proven = self.guarantee(alpha, calibrations, rows)
-            bounds.append(Bounds(alpha, lower, upper, width, proven))
+            bounds[alpha] = Bounds(*map(batch.spread, (lower, upper, width)))
         n_fits = self.fits_behind(rows) + call.n_fits - before + (kept.n_fits if kept else 0)
-        return Intervals(batch.spread(self.scale.response.undo(pred)), bounds, n_fits, in_pieces)
+        pred = batch.spread(self.scale.response.undo(pred))
+        return Intervals(pred, bounds, self.guarantees(alphas, rows), n_fits, in_pieces)
+
+    def guarantees(self, alphas: Sequence[float], rows: Rows) -> dict[float, Guarantee]:
+        used = self.calibrations_for(rows)
+        return {alpha: self.guarantee(alpha, used, rows) for alpha in alphas}
 
     def guarantee(
         self, alpha: float, used: Sequence[Calibration] = (), rows: Rows | None = None
     ) -> Guarantee:
         """What is proven of intervals from these calibrations, by default that for new rows."""
         used = used or [self.calibration]
-        return guarantee(self.method, used, alpha, rows, self.scale, self.training, self.options)
+        return guarantee(self.method, used, alpha, rows, self.scale, self.reader, self.options)
 
     def p_values(self, batch: Batch) -> Array:
         """The p-value of each row's response, or NaN where it has none."""
@@ -371,7 +368,7 @@ class Predictor(CloudPickled):
         rows, observed = batch.rows[known], batch.responses[known]
         low, high = self.scale.neighbourhood(rows.y, observed, rows.id)
         p = np.full(len(batch.rows), np.nan)
-        with self.problem.runner.call():
+        with self.runner.call():
             for at, sets, _ in self.chunks(rows):
                 p[known[at]] = np.fmax(p[known[at]], sets.p_values(low[at], high[at]))
         p[known[self.scale.excludes(observed)]] = 0
@@ -381,7 +378,7 @@ class Predictor(CloudPickled):
         """For each alpha, the pieces of every set, in the response's own units."""
         parts: list[list[tuple[Array, Pieces]]] = [[] for _ in alphas]
         place, observed = np.flatnonzero(batch.usable), batch.responses
-        with self.problem.runner.call():
+        with self.runner.call():
             for at, sets, _ in self.chunks(batch.rows):
                 for alpha, collected in zip(alphas, parts, strict=True):
                     row, low, high = sets.pieces(exact(alpha))
@@ -393,14 +390,14 @@ class Predictor(CloudPickled):
 
     def scores(self) -> Array:
         """The score behind each candidate in the pool of the calibration for new rows."""
-        with self.problem.runner.call():
+        with self.runner.call():
             return np.fmin(self.calibration.scores(self.problem.tails[-1]), np.inf)
 
     def prediction_shifts(self, rows: Rows) -> Array:
         """The held-out fits' predictions less the full fit's, at a sample of the rows."""
-        most = int(np.clip(CHUNK // len(self.problem), 1, 1000))
+        most = int(np.clip(CHUNK // self.n, 1, 1000))
         chosen = np.sort(self.problem.splitter.rng("stability").permutation(len(rows))[:most])
-        with self.problem.runner.call():
+        with self.runner.call():
             return self.calibration.prediction_shifts(rows[chosen])
 
 

@@ -52,16 +52,12 @@ class ResponseScale:
     def tolerance(self, y: Array) -> Array:
         return self.rounding + 4e-15 * np.abs(y)
 
-    def is_empty(self, low: Array, high: Array) -> Array:
-        """Whether ends on the model's scale have crossed by more than rounding."""
-        return (low > high + self.rounding) | (low == np.inf) | (high == -np.inf)
-
     def interval(
-        self, low: Array, high: Array, y: Array, observed: Array | None, ids: Array
+        self, low: Array, high: Array, y: Array, observed: Array, ids: Array
     ) -> tuple[Array, Array]:
         """Both bounds in the response's units. An empty set has NaN for both."""
         lower, upper = (self.bound(end, y, observed) for end in (low, high))
-        empty = self.is_empty(low, high)
+        empty = (low > high + self.rounding) | (low == np.inf) | (high == -np.inf)
         if self.learned:
             # Where the ends have crossed, the set is the point between them, and not empty.
             crossed = empty & np.isfinite(low) & np.isfinite(high)
@@ -76,10 +72,10 @@ class ResponseScale:
     def excludes(self, observed: Array) -> Array:
         return (observed < self.low) | (observed > self.high) | np.isinf(observed)
 
-    def bound(self, values: Array, y: Array, observed: Array | None) -> Array:
+    def bound(self, values: Array, y: Array, observed: Array) -> Array:
         """A bound in the response's units. One within rounding of a known response is that."""
         result = np.array(self.response.undo(values))
-        known = [] if observed is None else [(y, observed)]
+        known = [(y, observed)]
         if len(self.repeated):
             nearest = np.searchsorted(self.repeated[:-1] + np.diff(self.repeated) / 2, values)
             known.insert(0, (self.repeated[nearest], self.repeated_observed[nearest]))

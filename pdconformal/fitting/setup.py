@@ -10,11 +10,11 @@ from typing import Any
 
 import pandas as pd
 
-from pdconformal.core.rows import Array
+from pdconformal.core.rows import Array, Rows
 from pdconformal.core.runner import FitRunner
 from pdconformal.core.splitter import Splitter
+from pdconformal.core.terms import Terms
 from pdconformal.core.units import Units
-from pdconformal.data.batch import TrainingSet
 from pdconformal.data.reader import Reader
 from pdconformal.errors import ConformalError, listing
 from pdconformal.fitting.given import GivenPredictions
@@ -96,16 +96,23 @@ def read_frame(
     return read(MissingRule.DROP_FEW) if takes_none else read(MissingRule.PASS_SOME, never_missing)
 
 
-def build_problem(training: TrainingSet, adapter: ModelAdapter, options: Options) -> Problem:
-    """Put the terms, the model and the score together into the algorithm to conformalize."""
-    score, rows, terms, alpha = options.score, training.rows, training.terms, options.alphas.first
-    if training.response.classes and not score.for_classes:
+def build_problem(
+    reader: Reader, adapter: ModelAdapter, options: Options, rows: Rows | None = None
+) -> Problem:
+    """Put the terms, the model and the score together into the algorithm to conformalize.
+
+    `rows` are the reader's training rows, if something has been added to them.
+    """
+    score, alpha, rows = options.score, options.alphas.first, rows or reader.training.rows
+    terms: Terms = reader.design.terms
+    response = reader.design.response
+    name, classes = response.label, response.classes
+    if classes and not score.for_classes:
         raise ConformalError(
-            f"This needs a numeric response, and {training.response.label!r} has classes "
-            f"({listing(training.response.classes, 3)}). Calls such as cv_plus give label sets."
+            f"This needs a numeric response, and {name!r} has classes "
+            f"({listing(classes, 3)}). Calls such as cv_plus give label sets."
         )
-    if (adapter.needs_order or isinstance(score, Ordinal)) and not training.response.ordered:
-        name, classes = training.response.label, training.response.classes
+    if (adapter.needs_order or isinstance(score, Ordinal)) and not response.ordered:
         raise ConformalError(
             f"{adapter.name if adapter.needs_order else 'The ordinal score'} needs ordered "
             f"classes, and those of {name!r} have no order. Give it an ordered Categorical, or "
@@ -114,12 +121,12 @@ def build_problem(training: TrainingSet, adapter: ModelAdapter, options: Options
     context = ScoreContext(
         adapter,
         rows,
-        training.spread_terms,
+        reader.spread.terms if reader.spread else None,
         alpha,
         statistics.geometric_mean(options.alphas.values),
         options.side,
         options.seed,
-        training.dtypes,
+        dict(reader.frame.dtypes.items()),
     )
     solver, splitter = Solver(), Splitter(Units.of(rows), (options.seed,))
     splitter.drawn.update(options.drawn)
@@ -137,7 +144,7 @@ def build_problem(training: TrainingSet, adapter: ModelAdapter, options: Options
         alpha,
         splitter,
         FitRunner(options.n_jobs, options.progress),
-        training.labels,
+        reader.frame.index[reader.design.trained],
     )
 
 

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.rows import Array
+from pdconformal.core.rows import Array, first_of_each
+from pdconformal.data.option_columns import is_dated
 from pdconformal.errors import ConformalError, listing
 from pdconformal.forecasting.calendar import MAX_FORECASTS, given_calendar, guess_calendar
 from pdconformal.forecasting.times import (
@@ -57,7 +58,7 @@ class Panel:
         check_no_strays(self, distinct, is_guess=freq is None)
         self.keys, series_of_row = self._find_series()
         self.n_series = len(self.keys)
-        self._check_no_repeats(position * self.n_series + series_of_row, self.row_times)
+        self._check_no_repeats(position * self.n_series + series_of_row)
         if freq is None and self.index_names:
             freq = _frequency_of_index(frame.index, distinct)
         if freq is None:
@@ -122,8 +123,7 @@ class Panel:
 
     def add_future(self, new: pd.DataFrame, labels: list[Hashable], last: Array) -> None:
         """Take the columns `labels` from the new rows that are later than their series' `last`."""
-        in_index = isinstance(new.index, pd.DatetimeIndex | pd.PeriodIndex)
-        new = self._with_keys(new, index_is_time=in_index and self.time not in list(new))
+        new = self._with_keys(new, index_is_time=is_dated(new.index) and self.time not in list(new))
         cells, rows = self._cells_of(new)
         later = cells // self.n_series > last[cells % self.n_series]
         cells, rows = cells[later], rows[later]
@@ -196,14 +196,13 @@ class Panel:
                 "it in, or drop those rows."
             )
         numbers = keys.groupby(list(keys), observed=True).ngroup().to_numpy()
-        first_rows = np.unique(numbers, return_index=True)[1]
-        return keys.iloc[first_rows].reset_index(drop=True), numbers
+        return keys.iloc[first_of_each(numbers)].reset_index(drop=True), numbers
 
-    def _check_no_repeats(self, cells: Array, times: pd.Index) -> None:
+    def _check_no_repeats(self, cells: Array) -> None:
         repeated = np.flatnonzero(pd.Index(cells).duplicated())
         if not len(repeated):
             return
-        time = times[repeated[0]]
+        time = self.row_times[repeated[0]]
         found = f"The time {str(time).removesuffix(' 00:00:00')} is repeated"
         if self.series:
             found += f" in {self.series_text(cells[repeated[0]] % self.n_series)}"
@@ -256,7 +255,7 @@ def _time_in_index(frame: pd.DataFrame) -> Hashable:
     """The name under which the index's times will be a column."""
     index = frame.index
     levels = [index.get_level_values(level) for level in range(index.nlevels)]
-    dated = [level for level in levels if isinstance(level, pd.DatetimeIndex | pd.PeriodIndex)]
+    dated = [level for level in levels if is_dated(level)]
     if len(dated) == 1 and dated[0].name is not None:
         return dated[0].name
     if dated and len(levels) == 1:
@@ -264,7 +263,7 @@ def _time_in_index(frame: pd.DataFrame) -> Hashable:
         while name in list(frame):
             name += "_"
         return name
-    dates = [k for k, kind in frame.dtypes.items() if kind.kind == "M" or "period" in str(kind)]
+    dates = [name for name, values in frame.items() if is_dated(values)]
     example = dates[0] if dates else index.name or "month"
     raise ConformalError(
         f"The index holds no dates, so name the column of dates, periods or integers: "

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.rows import Array
+from pdconformal.core.rows import Array, placed
 from pdconformal.data.batch import Batch
 from pdconformal.data.option_columns import clusters_if_given
 from pdconformal.display import markup, rendering
@@ -159,9 +159,8 @@ class ResultFrame(CaptionedFrame):
         name = origin.predictor.options.cluster
         cluster = clusters_if_given(origin.renamed.get(name, name), self)
         table = self._coverage(np.asarray(alpha), by, cluster)
-        pool = origin.predictor.calibration.pool
         # A row that several resamples omit is still one row.
-        size = min(pool.smallest_group(min(origin.alphas)), origin.predictor.n)
+        size = min(origin.predictor.pool.smallest_group(min(origin.alphas)), origin.predictor.n)
         groups = coverage.group_columns(table)
         return CoverageTable.of(table, by=groups, own=bool(origin.own_rows), n_calibration=size)
 
@@ -179,7 +178,10 @@ class ResultFrame(CaptionedFrame):
         identifiers: dict[Hashable, Array],
     ) -> Self:
         """The input's columns and then the added ones, with a block of rows for each alpha."""
-        response = predictor.reader.design.response
+        if batch.observed is not None:
+            for alpha, added in columns.items():
+                added["covered"] = pd.array(found.covered(alpha, batch.observed), "boolean")
+        response = predictor.design.response
         derived = {response.label: observed} if response.derived and observed is not None else {}
         blocks = [derived | ({"alpha": a} if long else {}) | c for a, c in columns.items()]
         table, renamed = _rename_clashes(frame, [*blocks[0], "covered"])
@@ -189,9 +191,10 @@ class ResultFrame(CaptionedFrame):
             label = response.label if derived else renamed.get(response.label, response.label)
             claimed += ["covered", label]
         own_rows, size = None, cls._added_columns[-1]
-        if (batch.rows.id >= 0).any():
-            ids = np.nan_to_num(batch.spread(batch.rows.id), nan=-1).astype(int)
-            own_rows = OwnRowFinder(ids, frame.index, identifiers)
+        if batch.rows.is_own.any():
+            own_rows = OwnRowFinder(
+                placed(batch.rows.id, batch.usable, -1), frame.index, identifiers
+            )
         origin = Origin(
             fit,
             predictor,
@@ -272,15 +275,10 @@ class ResultFrame(CaptionedFrame):
 
 def _beside_each(table: pd.DataFrame, blocks: list[dict[Any, Any]]) -> pd.DataFrame:
     """The table, once beside each block of columns."""
-    if len(blocks) == 1:
-        added = pd.DataFrame(blocks[0])
-    else:
-        table = table.iloc[np.tile(np.arange(len(table)), len(blocks))]
-        added = pd.concat(map(pd.DataFrame, blocks), ignore_index=True)
     # Labels may repeat, so the two are joined by position.
-    joined = pd.concat([table.reset_index(drop=True), added], axis=1)
-    joined.index = table.index
-    return joined
+    by_position = table.reset_index(drop=True)
+    joined = [pd.concat([by_position, pd.DataFrame(block)], axis=1) for block in blocks]
+    return pd.concat(part.set_axis(table.index) for part in joined)
 
 
 def _mean(sizes: Array, usable: Array) -> float:

@@ -84,11 +84,9 @@ def group_columns(table: pd.DataFrame) -> list[Hashable]:
 
 def _has_alpha_column(frame: pd.DataFrame) -> bool:
     """Whether each row says which alpha it is for, as in a result for several."""
-    names = list(frame.columns)
-    if names.count("alpha") != 1 or frame["alpha"].dtype.kind != "f":
-        return False
-    few = frame["alpha"].nunique() <= np.clip(len(frame) // 2, 1, 100)
-    return bool(few and frame["alpha"].between(0, 1, inclusive="neither").all())
+    alpha = _optional(frame, "alpha")
+    are_few = 0 < len(pd.unique(alpha)) <= np.clip(len(frame) // 2, 1, 100)
+    return bool(are_few and ((alpha > 0) & (alpha < 1)).all())
 
 
 def coverage(
@@ -231,5 +229,5 @@ def _is_derived(values: pd.Series, frame: pd.DataFrame) -> bool:
         return False
     if isinstance(values.dtype, pd.CategoricalDtype) and values.dtype.ordered:
         return False  # bins of the column, from pd.cut or pd.qcut
-    ours, theirs = (v.head(1000).astype(str).tolist() for v in (values, frame[values.name]))
-    return [*map(str, ours)] != [*map(str, theirs)]
+    ours, theirs = ([*map(str, v.head(1000))] for v in (values, frame[values.name]))
+    return ours != theirs

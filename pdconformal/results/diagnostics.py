@@ -26,18 +26,18 @@ NU = (0.5, 0.25, 0.1, 0.05, 0.025, 0.01, 0.005, 0.001, 0.0)
 
 def scores(predictor: Predictor) -> pd.DataFrame:
     reader, alphas = predictor.reader, predictor.options.alphas.values
-    values, pool, described = predictor.scores(), predictor.calibration.pool, predictor.description
+    values, pool, described = predictor.scores(), predictor.pool, predictor.description
     rank = np.empty(len(values), int)
     for cols in pool.groups.values():
         rank[cols[np.argsort(values[cols], kind="stable")]] = np.arange(1, len(cols) + 1)
     order = np.argsort(pool.source, kind="stable")
-    groups = reader.frame[reader.groups.names if reader.groups else []]
+    groups = reader.frame[reader.group_columns]
     if isinstance(predictor, LabelPredictor) and reader.within_classes:
         labels = predictor.read_labels(reader.frame)
         groups = groups.copy()
         groups[predictor.response_name] = label_array(labels.categories.tolist(), labels.codes)
     groups = groups.rename(columns={"score": "score_input", "rank": "rank_input"})
-    table = groups.iloc[np.flatnonzero(reader.training.usable)[pool.source[order]]]
+    table = groups.iloc[reader.trained_at[pool.source[order]]]
     note = described.scores_note
     if predictor.has_classes and note == Description().scores_note:
         note = "Each fit scores a label for itself, so one rank only suggests the cut-off."
@@ -74,7 +74,7 @@ def p_values(predictor: Predictor, frame: pd.DataFrame, batch: Batch) -> pd.Seri
     if batch.observed is None:
         raise ConformalError(
             f"A p-value is for a given response, and new_data has no column "
-            f"{listing(predictor.reader.design.response.columns)}. Add the values to test."
+            f"{listing(predictor.design.response.columns)}. Add the values to test."
         )
     return pd.Series(predictor.p_values(batch), index=frame.index, name="p_value")
 
@@ -116,6 +116,6 @@ def stability(predictor: Predictor, new_data: Any) -> pd.DataFrame:
     if not shifts.size:
         raise ConformalError("No fit leaves a row out, so there is none to compare. Use more rows.")
     epsilon = np.quantile(shifts, 1 - np.array(NU), method="inverted_cdf")
-    relative = epsilon / (predictor.problem.rows.y.std() or np.nan)
+    relative = epsilon / (predictor.rows.y.std() or np.nan)
     table = pd.DataFrame({"nu": NU, "epsilon": epsilon, "relative": relative})
-    return StabilityTable.of(table, scale=predictor.reader.design.left_side)
+    return StabilityTable.of(table, scale=predictor.design.left_side)

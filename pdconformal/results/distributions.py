@@ -16,6 +16,7 @@ from pdconformal.core.bands import UPPER
 from pdconformal.core.capture import captured
 from pdconformal.core.limits import check_result_size
 from pdconformal.core.rows import Array
+from pdconformal.core.settings import one_or_several
 from pdconformal.data.batch import Batch
 from pdconformal.display import markup
 from pdconformal.display.distributions import (
@@ -28,6 +29,7 @@ from pdconformal.errors import ConformalError
 from pdconformal.fitting import distributions
 from pdconformal.fitting.chances import chances_above
 from pdconformal.fitting.label_predictor import LabelPredictor
+from pdconformal.fitting.options import distinct_floats
 from pdconformal.fitting.predictor import Bounds, Intervals, Predictor
 from pdconformal.formula import column, numbers
 from pdconformal.results.checks.of_result import Checks
@@ -61,14 +63,14 @@ class _Worth:
     @cached_property
     def words(self) -> str:
         predictor, batch = self.predictor, self.batch
-        alpha = predictor.options.alphas.first
+        alpha = predictor.alpha
         if np.isfinite(batch.rows.y[batch.rows.id < 0]).any():  # their coverage can be checked
             with captured():
                 found = predictor.intervals(batch, [alpha])
         else:
             blank = np.full(len(self.frame), np.nan)
             proven = predictor.guarantee(alpha, rows=batch.rows)
-            found = Intervals(blank, [Bounds(alpha, blank, blank, blank, proven)], 0, None)
+            found = Intervals(blank, {alpha: Bounds(blank, blank, blank)}, {alpha: proven})
         guarantee = Checks(predictor, self.frame, batch, found).guarantees[alpha]
         if np.isnan(guarantee.value):
             return f"These chances may be far off. {guarantee.words}"
@@ -77,7 +79,9 @@ class _Worth:
 
 def quantiles(predictor: Predictor, new_data: Any, levels: Any) -> pd.DataFrame:
     levels = _checked_levels(levels)
-    distributions.check_has_distribution(predictor)
+    reason = distributions.why_no_distribution(predictor)
+    if reason:
+        raise ConformalError(reason)
     return predictor.answer(new_data, partial(_quantiles, predictor, levels))
 
 
@@ -92,8 +96,9 @@ def _quantiles(
     alpha, bound = round(min(level, 1 - level), 12), table[level].to_numpy()
     endless = np.full(len(bound), np.inf)
     lower, upper = (-endless, bound) if level >= 0.5 else (bound, endless)
-    bounds = Bounds(alpha, lower, upper, endless, predictor.guarantee(alpha, used, batch.rows))
-    checks = Checks(predictor, frame, batch, Intervals(bound, [bounds], 0, None))
+    proven = predictor.guarantee(alpha, used, batch.rows)
+    found = Intervals(bound, {alpha: Bounds(lower, upper, endless)}, {alpha: proven})
+    checks = Checks(predictor, frame, batch, found)
     return QuantileTable.of(table, name=str(predictor.response_name), level=level, checks=checks)
 
 
@@ -140,7 +145,7 @@ def plot_distribution(predictor: Predictor, new_data: Any, above: Any, below: An
     if not len(places):
         raise ConformalError("No row has all its predictors, so there is no distribution to draw.")
     drawn = Batch(np.ones(len(places), bool), batch.rows[: len(places)], None)
-    observed = np.full(len(frame), np.nan) if batch.observed is None else batch.observed
+    observed = batch.responses[:MOST_CURVES]
 
     def chances_below(limits: Array) -> Array:
         return 1 - chances_above(predictor, drawn, limits)
@@ -156,10 +161,10 @@ def plot_distribution(predictor: Predictor, new_data: Any, above: Any, below: An
     notes = [_Worth(predictor, frame, batch).words]
     if len(batch.rows) > len(names):
         notes.append(f"The first {len(names)} of {len(batch.rows):,} rows are drawn.")
-    likely = np.append(predictor.training.observed, predictor.predictions(drawn.rows))
+    likely = np.append(predictor.observed, predictor.predictions(drawn.rows))
     response = str(predictor.response_name)
     spec = distribution_chart(
-        response, names, chances_below, likely, observed[places], notes, limits, event
+        response, names, chances_below, likely, observed, notes, limits, event
     )
     return from_spec(spec)
 
@@ -167,7 +172,7 @@ def plot_distribution(predictor: Predictor, new_data: Any, above: Any, below: An
 def _row_names(predictor: Predictor, rows: pd.DataFrame) -> list[str]:
     """Each row's label, with its predictors if they are few."""
     names = [f"row {label}" for label in markup.labels(rows.index)]
-    predictors = list(predictor.reader.design.predictors)
+    predictors = list(predictor.design.predictors)
     for k, name in enumerate(predictors if len(predictors) <= 2 else []):
         cells = markup.cells(rows[name])
         names = [f"{n}{':,'[k]} {name} = {cell}" for n, cell in zip(names, cells, strict=True)]
@@ -175,14 +180,13 @@ def _row_names(predictor: Predictor, rows: pd.DataFrame) -> list[str]:
 
 
 def _checked_levels(levels: Any) -> list[float]:
-    given = list(levels) if np.iterable(levels) and not isinstance(levels, str) else [levels]
+    given = one_or_several(levels)
     if not given or not all(isinstance(q, Real) and 0 < float(q) < 1 for q in given):
         raise ConformalError(
             f"The levels {levels!r:.60} must be numbers between 0 and 1, as in "
             "fit.quantiles(new, [0.1, 0.5, 0.9])."
         )
-    # Through text, so that a float32 0.1 is 0.1.
-    return list(dict.fromkeys(float(str(q) if isinstance(q, np.floating) else q) for q in given))
+    return distinct_floats(given)
 
 
 def _limits(frame: pd.DataFrame, **given: Any) -> Array:

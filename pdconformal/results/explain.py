@@ -30,7 +30,7 @@ from pdconformal.sets.trace import RankTrace
 def explain_interval(
     row: pd.DataFrame, explained: ExplainedRow, origin: Origin
 ) -> IntervalExplanation:
-    alpha, predictor, options = explained.alpha, origin.predictor, origin.predictor.options
+    alpha, predictor = explained.alpha, origin.predictor
     batch = _batch(row, origin, alpha)
     scale, rows = predictor.scale, batch.rows
     if batch.observed is not None:
@@ -40,14 +40,14 @@ def explain_interval(
         explained.no_interval = _why_no_set(batch, had_set=not np.isnan(shown).all())
         return IntervalExplanation(explained, None, np.nan, np.nan)
 
-    with predictor.problem.runner.call(), np.errstate(invalid="ignore", divide="ignore"):
-        chunks = list(predictor.chunks(rows, options.score.tails(options.side)))
-        traces = [sets.trace(exact(alpha), predictor.training.labels) for _, sets, _ in chunks]
+    with predictor.runner.call(), np.errstate(invalid="ignore", divide="ignore"):
+        chunks = list(predictor.chunks(rows))
+        traces = [sets.trace(exact(alpha), predictor.problem.labels) for _, sets, _ in chunks]
     trace, hulls = traces[0], np.array([trace.hull for trace in traces])
     low, high = hulls[:, :1].min(axis=0), hulls[:, 1:].max(axis=0)
-    (lower,), (upper,) = scale.interval(low, high, rows.y, batch.observed, rows.id)
+    (lower,), (upper,) = scale.interval(low, high, rows.y, batch.responses, rows.id)
     # A library may round one row differently from many, as far as single precision.
-    others = np.delete(predictor.training.observed, rows.id[rows.id >= 0])
+    others = np.delete(predictor.observed, rows.id[rows.is_own])
     slack = 1e-6 * np.abs(others).max(initial=0)
     if not np.allclose([lower, upper], shown, rtol=1e-6, atol=slack, equal_nan=True):
         raise edited("this row's bounds are not those that the fit gives it")
@@ -114,7 +114,7 @@ def locate(
         side=options.side,
         alpha=alpha,
         name=roles.name,
-        scale=predictor.reader.design.left_side,
+        scale=predictor.design.left_side,
         transformed=bool(scale.response.steps),
         clustered=options.cluster is not None,
         limits=(scale.low, scale.high),
@@ -159,8 +159,6 @@ def _chosen_alpha(origin: Origin, alpha: float | None) -> float:
 
 def _positions(frame: pd.DataFrame, label: Hashable) -> np.ndarray:
     try:
-        if not isinstance(label, Hashable):
-            raise TypeError
         return np.atleast_1d(np.arange(len(frame))[frame.index.get_loc(label)])
     except (KeyError, TypeError, IndexError, pd.errors.InvalidIndexError):
         raise ConformalError(
@@ -177,7 +175,7 @@ def as_given(row: pd.DataFrame, origin: Origin) -> pd.DataFrame:
 
 def _batch(row: pd.DataFrame, origin: Origin, alpha: float) -> Batch:
     """One row of the result, as the fit reads it."""
-    reader, id = origin.predictor.reader, -1
+    predictor, id = origin.predictor, -1
     if origin.own_rows:
         columns = {("lower", alpha): "lower", "pred": "pred", "response": origin.response}
         identifiers: dict[Hashable, float] = {
@@ -187,12 +185,9 @@ def _batch(row: pd.DataFrame, origin: Origin, alpha: float) -> Batch:
         }
         id = origin.own_rows.possible_ids(row.index[0], identifiers)[0]
     if id < 0:
-        return reader.read(as_given(row, origin))
-    training = origin.predictor.training
-    one = slice(id, id + 1)
-    return Batch(
-        np.ones(1, bool), training.rows[one], training.observed[one], reader.training.group_names
-    )
+        return predictor.reader.read(as_given(row, origin))
+    one, group_names = slice(id, id + 1), predictor.reader.training.group_names
+    return Batch(np.ones(1, bool), predictor.rows[one], predictor.observed[one], group_names)
 
 
 # `SetFrame.explain`: rank each of a row's labels again, and check that its set agrees.
@@ -228,7 +223,7 @@ def set_identifiers(batch: Batch) -> dict[Hashable, Array]:
 
 def _table(predictor: LabelPredictor, rows: Rows, alpha: float) -> tuple[pd.DataFrame, float]:
     """The working for each label, and the p-value of any other."""
-    with predictor.problem.runner.call():
+    with predictor.runner.call():
         found = predictor.label_sets(Batch(np.ones(1, bool), rows, None), ())
         chunks = [list(predictor.ranked_labels(chunk, rows)) for chunk in predictor.chunks(rows)]
     # A row in two chunks gets the larger of its p-values for each label.
@@ -260,9 +255,9 @@ def _working(label: RankedLabel) -> dict[str, float]:
 
 
 def _ranking(predictor: LabelPredictor, group: str, id: int) -> str:
-    pool = predictor.calibration.pool
+    pool = predictor.pool
     among = "calibration rows"
-    if predictor.training.within_classes:
+    if predictor.reader.within_classes:
         among += " of that class"
     elif predictor.options.by_class:
         among += " of that class (small classes are taken together with the commonest)"

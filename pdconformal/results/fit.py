@@ -98,19 +98,17 @@ class Fit(NotebookDisplay):
         """
         predictor, alphas = self._predictor, self._alphas(alpha)
         names = {**predictor.options.names, **names_of({"new_data": new_data}, caller_namespace())}
-        predictor, tails = predictor.with_options(names=names), None
-        if side is not None:
-            predictor = predictor.with_options(side=side)
-            tails = predictor.options.for_response(predictor.training.response).score.tails(side)
-        if isinstance(predictor, LabelPredictor):
-            return predictor.answer(new_data, partial(set_frame, self, predictor, alphas=alphas))
+        predictor = predictor.with_options(names=names, side=self.side if side is None else side)
+        predictor.options.for_response(predictor.design.response)  # classes have no sides
 
-        def intervals(frame: pd.DataFrame, batch: Batch) -> IntervalFrame:
+        def result(frame: pd.DataFrame, batch: Batch) -> IntervalFrame | SetFrame:
             check_result_size(len(frame), len(alphas.values), frame.shape[1])
-            found = predictor.intervals(batch, alphas.values, tails=tails)
+            if isinstance(predictor, LabelPredictor):
+                return set_frame(self, predictor, frame, batch, alphas)
+            found = predictor.intervals(batch, alphas.values)
             return interval_frame(self, predictor, frame, batch, found, alphas.listed)
 
-        return predictor.answer(new_data, intervals)
+        return predictor.answer(new_data, result)
 
     def quantiles(self, new_data: Any = None, levels: Any = (0.1, 0.5, 0.9)) -> pd.DataFrame:
         """Quantiles of each row's predictive distribution.

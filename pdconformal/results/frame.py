@@ -138,13 +138,9 @@ class IntervalFrame(ResultFrame):
 def interval_frame(
     fit: Any, predictor: Predictor, frame: pd.DataFrame, batch: Batch, found: Intervals, long: bool
 ) -> IntervalFrame:
-    y, columns = batch.observed, {}
-    identifiers: dict[Hashable, Array] = {("lower", b.alpha): b.lower for b in found.bounds}
+    y, columns = batch.observed, {alpha: found.columns(alpha) for alpha in found.bounds}
+    identifiers: dict[Hashable, Array] = {("lower", a): b.lower for a, b in found.bounds.items()}
     identifiers["pred"] = found.pred
-    for alpha, lower, upper, width, _ in found.bounds:
-        columns[alpha] = {"pred": found.pred, "lower": lower, "upper": upper, "width": width}
-        if y is not None:
-            inside, unknown = (lower <= y) & (y <= upper), np.isnan(y) | np.isnan(width)
-            columns[alpha]["covered"] = pd.arrays.BooleanArray(inside, unknown)
-            identifiers["response"] = y
+    if y is not None:
+        identifiers["response"] = y
     return IntervalFrame._of(fit, predictor, frame, batch, found, long, y, columns, identifiers)

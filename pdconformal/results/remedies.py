@@ -109,14 +109,14 @@ def _given(keywords: dict[str, Any]) -> dict[str, Any]:
 
 def _forecast_call(writer: CodeWriter, remedy: Remedy, predictor: Predictor) -> str:
     """A first forecast, from the last response. It is tried, since the times may not allow one."""
-    frame, left = predictor.reader.frame, predictor.reader.design.left_side
+    frame, left = predictor.reader.frame, predictor.design.left_side
     if len(frame) > _MOST_ROWS_TO_TRY or predictor.has_classes:
         raise ConformalError("It is not tried.")
     assert remedy.time is not None
     time = remedy.time[0] if remedy.time else None
     formula, layout = f"{left} ~ lag({left}, 1)", {"time": time, "series": _series(frame, time)}
     with captured():
-        namespace, timing = predictor.reader.design.captured, Timing(1, None, None, None)
+        namespace, timing = predictor.design.captured, Timing(1, None, None, None)
         forecast(
             frame, formula, namespace, Options.of(), timing, **layout, freq=None, new_data=None
         )

@@ -48,18 +48,18 @@ def predictor_kinds(reader: Reader) -> dict[Hashable, str]:
     """The columns that bounds depend on, each as numeric, date or categorical."""
     kinds = dict(reader.design.predictors)
     kinds |= reader.spread.predictors if reader.spread else {}
-    return kinds | dict.fromkeys(reader.groups.names if reader.groups else (), "categorical")
+    return kinds | dict.fromkeys(reader.group_columns, "categorical")
 
 
 def roles(frame: pd.DataFrame, origin: Origin) -> Roles:
     """What each of a result's columns is, for its chart."""
     predictor, renamed = origin.predictor, origin.renamed
-    reader, observed = predictor.reader, predictor.training.observed
+    reader, observed = predictor.reader, predictor.observed
 
     def training_rows() -> tuple[pd.DataFrame, np.ndarray]:
         count = min(MOST_TRAINING_POINTS, predictor.n)
         chosen = np.random.default_rng(0).choice(predictor.n, count, replace=False)
-        rows = reader.frame.iloc[np.flatnonzero(reader.design.trained)[chosen]]
+        rows = reader.frame.iloc[reader.trained_at[chosen]]
         return rows.rename(columns=renamed), observed[chosen]
 
     return Roles(
@@ -110,9 +110,9 @@ def of_result(origin: Origin, odd_sets: list[str]) -> Report:
 def _actions(
     predictor: Predictor, advice: list[tuple[str, Remedy | None]], has_new_rows: bool
 ) -> list[Action]:
-    observed, left = predictor.training.observed, predictor.reader.design.left_side
+    observed, left = predictor.observed, predictor.design.left_side
     is_number = not predictor.has_classes and predictor.options.model is None
-    is_number &= predictor.problem.rows.offset is None  # which a classifier cannot take
+    is_number &= predictor.rows.offset is None  # which a classifier cannot take
     if is_number and np.isin(observed, [0, 1]).all() and np.ptp(observed):
         formula = f"factor({left}) ~{predictor.formula.partition('~')[2]}"
         numeric = dict.fromkeys(["score", "side", "clip", "method"])
@@ -193,7 +193,7 @@ def _how(predictor: Predictor) -> str:
 
 
 def _fit_notes(predictor: Predictor) -> list[str]:
-    design, notes = predictor.reader.design, []
+    design, notes = predictor.design, []
     missing_counts = predictor.reader.training.missing_counts
     if missing_counts:
         treatment = MISSING_TREATMENTS[design.missing]
@@ -220,7 +220,7 @@ def _fit_notes(predictor: Predictor) -> list[str]:
 
 
 def _why_not_full_rank(predictor: Predictor) -> str | None:
-    pool = predictor.calibration.pool
+    pool = predictor.pool
     (n, columns), held = pool.rows.X.shape, len(pool.source)
     n -= held if held < n else 0  # under split conformal, the calibration rows are never fitted
     if columns > n:
@@ -234,7 +234,7 @@ def row_notes(
     predictor: Predictor, batch: Batch, found: Intervals | LabelSets, added: list[dict[Any, Any]]
 ) -> list[str]:
     """On the rows that were predicted. `added` has the result's own columns, for each alpha."""
-    notes, n_own, n_lacking = [], (batch.rows.id >= 0).sum(), (~batch.usable).sum()
+    notes, n_own, n_lacking = [], batch.rows.is_own.sum(), (~batch.usable).sum()
     covered = [pd.Series(columns.get("covered")) for columns in added]
     if n_own:
         which = "These are" if n_own == len(batch.rows) else f"{n_own:,} of these are"
@@ -252,7 +252,7 @@ def row_notes(
             "not for them: predict them apart from the others."
         )
     if batch.missing_counts and not n_own:
-        treated = "" if n_lacking else f" {MISSING_TREATMENTS[predictor.reader.design.missing]}."
+        treated = "" if n_lacking else f" {MISSING_TREATMENTS[predictor.design.missing]}."
         notes.append(f"Missing in these rows: {describe_missing(batch.missing_counts)}.{treated}")
     n_undefined = np.any([*batch.undefined.values()], axis=0).sum()
     n_unseen = 0 if predictor.knows_levels else batch.has_unseen_level.sum()

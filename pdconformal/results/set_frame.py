@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.limits import check_result_size
 from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
 from pdconformal.display import label_sets
@@ -111,7 +110,7 @@ class SetFrame(ResultFrame):
                 f"Empty sets: {empty:,} of {known:,}. No label fits those rows as well as the "
                 "target asks; each counts as a miss."
             )
-        counts = np.bincount(predictor.problem.rows.y.astype(np.intp))
+        counts = np.bincount(predictor.rows.y.astype(np.intp))
         lone = [predictor.classes[k] for k in np.flatnonzero(counts == 1).tolist()]
         if lone:
             notes.append(
@@ -130,7 +129,6 @@ class SetFrame(ResultFrame):
 def set_frame(
     fit: Any, predictor: LabelPredictor, frame: pd.DataFrame, batch: Batch, alphas: Alphas
 ) -> SetFrame:
-    check_result_size(len(frame), len(alphas.values), frame.shape[1])
     found = predictor.label_sets(batch, alphas.values)
     classes, observed, order = predictor.classes, batch.observed, found.order
     pred = label_array(classes, np.where(np.isnan(found.probabilities[:, 0]), -1, order[:, 0]))
@@ -144,9 +142,7 @@ def set_frame(
         columns[alpha] = {"pred": pred, "labels": sets, "size": batch.spread(members.sum(1))}
         if found.holds_any_other(min(alphas.values)).any():
             columns[alpha][ANY_OTHER] = found.holds_any_other(alpha)
-        if observed is not None:
-            covered = found.covered(alpha, observed)
-            columns[alpha]["covered"] = pd.arrays.BooleanArray(covered == 1, np.isnan(covered))
+
     labels = None if observed is None else _responses(predictor, frame, observed)
     return SetFrame._of(
         fit, predictor, frame, batch, found, alphas.listed, labels, columns, set_identifiers(batch)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array, placed
-from pdconformal.core.settings import is_count, whole_number
+from pdconformal.core.settings import is_count, one_or_several, whole_number
 from pdconformal.data.batch import as_frame, has_labels
 from pdconformal.data.option_columns import check_column_name, cluster_codes
 from pdconformal.errors import ConformalError
@@ -55,7 +55,7 @@ def _with_folds(candidate: Candidate, K: int) -> Candidate:
 def _fold_counts(folds: Any, n: int, unit: str) -> list[int]:
     if folds is None:
         return [K for K in FOLDS if n >= K] or [2]
-    given = list(folds) if np.iterable(folds) and not isinstance(folds, str) else [folds]
+    given = one_or_several(folds)
     if not given:
         raise ConformalError("folds= is empty. Use, for example, folds=[2, 5, 10, 20].")
     counts = {n if isinstance(K, str) and K == "n" else whole_number("folds", K, 2) for K in given}

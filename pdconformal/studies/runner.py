@@ -19,7 +19,7 @@ from pdconformal.data.option_columns import clusters_if_given, effective_rows
 from pdconformal.errors import ConformalError, listing, warn
 from pdconformal.studies.setup import StudySetup
 from pdconformal.studies.summary import differences_from_best
-from pdconformal.studies.trial import Measures, RepeatData, Trial
+from pdconformal.studies.trial import Measured, RepeatData, Trial
 
 MAX_REPEATS = 100_000  # over all sample sizes
 MAX_RESULT_ROWS = 2_000_000
@@ -85,30 +85,24 @@ def _run_repeat(
             raise ConformalError(f"With {candidate.title}: {error}") from error.__cause__
         warnings += [(candidate.title, warning) for warning in caught]
     scored = np.all([trial.scorable for trial in trials], axis=0)
-    measured = [trial.measure(scored) for trial in trials]
-    size = {"n": repeat.n} if repeat.n else {}
-    rows = [
-        {"repeat": repeat.number, **trial.row(level, scored), **size}
-        for trial, levels in zip(trials, measured, strict=True)
-        for level in levels
-    ]
+    measured = [level for trial in trials for level in trial.measure(scored)]
     if is_alone:  # only the test rows are left to give standard errors
         cluster = clusters_if_given(setup.options.cluster, data.test)
-        _add_errors(rows, measured, None if cluster is None else cluster[scored])
+        for alpha in setup.options.alphas.values:
+            rivals = [level for level in measured if level.row["alpha"] == alpha]
+            _add_errors(rivals, None if cluster is None else cluster[scored])
+    size = {"n": repeat.n} if repeat.n else {}
+    rows = [{"repeat": repeat.number, **level.row, **size} for level in measured]
     return _RepeatOutcome(rows, warnings, sum(trial.found.n_fits for trial in trials))
 
 
-def _add_errors(
-    rows: list[dict[str, Any]], measured: list[list[Measures]], cluster: Array | None
-) -> None:
+def _add_errors(rivals: list[Measured], cluster: Array | None) -> None:
     """Give the rows of a lone repeat what standard errors over its test rows need."""
-    if cluster is not None:
-        for row in rows:
+    errors = differences_from_best(np.array([level.losses for level in rivals]), cluster).error
+    for (row, _), error in zip(rivals, errors, strict=True):
+        if cluster is not None:
             row["n_effective"] = effective_rows(cluster)
-    if len(measured) > 1:
-        losses = np.stack([[level.losses for level in levels] for levels in measured], axis=1)
-        errors = [differences_from_best(at_alpha, cluster).error for at_alpha in losses]
-        for row, error in zip(rows, np.transpose(errors).flat, strict=True):
+        if len(rivals) > 1:
             row["difference_se"] = error
 
 

@@ -6,7 +6,6 @@ its training. The first then calibrate it once, by split conformal, which covers
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -70,18 +69,18 @@ def select(
             "bounds. Use more rows, a larger alpha, or a smaller calibration=."
         )
     best = comparison.setup.candidates[int(np.nanargmin(behind))]
-    options = Options.of(method=Split(set_aside), model=best.model, score=best.score, **shared)
-    fit = Fit(
-        fit_formula(frame, best.formula, replace(options, was_selected=True), caller_namespace())
+    options = Options.of(
+        method=Split(set_aside), model=best.model, score=best.score, was_selected=True, **shared
     )
+    fit = Fit(fit_formula(frame, best.formula, options, caller_namespace()))
     fit.study = study
     return fit
 
 
 def _default_score(frame: pd.DataFrame, formulas: Any, models: Any) -> str:
     formula, model = first_given(formulas), first_given(models)
-    response = read_left_side(formula, frame, caller_namespace(), left_side_by_kind)
-    if response.response.ordered:
+    response = read_left_side(formula, frame, caller_namespace(), left_side_by_kind).response
+    if response.ordered:
         return "ordinal"
-    has_classes = hasattr(response, "labels") or (model is not None and is_classifier(model))
+    has_classes = response.classes or (model is not None and is_classifier(model))
     return "adaptive" if len(frame) >= policy.ROWS_FOR_BAND and not has_classes else "absolute"

@@ -118,8 +118,7 @@ class StudySetup:
                 'compare like with like, all of them go without those rows. Use missing="impute" '
                 'to keep every row, or missing="drop" to leave them out without this warning.'
             )
-        designs = [d for reader in readers for d in (reader.design, reader.spread) if d]
-        used = {name: value for design in designs for name, value in design.captured.items()}
+        used = {name: value for reader in readers for name, value in reader.captured.items()}
         response = tuple(dict.fromkeys(c for reader in readers for c in reader.response_columns))
         chosen = self.candidates
         if any(candidate.only_if_quick for candidate in chosen):
@@ -160,7 +159,7 @@ def _quick_methods(reading: _Reading) -> set[str]:
     if options.model is None:
         return set(MAIN_METHODS)
     with captured():
-        problem = build_problem(reader.training_set(options.seed), adapter, options)
+        problem = build_problem(reader, adapter, options)
     return policy.quick_methods(problem)
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.settings import whole_number
+from pdconformal.core.settings import one_or_several, whole_number
 from pdconformal.data.option_columns import cluster_codes
 from pdconformal.errors import ConformalError
 from pdconformal.results.keywords import with_keyword_hints
@@ -156,9 +156,7 @@ def simulate(
 
 
 def _sizes(n: Any, n_test: int) -> list[int]:
-    given = n if np.iterable(n) and not isinstance(n, str) else [n]
-    if not isinstance(given, Sequence):  # a range is left as it is, since it may be huge
-        given = list(given)
+    given = n if isinstance(n, range) else one_or_several(n)  # a range may be huge
     if not 0 < len(given) <= 1000:
         raise ConformalError(
             f"n= has {len(given):,} sizes. Give from 1 to 1,000, as in n=[20, 100]."

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import textwrap
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,17 +16,41 @@ from pdconformal.studies.summary import StudyKind, heading, notes, repeats_in_wo
 LONGEST_LABEL = 28
 
 
-class StudySummary(CaptionedFrame):
-    """The means of a study, with the sentences that go with them."""
+class _StudyTable(CaptionedFrame):
+    """What a study and its summary have in common."""
 
-    def _caption(self) -> list[str]:
-        return self._facts["caption"]
+    @property
+    def _about(self) -> StudyKind:
+        return self._facts["about"]
+
+    def _for_show(self) -> pd.DataFrame:
+        """With short labels and, in a comparison's summary, the best first."""
+        table = pd.DataFrame(self)
+        if "formula" in table:
+            table = table.assign(formula=table["formula"].map(_short_names(self._about)))
+        if self._about.kind == "compare" and "difference" in table:
+            order = table["alpha"].factorize()[0]
+            table = table.iloc[np.lexsort((table["difference"], order))].reset_index(drop=True)
+        return table
+
+    def _panels(self) -> Spec:
+        return chart(self._for_show(), None)
 
     def _chart(self) -> Spec:
-        return chart(_for_show(self, self._facts["about"]), None) | {"title": _title(self)}
+        title, *said = self._caption()
+        formulas = _formulas(self._about)
+        if len(formulas) == 1:
+            title += f": {formulas.pop()}"
+        lines = [line for sentence in formulas + said for line in textwrap.wrap(sentence, 135)]
+        title = textwrap.shorten(title, 110)
+        return self._panels() | {"title": {"text": title, "subtitle": lines, "offset": 12}}
 
 
-class Study(CaptionedFrame):
+class StudySummary(_StudyTable):
+    """The means of a study, with the sentences that go with them."""
+
+
+class Study(_StudyTable):
     """One row for each repeat, method and alpha (and `n`, formula, model and score).
 
     It shows as its summary, and ``.plot()`` gives that picture as an Altair chart. It is a real
@@ -52,7 +75,7 @@ class Study(CaptionedFrame):
     10
     """
 
-    def summary(self) -> pd.DataFrame:
+    def summary(self) -> StudySummary:
         """Means over the repeats, with their standard errors.
 
         Returns
@@ -77,41 +100,36 @@ class Study(CaptionedFrame):
         0  split       20        0.9  splits only
         1   full       20        0.9  splits only
         """
-        about = self._facts["about"]
-        return StudySummary.of(summarise(self, about), about=about, caption=self._caption())
+        table = summarise(self, self._about)
+        return StudySummary.of(table, about=self._about, caption=self._caption())
 
     def _caption(self) -> list[str]:
-        about = self._facts["about"]
-        return [heading(self, about), *notes(self, about)]
-
-    def _chart(self) -> Spec:
-        return self._panels() | {"title": _title(self)}
+        return [heading(self, self._about), *notes(self, self._about)]
 
     def _panels(self) -> Spec:
-        about = self._facts["about"]
-        return chart(_for_show(self.summary(), about), _for_show(self, about))
+        return chart(self.summary()._for_show(), self._for_show())
 
     def _table(self) -> pd.DataFrame:
-        return readable(_for_show(self.summary(), self._facts["about"]))
+        return readable(self.summary()._for_show())
 
     def _body(self) -> str:
         table = markup.table(self._table(), index=False)
-        lines = _formulas(self._facts["about"])
+        lines = _formulas(self._about)
         formulas = "".join(markup.paragraph(markup.code(line)) for line in lines)
         picture = markup.image(self._panels(), "Charts of the study")
         return formulas + table + picture + markup.note(self._footer())
 
     def _footer(self) -> str:
         return (
-            f"Means ± standard errors, from {repeats_in_words(self, self._facts['about'])}. "
+            f"Means ± standard errors, from {repeats_in_words(self, self._about)}. "
             ".head() shows the figures of each, and .summary() the means as numbers."
         )
 
-    def __repr__(self) -> str:
-        if not self._intact:
-            return super().__repr__()
+    def _text(self) -> str:
         title, *said = self._caption()
-        title = _with_formulas(title, self._facts["about"])
+        formulas = _formulas(self._about)
+        if formulas:
+            title += f": {'; '.join(formulas)}"
         table = self._table().to_string(index=False, max_rows=60)
         return f"{markup.wrapped([title])}\n{table}\n{markup.wrapped([self._footer(), *said])}"
 
@@ -133,30 +151,3 @@ def _short_names(about: StudyKind) -> dict[str, str]:
     if max(map(len, about.formulas)) <= LONGEST_LABEL:
         return {label: label for label in about.formulas}
     return {label: f"formula {k + 1}" for k, label in enumerate(about.formulas)}
-
-
-def _for_show(table: pd.DataFrame, about: StudyKind) -> pd.DataFrame:
-    """With short labels and, in a comparison's summary, the best first."""
-    table = pd.DataFrame(table)
-    if "formula" in table:
-        table = table.assign(formula=table["formula"].map(_short_names(about)))
-    if about.kind == "compare" and "difference" in table:
-        order = table["alpha"].factorize()[0]
-        table = table.iloc[np.lexsort((table["difference"], order))].reset_index(drop=True)
-    return table
-
-
-def _with_formulas(title: str, about: StudyKind) -> str:
-    lines = _formulas(about)
-    return f"{title}: {'; '.join(lines)}" if lines else title
-
-
-def _title(table: CaptionedFrame) -> dict[str, Any]:
-    title, *said = table._caption()
-    formulas = _formulas(table._facts["about"])
-    if len(formulas) > 1:  # the key to the labels
-        said = [*formulas, *said]
-    else:
-        title = _with_formulas(title, table._facts["about"])
-    lines = [line for sentence in said for line in textwrap.wrap(sentence, 135)]
-    return {"text": textwrap.shorten(title, 110), "subtitle": lines, "offset": 12}

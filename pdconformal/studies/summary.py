@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array
-from pdconformal.display.study import CRITERIA
+from pdconformal.display.study import criterion, varying
 from pdconformal.errors import counted
 
 MEASURES = (
@@ -50,8 +50,8 @@ class StudyKind(NamedTuple):
 
 def summarise(table: pd.DataFrame, about: StudyKind) -> pd.DataFrame:
     sizes = ["n"] if about.kind == "simulate" else []
-    keys = [*sizes, *_varying(table, "formula"), "method", *(["folds"] if "folds" in table else [])]
-    keys += [*_varying(table, "model", "score"), "alpha"]
+    keys = [*sizes, *varying(table, "formula"), "method", *(["folds"] if "folds" in table else [])]
+    keys += [*varying(table, "model", "score"), "alpha"]
     groups = list(table.groupby(keys, sort=False))
     summary = pd.DataFrame(
         {"n": rows["n"].min(), **dict(zip(keys, key, strict=True)), **_means(rows, about.varies)}
@@ -68,10 +68,6 @@ def summarise(table: pd.DataFrame, about: StudyKind) -> pd.DataFrame:
     summary.insert(place, "difference", paired[0])
     summary.insert(place + 1, "difference_se", paired[1])
     return summary
-
-
-def _varying(table: pd.DataFrame, *names: str) -> list[str]:
-    return [name for name in names if table[name].nunique() > 1]
 
 
 def _means(rows: pd.DataFrame, varies: str) -> dict[str, Any]:
@@ -102,9 +98,9 @@ def repeats_in_words(table: pd.DataFrame, about: StudyKind) -> str:
 
 def heading(table: pd.DataFrame, about: StudyKind) -> str:
     text = repeats_in_words(table, about)
-    if table["n"].nunique() == 1:
+    if not varying(table, "n"):
         text += f", {counted(table['n'].iloc[0], 'training row')}"
-    if table["alpha"].nunique() == 1:
+    if not varying(table, "alpha"):
         text += f", target {100 * (1 - table['alpha'].iloc[0]):.10g}%"
     for name, usual in (("model", "least squares"), ("score", "absolute")):
         values = table[name].unique()
@@ -115,10 +111,10 @@ def heading(table: pd.DataFrame, about: StudyKind) -> str:
 
 def notes(table: pd.DataFrame, about: StudyKind) -> list[str]:
     """Sentences for the display: what the errors mean, and which rows were left out or odd."""
-    said = [_ERRORS[about.varies], *_conditions(table, about), *_without_guarantee(table, about)]
+    said = [_ERRORS[about.varies], *_on_the_guarantee(table, about)]
     if about.varies == "test rows only" and "n_effective" in table:
         said[0] += " They allow for the rows of a cluster faring alike."
-    if _varying(table, "formula", "method", "model", "score"):
+    if varying(table, "formula", "method", "model", "score"):
         said.append(
             f"The difference is in {criterion(table).replace('_', ' ')}, from the best (lowest), "
             "on the same test rows. One within two standard errors of 0 may well be chance."
@@ -141,7 +137,7 @@ def notes(table: pd.DataFrame, about: StudyKind) -> list[str]:
         said.append(
             f"Not scored, for missing values: {counted(missing, 'test row')}{often('n_missing')}."
         )
-    if (dropped or missing) and _varying(table, "formula", "model"):
+    if (dropped or missing) and varying(table, "formula", "model"):
         said.append(
             'A row that any candidate cannot use is left out for all. missing="impute" keeps those '
             "that lack a predictor."
@@ -169,24 +165,17 @@ def notes(table: pd.DataFrame, about: StudyKind) -> list[str]:
     return said
 
 
-def _conditions(table: pd.DataFrame, about: StudyKind) -> list[str]:
-    """What the `guarantee` column assumes."""
-    notes = table.loc[table["guarantee"].notna(), "note"].str.rpartition(", if ")
-    if not len(notes):
-        return []
-    said = [f"The guarantee holds if {notes[2].iloc[notes[2].str.len().argmax()]}"]
+def _on_the_guarantee(table: pd.DataFrame, about: StudyKind) -> list[str]:
+    """What the `guarantee` column assumes, and why a method has none on the user's test rows."""
+    is_proven = table["guarantee"].notna()
+    conditions = [note.rpartition(", if ")[2] for note in table["note"][is_proven]]
+    said = [f"The guarantee holds if {max(conditions, key=len)}"] if conditions else []
     if about.varies in ("seeds only", "test rows only"):
-        said[0] += " That includes the test rows: it says nothing of later or different ones."
+        if said:
+            said[0] += " That includes the test rows: it says nothing of later or different ones."
+        by_reason = table[~is_proven].drop_duplicates("method").groupby("note", sort=False)
+        said += [f"{note} ({', '.join(methods)})" for note, methods in by_reason["method"]]
     return said
-
-
-def _without_guarantee(table: pd.DataFrame, about: StudyKind) -> list[str]:
-    """Why a method has none on the user's test rows, which may have failed a check."""
-    if about.varies not in ("seeds only", "test rows only"):
-        return []
-    lacking = table[table["guarantee"].isna()].drop_duplicates("method")
-    by_reason = lacking.groupby("note", sort=False)["method"]
-    return [f"{note} ({', '.join(methods)})" for note, methods in by_reason]
 
 
 # Differences from the best candidate, paired by repeat or by test row.
@@ -195,10 +184,6 @@ def _without_guarantee(table: pd.DataFrame, about: StudyKind) -> list[str]:
 class Differences(NamedTuple):
     mean: Array
     error: Array
-
-
-def criterion(table: pd.DataFrame) -> str:
-    return next(name for name in CRITERIA if name in table)
 
 
 def differences_from_best(losses: Array, cluster: Array | None = None) -> Differences:

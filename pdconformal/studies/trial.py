@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.rows import CHUNK, Array
+from pdconformal.core.rows import CHUNK, Array, evenly
 from pdconformal.data.batch import Batch
 from pdconformal.fitting import distributions
 from pdconformal.fitting.fit_formula import predictor_for
-from pdconformal.fitting.guarantee import Guarantee
 from pdconformal.fitting.label_predictor import LabelPredictor, LabelSets
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.predictor import Intervals, KeptSets, Predictor
@@ -35,6 +34,13 @@ class RepeatData(NamedTuple):
     test: pd.DataFrame
     may_overlap: bool = False  # the test rows have labels, by which training rows are recognised
     given_test: bool = False  # they were not drawn at random, so they may not be exchangeable
+
+
+class Measured(NamedTuple):
+    """How well one candidate did at one alpha."""
+
+    row: dict[str, Any]  # of the study
+    losses: Array  # for each scored row. Their mean ranks the candidates.
 
 
 class Trial:
@@ -66,37 +72,60 @@ class Trial:
         self.crps = _crps(predictor, test, kept)
         self.fit_to_check = predictor if data.given_test else None  # any other is freed at once
 
-    def measure(self, scored: Array) -> list[Measures]:
+    def measure(self, scored: Array) -> Iterator[Measured]:
         """For each alpha, over the test rows in a mask."""
-        if isinstance(self.found, LabelSets):
-            levels = list(measures_of_label_sets(self.found, self.y, scored))
-        else:
-            levels = list(measures_of_intervals(self.found, self.y, self.crps, self.side, scored))
-        predictor = self.fit_to_check
-        if predictor is None:
-            return levels
-        # Rows that another candidate cannot use were left out of training, so they are here too.
-        test = replace(self.test, observed=np.where(scored, self.y, np.nan))
-        surviving = Checks(predictor, self.data.test, test, self.found).guarantees
-        return [level._replace(guarantee=surviving[level.alpha]) for level in levels]
+        found, guarantees = self.found, self.found.guarantees
+        if self.fit_to_check:
+            # Rows that another candidate cannot use are left out here, as they were in training.
+            test = replace(self.test, observed=np.where(scored, self.y, np.nan))
+            guarantees = Checks(self.fit_to_check, self.data.test, test, found).guarantees
+        for alpha, guarantee in guarantees.items():
+            if isinstance(found, LabelSets):
+                losses = found.members(alpha)[scored].sum(axis=1)
+                averages, odd = {"mean_size": _mean(losses)}, {"n_empty": losses == 0}
+            else:
+                losses, averages, odd = self._of_intervals(found, alpha, scored)
+            row = {
+                "n": self.n,
+                **self.candidate.labels,
+                "alpha": alpha,
+                "coverage": _mean(found.covered(alpha, self.y)[scored]),
+                **averages,
+                "guarantee": guarantee.value,
+                "n_fits": found.n_fits,
+                "seconds": self.seconds,
+                "n_test": scored.sum(),
+                "n_dropped": self.data.training.sum() - self.n,
+                "n_missing": (~scored).sum(),
+                "n_unseen": self.unseen[scored].sum(),
+                **{name: rows.sum() for name, rows in odd.items()},
+                "note": guarantee.words,
+            }
+            yield Measured(row, losses)
 
-    def row(self, level: Measures, scored: Array) -> dict[str, Any]:
-        """One row of the study."""
-        return {
-            "n": self.n,
-            **self.candidate.labels,
-            "alpha": level.alpha,
-            **level.averages,
-            "guarantee": level.guarantee.value,
-            "n_fits": self.found.n_fits,
-            "seconds": self.seconds,
-            "n_test": int(scored.sum()),
-            "n_dropped": int(self.data.training.sum()) - self.n,
-            "n_missing": int((~scored).sum()),
-            "n_unseen": int((self.unseen & scored).sum()),
-            **level.counts,
-            "note": level.guarantee.words,
+    def _of_intervals(
+        self, found: Intervals, alpha: float, scored: Array
+    ) -> tuple[Array, dict[str, float], dict[str, Array]]:
+        """The scored rows' losses, some averages, and masks of the infinite and the empty sets."""
+        y, crps, pred, lower, upper, width = (
+            values[scored] for values in (self.y, self.crps, found.pred, *found.bounds[alpha])
+        )
+        losses = interval_score(y, pred, lower, upper, alpha)
+        infinite, empty = np.isinf(lower) | np.isinf(upper), np.isnan(lower)
+        averages = {
+            "mean_width": _mean(width),
+            "median_width": np.median(width) if len(y) else np.nan,
+            "interval_score": _mean(losses),
+            "crps": _mean(crps[~np.isnan(crps)]),
         }
+        if self.side != "both":  # every width is infinite, so the bound is what tells them apart
+            bound, sign = (upper, 1) if self.side == "upper" else (lower, -1)
+            # The pinball loss. An empty set is scored as the point `pred`.
+            room = sign * (np.where(empty, pred, bound) - y)
+            losses = np.maximum(alpha * room, (alpha - 1) * room)
+            averages |= {"mean_bound": _mean(bound[~empty]), "quantile_score": _mean(losses)}
+            infinite = np.isinf(bound)
+        return losses, averages, {"n_infinite": infinite, "n_empty": empty}
 
 
 def _unseen(predictor: Predictor, test: Batch) -> Array:
@@ -112,63 +141,15 @@ def _unseen(predictor: Predictor, test: Batch) -> Array:
 def _crps(predictor: Predictor, test: Batch, kept: KeptSets | None) -> Array:
     """For each test row, or evenly spaced ones if there are many. NaN for the others."""
     scores = np.full(len(test.usable), np.nan)
-    if test.observed is None or distributions.why_no_distribution(predictor):
+    if distributions.why_no_distribution(predictor):
         return scores
-    count = len(test.rows)
-    some = np.linspace(0, count - 1, min(count, MOST_CRPS_ROWS)).astype(int)
+    some = evenly(len(test.rows), MOST_CRPS_ROWS)
     places = np.flatnonzero(test.usable)[some]
-    with predictor.problem.runner.call():
+    with predictor.runner.call():
         chunks = kept.chunks if kept else predictor.chunks(test.rows[some])
-        scores[places] = distributions.crps(predictor, chunks, test.observed[places])
+        scores[places] = distributions.crps(predictor, chunks, test.responses[some])
     return scores
 
 
-# How well one fit's intervals or label sets did on the test rows, at each alpha.
-#
-# `scored` is the mask of the test rows that count. The other arrays have a value for every test
-# row.
-
-
-class Measures(NamedTuple):
-    alpha: float
-    guarantee: Guarantee
-    averages: dict[str, float]
-    counts: dict[str, int]  # of infinite and empty sets
-    losses: Array  # for each scored row. Their mean ranks the candidates.
-
-
-def measures_of_intervals(
-    found: Intervals, y: Array, crps: Array, side: str, scored: Array
-) -> Iterator[Measures]:
-    y, pred, crps = y[scored], found.pred[scored], crps[scored]
-    for level in found.bounds:
-        lower, upper, width = level.lower[scored], level.upper[scored], level.width[scored]
-        losses = interval_score(y, pred, lower, upper, level.alpha)
-        infinite, empty = np.isinf(lower) | np.isinf(upper), np.isnan(lower)
-        averages = {
-            "coverage": _mean((lower <= y) & (y <= upper)),
-            "mean_width": _mean(width),
-            "median_width": float(np.median(width)) if len(y) else np.nan,
-            "interval_score": _mean(losses),
-            "crps": _mean(crps[~np.isnan(crps)]),
-        }
-        if side != "both":  # every width is infinite, so the bound is what tells them apart
-            bound, sign = (upper, 1) if side == "upper" else (lower, -1)
-            # The pinball loss. An empty set is scored as the point `pred`.
-            room = sign * (np.where(empty, pred, bound) - y)
-            losses = np.maximum(level.alpha * room, (level.alpha - 1) * room)
-            averages |= {"mean_bound": _mean(bound[~empty]), "quantile_score": _mean(losses)}
-            infinite = np.isinf(bound)
-        counts = {"n_infinite": int(infinite.sum()), "n_empty": int(empty.sum())}
-        yield Measures(level.alpha, level.guarantee, averages, counts, losses)
-
-
-def measures_of_label_sets(found: LabelSets, y: Array, scored: Array) -> Iterator[Measures]:
-    for alpha, guarantee in found.guarantees.items():
-        size = found.members(alpha)[scored].sum(axis=1)
-        averages = {"coverage": _mean(found.covered(alpha, y)[scored]), "mean_size": _mean(size)}
-        yield Measures(alpha, guarantee, averages, {"n_empty": int((size == 0).sum())}, size)
-
-
 def _mean(values: Array) -> float:
-    return float(values.mean()) if len(values) else np.nan
+    return values.mean() if len(values) else np.nan

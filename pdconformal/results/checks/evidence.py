@@ -22,6 +22,7 @@ from pdconformal.core.bands import Tail
 from pdconformal.core.capture import captured
 from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
+from pdconformal.data.option_columns import is_dated
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.predictor import Predictor
 from pdconformal.formula import numbers
@@ -58,11 +59,11 @@ class TrainingEvidence:
 
     def __init__(self, predictor: Predictor) -> None:
         self.reader = reader = predictor.reader
-        options, self.rows = predictor.options, predictor.problem.rows
+        options, self.rows = predictor.options, predictor.rows
         self.frame, self.predictors = reader.frame, reader.design.predictors
-        self.trained = np.flatnonzero(reader.design.trained)  # where they are in the frame
+        self.trained = reader.trained_at  # where they are in the frame
         self.y, self.scores = _response_columns(predictor), _held_out_scores(predictor)
-        self.by = reader.groups.names if reader.groups else ()
+        self.by = reader.group_columns
         self.cluster, self.seed = options.cluster, options.seed
         # A flexible model may learn a group or a period from the predictors, as a forest does. Its
         # held-out errors then hide the dependence, so the response itself is examined too. But
@@ -115,8 +116,8 @@ class TrainingEvidence:
 
 def _response_columns(predictor: Predictor) -> Array:
     """The response, or an indicator of each of the commonest classes."""
-    rows = predictor.problem.rows
-    if not predictor.training.response.classes:
+    rows = predictor.rows
+    if not predictor.has_classes:
         return rows.target[:, None]
     counts = np.bincount(rows.y.astype(np.intp))
     commonest = np.argsort(-counts, kind="stable")[: np.clip(len(counts) - 1, 1, 5)]
@@ -127,7 +128,7 @@ def _held_out_scores(predictor: Predictor) -> list[Array]:
     """Each training row's signed score and two-sided score (or NaN), if they need no refit."""
     if isinstance(predictor.method, Full | Holdout):
         return []
-    calibration, scores = predictor.calibration, np.full((2, len(predictor.problem)), np.nan)
+    calibration, scores = predictor.calibration, np.full((2, predictor.n), np.nan)
     try:
         for values, both in zip(scores, (False, True), strict=True):
             values[calibration.pool.source] = calibration.scores(Tail(1, both))
@@ -164,7 +165,7 @@ class NewEvidence:
     def of(cls, frame: pd.DataFrame, batch: Batch, seed: int) -> NewEvidence:
         usable, rows = np.flatnonzero(batch.usable), batch.rows
         new = rows.id < 0
-        known = new & (False if batch.observed is None else ~pd.isna(batch.observed)[usable])
+        known = new & ~np.isnan(batch.responses)
         eligible = np.flatnonzero(known if known.any() else new)
         most = int(np.clip(_MOST_CELLS // max(1, frame.shape[1]), 1000, MOST_COMPARED))
         chosen = thinned(eligible, most, stream(seed, "new rows"))
@@ -250,8 +251,6 @@ def variables(frame: pd.DataFrame) -> dict[Variable, pd.Series]:
     """The index's levels, if they are named or hold dates, and the columns that have one label."""
     found = {}
     for position, name in enumerate(frame.index.names):
-        if name is None and frame.index.dtype.kind in "iuf":
-            continue
         level = Variable(name, True, position)
         values = None if name in frame.columns else level.of(frame)
         if values is not None and (name is not None or holds_dates(values)):
@@ -279,7 +278,7 @@ def could_be_times(variable: Variable, values: pd.Series) -> bool:
 
 def holds_dates(values: pd.Series) -> bool:
     """Dates, periods, or text such as 01/31/2024, which is how a CSV file leaves them."""
-    if values.dtype.kind == "M" or isinstance(values.dtype, pd.PeriodDtype):
+    if is_dated(values):
         return True
     first = [] if is_number(values) else values.head(100).dropna().head().tolist()
     return bool(first) and all(

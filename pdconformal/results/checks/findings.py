@@ -100,7 +100,8 @@ def check_table(findings: Sequence[Finding]) -> pd.DataFrame:
         f"Exchangeability is tested at the {markup.percent(LEVEL)} level, and evenness and range "
         f"at {markup.percent(ADVICE_LEVEL)}. Passing proves nothing."
     )
-    return CheckTable.of(table, verdicts={f.check: f.verdict for f in findings}, note=note)
+    lines = [(f"{f.check}: {f.verdict}.", f.message, f.passed) for f in findings]
+    return CheckTable.of(table, list(table), lines=lines, note=note)
 
 
 # Permutation p-values that stop as soon as they cannot be small.

@@ -15,6 +15,7 @@ import pandas as pd
 
 from pdconformal.core.binomial import shortfall_p_value
 from pdconformal.core.rows import Array
+from pdconformal.data.option_columns import is_dated
 from pdconformal.results.checks.evidence import (
     NewEvidence,
     TrainingEvidence,
@@ -97,7 +98,7 @@ def _call(variable: Variable, training: TrainingEvidence) -> str:
     times = as_times(training.values(variable, training.sample))
     series = ", series=..." if len(pd.unique(times)) < 0.9 * len(times) else ""
     time = f", time={'...' if variable.name is None else variable.in_code}"
-    if variable.in_index and isinstance(training.frame.index, pd.DatetimeIndex | pd.PeriodIndex):
+    if variable.in_index and is_dated(training.frame.index):
         time = ""
     return f"df.conformal.forecast(...{time}{series})"
 

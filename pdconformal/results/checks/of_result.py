@@ -15,7 +15,7 @@ from pdconformal.core.rows import Array
 from pdconformal.data.batch import Batch
 from pdconformal.errors import counted
 from pdconformal.fitting.code import CodeWriter
-from pdconformal.fitting.guarantee import Guarantee
+from pdconformal.fitting.guarantee import Guarantee, miscoverage_under_delta
 from pdconformal.fitting.label_predictor import LabelSets
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.predictor import Intervals, Predictor
@@ -54,25 +54,22 @@ class Checks:
     ) -> None:
         seed, ids = predictor.options.seed, batch.rows.id
         own = thinned(np.flatnonzero(ids >= 0), MOST_COMPARED, stream(seed, "own rows"))
-        self.predictor, self.new, self.own_ids = (
-            predictor,
-            NewEvidence.of(frame, batch, seed),
-            ids[own],
-        )
+        self.predictor, self.own_ids = predictor, ids[own]
+        self.new = NewEvidence.of(frame, batch, seed)
         # The arrays that follow have a value for each new row, and then for each own row.
         at = np.append(self.new.positions, np.flatnonzero(batch.usable)[own])
-        observed = np.full(len(frame), np.nan) if batch.observed is None else batch.observed
-        self.observed = y = observed[at]
+        observed = batch.spread(batch.responses)
+        self.observed = observed[at]
         # By alpha: what is proven if the assumptions hold, and which rows are covered.
-        if isinstance(found, LabelSets):
-            self.proven = found.guarantees
-            self.covered = {alpha: found.covered(alpha, observed)[at] == 1 for alpha in self.proven}
-        else:
-            self.proven = {b.alpha: b.guarantee for b in found.bounds}
-            self.covered = {b.alpha: (b.lower[at] <= y) & (y <= b.upper[at]) for b in found.bounds}
-            lower, upper = found.bounds[0].lower[at], found.bounds[0].upper[at]
-            self.pred, self.least_bound = found.pred[at], np.where(np.isinf(lower), upper, lower)
+        self.proven = found.guarantees
+        self.covered = {alpha: found.covered(alpha, observed)[at] == 1 for alpha in self.proven}
         self.alpha = next(iter(self.proven))  # which advice is about
+        if isinstance(found, Intervals):
+            lower, upper, _ = found.bounds[self.alpha]
+            self.pred, self.least_bound = (
+                found.pred[at],
+                np.where(np.isinf(lower), upper, lower)[at],
+            )
 
     @property
     def guarantees(self) -> dict[float, Guarantee]:
@@ -110,7 +107,7 @@ class Checks:
 
     def _coverage(self, training: TrainingEvidence) -> Finding | None:
         """An alarm if the new responses are covered less than the guarantee allows."""
-        predictor, new, pool = self.predictor, self.new, self.predictor.calibration.pool
+        predictor, new, pool = self.predictor, self.new, self.predictor.pool
         bounds = {alpha: g.value for alpha, g in self.proven.items() if g.value > 0}
         if not (bounds and new.has_response):
             return None
@@ -121,7 +118,7 @@ class Checks:
         rows = np.flatnonzero((unit >= 0) & ~new.familiar)
         if not len(rows):
             return None
-        if predictor.training.within_classes:
+        if predictor.reader.within_classes:
             labels, n_classes = self.observed[: len(new)], len(predictor.classes)
             group = np.where(labels < n_classes, class_groups(group, labels, n_classes), -1)
         unit = np.unique(unit[rows], return_inverse=True)[1]
@@ -130,7 +127,9 @@ class Checks:
             # A cluster counts as one response, of which a share is covered.
             hits = (np.bincount(unit, self.covered[alpha][rows]) / sizes).sum()
             n = _calibration_size(training, group, pool, alpha)
-            target = max(bound, _mean_coverage_under_delta(pool, alpha))
+            target = bound
+            if pool.delta is not None:  # it raises the rank, and so the coverage to expect
+                target = max(bound, 1 - miscoverage_under_delta(pool, alpha) / pool.tails[0].share)
             p = shortfall_p_value(math.ceil(hits - 1e-9), len(sizes), target, n)
             tests.append((min(1.0, p * len(bounds)), hits / len(sizes), bound))
         p, share, bound = min(tests)
@@ -157,14 +156,14 @@ class Checks:
 
     def _evenness_of_classes(self, training: TrainingEvidence) -> Finding | None:
         predictor, alpha = self.predictor, self.alpha
-        pool, n_classes = predictor.calibration.pool, len(predictor.classes)
+        pool, n_classes = predictor.pool, len(predictor.classes)
         calibrating = np.bincount(pool.rows.y[pool.source].astype(int), minlength=n_classes)
         all_alone = predictor.options.by_class and calibrating.min() >= rows_for_a_class(alpha)
-        if predictor.training.within_classes or all_alone:
+        if predictor.reader.within_classes or all_alone:
             return None
         fix = f"by={predictor.response_name!r}"
         changes: dict[str, Any] = {"by": [*predictor.reader.by_names, predictor.response_name]}
-        smallest = int(np.unique(predictor.problem.rows.y, return_counts=True)[1].min())
+        smallest = int(np.unique(predictor.rows.y, return_counts=True)[1].min())
         if isinstance(predictor.method, CVPlus) and fold_penalty(alpha, 10, smallest) > alpha:
             instead = instead_of_weak_folds(predictor.n)
             fix += f" with {instead}"
@@ -182,7 +181,7 @@ class Checks:
             (self.pred[rows], self.covered[self.alpha][rows])
             for rows in (comparable & is_own, comparable & ~is_own)
         ]
-        rows = self.predictor.problem.rows
+        rows = self.predictor.rows
         plain = options.score.name == "absolute" and rows.group is None and rows.ratio is None
         if plain and training.scores and options.side == "both":
             held = training.sample[np.isfinite(training.scores[0][training.sample])]
@@ -223,7 +222,7 @@ class Checks:
         """A binomial test of the share of finite bounds that are negative, if no response is."""
         predictor, options = self.predictor, self.predictor.options
         bounds = self.least_bound[np.isfinite(self.least_bound)]
-        responses = np.append(predictor.training.observed, self.observed[: len(self.new)])
+        responses = np.append(predictor.observed, self.observed[: len(self.new)])
         is_clipped = options.clip[0] is not None or options.learns_limits
         if is_clipped or predictor.n < _LEAST_ROWS or (responses < 0).any() or not len(bounds):
             return None
@@ -231,7 +230,7 @@ class Checks:
         p = float(special.bdtrc(negative - 1, len(bounds), MANY_NEGATIVE))
         if p > ADVICE_LEVEL:
             return Finding("range", p, "few bounds or none are negative")
-        theorem = predictor.method.theorem(options.alphas.first, predictor.calibration)
+        theorem = predictor.method.theorem(predictor.alpha, predictor.calibration)
         clip = "auto" if getattr(theorem, "with_learned_limits", False) else (0, None)
         return Finding.advice(
             "range",
@@ -271,13 +270,3 @@ def _calibration_size(
             continue  # its bounds are infinite
         variance += share**2 / max(size, 1)
     return int(min(1 / variance + 1e-9, len(training))) if variance else 1
-
-
-def _mean_coverage_under_delta(pool: Pool, alpha: float) -> float:
-    """`delta` raises the rank, and so the coverage to expect."""
-    if pool.delta is None:
-        return 0.0
-    share = pool.tails[0].share
-    sizes = {pool.size(candidates) for candidates in pool.groups.values()}
-    level = ranks.exact(alpha) * share
-    return 1 - max(1 - ranks.rank(level, n, pool.delta) / (n + 1) for n in sizes) / float(share)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pdconformal.core.rows import evenly
 from pdconformal.data.batch import Batch
 from pdconformal.display import markup
 from pdconformal.display.inspection import MOST_PANELS, EffectTable, Panel
@@ -43,14 +44,13 @@ def effect(
     named = [label for label in (name, by, *at) if label is not None]
     if len(set(named)) < len(named):
         raise ConformalError("Name a predictor only once, among the effect's own, by= and at=.")
-    names = [k for k in predictor.reader.design.predictors if k not in named]
+    names = [k for k in predictor.design.predictors if k not in named]
     names = names if name is None else [name]
     if not names:
         raise ConformalError("No predictor is left to show the effect of.")
-    runner = predictor.problem.runner
-    with runner.call():
+    with predictor.runner.call():
         effects = _Effects(predictor, kinds, by, at, alpha)
-        panels = [effects.panel(label) for label in runner.counted(names)]
+        panels = [effects.panel(label) for label in predictor.runner.counted(names)]
     table = pd.concat([_tidy(panel, by, name is not None) for panel in panels], ignore_index=True)
     response, level = str(predictor.response_name), markup.percent(1 - alpha)
     held = [
@@ -96,8 +96,7 @@ class _Effects:
         unused = [*reader.response_columns, predictor.options.cluster]
         self.frame = frame.loc[:, [k in kinds or k not in unused for k in frame.columns]]
         # Weights are no predictors, but new rows may need them.
-        weights = [w.name for w in (reader.weights, reader.shift) if w and w.name is not None]
-        self.held = {k: frame[k].median() for k in weights if k not in kinds}
+        self.held = {k: frame[k].median() for k in reader.weight_columns if k not in kinds}
         self.held |= {k: _typical(frame[k], kind) for k, kind in kinds.items()} | at
         self.levels = pd.Series([None]) if by is None else _levels(frame[by], kinds[by])
         self.errors = None if predictor.has_classes else held_out_errors(predictor)
@@ -130,9 +129,7 @@ class _Effects:
                 "in_set": sets.members(self.alpha).ravel(),
             }
             return pd.DataFrame(columns, np.arange(count).repeat(len(predictor.classes)))
-        found = predictor.intervals(batch, [self.alpha])
-        _, lower, upper, width, _ = found.bounds[0]
-        return pd.DataFrame({"pred": found.pred, "lower": lower, "upper": upper, "width": width})
+        return pd.DataFrame(predictor.intervals(batch, [self.alpha]).columns(self.alpha))
 
     def _points(self, name: Hashable) -> pd.DataFrame | None:
         """Training rows, each moved to the held values, where it keeps its held-out error."""
@@ -168,7 +165,7 @@ def _along(values: pd.Series, kind: str) -> pd.Series:
         return distinct
     if values.dtype.kind in "iuf":
         return pd.Series(np.linspace(float(distinct.iloc[0]), float(distinct.iloc[-1]), GRID))
-    return distinct.iloc[np.unique(np.linspace(0, len(distinct) - 1, GRID).astype(int))]
+    return distinct.iloc[evenly(len(distinct), GRID)]
 
 
 def _levels(values: pd.Series, kind: str) -> pd.Series:

@@ -71,7 +71,7 @@ def dwarfing(sizes: Array) -> Array:
 
 def evident_outliers(predictor: Predictor) -> Array:
     """A mask of the training rows whose error dwarfs the rest, as far as shows with no refit."""
-    problem, (n, p) = predictor.problem, predictor.problem.rows.X.shape
+    problem, (n, p) = predictor.problem, predictor.rows.X.shape
     if not predictor.has_classes:
         with captured(), suppress(ConformalError), problem.runner.call():
             main = problem.main_model_only() if n * p**2 <= MOST_OPERATIONS else None

@@ -31,7 +31,7 @@ from pdconformal.scores import Absolute
 
 
 def importance(predictor: Predictor, alpha: float) -> pd.DataFrame:
-    design, problem = predictor.reader.design, predictor.problem
+    design, problem = predictor.design, predictor.problem
     if predictor.has_classes:
         raise ConformalError(
             f"importance compares absolute errors, and {predictor.response_name!r} has classes. "
@@ -47,7 +47,7 @@ def importance(predictor: Predictor, alpha: float) -> pd.DataFrame:
         raise ConformalError("The formula has no predictors to leave out.")
     held = problem.splitter.hold_out(Fraction(1, 2))
     if predictor.options.was_selected:  # only its calibration rows had no part in the choice
-        held = np.isin(np.arange(len(problem)), predictor.calibration.pool.source)
+        held = np.isin(np.arange(len(problem)), predictor.pool.source)
     formulas = [design.formula_without(()), *(design.formula_without([name]) for name in names)]
     titles = ["The fit with every predictor", *(f"The fit without {name!r}" for name in names)]
     options = replace(predictor.options, method=None, score=Absolute(), by=None, shift=None)
@@ -95,7 +95,7 @@ def _errors(
         training = np.flatnonzero(~held)
         reader, adapter = read_frame(frame, formulas[number], options, namespace, training)
         batch = reader.read(frame[held])
-    model = fit_all(build_problem(reader.training_set(options.seed), adapter, options))
+    model = fit_all(build_problem(reader, adapter, options))
     pred = reader.design.response.undo(model(batch.rows).pred)
     return np.abs(batch.observed - batch.spread(pred))
 

@@ -42,18 +42,17 @@ _OWN_ROWS = (
 def outliers(predictor: Predictor, new_data: Any, fdr: float) -> pd.DataFrame:
     check_share("fdr", fdr, 0.1)
     frame, batch = predictor.read(new_data)
-    name = predictor.response_name
-    if batch.observed is None or np.isnan(batch.observed[batch.usable]).all():
+    name, lacking = predictor.response_name, np.isnan(batch.responses)
+    if lacking.all():
         raise ConformalError(f"A row is an outlier by its response, and none here has {name!r}.")
-    lacking = np.isnan(batch.observed[batch.usable])
     batch = batch.without({"no response": lacking})
-    is_own = batch.rows.id >= 0
+    is_own = batch.rows.is_own
     if is_own.any() and not is_own.all():
         raise ConformalError(
             f"{is_own.sum():,} of these {len(is_own):,} rows are training rows, for which no false "
             "discovery rate is proven. Pass only the new rows, and use outliers() for the others."
         )
-    with predictor.problem.runner.call():
+    with predictor.runner.call():
         if is_own.any():
             judged, words = _own_rows(predictor, batch), _OWN_ROWS.format(n=predictor.n)
         else:
@@ -63,7 +62,7 @@ def outliers(predictor: Predictor, new_data: Any, fdr: float) -> pd.DataFrame:
     table = table.iloc[np.lexsort((-table["score"], table["p_value"], ~table["outlier"]))]
     if not batch.usable.all():
         words += f" Left out, for a missing value: {counted(int((~batch.usable).sum()), 'row')}."
-    design = predictor.reader.design
+    design = predictor.design
     caption = [f"Outliers: {table['outlier'].sum():,} of {len(table):,} rows", words]
     shown = [*design.response.columns, *design.predictors]
     return OutlierTable.of(table, caption=caption, shown=shown)
@@ -105,7 +104,7 @@ def _new_rows(
     rule = "Benjamini and Hochberg" if is_plain else "Benjamini and Yekutieli"
     words = f"The marks follow the rule of {rule}, on split-conformal p-values. "
     words += _what_is_proven(split, frame, batch, fdr)
-    calibrating = len(split.calibration.pool.source)
+    calibrating = len(split.pool.source)
     least = int(np.ceil(len(p) / (calibrating + 1) / fdr - 1e-9))
     if least > 1 and not marked.any():
         words += (
@@ -116,7 +115,7 @@ def _new_rows(
 
 
 def _what_is_proven(split: Predictor, frame: pd.DataFrame, batch: Batch, fdr: float) -> str:
-    if split.calibration.pool.has_uneven_clusters:
+    if split.pool.has_uneven_clusters:
         return "No guarantee: it would be for one row of each cluster, and they differ in size."
     findings = exchangeability(split).findings(
         NewEvidence.of(frame, batch, split.options.seed), False
@@ -160,7 +159,7 @@ def words_on_outliers(predictor: Predictor) -> str:
     marked = evident_outliers(predictor)
     if not marked.any():
         return ""
-    labels, values = predictor.training.labels[marked], predictor.training.observed[marked]
+    labels, values = predictor.problem.labels[marked], predictor.observed[marked]
     which = (
         "error of training row {} dwarfs"
         if len(labels) == 1

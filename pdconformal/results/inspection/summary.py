@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 
@@ -28,17 +26,15 @@ def summary(predictor: Predictor, main_model: MainModel) -> pd.DataFrame:
         held_out, points = _of_labels(predictor)
     else:
         held_out, points = _of_numbers(predictor)
-    guarantee = reports.guarantees_of_fit(predictor)[predictor.options.alphas.first].value
+    guarantee = reports.guarantees_of_fit(predictor)[predictor.alpha].value
     statistics = pd.Series(
         of_model | held_out | {"guarantee": guarantee}, name="value", dtype=float
     )
     statistics.index.name = "statistic"
     table, words = statistics.to_frame(), None
     if coefficients is not None:
-        table, words = (
-            coefficients,
-            [figures(of_model), *_caveats(predictor, main_model, has_tests)],
-        )
+        table = coefficients
+        words = [figures(of_model), *_caveats(predictor, main_model, has_tests)]
     return FitSummary.of(
         table,
         statistics=statistics,
@@ -46,7 +42,7 @@ def summary(predictor: Predictor, main_model: MainModel) -> pd.DataFrame:
         held_out=figures(held_out),
         report=reports.of_fit(predictor),
         points=points,
-        name=predictor.reader.design.left_side,
+        name=predictor.design.left_side,
     )
 
 
@@ -78,7 +74,7 @@ def _model_statistics(main_model: MainModel) -> dict[str, float]:
 
 
 def _of_numbers(predictor: Predictor) -> tuple[dict[str, float], pd.DataFrame]:
-    errors, observed = held_out_errors(predictor), predictor.training.observed
+    errors, observed = held_out_errors(predictor), predictor.observed
     misses = observed - predictor.scale.response.undo(errors.band.pred)
     square = np.nanmean(misses**2)
     # The width is that of new rows with the predictors of some training rows.
@@ -88,20 +84,19 @@ def _of_numbers(predictor: Predictor) -> tuple[dict[str, float], pd.DataFrame]:
     refits = predictor.calibration.cost(reader.read(frame).rows)[0]
     if refits > MOST_FITS:
         frame = frame[: max(5, len(frame) * MOST_FITS // refits)]
-    batch = replace(reader.read(frame), observed=None)
-    width = predictor.intervals(batch, [predictor.options.alphas.first]).bounds[0].width
+    [bounds] = predictor.intervals(reader.read(frame), [predictor.alpha]).bounds.values()
     statistics = {
         "held_out_rmse": np.sqrt(square),
         "held_out_mae": np.nanmean(np.abs(misses)),
         "held_out_r_squared": 1 - square / (observed.var() or np.nan),
-        "mean_width": np.nanmean(width),
+        "mean_width": np.nanmean(bounds.width),
     }
     points = pd.DataFrame({"x": errors.band.pred, "y": errors.y - errors.band.pred})
     return statistics, points.iloc[shown]
 
 
 def _of_labels(predictor: LabelPredictor) -> tuple[dict[str, float], pd.DataFrame]:
-    batch, alpha = predictor.reader.training, predictor.options.alphas.first
+    batch, alpha = predictor.reader.training, predictor.alpha
     sets, y = predictor.label_sets(batch, [alpha]), batch.rows.y.astype(int)
     is_right, members = sets.order[batch.usable, 0] == y, sets.members(alpha)[batch.usable]
     statistics = {"held_out_error_rate": 1 - is_right.mean(), "mean_size": members.sum(1).mean()}

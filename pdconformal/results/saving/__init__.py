@@ -68,17 +68,19 @@ def load(path: PathLike, objects: Mapping[str, Any]) -> Predictor:
     source = _as_path(path)
     manifest, members = archive.read(source)
     try:
-        return _restore(source, manifest, members, objects)
+        predictor = _restore(source, manifest, members, objects)
     except KeyError as error:
         if "digest" in manifest:  # so nothing is missing from the file
             raise
         raise archive.damaged(source) from error
+    # A file without this key may lack any column.
+    predictor.saved_verdicts = manifest.get("verdicts", {})
+    return predictor
 
 
 def _restore(
     source: Path, manifest: dict[str, Any], members: archive.Members, objects: Mapping[str, Any]
 ) -> Predictor:
-    saved_verdicts = manifest.get("verdicts", {})  # a file without the key may lack any column
     with captured():
         recipe = Recipe.decode(manifest, members, objects)
         stored, changes = decode(manifest["check"], members), _changes(manifest)
@@ -87,7 +89,6 @@ def _restore(
             with suppress(Exception):  # whatever is wrong with a cache, the recipe makes up for it
                 predictor = cache.loads(members[CACHE], recipe)
                 if not answers.disagreement(predictor, stored, may_refit=False):
-                    predictor.saved_verdicts = saved_verdicts
                     return predictor
         try:
             predictor = recipe.rebuild()
@@ -102,13 +103,12 @@ def _restore(
             f"the file by up to {gap:.3g}. It is calibrated afresh, so its guarantee stands, but "
             f"its numbers are not those of the fit that was saved. {changes}"
         )
-    predictor.saved_verdicts = saved_verdicts
     return predictor
 
 
 def _verdicts(predictor: Predictor) -> Verdicts:
     """Check the whole frame while all its columns are at hand."""
-    design, frame = predictor.reader.design, predictor.reader.frame
+    design, frame = predictor.design, predictor.reader.frame
     at = np.flatnonzero(design.complete & ~design.trained)  # the rows that await their responses
     at = thinned(at, MOST_COMPARED, stream(predictor.options.seed, "new rows"))
     awaiting = NewEvidence(frame.take(at), at, len(at), False, None, np.zeros(len(at), bool))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pdconformal.core.rows import Array
+from pdconformal.core.rows import Array, evenly
 from pdconformal.data.batch import Batch
 from pdconformal.fitting.label_predictor import LabelPredictor
 from pdconformal.fitting.predictor import Predictor
@@ -18,9 +18,9 @@ TOLERANCE = 1e-6  # as a share of the range of the stored answers
 
 def record(predictor: Predictor) -> dict[str, Any]:
     """Evenly spaced training rows, predicted as if they were new."""
-    trained = np.flatnonzero(predictor.reader.design.trained)
+    trained = predictor.reader.trained_at
     count = ROWS_IF_REFITTED if _needs_refits(predictor, _batch(predictor, trained[:1])) else ROWS
-    rows = trained[np.unique(np.linspace(0, len(trained) - 1, count).astype(int))]
+    rows = trained[evenly(len(trained), count)]
     return {"rows": rows, **_answers(predictor, _batch(predictor, rows))}
 
 
@@ -53,5 +53,6 @@ def _answers(predictor: Predictor, batch: Batch) -> dict[str, Array]:
     if isinstance(predictor, LabelPredictor):
         sets = predictor.label_sets(batch, ())
         return {"pred": sets.probabilities, "p_values": sets.p_values}
-    found = predictor.intervals(batch, [predictor.options.alphas.first])
-    return {"pred": found.pred, "lower": found.bounds[0].lower, "upper": found.bounds[0].upper}
+    found = predictor.intervals(batch, [predictor.alpha])
+    lower, upper, _ = found.bounds[predictor.alpha]
+    return {"pred": found.pred, "lower": lower, "upper": upper}

@@ -31,7 +31,7 @@ def dumps(predictor: Predictor) -> bytes:
     names[id(predictor.settings)] = "method"  # the user's own folds may be a whole Series
     if predictor.options.needs.fitted_model:
         names[id(predictor.options.model)] = "model"
-    for design in filter(None, (reader.design, reader.spread)):
+    for design in reader.designs:
         names |= {id(design.row_numbers): "no columns", id(design.empty_columns): "no columns"}
     parts = {name: part for name, part in vars(predictor).items() if name != "options"}
     labels = set(reader.frame.columns)

@@ -33,10 +33,6 @@ def _plain(setting: Any) -> Any:
     return setting.to_numpy() if is_pandas else setting
 
 
-def settings(parts: Parts, known: Mapping[str, Any]) -> Any:
-    return type(known[parts.pop("name")])(**parts)
-
-
 def statsmodels_parts(value: Any) -> Parts | None:
     if type(value) is not Statsmodels:
         return None

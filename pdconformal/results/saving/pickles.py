@@ -7,7 +7,7 @@ import pickle
 import sys
 import types
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import cloudpickle
 import pandas as pd
@@ -19,17 +19,13 @@ PYTHON = f"{sys.implementation.name} {sys.version_info.major}.{sys.version_info.
 _PROTOCOL = 5
 
 
-class Pickled(NamedTuple):
-    content: bytes
-    python: str | None  # the only Python that can run it, if it holds compiled code
-    labels_seen: set[Any]  # of the frames inside it
+class Pickler(cloudpickle.Pickler):
+    """It notes what a file must know about the value that it has pickled."""
 
-
-class _Pickler(cloudpickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, _PROTOCOL)
-        self.python: str | None = None
-        self.labels_seen: set[Any] = set()
+        self.python: str | None = None  # the only one that can run it, if it holds compiled code
+        self.labels_seen: set[Any] = set()  # of the frames inside it
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, types.CodeType):
@@ -37,13 +33,6 @@ class _Pickler(cloudpickle.Pickler):
         elif isinstance(value, pd.DataFrame):
             self.labels_seen.update(value.columns)
         return super().reducer_override(value)
-
-
-def dumps(value: Any) -> Pickled:
-    buffer = io.BytesIO()
-    pickler = _Pickler(buffer)
-    pickler.dump(value)
-    return Pickled(buffer.getvalue(), pickler.python, pickler.labels_seen)
 
 
 def loads(content: bytes, python: str | None) -> Any:
@@ -58,7 +47,7 @@ def dumps_without(value: Any, name_of: Callable[[Any], str | None], dtypes: list
     Indexes lose their unused levels, and so do columns that have one of these very `dtypes`.
     """
 
-    class Pickler(cloudpickle.Pickler):
+    class PicklerWithout(cloudpickle.Pickler):
         persistent_id = staticmethod(name_of)
 
         def reducer_override(self, value: Any) -> Any:
@@ -69,7 +58,7 @@ def dumps_without(value: Any, name_of: Callable[[Any], str | None], dtypes: list
             return super().reducer_override(value)
 
     buffer = io.BytesIO()
-    Pickler(buffer, _PROTOCOL).dump(value)
+    PicklerWithout(buffer, _PROTOCOL).dump(value)
     return buffer.getvalue()
 
 

@@ -43,15 +43,14 @@ class Recipe:
 
     @classmethod
     def of(cls, predictor: Predictor) -> Recipe:
-        reader = predictor.reader
-        designs = [design for design in (reader.design, reader.spread) if design]
+        reader, designs = predictor.reader, predictor.reader.designs
         frame = _with_used_levels(predictor, _with_columns(reader.frame, _used_columns(predictor)))
         dots = [design.dot for design in designs if design.dot is not None]
         return cls(
             predictor.formula,
             [label for label in dots[0] if label in frame.columns] if dots else None,
             [label for design in designs for label in design.named if label not in frame.columns],
-            {name: value for design in designs for name, value in design.captured.items()},
+            reader.captured,
             predictor.options.keywords() | {"method": _method(predictor)},
             predictor.reason,
             frame,
@@ -156,9 +155,7 @@ def _used_columns(predictor: Predictor) -> set[Hashable]:
     reader, options = predictor.reader, predictor.options
     used = {*reader.design.response.columns, *reader.design.columns, *reader.model_columns}
     used |= {*(reader.spread.columns if reader.spread else ()), *options.needs.columns}
-    used |= {*(reader.groups.names if reader.groups else ())}
-    named = (reader.weights, reader.shift, reader.clusters)
-    used |= {option.name for option in named if option and option.name is not None}
+    used |= set(reader.option_columns)
     return used | _read_by_shift(reader, used)
 
 
@@ -203,7 +200,7 @@ def _with_used_levels(predictor: Predictor, frame: pd.DataFrame) -> pd.DataFrame
 
 def _method(predictor: Predictor) -> Method:
     """The method, with the user's own splits as plain arrays over the frame's rows."""
-    settings, trained = predictor.settings, predictor.reader.design.trained
+    settings, trained = predictor.settings, predictor.design.trained
     for field in fields(settings):
         given = getattr(settings, field.name)
         used = getattr(predictor.method, field.name, None)
@@ -213,7 +210,7 @@ def _method(predictor: Predictor) -> Method:
         if is_kfold and not used.not_random:
             continue  # as labels, a shuffled KFold would lose its guarantee
         if isinstance(used.values, list):
-            plain: Any = [np.flatnonzero(trained)[rows] for rows in used.values]
+            plain: Any = [predictor.reader.trained_at[rows] for rows in used.values]
         else:
             plain = np.zeros(len(trained), used.values.dtype)
             plain[trained] = used.values

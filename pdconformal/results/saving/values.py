@@ -13,7 +13,6 @@ import math
 import types
 from collections.abc import Callable, Mapping
 from decimal import Decimal
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,8 +55,8 @@ def _fields(kind: type, *names: str) -> Codec:
 def _settings(known: Mapping[str, Any]) -> Codec:
     return Codec(
         object,
-        partial(constructors.settings_parts, known=known),
-        partial(constructors.settings, known=known),
+        lambda value: constructors.settings_parts(value, known),
+        lambda parts: type(known[parts.pop("name")])(**parts),
     )
 
 
@@ -158,24 +157,25 @@ class ValueEncoder:
         if kind is np.ndarray and not value.dtype.hasobject:
             buffer = io.BytesIO()
             np.save(buffer, value, allow_pickle=False)
-            return {"type": "array", "member": self._add("npy", buffer.getvalue())}
+            return {"type": "array", "member": self._add("npy", buffer)}
         if isinstance(value, pd.DataFrame):
             self.labels_seen.update(value.columns)
         for name, codec in CODECS.items():
             parts = codec.parts(value) if isinstance(value, codec.kind) else None
             if parts is not None:
                 return {"type": name, **self.encode_each(parts)}
-        pickled = pickles.dumps(value)
-        self.labels_seen |= pickled.labels_seen
-        member = self._add("pickle", pickled.content)
-        return {"type": "pickle", "member": member, "python": pickled.python}
+        buffer = io.BytesIO()
+        pickler = pickles.Pickler(buffer)
+        pickler.dump(value)
+        self.labels_seen |= pickler.labels_seen
+        return {"type": "pickle", "member": self._add("pickle", buffer), "python": pickler.python}
 
     def encode_each(self, named: Parts) -> Parts:
         return {name: self.encode(value) for name, value in named.items()}
 
-    def _add(self, suffix: str, content: bytes) -> str:
+    def _add(self, suffix: str, content: io.BytesIO) -> str:
         name = f"{len(self.members)}.{suffix}"
-        self.members[name] = content
+        self.members[name] = content.getvalue()
         return name
 
 
