@@ -175,8 +175,11 @@ def test_many_quantiles_at_once_equal_each_bound():
     levels = [0.001, *np.arange(1, 20) / 20, 0.9999]
     for options in {}, {"by": "g", "shift": "ratio"}:
         fit = train.conformal.fit(FORMULA, method="jackknife_plus", **options)
-        with pytest.warns(pc.ConformalWarning, match="needs at least 9,999"):
+        with pytest.warns(pc.ConformalWarning) as caught:
             table = fit.quantiles(new, levels)
+        *of_lower, of_upper = (str(warning.message) for warning in caught)
+        assert "needs at least 9,999" in of_upper and "upper quantiles" in of_upper
+        assert ["shift weight" in words for words in of_lower] == ([True] if options else [])
         for q in levels[1:-1:3]:
             side, alpha = ("upper", 1 - q) if q >= 0.5 else ("lower", q)
             assert_close(table[q], fit.predict(new, alpha, side=side)[side], 1e-12)

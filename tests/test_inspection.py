@@ -294,3 +294,10 @@ def test_a_studys_bar_counts_fits(monkeypatch):
     model = DecisionTreeRegressor()
     sample(60).conformal.compare(FORMULA, methods="cv_plus", model=model, repeats=2)
     assert len(set(steps)) == 1 and len(steps) >= 2 * 11
+
+
+def test_the_summarys_width_is_in_the_responses_units_where_a_bound_meets_a_response():
+    frame = pc.datasets.load("engel")[:40]
+    fit = frame.conformal.fit("log(foodexp) ~ income", method="split")
+    widths = fit.predict({"income": frame["income"].to_numpy()})["width"]
+    assert fit.summary().statistics["mean_width"] == pytest.approx(widths.mean())

@@ -35,6 +35,11 @@ def chance_range(n: int, target: float, n_calibration: int | None, tail: float) 
     return int(least), min(int(most), n)
 
 
+def log_choose(n: Any, k: Any) -> Any:
+    """The logarithm of the number of ways to choose k of n."""
+    return -np.log1p(n) - special.betaln(k + 1, n - k + 1)
+
+
 def _cumulative_chances(n: int, target: float, n_calibration: int | None) -> np.ndarray:
     """P(at most j of n are covered), for j = 0, ..., n."""
     # From scipy.special, as importing scipy.stats would add half a second to a display.
@@ -43,5 +48,5 @@ def _cumulative_chances(n: int, target: float, n_calibration: int | None) -> np.
         return special.bdtr(j, n, target)
     # The rank is not rounded up, so that the mean is the target and no shortfall is overstated.
     a, b = target * (n_calibration + 1), (1 - target) * (n_calibration + 1)
-    log_ways = -np.log1p(n) - special.betaln(j + 1, n - j + 1)
+    log_ways = log_choose(n, j)
     return np.cumsum(np.exp(log_ways + special.betaln(j + a, n - j + b) - special.betaln(a, b)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -141,14 +141,12 @@ def check_column_name(name: Any, option: str, also: str = "") -> None:
 class Weights:
     """A column of weights: finite, and not negative."""
 
-    def __init__(self, name: Any, option: str) -> None:
-        check_column_name(name, option)
-        self.name, self.option = name, option
+    def __init__(self, name: Any, option: str, also: str = "") -> None:
+        check_column_name(name, option, also)
+        self.name, self.option, self.title = name, option, f"The {option} column {name!r}"
 
-    def __str__(self) -> str:
-        return f"The {self.option} column {self.name!r}"
-
-    def read(self, frame: pd.DataFrame, usable: Array) -> Array:
+    def read(self, frame: pd.DataFrame, usable: Array, response: list[Hashable]) -> Array:
+        """The weights of the usable rows, which may not depend on the `response`."""
         values = numbers(column(frame, self.name, self.option))[usable]
         self.check(values, frame.index, usable)
         return values
@@ -158,26 +156,20 @@ class Weights:
         for fault, bad in faults.items():
             if bad.any():
                 raise ConformalError(
-                    f"{self} is {fault} in the rows {listing(index[usable][bad])}. Give each row "
-                    "a finite weight of zero or more, or drop those rows."
+                    f"{self.title} is {fault} in the rows {listing(index[usable][bad])}. Give "
+                    "each row a finite weight of zero or more, or drop those rows."
                 )
 
 
-class Shift(Weights):
-    """Likelihood ratios: a column, or a function of the predictors."""
+class ShiftFunction(Weights):
+    """Likelihood ratios that a function computes from the predictors."""
 
-    def __init__(self, shift: Any) -> None:
-        self.function = shift if callable(shift) else None
-        self.name, self.option = None if callable(shift) else shift, "shift"
-        if self.function is None:
-            check_column_name(shift, "shift", " or a function of the frame")
+    name, title = None, "The shift function"
 
-    def __str__(self) -> str:
-        return super().__str__() if self.function is None else "The shift function"
+    def __init__(self, function: Callable[[pd.DataFrame], Any]) -> None:
+        self.function = function
 
-    def ratios(self, frame: pd.DataFrame, usable: Array, response: list[Hashable]) -> Array:
-        if self.function is None:
-            return self.read(frame, usable)
+    def read(self, frame: pd.DataFrame, usable: Array, response: list[Hashable]) -> Array:
         if not usable.any():
             return np.empty(0)
         rows = frame[usable].drop(columns=response, errors="ignore")
@@ -192,7 +184,6 @@ class Shift(Weights):
         return values
 
     def _call(self, rows: pd.DataFrame) -> Array:
-        assert self.function is not None
         try:
             values = np.array(self.function(rows.copy()), dtype=float)
         except Exception as error:

@@ -16,7 +16,7 @@ from pdconformal.data.matching import match_training_rows
 from pdconformal.data.option_columns import (
     Clusters,
     Groups,
-    Shift,
+    ShiftFunction,
     Weights,
     check_column_name,
     group_columns,
@@ -63,7 +63,11 @@ class Reader:
         self.subset, self.new_weights = subset, new_weights
         self.group_columns = [] if by is None else group_columns(by, frame)
         self.weights = None if sample_weight is None else Weights(sample_weight, "sample_weight")
-        self.shift = None if shift is None else Shift(shift)
+        self.shift: Weights | None = None
+        if callable(shift):
+            self.shift = ShiftFunction(shift)
+        elif shift is not None:
+            self.shift = Weights(shift, "shift", " or a function of the frame")
         self.weight_columns = [
             option.name
             for option in (self.weights, self.shift)
@@ -120,7 +124,9 @@ class Reader:
         rows = self.training.rows
         for option, values in ((self.weights, rows.weight), (self.shift, rows.ratio)):
             if option and values is not None and not values.any():
-                raise ConformalError(f"{option} is zero in every row. Give some rows a weight.")
+                raise ConformalError(
+                    f"{option.title} is zero in every row. Give some rows a weight."
+                )
 
     @property
     def by_names(self) -> list[Hashable]:
@@ -199,7 +205,7 @@ class Reader:
         if self.groups:
             usable = usable & self.groups.present(frame)
         group, group_names = self.groups.read(frame, usable) if self.groups else (None, [])
-        other, cluster = spread or main, None
+        other, response, cluster = spread or main, self.response_columns, None
         if self.clusters:
             is_training = main is self.design.training
             cluster = self.clusters.codes if is_training else self.clusters.read(frame, usable)
@@ -210,8 +216,8 @@ class Reader:
             newly_missing=rows.newly_missing | other_rows.newly_missing,
             group=group,
             cluster=cluster,
-            weight=self.weights.read(frame, usable) if self.weights and weigh else None,
-            ratio=self.shift.ratios(frame, usable, self.response_columns) if self.shift else None,
+            weight=self.weights.read(frame, usable, response) if self.weights and weigh else None,
+            ratio=self.shift.read(frame, usable, response) if self.shift else None,
             columns=self._model_columns(frame, usable),
         )
         return Batch(

@@ -11,14 +11,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import pandas as pd
 
-from pdconformal.core.bands import LOWER, UPPER
-from pdconformal.core.rows import Array
+from pdconformal.core.bands import UPPER
+from pdconformal.core.rows import CHUNK, Array
 from pdconformal.data.batch import Batch
 from pdconformal.errors import ConformalError
-from pdconformal.fitting.infinite_bounds import warn_of_infinite_bounds
-from pdconformal.fitting.predictor import Chunk, Predictor
-from pdconformal.sets.base import TooFewRows
+from pdconformal.fitting.predictor import Chunk, Intervals, Predictor
 from pdconformal.sets.ranks import exact
 
 #: The CRPS uses at most so many of each row's candidates, evenly thinned.
@@ -52,36 +51,27 @@ def check_is_numeric(predictor: Predictor) -> None:
         raise ConformalError(_HAS_CLASSES)
 
 
-def quantiles(predictor: Predictor, batch: Batch, levels: Sequence[float]) -> Array:
-    """A column for each level, in the response's own units."""
-    rows, too_few = batch.rows, set[TooFewRows]()
-    tails = [UPPER if q >= 0.5 else LOWER for q in levels]
-    alphas = [min(exact(q), 1 - exact(q)) for q in levels]
-    ends = np.full((len(levels), len(rows)), np.nan)
+def quantiles(
+    predictor: Predictor, batch: Batch, levels: Sequence[float]
+) -> tuple[pd.DataFrame, dict[float, Intervals]]:
+    """A column for each level, and for each the one-sided intervals whose bound it is."""
+    columns, behind = {}, {}
     with predictor.runner.call():
-        for positions, sets, _ in predictor.chunks(rows):
-            for tail in set(tails):
-                which = [k for k in range(len(levels)) if tails[k] == tail]
-                one_sided, asked = sets.with_tails((tail,)), [alphas[k] for k in which]
-                cells = np.array(which)[:, None], positions
-                outer = np.fmax if tail == UPPER else np.fmin
-                ends[cells] = outer(ends[cells], one_sided.one_sided_bounds(asked))
-                too_few |= one_sided.too_few_rows(min(alphas))
-    calibration = predictor.calibration.with_tails((LOWER, UPPER))
-    outcome = "outer quantiles are infinite (quantile q is a bound at alpha = q or 1 - q)"
-    both_ends = np.stack([ends, ends], axis=1)
-    warn_of_infinite_bounds(calibration, batch, float(min(alphas)), both_ends, too_few, outcome)
-    scale = predictor.scale
-    for k, tail in enumerate(tails):
-        bound = scale.bound(ends[k], rows.y, batch.responses)
-        if scale.learned:
-            side, pair = int(tail == UPPER), np.full((2, len(rows)), -tail.sign * np.inf)
-            pair[side] = bound
-            bound = scale.learned.interval(pair[0], pair[1], rows.id, np.isfinite(ends[k]))[side]
-        ends[k] = bound
-    if scale.learned:  # rounding inward can swap two quantiles around the median
-        ends[np.argsort(levels)] = np.sort(ends, axis=0)
-    return np.transpose([batch.spread(end) for end in ends])
+        kept = predictor.keep_sets(batch, CHUNK)  # so that each model is asked once
+        for side in ("lower", "upper"):
+            on_side = [q for q in levels if side == ("lower" if q < 0.5 else "upper")]
+            if not on_side:
+                continue
+            alphas = [min(q, float(1 - exact(q))) for q in on_side]
+            outcome = f"{side} quantiles are infinite (quantile q is a bound at alpha = q or 1 - q)"
+            found = predictor.with_options(side=side).intervals(batch, alphas, kept, outcome)
+            for q, alpha in zip(on_side, alphas, strict=True):
+                columns[q] = found.columns(alpha)[side]
+                behind[q] = found._replace(guarantees={alpha: found.guarantees[alpha]})
+    table = pd.DataFrame(columns, columns=sorted(levels))
+    if predictor.scale.learned:  # rounding inward can swap two quantiles around the median
+        table[:] = np.sort(table, axis=1)
+    return table[levels], behind
 
 
 def crps(predictor: Predictor, chunks: Iterable[Chunk], observed: Array) -> Array:

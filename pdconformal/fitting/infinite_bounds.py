@@ -21,7 +21,7 @@ def warn_of_infinite_bounds(
     alpha: float,
     ends: Array,
     too_few: set[TooFewRows],
-    outcome: str = "bounds are infinite",
+    outcome: str,
 ) -> None:
     """`ends` has the lower and upper bounds of every row, for each alpha."""
     pool = calibration.pool

@@ -249,7 +249,7 @@ class Predictor(CloudPickled):
     def _on_this_side(self, fitted: Sided) -> Sided:
         """Sets or a calibration, for the side in the options, which `with_options` can change."""
         tails = self.options.score.tails(self.options.side)
-        return fitted if tails == self.problem.tails else fitted.with_tails(tails)
+        return fitted if tails == fitted.pool.tails else fitted.with_tails(tails)
 
     def calibrations_for(self, rows: Rows) -> list[Calibration]:
         used = [route.calibration for route in self._routes(rows)] or [self.calibration]
@@ -320,9 +320,16 @@ class Predictor(CloudPickled):
         return KeptSets(kept, call.n_fits - before)
 
     def intervals(
-        self, batch: Batch, alphas: Sequence[float], kept: KeptSets | None = None
+        self,
+        batch: Batch,
+        alphas: Sequence[float],
+        kept: KeptSets | None = None,
+        outcome: str = "bounds are infinite",
     ) -> Intervals:
-        """Each row's prediction and bounds, in the response's own units."""
+        """Each row's prediction and bounds, in the response's own units.
+
+        `outcome` is what the warning says if there are too few rows.
+        """
         rows = batch.rows
         limits.check_result_size(len(batch.usable), len(alphas))
         pred, ends = np.empty(len(rows)), np.full((len(alphas), 2, len(rows)), np.nan)
@@ -332,6 +339,7 @@ class Predictor(CloudPickled):
         with self.runner.call() as call:
             chunks, before = kept.chunks if kept else self.chunks(rows), call.n_fits
             for positions, sets, _ in chunks:
+                sets = self._on_this_side(sets)  # they may have been kept for another
                 pred[positions] = sets.pred
                 for a, alpha in enumerate(alphas):
                     low, high = sets.bounds(exact(alpha))  # a row in two chunks gets their span
@@ -341,7 +349,7 @@ class Predictor(CloudPickled):
                         in_pieces += int((np.bincount(sets.pieces(exact(alpha)).row) > 1).sum())
                 too_few |= sets.too_few_rows(exact(min(alphas)))
         main = self._on_this_side(self.calibration)
-        warn_of_infinite_bounds(main, batch, min(alphas), ends, too_few)
+        warn_of_infinite_bounds(main, batch, min(alphas), ends, too_few, outcome)
         bounds = {}
         for alpha, (low, high) in zip(alphas, ends, strict=True):
             lower, upper = self.scale.interval(low, high, rows.y, batch.responses, rows.id)

@@ -56,7 +56,7 @@ class ResponseScale:
         self, low: Array, high: Array, y: Array, observed: Array, ids: Array
     ) -> tuple[Array, Array]:
         """Both bounds in the response's units. An empty set has NaN for both."""
-        lower, upper = (self.bound(end, y, observed) for end in (low, high))
+        lower, upper = (self._bound(end, y, observed) for end in (low, high))
         empty = (low > high + self.rounding) | (low == np.inf) | (high == -np.inf)
         if self.learned:
             # Where the ends have crossed, the set is the point between them, and not empty.
@@ -72,7 +72,7 @@ class ResponseScale:
     def excludes(self, observed: Array) -> Array:
         return (observed < self.low) | (observed > self.high) | np.isinf(observed)
 
-    def bound(self, values: Array, y: Array, observed: Array) -> Array:
+    def _bound(self, values: Array, y: Array, observed: Array) -> Array:
         """A bound in the response's units. One within rounding of a known response is that."""
         result = np.array(self.response.undo(values))
         known = [(y, observed)]
@@ -85,7 +85,7 @@ class ResponseScale:
         return np.clip(result, self.low, self.high, out=result)
 
     def just_above(self, limits: Array) -> Array:
-        """The least values on the model's scale that `bound` would put above these limits."""
+        """The least values on the model's scale that `interval` would put above these limits."""
         inside = (limits >= self.low) & (limits < self.high)
         y = np.fmax(self.response.apply(limits), -np.inf)
         with np.errstate(invalid="ignore"):
@@ -93,7 +93,7 @@ class ResponseScale:
         return np.where(inside, y, np.where(limits < self.low, -np.inf, np.inf))
 
     def neighbourhood(self, y: Array, observed: Array, ids: Array) -> tuple[Array, Array]:
-        """The values on the model's scale that `bound` turns into each response."""
+        """The values on the model's scale that `interval` turns into each response."""
         least = max(self.low, self.response.undo(np.array([-np.inf]))[0])
         y = np.where(np.isnan(y), -1e300, y)  # such as log(0)
         low = np.where(observed <= least, -np.inf, y - self.tolerance(y))

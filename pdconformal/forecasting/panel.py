@@ -206,15 +206,8 @@ class Panel:
         found = f"The time {str(time).removesuffix(' 00:00:00')} is repeated"
         if self.series:
             found += f" in {self.series_text(cells[repeated[0]] % self.n_series)}"
-        text = self.frame.select_dtypes(exclude="float").drop(columns=self.time, errors="ignore")
-        apart = (
-            label
-            for label, values in text.items()
-            if values.dtype != object or values.map(pd.api.types.is_hashable).all()
-            if not pd.DataFrame({"cell": cells, "value": values.array}).duplicated().any()
-            and values.nunique() <= len(values) / 2
-        )
-        labels = [*self.series, next(apart, "store")]
+        apart = series_column(self.frame, cells)
+        labels = [*self.series, "store" if apart is None else apart]
         fix = (
             f"If the rows are of several series, name them with "
             f"series={labels if self.series else labels[0]!r}. Otherwise keep one row for each "
@@ -233,6 +226,18 @@ class Panel:
                 f"forecasts, and the limit is {MAX_FORECASTS:,}. Use a shorter horizon or "
                 "history, or fewer series at a time."
             )
+
+
+def series_column(frame: pd.DataFrame, times: Any) -> Hashable | None:
+    """The column with fewest values that tells apart the rows of each time, if there is one."""
+    counts = {
+        label: values.nunique()
+        for label, values in frame.select_dtypes(exclude="float").items()
+        if values.dtype != object or values.map(pd.api.types.is_hashable).all()
+        if not pd.DataFrame({"time": times, "value": values.array}).duplicated().any()
+    }
+    few = [label for label, count in counts.items() if count <= len(frame) / 2]
+    return min(few, key=lambda label: counts[label], default=None)
 
 
 def as_list(names: Any, known: Iterable[Hashable]) -> list[Any]:

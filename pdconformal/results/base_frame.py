@@ -199,7 +199,7 @@ class ResultFrame(CaptionedFrame):
             fit,
             predictor,
             Checks(predictor, frame, batch, found),
-            {alpha: _mean(added[size], batch.usable) for alpha, added in columns.items()},
+            {alpha: pd.Series(added[size]).mean() for alpha, added in columns.items()},
             long,
             label,
             renamed,
@@ -279,10 +279,6 @@ def _beside_each(table: pd.DataFrame, blocks: list[dict[Any, Any]]) -> pd.DataFr
     by_position = table.reset_index(drop=True)
     joined = [pd.concat([by_position, pd.DataFrame(block)], axis=1) for block in blocks]
     return pd.concat(part.set_axis(table.index) for part in joined)
-
-
-def _mean(sizes: Array, usable: Array) -> float:
-    return float(sizes.mean(where=usable)) if usable.any() else np.nan
 
 
 def _rename_clashes(

@@ -14,7 +14,7 @@ import pandas as pd
 
 from pdconformal.core.binomial import clopper_pearson
 from pdconformal.core.rows import Array
-from pdconformal.core.settings import is_list_like
+from pdconformal.core.settings import check_share, is_list_like
 from pdconformal.data.option_columns import effective_rows
 from pdconformal.display.diagnostics import CoverageTable
 from pdconformal.display.grouping import binned
@@ -56,10 +56,8 @@ def coverage_of_frame(
     """The coverage table of any frame with `lower` and `upper`, or `labels`, whatever made it."""
     has_sets = "labels" in frame.columns and not {"lower", "upper"} <= set(frame.columns)
     responses, chosen = column(frame, response, "coverage"), np.ones(len(frame), bool)
-    if alpha is not None and not (isinstance(alpha, float | np.floating) and 0 < alpha < 1):
-        raise ConformalError(
-            f"alpha={alpha!r} is not a number between 0 and 1. For 90% intervals, use alpha=0.1."
-        )
+    if alpha is not None:
+        check_share("alpha", alpha, 0.1)
     alphas = np.full(len(frame), 0.1 if alpha is None else alpha)
     if _has_alpha_column(frame):
         alphas = numbers(frame["alpha"])

@@ -29,7 +29,7 @@ def scores(predictor: Predictor) -> pd.DataFrame:
     values, pool, described = predictor.scores(), predictor.pool, predictor.description
     rank = np.empty(len(values), int)
     for cols in pool.groups.values():
-        rank[cols[np.argsort(values[cols], kind="stable")]] = np.arange(1, len(cols) + 1)
+        rank[cols] = pd.Series(values[cols]).rank(method="first")
     order = np.argsort(pool.source, kind="stable")
     groups = reader.frame[reader.group_columns]
     if isinstance(predictor, LabelPredictor) and reader.within_classes:

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pdconformal.core.bands import UPPER
 from pdconformal.core.capture import captured
 from pdconformal.core.limits import check_result_size
 from pdconformal.core.rows import Array
@@ -89,16 +88,11 @@ def _quantiles(
     predictor: Predictor, levels: list[float], frame: pd.DataFrame, batch: Batch
 ) -> pd.DataFrame:
     check_result_size(len(frame), len(levels))
-    table = pd.DataFrame(distributions.quantiles(predictor, batch, levels), frame.index, levels)
-    # Each quantile is a one-sided bound. The most extreme one stands for the others.
+    table, intervals = distributions.quantiles(predictor, batch, levels)
+    table.index = frame.index
+    # The most extreme one stands for the others.
     level = min(levels, key=lambda q: min(q, 1 - q))
-    used = [c.with_tails((UPPER,)) for c in predictor.calibrations_for(batch.rows)]
-    alpha, bound = round(min(level, 1 - level), 12), table[level].to_numpy()
-    endless = np.full(len(bound), np.inf)
-    lower, upper = (-endless, bound) if level >= 0.5 else (bound, endless)
-    proven = predictor.guarantee(alpha, used, batch.rows)
-    found = Intervals(bound, {alpha: Bounds(lower, upper, endless)}, {alpha: proven})
-    checks = Checks(predictor, frame, batch, found)
+    checks = Checks(predictor, frame, batch, intervals[level])
     return QuantileTable.of(table, name=str(predictor.response_name), level=level, checks=checks)
 
 

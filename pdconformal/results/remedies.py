@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from contextlib import suppress
 from typing import Any
 
@@ -16,6 +15,7 @@ from pdconformal.fitting.given import GivenPredictions
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.predictor import Predictor
 from pdconformal.forecasting.forecaster import Timing, forecast
+from pdconformal.forecasting.panel import series_column
 from pdconformal.methods import METHODS
 from pdconformal.models.spec import Statsmodels
 from pdconformal.results.checks.findings import Remedy
@@ -114,19 +114,12 @@ def _forecast_call(writer: CodeWriter, remedy: Remedy, predictor: Predictor) -> 
         raise ConformalError("It is not tried.")
     assert remedy.time is not None
     time = remedy.time[0] if remedy.time else None
-    formula, layout = f"{left} ~ lag({left}, 1)", {"time": time, "series": _series(frame, time)}
+    is_panel = time in frame.columns and not frame[time].is_unique
+    series = series_column(frame, frame[time].array) if is_panel else None
+    formula, layout = f"{left} ~ lag({left}, 1)", {"time": time, "series": series}
     with captured():
         namespace, timing = predictor.design.captured, Timing(1, None, None, None)
         forecast(
             frame, formula, namespace, Options.of(), timing, **layout, freq=None, new_data=None
         )
     return writer.call("forecast", formula, **_given(layout))
-
-
-def _series(frame: pd.DataFrame, time: Hashable | None) -> Hashable | None:
-    """The column with fewest values that tells apart the rows of one time, if any is needed."""
-    if time not in frame.columns or frame[time].is_unique:
-        return None
-    others = [name for name, dtype in frame.dtypes.items() if name != time and dtype.kind != "f"]
-    apart = [name for name in others if not frame.duplicated([time, name]).any()]
-    return min(apart, key=lambda name: frame[name].nunique(), default=None)

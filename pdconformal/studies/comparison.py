@@ -49,7 +49,8 @@ def _with_folds(candidate: Candidate, K: int) -> Candidate:
     name = f"cv_plus(folds={K})"
     labels = candidate.labels | {"method": name, "folds": K}
     title = candidate.title.replace("cv_plus", name)
-    return replace(candidate, method=CVPlus(K), labels=labels, title=title)
+    options = replace(candidate.options, method=CVPlus(K))
+    return replace(candidate, options=options, labels=labels, title=title)
 
 
 def _fold_counts(folds: Any, n: int, unit: str) -> list[int]:

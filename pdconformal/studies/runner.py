@@ -77,7 +77,9 @@ def _run_repeat(
         data = draw(repeat)
     trials, warnings = [], [("make_data", warning) for warning in caught]
     for candidate in setup.candidates:
-        options = setup.options_of(candidate, repeat.fit_seed)
+        # The workers go to the repeats or, if there is only one, to its refits.
+        n_jobs = candidate.options.n_jobs if is_alone else 1
+        options = replace(candidate.options, seed=repeat.fit_seed, n_jobs=n_jobs, progress=False)
         try:
             with captured() as caught:
                 trials.append(Trial(candidate, data, options, setup.namespace))
@@ -115,10 +117,6 @@ def run(
     """A row for each size, repeat, candidate and alpha, in that order."""
     total, seed = repeats * len(sizes), setup.options.seed
     runner = FitRunner(setup.options.n_jobs, setup.options.progress)
-    # The workers go to the repeats or, if there is only one, to its refits.
-    setup = replace(
-        setup, options=replace(setup.options, n_jobs=runner.n_jobs if total == 1 else 1)
-    )
 
     def repeat(k: int) -> Repeat:
         # Sizes take turns, so that a fault at any size shows early and the bar keeps good time.

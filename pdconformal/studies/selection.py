@@ -6,6 +6,7 @@ its training. The first then calibrate it once, by split conformal, which covers
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import pandas as pd
 from pdconformal.core.settings import check_share, first_given
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.fit_formula import fit_formula
-from pdconformal.fitting.options import Options, parse_seed
+from pdconformal.fitting.options import parse_seed
 from pdconformal.formula import caller_namespace
 from pdconformal.formula.classes import left_side_by_kind, read_left_side
 from pdconformal.methods import CVPlus, Split, policy
@@ -69,9 +70,7 @@ def select(
             "bounds. Use more rows, a larger alpha, or a smaller calibration=."
         )
     best = comparison.setup.candidates[int(np.nanargmin(behind))]
-    options = Options.of(
-        method=Split(set_aside), model=best.model, score=best.score, was_selected=True, **shared
-    )
+    options = replace(best.options, method=Split(set_aside), was_selected=True)
     fit = Fit(fit_formula(frame, best.formula, options, caller_namespace()))
     fit.study = study
     return fit

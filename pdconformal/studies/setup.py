@@ -22,7 +22,7 @@ from pdconformal.fitting.options import Options
 from pdconformal.fitting.setup import build_problem, read_frame
 from pdconformal.formula import caller_namespace
 from pdconformal.methods import method_for, policy
-from pdconformal.methods.base import Method, Needs
+from pdconformal.methods.base import Method
 from pdconformal.models.base import ModelAdapter
 from pdconformal.models.logistic import Logistic
 from pdconformal.models.spec import Statsmodels
@@ -77,27 +77,15 @@ class StudySetup:
         given, option = (model, "model") if models is None else (models, "models")
         fitters = _labelled(given, option, lambda m: m, _model_name)
         scorers = _labelled(score if scores is None else scores, "scores", score_for, _name)
-        chosen = _candidates(formula, methods, fitters, scorers, shared["cluster"])
-        self = cls(chosen, Options.of(**shared), caller_namespace())
-        FitRunner(self.options.n_jobs, self.options.progress)
-        for candidate in chosen:
-            self.options_of(candidate, 0)
-        return self
+        options = Options.of(**shared)
+        FitRunner(options.n_jobs, options.progress)
+        chosen = _candidates(formula, methods, fitters, scorers, options)
+        return cls(chosen, options, caller_namespace())
 
     @property
     def formulas(self) -> dict[str, str]:
         """By label."""
         return {candidate.labels["formula"]: candidate.formula for candidate in self.candidates}
-
-    def options_of(self, candidate: Candidate, seed: int) -> Options:
-        return replace(
-            self.options,
-            method=candidate.method,
-            model=candidate.model,
-            score=candidate.score,
-            seed=seed,
-            progress=False,
-        )
 
     def checked(self, frame: pd.DataFrame) -> tuple[StudySetup, SharedRows]:
         """Try the formulas and the models on a frame, so that a mistake fails once and plainly.
@@ -138,7 +126,7 @@ class StudySetup:
         """The frame, read once in each of the candidates' ways."""
         readings = []
         for candidate in {c.reading: c for c in self.candidates}.values():
-            options = self.options_of(candidate, 0)
+            options = replace(candidate.options, seed=0, progress=False)
             try:
                 with captured():  # the trials give the warnings again
                     read = read_frame(frame, candidate.formula, options, self.namespace)
@@ -203,9 +191,7 @@ FEW_FITS = ("split", "cv_plus")
 @dataclass(frozen=True, eq=False)
 class Candidate:
     formula: str
-    method: Method | None  # None is "auto"
-    model: Any
-    score: Score
+    options: Options
     labels: dict[str, Any]  # its columns in the result
     title: str  # the labels that tell it from the others, for messages
     only_if_quick: bool = False  # it is a default that would otherwise need many refits
@@ -213,8 +199,8 @@ class Candidate:
     @property
     def reading(self) -> Hashable:
         """Equal for candidates that can train on the same rows of any frame."""
-        needs = self.method.needs if self.method else Needs()
-        return self.formula, id(self.model), id(self.score), needs.fitted_model, needs.columns
+        options, needs = self.options, self.options.needs
+        return self.formula, id(options.model), id(options.score), needs.fitted_model, needs.columns
 
     def for_classes(self) -> Candidate:
         """With the defaults under the names of those for classes."""
@@ -224,14 +210,14 @@ class Candidate:
 
 
 def _candidates(
-    formula: Any, methods: Any, fitters: dict[str, Any], scorers: dict[str, Score], cluster: Any
+    formula: Any, methods: Any, fitters: dict[str, Any], scorers: dict[str, Score], shared: Options
 ) -> list[Candidate]:
     by_default = methods is None
     if by_default:
         methods = (
             MAIN_METHODS if all(s.uses_only_main_model for s in scorers.values()) else FEW_FITS
         )
-        methods = [name for name in methods if name != "full" or cluster is None]
+        methods = [name for name in methods if name != "full" or shared.cluster is None]
     choices = {
         "formula": _labelled(formula, "formula", _formula, lambda text: " ".join(text.split())),
         "method": _labelled(methods, "methods", method_for, _name),
@@ -244,7 +230,8 @@ def _candidates(
         shown = [v for k, v in labels.items() if k == "method" or len(choices[k]) > 1]
         text, method, fitter, scorer = (choices[k][v] for k, v in labels.items())
         optional = by_default and labels["method"] not in FEW_FITS
-        found.append(Candidate(text, method, fitter, scorer, labels, ", ".join(shown), optional))
+        options = replace(shared, method=method, model=fitter, score=scorer)
+        found.append(Candidate(text, options, labels, ", ".join(shown), optional))
     return found
 
 

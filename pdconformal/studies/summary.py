@@ -74,16 +74,15 @@ def _means(rows: pd.DataFrame, varies: str) -> dict[str, Any]:
     scored = rows[rows["n_test"] > 0]
     found: dict[str, Any] = {"repeats": len(scored)}
     for name in (name for name in MEASURES if name in rows):
-        values = scored[name].to_numpy(dtype=float)
+        values = scored[name]
         # One infinite interval makes the mean infinite, and then it has no standard error.
-        spread = len(values) > 1 and np.isfinite(values).all()
-        found[name] = values.mean() if len(values) else np.nan
-        found[f"{name}_se"] = values.std(ddof=1) / np.sqrt(len(values)) if spread else np.nan
+        found[name] = values.mean(skipna=False)
+        found[f"{name}_se"] = values.where(np.isfinite(values)).sem(skipna=False)
     if varies == "test rows only" and len(scored):
         share, worth = found["coverage"], scored.get("n_effective", scored["n_test"]).sum()
         found["coverage_se"] = np.sqrt(share * (1 - share) / worth)
     if "median_width" in rows:
-        found["median_width"] = np.median(scored["median_width"]) if len(scored) else np.nan
+        found["median_width"] = scored["median_width"].median()
     found["guarantee"] = rows["guarantee"].min(skipna=False)
     found |= {name: rows[name].mean() for name in ("n_fits", "seconds", "n_dropped")}
     found |= {name: int(rows[name].sum()) for name in COUNTS if name in rows}

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
+from pdconformal.core.binomial import log_choose
 from pdconformal.core.rows import Array
 from pdconformal.results.checks.evidence import (
     MOST_COMPARED,
@@ -185,9 +185,8 @@ def unseen_p_value(sizes: Array, m: int, unseen: int) -> float:
     the chance is at most exp(-t unseen) prod (1 - q + q exp(t s)), for any t >= 0.
     """
     s, n_groups = np.unique(sizes[sizes <= m], return_counts=True)
-    total, t = sizes.sum(), np.geomspace(1e-3, 30, 100)
-    log_q = special.gammaln([m + 1, total + 1]) @ [1, -1]
-    log_q = log_q - special.gammaln(m - s + 1) + special.gammaln(total - s + 1)
+    t = np.geomspace(1e-3, 30, 100)
+    log_q = log_choose(m, s) - log_choose(sizes.sum(), s)
     log_bounds = np.logaddexp(np.log(-np.expm1(log_q)), log_q + t[:, None] * s) @ n_groups
     return float(np.exp(min(0, (log_bounds - t * unseen).min())))
 

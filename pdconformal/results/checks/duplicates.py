@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from pdconformal.core.binomial import shortfall_p_value
+from pdconformal.core.binomial import log_choose, shortfall_p_value
 from pdconformal.core.rows import Array
 from pdconformal.results.checks.evidence import (
     MOST_COMPARED,
@@ -148,8 +148,8 @@ def check_copied_training_rows(training: TrainingEvidence, new: NewEvidence) -> 
     rows, key = _shared_values(training, new)
     twins = np.bincount(key) == 2
     pairs, parted = twins.sum(), (twins & (np.bincount(key, rows < m) == 1)).sum()
-    ways = _log_choose(pairs, parted) + _log_choose(total - 2 * parted, m - parted)
-    p = math.exp(min(0.0, ways + parted * math.log(2) - _log_choose(total, m)))
+    ways = log_choose(pairs, parted) + log_choose(total - 2 * parted, m - parted)
+    p = math.exp(min(0.0, ways + parted * math.log(2) - log_choose(total, m)))
     if parted < LEAST_SHARE * m or p > LEVEL / 2:
         return None
     return Finding.alarm(
@@ -158,10 +158,6 @@ def check_copied_training_rows(training: TrainingEvidence, new: NewEvidence) -> 
         f"{parted / m:.0%} of the new rows repeat a training row, response and all, so the fit has "
         "seen them. Drop them or, to have them held out, use fit.predict() or keep their index",
     )
-
-
-def _log_choose(n: int, k: int) -> float:
-    return math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)
 
 
 def _keys(training: TrainingEvidence) -> _Keys | None:

@@ -8,10 +8,8 @@ independent, so the sign test gives an exact interval for their median.
 
 from __future__ import annotations
 
-from collections.abc import Hashable
 from dataclasses import replace
 from fractions import Fraction
-from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -23,7 +21,6 @@ from pdconformal.core.runner import FitRunner
 from pdconformal.display import markup
 from pdconformal.display.inspection import ImportanceTable
 from pdconformal.errors import ConformalError, counted
-from pdconformal.fitting.options import Options
 from pdconformal.fitting.predictor import Predictor
 from pdconformal.fitting.setup import build_problem, read_frame
 from pdconformal.methods.engines.held_out import fit_all
@@ -53,9 +50,19 @@ def importance(predictor: Predictor, alpha: float) -> pd.DataFrame:
     options = replace(predictor.options, method=None, score=Absolute(), by=None, shift=None)
     runner = FitRunner(options.n_jobs, options.progress)
     options = replace(options, n_jobs=1, progress=False, drawn={})
-    frame = predictor.reader.frame[design.trained]
-    job = partial(_errors, formulas, frame, held, options, design.captured)
-    full, *reduced = runner.fit(job, len(formulas), titles.__getitem__, keep=False)
+    frame, namespace = predictor.reader.frame[design.trained], design.captured
+
+    def errors(number: int) -> Array:
+        """The absolute errors on the held rows, of one formula fitted to the others."""
+        with captured():  # the fit has said what there is to say of the data
+            training = np.flatnonzero(~held)
+            reader, adapter = read_frame(frame, formulas[number], options, namespace, training)
+            batch = reader.read(frame[held])
+        model = fit_all(build_problem(reader, adapter, options))
+        pred = reader.design.response.undo(model(batch.rows).pred)
+        return batch.spread(np.abs(batch.responses - pred))
+
+    full, *reduced = runner.fit(errors, len(formulas), titles.__getitem__, keep=False)
     # A cluster gives one value, its mean.
     excess = pd.DataFrame(np.transpose(reduced) - full[:, None])
     excess = excess.groupby(problem.rows.unit[held]).mean()
@@ -80,24 +87,6 @@ def importance(predictor: Predictor, alpha: float) -> pd.DataFrame:
         "Correlated predictors share their credit, so each can seem idle beside the others.",
     ]
     return ImportanceTable.of(table, name=name, caption=caption)
-
-
-def _errors(
-    formulas: list[str],
-    frame: pd.DataFrame,
-    held: Array,
-    options: Options,
-    namespace: dict[str, Hashable],
-    number: int,
-) -> Array:
-    """The absolute errors on the held rows, of one formula fitted to the others."""
-    with captured():  # the fit has said what there is to say of the data
-        training = np.flatnonzero(~held)
-        reader, adapter = read_frame(frame, formulas[number], options, namespace, training)
-        batch = reader.read(frame[held])
-    model = fit_all(build_problem(reader, adapter, options))
-    pred = reader.design.response.undo(model(batch.rows).pred)
-    return np.abs(batch.observed - batch.spread(pred))
 
 
 def _sign_test(values: Array, alpha: float, tests: int) -> tuple[float, float, float, float]:

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.splitter import Draw, GivenSplits, Splitter
+from pdconformal.data.option_columns import ShiftFunction
 from pdconformal.data.reader import Reader
 from pdconformal.errors import ConformalError, suggestion
 from pdconformal.fitting.fit_formula import fit_formula
@@ -177,10 +178,10 @@ def _read_by_shift(reader: Reader, used: set[Hashable]) -> set[Hashable]:
 def _serves_shift(reader: Reader, frame: pd.DataFrame) -> bool:
     """Whether a shift function, if there is one, gives for this frame what it gave in training."""
     shift, training = reader.shift, reader.training
-    if shift is None or shift.function is None:
+    if not isinstance(shift, ShiftFunction):
         return True
     try:
-        ratios = shift.ratios(frame, training.usable, reader.response_columns)
+        ratios = shift.read(frame, training.usable, reader.response_columns)
     except ConformalError:
         return False
     return np.array_equal(ratios, np.asarray(training.rows.ratio))

@@ -160,9 +160,7 @@ def series_parts(values: pd.Series) -> Parts:
 
 
 def series(parts: Parts) -> pd.Series:
-    values = column(parts).set_axis(parts["index"])
-    values.name = parts["name"]
-    return values
+    return pd.Series(column(parts).set_axis(parts["index"]), name=parts["name"])
 
 
 def frame_parts(table: pd.DataFrame) -> Parts:
