@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from pdconformal.core.bands import LOWER, UPPER, Band, LabelBand, Tail
-from pdconformal.core.rows import Array, Rows, chunks_of
+from pdconformal.core.rows import Array, Rows, blocks, chunks_of
 from pdconformal.methods.engines.calibration import Calibration
 from pdconformal.sets.base import Sets
 from pdconformal.sets.candidates import MatrixSets, ScoresOfTail
@@ -86,9 +86,18 @@ class OutOfBagOwnRows(Calibration):
 
     def _never_together(self, rows: Array) -> tuple[sparse.csr_array, Array]:
         """The pairs that no fit omits both of, and which of the rows have few enough to list."""
-        omits, unit = self.omits.astype(np.float32), self.problem.units.of_row
-        never = omits[rows] @ omits.T == 0
-        is_listed = never.mean(axis=1) <= MOST_LISTED
+        padded = np.pad(self.omits, [(0, 0), (0, 64 - self.omits.shape[1] % 64)])
+        words, n = np.packbits(padded, axis=1).view(np.uint64), len(self.omits)
+        first = np.ascontiguousarray(words[:, 0])  # 64 fits settle nearly every pair
+        pairs, is_listed = [], np.empty(len(rows), bool)
+        for run in blocks(len(rows), n, cells=2**18):
+            i, j = np.divmod(np.flatnonzero(first[rows[run], None] & first == 0), n)
+            never = ~(words[rows[run][i]] & words[j]).any(axis=1)
+            is_listed[run] = np.bincount(i[never], minlength=len(rows[run])) <= n * MOST_LISTED
+            never &= is_listed[run][i]
+            pairs.append(np.array([i[never] + run.start, j[never]]))
+        i, j = np.hstack(pairs)
         # A row's own cluster is at infinity already.
-        never &= is_listed[:, None] & (unit[rows, None] != unit)
-        return sparse.csr_array(never, dtype=float), is_listed
+        unit = self.problem.units.of_row
+        others = (unit[rows[i]] != unit[j]).astype(float)
+        return sparse.csr_array((others, (i, j)), shape=(len(rows), n)), is_listed
