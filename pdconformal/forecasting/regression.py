@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -63,7 +64,9 @@ class ByRegression:
                 pred[origins] = from_origins(history, origins, timing.horizon, path)
             else:
                 pred[origins] = self._by_refitting(schedule, runner)
-        with captured():  # the last fit has given its warnings
+        coefficients = None
+        # The last fit has given its warnings, and a model need not have coefficients to forecast.
+        with captured(), suppress(Exception):
             coefficients = self._coefficients(rows)
         fits = Fits(history.adapter.name, timing, len(schedule), len(rows), coefficients, {})
         return pred, spread_from_backtest(history.y, pred), fits

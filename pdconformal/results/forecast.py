@@ -102,7 +102,7 @@ class Forecast(CaptionedFrame):
         """
         fits = self._made.fits
         if fits.coefficients is None:
-            raise ConformalError(f"{fits.model} has no coefficients.")
+            raise ConformalError(f"{fits.model} has no coefficients to show.")
         table = pd.DataFrame({"estimate": fits.coefficients})
         if not fits.chosen:
             return table
@@ -234,13 +234,12 @@ class Forecast(CaptionedFrame):
             how += f", {count:,} of them by {name} (.coefficients() names each one's model)"
         else:
             how += f", by {made.fits.model}"
-        how += ". It is refitted " + (
-            f"every {counted(timing.refit, 'period').removeprefix('1 ')}"
-            if timing.refit
-            else "as the past grows"
-        )
-        is_cut = timing.window and timing.window <= made.last.max()
-        how += f", to the last {timing.window:,} periods." if is_cut else "."
+        when = "as the past grows"
+        if timing.refit:
+            when = "every period" if timing.refit == 1 else f"every {timing.refit:,} periods"
+        if timing.window and timing.window <= made.last.max():
+            when += f", to the last {timing.window:,} periods"
+        how += f". It is refitted {when}."
         first, *others = made.bounds
         claims = [
             Claim(

@@ -4,6 +4,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
@@ -96,9 +97,20 @@ def test_the_coefficients_are_those_of_the_last_fit():
     expected = np.linalg.lstsq(np.c_[np.ones(40), y[49:89], X[50:90]], y[50:], rcond=None)[0]
     assert found.coefficients().index.tolist() == ["Intercept", "lag(y, 1)", "x"]
     np.testing.assert_allclose(found.coefficients()["estimate"], expected)
-    tree = PAST.conformal.forecast("y ~ lag(y, 1)", time="month", model=TREE, refit=30)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        DecisionTreeRegressor(),
+        TransformedTargetRegressor(Ridge(), func=np.log, inverse_func=np.exp),
+    ],
+)
+def test_a_model_with_no_coefficients_for_its_terms_still_forecasts(model):
+    found = PAST.conformal.forecast("y ~ lag(y, 1:2)", time="month", model=model, refit=30)
+    assert np.isfinite(found[BOUNDS]).all(axis=None)
     with pytest.raises(pc.ConformalError, match="has no coefficients"):
-        tree.coefficients()
+        found.coefficients()
 
 
 def test_knots_are_learned_at_each_origin():
