@@ -129,7 +129,7 @@ class FitSummary(CaptionedFrame):
                 y=in_order("label", shares["label"]),
             )
             kinds = in_order("variable", shares["variable"])
-            plot.add(shares, "point", dots(70), color=kinds, shape=kinds)
+            plot.add(shares, "point", dots(70), color=kinds, shape=kinds, yOffset=kinds)
             return layered(
                 plot.layers, f"How each class of {name} fares", [], 360, 28 * len(points)
             )
