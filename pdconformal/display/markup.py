@@ -156,8 +156,9 @@ def _bin(span: pd.Interval[Any]) -> str:
     if not isinstance(left, pd.Timestamp | pd.Timedelta):
         opening, closing = "[" if span.closed_left else "(", "]" if span.closed_right else ")"
         return f"{opening}{left:.15g}, {right:.15g}{closing}"
-    if isinstance(left, pd.Timestamp) and span.length.days >= 3:
-        left, right = left.date(), right.date()
+    if isinstance(left, pd.Timestamp) and span.length >= pd.Timedelta(minutes=3):
+        form = "%Y-%m-%d" if span.length.days >= 3 else "%Y-%m-%d %H:%M"
+        return f"{left.strftime(form)} to {right.strftime(form)}".replace(" 00:00", "")
     return f"{left} to {right}".replace(" 00:00:00", "")
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ from pdconformal.core.bands import Band, Tail
 from pdconformal.core.rows import Array, Rows, blocks, members
 from pdconformal.sets.pool import Pool, Ranking
 from pdconformal.sets.ranked import RankedSets
+from pdconformal.sets.sorted_lists import SortedScores, by_bisection, by_guessing
 
 ScoresOfTail = Callable[[Tail], Array]
 
@@ -79,11 +80,18 @@ class PlusSets(RankedSets):
             return self.bands.take((0, ranking.rows)).end(self.score_at(tail, ranking, need), tail)
         if len(ranking.cols) < 32 * fits or len(need) < 8:
             return super().quantile(tail, ranking, need)
-        lists, found = self.lists(tail, ranking), []
+        by_fit, found = self.lists(tail, ranking), np.full(len(need), np.nan)
+        lists = list(by_fit.values())
         for run in blocks(len(need), fits, cells=2**18):
-            bands = self.bands.take(np.ix_(np.array(list(lists)), ranking.rows[run]))
-            found.append(_by_bisection(list(lists.values()), bands, tail, need[run]))
-        return np.concatenate(found)
+            bands, part = (
+                self.bands.take(np.ix_(np.array([*by_fit]), ranking.rows[run])),
+                found[run],
+            )
+            if ranking.mass is None:
+                part[:] = by_guessing(lists, bands, tail, int(need[0]))
+            left = np.flatnonzero(np.isnan(part))
+            part[left] = by_bisection(lists, bands.take(np.s_[:, left]), tail, need[run][left])
+        return found
 
     def mass_below(self, tail: Tail, ranking: Ranking, level: Array) -> Array:
         levels = self.bands.take((slice(None), ranking.rows)).score_of_end(level, tail)
@@ -128,48 +136,3 @@ class PlusSets(RankedSets):
         stop = start + np.searchsorted(distinct, levels[0])
         n_own = keys.searchsorted(stop) - keys.searchsorted(start)
         return below - n_own * ranking.masses[ranking.own]
-
-
-class SortedScores:
-    """Scores in rising order. `mass[c]` is the mass of the first c."""
-
-    def __init__(self, scores: Array, mass: Array) -> None:
-        order = np.argsort(scores)
-        self.values, self.mass = scores[order], np.append(0, np.cumsum(mass[order]))
-        self.padded = np.concatenate([[-np.inf], self.values, [np.inf]])
-
-    def at(self, need: Array) -> Array:
-        """The smallest score at which the cumulative mass reaches `need`."""
-        return self.padded[np.searchsorted(self.mass, need)]
-
-    def near(self, share: Array) -> Array:
-        return np.clip(self.at(share * self.mass[-1]), self.values[0], self.values[-1])
-
-    def around(self, level: Array) -> tuple[Array, Array, Array]:
-        """The mass of the scores up to each level, the last of those scores, and the next."""
-        count = self.values.searchsorted(level, "right")
-        return self.mass[count], self.padded[count], self.padded[count + 1]
-
-
-def _by_bisection(lists: Sequence[SortedScores], bands: Band, tail: Tail, need: Array) -> Array:
-    """Q+ for each row r, where list k gives the candidates that widen the band at [k, r].
-
-    It halves [low, high] around the answer, and moves each limit on to the nearest candidate.
-    """
-    # The answer lies between the least and the greatest of the lists' own quantiles.
-    share = need / sum(scores.mass[-1] for scores in lists)
-    low = bands.end(np.array([s.near(share * (1 - 1e-9)) for s in lists]), tail).min(axis=0)
-    high = bands.end(np.array([s.near(share * (1 + 1e-9)) for s in lists]), tail).max(axis=0)
-    while (low < high).any():
-        going = np.flatnonzero(low < high)
-        some, middle = bands.take(np.s_[:, going]), low[going] / 2 + high[going] / 2
-        middle = np.where(middle < high[going], middle, low[going])
-        levels = some.score_of_end(middle, tail)
-        masses, last, following = np.stack(list(map(SortedScores.around, lists, levels)), axis=1)
-        # Rounding must not move a limit back past the middle.
-        before = np.minimum(some.end(last, tail).max(axis=0), middle)
-        after = np.fmax(some.end(following, tail).min(axis=0), np.nextafter(middle, np.inf))
-        excess = masses.sum(axis=0) - need[going]
-        high[going] = np.where(excess >= 0, before, high[going])
-        low[going] = np.select([excess < 0, excess == 0], [after, before], low[going])
-    return high

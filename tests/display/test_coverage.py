@@ -1,5 +1,6 @@
 """The coverage table and its chart."""
 
+import re
 from decimal import Decimal
 
 import numpy as np
@@ -142,3 +143,11 @@ def test_months_are_not_binned_and_headings_are_true():
     assert list(r.coverage([r["z"] > 0, r["x"] > 3]).columns[1:3]) == ["group", "group_2"]
     assert r.coverage(r["g"]).columns[1] == "g"
     assert r.coverage(pd.qcut(r["z"], 2)).columns[1] == "z"
+
+
+def test_bins_of_a_few_hours_are_named_to_the_minute():
+    rng = np.random.default_rng(0)
+    times = pd.Timestamp("2024-03-01") + pd.to_timedelta(2 * rng.random(200), "D").round("ms")
+    data = pd.DataFrame({"t": times, "x": rng.normal(size=200), "y": rng.normal(size=200)})
+    shown = repr(data.conformal.split("y ~ x").coverage("t"))
+    assert len(re.findall(r"-03-0\d \d\d:\d\d to 2024-03-0\d \d\d:\d\d ", shown)) == 5
