@@ -128,7 +128,8 @@ class RankedSets(Sets):
     def matrices(self, tail: Tail, ranking: Ranking) -> Iterator[tuple[slice, Array]]:
         """Runs of the rows, each with its `matrix`."""
         # Several rows at a time share the cost of fetching their candidates' numbers.
-        cells = np.clip(16 * len(ranking.cols), BLOCK, 32 * BLOCK)
+        at_a_time = max(16, self.new.X.shape[1] // 16)
+        cells = np.clip(at_a_time * len(ranking.cols), BLOCK, 32 * BLOCK)
         for run in blocks(len(ranking.rows), len(ranking.cols), cells):
             yield run, self.matrix(tail, ranking[run])
 

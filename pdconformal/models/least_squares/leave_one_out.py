@@ -113,7 +113,8 @@ class LeaveOneOut(UpdatedFits):
             separate += list(separate_fits(encoded).T)
 
         def by_formula(rows: Array, cols: Array) -> Array:
-            changes = self.Z[cols] * -self.weighted_residuals[cols, None]
+            changes = self.Z[cols]
+            changes *= -self.weighted_residuals[cols, None]  # in place, as it may be large
             if len(Zs) == 1:
                 return drifts[0][rows, None] + Zs[0][rows] @ changes.T
             shifts = np.empty((len(rows), len(cols)))
