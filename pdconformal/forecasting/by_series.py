@@ -173,7 +173,9 @@ def forecasts_and_spreads(
     shocked = np.append(y[:last], y[last] + shock)
     moved = fit.forecasts(shocked, X[: n_fitted + pred.shape[1]])[-1] - pred[last]
     psi = np.append(1, moved / size[last] * fit.error_size(y[last]) / shock)[:-1]
-    of_drift = 2 * np.cumsum(psi) ** 2 / n  # for the error in its estimate, and as much for change
+    # The drift is estimated, and may change. The second term is for a series too short to show
+    # that. It is level below ten periods, or the first origins would shrink the pooled multiple.
+    of_drift = np.cumsum(psi) ** 2 * (2 / n + 60 / max(n, 10) ** 2)
     spread = size * np.sqrt(variance[:, None] * (np.cumsum(psi**2) + of_drift))
 
     # A wild response may be a new level or a fluke, so the intervals just after it allow for both.
