@@ -301,3 +301,25 @@ def test_the_summarys_width_is_in_the_responses_units_where_a_bound_meets_a_resp
     fit = frame.conformal.fit("log(foodexp) ~ income", method="split")
     widths = fit.predict({"income": frame["income"].to_numpy()})["width"]
     assert fit.summary().statistics["mean_width"] == pytest.approx(widths.mean())
+
+
+def test_an_effect_claims_no_guarantee_that_the_fit_has_lost():
+    engel = pc.datasets.load("engel")
+    assert "Coverage is at least" in repr(engel.conformal.fit("foodexp ~ income").effect())
+    doubled = pd.concat([engel, engel], ignore_index=True).conformal.fit("foodexp ~ income")
+    assert "No guarantee" in repr(doubled)
+    assert "No guarantee" in repr(doubled.effect())
+    assert "Coverage is at least" not in repr(doubled.effect())
+
+
+def test_columns_named_like_a_tables_own_are_kept_and_shown():
+    engel = pc.datasets.load("engel").set_axis(["value", "score"], axis=1).assign(score_input=1)
+    found = engel.conformal.fit("score ~ value").outliers()
+    assert found.columns.is_unique
+    np.testing.assert_array_equal(found["score_input_input"].sort_index(), engel["score"])
+    assert "score_input_input" in found._repr_html_()
+
+    engel["x"] = np.arange(len(engel))
+    effects = engel.conformal.fit("score ~ value + x").effect(by="value")
+    assert effects["value"].max() == engel["x"].max()
+    assert effects["value_input"].nunique() == 3

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -93,3 +93,17 @@ def as_frame(data: Any, predictors: Collection[Hashable] = ()) -> pd.DataFrame:
 def has_labels(data: Any) -> bool:
     """Whether its rows have labels of their own, by which a training row could be known."""
     return isinstance(data, pd.DataFrame | pd.Series)
+
+
+def unused_name(name: str, frame: pd.DataFrame, suffix: str = "_") -> str:
+    while name in list(frame):
+        name += suffix
+    return name
+
+
+def rename_clashes(
+    frame: pd.DataFrame, added: Iterable[Hashable]
+) -> tuple[pd.DataFrame, dict[Hashable, str]]:
+    """The frame with room for a result's `added` columns, and the new names of those that moved."""
+    renamed = {k: unused_name(f"{k}_input", frame, "_input") for k in added if k in frame.columns}
+    return (frame.rename(columns=renamed) if renamed else frame), renamed

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array, placed
-from pdconformal.data.batch import Batch
+from pdconformal.data.batch import Batch, rename_clashes
 from pdconformal.data.option_columns import clusters_if_given
 from pdconformal.display import markup, rendering
 from pdconformal.display.arrangement import Roles
@@ -184,7 +184,7 @@ class ResultFrame(CaptionedFrame):
         response = predictor.design.response
         derived = {response.label: observed} if response.derived and observed is not None else {}
         blocks = [derived | ({"alpha": a} if long else {}) | c for a, c in columns.items()]
-        table, renamed = _rename_clashes(frame, [*blocks[0], "covered"])
+        table, renamed = rename_clashes(frame, [*blocks[0], "covered"])
         label: Hashable | None = None
         claimed: list[Hashable] = [name for name in blocks[0] if name not in (*derived, "covered")]
         if observed is not None:
@@ -279,15 +279,3 @@ def _beside_each(table: pd.DataFrame, blocks: list[dict[Any, Any]]) -> pd.DataFr
     by_position = table.reset_index(drop=True)
     joined = [pd.concat([by_position, pd.DataFrame(block)], axis=1) for block in blocks]
     return pd.concat(part.set_axis(table.index) for part in joined)
-
-
-def _rename_clashes(
-    frame: pd.DataFrame, names: list[Hashable]
-) -> tuple[pd.DataFrame, dict[Hashable, str]]:
-    renamed: dict[Hashable, str] = {}
-    for name in names:
-        if name in frame.columns:
-            renamed[name] = f"{name}_input"
-            while renamed[name] in frame.columns:
-                renamed[name] += "_input"
-    return (frame.rename(columns=renamed) if renamed else frame), renamed

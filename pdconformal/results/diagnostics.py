@@ -11,7 +11,7 @@ import pandas as pd
 
 from pdconformal.core.bands import Tail
 from pdconformal.core.limits import check_result_size
-from pdconformal.data.batch import Batch
+from pdconformal.data.batch import Batch, rename_clashes
 from pdconformal.display.diagnostics import ScoreTable, StabilityTable
 from pdconformal.errors import ConformalError, listing
 from pdconformal.fitting.label_predictor import LabelPredictor, LabelSets
@@ -36,7 +36,7 @@ def scores(predictor: Predictor) -> pd.DataFrame:
         labels = predictor.read_labels(reader.frame)
         groups = groups.copy()
         groups[predictor.response_name] = label_array(labels.categories.tolist(), labels.codes)
-    groups = groups.rename(columns={"score": "score_input", "rank": "rank_input"})
+    groups = rename_clashes(groups, ["score", "rank"])[0]
     table = groups.iloc[reader.trained_at[pool.source[order]]]
     note = described.scores_note
     if predictor.has_classes and note == Description().scores_note:

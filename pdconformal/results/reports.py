@@ -148,13 +148,16 @@ def _words_on_curve(predictor: Predictor) -> str:
     )
 
 
-def guarantees_of_fit(predictor: Predictor) -> dict[float, Guarantee]:
-    proven = {alpha: predictor.guarantee(alpha) for alpha in predictor.options.alphas.values}
-    return checked_guarantees(proven, [exchangeability(predictor).duplicates])
+def guarantee_of_fit(predictor: Predictor, alpha: float) -> Guarantee:
+    """That for new rows in general, unless the training rows themselves fail a check."""
+    proven = {alpha: predictor.guarantee(alpha)}
+    return checked_guarantees(proven, [exchangeability(predictor).duplicates])[alpha]
 
 
 def of_fit(predictor: Predictor) -> Report:
-    proven, actions = claims(guarantees_of_fit(predictor)), _actions(predictor, [], False)
+    alphas = predictor.options.alphas.values
+    proven = claims({alpha: guarantee_of_fit(predictor, alpha) for alpha in alphas})
+    actions = _actions(predictor, [], False)
     notes = ["That is for new rows; each result states its own.", *_fit_notes(predictor)]
     return Report("Conformal fit", predictor.formula, _how(predictor), proven, notes, actions)
 

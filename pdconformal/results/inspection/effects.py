@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import evenly
-from pdconformal.data.batch import Batch
+from pdconformal.data.batch import Batch, rename_clashes
 from pdconformal.display import markup
 from pdconformal.display.inspection import MOST_PANELS, EffectTable, Panel
 from pdconformal.errors import ConformalError, suggestion
@@ -18,7 +18,7 @@ from pdconformal.fitting.predictor import Predictor
 from pdconformal.formula import numbers
 from pdconformal.results.checks.evidence import stream, thinned
 from pdconformal.results.inspection.errors import held_out_errors
-from pdconformal.results.reports import predictor_kinds
+from pdconformal.results.reports import guarantee_of_fit, predictor_kinds
 
 GRID = 50
 FEW_VALUES = 12  # a number with no more is shown at each of them
@@ -71,8 +71,8 @@ def effect(
     caption = [
         title,
         marks,
-        f"{predictor.guarantee(alpha).words} That is an average over real rows, and no promise for "
-        "each point of the curve. It shows association, and not cause.",
+        f"{guarantee_of_fit(predictor, alpha).words} Coverage is an average over real rows, and no "
+        "promise for each point of the curve. It shows association, and not cause.",
     ]
     if len(panels) > MOST_PANELS:
         caption.append(f"The first {MOST_PANELS} of {len(panels):,} are drawn.")
@@ -183,6 +183,5 @@ def _tidy(panel: Panel, by: Hashable | None, alone: bool) -> pd.DataFrame:
     if not alone:
         keys = {"predictor": [panel.name] * len(answers), "value": panel.curves["x"].astype(object)}
     if by is not None:
-        keys[by] = panel.curves["group"]
-    renamed = {f"{k}_input" if k in answers else k: values for k, values in keys.items()}
-    return pd.concat([pd.DataFrame(renamed), answers], axis=1)
+        keys[f"{by}_input" if by in keys else by] = panel.curves["group"]
+    return pd.concat([rename_clashes(pd.DataFrame(keys), answers)[0], answers], axis=1)

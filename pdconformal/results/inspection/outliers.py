@@ -17,7 +17,7 @@ from scipy import stats
 from pdconformal.core.capture import captured
 from pdconformal.core.rows import Array
 from pdconformal.core.settings import check_share
-from pdconformal.data.batch import Batch
+from pdconformal.data.batch import Batch, rename_clashes
 from pdconformal.display import markup
 from pdconformal.display.inspection import OutlierTable
 from pdconformal.errors import ConformalError, counted, listing
@@ -58,13 +58,14 @@ def outliers(predictor: Predictor, new_data: Any, fdr: float) -> pd.DataFrame:
         else:
             judged, words = _new_rows(predictor, frame, batch, fdr)
     added = dict(zip(("pred", "score", "p_value", "outlier"), judged, strict=True))
-    table = frame[batch.usable].rename(columns={k: f"{k}_input" for k in added}).assign(**added)
+    table, renamed = rename_clashes(frame[batch.usable], added)
+    table = table.assign(**added)
     table = table.iloc[np.lexsort((-table["score"], table["p_value"], ~table["outlier"]))]
     if not batch.usable.all():
         words += f" Left out, for a missing value: {counted(int((~batch.usable).sum()), 'row')}."
     design = predictor.design
     caption = [f"Outliers: {table['outlier'].sum():,} of {len(table):,} rows", words]
-    shown = [*design.response.columns, *design.predictors]
+    shown = [renamed.get(name, name) for name in (*design.response.columns, *design.predictors)]
     return OutlierTable.of(table, caption=caption, shown=shown)
 
 

@@ -26,7 +26,7 @@ def summary(predictor: Predictor, main_model: MainModel) -> pd.DataFrame:
         held_out, points = _of_labels(predictor)
     else:
         held_out, points = _of_numbers(predictor)
-    guarantee = reports.guarantees_of_fit(predictor)[predictor.alpha].value
+    guarantee = reports.guarantee_of_fit(predictor, predictor.alpha).value
     statistics = pd.Series(
         of_model | held_out | {"guarantee": guarantee}, name="value", dtype=float
     )
