@@ -65,6 +65,12 @@ def suggestion(name: object, known: Iterable[object]) -> str:
     return f"Choose from {listing(names, most=15)}."
 
 
+def in_words(error: Exception) -> str:
+    """An error's message, after its type unless it is the package's own."""
+    kind = "" if isinstance(error, ConformalError) else f"{type(error).__name__}: "
+    return f"{kind}{error}".strip()
+
+
 def counted(n: int, noun: str) -> str:
     """A count with its noun: "1 row", "2,000 rows"."""
     return f"1 {noun}" if n == 1 else f"{n:,} {noun}s"

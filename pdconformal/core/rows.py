@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
@@ -118,6 +118,10 @@ class Rows:
     def unit(self) -> Array:
         """For training rows, a label that those of one cluster share."""
         return self.id if self.cluster is None else self.cluster
+
+    def by_group(self) -> Iterable[tuple[int | None, Array]]:
+        """Each group of `by=` with its positions. Without any, all the rows are the group None."""
+        return [(None, np.arange(len(self)))] if self.group is None else members(self.group)
 
     def plus_offset(self, values: Array) -> Array:
         return values if self.offset is None else values + self.offset

@@ -18,7 +18,7 @@ import numpy as np
 
 from pdconformal.core import limits
 from pdconformal.core.capture import captured
-from pdconformal.errors import ConformalError, counted, warn
+from pdconformal.errors import ConformalError, counted, in_words, warn
 
 T = TypeVar("T")
 Namer = Callable[[int], str]  # what to call a numbered job in an error
@@ -107,7 +107,7 @@ class FitRunner:
             call.progress.expect(count)
             for number, (result, error, caught) in enumerate(outcomes):
                 if error is not None:
-                    raise ConformalError(_failure(name(number), error)) from error
+                    raise ConformalError(f"{name(number)} failed. {in_words(error)}") from error
                 call.warning_counts.update(caught.keys())
                 call.warning_examples = caught | call.warning_examples
                 call.progress.advance()
@@ -120,7 +120,7 @@ class FitRunner:
             try:
                 results.append(job(number))
             except Exception as error:
-                raise PredictionError(_failure(name(number), error)) from error
+                raise PredictionError(f"{name(number)} failed. {in_words(error)}") from error
         return results
 
     def expect(self, steps: int) -> None:
@@ -142,11 +142,6 @@ class FitRunner:
         with self.call() as call:
             call.n_fits += count
             call.progress.advance(count)
-
-
-def _failure(name: str, error: Exception) -> str:
-    cause = "" if isinstance(error, ConformalError) else f"{type(error).__name__}: "
-    return f"{name} failed. {cause}{error}"
 
 
 class _Attempt(NamedTuple):

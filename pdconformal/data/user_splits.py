@@ -149,7 +149,7 @@ class FrameSplitResolver:
             raise ConformalError(
                 f"folds={name}() fits to the past only, and this method needs folds that hold out "
                 "each row once. To move the origin forward and calibrate on the errors, as it "
-                'does, use df.conformal.forecast("y ~ lag(y, 1)", time=...).'
+                'does, use df.conformal.forecast("y", time=...).'
             )
         groups = np.full(n, -1)
         by_group = "Group" in name

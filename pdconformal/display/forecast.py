@@ -11,7 +11,8 @@ import pandas as pd
 from pdconformal.core.rows import Array
 from pdconformal.display import markup, spec, theme
 from pdconformal.display.diagnostics import CoverageTable
-from pdconformal.display.spec import Spec, category, layer
+from pdconformal.display.plot import Plot
+from pdconformal.display.spec import Spec, category
 from pdconformal.errors import counted
 
 MOST_SERIES = 8
@@ -122,32 +123,29 @@ def _fan(track: Track, axis: _TimeAxis, name: str, step: int, history: int, heig
     domain = spec.span(observed, pred, *fans.values(), past, margin=0.04)
 
     x, y = axis.channel(first, ahead[-1], 6), spec.numeric_axis("y", name, domain, tickCount=5)
-    band = {"x": x, "y": spec.on_field(y, "lower"), "y2": {"field": "upper"}}
+    plot = Plot(x=x, y=y)
     known = axis.table(
         periods, y=observed, lower=np.clip(lower, *domain), upper=np.clip(upper, *domain)
     )
     known["value"] = markup.cells(known["y"])
     known["interval"] = markup.interval_texts(observed, lower, upper, "none")
-    layers = [layer(known, "area", {"color": theme.GREY, "opacity": 0.2}, **band)]
+    plot.add(known, "area", {"color": theme.GREY, "opacity": 0.2}, y="lower", y2="upper")
     points = axis.table(ahead, y=pred, value=markup.cells(pd.Series(pred)))
     titles = {"when": axis.times.name, "value": "Forecast"}
     for k, (alpha, (low, high)) in enumerate(fans.items()):
         ends = axis.table(ahead, lower=np.clip(low, *domain), upper=np.clip(high, *domain))
-        layers.append(layer(ends, "area", {"color": theme.BLUE, "opacity": 0.22}, **band))
+        plot.add(ends, "area", {"color": theme.BLUE, "opacity": 0.22}, y="lower", y2="upper")
         points[f"interval_{k}"] = markup.interval_texts(pred, low, high, "none")
         titles[f"interval_{k}"] = f"{markup.percent(1 - alpha)} interval"
     past_tips = spec.tooltip(when=axis.times.name, value=name, interval="Interval")
     size = float(np.clip(900 / (len(periods) + horizon), 2, 22))
     missed = known[(observed < lower) | (observed > upper)]
-    cross = theme.dots(55, theme.RED, shape=theme.CROSS)
-    layers += [
-        layer(known, "line", {"color": theme.INK, "strokeWidth": 1.2}, x=x, y=y),
-        layer(known, "point", theme.dots(size, theme.INK), x=x, y=y, tooltip=past_tips),
-        layer(missed, "point", cross, x=x, y=y, tooltip=past_tips),
-        layer(points, "line", {"color": theme.BLUE, "strokeWidth": 1.8}, x=x, y=y),
-        layer(points[1:], "point", theme.dots(size), x=x, y=y, tooltip=spec.tooltip(**titles)),
-    ]
-    panel = spec.layered(layers, width=FAN_WIDTH, height=height)
+    plot.add(known, "line", {"color": theme.INK, "strokeWidth": 1.2})
+    plot.add(known, "point", theme.dots(size, theme.INK), tooltip=past_tips)
+    plot.add(missed, "point", theme.dots(55, theme.RED, shape=theme.CROSS), tooltip=past_tips)
+    plot.add(points, "line", {"color": theme.BLUE, "strokeWidth": 1.8})
+    plot.add(points[1:], "point", theme.dots(size), tooltip=spec.tooltip(**titles))
+    panel = spec.layered(plot.layers, width=FAN_WIDTH, height=height)
     return panel | ({"title": {"text": track.name, "fontSize": 12}} if track.name else {})
 
 
@@ -172,9 +170,7 @@ def _running_coverage(track: Track, axis: _TimeAxis, height: int) -> Spec:
     scale = {"domain": [*names.values()], "range": [theme.GREY, theme.PALETTE[1]]}
     colour = category("step", scale=scale, legend={"offset": 8, "symbolType": "stroke"})
     tips = spec.tooltip(when=axis.times.name, step="Ahead", text="Covered so far")
-    style = {"strokeWidth": 1.5, "clip": True}
-    layers = [
-        layer(pd.DataFrame({"share": [1 - alpha]}), "rule", theme.DASHED, y=covered),
-        layer(data, "line", style, x=x, y=covered, color=colour, tooltip=tips),
-    ]
-    return spec.layered(layers, width=COVERAGE_WIDTH, height=height)
+    plot = Plot(x=x, y=covered, color=colour)
+    plot.add_dashed("y", 1 - alpha)
+    plot.add(data, "line", {"strokeWidth": 1.5, "clip": True}, tooltip=tips)
+    return spec.layered(plot.layers, width=COVERAGE_WIDTH, height=height)

@@ -19,7 +19,7 @@ from sklearn.utils.validation import (
 
 from pdconformal.core.limits import check_size
 from pdconformal.core.rows import Array
-from pdconformal.data.batch import as_frame
+from pdconformal.data.batch import as_frame, unused_name
 from pdconformal.errors import ConformalError
 from pdconformal.fitting.fit_formula import fit_formula
 from pdconformal.fitting.options import Options
@@ -43,10 +43,10 @@ class ConformalEstimator(BaseEstimator):
         settings = self.get_params(deep=False) | {"in_estimator": True}
         del settings["formula"]
         settings["score"] = settings.pop("conformity_score")
-        frame, name = frame.copy(deep=False), _unused_name("y", frame)
+        frame, name = frame.copy(deep=False), unused_name("y", frame)
         frame[name] = response
         if sample_weight is not None:
-            settings["sample_weight"] = weight = _unused_name("sample_weight", frame)
+            settings["sample_weight"] = weight = unused_name("sample_weight", frame)
             frame[weight] = column_or_1d(np.asarray(sample_weight), dtype=np.float64)
         # No variables: the caller may well be a Pipeline or a worker, not the formula's author.
         formula = f"{quoted(name)} ~ {self._right_side()}"
@@ -112,9 +112,3 @@ def one_column(y: Any) -> Array:
     if y is None:
         raise ConformalError("fit requires y to be passed, but the target y is None.")
     return column_or_1d(y, warn=True)
-
-
-def _unused_name(name: str, frame: pd.DataFrame) -> str:
-    while name in frame.columns:
-        name += "_"
-    return name

@@ -19,7 +19,7 @@ from pdconformal.core.runner import progress_shown_by
 from pdconformal.display import markup
 from pdconformal.display.rendering import picture_bundle
 from pdconformal.display.spec import Spec, as_json
-from pdconformal.errors import ConformalError
+from pdconformal.errors import in_words
 from pdconformal.explorer import menus
 from pdconformal.explorer.views import Choice, SlowChoice, View, ViewMaker
 
@@ -155,10 +155,8 @@ class Explorer(widgets.VBox):
             message, self.proceed.layout.display = str(error), None
         except KeyboardInterrupt:
             message = "Interrupted."
-        except ConformalError as error:
-            message = str(error)
         except Exception as error:
-            message = f"{type(error).__name__}: {error}"
+            message = in_words(error)
         else:
             return True
         text = f'<span style="white-space:pre-wrap">{markup.escape(message)}</span>'

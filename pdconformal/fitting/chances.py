@@ -19,7 +19,7 @@ import numpy as np
 from scipy import linalg, optimize, special
 
 from pdconformal.core.bands import Band
-from pdconformal.core.rows import Array, blocks, chunks_of, evenly, members
+from pdconformal.core.rows import Array, blocks, chunks_of, evenly
 from pdconformal.data.batch import Batch
 from pdconformal.errors import counted, warn
 from pdconformal.fitting.predictor import Predictor
@@ -51,8 +51,7 @@ def chances_above(predictor: Predictor, batch: Batch, limits: Array) -> Array:
             responses = predictor.observed[pool.rows.id]
             levels = _levels(wanted[:, positions], responses, predictor.scale)
             values = np.unique(pool.rows.y)
-            groups = [(None, np.arange(len(rows)))] if rows.group is None else members(rows.group)
-            for group, some in groups:
+            for group, some in rows.by_group():
                 peers = pool.groups.get(group, np.zeros(0, int))
                 peers = peers[np.isfinite(held_out.pred[peers]) & (pool.masses[peers] > 0)]
                 if len(peers):

@@ -19,6 +19,7 @@ from scipy import special
 
 from pdconformal.core.rows import Array, blocks
 from pdconformal.forecasting.schedule import fit_periods
+from pdconformal.sets import ranks
 
 LEARNING_RATE = 0.05  # at one step
 LEAST_THETA = -1.0  # so that a long calm cannot be spent on a long run of misses
@@ -37,7 +38,7 @@ class Spread(NamedTuple):
 
 def errors_needed(alpha: float) -> int:
     """The fewest errors that have a conformal 1 - alpha quantile."""
-    return max(2, math.ceil(round(1 / alpha, 9)) - 1)
+    return max(2, ranks.rows_needed(ranks.exact(alpha)))
 
 
 def margins(y: Array, pred: Array, spread: Spread, widest: Array, alpha: float, side: str) -> Array:

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.rows import Array, first_of_each
+from pdconformal.data.batch import unused_name
 from pdconformal.data.option_columns import is_dated
 from pdconformal.errors import ConformalError, listing
 from pdconformal.forecasting.calendar import MAX_FORECASTS, given_calendar, guess_calendar
@@ -110,11 +111,11 @@ class Panel:
         return f"{time} of {self.series_text(cell % self.n_series)}" if self.series else time
 
     def time_text(self, period: int) -> str:
-        return str(self.times[period]).removesuffix(" 00:00:00")
+        return _in_words(self.times[period])
 
     def rows_text(self, rows: Array) -> str:
         """The time and the label of the first of some rows, and how many follow."""
-        time = str(self.row_times[rows[0]]).removesuffix(" 00:00:00")
+        time = _in_words(self.row_times[rows[0]])
         others = f", and {len(rows) - 1:,} more" if len(rows) > 1 else ""
         return f"{time} (row {self.frame.index[rows[0]]}{others})"
 
@@ -203,7 +204,7 @@ class Panel:
         if not len(repeated):
             return
         time = self.row_times[repeated[0]]
-        found = f"The time {str(time).removesuffix(' 00:00:00')} is repeated"
+        found = f"The time {_in_words(time)} is repeated"
         if self.series:
             found += f" in {self.series_text(cells[repeated[0]] % self.n_series)}"
         apart = series_column(self.frame, cells)
@@ -264,10 +265,7 @@ def _time_in_index(frame: pd.DataFrame) -> Hashable:
     if len(dated) == 1 and dated[0].name is not None:
         return dated[0].name
     if dated and len(levels) == 1:
-        name = "time"
-        while name in list(frame):
-            name += "_"
-        return name
+        return unused_name("time", frame)
     dates = [name for name, values in frame.items() if is_dated(values)]
     example = dates[0] if dates else index.name or "month"
     raise ConformalError(
@@ -275,6 +273,10 @@ def _time_in_index(frame: pd.DataFrame) -> Hashable:
         f"time={example!r}. If the rows are simply in order, use df.assign(t=range(len(df))) "
         'and time="t".'
     )
+
+
+def _in_words(time: Any) -> str:
+    return str(time).removesuffix(" 00:00:00")
 
 
 def _with_missing(values: pd.Series) -> Any:

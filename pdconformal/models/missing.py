@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.capture import captured
-from pdconformal.core.rows import MISSING, Array, Rows
+from pdconformal.core.rows import MISSING, Array, Rows, evenly
 
 TRIAL_ROWS = 500
 
@@ -23,7 +23,7 @@ def input_names(rows: Rows) -> list[str]:
 
 def complete_sample(rows: Rows, count: int = TRIAL_ROWS) -> tuple[Rows, Array]:
     """Some rows, with each NaN filled by its column's first value; and their positions."""
-    at = np.unique(np.linspace(0, len(rows) - 1, count).astype(int))
+    at = evenly(len(rows), count)
 
     def filled(values: Any, missing: Array) -> Any:
         return values[np.where(missing[at], np.argmin(missing), at)]

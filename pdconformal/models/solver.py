@@ -123,8 +123,8 @@ class Ensemble(Protocol):
 
 
 SampleFit = tuple[PointModel, Array]  # the fit, and its predictions for all the training rows
-#: Takes a row of counts for each of several samples. Gives None for any that needs a real refit.
-SampleFitter = Callable[[Array], list[SampleFit | None]]
+#: Takes how often a sample has each row. Gives None if the sample needs a real refit.
+SampleFitter = Callable[[Array], SampleFit | None]
 AddedRowFits = ClosedForm[AddedRowResiduals | AddedRowPaths]
 Build = Callable[[Rows, FitRunner], Answer]
 

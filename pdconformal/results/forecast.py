@@ -22,8 +22,9 @@ from pdconformal.forecasting.forecaster import Forecasts
 from pdconformal.forecasting.panel import as_list
 from pdconformal.forecasting.totals import totals
 from pdconformal.results import coverage
+from pdconformal.results.reports import KINDS
 
-_KINDS = {"both": "forecast intervals", "upper": "upper bounds", "lower": "lower bounds"}
+_KINDS = KINDS | {"both": "forecast intervals"}
 
 
 class Forecast(CaptionedFrame):
@@ -282,19 +283,15 @@ class Forecast(CaptionedFrame):
             tracks, made.times, str(made.response), _title(made), notes, horizon, history
         )
 
-    def _repr_html_(self) -> str | None:
-        if not (self._intact and pd.get_option("display.notebook_repr_html")):
-            return super()._repr_html_()
+    def _html(self) -> list[str]:
         report = self._report()
         chart = self._drawing(_series_positions(self._made, None, 3), 1, None)
         key = chart.pop("title")["subtitle"]
         picture = markup.image(chart, f"A chart of {report.title}")
         notes = markup.note(" ".join([*key, *report.notes]))
-        return markup.block(report.head(), picture, display.table_html(self), notes)
+        return [report.head(), picture, display.table_html(self), notes]
 
-    def __repr__(self) -> str:
-        if not self._intact:
-            return super().__repr__()
+    def _text(self) -> str:
         return f"{self._report().text()}\n\n{pd.DataFrame(self)!r}"
 
 

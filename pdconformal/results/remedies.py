@@ -108,7 +108,7 @@ def _given(keywords: dict[str, Any]) -> dict[str, Any]:
 
 
 def _forecast_call(writer: CodeWriter, remedy: Remedy, predictor: Predictor) -> str:
-    """A first forecast, from the last response. It is tried, since the times may not allow one."""
+    """The automatic forecast. The times may not allow one, so a quick regression tries them."""
     frame, left = predictor.reader.frame, predictor.design.left_side
     if len(frame) > _MOST_ROWS_TO_TRY or predictor.has_classes:
         raise ConformalError("It is not tried.")
@@ -122,4 +122,4 @@ def _forecast_call(writer: CodeWriter, remedy: Remedy, predictor: Predictor) -> 
         forecast(
             frame, formula, namespace, Options.of(), timing, **layout, freq=None, new_data=None
         )
-    return writer.call("forecast", formula, **_given(layout))
+    return writer.call("forecast", left, **_given(layout))

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.bands import Tail
-from pdconformal.core.rows import Array, Rows, members
+from pdconformal.core.rows import Array, Rows, evenly, members
 from pdconformal.core.units import Units
 from pdconformal.sets import ranks
 
@@ -173,7 +173,7 @@ class Ranking:
         """With evenly spaced candidates, and the rows' own, if there are more than `most`."""
         if len(self.cols) <= most:
             return self
-        kept = np.linspace(0, len(self.cols) - 1, most).astype(int)
+        kept = evenly(len(self.cols), most)
         return self.among(kept if self.own is None else np.union1d(kept, self.own))
 
     def among(self, places: Array) -> Ranking:

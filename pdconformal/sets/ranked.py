@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 
 from pdconformal.core.bands import Band, Tail
-from pdconformal.core.rows import BLOCK, Array, Rows, blocks, members
+from pdconformal.core.rows import BLOCK, Array, Rows, blocks
 from pdconformal.sets import ranks
 from pdconformal.sets.base import Distributions, Sets, TooFewRows
 from pdconformal.sets.pool import Pool, Ranking
@@ -94,9 +94,8 @@ class RankedSets(Sets):
     @cached_property
     def rankings(self) -> list[Ranking]:
         new, pool = self.new, self.pool
-        groups = [(None, np.arange(len(new)))] if new.group is None else members(new.group)
         found = []
-        for group, rows in groups:
+        for group, rows in new.by_group():
             cols = pool.groups.get(group, np.zeros(0, int))
             own = unit = own_unit = None
             if pool.own:

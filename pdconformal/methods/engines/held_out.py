@@ -15,7 +15,7 @@ import numpy as np
 
 from pdconformal.core import limits
 from pdconformal.core.bands import Band, BandModel, Tail
-from pdconformal.core.rows import Array, Rows, blocks
+from pdconformal.core.rows import Array, Rows
 from pdconformal.core.runner import Namer
 from pdconformal.core.splitter import Folds, Samples, omitted_rows
 from pdconformal.errors import ConformalError
@@ -90,14 +90,12 @@ def _solved_samples(problem: Problem, samples: Samples) -> Iterator[tuple[int, H
     solve = offer(problem.rows) if offer and len(samples) > 3 and n else None
     if solve is None:
         return
-    # Enough samples at a time for matrix products to pay.
-    for run in blocks(len(samples), n, cells=min(2**21, 48 * n)):
-        numbers = range(len(samples))[run]
-        counts = np.array([np.bincount(samples[k], minlength=n) for k in numbers], float)
-        for number, omits, found in zip(numbers, counts == 0, solve(counts), strict=True):
-            if found:
-                (model, fitted), held = found, np.flatnonzero(omits)
-                yield number, HeldOutFit(PointBand(model), held, Band.around(fitted[held]))
+    for number in range(len(samples)):
+        counts = np.bincount(samples[number], minlength=n).astype(float)
+        found = solve(counts)
+        if found:
+            (model, fitted), held = found, np.flatnonzero(counts == 0)
+            yield number, HeldOutFit(PointBand(model), held, Band.around(fitted[held]))
 
 
 def fit_folds(

@@ -29,7 +29,7 @@ def sample_fitter(rows: Rows, penalty: float, terms: Terms) -> SampleFitter | No
     if is_wide(len(rows), rows.layout):
         return None
     fitter = LevelReweighting.of(rows, penalty, terms) or Reweighting(rows, penalty, terms)
-    return lambda samples: [fitter.fit(counts) for counts in samples]
+    return fitter.fit
 
 
 class Reweighting:

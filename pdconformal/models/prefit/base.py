@@ -11,7 +11,7 @@ import pandas as pd
 
 from pdconformal.core.rows import MISSING, UNSEEN, Array, Rows
 from pdconformal.core.terms import Terms
-from pdconformal.errors import ConformalError
+from pdconformal.errors import ConformalError, in_words
 from pdconformal.models.base import ModelAdapter, checked_predictions
 from pdconformal.models.classifier import NO_OFFSET, LabelProbabilities, every_column
 from pdconformal.models.levels import Codes, mean_over_levels
@@ -73,11 +73,9 @@ class Prefit(ModelAdapter):
                 return LabelProbabilities(self._probabilities, self.places, self.n_labels)(rows)
             return checked_predictions(self._unchecked(rows), rows)
         except Exception as error:
-            cause = "" if isinstance(error, ConformalError) else f"{type(error).__name__}: "
             raise ConformalError(
-                f"The fitted {self.name} cannot predict these rows. {cause}"
-                f"{str(error).strip().rstrip('.')}. Give it the columns and levels that it was "
-                f"fitted to. {CALIBRATE}"
+                f"The fitted {self.name} cannot predict these rows. {in_words(error).rstrip('.')}. "
+                f"Give it the columns and levels that it was fitted to. {CALIBRATE}"
             ) from error
 
     def _probabilities(self, rows: Rows) -> Array:

@@ -17,14 +17,14 @@ from typing import Any
 import numpy as np
 
 from pdconformal.core.capture import captured
-from pdconformal.errors import ConformalError, listing, warn
+from pdconformal.errors import ConformalError, in_words, listing, warn
 from pdconformal.fitting.predictor import Predictor
 from pdconformal.results.checks.evidence import MOST_COMPARED, NewEvidence, stream, thinned
 from pdconformal.results.checks.exchangeability import exchangeability, verdicts
 from pdconformal.results.checks.findings import Verdicts
 from pdconformal.results.saving import answers, archive, cache, pickles
 from pdconformal.results.saving.archive import CACHE
-from pdconformal.results.saving.recipe import Recipe, RestoreError, in_words
+from pdconformal.results.saving.recipe import Recipe, RestoreError
 from pdconformal.results.saving.values import ValueEncoder, decode
 
 PathLike = str | os.PathLike[str]
@@ -54,7 +54,7 @@ def save(predictor: Predictor, path: PathLike) -> None:
             "Use a model, function or variable that survives pickling, and fit again."
         ) from error.__cause__
     except Exception as error:
-        raise ConformalError(f"This fit cannot be saved: {in_words(error)}.") from error
+        raise ConformalError(f"This fit cannot be saved: {in_words(error).rstrip('.')}.") from error
     carried = [label for label in unused if label in encoder.labels_seen]
     if carried:
         warn(

@@ -12,7 +12,7 @@ import pandas as pd
 from pdconformal.core.splitter import Draw, GivenSplits, Splitter
 from pdconformal.data.option_columns import ShiftFunction
 from pdconformal.data.reader import Reader
-from pdconformal.errors import ConformalError, suggestion
+from pdconformal.errors import ConformalError, in_words, suggestion
 from pdconformal.fitting.fit_formula import fit_formula
 from pdconformal.fitting.options import Options
 from pdconformal.fitting.predictor import Predictor
@@ -82,8 +82,9 @@ class Recipe:
                 return objects[name] if name in objects else decode(stored, members)
             except Exception as error:
                 raise RestoreError(
-                    f"The saved fit's {name!r} cannot be restored: {in_words(error)}. Install or "
-                    f"define what it needs, or supply it: pc.load(path, objects={{{name!r}: ...}})."
+                    f"The saved fit's {name!r} cannot be restored: {in_words(error).rstrip('.')}. "
+                    "Install or define what it needs, or supply it: "
+                    f"pc.load(path, objects={{{name!r}: ...}})."
                 ) from error
 
         parts: dict[str, Any] = {}
@@ -141,11 +142,6 @@ class Recipe:
 
 class RestoreError(ConformalError):
     """A stored variable or setting cannot be made again. Its cause says why."""
-
-
-def in_words(error: Exception) -> str:
-    kind = "" if isinstance(error, ConformalError) else f"{type(error).__name__}: "
-    return f"{kind}{error}".rstrip(".")
 
 
 def _with_columns(frame: pd.DataFrame, labels: set[Hashable]) -> pd.DataFrame:
