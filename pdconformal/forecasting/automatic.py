@@ -41,14 +41,15 @@ class Automatic:
         return 1.5 * np.sqrt(n)
 
     def fit(self, y: Array, places: pd.DataFrame) -> SeriesFit:
-        seasons, least, is_logged = Seasons(y, places), np.nanmin(y), False
-        shift = np.nanmedian(y) / 10 if least == 0 else 0  # a few zeros leave logarithms of use
-        if least + shift > 0:
-            logs = np.log(y + shift)
+        seasons, least = Seasons(y, places), np.nanmin(y)
+        is_logged, shift, least_noise = False, 0.0, LOG_PREFERENCE * seasons.noise
+        for tried in _shifts(y):
+            logs = np.log(y + tried)
             of_logs = Seasons(logs, places)
             # As in a likelihood, the geometric mean carries the noise back to the series' units.
-            if of_logs.noise * np.exp(np.nanmean(logs)) < LOG_PREFERENCE * seasons.noise:
-                seasons, is_logged = of_logs, True
+            noise = of_logs.noise * np.exp(np.nanmean(logs))
+            if noise < least_noise:
+                is_logged, shift, least_noise, seasons = True, tried, noise, of_logs
 
         def adjusted(y: Array, places: pd.DataFrame) -> Array:
             if is_logged:  # a later response may have no logarithm, and the filter must go on
@@ -104,6 +105,13 @@ class Automatic:
         if n >= 24 and not self.only_ets:
             models["ARIMA(1,1,1)"] = Statsmodels(SARIMAX, order=(1, 1, 1), concentrate_scale=True)
         return models
+
+
+def _shifts(y: Array) -> list[float]:
+    """What may be added before logarithms are taken, lest a few values near 0 spoil them."""
+    least, tenth = np.nanmin(y), np.nanmedian(y) / 10
+    shifts = [0.0] if least > 0 else []
+    return [*shifts, tenth - least] if abs(least) < tenth else shifts
 
 
 class Seasons:

@@ -160,10 +160,12 @@ def forecasts_and_spreads(
     """
     pred, last = fit.forecasts(y, X), n_fitted - 1
     size = fit.error_size(pred)
-    errors = pd.Series(np.append(np.nan, np.abs(y[1:] - pred[:-1, 0]) / size[:-1, 0]))
+    distances = np.append(np.nan, np.abs(y[1:] - pred[:-1, 0]))
+    expected_size = np.append(np.nan, size[:-1, 0])
+    errors = pd.Series(distances / expected_size)
     # One wild response must not widen the intervals for years.
-    usual = errors.clip(upper=OUTLIER * errors.expanding().quantile(0.9))
-    variance = (usual**2).ewm(halflife=ERROR_HALF_LIFE).mean().to_numpy()
+    limit = OUTLIER * errors.expanding().quantile(0.9)
+    variance = (errors.clip(upper=limit) ** 2).ewm(halflife=ERROR_HALF_LIFE).mean().to_numpy()
     # The fit has seen most of these errors' responses, so they are too small (Akaike's correction).
     n = errors[:n_fitted].count() + 1
     variance = variance * (n + fit.n_parameters) / max(n - fit.n_parameters, 2)
@@ -179,7 +181,10 @@ def forecasts_and_spreads(
     spread = size * np.sqrt(variance[:, None] * (np.cumsum(psi**2) + of_drift))
 
     # A wild response may be a new level or a fluke, so the intervals just after it allow for both.
-    is_wild = (errors > usual).to_numpy()[1:, None]
+    # Where errors are relative, a fall to a tenth is as wild as a tenfold rise.
+    is_wild = (distances > limit.to_numpy() * np.minimum(expected_size, fit.error_size(y)))[
+        1:, None
+    ]
     before = np.append(pred[:-1, 1:], pred[:-1, -1:], axis=1)  # for the same periods, but the last
     spread[1:] = np.hypot(spread[1:], np.where(is_wild, np.nan_to_num(pred[1:] - before), 0))
     return pred, spread

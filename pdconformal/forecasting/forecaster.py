@@ -166,7 +166,8 @@ def _nested_margins(
 ) -> dict[float, Array]:
     """Each alpha is calibrated alone, and then widened to hold the intervals of larger ones."""
     margins: dict[float, Array] = {}
-    least = 1e-12 * np.abs(pred)  # so that rounding error is no miss
+    # Neither rounding error nor an optimiser's is a miss.
+    least = 1e-12 * np.abs(pred) + 1e-7 * np.nan_to_num(widest, posinf=0)
     for alpha in sorted(options.alphas.values, reverse=True):
         alone = calibration.margins(y, pred, spread, widest, alpha, options.side)
         margins[alpha] = np.maximum(alone, least)

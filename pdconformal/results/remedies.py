@@ -16,6 +16,7 @@ from pdconformal.fitting.options import Options
 from pdconformal.fitting.predictor import Predictor
 from pdconformal.forecasting.forecaster import Timing, forecast
 from pdconformal.forecasting.panel import series_column
+from pdconformal.formula.terms import split_sides
 from pdconformal.methods import METHODS
 from pdconformal.models.spec import Statsmodels
 from pdconformal.results.checks.findings import Remedy
@@ -109,7 +110,7 @@ def _given(keywords: dict[str, Any]) -> dict[str, Any]:
 
 def _forecast_call(writer: CodeWriter, remedy: Remedy, predictor: Predictor) -> str:
     """The automatic forecast. The times may not allow one, so a quick regression tries them."""
-    frame, left = predictor.reader.frame, predictor.design.left_side
+    frame, left = predictor.reader.frame, split_sides(predictor.formula)[0].strip()
     if len(frame) > _MOST_ROWS_TO_TRY or predictor.has_classes:
         raise ConformalError("It is not tried.")
     assert remedy.time is not None

@@ -18,6 +18,7 @@ from pdconformal.fitting.guarantee import Guarantee
 from pdconformal.fitting.label_predictor import LabelSets
 from pdconformal.fitting.predictor import Intervals, Predictor
 from pdconformal.formula.table import MissingRule, describe_missing
+from pdconformal.formula.terms import split_sides
 from pdconformal.methods.engines.held_out import HeldOut
 from pdconformal.methods.engines.out_of_bag import OutOfBag
 from pdconformal.models.prefit import Prefit
@@ -110,11 +111,12 @@ def of_result(origin: Origin, odd_sets: list[str]) -> Report:
 def _actions(
     predictor: Predictor, advice: list[tuple[str, Remedy | None]], has_new_rows: bool
 ) -> list[Action]:
-    observed, left = predictor.observed, predictor.design.left_side
+    observed = predictor.observed
     is_number = not predictor.has_classes and predictor.options.model is None
     is_number &= predictor.rows.offset is None  # which a classifier cannot take
     if is_number and np.isin(observed, [0, 1]).all() and np.ptp(observed):
-        formula = f"factor({left}) ~{predictor.formula.partition('~')[2]}"
+        left, right = map(str.strip, split_sides(predictor.formula))
+        formula = f"factor({left}) ~ {right}"
         numeric = dict.fromkeys(["score", "side", "clip", "method"])
         words = f"{left} is only ever 0 or 1. For label sets and chances, write factor({left})."
         advice = [*(a for a in advice if not a[0]), (words, Remedy(numeric, formula=formula))]

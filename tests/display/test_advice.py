@@ -32,6 +32,13 @@ def calls(result):
         (GROUPED.set_index(STATE), None, "split('y ~ x', model=ridge, alpha=0.2)", "model=ridge"),
         (WALK[:300], WALK[300:], "fit('y ~ x').predict(test)", 'time="when"'),
         (WALK.set_index("when"), None, "full('y ~ x')", "forecast("),
+        (WALK.rename(columns={"y": "my y"}), None, "full('`my y` ~ x')", 'forecast("`my y`", '),
+        (
+            BASE.assign(**{"a b": 1 * (BASE["e"] > 0)}),
+            None,
+            "full('`a b` ~ x')",
+            "factor(`a b`) ~ x",
+        ),
         (PANEL.reset_index(drop=True), None, "full('y ~ x')", 'series="shop"'),
         (pd.concat([BASE.assign(y=BASE["e"])] * 2), None, "jab('y ~ x')", "drop_duplicates"),
         (PRICES, None, "full('y ~ x')", 'score="adaptive"'),

@@ -260,3 +260,30 @@ def test_any_columns_name_is_a_formula():
 def test_refusals(formula, options, words):
     with pytest.raises(pc.ConformalError, match=words):
         PAST.assign(gappy=PAST["y"].drop(PAST.index[3])).conformal.forecast(formula, **options)
+
+
+def gift_shop(n):
+    """Fast growth, with each December five times as busy as the other months."""
+    t = np.arange(n)
+    return 2000 * np.exp(0.025 * t + 1.6 * (t % 12 == 11) + NOISE[:n] / 5)
+
+
+@pytest.mark.parametrize("odd", [1, 0, -1])
+def test_one_old_value_near_zero_does_not_turn_off_logarithms(odd):
+    y = gift_shop(72)
+    clean = series(y).conformal.forecast("y", horizon=12)
+    y[3] = odd
+    found = series(y).conformal.forecast("y", horizon=12)
+    np.testing.assert_allclose(found["pred"], clean["pred"], rtol=0.25)
+
+
+@pytest.mark.parametrize("last", [100, 0])
+def test_a_collapse_of_a_logged_series_may_be_a_fluke(last):
+    y = gift_shop(84)
+    found = series(np.append(y[:71], last)).conformal.forecast("y", horizon=12)
+    assert ((found["lower"] <= y[72:]) & (y[72:] <= found["upper"])).mean() > 0.7
+
+
+def test_an_optimisers_error_on_a_straight_line_is_no_miss():
+    found = series(np.arange(27.0)).conformal.forecast("y", horizon=12)
+    assert found.backtest()["covered"].all() and found["width"].max() < 1e-3
