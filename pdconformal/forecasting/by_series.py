@@ -182,9 +182,8 @@ def forecasts_and_spreads(
 
     # A wild response may be a new level or a fluke, so the intervals just after it allow for both.
     # Where errors are relative, a fall to a tenth is as wild as a tenfold rise.
-    is_wild = (distances > limit.to_numpy() * np.minimum(expected_size, fit.error_size(y)))[
-        1:, None
-    ]
+    lesser_size = np.minimum(expected_size, fit.error_size(y))
+    is_wild = (distances > limit.to_numpy() * lesser_size)[1:, None]
     before = np.append(pred[:-1, 1:], pred[:-1, -1:], axis=1)  # for the same periods, but the last
     spread[1:] = np.hypot(spread[1:], np.where(is_wild, np.nan_to_num(pred[1:] - before), 0))
     return pred, spread

@@ -278,10 +278,10 @@ def test_one_old_value_near_zero_does_not_turn_off_logarithms(odd):
 
 
 @pytest.mark.parametrize("last", [100, 0])
-def test_a_collapse_of_a_logged_series_may_be_a_fluke(last):
-    y = gift_shop(84)
-    found = series(np.append(y[:71], last)).conformal.forecast("y", horizon=12)
-    assert ((found["lower"] <= y[72:]) & (y[72:] <= found["upper"])).mean() > 0.7
+def test_after_a_collapse_of_a_logged_series_the_interval_holds_both_levels(last):
+    found = series(np.append(gift_shop(71), last)).conformal.forecast("y")
+    old_level = 2000 * np.exp(0.025 * 70)
+    assert found["lower"].item() <= last and old_level < found["upper"].item()
 
 
 def test_an_optimisers_error_on_a_straight_line_is_no_miss():
