@@ -59,7 +59,8 @@ def test_rotating_the_columns_changes_no_answer(formula, rank, model, method, mo
 @pytest.mark.parametrize("method", FIVE)
 @pytest.mark.one_case_in(4)
 def test_no_square_matrix_of_the_columns_is_made(method, model):
-    p, method = 1000, {"jab": pc.JaB(12), "cv_plus": pc.CVPlus(2)}.get(method, method)
+    # Python's own objects take about 8 kB a column, so p must be well above 1,000.
+    p, method = 2000, {"jab": pc.JaB(12), "cv_plus": pc.CVPlus(2)}.get(method, method)
     train, new = frames(20, p)
     tracemalloc.start()
     try:
