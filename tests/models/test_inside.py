@@ -180,6 +180,7 @@ def test_calibrate_refuses(columns, message):
 
 @pytest.mark.parametrize("prefit", [False, True])
 @pytest.mark.parametrize("objective", ["reg:squarederror", "count:poisson"])
+@pytest.mark.filterwarnings("ignore:.*gblinear. is deprecated")  # by the newest XGBoost
 def test_a_linear_boosters_intercept_includes_its_base_score(objective, prefit):
     link = np.log if objective == "count:poisson" else np.asarray
     train, other = (frame.assign(y=50 + 2 * frame.x1) for frame in (TRAIN, sample(30, 2, 200)))
