@@ -26,7 +26,10 @@ SEASON_HALF_LIFE = 4  # cycles
 
 
 class Automatic:
-    """It takes no regressors, but each period's place in each cycle, under the cycle's length."""
+    """The automatic model. In place of regressors it takes `places`, with a column for each season.
+
+    For monthly data that is one column, named 12, which holds each period's month.
+    """
 
     def __init__(self, only_ets: bool, season_lengths: list[int]) -> None:
         self.only_ets = only_ets
@@ -108,7 +111,7 @@ class Automatic:
 
 
 def _shifts(y: Array) -> list[float]:
-    """What may be added before logarithms are taken, lest a few values near 0 spoil them."""
+    """The constants c to try in log(y + c): 0, and one that lifts a least value that is near 0."""
     least, tenth = np.nanmin(y), np.nanmedian(y) / 10
     shifts = [0.0] if least > 0 else []
     return [*shifts, tenth - least] if abs(least) < tenth else shifts

@@ -262,13 +262,22 @@ def test_refusals(formula, options, words):
         PAST.assign(gappy=PAST["y"].drop(PAST.index[3])).conformal.forecast(formula, **options)
 
 
+@pytest.mark.parametrize(("n", "of_drift"), [(5, 1.0), (10, 0.8), (100, 0.026)])
+def test_a_random_walks_spread_allows_for_more_drift_if_the_series_is_short(n, of_drift):
+    y, X, steps = NOISE[:n].cumsum(), pd.DataFrame(index=range(n + 3)), np.arange(1, 4)
+    fit = StateSpace(pc.Statsmodels(SARIMAX, order=(0, 1, 0))).fit(y, X[:n])
+    spread = forecasts_and_spreads(fit, y, X, n)[1][-1]
+    variance = steps + of_drift * steps**2
+    np.testing.assert_allclose(spread / spread[0], np.sqrt(variance / variance[0]), rtol=1e-4)
+
+
 def gift_shop(n):
     """Fast growth, with each December five times as busy as the other months."""
     t = np.arange(n)
     return 2000 * np.exp(0.025 * t + 1.6 * (t % 12 == 11) + NOISE[:n] / 5)
 
 
-@pytest.mark.parametrize("odd", [1, 0, -1])
+@pytest.mark.parametrize("odd", [1e-9, 0, -1])
 def test_one_old_value_near_zero_does_not_turn_off_logarithms(odd):
     y = gift_shop(72)
     clean = series(y).conformal.forecast("y", horizon=12)
